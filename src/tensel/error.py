@@ -1,0 +1,43 @@
+"""The errors Tensel raises. Each class says whose fault it is."""
+
+__all__ = [
+    "AllocationError",
+    "ArgumentError",
+    "InternalError",
+    "ModelError",
+    "ScheduleError",
+    "TVMError",
+    "TenselError",
+    "UnsupportedError",
+]
+
+
+class TenselError(RuntimeError):
+    """The base of every error that Tensel raises."""
+
+
+class ModelError(TenselError, ValueError, TypeError):
+    """The model or program is invalid."""
+
+
+class ArgumentError(TenselError, ValueError, TypeError):
+    """The arguments of a call, or the options of a compilation, are invalid."""
+
+
+class UnsupportedError(TenselError, NotImplementedError):
+    """The model is valid, but uses something that Tensel cannot compile."""
+
+
+class ScheduleError(TenselError):
+    """A schedule step does not apply, or would change the result."""
+
+
+class AllocationError(TenselError, MemoryError):
+    """A call needs more memory than the system gives."""
+
+
+class InternalError(TenselError):
+    """A bug in Tensel."""
+
+
+TVMError = TenselError

@@ -1,0 +1,28 @@
+"""What the graph IR and the loop IR share: nodes, modules, equality and passes."""
+
+from tensel.ir.attrs import DictAttrs
+from tensel.ir.expr import BaseFunc, EnvFunc, GlobalVar, Op, VDevice
+from tensel.ir.module import IRModule
+from tensel.ir.node import Node
+from tensel.ir.span import Span
+from tensel.ir.structural import assert_structural_equal, structural_equal, structural_hash
+from tensel.ir.type import FuncType, PrimType, TupleType, Type
+
+__all__ = [
+    "BaseFunc",
+    "DictAttrs",
+    "EnvFunc",
+    "FuncType",
+    "GlobalVar",
+    "IRModule",
+    "Node",
+    "Op",
+    "PrimType",
+    "Span",
+    "TupleType",
+    "Type",
+    "VDevice",
+    "assert_structural_equal",
+    "structural_equal",
+    "structural_hash",
+]

@@ -1,0 +1,103 @@
+"""Data types are strings such as "float32", "bool" or, for vectors, "int64x8". Unknown is ""."""
+
+from __future__ import annotations
+
+import re
+from functools import cache
+from typing import Any, NamedTuple
+
+import ml_dtypes
+import numpy as np
+
+from tensel.error import ModelError
+
+_PATTERN = re.compile(r"(?:(u?int)(8|16|32|64)|(float)(16|32|64)|(bfloat)(16)|(bool))(?:x(\d+))?")
+
+
+class DataType(NamedTuple):
+    """The parts of a dtype. `kind` is int, uint, float, bfloat, bool, handle or void."""
+
+    kind: str
+    bits: int
+    lanes: int
+
+
+@cache
+def parse(dtype: str) -> DataType:
+    """Splits a dtype into its parts, or refuses it."""
+    if dtype in ("handle", "void", ""):
+        return DataType(dtype or "void", 64 if dtype == "handle" else 0, 1)
+    match = _PATTERN.fullmatch(dtype)
+    if match is None:
+        raise ModelError(f"unknown dtype {dtype!r}")
+    kind, *bits = (group for group in match.groups()[:-1] if group)
+    return DataType(kind, int(bits[0]) if bits else 1, int(match[8] or 1))
+
+
+def canonical(dtype: Any) -> str:
+    """The name of a dtype given as a string, a NumPy dtype or type, or None for unknown."""
+    if dtype is None or dtype in ("void", ""):
+        return ""
+    name = str(dtype) if isinstance(dtype, str) else np.dtype(dtype).name
+    name = {"float": "float32", "int": "int32"}.get(name, name)
+    parse(name)
+    return name
+
+
+def lanes(dtype: str) -> int:
+    return parse(dtype).lanes
+
+
+def element(dtype: str) -> str:
+    """The dtype of one lane."""
+    return dtype.partition("x")[0]
+
+
+def with_lanes(dtype: str, count: int) -> str:
+    return element(dtype) if count == 1 else f"{element(dtype)}x{count}"
+
+
+def bits(dtype: str) -> int:
+    return parse(dtype).bits
+
+
+def itemsize(dtype: str) -> int:
+    """Bytes that one lane takes in memory."""
+    return (bits(dtype) + 7) // 8
+
+
+def is_float(dtype: str) -> bool:
+    return parse(dtype).kind in ("float", "bfloat")
+
+
+def is_integer(dtype: str) -> bool:
+    return parse(dtype).kind in ("int", "uint")
+
+
+def is_signed(dtype: str) -> bool:
+    return parse(dtype).kind == "int"
+
+
+def is_bool(dtype: str) -> bool:
+    return parse(dtype).kind == "bool"
+
+
+def is_half(dtype: str) -> bool:
+    """Whether `dtype` is one of the 16-bit floats, which are computed in float32."""
+    return is_float(dtype) and bits(dtype) == 16
+
+
+def integer_range(dtype: str) -> tuple[int, int]:
+    """The least and the greatest value of an integer or boolean dtype."""
+    size = 1 << bits(dtype)
+    return (-size // 2, size // 2 - 1) if is_signed(dtype) else (0, size - 1)
+
+
+def wrap(value: int, dtype: str) -> int:
+    """`value` reduced into the range of an integer dtype, as the hardware does."""
+    low, high = integer_range(dtype)
+    return (value - low) % (high - low + 1) + low
+
+
+def to_numpy(dtype: str) -> np.dtype:
+    return np.dtype(ml_dtypes.bfloat16 if dtype == "bfloat16" else dtype)

@@ -1,0 +1,143 @@
+"""Expressions that exist at the level of a module: operators, global names and functions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Self
+
+from tensel.error import ModelError
+from tensel.ir.attrs import DictAttrs
+from tensel.ir.node import Node
+from tensel.ir.span import Span
+from tensel.ir.type import Structural
+
+
+class StructInfo(Structural):
+    """What is known of a graph value before it is computed."""
+
+
+class RelaxExpr(Node, derived=("struct_info_",)):
+    """A graph expression. Its struct info is written once, usually by the builder."""
+
+    struct_info_: StructInfo | None = None
+
+    # The graph IR supplies the node that calling an expression builds.
+    _make_call: ClassVar[Callable[..., RelaxExpr]]
+
+    @property
+    def struct_info(self) -> StructInfo:
+        if self.struct_info_ is None:
+            raise ModelError(f"this {type(self).__name__} has no struct info: normalize it first")
+        return self.struct_info_
+
+    def __call__(self, *args: Any, attrs: Mapping[str, Any] | None = None) -> RelaxExpr:
+        return RelaxExpr._make_call(self, args, attrs)
+
+
+class Op(RelaxExpr, key="ir.Op"):
+    """A named primitive. There is one object for each name."""
+
+    name: str
+
+    _registry: ClassVar[dict[str, Op]] = {}
+
+    @classmethod
+    def register(cls, name: str) -> Op:
+        """Makes `name` an operator, if it is not one yet."""
+        if name not in cls._registry:
+            cls._registry[name] = cls()
+            cls._registry[name]._assign(name=name)
+        return cls._registry[name]
+
+    @classmethod
+    def get(cls, op_name: str) -> Op:
+        """The operator with this name."""
+        if op_name not in cls._registry:
+            raise ModelError(f"unknown operator {op_name!r}")
+        return cls._registry[op_name]
+
+    @classmethod
+    def _from_fields(cls, **fields: Any) -> Any:
+        return cls.get(fields["name"])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Op.register, (self.name,)
+
+
+class GlobalVar(RelaxExpr, key="ir.GlobalVar"):
+    """The name of a function in a module. Two with the same name are equal."""
+
+    name_hint: str
+
+    def __init__(self, name_hint: str, span: Span | None = None) -> None:
+        self._assign(name_hint=name_hint, span=span)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, GlobalVar) and other.name_hint == self.name_hint
+
+    def __hash__(self) -> int:
+        return hash(self.name_hint)
+
+
+class BaseFunc(RelaxExpr):
+    """Anything that a module can hold under a name."""
+
+    attrs: DictAttrs
+
+    def with_attr(self, attr_key_or_dict: str | Mapping[str, Any], attr_value: Any = None) -> Self:
+        """A copy with one attribute set, or all those of a mapping."""
+        given = attr_key_or_dict
+        added = {given: attr_value} if isinstance(given, str) else given
+        return self.replace(attrs={**self.attrs, **added})
+
+    def with_attrs(self, attr_map: Mapping[str, Any]) -> Self:
+        return self.with_attr(attr_map)
+
+    def without_attr(self, attr_key: str) -> Self:
+        return self.replace(attrs={k: v for k, v in self.attrs.items() if k != attr_key})
+
+
+class EnvFunc(Structural, key="ir.EnvFunc"):
+    """A Python function that IR refers to by name, so that the IR can be stored."""
+
+    name: str
+
+    _registry: ClassVar[dict[str, Callable[..., Any]]] = {}
+
+    def __init__(self, name: str, span: None = None) -> None:
+        if name not in self._registry:
+            raise ModelError(f"no function is registered as {name!r}")
+        self._assign(name=name)
+
+    @classmethod
+    def register(cls, name: str, function: Callable[..., Any]) -> EnvFunc:
+        cls._registry[name] = function
+        return cls(name)
+
+    @classmethod
+    def get(cls, name: str) -> EnvFunc:
+        return cls(name)
+
+    @property
+    def func(self) -> Callable[..., Any]:
+        return self._registry[self.name]
+
+    def __call__(self, *args: Any) -> Any:
+        return self.func(*args)
+
+
+class VDevice(Structural, key="ir.VDevice"):
+    """Where a tensor lives: a target's name, which of its devices, and which of its memories."""
+
+    target: str
+    vdevice_id: int
+    memory_scope: str
+
+    def __init__(
+        self,
+        target: object = "llvm",
+        vdevice_id: int = 0,
+        memory_scope: str = "global",
+        span: None = None,
+    ) -> None:
+        self._assign(target=str(target), vdevice_id=vdevice_id, memory_scope=memory_scope)

@@ -1,0 +1,81 @@
+"""The base of every IR node. All generic machinery derives from what a class declares here."""
+
+from __future__ import annotations
+
+import inspect
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+if TYPE_CHECKING:
+    from tensel.ir.span import Span
+
+NODE_CLASSES: dict[str, type[Node]] = {}
+
+
+class Node:
+    """An immutable record whose annotated attributes are its fields.
+
+    A field holds a node, a tuple of field values, a NumPy array or a plain scalar. The constructor
+    takes every field by name, and `span`. Class keywords say the rest:
+
+    - `key`: the stable name of the class in stored IR.
+    - `binds`: fields in which variables are defined, so equality may rename them there.
+    - `hints`: fields that carry no meaning, such as names, and that equality ignores.
+    - `derived`: attributes that the constructor computes. They are not fields.
+    - `variable`: instances are distinct by identity, however alike they look.
+    """
+
+    type_key: ClassVar[str]
+    _fields: ClassVar[tuple[str, ...]] = ()
+    _compared: ClassVar[tuple[str, ...]] = ()
+    _binds: ClassVar[tuple[str, ...]] = ()
+    _is_variable: ClassVar[bool] = False
+
+    span: Span | None = None
+
+    def __init_subclass__(
+        cls,
+        *,
+        key: str | None = None,
+        binds: tuple[str, ...] = (),
+        hints: tuple[str, ...] = (),
+        derived: tuple[str, ...] = (),
+        variable: bool = False,
+    ) -> None:
+        declared = tuple(
+            name
+            for name, annotation in inspect.get_annotations(cls).items()
+            if "ClassVar" not in str(annotation) and name not in derived + cls._fields
+        )
+        cls._fields += declared
+        cls._compared += tuple(name for name in declared if name not in hints)
+        cls._binds += binds
+        cls._is_variable |= variable
+        if "__match_args__" not in vars(cls):
+            type.__setattr__(cls, "__match_args__", cls._fields)
+        if key is not None:
+            cls.type_key = key
+            NODE_CLASSES[key] = cls
+
+    def _assign(self, **attributes: object) -> None:
+        self.__dict__.update(attributes)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"{type(self).__name__} is immutable; build a new node to set {name}")
+
+    @classmethod
+    def _from_fields(cls, **fields: Any) -> Self:
+        """Builds a node from its fields and `span`, with the constructor's checks."""
+        return cls(**fields)
+
+    def replace(self, **changes: Any) -> Self:
+        """A node like this one, with some fields changed."""
+        fields = {name: getattr(self, name) for name in self._fields}
+        return self._from_fields(**{"span": self.span, **fields, **changes})
+
+    def same_as(self, other: object) -> bool:
+        """Whether both are the very same node."""
+        return self is other
+
+    def __repr__(self) -> str:
+        fields = ", ".join(f"{name}={getattr(self, name)!r}" for name in self._fields)
+        return f"{type(self).__name__}({fields})"

@@ -1,0 +1,108 @@
+"""Visiting and rewriting any node through its declared fields."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeVar
+
+from tensel.ir.node import Node
+
+T = TypeVar("T")
+N = TypeVar("N", bound=Node)
+
+
+def children(node: Node) -> list[Node]:
+    """The nodes that the fields of `node` hold, in order."""
+    found: list[Node] = []
+    for name in node._fields:
+        _collect(getattr(node, name), found)
+    return found
+
+
+def _collect(value: object, found: list[Node]) -> None:
+    if isinstance(value, Node):
+        found.append(value)
+    elif isinstance(value, tuple | list):
+        for item in value:
+            _collect(item, found)
+
+
+def walk(root: object, descend: Callable[[Node], bool] | None = None) -> Iterator[Node]:
+    """Each distinct node in `root` once, parents first. Uses no recursion.
+
+    `root` is a node or a sequence of nodes. The children of a node that `descend` rejects are
+    left out.
+    """
+    stack: list[Node] = []
+    _collect(root, stack)
+    stack.reverse()
+    seen: set[int] = set()
+    while stack:
+        node = stack.pop()
+        if id(node) not in seen:
+            seen.add(id(node))
+            yield node
+            if descend is None or descend(node):
+                stack.extend(reversed(children(node)))
+
+
+def find_all(root: object, kind: type[N]) -> list[N]:
+    """The distinct nodes of one class in `root`, in order of first occurrence."""
+    return [node for node in walk(root) if isinstance(node, kind)]
+
+
+def map_children(node: N, function: Callable[[Any], Any]) -> N:
+    """`node` with `function` applied to each child; the same object if no child changed."""
+    changes = {}
+    for name in node._fields:
+        old = getattr(node, name)
+        new = _map_value(old, function)
+        if new is not old:
+            changes[name] = new
+    return node.replace(**changes) if changes else node
+
+
+def _map_value(value: Any, function: Callable[[Any], Any]) -> Any:
+    if isinstance(value, Node):
+        return function(value)
+    if isinstance(value, tuple | list):
+        items = [_map_value(item, function) for item in value]
+        if any(new is not old for new, old in zip(items, value, strict=True)):
+            return type(value)(items)
+    return value
+
+
+def rewrite(
+    root: T,
+    after: Callable[[Any], Any] | None = None,
+    *,
+    before: Callable[[Any], Any] | None = None,
+) -> T:
+    """Rebuilds `root` from the leaves up, visiting a shared node once so that it stays shared.
+
+    `before` may return a replacement, which is final, or None to go on. `after` sees each node
+    once its children are rewritten, and returns the node to use.
+    """
+    done: dict[int, Node] = {}
+
+    def visit(node: Node) -> Node:
+        result = done.get(id(node))
+        if result is None:
+            result = before(node) if before else None
+            if result is None:
+                result = map_children(node, visit)
+                if after:
+                    result = after(result)
+            done[id(node)] = result
+        return result
+
+    rewritten: T = _map_value(root, visit)
+    return rewritten
+
+
+def substitute(root: T, replacements: Mapping[Any, Any]) -> T:
+    """Replaces nodes, matched by identity. Replacements are not searched in turn."""
+    if not replacements:
+        return root
+    by_identity = {id(old): new for old, new in replacements.items()}
+    return rewrite(root, before=lambda node: by_identity.get(id(node)))

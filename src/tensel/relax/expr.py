@@ -1,0 +1,385 @@
+"""The nodes of the graph IR. A function's body is a flat list of bindings."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from tensel import tir
+from tensel.error import ModelError
+from tensel.ir import dtype as dtypes
+from tensel.ir.attrs import AttrsLike, DictAttrs, as_attrs
+from tensel.ir.expr import BaseFunc, EnvFunc, Op, RelaxExpr, StructInfo
+from tensel.ir.node import Node
+from tensel.ir.span import Span
+from tensel.relax import lattice
+from tensel.relax.struct_info import (
+    FuncStructInfo,
+    ObjectStructInfo,
+    PrimStructInfo,
+    ShapeExpr,
+    TensorStructInfo,
+    TupleStructInfo,
+    as_struct_info,
+)
+from tensel.tir.expr import ExprLike, PrimExpr, as_expr
+
+Expr = RelaxExpr
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[[Expr, Any], Call]:
+    def method(self: Expr, other: Any) -> Call:
+        if not isinstance(other, Expr):
+            raise ModelError(f"{name} needs two graph expressions: wrap {other!r} in const")
+        return Call(Op.get(f"relax.{name}"), [other, self] if reflected else [self, other])
+
+    return method
+
+
+class ExprWithOp(Expr):
+    """An expression that Python's operators apply to."""
+
+    __add__, __radd__ = _operator("add"), _operator("add", True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
+    __floordiv__, __rfloordiv__ = _operator("floor_divide"), _operator("floor_divide", True)
+    __mod__, __rmod__ = _operator("mod"), _operator("mod", True)
+    __pow__, __rpow__ = _operator("power"), _operator("power", True)
+    __lt__, __le__ = _operator("less"), _operator("less_equal")
+    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+
+    def __neg__(self) -> Call:
+        return Call(Op.get("relax.negative"), [self])
+
+    def astype(self, dtype: str) -> Call:
+        return Call(Op.get("relax.astype"), [self], {"dtype": dtypes.canonical(dtype)})
+
+    def __getitem__(self, index: int) -> Expr:
+        return TupleGetItem(self, index)
+
+    def __iter__(self) -> Iterator[Expr]:
+        if not isinstance(self.struct_info, TupleStructInfo):
+            raise ModelError("only a tuple can be unpacked")
+        return (self[index] for index in range(len(self.struct_info.fields)))
+
+
+class Var(ExprWithOp, key="relax.expr.Var", hints=("name_hint",), variable=True):
+    """A variable that is visible from its binding to the end of the enclosing sequence."""
+
+    name_hint: str
+    struct_info_: StructInfo | None
+
+    def __init__(
+        self, name_hint: str, struct_info: StructInfo | None = None, span: Span | None = None
+    ) -> None:
+        info = None if struct_info is None else as_struct_info(struct_info)
+        self._assign(name_hint=name_hint, struct_info_=info, span=span)
+
+    @classmethod
+    def _from_fields(cls, **fields: Any) -> Any:
+        return cls(fields["name_hint"], fields["struct_info_"], fields.get("span"))
+
+    @property
+    def vid(self) -> Var:
+        """What identifies this variable in a mutator's remapping: the variable itself."""
+        return self
+
+
+class DataflowVar(Var, key="relax.expr.DataflowVar"):
+    """A variable that is visible only within its dataflow block."""
+
+
+class Constant(ExprWithOp, key="relax.expr.Constant"):
+    """A tensor known at compile time. The array is shared with the caller, and never written."""
+
+    array: np.ndarray
+
+    def __init__(self, data: Any, struct_info: None = None, span: Span | None = None) -> None:
+        array = np.asarray(data).view()
+        array.flags.writeable = False
+        info = TensorStructInfo(array.shape, array.dtype.name)
+        self._assign(array=array, struct_info_=info, span=span)
+
+    @classmethod
+    def _from_fields(cls, **fields: Any) -> Any:
+        return cls(fields["array"], span=fields.get("span"))
+
+
+def const(value: Any, dtype: str | None = None) -> Constant:
+    """A constant with its own copy of `value`. With no dtype, 64-bit data narrows to 32 bits."""
+    if dtype is not None:
+        return Constant(np.array(value, dtypes.to_numpy(dtypes.canonical(dtype))))
+    array = np.asarray(value)
+    narrowed = array.astype(
+        {"int64": "int32", "float64": "float32"}.get(array.dtype.name, array.dtype)
+    )
+    if array.dtype == np.int64 and not np.array_equal(array, narrowed):
+        raise ModelError("this constant does not fit in int32: pass dtype='int64'")
+    return Constant(narrowed)
+
+
+class PrimValue(Expr, key="relax.expr.PrimValue"):
+    """A scalar. Python integers and booleans become int64, and floats float64."""
+
+    value: PrimExpr
+
+    def __init__(self, value: ExprLike, span: Span | None = None) -> None:
+        if isinstance(value, int | float):
+            value = tir.const(value, "float64" if isinstance(value, float) else "int64")
+        value = as_expr(value)
+        self._assign(value=value, struct_info_=PrimStructInfo(value=value), span=span)
+
+
+class StringImm(Expr, key="relax.expr.StringImm"):
+    value: str
+
+    def __init__(self, value: str, span: Span | None = None) -> None:
+        self._assign(value=value, struct_info_=ObjectStructInfo(), span=span)
+
+
+class DataTypeImm(Expr, key="relax.expr.DataTypeImm"):
+    value: str
+
+    def __init__(self, value: str, span: Span | None = None) -> None:
+        self._assign(value=dtypes.canonical(value), struct_info_=ObjectStructInfo(), span=span)
+
+
+def to_expr(value: Any) -> Expr:
+    """`value` as a graph expression: sequences become tuples, and scalars prim values."""
+    if isinstance(value, Expr):
+        return value
+    if isinstance(value, tuple | list):
+        return Tuple(value)
+    if isinstance(value, PrimExpr | int | float):
+        return PrimValue(value)
+    if isinstance(value, str):
+        return StringImm(value)
+    raise ModelError(f"expected a graph expression, not {type(value).__name__}")
+
+
+class Tuple(ExprWithOp, key="relax.expr.Tuple"):
+    fields: tuple[Expr, ...]
+
+    def __init__(self, fields: Iterable[Any], span: Span | None = None) -> None:
+        fields = tuple(map(to_expr, fields))
+        self._assign(fields=fields, span=span)
+        if all(field.struct_info_ is not None for field in fields):
+            self._assign(struct_info_=TupleStructInfo(field.struct_info for field in fields))
+
+    def __getitem__(self, index: int) -> Expr:
+        return self.fields[index]
+
+    def __iter__(self) -> Iterator[Expr]:
+        return iter(self.fields)
+
+    def __len__(self) -> int:
+        return len(self.fields)
+
+
+class TupleGetItem(ExprWithOp, key="relax.expr.TupleGetItem"):
+    tuple_value: Expr
+    index: int
+
+    def __init__(self, tuple_value: Expr, index: int, span: Span | None = None) -> None:
+        info, index = tuple_value.struct_info_, int(index)
+        size = len(info.fields) if isinstance(info, TupleStructInfo) else None
+        if index < 0 or (size is not None and index >= size):
+            raise ModelError(
+                f"index {index} is outside the tuple" + (f" of {size}" if size else "")
+            )
+        self._assign(tuple_value=tuple_value, index=index, span=span)
+        if isinstance(info, TupleStructInfo):
+            self._assign(struct_info_=info.fields[index])
+
+
+class Call(ExprWithOp, key="relax.expr.Call"):
+    """A call of an operator or a function. `sinfo_args` carry struct info that it cannot infer."""
+
+    op: Expr
+    args: tuple[Expr, ...]
+    attrs: DictAttrs | None
+    sinfo_args: tuple[StructInfo, ...]
+
+    def __init__(
+        self,
+        op: Expr,
+        args: Iterable[Any],
+        attrs: AttrsLike = None,
+        sinfo_args: Iterable[StructInfo] | None = None,
+        span: Span | None = None,
+    ) -> None:
+        if not isinstance(op, Expr) or not isinstance(op.struct_info_, FuncStructInfo | None):
+            raise ModelError("only an operator or a function can be called")
+        self._assign(
+            op=op,
+            args=tuple(map(to_expr, args)),
+            attrs=as_attrs(attrs) or None,
+            sinfo_args=tuple(map(as_struct_info, sinfo_args or ())),
+            span=span,
+        )
+
+
+Expr._make_call = Call
+
+
+class Binding(Node, binds=("var",)):
+    """Gives a value a name."""
+
+    var: Var
+    value: Expr
+
+
+class VarBinding(Binding, key="relax.expr.VarBinding"):
+    def __init__(self, var: Var, value: Expr, span: Span | None = None) -> None:
+        self._assign(var=var, value=to_expr(value), span=span)
+
+
+class MatchCast(Binding, key="relax.expr.MatchCast", binds=("struct_info",)):
+    """Checks at run time that a value has some struct info, and defines its new symbols."""
+
+    struct_info: StructInfo
+
+    def __init__(
+        self, var: Var, value: Expr, struct_info: StructInfo, span: Span | None = None
+    ) -> None:
+        info = as_struct_info(struct_info)
+        self._assign(var=var, value=to_expr(value), struct_info=info, span=span)
+
+
+class BindingBlock(Node, key="relax.expr.BindingBlock"):
+    """Bindings that run in order."""
+
+    bindings: tuple[Binding, ...]
+
+    def __init__(self, bindings: Iterable[Binding], span: Span | None = None) -> None:
+        self._assign(bindings=tuple(bindings), span=span)
+
+
+class DataflowBlock(BindingBlock, key="relax.expr.DataflowBlock"):
+    """Bindings without effects or branches, which a pass may reorder."""
+
+
+class SeqExpr(ExprWithOp, key="relax.expr.SeqExpr"):
+    """Blocks of bindings, then a result."""
+
+    blocks: tuple[BindingBlock, ...]
+    body: Expr
+
+    def __init__(
+        self, blocks: Iterable[BindingBlock], body: Expr, span: Span | None = None
+    ) -> None:
+        self._assign(blocks=tuple(blocks), body=to_expr(body), span=span)
+
+    @property
+    def bindings(self) -> list[Binding]:
+        """The bindings of all blocks."""
+        return [binding for block in self.blocks for binding in block.bindings]
+
+
+def as_sequence(expr: Expr) -> SeqExpr:
+    return expr if isinstance(expr, SeqExpr) else SeqExpr([], expr)
+
+
+class If(ExprWithOp, key="relax.expr.If"):
+    cond: Expr
+    true_branch: SeqExpr
+    false_branch: SeqExpr
+
+    def __init__(
+        self, cond: Expr, true_branch: Expr, false_branch: Expr, span: Span | None = None
+    ) -> None:
+        self._assign(
+            cond=to_expr(cond),
+            true_branch=as_sequence(true_branch),
+            false_branch=as_sequence(false_branch),
+            span=span,
+        )
+
+
+class Function(BaseFunc, key="relax.expr.Function", binds=("params",)):
+    """A graph function. What is known of the body's result refines the declared return."""
+
+    params: tuple[Var, ...]
+    body: SeqExpr
+    ret_struct_info: StructInfo
+    is_pure: bool
+
+    def __init__(
+        self,
+        params: Iterable[Var],
+        body: Expr,
+        ret_struct_info: StructInfo | None = None,
+        is_pure: bool = True,
+        attrs: AttrsLike = None,
+        span: Span | None = None,
+    ) -> None:
+        params, body = tuple(params), to_expr(body)
+        for param in params:
+            if param.struct_info_ is None:
+                raise ModelError(f"the parameter {param.name_hint!r} needs struct info")
+        infos = [param.struct_info for param in params]
+        ret = ObjectStructInfo() if ret_struct_info is None else as_struct_info(ret_struct_info)
+        if body.struct_info_ is not None:
+            visible = {var: var for var in [*params, *lattice.definable_symbols(infos)]}
+            inferred = lattice.erase(body.struct_info_, visible.get)
+            ret = inferred if lattice.is_base_of(ret, inferred) else ret
+        self._assign(
+            params=params,
+            body=as_sequence(body),
+            ret_struct_info=ret,
+            is_pure=bool(is_pure),
+            attrs=as_attrs(attrs),
+            struct_info_=FuncStructInfo(infos, ret, is_pure),
+            span=span,
+        )
+
+
+def struct_info_from_arguments(call: Call, builder: object = None) -> StructInfo:
+    """What `sinfo_args` say of a call's result: nothing, one value, or a tuple of several."""
+    if len(call.sinfo_args) == 1:
+        return call.sinfo_args[0]
+    return TupleStructInfo(call.sinfo_args) if call.sinfo_args else ObjectStructInfo()
+
+
+_FROM_SINFO_ARGS = EnvFunc.register("relax.infer_by_sinfo_args", struct_info_from_arguments)
+
+
+class ExternFunc(BaseFunc, key="relax.expr.ExternFunc"):
+    """A function outside the module, looked up by name when it is called."""
+
+    global_symbol: str
+
+    def __init__(
+        self, global_symbol: str, span: Span | None = None, *, attrs: AttrsLike = None
+    ) -> None:
+        self._assign(
+            global_symbol=global_symbol,
+            attrs=as_attrs(attrs),
+            struct_info_=FuncStructInfo.opaque_func(derive_func=_FROM_SINFO_ARGS),
+            span=span,
+        )
+
+
+def get_shape_of(expr: Expr) -> Expr:
+    """A tensor's shape: what its struct info says, or else a call that reads it."""
+    info = expr.struct_info
+    if not isinstance(info, TensorStructInfo):
+        raise ModelError("only a tensor has a shape")
+    return Call(Op.get("relax.shape_of"), [expr]) if info.shape is None else info.shape
+
+
+def is_leaf(expr: Expr) -> bool:
+    """Whether `expr` may be an argument as it stands: it computes nothing."""
+    if isinstance(expr, Tuple):
+        return all(map(is_leaf, expr.fields))
+    return not isinstance(expr, Call | TupleGetItem | If | SeqExpr | Function | tir.PrimFunc)
+
+
+def static_shape(values: Iterable[PrimExpr] | ShapeExpr) -> tuple[int, ...] | None:
+    """The dimensions as Python integers, if all are constants."""
+    dims = list(values)
+    fixed = tuple(dim.value for dim in dims if isinstance(dim, tir.IntImm))
+    return fixed if len(fixed) == len(dims) else None

@@ -1,0 +1,115 @@
+"""Elementwise arithmetic, comparisons and conversions."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from tensel import tir
+from tensel.error import ArgumentError, ModelError
+from tensel.ir import dtype as dtypes
+from tensel.relax.expr import Call, Expr
+from tensel.relax.op.definition import common_dtype
+from tensel.relax.op.elementwise import Elementwise, binary, unary
+from tensel.tir.expr import PrimExpr
+
+
+def _is_integer(array: np.ndarray) -> bool:
+    return array.dtype.kind in "iu"
+
+
+def _divisor(array: np.ndarray, dividend: np.ndarray) -> np.ndarray:
+    if _is_integer(array) and not np.broadcast_arrays(array, dividend)[0].all():
+        raise ArgumentError("integer division by zero")
+    return array
+
+
+def truncated_quotient(a: np.ndarray, b: np.ndarray) -> Any:
+    return (a - np.fmod(a, _divisor(b, a))) // b if _is_integer(a) else a / b
+
+
+def _power(a: np.ndarray, b: np.ndarray) -> Any:
+    if not _is_integer(a):
+        return np.power(a, b)
+    # Only 1 and -1 have a reciprocal that is not 0, and their powers repeat with period 2.
+    return np.where((b < 0) & (np.abs(a) != 1), 0, np.power(a, np.where(b < 0, b & 1, b)))
+
+
+def _erf(x: np.ndarray) -> Any:
+    return np.vectorize(math.erf, otypes=[np.float64])(x.astype(np.float64))
+
+
+add = binary("add", operator.add, np.add)
+subtract = binary("subtract", operator.sub, np.subtract)
+multiply = binary("multiply", operator.mul, np.multiply)
+divide = binary("divide", tir.truncdiv, truncated_quotient)
+floor_divide = binary("floor_divide", tir.floordiv, lambda a, b: a // _divisor(b, a))
+mod = binary("mod", tir.truncmod, lambda a, b: np.fmod(a, _divisor(b, a)))
+floor_mod = binary("floor_mod", tir.floormod, lambda a, b: a % _divisor(b, a))
+power = binary("power", tir.pow, _power)
+minimum = binary("minimum", tir.min, np.minimum, takes="any")
+maximum = binary("maximum", tir.max, np.maximum, takes="any")
+
+equal = binary("equal", operator.eq, np.equal, takes="any", gives="bool")
+not_equal = binary("not_equal", operator.ne, np.not_equal, takes="any", gives="bool")
+less = binary("less", operator.lt, np.less, takes="any", gives="bool")
+less_equal = binary("less_equal", operator.le, np.less_equal, takes="any", gives="bool")
+greater = binary("greater", operator.gt, np.greater, takes="any", gives="bool")
+greater_equal = binary("greater_equal", operator.ge, np.greater_equal, takes="any", gives="bool")
+
+negative = unary("negative", operator.neg, np.negative, takes="numbers")
+abs = unary("abs", tir.abs, np.abs, takes="numbers")
+square = unary("square", lambda x: x * x, np.square, takes="numbers")
+sqrt = unary("sqrt", tir.sqrt, np.sqrt)
+rsqrt = unary("rsqrt", tir.rsqrt, lambda x: 1 / np.sqrt(x))
+exp = unary("exp", tir.exp, np.exp)
+log = unary("log", tir.log, np.log)
+erf = unary("erf", tir.erf, _erf)
+tanh = unary("tanh", tir.tanh, np.tanh)
+sigmoid = unary("sigmoid", tir.sigmoid, lambda x: 1 / (1 + np.exp(-x.astype(np.float64))))
+
+
+class AsType(Elementwise, name="astype"):
+    dtype: str
+
+    def result_dtype(self, *operands: str) -> str:
+        return self.dtype
+
+    def element(self, x: PrimExpr) -> PrimExpr:
+        return x.astype(self.dtype)
+
+    def evaluate(self, x: np.ndarray) -> Any:
+        target = dtypes.to_numpy(self.dtype)
+        if not dtypes.is_float(x.dtype.name) or not dtypes.is_integer(self.dtype):
+            return x.astype(target)
+        low, high = (target.type(end) for end in dtypes.integer_range(self.dtype))
+        wide = np.nan_to_num(x.astype(np.float64))
+        return np.where(wide >= high, high, np.where(wide <= low, low, wide.astype(target)))
+
+
+def astype(x: Expr, dtype: str) -> Call:
+    """Converts each element. Floats become integers by truncation, saturating, with NaN as 0."""
+    return AsType(dtypes.canonical(dtype)).call(x)
+
+
+class Where(Elementwise, name="where"):
+    operands = ("tensor", "tensor", "tensor")
+
+    def result_dtype(self, *operands: str) -> str:
+        if operands[0] not in ("bool", ""):
+            raise ModelError(f"the condition must be bool, not {operands[0]}")
+        return common_dtype(*operands[1:])
+
+    def element(self, condition: PrimExpr, a: PrimExpr, b: PrimExpr) -> PrimExpr:
+        return tir.Select.of(condition, a, b)
+
+    def evaluate(self, condition: np.ndarray, a: np.ndarray, b: np.ndarray) -> Any:
+        return np.where(condition, a, b)
+
+
+def where(condition: Expr, x1: Expr, x2: Expr) -> Call:
+    """`x1` where the condition holds and `x2` elsewhere, with broadcasting."""
+    return Where().call(condition, x1, x2)

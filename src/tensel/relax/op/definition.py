@@ -1,0 +1,219 @@
+"""The operator table. An operator is one class: its attributes, its rules and its meaning."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar, Literal, dataclass_transform
+
+import numpy as np
+
+from tensel import te, tir
+from tensel.error import ModelError
+from tensel.ir.dtype import to_numpy
+from tensel.ir.expr import Op, StructInfo
+from tensel.relax.expr import Call, Expr
+from tensel.relax.op.shape_rules import ShapeRules
+from tensel.relax.signature import describe
+from tensel.relax.struct_info import (
+    UNKNOWN_RANK,
+    Dims,
+    PrimStructInfo,
+    ShapeStructInfo,
+    TensorStructInfo,
+    TupleStructInfo,
+    dims_of,
+)
+from tensel.tir.analysis import uses
+from tensel.tir.expr import PrimExpr
+
+OPERATORS: dict[str, type[Definition]] = {}
+
+OperandKind = Literal["tensor", "shape", "prim", "tensors", "prims"]
+Shape = Sequence[PrimExpr | int]
+
+_KINDS: dict[str, type[StructInfo]] = {
+    "tensor": TensorStructInfo,
+    "shape": ShapeStructInfo,
+    "prim": PrimStructInfo,
+}
+
+
+@dataclass_transform(frozen_default=True)
+class Definition:
+    """Any operator. A subclass's fields are its attributes; `name=` enters it in the table."""
+
+    op: ClassVar[Op]
+    pure: ClassVar[bool] = True
+
+    def __init_subclass__(cls, name: str | None = None) -> None:
+        dataclasses.dataclass(frozen=True)(cls)
+        if name is not None:
+            cls.op = Op.register(f"relax.{name}")
+            OPERATORS[cls.op.name] = cls
+
+    def call(self, *args: Any, sinfo_args: Sequence[StructInfo] = ()) -> Call:
+        """A call of this operator with these attributes."""
+        return Call(self.op, args, vars(self), sinfo_args)
+
+    def infer(self, call: Call, builder: Any) -> StructInfo:
+        """The struct info of the result. Raises `ModelError` if the call is invalid."""
+        raise NotImplementedError
+
+
+def definition_of(call: Call) -> Definition:
+    """The operator that `call` calls, with its attributes."""
+    assert isinstance(call.op, Op)
+    if call.op.name not in OPERATORS:
+        raise ModelError(f"{call.op.name} is not a graph operator")
+    try:
+        return OPERATORS[call.op.name](**call.attrs or {})
+    except TypeError as error:
+        raise ModelError(f"wrong attributes for {call.op.name}: {error}") from None
+
+
+def operator_of(expr: Expr | None) -> Definition | None:
+    """The operator that `expr` calls, if it is such a call."""
+    return definition_of(expr) if isinstance(expr, Call) and isinstance(expr.op, Op) else None
+
+
+class Operator(Definition):
+    """An operator from tensors to a tensor, or to a tuple of `outputs()` tensors.
+
+    `result_shape` and `compute` get a `te.Tensor` for each tensor operand, a tuple of dimensions for a
+    shape, an expression for a prim, and a list for a tuple. They may take everything as known:
+    `infer` works out how much of the result survives when some of it is not. With several
+    outputs, each of these methods returns a list.
+    """
+
+    operands: ClassVar[tuple[OperandKind, ...]] = ("tensor",)
+    # How many of the last operands may be left out.
+    optional: ClassVar[int] = 0
+    # The result is the operand's memory under another shape, so it costs no kernel.
+    is_view: ClassVar[bool] = False
+
+    def outputs(self) -> int | None:
+        """The length of the resulting tuple, or None for a single tensor."""
+        return None
+
+    def result_dtype(self, *operands: str) -> Any:
+        """The result's dtype, from those of the tensor operands. "" is unknown."""
+        return common_dtype(*operands)
+
+    def result_rank(self, *ranks: int) -> Any:
+        """The result's rank when that of some tensor or shape operand is unknown, which is -1."""
+        return UNKNOWN_RANK
+
+    def result_shape(self, *args: Any, **_: Any) -> Any:
+        """The result's dimensions, from `ShapeRules`, which takes conditions, and the operands."""
+        raise NotImplementedError
+
+    def decompose(self, *args: Any, **_: Any) -> Expr | None:
+        """The same value by other operators, from a builder and the arguments; None to `compute`."""
+        return None
+
+    def compute(self, *args: Any, **_: Any) -> Any:
+        """The result as a tensor expression, from its own dimensions and the operands."""
+        raise NotImplementedError
+
+    def evaluate(self, *args: Any, **_: Any) -> Any:
+        """The result by NumPy, from arrays, tuples of integers for shapes, and numbers."""
+        raise NotImplementedError
+
+    def infer(self, call: Call, builder: Any) -> StructInfo:
+        return self.apply_rules(call, ShapeRules())
+
+    def apply_rules(self, call: Call, rules: ShapeRules) -> StructInfo:
+        """Infers the result, and leaves in `rules` what must be checked at run time."""
+        self._check_operands(call)
+        leaves = [leaf for arg in call.args for leaf in _leaves(arg.struct_info)]
+        tensors = [leaf for leaf in leaves if isinstance(leaf, TensorStructInfo)]
+        ranks = [x.ndim for x in leaves if isinstance(x, TensorStructInfo | ShapeStructInfo)]
+        devices = list(dict.fromkeys(t.vdevice for t in tensors if t.vdevice is not None))
+        if len(devices) > 1:
+            raise ModelError("the operands live on different devices")
+        dtypes = self._each(self.result_dtype(*(tensor.dtype for tensor in tensors)))
+        device = devices[0] if devices else None
+        if UNKNOWN_RANK in ranks:
+            pairs = zip(dtypes, self._each(self.result_rank(*ranks)), strict=True)
+            results = [TensorStructInfo(None, dtype, device, rank) for dtype, rank in pairs]
+        else:
+            # Unknown dimensions get symbols of their own; a result that needs one has only a rank.
+            unknown: set[tir.Var] = set()
+            operands = [_operand(arg.struct_info, rules, unknown) for arg in call.args]
+            results = []
+            for dtype, shape in zip(
+                dtypes, self._each(self.result_shape(rules, *operands)), strict=True
+            ):
+                info = TensorStructInfo(rules.simplify(shape), dtype, device)
+                is_known = not unknown or not uses(info.shape, unknown)
+                results.append(info if is_known else info.replace(shape=None))
+        return results[0] if self.outputs() is None else TupleStructInfo(results)
+
+    def _each(self, answer: Any) -> list[Any]:
+        """One answer for each output. A single dtype or rank holds for all."""
+        count = self.outputs()
+        if count is None or isinstance(answer, str | int):
+            return [answer] * (1 if count is None else count)
+        return list(answer)
+
+    def _check_operands(self, call: Call) -> None:
+        most = len(self.operands)
+        if not most - self.optional <= len(call.args) <= most:
+            raise ModelError(f"takes {most} operands, not {len(call.args)}")
+        for position, (kind, arg) in enumerate(zip(self.operands, call.args, strict=False)):
+            info = arg.struct_info
+            if kind in _KINDS:
+                fits, wanted = isinstance(info, _KINDS[kind]), kind
+            else:
+                fields = info.fields if isinstance(info, TupleStructInfo) else [None]
+                fits = all(isinstance(field, _KINDS[kind[:-1]]) for field in fields)
+                wanted = f"tuple of {kind}"
+            if not fits:
+                raise ModelError(f"operand {position} must be a {wanted}, not {describe(info)}")
+
+
+def _leaves(info: StructInfo) -> Iterator[StructInfo]:
+    yield from info.fields if isinstance(info, TupleStructInfo) else [info]
+
+
+def _operand(info: StructInfo, rules: ShapeRules, unknown: set[tir.Var]) -> Any:
+    if isinstance(info, TupleStructInfo):
+        return [_operand(field, rules, unknown) for field in info.fields]
+    if isinstance(info, PrimStructInfo):
+        if info.value is not None:
+            return info.value
+        unknown.add(value := tir.Var("?", info.dtype))
+        return value
+    assert isinstance(info, TensorStructInfo | ShapeStructInfo)
+    dims: Dims | None = dims_of(info)
+    if dims is None:
+        symbols = [tir.SizeVar("?", "int64") for _ in range(info.ndim)]
+        unknown.update(symbols)
+        dims = tuple(symbols)
+    if isinstance(info, TensorStructInfo):
+        rules.assume_shape(dims)
+        return te.Tensor(dims, info.dtype)
+    for dim in dims:
+        rules.require(dim >= 0, "a dimension cannot be negative, but got {}", dim)
+    return dims
+
+
+def common_dtype(*dtypes: str) -> str:
+    """The dtype that all operands must share; unknown if any is."""
+    known = list(dict.fromkeys(dtype for dtype in dtypes if dtype))
+    if len(known) > 1:
+        raise ModelError(f"the operands must have one dtype, but are {' and '.join(known)}")
+    return known[0] if known and all(dtypes) else ""
+
+
+def evaluate(operator: Operator, args: Sequence[Any], result: StructInfo) -> list[np.ndarray]:
+    """The NumPy meaning of a call, one array for each output, in the dtypes of `result`."""
+    with np.errstate(all="ignore"):
+        values = operator.evaluate(*args)
+        arrays = [values] if operator.outputs() is None else values
+        infos = [info for info in _leaves(result) if isinstance(info, TensorStructInfo)]
+        return [
+            np.asarray(array).astype(to_numpy(info.dtype), copy=False)
+            for array, info in zip(arrays, infos, strict=True)
+        ]

@@ -1,0 +1,117 @@
+"""What all elementwise operators share: they broadcast, and apply a formula to each element."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+from tensel import te
+from tensel.error import ModelError
+from tensel.ir import dtype as dtypes
+from tensel.relax.expr import Call, Expr
+from tensel.relax.op.definition import Operator, common_dtype
+from tensel.relax.op.shape_rules import ShapeRules, broadcast_indices
+from tensel.relax.struct_info import Dims
+from tensel.tir.expr import PrimExpr
+
+# The dtypes that an operator takes, under the words that an error uses for them.
+DOMAINS: dict[str, Callable[[str], bool]] = {
+    "any": lambda dtype: True,
+    "floats": dtypes.is_float,
+    "numbers": lambda dtype: not dtypes.is_bool(dtype),
+    "integers": dtypes.is_integer,
+    "integers or booleans": lambda dtype: not dtypes.is_float(dtype),
+}
+
+
+def in_domain(domain: str, *operands: str) -> str:
+    """The dtype that the operands share, which must be in a domain."""
+    for dtype in operands:
+        if dtype and not DOMAINS[domain](dtype):
+            raise ModelError(f"needs {domain}, not {dtype}")
+    return common_dtype(*operands)
+
+
+class Elementwise(Operator):
+    """Subclasses give `element`, the formula, and `evaluate`."""
+
+    domain: ClassVar[str] = "any"
+
+    def element(self, *values: Any, **_: Any) -> PrimExpr:
+        raise NotImplementedError
+
+    def result_dtype(self, *operands: str) -> str:
+        return in_domain(self.domain, *operands)
+
+    def result_shape(self, rules: ShapeRules, *args: Any) -> Dims:
+        return rules.broadcast(*(arg.shape for arg in args if isinstance(arg, te.Tensor)))
+
+    def compute(self, shape: Dims, *args: Any) -> te.Tensor:
+        def at(*index: PrimExpr) -> PrimExpr:
+            return self.element(
+                *(
+                    x[broadcast_indices(index, x.shape, shape)] if isinstance(x, te.Tensor) else x
+                    for x in args
+                )
+            )
+
+        return te.compute(shape, at, self.op.name.rpartition(".")[2])
+
+
+def _define(
+    name: str,
+    arity: int,
+    formula: Callable[..., PrimExpr],
+    meaning: Callable[..., Any],
+    takes: str,
+    gives: str | None,
+) -> Elementwise:
+    class Defined(Elementwise, name=name):
+        operands = ("tensor",) * arity
+        domain = takes
+
+        def result_dtype(self, *operands: str) -> str:
+            operand = super().result_dtype(*operands)
+            return gives or operand
+
+        def element(self, *values: PrimExpr) -> PrimExpr:
+            return formula(*values)
+
+        def evaluate(self, *arrays: Any) -> Any:
+            return meaning(*arrays)
+
+    return Defined()
+
+
+def unary(
+    name: str,
+    formula: Callable[[PrimExpr], PrimExpr],
+    meaning: Callable[..., Any],
+    takes: str = "floats",
+    gives: str | None = None,
+) -> Callable[[Expr], Call]:
+    """Defines an operator by its formula and its NumPy meaning, and returns its function."""
+    operator = _define(name, 1, formula, meaning, takes, gives)
+
+    def build(x: Expr) -> Call:
+        return operator.call(x)
+
+    build.__name__, build.__doc__ = name.rpartition(".")[2], f"`{name}` of each element."
+    return build
+
+
+def binary(
+    name: str,
+    formula: Callable[[PrimExpr, PrimExpr], PrimExpr],
+    meaning: Callable[..., Any],
+    takes: str = "numbers",
+    gives: str | None = None,
+) -> Callable[[Expr, Expr], Call]:
+    """Like `unary`, for two operands that broadcast."""
+    operator = _define(name, 2, formula, meaning, takes, gives)
+
+    def build(x1: Expr, x2: Expr) -> Call:
+        return operator.call(x1, x2)
+
+    build.__name__, build.__doc__ = name, f"`{name}` of each pair of elements, with broadcasting."
+    return build

@@ -1,0 +1,120 @@
+"""Operators that pick elements by position."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tensel import te, tir
+from tensel.error import ArgumentError, ModelError
+from tensel.relax.expr import Call, Expr
+from tensel.relax.op.definition import Operator, Shape
+from tensel.relax.op.elementwise import in_domain
+from tensel.relax.op.shape_rules import ShapeRules, normalize_axis
+from tensel.relax.struct_info import Dims, dims_of
+from tensel.te.tensor import extern
+from tensel.tir.builder import NestBuilder
+from tensel.tir.expr import PrimExpr
+from tensel.tir.op import product
+
+_OUT_OF_RANGE = "index {0} is out of range for a dimension of size {1}"
+
+
+class CheckIndices(Operator, name="check_indices"):
+    """Indices counted from the front, as int64; an error if one is outside `[-size, size)`.
+
+    Checking in a kernel of its own leaves the kernel that uses them free to fuse and vectorise.
+    """
+
+    operands = ("tensor", "prim")
+
+    def result_dtype(self, *operands: str) -> str:
+        in_domain("integers", *operands)
+        return "int64"
+
+    def result_shape(self, rules: ShapeRules, indices: te.Tensor, size: PrimExpr) -> Shape:
+        return indices.shape
+
+    def compute(self, shape: Dims, indices: te.Tensor, size: PrimExpr) -> te.Tensor:
+        def write(checked: te.Tensor) -> tir.Stmt:
+            nest = NestBuilder()
+            with nest.grid(shape) as at:
+                index = nest.let("index", _as_index(indices[at]))
+                nest.require((-size <= index) & (index < size), _OUT_OF_RANGE, index, size)
+                nest.store(checked, at, tir.Select.of(index < 0, index + size, index))
+            return nest.finish()
+
+        return extern([(shape, "int64")], write, "checked")[0]
+
+    def evaluate(self, indices: np.ndarray, size: int) -> Any:
+        outside = indices[(indices < -size) | (indices >= size)]
+        if outside.size:
+            raise ArgumentError(_OUT_OF_RANGE.format(outside.flat[0], size))
+        indices = indices.astype(np.int64)
+        return np.where(indices < 0, indices + size, indices)
+
+
+def _as_index(value: PrimExpr) -> PrimExpr:
+    if value.dtype == "uint64":
+        value = tir.min(value, 2**63 - 1)
+    return value.astype("int64")
+
+
+class Take(Operator, name="take"):
+    axis: int | None
+    mode: str
+
+    operands = ("tensor", "tensor")
+
+    def _axis(self, rank: int) -> int:
+        if self.axis is None and rank != 1:
+            raise ModelError(f"needs an axis, because the data has rank {rank}")
+        return normalize_axis(self.axis or 0, rank)
+
+    def result_dtype(self, *operands: str) -> str:
+        if self.mode not in ("fast", "clip", "wrap"):
+            raise ModelError(f"the mode must be 'fast', 'clip' or 'wrap', not {self.mode!r}")
+        in_domain("integers", operands[1])
+        return operands[0]
+
+    def result_shape(self, rules: ShapeRules, x: te.Tensor, indices: te.Tensor) -> Shape:
+        axis = self._axis(x.ndim)
+        size, count = x.shape[axis], product(indices.shape)
+        rules.require((size > 0) | (count == 0), "cannot take {} elements from none", count)
+        return x.shape[:axis] + indices.shape + x.shape[axis + 1 :]
+
+    def decompose(self, builder: Any, x: Expr, indices: Expr) -> Expr | None:
+        if self.mode != "fast":
+            return None
+        dims = dims_of(x.struct_info)
+        assert dims is not None
+        return take(x, CheckIndices().call(indices, dims[self._axis(len(dims))]), self.axis, "clip")
+
+    def compute(self, shape: Dims, x: te.Tensor, indices: te.Tensor) -> te.Tensor:
+        axis = self._axis(x.ndim)
+        size, end = x.shape[axis], axis + indices.ndim
+
+        def at(*i: PrimExpr) -> PrimExpr:
+            index = _as_index(indices[i[axis:end]])
+            index = index % size if self.mode == "wrap" else tir.max(tir.min(index, size - 1), 0)
+            return x[*i[:axis], index, *i[end:]]
+
+        return te.compute(shape, at, "take")
+
+    def evaluate(self, x: np.ndarray, indices: np.ndarray) -> Any:
+        axis = self._axis(x.ndim)
+        if self.mode == "fast":
+            indices = CheckIndices().evaluate(indices, x.shape[axis])
+        elif self.mode == "wrap":
+            indices = indices.astype(np.int64) % max(x.shape[axis], 1)
+        return np.take(x, indices.astype(np.int64), axis, mode="clip")
+
+
+def take(x: Expr, indices: Expr, axis: int | None = None, mode: str = "fast") -> Call:
+    """The elements of `x` at `indices` along an axis.
+
+    In mode "fast", negative indices count from the end and any index out of range is an error.
+    "clip" clamps indices, and "wrap" takes them modulo the size.
+    """
+    return Take(axis, mode).call(x, indices)

@@ -1,0 +1,92 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tensel import te
+from tensel.error import ModelError
+from tensel.ir import dtype as dtypes
+from tensel.relax.expr import Call, Expr
+from tensel.relax.op.definition import Operator, Shape
+from tensel.relax.op.elementwise import in_domain
+from tensel.relax.op.shape_rules import ShapeRules, broadcast_indices
+from tensel.relax.op.statistical import widened_array
+from tensel.relax.struct_info import Dims
+from tensel.tir.expr import PrimExpr
+
+
+def _converted(x: te.Tensor, dtype: str) -> te.Tensor:
+    if x.dtype == dtype:
+        return x
+    return te.compute(x.shape, lambda *index: x[index].astype(dtype), "converted")
+
+
+class Matmul(Operator, name="matmul"):
+    out_dtype: str
+
+    operands = ("tensor", "tensor")
+
+    def result_dtype(self, *operands: str) -> str:
+        return self.out_dtype or in_domain("numbers", *operands)
+
+    def result_shape(self, rules: ShapeRules, a: te.Tensor, b: te.Tensor) -> Shape:
+        if not a.ndim or not b.ndim:
+            raise ModelError("a scalar has no matrix product")
+        rules.equal(a.shape[-1], b.shape[max(b.ndim - 2, 0)], "the contracted dimensions")
+        columns = b.shape[-1:] if b.ndim > 1 else ()
+        return rules.broadcast(a.shape[:-2], b.shape[:-2]) + a.shape[-2:-1] + columns
+
+    def compute(self, shape: Dims, a: te.Tensor, b: te.Tensor) -> te.Tensor:
+        dtype = self.result_dtype(a.dtype, b.dtype)
+        accumulator = "float32" if dtypes.is_half(dtype) else dtype
+        a, b = _converted(a, accumulator), _converted(b, accumulator)
+        k = te.reduce_axis((0, a.shape[-1]), "k")
+
+        def at(*index: PrimExpr) -> PrimExpr:
+            return te.sum(self.term(shape, a, b, index, k.var), k)
+
+        return _converted(te.compute(shape, at, "matmul"), dtype)
+
+    def term(self, shape: Dims, a: te.Tensor, b: te.Tensor, index: Dims, k: PrimExpr) -> PrimExpr:
+        """What position `k` adds to the element at `index`."""
+        rank = max(a.ndim, b.ndim, 2) - 2
+        row = index[rank : rank + 1] if a.ndim > 1 else ()
+        column = index[-1:] if b.ndim > 1 else ()
+        left, right = (broadcast_indices(index[:rank], x.shape[:-2], shape[:rank]) for x in (a, b))
+        return a[*left, *row, k] * b[*right, k, *column]
+
+    def evaluate(self, a: np.ndarray, b: np.ndarray) -> Any:
+        if self.out_dtype and not dtypes.is_half(self.out_dtype):
+            a, b = a.astype(self.out_dtype), b.astype(self.out_dtype)
+        return widened_array(a) @ widened_array(b)
+
+
+def matmul(x1: Expr, x2: Expr, out_dtype: str | None = None) -> Call:
+    """The matrix product as NumPy defines it, computed in `out_dtype` if that is given."""
+    return Matmul(dtypes.canonical(out_dtype)).call(x1, x2)
+
+
+class PackedMatmul(Matmul, name="packed_matmul"):
+    """A product with a matrix of `columns` columns that `pack_panels` has laid out."""
+
+    columns: int
+
+    def result_shape(self, rules: ShapeRules, a: te.Tensor, b: te.Tensor) -> Shape:
+        if not a.ndim or b.ndim != 3:
+            raise ModelError("needs a vector or matrices, and panels of rank 3")
+        panels, depth, width = b.shape
+        rules.equal(a.shape[-1], depth, "the contracted dimensions")
+        rules.require(panels * width >= self.columns, "{} columns are too few", panels * width)
+        return (*a.shape[:-1], self.columns)
+
+    def term(self, shape: Dims, a: te.Tensor, b: te.Tensor, index: Dims, k: PrimExpr) -> PrimExpr:
+        width = b.shape[2]
+        return a[*index[:-1], k] * b[index[-1] // width, k, index[-1] % width]
+
+    def evaluate(self, a: np.ndarray, b: np.ndarray) -> Any:
+        panels, depth, width = b.shape
+        matrix = b.transpose(1, 0, 2).reshape(depth, panels * width)
+        return super().evaluate(a, matrix[:, : self.columns])

@@ -1,0 +1,142 @@
+"""What shape rules share: conditions on dimensions, axes, and broadcasting."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property, reduce
+from itertools import zip_longest
+from typing import NamedTuple
+
+from tensel import tir
+from tensel.arith import Analyzer
+from tensel.error import ModelError
+from tensel.ir.traversal import substitute
+from tensel.relax.struct_info import Dims, as_dims
+from tensel.tir.analysis import variables
+from tensel.tir.expr import ExprLike, IntImm, PrimExpr, is_constant
+from tensel.tir.notation import plain
+from tensel.tir.op import broadcast_dim
+
+
+class Requirement(NamedTuple):
+    """A condition left for run time. `{0}`, `{1}`, ... in the message stand for `values`."""
+
+    condition: PrimExpr
+    message: str
+    values: tuple[PrimExpr, ...]
+
+
+def as_template(text: str) -> str:
+    """`text` such that a message shows it as it is, even if it has braces."""
+    return text.replace("{", "{{").replace("}", "}}")
+
+
+class ShapeRules:
+    """Decides conditions on dimensions: proved, refused now, or kept for a check at run time."""
+
+    def __init__(self) -> None:
+        self.pending: list[Requirement] = []
+        self._shapes: list[PrimExpr] = []
+
+    def assume_shape(self, dims: Iterable[PrimExpr]) -> None:
+        self._shapes.extend(dims)
+        vars(self).pop("analyzer", None)
+
+    @cached_property
+    def analyzer(self) -> Analyzer:
+        """Knows that the operands' dimensions are not negative."""
+        analyzer = Analyzer()
+        analyzer.assume_shape(dict.fromkeys(self._shapes))
+        return analyzer
+
+    def simplify(self, shape: Iterable[ExprLike]) -> Dims:
+        simple = IntImm | tir.Var
+        return tuple(
+            d if isinstance(d, simple) else self.analyzer.simplify(d) for d in as_dims(shape)
+        )
+
+    def same(self, a: ExprLike, b: ExprLike) -> bool:
+        """Whether two dimensions are provably equal."""
+        return bool(a == b) or self.analyzer.can_prove_equal(a, b)
+
+    def require(self, condition: PrimExpr | bool, message: str, *values: ExprLike) -> None:
+        """Demands `condition`. Each `{}` in the message shows one of `values`."""
+        if is_constant(condition, 1) or (verdict := self.analyzer.decide(condition)):
+            return
+        dims = self.simplify(values)
+        if verdict is False:
+            raise ModelError(message.format(*map(plain, dims)))
+        symbolic = tuple(dim for dim in dims if not isinstance(dim, IntImm))
+        slots = iter(range(len(symbolic)))
+        shown = (
+            plain(dim)
+            if isinstance(dim, IntImm)
+            else f"{as_template(plain(dim))} = {{{next(slots)}}}"
+            for dim in dims
+        )
+        simplified = self.analyzer.simplify(condition)
+        self.pending.append(Requirement(simplified, message.format(*shown), symbolic))
+
+    def equal(self, a: PrimExpr, b: PrimExpr, what: str) -> PrimExpr:
+        """Demands that two dimensions agree, and returns the plainer of them."""
+        if not self.same(a, b):
+            self.require(a == b, f"{what} must agree, but got {{}} and {{}}", a, b)
+        return b if isinstance(b, IntImm) else a
+
+    def broadcast(self, *shapes: Sequence[PrimExpr]) -> Dims:
+        """The shape that NumPy's broadcasting gives."""
+        one = IntImm("int64", 1)
+        columns = zip_longest(*map(reversed, shapes), fillvalue=one)
+        return tuple(reduce(self._broadcast_dims, column) for column in columns)[::-1]
+
+    def _broadcast_dims(self, a: PrimExpr, b: PrimExpr) -> PrimExpr:
+        if is_constant(b, 1) or self.same(a, b):
+            return a
+        if is_constant(a, 1):
+            return b
+        self.require((a == b) | (a == 1) | (b == 1), "cannot broadcast {} against {}", a, b)
+        for result, other in (a, b), (b, a):
+            if self._is_one_only_with(result, other):
+                return result
+        return broadcast_dim(a, b)
+
+    def _is_one_only_with(self, dim: PrimExpr, other: PrimExpr) -> bool:
+        """Whether `dim` being 1 means that `other` is too, as for `n` and `min(n, 512)`."""
+        if isinstance(dim, tir.Var) and dim in variables(other):
+            return self.same(substitute(other, {dim: IntImm("int64", 1)}), 1)
+        return self.analyzer.can_prove(dim != 1)
+
+
+def broadcast_indices(
+    indices: Sequence[PrimExpr], shape: Sequence[PrimExpr], result: Sequence[PrimExpr]
+) -> list[PrimExpr]:
+    """Where an operand of `shape` is read for the element of a broadcast result at `indices`.
+
+    A dimension that may or may not be 1 gets a stride of 0 or 1.
+    """
+    rules, skipped = ShapeRules(), len(result) - len(shape)
+    found = []
+    for index, dim, full in zip(indices[skipped:], shape, result[skipped:], strict=True):
+        found.append(index if rules.same(dim, full) else index * (dim != 1).astype(index.dtype))
+    return found
+
+
+def normalize_axis(axis: int, rank: int) -> int:
+    """`axis` counted from the front."""
+    if not -rank <= axis < rank:
+        raise ModelError(f"axis {axis} is out of range for rank {rank}")
+    return axis % rank
+
+
+def normalize_axes(axes: Iterable[int], rank: int) -> list[int]:
+    """Distinct axes, counted from the front, in the order given."""
+    given = list(axes)
+    normalized = [normalize_axis(axis, rank) for axis in given]
+    if len(set(normalized)) != len(normalized):
+        raise ModelError(f"the axes {given} name an axis twice")
+    return normalized
+
+
+def as_axes(axes: int | Iterable[int]) -> tuple[int, ...]:
+    """One axis or several, as an attribute holds them."""
+    return tuple(map(int, axes)) if isinstance(axes, Iterable) else (int(axes),)

@@ -1,0 +1,29 @@
+"""Replacing variables by equivalent ones, without inferring anything again."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from tensel.ir.node import Node
+from tensel.ir.traversal import map_children
+from tensel.relax.expr import Expr
+
+N = TypeVar("N", bound=Node)
+
+
+def rename(root: N, replacements: Mapping[Any, Any]) -> N:
+    """`root` with variables and symbols replaced. Expressions keep their struct info, renamed."""
+    done: dict[int, Node] = {}
+
+    def visit(node: Any) -> Any:
+        if node._is_variable and node in replacements:
+            return replacements[node]
+        if id(node) not in done:
+            new = done[id(node)] = map_children(node, visit)
+            if isinstance(new, Expr) and new.struct_info_ is None and node.struct_info_ is not None:
+                new._assign(struct_info_=visit(node.struct_info_))
+        return done[id(node)]
+
+    renamed: N = visit(root) if replacements else root
+    return renamed

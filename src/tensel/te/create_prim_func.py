@@ -1,0 +1,70 @@
+"""From tensor expressions to a loop function with one block for each tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from tensel.error import ModelError
+from tensel.ir.names import NameSupply
+from tensel.ir.traversal import substitute
+from tensel.te.reduction import Reduce
+from tensel.te.tensor import ComputeOp, Tensor
+from tensel.tir.analysis import identity_of
+from tensel.tir.buffer import Buffer
+from tensel.tir.expr import Var
+from tensel.tir.function import PrimFunc
+from tensel.tir.stage import Stage, function_of_nests
+from tensel.tir.stmt import BufferStore, IterVar, Stmt
+
+
+def create_prim_func(ops: Iterable[Tensor | Var]) -> PrimFunc:
+    """A function whose parameters are `ops`, and that computes the tensors among them.
+
+    Every placeholder that they depend on must be among them too.
+    """
+    arguments = list(ops)
+    tensors = _producers_first([each for each in arguments if isinstance(each, Tensor)])
+    given = dict.fromkeys(arguments)
+    names = NameSupply(["root"], separator="_")
+    buffers = {t: Buffer(t.shape, t.dtype, names.fresh(t.name)) for t in tensors}
+    for tensor in tensors:
+        if tensor.op is None and tensor not in given:
+            raise ModelError(f"the placeholder {tensor.name!r} is used but is not a parameter")
+    nests: dict[int, Stmt] = {}
+    for tensor in tensors:
+        if isinstance(tensor.op, ComputeOp):
+            nests[id(tensor.op)] = _stage(tensor.op, buffers[tensor], buffers).loop_nest()
+        elif tensor.op is not None and id(tensor.op) not in nests:
+            nests[id(tensor.op)] = substitute(tensor.op.body, buffers)
+    parameters = [buffers[each] if isinstance(each, Tensor) else each for each in arguments]
+    return function_of_nests(parameters, list(nests.values()))
+
+
+def _producers_first(outputs: list[Tensor]) -> list[Tensor]:
+    ordered: dict[Tensor, None] = {}
+    stack = [(tensor, False) for tensor in reversed(outputs)]
+    while stack:
+        tensor, ready = stack.pop()
+        if ready or tensor.op is None:
+            ordered.setdefault(tensor)
+        elif tensor not in ordered:
+            stack.append((tensor, True))
+            stack.extend((source, False) for source in reversed(tensor.op.input_tensors))
+    return list(ordered)
+
+
+def _stage(op: ComputeOp, buffer: Buffer, buffers: dict[Tensor, Buffer]) -> Stage:
+    # Tensors may share a reduction axis, but each block defines variables of its own.
+    old_axes = op.axis + op.reduce_axis
+    axes = tuple(IterVar(a.dom, Var(f"v_{a.var.name}", a.dtype), a.iter_type) for a in old_axes)
+    renamed: dict[Any, Any] = {a.var: b.var for a, b in zip(old_axes, axes, strict=True)}
+    renamed.update(buffers)
+    indices = [axis.var for axis in axes[: len(op.axis)]]
+    value, init = substitute(op.value, renamed), None
+    if isinstance(value, Reduce) and not value.axis:
+        value = value.source
+    elif isinstance(value, Reduce):
+        init = BufferStore(buffer, identity_of(value.combine, buffer.dtype), indices)
+        value = value.combine(buffer[indices], value.source)
+    return Stage(buffer.name, axes, BufferStore(buffer, value, indices), init, op.attrs)

@@ -1,0 +1,127 @@
+"""Tensors that are inputs, or are defined by a formula for each element."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from tensel.error import ModelError
+from tensel.ir.attrs import AttrsLike, DictAttrs, as_attrs
+from tensel.ir.traversal import find_all
+from tensel.te.reduction import Reduce
+from tensel.tir.analysis import loads
+from tensel.tir.buffer import Buffer
+from tensel.tir.expr import ExprLike, PrimExpr, SizeVar, Var, as_expr
+from tensel.tir.stmt import IterVar, Range, Stmt
+
+Shape = Iterable[ExprLike] | ExprLike
+
+
+class ComputeOp(NamedTuple):
+    """The definition of a tensor: its element at `axis` is `value`."""
+
+    axis: tuple[IterVar, ...]
+    value: PrimExpr
+    attrs: DictAttrs
+
+    @property
+    def reduce_axis(self) -> tuple[IterVar, ...]:
+        return self.value.axis if isinstance(self.value, Reduce) else ()
+
+    @property
+    def input_tensors(self) -> list[Tensor]:
+        buffers = dict.fromkeys(load.buffer for load in loads(self.value))
+        return [buffer for buffer in buffers if isinstance(buffer, Tensor)]
+
+
+class ExternOp(NamedTuple):
+    """The definition of some tensors by a statement that writes them."""
+
+    input_tensors: list[Tensor]
+    body: Stmt
+
+
+class Tensor(Buffer, key="te.Tensor", derived=("op",)):
+    """A buffer that knows how it is computed. `op` is None for an input."""
+
+    op: ComputeOp | ExternOp | None = None
+
+    def __call__(self, *indices: ExprLike) -> PrimExpr:
+        return self[indices]
+
+
+class Uniform(Tensor, key="te.Uniform", derived=("value",)):
+    """A tensor with one known value everywhere. It needs no memory."""
+
+    value: PrimExpr
+
+    @staticmethod
+    def of(shape: Shape, value: PrimExpr) -> Uniform:
+        tensor = Uniform(shape, value.dtype, "uniform")
+        tensor._assign(value=value)
+        return tensor
+
+    def __getitem__(self, indices: Any) -> PrimExpr:
+        return self.value
+
+
+def var(name: str = "tindex", dtype: str = "int32") -> Var:
+    """A symbolic size."""
+    return Var(name, dtype)
+
+
+def size_var(name: str = "size", dtype: str = "int32") -> SizeVar:
+    """A symbolic size that proofs may take to be non-negative."""
+    return SizeVar(name, dtype)
+
+
+def placeholder(shape: Shape, dtype: str | None = None, name: str = "placeholder") -> Tensor:
+    """An input tensor, float32 unless told otherwise."""
+    return Tensor(shape, dtype or "float32", name)
+
+
+def compute(
+    shape: Shape,
+    fcompute: Callable[..., ExprLike],
+    name: str = "compute",
+    *,
+    attrs: AttrsLike = None,
+) -> Tensor:
+    """A tensor whose element at `(i, j, ...)` is `fcompute(i, j, ...)`."""
+    dims = Buffer(shape, name=name).shape
+    names = _axis_names(fcompute, len(dims), name)
+    axis = tuple(IterVar(Range(d), n, IterVar.DataPar) for d, n in zip(dims, names, strict=True))
+    value = as_expr(fcompute(*(each.var for each in axis)))
+    if any(reduction is not value for reduction in find_all(value, Reduce)):
+        raise ModelError(f"a reduction must be the whole of {name}: give it a compute of its own")
+    tensor = Tensor(dims, value.dtype, name)
+    tensor._assign(op=ComputeOp(axis, value, as_attrs(attrs)))
+    return tensor
+
+
+def extern(
+    outputs: Iterable[tuple[Shape, str]], write: Callable[..., Stmt], name: str
+) -> list[Tensor]:
+    """Tensors, each a shape and a dtype, that the statement `write(*tensors)` fills.
+
+    This is for what no formula per element can say. Such a statement is neither fused nor
+    scheduled. It declares scratch buffers with `Allocate`.
+    """
+    tensors = [Tensor(shape, dtype, name) for shape, dtype in outputs]
+    body = write(*tensors)
+    read = dict.fromkeys(load.buffer for load in loads(body))
+    op = ExternOp([each for each in read if isinstance(each, Tensor) and each not in tensors], body)
+    for tensor in tensors:
+        tensor._assign(op=op)
+    return tensors
+
+
+def _axis_names(fcompute: Callable[..., ExprLike], rank: int, name: str) -> list[str]:
+    signature = inspect.signature(fcompute)
+    try:
+        given = signature.bind(*range(rank)).arguments
+    except TypeError:
+        raise ModelError(f"{name} has {rank} dimensions, but its function is {signature}") from None
+    names = [parameter for parameter, value in given.items() if isinstance(value, int)]
+    return names + [f"i{axis}" for axis in range(len(names), rank)]

@@ -1,0 +1,78 @@
+"""Questions about pieces of loop IR."""
+
+from __future__ import annotations
+
+from collections.abc import Container
+from typing import NamedTuple
+
+from tensel.ir import dtype as dtypes
+from tensel.ir.node import Node
+from tensel.ir.structural import structural_equal
+from tensel.ir.traversal import walk
+from tensel.tir.buffer import Buffer, BufferLoad
+from tensel.tir.expr import Add, And, BinaryOp, Max, Min, Mul, Or, PrimExpr, Var, const
+from tensel.tir.stmt import BufferStore, Stmt
+
+
+def _outside_buffers(node: Node) -> bool:
+    return not isinstance(node, Buffer)
+
+
+def variables(root: object) -> list[Var]:
+    """The variables that `root` mentions, leaving out the shapes of the buffers it accesses."""
+    return [node for node in walk(root, _outside_buffers) if isinstance(node, Var)]
+
+
+def uses(root: object, wanted: Container[Var]) -> bool:
+    """Whether `root` mentions any variable of `wanted`, which is a set or a dict."""
+    return any(var in wanted for var in variables(root))
+
+
+def loads(root: object, buffer: Buffer | None = None) -> list[BufferLoad]:
+    """The loads in `root`: all of them, or those from one buffer."""
+    found = (node for node in walk(root, _outside_buffers) if isinstance(node, BufferLoad))
+    return [load for load in found if buffer is None or load.buffer is buffer]
+
+
+def stores(root: object, buffer: Buffer | None = None) -> list[BufferStore]:
+    """The stores in `root`: all of them, or those to one buffer."""
+    nodes = walk(root, lambda node: isinstance(node, Stmt))
+    found = (node for node in nodes if isinstance(node, BufferStore))
+    return [store for store in found if buffer is None or store.buffer is buffer]
+
+
+def conjuncts(condition: PrimExpr) -> list[PrimExpr]:
+    """The conditions that `condition` joins with `and`."""
+    if isinstance(condition, And):
+        return conjuncts(condition.a) + conjuncts(condition.b)
+    return [condition]
+
+
+class Accumulation(NamedTuple):
+    """A store of the form `x[i] = combine(x[i], term)`, whose terms may come in any order."""
+
+    combine: type[BinaryOp]
+    term: PrimExpr
+
+
+def as_accumulation(store: BufferStore) -> Accumulation | None:
+    value = store.value
+    if isinstance(value, Add | Mul | Min | Max | And | Or):
+        for total, term in (value.a, value.b), (value.b, value.a):
+            if (
+                isinstance(total, BufferLoad)
+                and total.buffer is store.buffer
+                and structural_equal(total.indices, store.indices)
+                and not loads(term, store.buffer)
+            ):
+                return Accumulation(type(value), term)
+    return None
+
+
+def identity_of(combine: type[BinaryOp], dtype: str) -> PrimExpr:
+    """The value that leaves any other unchanged under `combine`."""
+    if combine.neutral is not None:
+        return const(combine.neutral, dtype)
+    infinite = (-float("inf"), float("inf"))
+    low, high = infinite if dtypes.is_float(dtype) else dtypes.integer_range(dtype)
+    return const(high if combine is Min else low, dtype)

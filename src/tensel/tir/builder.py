@@ -1,0 +1,112 @@
+"""Writing loop nests in Python, with `with` for each level of nesting."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import TypeVar
+
+from tensel.tir.buffer import Buffer
+from tensel.tir.expr import ExprLike, IntImm, PrimExpr, Var, as_expr
+from tensel.tir.stmt import (
+    Allocate,
+    AssertStmt,
+    BufferStore,
+    Evaluate,
+    For,
+    ForKind,
+    IfThenElse,
+    LetStmt,
+    Stmt,
+    While,
+    sequence,
+)
+
+T = TypeVar("T")
+
+# What a scope holds so far: statements, and declarations that will wrap whatever follows them.
+_Item = Stmt | Callable[[Stmt], Stmt]
+
+
+class NestBuilder:
+    """Collects statements.
+
+    nest = NestBuilder()
+    with nest.loop(n, "i") as i:
+        nest.store(y, [i], x[i] + 1)
+    body = nest.finish()
+    """
+
+    def __init__(self) -> None:
+        self._scopes: list[list[_Item]] = [[]]
+
+    def emit(self, item: _Item) -> None:
+        """Adds a statement, or a function that wraps the rest of the current scope."""
+        self._scopes[-1].append(item)
+
+    def store(self, buffer: Buffer, indices: Iterable[ExprLike], value: ExprLike) -> None:
+        self.emit(BufferStore(buffer, value, indices))
+
+    def evaluate(self, value: PrimExpr) -> None:
+        self.emit(Evaluate(value))
+
+    def let(self, name: str, value: ExprLike) -> PrimExpr:
+        """Computes `value` once for the rest of the scope."""
+        expr = as_expr(value, "int64")
+        if isinstance(expr, IntImm | Var):
+            return expr
+        var = Var(name, expr.dtype)
+        self.emit(lambda body: LetStmt(var, expr, body))
+        return var
+
+    def allocate(self, shape: Iterable[ExprLike], dtype: str, name: str) -> Buffer:
+        """An uninitialised buffer for the rest of the scope."""
+        buffer = Buffer([as_expr(dim, "int64") for dim in shape], dtype, name)
+        self.emit(lambda body: Allocate(buffer, body))
+        return buffer
+
+    def require(self, condition: PrimExpr, message: str, *values: ExprLike) -> None:
+        """Fails the call unless `condition` holds. `{0}` in the message is the first value."""
+        self.emit(lambda body: AssertStmt(condition, message, body, values))
+
+    @contextmanager
+    def scope(self, wrap: Callable[[Stmt], Stmt], value: T) -> Iterator[T]:
+        """Yields `value`, and emits what is written meanwhile inside `wrap`."""
+        self._scopes.append([])
+        yield value
+        body = self.finish()
+        self.emit(wrap(body))
+
+    def loop(
+        self, extent: ExprLike, name: str, kind: ForKind = ForKind.SERIAL
+    ) -> AbstractContextManager[Var]:
+        var = Var(name, "int64")
+        return self.scope(lambda body: For(var, 0, extent, kind, body), var)
+
+    @contextmanager
+    def grid(self, shape: Sequence[ExprLike]) -> Iterator[list[Var]]:
+        """One serial loop for each dimension."""
+        with ExitStack() as loops:
+            yield [loops.enter_context(self.loop(n, f"i{axis}")) for axis, n in enumerate(shape)]
+
+    def when(self, condition: ExprLike) -> AbstractContextManager[None]:
+        return self.scope(lambda body: IfThenElse(condition, body), None)
+
+    def otherwise(self) -> AbstractContextManager[None]:
+        """The other branch of the `when` just before."""
+        branch = self._scopes[-1].pop()
+        assert isinstance(branch, IfThenElse)
+        return self.scope(lambda body: branch.replace(else_case=body), None)
+
+    def repeat_while(self, condition: PrimExpr) -> AbstractContextManager[None]:
+        return self.scope(lambda body: While(condition, body), None)
+
+    def finish(self) -> Stmt:
+        """Closes the current scope and returns its statement."""
+        following: list[Stmt] = []
+        for item in reversed(self._scopes.pop()):
+            if isinstance(item, Stmt):
+                following.append(item)
+            else:
+                following = [item(sequence(*reversed(following)))]
+        return sequence(*reversed(following))

@@ -1,0 +1,595 @@
+"""Scalar expressions: the one language of dimensions, loop indices and element values.
+
+Constructors keep an expression as written. Python's operators, and `of` on each class, also
+promote dtypes and fold integer constants. Anything more is the job of `arith`.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any, ClassVar, Union
+
+import numpy as np
+
+from tensel.error import ModelError
+from tensel.ir import dtype as dtypes
+from tensel.ir.expr import GlobalVar, Op
+from tensel.ir.node import Node
+from tensel.ir.span import Span
+from tensel.ir.structural import structural_equal
+
+ExprLike = Union["PrimExpr", int, float, bool]
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[[PrimExpr, ExprLike], PrimExpr]:
+    def method(self: PrimExpr, other: Any) -> PrimExpr:
+        if not isinstance(other, PrimExpr | int | float | np.number | np.bool_):
+            return NotImplemented  # type: ignore[no-any-return]
+        build: Callable[[ExprLike, ExprLike], PrimExpr] = _OPERATORS[name]
+        return build(other, self) if reflected else build(self, other)  # type: ignore[arg-type]
+
+    return method
+
+
+class PrimExpr(Node, derived=("dtype",)):
+    """A scalar, or a short vector of scalars."""
+
+    dtype: str
+
+    # NumPy scalars on the left must defer to the reflected operators here.
+    __array_ufunc__ = None
+
+    __add__, __radd__ = _operator("+"), _operator("+", True)
+    __sub__, __rsub__ = _operator("-"), _operator("-", True)
+    __mul__, __rmul__ = _operator("*"), _operator("*", True)
+    __truediv__, __rtruediv__ = _operator("/"), _operator("/", True)
+    __floordiv__, __rfloordiv__ = _operator("//"), _operator("//", True)
+    __mod__, __rmod__ = _operator("%"), _operator("%", True)
+    __and__, __rand__ = _operator("&"), _operator("&", True)
+    __or__, __ror__ = _operator("|"), _operator("|", True)
+    __xor__, __rxor__ = _operator("^"), _operator("^", True)
+    __lshift__, __rlshift__ = _operator("<<"), _operator("<<", True)
+    __rshift__, __rrshift__ = _operator(">>"), _operator(">>", True)
+    __lt__, __le__, __gt__, __ge__ = (
+        _operator("<"),
+        _operator("<="),
+        _operator(">"),
+        _operator(">="),
+    )
+    __eq__ = _operator("==")  # type: ignore[assignment]
+    __ne__ = _operator("!=")  # type: ignore[assignment]
+
+    def __hash__(self) -> int:
+        return id(self)
+
+    def __neg__(self) -> PrimExpr:
+        if dtypes.is_integer(self.dtype) and not dtypes.is_signed(self.dtype):
+            return 0 - self
+        return self * -1
+
+    def __invert__(self) -> PrimExpr:
+        if dtypes.is_bool(self.dtype):
+            return Not.of(self)
+        return Call(self.dtype, "tir.bitwise_not", [self])
+
+    def __bool__(self) -> bool:
+        raise ModelError(
+            "a symbolic expression has no truth value in Python: "
+            "combine conditions with tir.all and tir.any, or prove them with arith.Analyzer"
+        )
+
+    def equal(self, other: ExprLike) -> PrimExpr:
+        return EQ.of(self, other)
+
+    def astype(self, dtype: str) -> PrimExpr:
+        return Cast.of(dtype, self)
+
+
+class Var(PrimExpr, key="tir.Var", hints=("name",), variable=True):
+    """A named unknown."""
+
+    name: str
+    dtype: str
+
+    def __init__(self, name: str, dtype: str = "int32", span: Span | None = None) -> None:
+        self._assign(name=name, dtype=dtypes.canonical(dtype), span=span)
+
+    @property
+    def name_hint(self) -> str:
+        return self.name
+
+
+class SizeVar(Var, key="tir.SizeVar"):
+    """An unknown that is never negative."""
+
+
+class IntImm(PrimExpr, key="ir.IntImm"):
+    """An integer or boolean constant."""
+
+    dtype: str
+    value: int
+
+    def __init__(self, dtype: str, value: int, span: Span | None = None) -> None:
+        if dtypes.parse(dtype)[::2] not in (("int", 1), ("uint", 1), ("bool", 1)):
+            raise ModelError(f"an integer constant cannot have dtype {dtype!r}")
+        low, high = dtypes.integer_range(dtype)
+        if not low <= int(value) <= high:
+            raise ModelError(f"{value} does not fit in {dtype}")
+        self._assign(dtype=dtype, value=int(value), span=span)
+
+    def __hash__(self) -> int:
+        return hash(self.value)
+
+    def __index__(self) -> int:
+        return self.value
+
+    def __bool__(self) -> bool:
+        return self.value != 0
+
+
+class FloatImm(PrimExpr, key="ir.FloatImm"):
+    """A floating-point constant, held rounded to its dtype."""
+
+    dtype: str
+    value: float
+
+    def __init__(self, dtype: str, value: float, span: Span | None = None) -> None:
+        if not dtypes.is_float(dtype) or dtypes.lanes(dtype) != 1:
+            raise ModelError(f"a floating-point constant cannot have dtype {dtype!r}")
+        with np.errstate(over="ignore"):
+            rounded = float(dtypes.to_numpy(dtype).type(float(value)))
+        self._assign(dtype=dtype, value=rounded, span=span)
+
+    def __float__(self) -> float:
+        return self.value
+
+
+class StringImm(PrimExpr, key="tir.StringImm"):
+    value: str
+
+    def __init__(self, value: str, span: Span | None = None) -> None:
+        self._assign(value=value, dtype="handle", span=span)
+
+
+def const(value: Any, dtype: str | None = None) -> PrimExpr:
+    """A constant. With no dtype, a Python number is bool, int32 (int64 if too big) or float32."""
+    if dtype is None:
+        if isinstance(value, np.generic):
+            dtype = value.dtype.name
+        elif isinstance(value, bool):
+            dtype = "bool"
+        elif isinstance(value, int):
+            dtype = "int32" if -(2**31) <= value < 2**31 else "int64"
+        elif isinstance(value, float):
+            dtype = "float32"
+        else:
+            raise ModelError(
+                f"expected a scalar expression or a number, not {type(value).__name__}"
+            )
+    if (lanes := dtypes.lanes(dtype)) > 1:
+        return Broadcast(const(value, dtypes.element(dtype)), lanes)
+    return FloatImm(dtype, value) if dtypes.is_float(dtype) else IntImm(dtype, value)
+
+
+def as_expr(value: Any, integer: str | None = None) -> PrimExpr:
+    """`value` as an expression. A Python or NumPy integer takes the dtype `integer`, if given."""
+    if isinstance(value, PrimExpr):
+        return value.as_operand() if hasattr(value, "as_operand") else value
+    is_integer = isinstance(value, int | np.integer) and not isinstance(value, bool)
+    return const(value, integer if is_integer else None)
+
+
+def is_constant(expr: object, value: int) -> bool:
+    """Whether `expr` is written as this integer."""
+    return isinstance(expr, IntImm) and expr.value == value
+
+
+def _adopt(number: Any, dtype: str) -> PrimExpr:
+    """A Python number takes the dtype of the expression beside it, if it fits."""
+    if isinstance(number, PrimExpr | bool | np.bool_) or dtypes.is_bool(dtype):
+        return as_expr(number)
+    if dtypes.is_float(dtype):
+        return const(number, dtype)
+    low, high = dtypes.integer_range(dtype)
+    fits = isinstance(number, int | np.integer) and low <= number <= high
+    return const(number, dtype if fits else None)
+
+
+def _pair(a: ExprLike, b: ExprLike) -> tuple[PrimExpr, PrimExpr]:
+    if isinstance(a, PrimExpr):
+        return as_expr(a), _adopt(b, a.dtype)
+    b = as_expr(b)
+    return _adopt(a, b.dtype), b
+
+
+def promote(a: ExprLike, b: ExprLike) -> tuple[PrimExpr, PrimExpr]:
+    """Both operands in one dtype: floats win over integers, then wide over narrow."""
+    a, b = _pair(a, b)
+    if a.dtype == b.dtype:
+        return a, b
+
+    def rank(dtype: str) -> tuple[bool, int, bool]:
+        return dtypes.is_float(dtype), dtypes.bits(dtype), not dtypes.is_signed(dtype)
+
+    lanes = max(dtypes.lanes(a.dtype), dtypes.lanes(b.dtype))
+    dtype = dtypes.with_lanes(max(a.dtype, b.dtype, key=rank), lanes)
+    return Cast.of(dtype, a), Cast.of(dtype, b)
+
+
+class Cast(PrimExpr, key="tir.Cast"):
+    """A conversion. Floats become integers by truncation, saturating, with NaN as 0."""
+
+    dtype: str
+    value: PrimExpr
+
+    def __init__(self, dtype: str, value: ExprLike, span: Span | None = None) -> None:
+        value = as_expr(value)
+        if dtypes.lanes(dtype) != dtypes.lanes(value.dtype):
+            raise ModelError(f"cannot cast {value.dtype} to {dtype}: the lanes differ")
+        self._assign(dtype=dtype, value=value, span=span)
+
+    @staticmethod
+    def of(dtype: str, value: ExprLike) -> PrimExpr:
+        value = as_expr(value)
+        if value.dtype == dtype:
+            return value
+        if (lanes := dtypes.lanes(dtype)) > 1 and dtypes.lanes(value.dtype) == 1:
+            return Broadcast(Cast.of(dtypes.element(dtype), value), lanes)
+        if isinstance(value, IntImm | FloatImm):
+            if dtypes.is_bool(dtype):
+                return IntImm(dtype, value.value != 0)
+            if dtypes.is_float(dtype):
+                return FloatImm(dtype, value.value)
+            if isinstance(value, IntImm):
+                return IntImm(dtype, dtypes.wrap(value.value, dtype))
+        return Cast(dtype, value)
+
+
+class BinaryOp(PrimExpr):
+    """An operation on two operands of one dtype."""
+
+    __match_args__ = ("a", "b")
+
+    a: PrimExpr
+    b: PrimExpr
+
+    # How the operation is written, what it does to Python integers, and the integer that leaves
+    # the other operand unchanged when it stands on the right (and on the left, if commutative).
+    symbol: ClassVar[str]
+    evaluate: ClassVar[Callable[[Any, Any], Any]]
+    neutral: ClassVar[int | None] = None
+    commutative: ClassVar[bool] = False
+
+    def __init__(self, a: ExprLike, b: ExprLike, span: Span | None = None) -> None:
+        a, b = _pair(a, b)
+        if a.dtype != b.dtype:
+            name = type(self).__name__
+            raise ModelError(f"{name} needs operands of one dtype, not {a.dtype} and {b.dtype}")
+        self._assign(a=a, b=b, dtype=self._result_dtype(a.dtype), span=span)
+
+    @classmethod
+    def _result_dtype(cls, operand: str) -> str:
+        return operand
+
+    @classmethod
+    def of(cls, a: ExprLike, b: ExprLike) -> PrimExpr:
+        a, b = promote(a, b)
+        folded = cls._fold(a, b)
+        return cls(a, b) if folded is None else folded
+
+    @classmethod
+    def _fold(cls, a: PrimExpr, b: PrimExpr) -> PrimExpr | None:
+        if isinstance(a, IntImm) and isinstance(b, IntImm):
+            dtype = cls._result_dtype(a.dtype)
+            return IntImm(dtype, dtypes.wrap(int(cls.evaluate(a.value, b.value)), dtype))
+        if cls.neutral is not None:
+            if is_constant(b, cls.neutral):
+                return a
+            if cls.commutative and is_constant(a, cls.neutral):
+                return b
+        return None
+
+
+class Add(BinaryOp, key="tir.Add"):
+    symbol, evaluate, neutral, commutative = "+", operator.add, 0, True
+
+
+class Sub(BinaryOp, key="tir.Sub"):
+    symbol, evaluate, neutral = "-", operator.sub, 0
+
+
+class Mul(BinaryOp, key="tir.Mul"):
+    symbol, evaluate, neutral, commutative = "*", operator.mul, 1, True
+
+    @classmethod
+    def _fold(cls, a: PrimExpr, b: PrimExpr) -> PrimExpr | None:
+        if is_constant(a, 0) or is_constant(b, 0):
+            return IntImm(a.dtype, 0)
+        if isinstance(a, FloatImm) and isinstance(b, FloatImm):
+            return FloatImm(a.dtype, a.value * b.value)
+        return super()._fold(a, b)
+
+
+class Division(BinaryOp):
+    """A quotient or remainder. An integer divisor of 0 is an error when the code runs."""
+
+    @classmethod
+    def _fold(cls, a: PrimExpr, b: PrimExpr) -> PrimExpr | None:
+        if cls.neutral is None and is_constant(b, 1):
+            return IntImm(a.dtype, 0)
+        return None if is_constant(b, 0) else super()._fold(a, b)
+
+
+def _truncated_quotient(a: int, b: int) -> int:
+    return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
+
+
+def _truncated_remainder(a: int, b: int) -> int:
+    return a - b * _truncated_quotient(a, b)
+
+
+class Div(Division, key="tir.Div"):
+    """Division of floats, or of integers rounding toward zero."""
+
+    symbol, evaluate, neutral = "/", _truncated_quotient, 1
+
+
+class Mod(Division, key="tir.Mod"):
+    """The remainder with the sign of the dividend."""
+
+    symbol, evaluate = "truncmod", _truncated_remainder
+
+
+class FloorDiv(Division, key="tir.FloorDiv"):
+    symbol, evaluate, neutral = "//", operator.floordiv, 1
+
+
+class FloorMod(Division, key="tir.FloorMod"):
+    """The remainder with the sign of the divisor."""
+
+    symbol, evaluate = "%", operator.mod
+
+
+class Min(BinaryOp, key="tir.Min"):
+    """The lesser operand, or NaN if either is."""
+
+    symbol, evaluate, commutative = "min", min, True
+
+
+class Max(BinaryOp, key="tir.Max"):
+    """The greater operand, or NaN if either is."""
+
+    symbol, evaluate, commutative = "max", max, True
+
+
+class Comparison(BinaryOp):
+    @classmethod
+    def _result_dtype(cls, operand: str) -> str:
+        return dtypes.with_lanes("bool", dtypes.lanes(operand))
+
+
+class EQ(Comparison, key="tir.EQ"):
+    """Equality. Python's `if` sees whether both sides are written alike, and does no algebra."""
+
+    symbol, evaluate = "==", operator.eq
+
+    def __bool__(self) -> bool:
+        return structural_equal(self.a, self.b)
+
+
+class NE(Comparison, key="tir.NE"):
+    symbol, evaluate = "!=", operator.ne
+
+    def __bool__(self) -> bool:
+        return not structural_equal(self.a, self.b)
+
+
+class LT(Comparison, key="tir.LT"):
+    symbol, evaluate = "<", operator.lt
+
+
+class LE(Comparison, key="tir.LE"):
+    symbol, evaluate = "<=", operator.le
+
+
+class GT(Comparison, key="tir.GT"):
+    symbol, evaluate = ">", operator.gt
+
+
+class GE(Comparison, key="tir.GE"):
+    symbol, evaluate = ">=", operator.ge
+
+
+class Logical(BinaryOp):
+    """A connective. Both operands may be evaluated; `if_then_else` is the one that guards."""
+
+    commutative = True
+
+    @classmethod
+    def _result_dtype(cls, operand: str) -> str:
+        return _boolean(operand, cls.__name__)
+
+    @classmethod
+    def _fold(cls, a: PrimExpr, b: PrimExpr) -> PrimExpr | None:
+        for known, other in (a, b), (b, a):
+            if isinstance(known, IntImm) and known.dtype == "bool":
+                return other if known.value == cls.neutral else known
+        return None
+
+
+class And(Logical, key="tir.And"):
+    symbol, evaluate, neutral = "and", operator.and_, 1
+
+
+class Or(Logical, key="tir.Or"):
+    symbol, evaluate, neutral = "or", operator.or_, 0
+
+
+def _boolean(dtype: str, user: str) -> str:
+    if not dtypes.is_bool(dtype):
+        raise ModelError(f"{user} needs a boolean, not {dtype}")
+    return dtype
+
+
+class Not(PrimExpr, key="tir.Not"):
+    a: PrimExpr
+
+    def __init__(self, a: ExprLike, span: Span | None = None) -> None:
+        a = as_expr(a)
+        self._assign(a=a, dtype=_boolean(a.dtype, "Not"), span=span)
+
+    @staticmethod
+    def of(a: ExprLike) -> PrimExpr:
+        a = as_expr(a)
+        return IntImm("bool", not a.value) if isinstance(a, IntImm) else Not(a)
+
+
+class Select(PrimExpr, key="tir.Select"):
+    """One of two values, both of which may be evaluated."""
+
+    condition: PrimExpr
+    true_value: PrimExpr
+    false_value: PrimExpr
+
+    def __init__(
+        self,
+        condition: ExprLike,
+        true_value: ExprLike,
+        false_value: ExprLike,
+        span: Span | None = None,
+    ) -> None:
+        condition = as_expr(condition)
+        _boolean(condition.dtype, "Select")
+        a, b = _pair(true_value, false_value)
+        if a.dtype != b.dtype:
+            raise ModelError(f"Select needs values of one dtype, not {a.dtype} and {b.dtype}")
+        self._assign(condition=condition, true_value=a, false_value=b, dtype=a.dtype, span=span)
+
+    @staticmethod
+    def of(condition: ExprLike, true_value: ExprLike, false_value: ExprLike) -> PrimExpr:
+        condition, (a, b) = as_expr(condition), promote(true_value, false_value)
+        if isinstance(condition, IntImm):
+            return a if condition.value else b
+        return Select(condition, a, b)
+
+
+class Let(PrimExpr, key="tir.Let", binds=("var",)):
+    """`body`, with `value` computed once and named `var`."""
+
+    var: Var
+    value: PrimExpr
+    body: PrimExpr
+
+    def __init__(self, var: Var, value: ExprLike, body: ExprLike, span: Span | None = None) -> None:
+        body = as_expr(body)
+        self._assign(var=var, value=bound_value(var, value), body=body, dtype=body.dtype, span=span)
+
+
+def bound_value(var: Var, value: ExprLike) -> PrimExpr:
+    """`value`, checked to suit the variable that will name it."""
+    value = _adopt(value, var.dtype)
+    if value.dtype != var.dtype:
+        raise ModelError(f"{var.name} is {var.dtype}, but its value is {value.dtype}")
+    return value
+
+
+class Call(PrimExpr, key="tir.Call"):
+    """A call of an intrinsic, or of another loop function of the module."""
+
+    dtype: str
+    op: Op | GlobalVar
+    args: tuple[PrimExpr, ...]
+
+    def __init__(
+        self,
+        dtype: str,
+        op: Op | GlobalVar | str,
+        args: Iterable[ExprLike],
+        span: Span | None = None,
+    ) -> None:
+        op = Op.get(op) if isinstance(op, str) else op
+        self._assign(dtype=dtype, op=op, args=tuple(as_expr(arg) for arg in args), span=span)
+
+    @property
+    def intrinsic(self) -> str | None:
+        """The intrinsic's name without its prefix, such as "exp"."""
+        return self.op.name.removeprefix("tir.") if isinstance(self.op, Op) else None
+
+
+class Ramp(PrimExpr, key="tir.Ramp"):
+    """The vector `base, base + stride, ...`."""
+
+    base: PrimExpr
+    stride: PrimExpr
+    lanes: int
+
+    def __init__(
+        self, base: ExprLike, stride: ExprLike, lanes: int, span: Span | None = None
+    ) -> None:
+        base, stride = promote(base, stride)
+        dtype = dtypes.with_lanes(base.dtype, int(lanes))
+        self._assign(base=base, stride=stride, lanes=int(lanes), dtype=dtype, span=span)
+
+
+class Broadcast(PrimExpr, key="tir.Broadcast"):
+    """A vector with one value in every lane."""
+
+    value: PrimExpr
+    lanes: int
+
+    def __init__(self, value: ExprLike, lanes: int, span: Span | None = None) -> None:
+        value = as_expr(value)
+        dtype = dtypes.with_lanes(value.dtype, int(lanes))
+        self._assign(value=value, lanes=int(lanes), dtype=dtype, span=span)
+
+
+class Shuffle(PrimExpr, key="tir.Shuffle"):
+    """Some lanes of a vector; a single lane gives a scalar."""
+
+    vector: PrimExpr
+    indices: tuple[int, ...]
+
+    def __init__(self, vector: PrimExpr, indices: Iterable[int], span: Span | None = None) -> None:
+        indices = tuple(map(int, indices))
+        if not indices or not all(0 <= i < dtypes.lanes(vector.dtype) for i in indices):
+            raise ModelError(f"{vector.dtype} has no lanes {indices}")
+        dtype = dtypes.with_lanes(vector.dtype, len(indices))
+        self._assign(vector=vector, indices=indices, dtype=dtype, span=span)
+
+
+def _true_divide(a: ExprLike, b: ExprLike) -> PrimExpr:
+    a, b = promote(a, b)
+    if not dtypes.is_float(a.dtype):
+        raise ModelError("'/' is ambiguous for integers: use '//' or tir.truncdiv")
+    return Div(a, b)
+
+
+def _bitwise(
+    name: str, logical: type[BinaryOp] | None = None
+) -> Callable[[ExprLike, ExprLike], PrimExpr]:
+    op = Op.register(f"tir.{name}")
+
+    def build(a: ExprLike, b: ExprLike) -> PrimExpr:
+        a, b = promote(a, b)
+        if logical is not None and dtypes.is_bool(a.dtype):
+            return logical.of(a, b)
+        if not dtypes.is_integer(a.dtype):
+            raise ModelError(f"{name} needs integers, not {a.dtype}")
+        return Call(a.dtype, op, [a, b])
+
+    return build
+
+
+Op.register("tir.bitwise_not")
+
+_OPERATORS: dict[str, Callable[[ExprLike, ExprLike], PrimExpr]] = {
+    **{kind.symbol: kind.of for kind in (Add, Sub, Mul, FloorDiv, FloorMod)},
+    **{kind.symbol: kind.of for kind in (EQ, NE, LT, LE, GT, GE)},
+    "/": _true_divide,
+    "&": _bitwise("bitwise_and", And),
+    "|": _bitwise("bitwise_or", Or),
+    "^": _bitwise("bitwise_xor", NE),
+    "<<": _bitwise("shift_left"),
+    ">>": _bitwise("shift_right"),
+}

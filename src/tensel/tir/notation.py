@@ -1,0 +1,44 @@
+"""Dimensions as a person would write them, for messages and signatures."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from tensel.tir.expr import BinaryOp, Call, Cast, FloatImm, IntImm, Not, PrimExpr, Select, Var
+
+# How tightly each infix operator binds, as in Python.
+PRECEDENCE = {
+    "or": 1,
+    "and": 2,
+    **dict.fromkeys(["==", "!=", "<", "<=", ">", ">="], 4),
+    **dict.fromkeys(["+", "-"], 5),
+    **dict.fromkeys(["*", "/", "//", "%"], 6),
+}
+
+
+def plain(expr: PrimExpr, outer: int = 0) -> str:
+    """`expr` without dtypes or prefixes, such as `min(length, 512) * 2`."""
+    match expr:
+        case Var():
+            return expr.name
+        case IntImm() | FloatImm():
+            return str(expr.value)
+        case Cast():
+            return plain(expr.value, outer)
+        case BinaryOp(a, b) if expr.symbol in PRECEDENCE:
+            level = PRECEDENCE[expr.symbol]
+            text = f"{plain(a, level)} {expr.symbol} {plain(b, level + 1)}"
+            return f"({text})" if level < outer else text
+        case BinaryOp(a, b):
+            return expr.symbol + plain_shape([a, b])
+        case Not():
+            return f"not ({plain(expr.a)})"
+        case Select():
+            return "select" + plain_shape([expr.condition, expr.true_value, expr.false_value])
+        case Call() if expr.intrinsic:
+            return expr.intrinsic.removesuffix("_dim") + plain_shape(expr.args)
+    return str(expr)
+
+
+def plain_shape(dims: Iterable[PrimExpr]) -> str:
+    return f"({', '.join(plain(dim) for dim in dims)})"

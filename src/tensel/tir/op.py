@@ -1,0 +1,186 @@
+"""Functions that build scalar expressions, and the intrinsics behind them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
+
+import ml_dtypes
+
+from tensel.error import ModelError
+from tensel.ir import dtype as dtypes
+from tensel.ir.expr import Op
+from tensel.tir.buffer import BufferLoad
+from tensel.tir.expr import (
+    And,
+    Call,
+    Div,
+    ExprLike,
+    FloorDiv,
+    FloorMod,
+    IntImm,
+    Max,
+    Min,
+    Mod,
+    Or,
+    PrimExpr,
+    Select,
+    as_expr,
+    const,
+    promote,
+)
+
+# Intrinsics from one float to a float of the same dtype.
+FLOAT_FUNCTIONS: dict[str, Callable[[ExprLike], PrimExpr]] = {}
+
+for _name in ("fabs", "pow", "if_then_else", "reinterpret", "address_of", "prefetch"):
+    Op.register(f"tir.{_name}")
+Op.register("tir.broadcast_dim")
+
+
+def _float_function(name: str, keeps_integers: bool = False) -> Callable[[ExprLike], PrimExpr]:
+    op = Op.register(f"tir.{name}")
+
+    def build(x: ExprLike) -> PrimExpr:
+        x = as_expr(x)
+        if not dtypes.is_float(x.dtype):
+            if keeps_integers:
+                return x
+            x = x.astype(dtypes.with_lanes("float32", dtypes.lanes(x.dtype)))
+        return Call(x.dtype, op, [x])
+
+    build.__name__ = name
+    FLOAT_FUNCTIONS[name] = build
+    return build
+
+
+exp = _float_function("exp")
+log = _float_function("log")
+sqrt = _float_function("sqrt")
+rsqrt = _float_function("rsqrt")
+erf = _float_function("erf")
+tanh = _float_function("tanh")
+sigmoid = _float_function("sigmoid")
+sin = _float_function("sin")
+cos = _float_function("cos")
+tan = _float_function("tan")
+asin = _float_function("asin")
+acos = _float_function("acos")
+atan = _float_function("atan")
+sinh = _float_function("sinh")
+cosh = _float_function("cosh")
+asinh = _float_function("asinh")
+acosh = _float_function("acosh")
+atanh = _float_function("atanh")
+log1p = _float_function("log1p")
+floor = _float_function("floor", keeps_integers=True)
+ceil = _float_function("ceil", keeps_integers=True)
+trunc = _float_function("trunc", keeps_integers=True)
+round = _float_function("round", keeps_integers=True)  # Ties go to the even neighbour.
+
+floordiv, floormod, truncdiv, truncmod = FloorDiv.of, FloorMod.of, Div.of, Mod.of
+min, max = Min.of, Max.of
+
+
+def ceildiv(a: ExprLike, b: ExprLike) -> PrimExpr:
+    """The quotient rounded up, for a positive divisor."""
+    a, b = promote(a, b)
+    return (a + (b - 1)) // b
+
+
+def abs(x: ExprLike) -> PrimExpr:
+    x = as_expr(x)
+    if dtypes.is_float(x.dtype):
+        return Call(x.dtype, "tir.fabs", [x])
+    return Select.of(x < 0, -x, x) if dtypes.is_signed(x.dtype) else x
+
+
+def pow(x: ExprLike, y: ExprLike) -> PrimExpr:
+    """`x` to the power `y`. For integers, a negative power is the truncated reciprocal."""
+    x, y = promote(x, y)
+    return Call(x.dtype, "tir.pow", [x, y])
+
+
+def isnan(x: ExprLike) -> PrimExpr:
+    x = as_expr(x)
+    return x != x
+
+
+def all(*conditions: ExprLike) -> PrimExpr:
+    return reduce(And.of, conditions, const(True))
+
+
+def any(*conditions: ExprLike) -> PrimExpr:
+    return reduce(Or.of, conditions, const(False))
+
+
+def if_then_else(cond: ExprLike, t: ExprLike, f: ExprLike) -> PrimExpr:
+    """A choice that evaluates only the chosen value, so the condition can guard a load."""
+    choice = Select.of(cond, t, f)
+    if isinstance(as_expr(cond), IntImm):
+        return choice
+    assert isinstance(choice, Select)
+    arguments = [choice.condition, choice.true_value, choice.false_value]
+    return Call(choice.dtype, "tir.if_then_else", arguments)
+
+
+def reinterpret(dtype: str, value: PrimExpr) -> PrimExpr:
+    """The bits of `value`, read as another dtype of the same width."""
+    if dtypes.parse(dtype)[1:] != dtypes.parse(value.dtype)[1:]:
+        raise ModelError(f"cannot reinterpret {value.dtype} as {dtype}: the widths differ")
+    return Call(dtype, "tir.reinterpret", [value])
+
+
+def address_of(element: BufferLoad) -> PrimExpr:
+    """Where an element lies. Nothing is read, so it may lie outside its buffer."""
+    return Call("handle", "tir.address_of", [element])
+
+
+def prefetch(address: PrimExpr) -> PrimExpr:
+    """Asks for an address to be brought into the second-level cache. Never faults."""
+    return Call("int32", "tir.prefetch", [address])
+
+
+def broadcast_dim(a: ExprLike, b: ExprLike) -> PrimExpr:
+    """The dimension that two dimensions broadcast to: 0 if either is, otherwise the greater."""
+    a, b = promote(a, b)
+    return Call(a.dtype, "tir.broadcast_dim", [a, b])
+
+
+def min_value(dtype: str) -> PrimExpr:
+    """The least finite value of a dtype."""
+    if dtypes.is_float(dtype):
+        return const(ml_dtypes.finfo(dtypes.to_numpy(dtype)).min, dtype)
+    return const(dtypes.integer_range(dtype)[0], dtype)
+
+
+def max_value(dtype: str) -> PrimExpr:
+    """The greatest finite value of a dtype."""
+    if dtypes.is_float(dtype):
+        return const(ml_dtypes.finfo(dtypes.to_numpy(dtype)).max, dtype)
+    return const(dtypes.integer_range(dtype)[1], dtype)
+
+
+def product(factors: Iterable[ExprLike]) -> PrimExpr:
+    """The product of dimensions, as int64."""
+    result = const(1, "int64")
+    for factor in factors:
+        result *= factor
+    return result
+
+
+def ravel(indices: Sequence[ExprLike], shape: Sequence[ExprLike]) -> PrimExpr:
+    """The row-major position of an element, as int64."""
+    position = const(0, "int64")
+    for index, extent in zip(indices, shape, strict=True):
+        position = position * extent + index
+    return position
+
+
+def unravel(position: PrimExpr, shape: Sequence[ExprLike]) -> list[PrimExpr]:
+    """The indices of the element at a row-major position."""
+    indices = []
+    for extent in reversed(shape[1:]):
+        indices.append(position % extent)
+        position //= extent
+    return [position, *indices[::-1]] if shape else []

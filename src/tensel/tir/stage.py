@@ -1,0 +1,166 @@
+"""Stages: blocks that define every element of one buffer by one formula.
+
+This is the form that `te` produces, that fusion joins and that the automatic schedules start from.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from tensel.ir.attrs import DictAttrs
+from tensel.ir.structural import structural_equal
+from tensel.ir.traversal import substitute
+from tensel.tir.analysis import as_accumulation, loads, stores, uses
+from tensel.tir.buffer import Buffer
+from tensel.tir.expr import IntImm, PrimExpr, Var, is_constant
+from tensel.tir.function import PrimFunc
+from tensel.tir.stmt import (
+    Block,
+    BlockRealize,
+    BufferStore,
+    For,
+    ForKind,
+    IterVar,
+    Stmt,
+    sequence,
+    statements,
+)
+
+
+@dataclass(frozen=True)
+class Stage:
+    """`buffer[spatial axes] = value`, or, with `init`, an accumulation over the other axes."""
+
+    name: str
+    axes: tuple[IterVar, ...]
+    store: BufferStore
+    init: BufferStore | None = None
+    annotations: DictAttrs = field(default_factory=DictAttrs)
+
+    @property
+    def buffer(self) -> Buffer:
+        return self.store.buffer
+
+    @property
+    def spatial(self) -> list[IterVar]:
+        return [axis for axis in self.axes if not axis.is_reduction]
+
+    @property
+    def reduced(self) -> list[IterVar]:
+        return [axis for axis in self.axes if axis.is_reduction]
+
+    @property
+    def value(self) -> PrimExpr:
+        """The element's value, or the term that a reduction accumulates."""
+        accumulation = as_accumulation(self.store) if self.init else None
+        return self.store.value if accumulation is None else accumulation.term
+
+    def loop_nest(self) -> Stmt:
+        """The block inside one loop for each axis."""
+        loop_vars = [Var(axis.var.name.removeprefix("v_"), axis.dtype) for axis in self.axes]
+        block = Block(
+            self.axes,
+            name_hint=self.name,
+            body=self.store,
+            init=self.init,
+            annotations=self.annotations,
+        )
+        nest: Stmt = BlockRealize(loop_vars, True, block)
+        for var, axis in zip(loop_vars[::-1], self.axes[::-1], strict=True):
+            nest = For(var, axis.dom.min, axis.dom.extent, ForKind.SERIAL, nest)
+        return nest
+
+
+def as_stage(nest: Stmt) -> Stage | None:
+    """The stage that `nest` is, if it is an unscheduled one."""
+    loops = []
+    while isinstance(nest, For) and nest.kind == ForKind.SERIAL and not nest.annotations:
+        loops.append(nest)
+        nest = nest.body
+    if not isinstance(nest, BlockRealize) or not is_constant(nest.predicate, 1):
+        return None
+    block = nest.block
+    store, init, axes = block.body, block.init, block.iter_vars
+    if not isinstance(store, BufferStore) or not isinstance(init, BufferStore | None):
+        return None
+    stage = Stage(block.name_hint, axes, store, init, block.annotations)
+    loop_vars = [loop.loop_var for loop in loops]
+    spatial = stage.spatial
+    regular = (
+        not block.alloc_buffers
+        and store.predicate is None
+        and _same(loop_vars, nest.iter_values)
+        and _same([loop.min for loop in loops], [axis.dom.min for axis in axes])
+        and _same([loop.extent for loop in loops], [axis.dom.extent for axis in axes])
+        and not uses(block, set(loop_vars))
+        and all(axis.iter_type == IterVar.DataPar for axis in axes[: len(spatial)])
+        and all(is_constant(axis.dom.min, 0) for axis in spatial)
+        and _same([axis.var for axis in spatial], store.indices)
+        and _same([axis.dom.extent for axis in spatial], store.buffer.shape)
+        and bool(stage.reduced) == (init is not None)
+        and not loads(stage.value, store.buffer)
+    )
+    if regular and init is not None:
+        regular = (
+            as_accumulation(store) is not None
+            and init.buffer is store.buffer
+            and _same(init.indices, store.indices)
+            and not loads(init.value)
+            and not uses(init.value, {axis.var for axis in axes})
+        )
+    return stage if regular else None
+
+
+def _same(left: Sequence[PrimExpr], right: Sequence[PrimExpr]) -> bool:
+    def alike(a: PrimExpr, b: PrimExpr) -> bool:
+        if isinstance(a, IntImm):
+            return is_constant(b, a.value)
+        return a is b or structural_equal(a, b)
+
+    return len(left) == len(right) and all(map(alike, left, right))
+
+
+def root_block(function: PrimFunc) -> Block:
+    """The block without axes that holds a function's body and its intermediate buffers."""
+    body = function.body
+    if isinstance(body, BlockRealize) and not body.iter_values and is_constant(body.predicate, 1):
+        return body.block
+    return Block((), name_hint="root", body=body)
+
+
+def stages_of(function: PrimFunc) -> list[Stage] | None:
+    """The function as stages, if it is nothing else and writes each buffer once, before use."""
+    stages = []
+    unwritten = set(root_block(function).alloc_buffers)
+    touched: set[Buffer] = set()
+    for nest in statements(root_block(function).body):
+        if (stage := as_stage(nest)) is None or stage.buffer in touched or stage.buffer.strides:
+            return None
+        sources = {load.buffer for load in loads(stage.value)}
+        if sources & unwritten:
+            return None
+        unwritten.discard(stage.buffer)
+        touched |= sources | {stage.buffer}
+        stages.append(stage)
+    return stages
+
+
+def function_of_nests(arguments: Iterable[Buffer | Var], nests: Sequence[Stmt]) -> PrimFunc:
+    """A function that runs the nests in order. Buffers that are not arguments are its own."""
+    given = dict.fromkeys(arguments)
+    written = dict.fromkeys(store.buffer for store in stores(nests))
+    root = Block(
+        (),
+        name_hint="root",
+        body=sequence(*nests),
+        alloc_buffers=[buffer for buffer in written if buffer not in given],
+    )
+    return PrimFunc(given, BlockRealize((), True, root))
+
+
+def substitute_stage(stage: Stage, replacements: dict[object, object], name: str) -> Stage:
+    """A copy of `stage`, with axis variables of its own and some nodes replaced."""
+    fresh = {axis.var: Var(axis.var.name, axis.dtype) for axis in stage.axes}
+    axes, store, init = substitute((stage.axes, stage.store, stage.init), replacements | fresh)
+    return Stage(name, axes, store, init, stage.annotations)

@@ -1,0 +1,5 @@
+"""Passes over modules, and ways to combine them."""
+
+from tensel.ir.transform import ModulePass, Pass, Sequential, module_pass
+
+__all__ = ["ModulePass", "Pass", "Sequential", "module_pass"]
