@@ -227,8 +227,9 @@ class PyExprMutator(ExprFunctor):
         return op.replace(params=params, body=body, ret_struct_info=ret)
 
     def visit_if_(self, op: If) -> Expr:
-        parts = self.visit_expr(op.cond), *map(self.visit_with_new_scope, children(op)[1:])
-        return op if list(parts) == children(op) else If(*parts, span=op.span)
+        cond = self.visit_expr(op.cond)
+        first, second = map(self.visit_with_new_scope, (op.true_branch, op.false_branch))
+        return op if [cond, first, second] == children(op) else If(cond, first, second, op.span)
 
     def visit_with_new_scope(self, expr: Any, params: list[Var] | None = None) -> Expr:
         """Visits a body or a branch, outside of which its bindings and symbols are not visible."""

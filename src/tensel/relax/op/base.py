@@ -38,7 +38,7 @@ def output_infos(call: Call) -> list[TensorStructInfo]:
 
 
 class CallTIR(Definition, name="call_tir"):
-    """Operands: the loop function, a tuple of its inputs, and perhaps a shape of its last scalars."""
+    """Operands: the loop function, a tuple of its inputs, and perhaps a shape of its scalars."""
 
     def infer(self, call: Call, builder: Any) -> StructInfo:
         if len(call.args) not in (2, 3):

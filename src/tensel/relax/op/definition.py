@@ -67,7 +67,7 @@ def definition_of(call: Call) -> Definition:
     if call.op.name not in OPERATORS:
         raise ModelError(f"{call.op.name} is not a graph operator")
     try:
-        return OPERATORS[call.op.name](**call.attrs or {})
+        return OPERATORS[call.op.name](**dict(call.attrs or {}))
     except TypeError as error:
         raise ModelError(f"wrong attributes for {call.op.name}: {error}") from None
 
@@ -80,8 +80,8 @@ def operator_of(expr: Expr | None) -> Definition | None:
 class Operator(Definition):
     """An operator from tensors to a tensor, or to a tuple of `outputs()` tensors.
 
-    `result_shape` and `compute` get a `te.Tensor` for each tensor operand, a tuple of dimensions for a
-    shape, an expression for a prim, and a list for a tuple. They may take everything as known:
+    `result_shape` and `compute` get a `te.Tensor` for each tensor operand, a tuple of dimensions
+    for a shape, an expression for a prim, and a list for a tuple. They may take all as known:
     `infer` works out how much of the result survives when some of it is not. With several
     outputs, each of these methods returns a list.
     """
@@ -109,7 +109,7 @@ class Operator(Definition):
         raise NotImplementedError
 
     def decompose(self, *args: Any, **_: Any) -> Expr | None:
-        """The same value by other operators, from a builder and the arguments; None to `compute`."""
+        """The same value by other operators, from a builder and the arguments, or None."""
         return None
 
     def compute(self, *args: Any, **_: Any) -> Any:
@@ -164,7 +164,7 @@ class Operator(Definition):
         for position, (kind, arg) in enumerate(zip(self.operands, call.args, strict=False)):
             info = arg.struct_info
             if kind in _KINDS:
-                fits, wanted = isinstance(info, _KINDS[kind]), kind
+                fits, wanted = isinstance(info, _KINDS[kind]), str(kind)
             else:
                 fields = info.fields if isinstance(info, TupleStructInfo) else [None]
                 fits = all(isinstance(field, _KINDS[kind[:-1]]) for field in fields)

@@ -67,7 +67,7 @@ def _define(
     gives: str | None,
 ) -> Elementwise:
     class Defined(Elementwise, name=name):
-        operands = ("tensor",) * arity
+        operands = Operator.operands * arity
         domain = takes
 
         def result_dtype(self, *operands: str) -> str:
