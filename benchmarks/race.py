@@ -1,0 +1,80 @@
+"""One model's race: load, compare outputs, then time in turns."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from statistics import median
+
+import click
+import numpy as np
+
+from benchmarks.engines import Engine
+from benchmarks.suite import Arrays, Entry
+from benchmarks.worker import Worker, spawn
+
+TOLERANCE = 1e-4
+
+
+@dataclass(frozen=True)
+class Result:
+    """What was measured of one engine on one model."""
+
+    load_seconds: float
+    error: float
+    seconds: dict[str, float]  # by case: the median of the rounds' medians
+
+
+def relative_error(outputs: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> float:
+    """The largest error relative to the largest value, in the worst output. NaN propagates."""
+    if [(a.shape, a.dtype) for a in outputs] != [(b.shape, b.dtype) for b in expected]:
+        return np.inf
+    errors = [
+        np.abs(a.astype(float) - b).max() / (np.abs(b.astype(float)).max() or 1)
+        for a, b in zip(outputs, expected, strict=True)
+    ]
+    return float(np.max(errors))
+
+
+def _compare(workers: Sequence[Worker], cases: dict[str, Arrays]) -> dict[str, float]:
+    """Each engine's worst error against the first engine."""
+    worst = {worker.name: 0.0 for worker in workers}
+    for case, inputs in cases.items():
+        expected = workers[0].ask("outputs", inputs)
+        for worker in workers[1:]:
+            error = relative_error(worker.ask("outputs", inputs), expected)
+            if not error <= TOLERANCE:
+                raise click.ClickException(
+                    f"{worker.name} differs from {workers[0].name} by {error:.1e} at {case}"
+                )
+            worst[worker.name] = max(worst[worker.name], error)
+    return worst
+
+
+def _take_turns(
+    workers: Sequence[Worker], inputs: Arrays, rounds: int, seconds: float
+) -> dict[str, float]:
+    medians: dict[str, list[float]] = {worker.name: [] for worker in workers}
+    for number in range(rounds):
+        first = number % len(workers)  # so that drift within a round favours nobody
+        for worker in (*workers[first:], *workers[:first]):
+            medians[worker.name].append(median(worker.ask("turn", inputs, seconds)))
+    return {name: median(times) for name, times in medians.items()}
+
+
+def race(
+    entry: Entry, engines: Sequence[Engine], *, threads: int, rounds: int, seconds: float
+) -> dict[str, Result]:
+    """Results by engine. Nothing is timed unless all agree with the first engine's outputs."""
+    path = entry.path()
+    cases = {case: make() for case, make in entry.cases.items()}
+    with ExitStack() as stack:
+        workers, loads = [], {}
+        for engine in engines:
+            workers.append(stack.enter_context(spawn(engine.name)))
+            loads[engine.name] = workers[-1].ask("load", engine, path, threads)
+        errors = _compare(workers, cases)
+        times = {case: _take_turns(workers, cases[case], rounds, seconds) for case in cases}
+    return {
+        name: Result(loads[name], errors[name], {case: times[case][name] for case in cases})
+        for name in loads
+    }
