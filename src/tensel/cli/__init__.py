@@ -1,0 +1,31 @@
+"""The command line. A command imports the compiler when it runs, so help is instant."""
+
+from typing import Any
+
+import click
+
+from tensel.cli.bench import bench
+from tensel.cli.demo import demo
+from tensel.cli.run import run
+from tensel.cli.show import show
+from tensel.error import TenselError
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # click ends quietly on a closed pipe
+        except (TenselError, OSError, MemoryError) as error:
+            raise click.ClickException(str(error) or "out of memory") from error
+
+
+@click.group(
+    cls=_Commands,
+    commands=[demo, run, bench, show],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.version_option(package_name="tensel", message="tensel %(version)s")
+def main() -> None:
+    """Compile tensor programs to native code that takes any size."""

@@ -1,0 +1,44 @@
+"""The arguments and flags that several commands share."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+model = click.argument(
+    "source", metavar="MODEL", type=click.Path(exists=True, dir_okay=False, path_type=Path)
+)
+
+inputs = click.argument("inputs", metavar="[INPUT]...", nargs=-1)
+
+threads = click.option(
+    "--threads",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Threads to run on; by default, one for each core.",
+)
+
+
+def _sizes(_context: click.Context, _flag: click.Parameter, given: list[str]) -> dict[str, int]:
+    sizes: dict[str, int] = {}
+    for item in given:
+        name, _, size = item.rpartition("=")
+        if not name or not size.isdecimal():
+            raise click.BadParameter(f"{item!r} is not NAME=SIZE, such as batch=8")
+        if sizes.setdefault(name, int(size)) != int(size):
+            raise click.BadParameter(f"{name!r} is given two sizes")
+    return sizes
+
+
+def shape(
+    help: str = "Compile for this size of a symbolic dimension alone.",
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    return click.option(
+        "--shape",
+        "sizes",
+        multiple=True,
+        metavar="NAME=SIZE",
+        callback=_sizes,
+        help=f"{help} May be repeated.",
+    )

@@ -1,0 +1,37 @@
+"""Timing calls, and printing what was timed."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import numpy as np
+
+
+def median_time(call: Callable[[], object], budget: float) -> tuple[float, int]:
+    """The median seconds of a call, and how many were made: at least five, for `budget` seconds."""
+    times: list[float] = []
+    deadline = time.perf_counter() + budget
+    while len(times) < 5 or time.perf_counter() < deadline:
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times), len(times)
+
+
+def duration(seconds: float) -> str:
+    """Three figures, in the unit that suits them."""
+    unit, scale = next(
+        (unit, scale)
+        for unit, scale in (("us", 1e6), ("ms", 1e3), ("s", 1))
+        if seconds * scale < 999.5 or unit == "s"
+    )
+    return f"{seconds * scale:.3g} {unit}"
+
+
+def describe(name: str, array: np.ndarray) -> str:
+    """Such as `input_ids: int64[1, 16]`. A name's control characters never reach the terminal."""
+    return f"{name if name.isprintable() else repr(name)}: {array.dtype}{list(array.shape)}"

@@ -1,0 +1,87 @@
+"""Inputs made up from a model's signature."""
+
+from __future__ import annotations
+
+import ast
+import operator
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from tensel.error import ArgumentError
+from tensel.runtime import TensorSpec
+from tensel.runtime.marshal import numpy_dtype
+
+_OPERATORS: dict[type | str, Callable[[int, int], int]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    "min": min,
+    "max": max,
+}
+
+
+def _evaluate(node: ast.expr, sizes: Mapping[str, int]) -> int:
+    match node:
+        case ast.Constant(value=int(value)):
+            return value
+        case ast.Name(id=name):
+            return sizes[name]
+        case ast.UnaryOp(op=ast.USub(), operand=a):
+            return -_evaluate(a, sizes)
+        case ast.BinOp(left=a, op=op, right=b):
+            return _OPERATORS[type(op)](_evaluate(a, sizes), _evaluate(b, sizes))
+        case ast.Call(func=ast.Name(id=name), args=[a, b]):
+            return _OPERATORS[name](_evaluate(a, sizes), _evaluate(b, sizes))
+    raise KeyError(node)
+
+
+def _derived(dim: str, sizes: Mapping[str, int]) -> int | None:
+    """The value of a dimension such as `n + 1`; None if it is a symbol, whose name is any text."""
+    try:
+        return _evaluate(ast.parse(dim, mode="eval").body, sizes)
+    except (SyntaxError, ValueError, KeyError, ZeroDivisionError):
+        return None
+
+
+def solve(
+    specs: Sequence[TensorSpec], given: Mapping[str, np.ndarray], sizes: Mapping[str, int]
+) -> tuple[dict[str, int], list[str]]:
+    """A size for each symbolic dimension, and the symbols that are 1 for want of one."""
+    dims = list(dict.fromkeys(d for spec in specs for d in spec.shape if isinstance(d, str)))
+    for name in sizes:
+        if name not in dims:
+            raise ArgumentError(f"no input has a dimension {name!r}; the symbolic ones are {dims}")
+    known = dict(sizes)
+    for spec in specs:
+        actual = given[spec.name].shape if spec.name in given else ()
+        for dim, size in zip(spec.shape, actual, strict=False):  # the model checks the rank
+            if isinstance(dim, str) and known.setdefault(dim, size) != size:
+                raise ArgumentError(f"{dim!r} is {known[dim]}, but {size} in {spec.name!r}")
+    symbols = {dim: known.get(dim, 1) for dim in dims if dim.isidentifier()}
+    for dim in dims:
+        if dim not in symbols and (size := _derived(dim, symbols)) is not None:
+            known.setdefault(dim, size)
+    unsized = [dim for dim in dims if dim not in known]
+    return known | dict.fromkeys(unsized, 1), unsized
+
+
+def make(
+    specs: Sequence[TensorSpec], sizes: Mapping[str, int], integer: int
+) -> dict[str, np.ndarray]:
+    """Seeded normal floats; integers and booleans all equal to `integer`."""
+    random = np.random.default_rng(0)
+    made = {}
+    for spec in specs:
+        shape = [sizes[dim] if isinstance(dim, str) else dim for dim in spec.shape]
+        dtype = numpy_dtype(spec.dtype)
+        try:
+            if dtype.kind in "biu":
+                made[spec.name] = np.full(shape, integer, dtype)
+            else:
+                made[spec.name] = random.standard_normal(shape).astype(dtype)
+        except ValueError as error:
+            raise ArgumentError(f"cannot make {spec.name!r} of shape {shape}: {error}") from error
+    return made
