@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from tensel.ir import dtype as dtypes
 from tensel.relax.expr import Call, Expr
 from tensel.relax.op.definition import common_dtype
 from tensel.relax.op.elementwise import Elementwise, binary, unary
-from tensel.tir.expr import PrimExpr
+from tensel.tir.expr import ExprLike, PrimExpr
 
 
 def _is_integer(array: np.ndarray) -> bool:
@@ -38,8 +39,17 @@ def _power(a: np.ndarray, b: np.ndarray) -> Any:
     return np.where((b < 0) & (np.abs(a) != 1), 0, np.power(a, np.where(b < 0, b & 1, b)))
 
 
-def _erf(x: np.ndarray) -> Any:
+def erf_array(x: np.ndarray) -> Any:
     return np.vectorize(math.erf, otypes=[np.float64])(x.astype(np.float64))
+
+
+def _sign(x: PrimExpr) -> PrimExpr:
+    negative = tir.Select.of(x < 0, -tir.const(1, x.dtype), x)
+    return tir.Select.of(x > 0, tir.const(1, x.dtype), negative)
+
+
+def _rounding(function: Callable[[np.ndarray], Any]) -> Callable[[np.ndarray], Any]:
+    return lambda x: x if _is_integer(x) else function(x)
 
 
 add = binary("add", operator.add, np.add)
@@ -67,9 +77,57 @@ sqrt = unary("sqrt", tir.sqrt, np.sqrt)
 rsqrt = unary("rsqrt", tir.rsqrt, lambda x: 1 / np.sqrt(x))
 exp = unary("exp", tir.exp, np.exp)
 log = unary("log", tir.log, np.log)
-erf = unary("erf", tir.erf, _erf)
+erf = unary("erf", tir.erf, erf_array)
 tanh = unary("tanh", tir.tanh, np.tanh)
 sigmoid = unary("sigmoid", tir.sigmoid, lambda x: 1 / (1 + np.exp(-x.astype(np.float64))))
+sin = unary("sin", tir.sin, np.sin)
+cos = unary("cos", tir.cos, np.cos)
+tan = unary("tan", tir.tan, np.tan)
+asin = unary("asin", tir.asin, np.arcsin)
+acos = unary("acos", tir.acos, np.arccos)
+atan = unary("atan", tir.atan, np.arctan)
+sinh = unary("sinh", tir.sinh, np.sinh)
+cosh = unary("cosh", tir.cosh, np.cosh)
+asinh = unary("asinh", tir.asinh, np.arcsinh)
+acosh = unary("acosh", tir.acosh, np.arccosh)
+atanh = unary("atanh", tir.atanh, np.arctanh)
+
+sign = unary("sign", _sign, np.sign, takes="numbers")
+floor = unary("floor", tir.floor, _rounding(np.floor), takes="numbers")
+ceil = unary("ceil", tir.ceil, _rounding(np.ceil), takes="numbers")
+trunc = unary("trunc", tir.trunc, _rounding(np.trunc), takes="numbers")
+round = unary("round", tir.round, _rounding(np.rint), takes="numbers")
+
+isnan = unary("isnan", tir.isnan, np.isnan, gives="bool")
+isinf = unary("isinf", lambda x: tir.abs(x) == math.inf, np.isinf, gives="bool")
+isfinite = unary("isfinite", lambda x: tir.abs(x) < math.inf, np.isfinite, gives="bool")
+
+
+class Clip(Elementwise, name="clip"):
+    operands = ("tensor", "prim", "prim")
+    domain = "numbers"
+
+    def element(self, x: PrimExpr, low: PrimExpr, high: PrimExpr) -> PrimExpr:
+        return tir.max(tir.min(x, _saturated(high, x.dtype)), _saturated(low, x.dtype))
+
+    def evaluate(self, x: np.ndarray, *bounds: float) -> Any:
+        if _is_integer(x):
+            least, greatest = dtypes.integer_range(x.dtype.name)
+            bounds = tuple(int(max(least, min(bound, greatest))) for bound in bounds)
+        low, high = (np.array(bound, x.dtype) for bound in bounds)
+        return np.maximum(np.minimum(x, high), low)
+
+
+def _saturated(value: PrimExpr, dtype: str) -> PrimExpr:
+    if dtypes.is_integer(value.dtype) and dtypes.is_integer(dtype):
+        lows, highs = zip(*map(dtypes.integer_range, (value.dtype, dtype)), strict=True)
+        value = tir.max(tir.min(value, min(highs)), max(lows))
+    return value.astype(dtype)
+
+
+def clip(x: Expr, min: ExprLike | Expr, max: ExprLike | Expr) -> Call:
+    """Each element brought within two scalar bounds. `min` wins if they cross."""
+    return Clip().call(x, min, max)
 
 
 class AsType(Elementwise, name="astype"):

@@ -2,17 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from itertools import accumulate
+from typing import Any, ClassVar
 
 import numpy as np
 
-from tensel import te
+from tensel import te, tir
 from tensel.error import ModelError
 from tensel.relax.expr import Call, Expr
 from tensel.relax.op.definition import Operator, Shape
-from tensel.relax.op.shape_rules import ShapeRules, as_axes, normalize_axes
+from tensel.relax.op.elementwise import in_domain
+from tensel.relax.op.shape_rules import (
+    ShapeRules,
+    as_axes,
+    as_shape,
+    broadcast_indices,
+    normalize_axes,
+    normalize_axis,
+)
 from tensel.relax.struct_info import UNKNOWN_RANK, Dims
+from tensel.tir.expr import ExprLike, PrimExpr
 
 
 class PermuteDims(Operator, name="permute_dims"):
@@ -45,3 +55,142 @@ class PermuteDims(Operator, name="permute_dims"):
 def permute_dims(x: Expr, axes: Iterable[int] | None = None) -> Call:
     """Reorders the axes; reverses them if none are given."""
     return PermuteDims(None if axes is None else as_axes(axes)).call(x)
+
+
+class BroadcastTo(Operator, name="broadcast_to"):
+    operands = ("tensor", "shape")
+
+    def result_rank(self, *ranks: int) -> int:
+        return ranks[1]
+
+    def result_shape(self, rules: ShapeRules, x: te.Tensor, shape: Dims) -> Shape:
+        if x.ndim > len(shape):
+            raise ModelError(f"cannot broadcast rank {x.ndim} to rank {len(shape)}")
+        for dim, full in zip(x.shape[::-1], shape[::-1], strict=False):
+            rules.require((dim == full) | (dim == 1), "cannot broadcast {} to {}", dim, full)
+        return shape
+
+    def compute(self, shape: Dims, x: te.Tensor, _: Dims) -> te.Tensor:
+        return te.compute(shape, lambda *i: x[broadcast_indices(i, x.shape, shape)], "broadcast")
+
+    def evaluate(self, x: np.ndarray, shape: tuple[int, ...]) -> Any:
+        return np.broadcast_to(x, shape)
+
+
+def broadcast_to(x: Expr, shape: Expr | Iterable[ExprLike]) -> Call:
+    """Repeats `x` along its dimensions of 1, and along new leading ones, to fill a shape."""
+    return BroadcastTo().call(x, as_shape(shape))
+
+
+class Concat(Operator, name="concat"):
+    axis: int | None
+
+    operands = ("tensors",)
+
+    def result_rank(self, *ranks: int) -> int:
+        return max(ranks)
+
+    def result_shape(self, rules: ShapeRules, parts: Sequence[te.Tensor]) -> Shape:
+        if not parts:
+            raise ModelError("needs at least one tensor")
+        shape = list(parts[0].shape)
+        if self.axis is None and len(shape) != 1:
+            raise ModelError(f"needs an axis, because the tensors have rank {len(shape)}")
+        joined = normalize_axis(self.axis or 0, len(shape))
+        for part in parts[1:]:
+            if part.ndim != len(shape):
+                raise ModelError(f"the ranks must agree, but got {len(shape)} and {part.ndim}")
+            shape = [
+                a + b if axis == joined else rules.equal(a, b, f"the dimensions at axis {axis}")
+                for axis, (a, b) in enumerate(zip(shape, part.shape, strict=True))
+            ]
+        return shape
+
+    def compute(self, shape: Dims, parts: Sequence[te.Tensor]) -> te.Tensor:
+        axis = normalize_axis(self.axis or 0, len(shape))
+        starts = ShapeRules().simplify([0, *accumulate(part.shape[axis] for part in parts)])
+
+        def among(low: int, high: int, i: Dims) -> PrimExpr:
+            if high - low == 1:
+                return parts[low][*i[:axis], i[axis] - starts[low], *i[axis + 1 :]]
+            middle = (low + high) // 2
+            before, after = among(low, middle, i), among(middle, high, i)
+            return tir.if_then_else(i[axis] < starts[middle], before, after)
+
+        return te.compute(shape, lambda *i: among(0, len(parts), i), "concat")
+
+    def evaluate(self, parts: Sequence[np.ndarray]) -> Any:
+        return np.concatenate(parts, self.axis)
+
+
+def concat(tensors: Expr | Iterable[Expr], axis: int | None = 0) -> Call:
+    """Joins tensors along an axis. Their other dimensions must agree."""
+    return Concat(axis).call(tensors if isinstance(tensors, Expr) else list(tensors))
+
+
+class Tile(Operator, name="tile"):
+    repeats: tuple[int, ...]
+
+    def result_shape(self, rules: ShapeRules, x: te.Tensor) -> Shape:
+        if any(count < 0 for count in self.repeats):
+            raise ModelError(f"the repeats {list(self.repeats)} cannot be negative")
+        extra = len(self.repeats) - x.ndim
+        pairs = zip((1,) * extra + x.shape, (1,) * -extra + self.repeats, strict=True)
+        return [dim * count for dim, count in pairs]
+
+    def compute(self, shape: Dims, x: te.Tensor) -> te.Tensor:
+        def at(*index: PrimExpr) -> PrimExpr:
+            return x[
+                [i % dim for i, dim in zip(index[len(shape) - x.ndim :], x.shape, strict=True)]
+            ]
+
+        return te.compute(shape, at, "tile")
+
+    def evaluate(self, x: np.ndarray) -> Any:
+        return np.tile(x, self.repeats)
+
+
+def tile(data: Expr, repeats: int | Iterable[int]) -> Call:
+    """Repeats the whole tensor along each axis. The counts align with the last axes."""
+    return Tile(as_axes(repeats)).call(data)
+
+
+class Triangle(Operator):
+    """Zeroes each matrix on one side of the diagonal `k`."""
+
+    operands = ("tensor", "prim")
+    keeps: ClassVar[type[tir.LE | tir.GE]]
+
+    def result_shape(self, rules: ShapeRules, x: te.Tensor, k: PrimExpr) -> Shape:
+        if x.ndim < 2:
+            raise ModelError(f"needs matrices, not a tensor of rank {x.ndim}")
+        in_domain("integers", k.dtype)
+        return x.shape
+
+    def compute(self, shape: Dims, x: te.Tensor, k: PrimExpr) -> te.Tensor:
+        def at(*i: PrimExpr) -> PrimExpr:
+            return tir.Select.of(self.keeps.of(i[-1] - i[-2], k), x[i], tir.const(0, x.dtype))
+
+        return te.compute(shape, at, "triangle")
+
+    def evaluate(self, x: np.ndarray, k: int) -> Any:
+        rows, columns = np.indices(x.shape[-2:], sparse=True)
+        return np.where(self.keeps.evaluate(columns - rows, k), x, np.zeros((), x.dtype))
+
+
+class Tril(Triangle, name="tril"):
+    keeps = tir.LE
+
+
+class Triu(Triangle, name="triu"):
+    keeps = tir.GE
+
+
+def tril(x: Expr, k: ExprLike | Expr = 0) -> Call:
+    """Each matrix with zeros above its diagonal `k`. Diagonal 1 lies above the main one."""
+    return Tril().call(x, k)
+
+
+def triu(x: Expr, k: ExprLike | Expr = 0) -> Call:
+    """Each matrix with zeros below its diagonal `k`."""
+    return Triu().call(x, k)

@@ -10,8 +10,9 @@ from typing import NamedTuple
 from tensel import tir
 from tensel.arith import Analyzer
 from tensel.error import ModelError
+from tensel.ir.expr import RelaxExpr
 from tensel.ir.traversal import substitute
-from tensel.relax.struct_info import Dims, as_dims
+from tensel.relax.struct_info import Dims, ShapeExpr, as_dims
 from tensel.tir.analysis import variables
 from tensel.tir.expr import ExprLike, IntImm, PrimExpr, is_constant
 from tensel.tir.notation import plain
@@ -140,3 +141,8 @@ def normalize_axes(axes: Iterable[int], rank: int) -> list[int]:
 def as_axes(axes: int | Iterable[int]) -> tuple[int, ...]:
     """One axis or several, as an attribute holds them."""
     return tuple(map(int, axes)) if isinstance(axes, Iterable) else (int(axes),)
+
+
+def as_shape(shape: RelaxExpr | Iterable[ExprLike]) -> RelaxExpr:
+    """A shape as an operand."""
+    return shape if isinstance(shape, RelaxExpr) else ShapeExpr(shape)

@@ -45,12 +45,24 @@ def reduce_over(
 
     The result is read with a full index too, of which it ignores the reduced axes.
     """
-    kept = [axis for axis in range(len(shape)) if axis not in axes]
     loops = {axis: te.reduce_axis((0, shape[axis]), f"k{axis}") for axis in sorted(axes)}
 
+    def row(*index: PrimExpr) -> PrimExpr:
+        inside = (loops[axis].var if axis in loops else i for axis, i in enumerate(index))
+        return reducer(term(*inside), loops.values())
+
+    return per_row(shape, axes, row, name)
+
+
+def per_row(
+    shape: Sequence[PrimExpr], axes: Sequence[int], value: Callable[..., PrimExpr], name: str
+) -> Callable[..., PrimExpr]:
+    """A stage for a value that does not vary along `axes`. Both take a full index."""
+    kept = [axis for axis in range(len(shape)) if axis not in axes]
+
     def at(*outer: PrimExpr) -> PrimExpr:
-        index = dict(zip(kept, outer, strict=True)) | {a: k.var for a, k in loops.items()}
-        return reducer(term(*(index[axis] for axis in range(len(shape)))), loops.values())
+        index = dict(zip(kept, outer, strict=True))
+        return value(*(index.get(axis, 0) for axis in range(len(shape))))
 
     result = te.compute([shape[axis] for axis in kept], at, name)
     return lambda *index: result[[index[axis] for axis in kept]]
@@ -127,5 +139,34 @@ def _as_int64(x: te.Tensor) -> Callable[..., PrimExpr]:
     return lambda *index: x[index].astype("int64")
 
 
+class Prod(Reduction, name="prod"):
+    reducer = reduction.prod
+
+    def evaluate(self, x: np.ndarray) -> Any:
+        return widened_array(x).prod(self.axis, keepdims=self.keepdims)
+
+
+def _extremes(x: np.ndarray) -> tuple[Any, Any]:
+    dtype = x.dtype.name
+    return (-np.inf, np.inf) if dtypes.is_float(dtype) else dtypes.integer_range(dtype)
+
+
+class Max(Reduction, name="max"):
+    domain, reducer = "any", reduction.max
+
+    def evaluate(self, x: np.ndarray) -> Any:
+        return np.max(widened_array(x), self.axis, keepdims=self.keepdims, initial=_extremes(x)[0])
+
+
+class Min(Reduction, name="min"):
+    domain, reducer = "any", reduction.min
+
+    def evaluate(self, x: np.ndarray) -> Any:
+        return np.min(widened_array(x), self.axis, keepdims=self.keepdims, initial=_extremes(x)[1])
+
+
 sum = reduction_function(Sum, "The sum over some axes, or over all.")
 mean = reduction_function(Mean, "The mean over some axes, or over all. Integers round toward zero.")
+prod = reduction_function(Prod, "The product over some axes, or over all.")
+max = reduction_function(Max, "The greatest value, or NaN if any is. Of none: the dtype's least.")
+min = reduction_function(Min, "The least value, or NaN if any is. Of none: the dtype's greatest.")

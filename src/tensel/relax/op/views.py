@@ -7,13 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from tensel import te
+from tensel import te, tir
 from tensel.error import ModelError
+from tensel.ir.expr import StructInfo
+from tensel.ir.traversal import find_all
 from tensel.relax.expr import Call, Expr
 from tensel.relax.op.definition import Operator, Shape
-from tensel.relax.op.shape_rules import ShapeRules
-from tensel.relax.struct_info import Dims, ShapeExpr, as_dims, dims_of
-from tensel.tir.expr import ExprLike, is_constant
+from tensel.relax.op.shape_rules import ShapeRules, as_axes, normalize_axes
+from tensel.relax.struct_info import (
+    UNKNOWN_RANK,
+    Dims,
+    ShapeExpr,
+    TensorStructInfo,
+    as_dims,
+    dims_of,
+)
+from tensel.tir.expr import ExprLike, PrimExpr, is_constant
 from tensel.tir.op import product, ravel, unravel
 
 
@@ -56,5 +65,80 @@ def reshape(x: Expr, shape: Expr | Iterable[ExprLike]) -> Call:
             s if is_constant(d, 0) else d for d, s in zip(dims, source, strict=False)
         )
         for axis in inferred:
-            dims[axis] = product(source) // product(dims[:axis] + dims[axis + 1 :])
+            dims[axis] = inferred_dim(source, dims[:axis] + dims[axis + 1 :])
     return Reshape().call(x, ShapeExpr(ShapeRules().simplify(dims)))
+
+
+def inferred_dim(source: Dims, others: Iterable[PrimExpr]) -> PrimExpr:
+    """The dimension that, beside `others`, holds the elements of a tensor of shape `source`.
+
+    Factors cancel where they can, so the answer stays right when an empty batch is among them.
+    """
+    rules, count, known = ShapeRules(), product(source), product(others)
+    (quotient,) = rules.simplify([count // known])
+    divisors = (division.b for division in find_all(quotient, tir.FloorDiv))
+    is_safe = all(rules.analyzer.can_prove(divisor != 0) for divisor in divisors)
+    return quotient if is_safe else count // tir.max(known, 1)
+
+
+class Flatten(View, name="flatten"):
+    def result_rank(self, *ranks: int) -> int:
+        return 1
+
+    def result_shape(self, rules: ShapeRules, x: te.Tensor) -> Shape:
+        return [product(x.shape)]
+
+    def evaluate(self, x: np.ndarray) -> Any:
+        return x.reshape(x.size)
+
+
+def flatten(x: Expr) -> Call:
+    """All elements as one vector."""
+    return Flatten().call(x)
+
+
+class ExpandDims(View, name="expand_dims"):
+    axis: tuple[int, ...]
+
+    def result_shape(self, rules: ShapeRules, x: te.Tensor) -> Shape:
+        rank, dims = x.ndim + len(self.axis), iter(x.shape)
+        added = normalize_axes(self.axis, rank)
+        return [1 if axis in added else next(dims) for axis in range(rank)]
+
+    def evaluate(self, x: np.ndarray) -> Any:
+        return np.expand_dims(x, self.axis)
+
+
+def expand_dims(x: Expr, axis: int | Iterable[int]) -> Call:
+    """Inserts dimensions of 1. The axes are their positions in the result."""
+    return ExpandDims(as_axes(axis)).call(x)
+
+
+class Squeeze(View, name="squeeze"):
+    axis: tuple[int, ...] | None
+
+    def apply_rules(self, call: Call, rules: ShapeRules) -> StructInfo:
+        result, operand = super().apply_rules(call, rules), call.args[0].struct_info
+        assert isinstance(result, TensorStructInfo)
+        dims = dims_of(operand)
+        if self.axis is None and (
+            dims is None or any(rules.analyzer.decide(dim == 1) is None for dim in dims)
+        ):
+            return result.replace(shape=None, ndim=UNKNOWN_RANK)
+        return result
+
+    def result_shape(self, rules: ShapeRules, x: te.Tensor) -> Shape:
+        if self.axis is None:
+            return [dim for dim in x.shape if not rules.same(dim, 1)]
+        dropped = normalize_axes(self.axis, x.ndim)
+        for axis in dropped:
+            rules.require(x.shape[axis] == 1, f"axis {axis} must be 1, but is {{}}", x.shape[axis])
+        return [dim for axis, dim in enumerate(x.shape) if axis not in dropped]
+
+    def evaluate(self, x: np.ndarray) -> Any:
+        return x.squeeze(self.axis)
+
+
+def squeeze(x: Expr, axis: int | Iterable[int] | None = None) -> Call:
+    """Drops dimensions of 1: those at the given axes, or all."""
+    return Squeeze(None if axis is None else as_axes(axis)).call(x)

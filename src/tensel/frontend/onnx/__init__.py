@@ -1,0 +1,5 @@
+"""The ONNX importer."""
+
+from tensel.frontend.onnx.importer import from_onnx
+
+__all__ = ["from_onnx"]

@@ -1,0 +1,73 @@
+"""Activation functions. Each lets NaN through, unless its definition says otherwise."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from tensel.error import ModelError
+from tensel.frontend.onnx.converters.reshaping import flatten
+from tensel.frontend.onnx.node import Converter, Node, scalar, shape_of
+from tensel.relax import Expr, ShapeExpr, op
+from tensel.relax.op.shape_rules import normalize_axis
+
+
+def _times(x: Expr, factor: float, like: Expr) -> Expr:
+    return x if factor == 1 else op.multiply(x, scalar(factor, like))
+
+
+def _elu(x: Expr, *, alpha: float, rate: float = 1) -> Expr:
+    curve = op.subtract(op.exp(_times(x, rate, x)), scalar(1, x))
+    return op.where(op.less(x, scalar(0, x)), _times(curve, alpha, x), x)
+
+
+def _celu(x: Expr, *, alpha: float) -> Expr:
+    if not alpha:
+        raise ModelError("alpha cannot be 0")
+    return _elu(x, alpha=alpha, rate=1 / alpha)
+
+
+def _hard_sigmoid(x: Expr, *, alpha: float, beta: float) -> Expr:
+    return op.clip(op.add(_times(x, alpha, x), scalar(beta, x)), 0, 1)
+
+
+def _gelu(x: Expr, *, approximate: str) -> Expr:
+    if approximate not in ("none", "tanh"):
+        raise ModelError(f"approximate must be 'none' or 'tanh', not {approximate!r}")
+    return op.nn.gelu(x) if approximate == "none" else op.nn.gelu_tanh(x)
+
+
+def _thresholded_relu(x: Expr, *, alpha: float) -> Expr:
+    return op.where(op.greater(x, scalar(alpha, x)), x, scalar(0, x))
+
+
+def _along_axis(function: Callable[[Expr, int], Expr]) -> Converter:
+    def convert(x: Expr, *, axis: int, node: Node) -> Expr:
+        shape = shape_of(x)
+        if node.opset >= 13 or normalize_axis(axis, len(shape)) == len(shape) - 1:
+            return function(x, axis)
+        # Earlier opsets take all axes from `axis` on as one.
+        return op.reshape(function(flatten(x, axis=axis), 1), ShapeExpr(shape))
+
+    return convert
+
+
+CONVERTERS: dict[str, Converter] = {
+    "Celu": _celu,
+    "Elu": _elu,
+    "Gelu": _gelu,
+    "HardSigmoid": _hard_sigmoid,
+    "HardSwish": lambda x: op.multiply(x, _hard_sigmoid(x, alpha=1 / 6, beta=0.5)),
+    "LeakyRelu": op.nn.leakyrelu,
+    "LogSoftmax": _along_axis(op.nn.log_softmax),
+    "Mish": lambda x: op.multiply(x, op.tanh(op.nn.softplus(x))),
+    "PRelu": lambda x, slope: op.where(op.less(x, scalar(0, x)), op.multiply(x, slope), x),
+    "Relu": op.nn.relu,
+    "Selu": lambda x, *, alpha, gamma: _times(_elu(x, alpha=alpha), gamma, x),
+    "Sigmoid": op.sigmoid,
+    "Softmax": _along_axis(op.nn.softmax),
+    "Softplus": lambda x: op.nn.softplus(x, threshold=40),
+    "Softsign": lambda x: op.divide(x, op.add(op.abs(x), scalar(1, x))),
+    "Swish": lambda x, *, alpha: op.multiply(x, op.sigmoid(_times(x, alpha, x))),
+    "Tanh": op.tanh,
+    "ThresholdedRelu": _thresholded_relu,
+}

@@ -1,0 +1,130 @@
+"""Arithmetic, comparisons, logic and conversions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import reduce
+
+import numpy as np
+
+from tensel.error import ModelError
+from tensel.frontend.onnx.files import dtype_of_code
+from tensel.frontend.onnx.node import Converter, Node, dtype_of, scalar
+from tensel.ir import dtype as dtypes
+from tensel.relax import Constant, Expr, op
+
+
+def cast(x: Expr, dtype: str) -> Expr:
+    return x if dtype_of(x) == dtype else op.astype(x, dtype)
+
+
+# `saturate` and `round_mode` concern only the 8-bit floats, which are refused as dtypes.
+def _cast(x: Expr, *, to: int, saturate: int = 1, round_mode: str = "up") -> Expr:
+    return cast(x, dtype_of_code(to))
+
+
+def _cast_like(x: Expr, like: Expr, *, saturate: int = 1, round_mode: str = "up") -> Expr:
+    return cast(x, dtype_of(like))
+
+
+def _variadic(combine: Callable[[Expr, Expr], Expr]) -> Callable[..., Expr]:
+    return lambda *inputs, node: reduce(lambda a, b: node.emit(combine(a, b)), inputs)
+
+
+def _mean(*inputs: Expr, node: Node) -> Expr:
+    return op.divide(_variadic(op.add)(*inputs, node=node), scalar(len(inputs), inputs[0]))
+
+
+def _pow(base: Expr, exponent: Expr) -> Expr:
+    """The exponent may have another dtype. If the base's cannot hold it, a wide one does both."""
+    dtype, other = dtype_of(base), dtype_of(exponent)
+    if dtype == other:
+        return op.power(base, exponent)
+    if isinstance(exponent, Constant):
+        with np.errstate(all="ignore"):
+            converted = exponent.array.astype(dtypes.to_numpy(dtype))
+        if converted.tolist() == exponent.array.tolist():
+            return op.power(base, Constant(converted))
+    wide = "float64" if dtypes.is_float(dtype) or dtypes.is_float(other) else "int64"
+    return op.astype(op.power(cast(base, wide), cast(exponent, wide)), dtype)
+
+
+def _clip(x: Expr, min: Expr | float | None = None, max: Expr | float | None = None) -> Expr:
+    """`max` wins if the bounds cross."""
+    result = x
+    for limit, bound in (op.maximum, min), (op.minimum, max):
+        if bound is not None:
+            bound = op.reshape(bound, []) if isinstance(bound, Expr) else scalar(bound, x)
+            result = limit(result, bound)
+    return result
+
+
+def _is_inf(x: Expr, *, detect_negative: int, detect_positive: int) -> Expr:
+    if detect_negative and detect_positive:
+        return op.isinf(x)
+    if detect_negative or detect_positive:
+        return op.equal(x, scalar(np.inf if detect_positive else -np.inf, x))
+    return op.zeros_like(x, "bool")
+
+
+def _bit_shift(x: Expr, count: Expr, *, direction: str) -> Expr:
+    if direction not in ("LEFT", "RIGHT"):
+        raise ModelError(f"the direction must be 'LEFT' or 'RIGHT', not {direction!r}")
+    return (op.left_shift if direction == "LEFT" else op.right_shift)(x, count)
+
+
+CONVERTERS: dict[str, Converter] = {
+    "Abs": op.abs,
+    "Acos": op.acos,
+    "Acosh": op.acosh,
+    "Add": op.add,
+    "And": op.logical_and,
+    "Asin": op.asin,
+    "Asinh": op.asinh,
+    "Atan": op.atan,
+    "Atanh": op.atanh,
+    "BitShift": _bit_shift,
+    "BitwiseAnd": op.bitwise_and,
+    "BitwiseNot": op.bitwise_not,
+    "BitwiseOr": op.bitwise_or,
+    "BitwiseXor": op.bitwise_xor,
+    "Cast": _cast,
+    "CastLike": _cast_like,
+    "Ceil": op.ceil,
+    "Clip": _clip,
+    "Cos": op.cos,
+    "Cosh": op.cosh,
+    "Div": op.divide,
+    "Equal": op.equal,
+    "Erf": op.erf,
+    "Exp": op.exp,
+    "Floor": op.floor,
+    "Greater": op.greater,
+    "GreaterOrEqual": op.greater_equal,
+    "Identity": lambda x: x,
+    "IsInf": _is_inf,
+    "IsNaN": op.isnan,
+    "Less": op.less,
+    "LessOrEqual": op.less_equal,
+    "Log": op.log,
+    "Max": _variadic(op.maximum),
+    "Mean": _mean,
+    "Min": _variadic(op.minimum),
+    "Mod": lambda a, b, *, fmod: (op.mod if fmod else op.floor_mod)(a, b),
+    "Mul": op.multiply,
+    "Neg": op.negative,
+    "Not": op.logical_not,
+    "Or": op.logical_or,
+    "Pow": _pow,
+    "Reciprocal": lambda x: op.divide(scalar(1, x), x),
+    "Round": op.round,
+    "Sign": op.sign,
+    "Sin": op.sin,
+    "Sinh": op.sinh,
+    "Sqrt": op.sqrt,
+    "Sub": op.subtract,
+    "Sum": _variadic(op.add),
+    "Tan": op.tan,
+    "Where": op.where,
+    "Xor": op.logical_xor,
+}

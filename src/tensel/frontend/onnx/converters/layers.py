@@ -1,0 +1,114 @@
+"""Matrix products, normalisation and dropout."""
+
+from __future__ import annotations
+
+from tensel.error import ModelError, UnsupportedError
+from tensel.frontend.onnx.converters.elementwise import cast
+from tensel.frontend.onnx.files import dtype_of_code
+from tensel.frontend.onnx.node import Converter, Node, dtype_of, scalar, shape_of, single
+from tensel.relax import Expr, op
+from tensel.relax.op.shape_rules import normalize_axis
+from tensel.relax.struct_info import Dims
+from tensel.tir.expr import is_constant
+
+
+def _require_broadcast(node: Node, x: Expr, shape: Dims) -> None:
+    """Demands that `x` broadcasts to `shape`, and does not widen it."""
+    if len(shape_of(x)) > len(shape):
+        raise ModelError(f"cannot broadcast rank {len(shape_of(x))} to rank {len(shape)}")
+    for dim, full in zip(shape_of(x)[::-1], shape[::-1], strict=False):
+        node.rules.require((dim == full) | (dim == 1), "cannot broadcast {} to {}", dim, full)
+
+
+def _gemm(
+    a: Expr,
+    b: Expr,
+    c: Expr | None = None,
+    *,
+    alpha: float,
+    beta: float,
+    transA: int,
+    transB: int,
+    node: Node,
+) -> Expr:
+    if (ranks := (len(shape_of(a)), len(shape_of(b)))) != (2, 2):
+        raise ModelError(f"needs two matrices, not tensors of rank {ranks[0]} and {ranks[1]}")
+    left, right = op.permute_dims(a) if transA else a, op.permute_dims(b) if transB else b
+    result = node.emit(op.matmul(left, right))
+    scaled = result if alpha == 1 else op.multiply(result, scalar(alpha, a))
+    if c is None or beta == 0:
+        return scaled
+    _require_broadcast(node, c, shape_of(result))
+    return op.add(scaled, c if beta == 1 else op.multiply(c, scalar(beta, c)))
+
+
+def _normalized_axes(x: Expr, axis: int, stash_type: int) -> range:
+    if (stash := dtype_of_code(stash_type)) not in ("float32", dtype_of(x)):
+        raise UnsupportedError(f"normalising {dtype_of(x)} in {stash}")
+    return range(normalize_axis(axis, len(shape_of(x))), len(shape_of(x)))
+
+
+def _fits(node: Node, weight: Expr, row: Dims) -> bool:
+    """Whether a weight has exactly the shape of a row, as the graph's norms need."""
+    shape = shape_of(weight)
+    if len(shape) != len(row):
+        return False
+    pairs = zip(shape, row, strict=True)
+    return all(node.rules.same(a, b) or node.rules.analyzer.can_prove(a != 1) for a, b in pairs)
+
+
+def _layer_norm(
+    x: Expr,
+    scale: Expr,
+    bias: Expr | None = None,
+    *,
+    axis: int,
+    epsilon: float,
+    stash_type: int,
+    node: Node,
+) -> list[Expr]:
+    axes, shape = _normalized_axes(x, axis, stash_type), shape_of(x)
+    weights = [scale] if bias is None else [scale, bias]
+    if all(_fits(node, weight, shape[axis:]) for weight in weights):
+        result = op.nn.layer_norm(x, scale, weights[-1], axes, epsilon, center=bias is not None)
+    else:
+        ones = op.ones(shape[axis:], dtype_of(x))
+        result = op.nn.layer_norm(x, ones, ones, axes, epsilon, center=False, scale=False)
+        for apply, weight in zip((op.multiply, op.add), weights, strict=False):
+            _require_broadcast(node, weight, shape)
+            result = apply(result, weight)
+    if node.outputs == 1:
+        return [result]
+    stashed = node.emit(cast(x, dtype_of_code(stash_type)))
+    mean = op.mean(stashed, axes, True)
+    variance = op.mean(op.square(op.subtract(stashed, mean)), axes, True)
+    return [result, mean, op.rsqrt(op.add(variance, scalar(epsilon, stashed)))]
+
+
+def _rms_norm(
+    x: Expr, scale: Expr, *, axis: int, epsilon: float, stash_type: int, node: Node
+) -> Expr:
+    axes, shape = _normalized_axes(x, axis, stash_type), shape_of(x)
+    if _fits(node, scale, shape[axis:]) and dtype_of(scale) == dtype_of(x):
+        return op.nn.rms_norm(x, scale, axes, epsilon)
+    _require_broadcast(node, scale, shape)
+    unit = node.emit(op.nn.rms_norm(x, op.ones(shape[axis:], dtype_of(x)), axes, epsilon))
+    return op.multiply(cast(unit, dtype_of(scale)), scale)
+
+
+def _dropout(
+    x: Expr, ratio: object = None, training_mode: Expr | None = None, *, seed: int = 0, node: Node
+) -> list[Expr]:
+    """At inference nothing is dropped, whatever the ratio."""
+    if training_mode is not None and not is_constant(single(training_mode, "a training mode"), 0):
+        raise UnsupportedError("Dropout in training mode")
+    return [x, op.ones_like(x, "bool" if node.opset >= 10 else None)]
+
+
+CONVERTERS: dict[str, Converter] = {
+    "Dropout": _dropout,
+    "Gemm": _gemm,
+    "LayerNormalization": _layer_norm,
+    "MatMul": op.matmul,
+    "RMSNormalization": _rms_norm,
+}

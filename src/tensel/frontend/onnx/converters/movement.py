@@ -1,0 +1,88 @@
+"""Operators that pick, join, repeat and reorder elements."""
+
+from __future__ import annotations
+
+from itertools import accumulate, pairwise
+
+from tensel import tir
+from tensel.error import ModelError
+from tensel.frontend.onnx.node import Converter, Integers, Node, dims, integers, shape_of, single
+from tensel.relax import Expr, ShapeExpr, op
+from tensel.relax.expr import static_shape
+from tensel.relax.op.shape_rules import normalize_axes, normalize_axis
+from tensel.relax.struct_info import as_dims
+
+
+def _slice(
+    x: Expr,
+    starts: Integers,
+    ends: Integers,
+    axes: Integers | None = None,
+    steps: Integers | None = None,
+    *,
+    node: Node,
+) -> Expr:
+    shape, begins = shape_of(x), list(dims(starts, "a slice"))
+    chosen = range(len(begins)) if axes is None else integers(axes, "axes")
+    strides = as_dims([1] * len(begins)) if steps is None else dims(steps, "a slice")
+    cuts = zip(normalize_axes(chosen, len(shape)), begins, strides, strict=False)
+    for position, (axis, begin, stride) in enumerate(cuts):
+        # Walking backward from before the first element, ONNX takes that one, and Python none.
+        if not node.rules.analyzer.can_prove((stride > 0) | (begin >= -1)):
+            begins[position] = tir.max(begin, -shape[axis])
+    return op.strided_slice(x, chosen, begins, dims(ends, "a slice"), strides)
+
+
+def _split(
+    x: Expr, split: Integers | None = None, *, axis: int, num_outputs: int | None = None, node: Node
+) -> list[Expr]:
+    shape, count = shape_of(x), node.outputs
+    size = shape[normalize_axis(axis, len(shape))]
+    if split is not None:
+        sizes = dims(split, "the sizes of a split")
+    elif num_outputs is None:
+        sizes = (size // count,) * count
+    else:
+        part = tir.ceildiv(size, count)
+        sizes = (part,) * (count - 1) + (size - part * (count - 1),)
+    if len(sizes) != count or num_outputs not in (None, count):
+        raise ModelError(f"{num_outputs or len(sizes)} parts cannot fill {count} outputs")
+    points = node.rules.simplify([0, *accumulate(sizes)])
+    node.rules.equal(points[-1], size, "the parts' total and the dimension")
+    return [op.strided_slice(x, [axis], [a], [b], assume_inbound=True) for a, b in pairwise(points)]
+
+
+def _expand(x: Expr, shape: Expr, *, node: Node) -> Expr:
+    """Unlike `broadcast_to`, a 1 in the given shape keeps the tensor's dimension."""
+    target = dims(shape, "a shape")
+    for dim in target:
+        node.rules.require(dim >= 0, "a dimension cannot be negative, but got {}", dim)
+    return op.broadcast_to(x, node.rules.broadcast(shape_of(x), target))
+
+
+def _tile(x: Expr, repeats: Expr) -> Expr:
+    shape, counts = shape_of(x), dims(repeats, "repeats")
+    if len(counts) != len(shape):
+        raise ModelError(f"{len(counts)} repeats do not suit a tensor of rank {len(shape)}")
+    if (fixed := static_shape(counts)) is not None:
+        return op.tile(x, fixed)
+    pairs = list(zip(counts, shape, strict=True))
+    spaced = op.expand_dims(x, range(0, 2 * len(shape), 2))
+    copies = op.broadcast_to(spaced, [dim for pair in pairs for dim in pair])
+    return op.reshape(copies, ShapeExpr(count * dim for count, dim in pairs))
+
+
+def _trilu(x: Expr, k: Expr | None = None, *, upper: int) -> Expr:
+    return (op.triu if upper else op.tril)(x, 0 if k is None else single(k, "a diagonal"))
+
+
+CONVERTERS: dict[str, Converter] = {
+    "Concat": lambda *inputs, axis: op.concat(inputs, axis),
+    "Expand": _expand,
+    "Gather": lambda x, indices, *, axis: op.take(x, indices, axis),
+    "Slice": _slice,
+    "Split": _split,
+    "Tile": _tile,
+    "Transpose": lambda x, *, perm=None: op.permute_dims(x, perm),
+    "Trilu": _trilu,
+}

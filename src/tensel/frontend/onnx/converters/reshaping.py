@@ -1,0 +1,92 @@
+"""Operators that give the same elements another shape."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tensel import tir
+from tensel.error import ModelError
+from tensel.frontend.onnx.node import Converter, Integers, Node, dims, integers, shape_of
+from tensel.relax import Expr, ShapeExpr, op
+from tensel.relax.op.shape_rules import ShapeRules
+from tensel.relax.op.views import inferred_dim
+from tensel.relax.struct_info import Dims
+from tensel.tir.expr import PrimExpr, is_constant
+from tensel.tir.op import product
+
+
+def _reshape(x: Expr, shape: Expr, *, allowzero: int = 0, node: Node) -> Expr:
+    source, target, rules = shape_of(x), list(dims(shape, "a shape")), node.rules
+    if sum(is_constant(dim, -1) for dim in target) > 1:
+        raise ModelError("only one dimension can be -1")
+    if not allowzero:
+        if any(is_constant(dim, 0) for dim in target[len(source) :]):
+            raise ModelError(f"a 0 copies a dimension, but the input has only {len(source)}")
+        pairs = zip(target, source, strict=False)
+        target[: len(source)] = (old if is_constant(new, 0) else new for new, old in pairs)
+        target = _with_symbolic_zeros(rules, source, target)
+    return op.reshape(x, ShapeExpr(_completed(rules, source, target)))
+
+
+def _completed(rules: ShapeRules, source: Dims, target: Sequence[PrimExpr]) -> Dims:
+    others = [dim for dim in target if not is_constant(dim, -1)]
+    return rules.simplify(inferred_dim(source, others) if is_constant(d, -1) else d for d in target)
+
+
+def _with_symbolic_zeros(rules: ShapeRules, source: Dims, target: list[PrimExpr]) -> list[PrimExpr]:
+    """A symbolic entry that is 0 at run time copies the input's dimension too.
+
+    To say so in the shape would hide, from all later proofs, that `(b * s, h)` became `(b, s, h)`.
+    So the entry stands for itself, which keeps an empty batch empty even where copying fails. A
+    check refuses the rare sizes at which copying succeeds and gives another shape.
+    """
+    copied = list(target)
+    for axis, (new, old) in enumerate(zip(target, source, strict=False)):
+        if not rules.same(new, old) and not rules.analyzer.can_prove(new != 0):
+            with rules.analyzer.constraint_scope(old >= 1):
+                if not rules.analyzer.can_prove(new != 0):
+                    copied[axis] = tir.Select.of(new == 0, old, new)
+    doubtful = [axis for axis, dim in enumerate(copied) if dim is not target[axis]]
+    if not doubtful:
+        return target
+    count = product(source)
+    is_regrouping = rules.same(product(_completed(rules, source, target)), count)
+    if not is_regrouping and all(isinstance(source[a], tir.Var | tir.IntImm) for a in doubtful):
+        return copied
+    alike = tir.all(*((target[axis] != 0) | (source[axis] == 0) for axis in doubtful))
+    known = product(dim for dim in copied if not is_constant(dim, -1))
+    if any(is_constant(dim, -1) for dim in target):
+        fails = (known == 0) | (count % tir.max(known, 1) != 0)
+    else:
+        fails = known != count
+    rules.require(
+        alike | fails,
+        "a computed dimension is 0, which ONNX would replace by the input's: set allowzero",
+    )
+    return target
+
+
+def flatten(x: Expr, *, axis: int) -> Expr:
+    shape = shape_of(x)
+    if abs(axis) > len(shape):
+        raise ModelError(f"axis {axis} is out of range for rank {len(shape)}")
+    return op.reshape(x, ShapeExpr([product(shape[:axis]), product(shape[axis:])]))
+
+
+def _squeeze(x: Expr, axes: Integers | None = None, *, node: Node) -> Expr:
+    if axes is not None and (chosen := integers(axes, "axes")):
+        return op.squeeze(x, chosen)
+    shape = shape_of(x)
+    units = [axis for axis, dim in enumerate(shape) if is_constant(dim, 1)]
+    for dim in shape:
+        if not is_constant(dim, 1):
+            node.rules.require(dim != 1, "Squeeze needs axes to drop the dimension {}", dim)
+    return op.squeeze(x, units)
+
+
+CONVERTERS: dict[str, Converter] = {
+    "Flatten": flatten,
+    "Reshape": _reshape,
+    "Squeeze": _squeeze,
+    "Unsqueeze": lambda x, axes: op.expand_dims(x, integers(axes, "axes")),
+}

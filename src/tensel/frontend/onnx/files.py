@@ -1,0 +1,94 @@
+"""Reading a model, and the tensors that it holds or keeps in files beside it."""
+
+from __future__ import annotations
+
+import math
+import os
+from pathlib import Path
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import TensorProto, numpy_helper
+
+from tensel.error import ArgumentError, ModelError, UnsupportedError
+from tensel.ir.dtype import to_numpy
+
+_DTYPES: dict[int, str] = {
+    TensorProto.BOOL: "bool",
+    TensorProto.INT8: "int8",
+    TensorProto.INT16: "int16",
+    TensorProto.INT32: "int32",
+    TensorProto.INT64: "int64",
+    TensorProto.UINT8: "uint8",
+    TensorProto.UINT16: "uint16",
+    TensorProto.UINT32: "uint32",
+    TensorProto.UINT64: "uint64",
+    TensorProto.FLOAT16: "float16",
+    TensorProto.BFLOAT16: "bfloat16",
+    TensorProto.FLOAT: "float32",
+    TensorProto.DOUBLE: "float64",
+}
+
+
+def dtype_of_code(code: int) -> str:
+    """The dtype that ONNX numbers so."""
+    if code in _DTYPES:
+        return _DTYPES[code]
+    if not code:
+        raise ModelError("the element type is missing")
+    is_known = code in TensorProto.DataType.values()
+    raise UnsupportedError(
+        f"the dtype {TensorProto.DataType.Name(code).lower() if is_known else code}"
+    )
+
+
+def read_model(path: Path) -> onnx.ModelProto:
+    """The model in a file, without its external weights."""
+    try:
+        model = onnx.ModelProto.FromString(path.read_bytes())
+    except (OSError, ValueError) as error:
+        reason = error.strerror if isinstance(error, OSError) else error
+        raise ArgumentError(f"cannot read {path}: {reason}") from None
+    except DecodeError:
+        model = onnx.ModelProto()
+    # Other bytes may well decode, and so does a file that is cut between two fields.
+    if not model.HasField("graph") or not (model.opset_import or 0 < model.ir_version < 3):
+        raise ModelError(f"{path} is not an ONNX model, or is truncated")
+    return model
+
+
+def read_tensor(tensor: TensorProto, model_path: Path | None) -> np.ndarray:
+    dtype = to_numpy(dtype_of_code(tensor.data_type))
+    try:
+        if any(dim < 0 for dim in tensor.dims):
+            raise ValueError("a dimension is negative")
+        if tensor.data_location == TensorProto.EXTERNAL:
+            return _read_external(tensor, dtype, model_path)
+        return numpy_helper.to_array(tensor)
+    except ModelError:
+        raise
+    except ValueError as error:
+        raise ModelError(f"the tensor is damaged: {error}") from None
+
+
+def _read_external(tensor: TensorProto, dtype: np.dtype, model_path: Path | None) -> np.ndarray:
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    location, offset = entries.get("location", ""), int(entries.get("offset", 0))
+    if model_path is None:
+        raise ModelError(f"its data is in the file {location!r}: pass the model's path to load it")
+    path, count = model_path.parent / location, math.prod(tensor.dims)
+    # A download cache links both files into one store, so the model's real folder counts too.
+    folders = map(os.path.realpath, (model_path.parent, model_path.resolve().parent))
+    if not any(Path(os.path.realpath(path)).is_relative_to(folder) for folder in folders):
+        raise ModelError(f"the weights file {location!r} is outside the model's folder")
+    size = count * dtype.itemsize
+    if offset < 0 or int(entries.get("length", size)) != size:
+        raise ValueError(f"its place in {location!r} does not suit its {size} bytes")
+    try:
+        with path.open("rb") as file:
+            if os.fstat(file.fileno()).st_size < offset + size:
+                raise ModelError(f"the weights file {path} is truncated")
+            return np.fromfile(file, dtype, count, offset=offset).reshape(tensor.dims)
+    except OSError as error:
+        raise ModelError(f"cannot read the weights file {path}: {error.strerror}") from None

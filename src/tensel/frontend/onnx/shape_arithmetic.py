@@ -1,0 +1,155 @@
+"""Working out small tensors at import, so that arithmetic on shapes costs no kernel.
+
+A tensor whose elements are known is a constant, or a call of `from_scalars` that is not bound yet.
+The builder binds that call only if the tensor is used as data.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from tensel import tir
+from tensel.ir import dtype as dtypes
+from tensel.ir.span import Span
+from tensel.ir.traversal import find_all
+from tensel.relax import Call, Constant, Expr, PrimValue, ShapeExpr, TensorStructInfo, Tuple, op
+from tensel.relax.expr import static_shape
+from tensel.relax.op import create, index, manipulate, slices, statistical
+from tensel.relax.op.definition import Operator, evaluate, operator_of
+from tensel.relax.op.elementwise import Elementwise
+from tensel.relax.op.shape_rules import ShapeRules
+from tensel.relax.struct_info import update_struct_info
+from tensel.tir.expr import Division, FloatImm, IntImm, PrimExpr
+
+# A shape has one entry for each axis, and a list of pads two. Anything much larger is data.
+_MOST_ELEMENTS = 64
+# Nodes of one symbolic element. Reusing a value doubles this, so a long chain must become kernels.
+_LARGEST_EXPRESSION = 256
+
+# These only move the elements of their first operand, so NumPy can do it with symbolic ones.
+_MOVES = (
+    index.Take,
+    manipulate.BroadcastTo,
+    manipulate.Concat,
+    manipulate.PermuteDims,
+    manipulate.Tile,
+    slices.StridedSlice,
+)
+_COMBINERS: dict[type[Operator], Any] = {
+    statistical.Sum: tir.Add.of,
+    statistical.Prod: tir.Mul.of,
+    statistical.Max: tir.max,
+    statistical.Min: tir.min,
+}
+
+
+def tensor_of(
+    values: Iterable[PrimExpr], shape: Iterable[int], dtype: str, span: Span | None
+) -> Expr:
+    """The tensor with these elements."""
+    values, shape = list(values), list(shape)
+    numbers = [value.value for value in values if isinstance(value, IntImm | FloatImm)]
+    if len(numbers) == len(values):
+        return Constant(np.array(numbers, dtypes.to_numpy(dtype)).reshape(shape))
+    call = op.from_scalars(values, shape, dtype).replace(span=span)
+    update_struct_info(call, TensorStructInfo(shape, dtype))
+    return call
+
+
+def elements(tensor: Expr) -> np.ndarray | None:
+    """An array with an expression for each element, if they are known."""
+    if isinstance(tensor, Constant):
+        values = [tir.const(number, tensor.array.dtype.name) for number in tensor.array.flat]
+        return _objects(values, tensor.array.shape)
+    if isinstance(tensor, Call) and tensor.op is create.FromScalars.op:
+        scalars, shape = tensor.args
+        assert isinstance(scalars, Tuple)
+        known = [each.value for each in scalars.fields if isinstance(each, PrimValue)]
+        return _objects(known, _number_operand(shape))
+    return None
+
+
+def _objects(values: Iterable[PrimExpr], shape: tuple[int, ...]) -> np.ndarray:
+    return np.fromiter(values, object).reshape(shape)
+
+
+def _is_known(operand: Expr) -> bool:
+    if isinstance(operand, Tuple):
+        return all(map(_is_known, operand.fields))
+    return isinstance(operand, Constant | Call | PrimValue | ShapeExpr)
+
+
+def _number_operand(operand: Expr) -> Any:
+    """An operand as the NumPy meaning takes it, or None if it has a symbol."""
+    match operand:
+        case Constant():
+            return operand.array
+        case ShapeExpr():
+            return static_shape(operand)
+        case PrimValue(value=IntImm(value=number) | FloatImm(value=number)):
+            return number
+        case Tuple():
+            fields = list(map(_number_operand, operand.fields))
+            return None if any(field is None for field in fields) else fields
+    return None
+
+
+def _symbolic_operand(operand: Expr) -> Any:
+    if isinstance(operand, Tuple):
+        return list(map(elements, operand.fields))
+    return elements(operand)
+
+
+def _is_small(operand: Expr) -> bool:
+    if isinstance(operand, Tuple):
+        return all(map(_is_small, operand.fields))
+    return not isinstance(operand, Constant) or operand.array.size <= _MOST_ELEMENTS
+
+
+def fold(call: Call, rules: ShapeRules) -> Expr | None:
+    """The value of a call on known operands, if it is small. `rules` takes what it relies on."""
+    operator = operator_of(call) if all(map(_is_known, call.args)) else None
+    if not isinstance(operator, Operator):
+        return None
+    info = operator.apply_rules(call, ShapeRules())
+    if not isinstance(info, TensorStructInfo) or (dims := info.get_shape()) is None:
+        return None
+    if (shape := static_shape(dims)) is None or math.prod(shape) > _MOST_ELEMENTS:
+        return None
+    numbers = list(map(_number_operand, call.args))
+    if all(number is not None for number in numbers):
+        return Constant(evaluate(operator, numbers, info)[0])
+    if not all(map(_is_small, call.args)):
+        return None
+    if (result := _evaluate_symbolically(operator, call.args, numbers[1:])) is None:
+        return None
+    values = list(np.asarray(result, object).flat)
+    if any(len(find_all(value, PrimExpr)) > _LARGEST_EXPRESSION for value in values):
+        return None
+    for division in find_all(values, Division):
+        if dtypes.is_integer(division.dtype):
+            rules.require(division.b != 0, "integer division by zero")
+    return tensor_of(map(rules.analyzer.simplify, values), shape, info.dtype, call.span)
+
+
+def _evaluate_symbolically(operator: Operator, args: tuple[Expr, ...], rest: list[Any]) -> Any:
+    """`rest` holds all operands but the first, as numbers where they are."""
+    if isinstance(operator, Elementwise):
+        arrays = list(map(_symbolic_operand, args))
+        if any(array is None for array in arrays):
+            return None
+        return np.frompyfunc(operator.element, len(args), 1)(*arrays)
+    if any(number is None for number in rest):
+        return None
+    if operator.is_view or isinstance(operator, _MOVES):
+        return operator.evaluate(_symbolic_operand(args[0]), *rest)
+    if isinstance(operator, statistical.Reduction) and type(operator) in _COMBINERS:
+        array = _symbolic_operand(args[0])
+        if len(operator.axes(array.ndim)) == array.ndim:
+            return reduce(_COMBINERS[type(operator)], array.flat)
+    return None

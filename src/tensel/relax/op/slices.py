@@ -1,0 +1,187 @@
+"""Operators that cut a tensor along its axes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensel import te, tir
+from tensel.error import ArgumentError, ModelError
+from tensel.relax.expr import Call, Expr, static_shape
+from tensel.relax.op.definition import Operator, Shape
+from tensel.relax.op.shape_rules import ShapeRules, as_axes, normalize_axes, normalize_axis
+from tensel.relax.struct_info import Dims, as_dims
+from tensel.tir.expr import ExprLike, IntImm, PrimExpr
+
+Bounds = Expr | Iterable[ExprLike | Expr]
+
+# No dimension is this large, and sums of a few such numbers still fit in int64.
+_ENDLESS = 2**60
+
+
+class _Cut(NamedTuple):
+    """The elements `first`, `first + stride`, ... of an axis, `extent` of them."""
+
+    first: PrimExpr
+    stride: PrimExpr
+    extent: PrimExpr
+
+    @staticmethod
+    def between(first: PrimExpr, last: PrimExpr, stride: PrimExpr) -> _Cut:
+        gap = tir.Select.of(stride > 0, last - first, first - last)
+        return _Cut(first, stride, tir.ceildiv(gap, tir.abs(stride)))
+
+    @staticmethod
+    def clamped(begin: PrimExpr, end: PrimExpr, stride: PrimExpr, size: PrimExpr) -> _Cut:
+        """As Python slices. Each end is clamped only on the side where it would add elements, so
+        that `x[1:]` and `x[:-1]` have one and the same extent."""
+
+        def low(index: PrimExpr, limit: int) -> PrimExpr:
+            if isinstance(index, IntImm) and index.value == -_ENDLESS:
+                return IntImm("int64", limit)
+            return tir.Select.of(index < 0, tir.max(index + size, limit), index)
+
+        def high(index: PrimExpr, limit: PrimExpr) -> PrimExpr:
+            if isinstance(index, IntImm) and index.value == _ENDLESS:
+                return limit
+            return tir.Select.of(index < 0, index + size, tir.min(index, limit))
+
+        first = tir.Select.of(stride > 0, low(begin, 0), high(begin, size - 1))
+        last = tir.Select.of(stride > 0, high(end, size), low(end, -1))
+        cut = _Cut.between(first, last, stride)
+        return cut._replace(extent=tir.max(cut.extent, 0))
+
+
+def _bounded(value: PrimExpr) -> PrimExpr:
+    if isinstance(value, IntImm):
+        return IntImm("int64", max(-_ENDLESS, min(value.value, _ENDLESS)))
+    return value
+
+
+class StridedSlice(Operator, name="strided_slice"):
+    """Operands: the tensor, then the axes, begins, ends and perhaps strides."""
+
+    assume_inbound: bool
+
+    operands = ("tensor", "prims", "prims", "prims", "prims")
+    optional = 1
+
+    def _cuts(self, x: te.Tensor, axes: Dims, *bounds: Dims) -> dict[int, _Cut]:
+        if (fixed := static_shape(axes)) is None:
+            raise ModelError("the axes must be constants")
+        if any(len(each) != len(axes) for each in bounds):
+            raise ModelError("the axes, begins, ends and strides must be equally many")
+        begins, ends, strides, *_ = (map(_bounded, as_dims(b)) for b in (*bounds, [1] * len(axes)))
+        cuts = {}
+        for axis, *cut in zip(normalize_axes(fixed, x.ndim), begins, ends, strides, strict=True):
+            begin, end, stride = cut
+            if self.assume_inbound:
+                cuts[axis] = _Cut.between(begin, end, stride)
+            else:
+                cuts[axis] = _Cut.clamped(begin, end, stride, x.shape[axis])
+        return cuts
+
+    def result_shape(self, rules: ShapeRules, x: te.Tensor, *args: Dims) -> Shape:
+        shape = list(x.shape)
+        for axis, (first, stride, extent) in self._cuts(x, *args).items():
+            rules.require(stride != 0, "a stride cannot be 0")
+            if self.assume_inbound:
+                size, last = shape[axis], first + (extent - 1) * stride
+                inside = tir.all(*((index >= 0) & (index < size) for index in (first, last)))
+                message = "{} elements from position {} are not within a dimension of size {}"
+                rules.require((extent == 0) | (extent > 0) & inside, message, extent, first, size)
+            shape[axis] = extent
+        return shape
+
+    def compute(self, shape: Dims, x: te.Tensor, *args: Dims) -> te.Tensor:
+        cuts = self._cuts(x, *args)
+
+        def at(*index: PrimExpr) -> PrimExpr:
+            moved = {axis: cut.first + index[axis] * cut.stride for axis, cut in cuts.items()}
+            return x[[moved.get(axis, i) for axis, i in enumerate(index)]]
+
+        return te.compute(shape, at, "slice")
+
+    def evaluate(self, x: np.ndarray, *args: Sequence[int]) -> Any:
+        index = [slice(None)] * x.ndim
+        for axis, begin, end, *stride in zip(*args, strict=True):
+            if stride == [0]:
+                raise ArgumentError("a stride cannot be 0")
+            index[axis] = slice(begin, None if self.assume_inbound and end < 0 else end, *stride)
+        return x[tuple(index)]
+
+
+def strided_slice(
+    x: Expr,
+    axes: Bounds,
+    begin: Bounds,
+    end: Bounds,
+    strides: Bounds | None = None,
+    assume_inbound: bool = False,
+) -> Call:
+    """`x[begin:end:stride]` along each of the axes, as Python slices. Bounds may be symbolic.
+
+    With `assume_inbound` they neither wrap nor clamp, which gives plainer dimensions, and a range
+    that leaves the tensor is an error.
+    """
+
+    def prims(values: Bounds) -> Any:
+        if isinstance(values, Expr):
+            return values
+        return [value if isinstance(value, Expr) else as_dims([value])[0] for value in values]
+
+    bounds = (prims(each) for each in (axes, begin, end, strides) if each is not None)
+    return StridedSlice(bool(assume_inbound)).call(x, *bounds)
+
+
+class Split(Operator, name="split"):
+    indices_or_sections: int | tuple[int, ...]
+    axis: int
+
+    def outputs(self) -> int:
+        if isinstance(self.indices_or_sections, tuple):
+            return len(self.indices_or_sections) + 1
+        if self.indices_or_sections < 1:
+            raise ModelError(f"cannot split into {self.indices_or_sections} sections")
+        return self.indices_or_sections
+
+    def _ranges(self, size: Any) -> Iterable[tuple[Any, Any]]:
+        """The begin and end of each part, as Python slices."""
+        points = self.indices_or_sections
+        if isinstance(points, int):
+            points = tuple((size + points - 1) // points * i for i in range(1, points))
+        return pairwise([0, *points, _ENDLESS])
+
+    def _cuts(self, x: te.Tensor) -> list[_Cut]:
+        size = x.shape[normalize_axis(self.axis, x.ndim)]
+        bounds = (as_dims([begin, end, 1]) for begin, end in self._ranges(size))
+        return [_Cut.clamped(begin, end, stride, size) for begin, end, stride in bounds]
+
+    def result_shape(self, rules: ShapeRules, x: te.Tensor) -> list[Shape]:
+        axis = normalize_axis(self.axis, x.ndim)
+        return [(*x.shape[:axis], cut.extent, *x.shape[axis + 1 :]) for cut in self._cuts(x)]
+
+    def compute(self, shapes: Sequence[Dims], x: te.Tensor) -> list[te.Tensor]:
+        axis = normalize_axis(self.axis, x.ndim)
+
+        def part(shape: Dims, cut: _Cut) -> te.Tensor:
+            return te.compute(
+                shape, lambda *i: x[*i[:axis], i[axis] + cut.first, *i[axis + 1 :]], "split"
+            )
+
+        return list(map(part, shapes, self._cuts(x)))
+
+    def evaluate(self, x: np.ndarray) -> Any:
+        return np.split(x, [end for _, end in self._ranges(x.shape[self.axis])][:-1], self.axis)
+
+
+def split(x: Expr, indices_or_sections: int | Iterable[int], axis: int = 0) -> Call:
+    """A tuple of parts, cut at given indices or into a number of sections.
+
+    Sections have one size, rounded up, and the last ones hold what is left.
+    """
+    given = indices_or_sections
+    return Split(as_axes(given) if isinstance(given, Iterable) else int(given), axis).call(x)
