@@ -43,9 +43,6 @@ class DictAttrs(Node, key="ir.DictAttrs"):
     def items(self) -> tuple[tuple[str, Any], ...]:
         return self.entries
 
-    def __repr__(self) -> str:
-        return repr(dict(self.entries))
-
 
 AttrsLike = DictAttrs | Mapping[str, Any] | None
 

@@ -6,6 +6,7 @@ import inspect
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 if TYPE_CHECKING:
+    from tensel.ir.printer import Script
     from tensel.ir.span import Span
 
 NODE_CLASSES: dict[str, type[Node]] = {}
@@ -76,6 +77,29 @@ class Node:
         """Whether both are the very same node."""
         return self is other
 
+    def script(self, *, show_meta: bool = False, verbose_expr: bool = False) -> str:
+        """This node as script. Large constants are left out unless `show_meta` is set.
+
+        With `verbose_expr`, an expression comes after declarations of its variables.
+        """
+        from tensel.ir.printer import print_script
+
+        return print_script(self, show_meta=show_meta, verbose_expr=verbose_expr).text
+
+    def script_with_metadata(self) -> Script:
+        """The script's `text`, and the `metadata` that holds the large constants it refers to."""
+        from tensel.ir.printer import print_script
+
+        return print_script(self)
+
+    def show(self, *, show_meta: bool = False, verbose_expr: bool = False) -> None:
+        """Prints the script, highlighted where the output is a terminal or a notebook."""
+        from rich.console import Console
+        from rich.syntax import Syntax
+
+        text = self.script(show_meta=show_meta, verbose_expr=verbose_expr)
+        highlighted = Syntax("", "python", theme="ansi_dark").highlight(text + "\n")
+        Console().print(highlighted, soft_wrap=True, end="")
+
     def __repr__(self) -> str:
-        fields = ", ".join(f"{name}={getattr(self, name)!r}" for name in self._fields)
-        return f"{type(self).__name__}({fields})"
+        return self.script()

@@ -3,7 +3,7 @@
 from tensel.ir.expr import GlobalVar, StructInfo
 from tensel.ir.span import Span
 from tensel.ir.type import FuncType, TupleType, Type
-from tensel.relax import analysis, expr_functor, op
+from tensel.relax import analysis, expr_functor, op, printer  # noqa: F401  (It registers itself.)
 from tensel.relax.block_builder import BlockBuilder
 from tensel.relax.expr import (
     Binding,

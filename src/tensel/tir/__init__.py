@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from tensel._lazy import lazy_exports
+from tensel.tir import printer  # noqa: F401  (It registers how these nodes print.)
 from tensel.tir.buffer import Buffer, BufferLoad, decl_buffer
 from tensel.tir.expr import (
     EQ,

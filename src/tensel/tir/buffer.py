@@ -93,11 +93,17 @@ def _indices(values: Iterable[ExprLike], name: str) -> tuple[PrimExpr, ...]:
     return indices
 
 
+def index_dtype(dim: PrimExpr) -> str | None:
+    """The dtype that a Python integer takes when it indexes `dim`, if not the usual one."""
+    return "int64" if dim.dtype == "int64" else None
+
+
 def element_access(buffer: Buffer, indices: Iterable[ExprLike]) -> tuple[tuple[PrimExpr, ...], str]:
     """Checked indices into `buffer`, and the dtype they select: a vector index selects a vector."""
-    checked = _indices(indices, buffer.name)
-    if len(checked) != buffer.ndim:
-        raise ModelError(f"{buffer.name} has {buffer.ndim} dimensions, not {len(checked)}")
+    given = tuple(indices)
+    if len(given) != buffer.ndim:
+        raise ModelError(f"{buffer.name} has {buffer.ndim} dimensions, not {len(given)}")
+    checked = _indices(map(as_expr, given, map(index_dtype, buffer.shape)), buffer.name)
     lanes = max((dtypes.lanes(index.dtype) for index in checked), default=1)
     return checked, dtypes.with_lanes(buffer.dtype, lanes)
 

@@ -4,16 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from tensel.ir.syntax import PRECEDENCE
 from tensel.tir.expr import BinaryOp, Call, Cast, FloatImm, IntImm, Not, PrimExpr, Select, Var
-
-# How tightly each infix operator binds, as in Python.
-PRECEDENCE = {
-    "or": 1,
-    "and": 2,
-    **dict.fromkeys(["==", "!=", "<", "<=", ">", ">="], 4),
-    **dict.fromkeys(["+", "-"], 5),
-    **dict.fromkeys(["*", "/", "//", "%"], 6),
-}
 
 
 def plain(expr: PrimExpr, outer: int = 0) -> str:

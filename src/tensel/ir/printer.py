@@ -1,0 +1,376 @@
+"""Printing IR as script. Each IR registers its nodes with `spell`, `write` and `define`.
+
+Nothing that equality compares is lost. Where the usual spelling would read back as other IR, a
+more explicit one is used, and these hold for both IRs:
+
+- `names={"input_1": "input.1"}` on a decorator gives the true names of functions, parameters
+  and symbols that could not keep theirs.
+- `part = I.meta_var(...)` names a piece of a very deep or much shared expression, and binds
+  nothing.
+- `I.node(key, field=...)` is a node that has no spelling of its own.
+"""
+
+from __future__ import annotations
+
+import base64
+import keyword
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import singledispatch
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensel.error import UnsupportedError
+from tensel.ir.attrs import DictAttrs
+from tensel.ir.expr import BaseFunc, GlobalVar, Op, VDevice
+from tensel.ir.module import IRModule
+from tensel.ir.node import Node
+from tensel.ir.syntax import (
+    INDENT,
+    LINE_WIDTH,
+    Code,
+    call,
+    call_or_name,
+    identifier,
+    joined,
+    list_of,
+    quote,
+    tuple_of,
+)
+from tensel.ir.traversal import children
+
+_DIALECTS = {"I": "ir", "T": "tir", "R": "relax"}
+_RESERVED = (*keyword.kwlist, *_DIALECTS, "Module", "cls", "float", "metadata", "range")
+
+# Python refuses brackets nested 200 deep, and a shared part doubles the text at each level.
+_MAX_HEIGHT = 32
+_MAX_SHARED_SIZE = 64
+
+
+class Script(NamedTuple):
+    """Script text, and the table of large values that it refers to as `metadata`."""
+
+    text: str
+    metadata: dict[str, list[Any]]
+
+
+class Header(NamedTuple):
+    """What a function is called: in the text, and as the `global_symbol` that goes unsaid.
+
+    A local function has no symbol.
+    """
+
+    identifier: str
+    symbol: str | None
+
+
+class Identifiers:
+    """Gives things identifiers, none of which hides another while both are in scope."""
+
+    def __init__(self) -> None:
+        self._of: dict[object, str] = {}
+        self._taken: set[str] = set(_RESERVED)
+        self._ever_taken: set[str] = set()
+        self._suffixes: dict[str, int] = {}
+        # For each local name: its owner, its stem, and the stem's suffix before it.
+        self._locals: list[tuple[object, str, int]] = []
+
+    def get(self, owner: object) -> str | None:
+        return self._of.get(owner)
+
+    def add(self, owner: object, hint: str, *, lasting: bool = False) -> str:
+        """The name of `owner` until the current scope ends, or with `lasting` in all scopes."""
+        if owner not in self._of:
+            name = stem = identifier(hint)
+            suffix = before = self._suffixes.get(stem, 0)
+            while name in self._taken or (lasting and name in self._ever_taken):
+                suffix += 1
+                name = f"{stem.rstrip('_')}_{suffix}"
+            self._of[owner], self._suffixes[stem] = name, suffix
+            self._taken.add(name)
+            self._ever_taken.add(name)
+            if not lasting:
+                self._locals.append((owner, stem, before))
+        return self._of[owner]
+
+    def add_all(self, hints: Mapping[Any, str]) -> dict[str, str]:
+        """Names several, first those that can keep their own. Returns the others' true names."""
+        for owner, hint in hints.items():
+            if identifier(hint) == hint and hint not in self._taken:
+                self.add(owner, hint)
+        named = {self.add(owner, hint): hint for owner, hint in hints.items()}
+        return {name: hint for name, hint in named.items() if name != hint}
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        size = len(self._locals)
+        yield
+        while len(self._locals) > size:
+            owner, stem, self._suffixes[stem] = self._locals.pop()
+            self._taken.remove(self._of.pop(owner))
+
+
+class Printer:
+    """The lines printed so far, and the names that are in scope."""
+
+    def __init__(self, root: Node) -> None:
+        self.root = root
+        self.names = Identifiers()
+        self.globals = Identifiers()
+        self.metadata: dict[str, list[Any]] = {}
+        # Whether the text is a global function's signature, which precedes all declarations.
+        self.in_signature = False
+        # The lines that introduce the free variables of the current function.
+        self.declarations: list[str] = []
+        self._lines: list[tuple[int, list[str]]] = []
+        self._depth = 0
+        self._parts: dict[int, Code] | None = None
+        self._aside: dict[int, Code] = {}
+        self._spellings: dict[str, list[Callable[[], Code]]] = {}
+
+    def line(self, text: object) -> None:
+        self._lines.append((self._depth, [str(text)]))
+
+    @contextmanager
+    def suite(self, head: object) -> Iterator[None]:
+        """A compound statement: `head`, a colon, and what is written meanwhile, indented."""
+        self.line(f"{head}:")
+        size, parts = len(self._lines), self._parts
+        self._depth, self._parts = self._depth + 1, None
+        yield
+        if len(self._lines) == size:
+            self.line("pass")
+        self._depth, self._parts = self._depth - 1, parts
+
+    @contextmanager
+    def function(self) -> Iterator[None]:
+        """The scope of a global function, which shares no variable with any other."""
+        outer = self.names, self.declarations
+        self.names, self.declarations = Identifiers(), []
+        yield
+        self.names, self.declarations = outer
+
+    def signature(self, name: str, params: Sequence[str], result: str = "") -> str:
+        """The head of a `def`, with one parameter a line if it is long."""
+        indent = INDENT * self._depth
+        head = f"def {name}({joined(params)}){result}"
+        if len(indent + head) < LINE_WIDTH or not params:
+            return head
+        rows = "".join(f"{indent}{INDENT}{param},\n" for param in params)
+        return f"def {name}(\n{rows}{indent}){result}"
+
+    def place_declarations(self) -> None:
+        """Makes this the place of the function's declarations, those still to come too."""
+        self._lines.append((self._depth, self.declarations))
+
+    def variable(self, var: Node, hint: str, declaration: Callable[[], str]) -> Code:
+        """The name of a variable. One that nothing defines is declared, by what follows it."""
+        name = self.names.get(var)
+        if name is None:
+            name = self.names.add(var, hint, lasting=True)
+            self.declarations.append(name + declaration())
+        return Code(name)
+
+    def code(self, node: Node) -> Code:
+        """`node` as an expression. Lines that it needs are written first."""
+        if self._parts is not None:
+            return self._parts.get(id(node)) or spell(node, self)
+        self._parts = {}
+        for part in () if self.in_signature else _unwieldy_parts(node):
+            code = call("I.meta_var", spell(part, self))
+            self._parts[id(part)] = name = Code(self.names.add(object(), "part"))
+            self.line(f"{name} = {code}")
+        code, self._parts = spell(node, self), None
+        return code
+
+    def value(self, value: Any) -> Code:
+        """An attribute or a field: a node, or plain data that may hold nodes."""
+        match value:
+            case Node():
+                return self.code(value)
+            case None | bool():
+                return Code(repr(value))
+            case int():
+                return Code(repr(int(value)))
+            case float():
+                return Code(repr(float(value)) if math.isfinite(value) else f'float("{value}")')
+            case str():
+                return Code(quote(value))
+            case tuple() | list():
+                return list_of(map(self.value, value))
+            case Mapping():
+                pairs = (f"{self.value(key)}: {self.value(item)}" for key, item in value.items())
+                return Code(f"{{{joined(pairs)}}}")
+            case np.ndarray():
+                return self.aside("ndarray", value, lambda: array_code(value))
+        return self.aside("object", value, lambda: _refuse(value))
+
+    def optional(self, value: Any) -> Code | None:
+        """`value` for a keyword that is left out when it is empty."""
+        return self.value(value) if value else None
+
+    def aside(self, kind: str, value: object, in_full: Callable[[], Code]) -> Code:
+        """A reference to `value` in the metadata. `in_full` spells it, if the table is shown."""
+        if id(value) not in self._aside:
+            table = self.metadata.setdefault(kind, [])
+            self._aside[id(value)] = Code(f"metadata[{quote(kind)}][{len(table)}]")
+            table.append(value)
+            self._spellings.setdefault(kind, []).append(in_full)
+        return self._aside[id(value)]
+
+    def metadata_lines(self) -> list[str]:
+        lines = ["metadata = {"]
+        for kind, spellings in self._spellings.items():
+            entries = (f"{INDENT * 2}{in_full()}," for in_full in spellings)
+            lines += [f"{INDENT}{quote(kind)}: [", *entries, f"{INDENT}],"]
+        return [*lines, "}", ""]
+
+    def lines(self) -> list[str]:
+        return [text and INDENT * depth + text for depth, run in self._lines for text in run]
+
+
+def array_code(array: np.ndarray) -> Code:
+    """An array by its dtype, its shape, and its little-endian bytes in base 64."""
+    data = base64.b64encode(array.astype(array.dtype.newbyteorder("<")).tobytes()).decode()
+    return call("I.array", quote(array.dtype.name), tuple_of(array.shape), f'"{data}"')
+
+
+def _refuse(value: object) -> Code:
+    raise UnsupportedError(f"script cannot hold an attribute of type {type(value).__name__}")
+
+
+def _is_statement(node: Node) -> bool:
+    return write.dispatch(type(node)) is not write.dispatch(object)
+
+
+def _unwieldy_parts(root: Node) -> list[Node]:
+    """The parts of an expression that need a name, innermost first. Uses no recursion."""
+    order: list[tuple[Node, list[Node]]] = []
+    uses: Counter[int] = Counter()
+    stack: list[tuple[Node, list[Node] | None]] = [(root, None)]
+    while stack:
+        node, operands = stack.pop()
+        if operands is not None:
+            order.append((node, operands))
+            continue
+        uses[id(node)] += 1
+        if uses[id(node)] == 1 and not node._is_variable and not _is_statement(node):
+            operands = children(node)
+            stack.append((node, operands))
+            stack.extend((operand, None) for operand in reversed(operands))
+    parts = []
+    heights: Counter[int] = Counter()
+    sizes: Counter[int] = Counter()
+    for node, operands in order[:-1]:
+        height = 1 + max((heights[id(operand)] for operand in operands), default=0)
+        size = 1 + sum(sizes[id(operand)] for operand in operands)
+        if height > _MAX_HEIGHT or (size > _MAX_SHARED_SIZE and uses[id(node)] > 1):
+            parts.append(node)
+        else:
+            heights[id(node)], sizes[id(node)] = height, size
+    return parts
+
+
+@singledispatch
+def spell(node: Node, printer: Printer) -> Code:
+    """`node` as an expression. Rules reach operands through `printer.code`."""
+    fields = {name: printer.value(getattr(node, name)) for name in node._fields}
+    return call("I.node", quote(getattr(node, "type_key", type(node).__name__)), **fields)
+
+
+@singledispatch
+def write(node: Node, printer: Printer) -> None:
+    """Writes `node` as statements."""
+    printer.line(printer.code(node))
+
+
+@singledispatch
+def define(function: BaseFunc, printer: Printer, header: Header) -> None:
+    """Writes a function under a name."""
+    printer.line(f"{header.identifier} = {printer.code(function)}")
+
+
+def write_function(function: BaseFunc, printer: Printer) -> None:
+    """Writes a function that stands outside any module."""
+    symbol = function.attrs.get("global_symbol")
+    name = Identifiers().add(function, symbol if isinstance(symbol, str) else "main")
+    define(function, printer, Header(name, name))
+
+
+def visibility(function: BaseFunc, header: Header) -> tuple[bool | None, dict[str, Any]]:
+    """The decorator's `private`, and the attributes that the header does not imply."""
+    attrs = dict(function.attrs.items())
+    if header.symbol is None:
+        return None, attrs
+    if "global_symbol" not in attrs:
+        return True, attrs
+    if attrs["global_symbol"] == header.symbol:
+        del attrs["global_symbol"]
+    return None, attrs
+
+
+@spell.register
+def _attrs(node: DictAttrs, printer: Printer) -> Code:
+    return printer.value(dict(node.items()))
+
+
+@spell.register
+def _op(node: Op, printer: Printer) -> Code:
+    return call("I.Op", quote(node.name))
+
+
+@spell.register
+def _vdevice(node: VDevice, printer: Printer) -> Code:
+    return call("I.vdevice", quote(node.target), node.vdevice_id, quote(node.memory_scope))
+
+
+@spell.register
+def _global_var(node: GlobalVar, printer: Printer) -> Code:
+    name = printer.globals.get(node)
+    if name is None:
+        return call("I.GlobalVar", quote(node.name_hint))
+    if printer.declarations[:1] != ["cls = Module"]:
+        printer.declarations.insert(0, "cls = Module")
+    return Code(f"cls.{name}")
+
+
+@write.register
+def _module(module: IRModule, printer: Printer) -> None:
+    items = module.functions_items()
+    renamed = printer.globals.add_all({var: var.name_hint for var, _ in items})
+    printer.line(call_or_name("@I.ir_module", names=printer.optional(renamed)))
+    with printer.suite("class Module"):
+        facts = {"I.module_attrs": module.attrs, "I.module_global_infos": module.global_infos}
+        for statement, attrs in facts.items():
+            if attrs:
+                printer.line(call(statement, printer.code(attrs)))
+        # Graph functions come last, where a reader of a long listing finds them.
+        items.sort(key=lambda item: item[1].type_key == "relax.expr.Function")
+        for position, (var, function) in enumerate(items):
+            if position or any(facts.values()):
+                printer.line("")
+            define(function, printer, Header(printer.globals.add(var, ""), var.name_hint))
+
+
+def print_script(root: Node, *, show_meta: bool = False, verbose_expr: bool = False) -> Script:
+    printer = Printer(root)
+    if verbose_expr or _is_statement(root):
+        printer.place_declarations()
+    write(root, printer)
+    lines = printer.lines()
+    if printer.metadata and show_meta:
+        lines[:0] = printer.metadata_lines()
+    elif printer.metadata and _is_statement(root):
+        lines += ["", "# The metadata is left out: script(show_meta=True) includes it."]
+    if isinstance(root, IRModule | BaseFunc) and _is_statement(root):
+        lines[:0] = [*_imports(lines), ""]
+    return Script("\n".join(lines), printer.metadata)
+
+
+def _imports(lines: Iterable[str]) -> list[str]:
+    used = set(re.findall(r"\b([ITR])\.", "\n".join(lines)))
+    return [f"# from tensel.script import {_DIALECTS[d]} as {d}" for d in _DIALECTS if d in used]

@@ -1,0 +1,212 @@
+"""Struct info, and graph expressions that fit on a line, as script."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tensel import tir
+from tensel.ir import dtype as dtypes
+from tensel.ir.expr import GlobalVar, Op
+from tensel.ir.printer import Printer, array_code, spell
+from tensel.ir.syntax import (
+    Code,
+    call,
+    call_or_name,
+    is_identifier,
+    list_of,
+    quote,
+    shortest,
+    tuple_of,
+)
+from tensel.relax.expr import (
+    Call,
+    Constant,
+    DataTypeImm,
+    ExternFunc,
+    PrimValue,
+    StringImm,
+    Tuple,
+    TupleGetItem,
+    Var,
+)
+from tensel.relax.struct_info import (
+    UNKNOWN_RANK,
+    FuncStructInfo,
+    ObjectStructInfo,
+    PrimStructInfo,
+    ShapeExpr,
+    ShapeStructInfo,
+    TensorStructInfo,
+    TupleStructInfo,
+)
+from tensel.tir.analysis import variables
+from tensel.tir.expr_printer import operand
+
+# A constant with more elements is kept aside, in the metadata.
+_MAX_INLINE_ELEMENTS = 16
+
+
+def _scalar(expr: tir.PrimExpr, printer: Printer) -> Code:
+    """A dimension or a value. A signature has symbols in quotes, as they are declared later."""
+    code = operand(expr, printer, "int64")
+    return Code(quote(code.text)) if printer.in_signature and variables(expr) else code
+
+
+def _rank(ndim: int) -> int | None:
+    return None if ndim == UNKNOWN_RANK else ndim
+
+
+@spell.register
+def _object_info(info: ObjectStructInfo, printer: Printer) -> Code:
+    return Code("R.Object")
+
+
+@spell.register
+def _prim_info(info: PrimStructInfo, printer: Printer) -> Code:
+    if info.value is None:
+        return call("R.Prim", quote(info.dtype))
+    return call("R.Prim", value=_scalar(info.value, printer))
+
+
+@spell.register
+def _shape_info(info: ShapeStructInfo, printer: Printer) -> Code:
+    if info.values is None:
+        return call_or_name("R.Shape", ndim=_rank(info.ndim))
+    return call("R.Shape", list_of(_scalar(dim, printer) for dim in info.values))
+
+
+@spell.register
+def _tensor_info(info: TensorStructInfo, printer: Printer) -> Code:
+    if isinstance(info.shape, ShapeExpr):
+        shape = [tuple_of(_scalar(dim, printer) for dim in info.shape)]
+    else:
+        shape = [] if info.shape is None else [printer.code(info.shape)]
+    return call_or_name(
+        "R.Tensor",
+        *shape,
+        dtype=printer.optional(info.dtype),
+        ndim=None if shape else _rank(info.ndim),
+        vdevice=printer.optional(info.vdevice),
+    )
+
+
+@spell.register
+def _tuple_info(info: TupleStructInfo, printer: Printer) -> Code:
+    return call_or_name("R.Tuple", *map(printer.code, info.fields))
+
+
+@spell.register
+def _function_info(info: FuncStructInfo, printer: Printer) -> Code:
+    if info.params is not None:
+        params = tuple_of(map(printer.code, info.params))
+        return call("R.Callable", params, printer.code(info.ret), info.purity)
+    return call_or_name(
+        "R.Callable",
+        ret=None if isinstance(info.ret, ObjectStructInfo) else printer.code(info.ret),
+        purity=info.purity or None,
+        derive_func=info.derive_func and quote(info.derive_func.name),
+    )
+
+
+@spell.register
+def _var(var: Var, printer: Printer) -> Code:
+    def declaration() -> str:
+        return f": {None if var.struct_info_ is None else printer.code(var.struct_info)}"
+
+    return printer.variable(var, var.name_hint, declaration)
+
+
+def _elements(array: np.ndarray) -> Any:
+    """Nested lists of numbers that give `array` again, bit for bit, or None."""
+    dtype = array.dtype.name
+    values = array.ravel().tolist()
+    if dtypes.is_float(dtype):
+        values = [shortest(float(value), dtype) for value in values]
+    nested = np.array(values, object).reshape(array.shape).tolist()
+    again = np.array(nested, dtypes.to_numpy(dtype))
+    return nested if again.shape == array.shape and again.tobytes() == array.tobytes() else None
+
+
+@spell.register
+def _constant(constant: Constant, printer: Printer) -> Code:
+    array, dtype = constant.array, quote(constant.array.dtype.name)
+    if array.size <= _MAX_INLINE_ELEMENTS and (elements := _elements(array)) is not None:
+        return call("R.const", printer.value(elements), dtype)
+    return printer.aside(
+        constant.type_key, constant, lambda: call("R.const", array_code(array), dtype)
+    )
+
+
+@spell.register
+def _shape(shape: ShapeExpr, printer: Printer) -> Code:
+    return call("R.shape", list_of(_scalar(dim, printer) for dim in shape))
+
+
+@spell.register
+def _prim_value(value: PrimValue, printer: Printer) -> Code:
+    return call("R.prim_value", _scalar(value.value, printer))
+
+
+@spell.register
+def _string(imm: StringImm, printer: Printer) -> Code:
+    return call("R.str", quote(imm.value))
+
+
+@spell.register
+def _dtype(imm: DataTypeImm, printer: Printer) -> Code:
+    return call("R.dtype", quote(imm.value))
+
+
+@spell.register
+def _extern(function: ExternFunc, printer: Printer) -> Code:
+    attrs = printer.optional(function.attrs)
+    return call("R.ExternFunc", quote(function.global_symbol), attrs=attrs)
+
+
+@spell.register
+def _tuple(expr: Tuple, printer: Printer) -> Code:
+    return tuple_of(map(printer.code, expr.fields)) if expr.fields else call("R.tuple")
+
+
+@spell.register
+def _item(item: TupleGetItem, printer: Printer) -> Code:
+    whole = printer.code(item.tuple_value)
+    if isinstance(item.tuple_value, Var | Call | TupleGetItem):
+        return Code(f"{whole}[{item.index}]")
+    return call("R.TupleGetItem", whole, item.index)  # Python would pick the field at once.
+
+
+@spell.register
+def _call(expr: Call, printer: Printer) -> Code:
+    """Operands go by position and every attribute by keyword. `R.Call` says what that cannot."""
+    callee, args = expr.op, [printer.code(arg) for arg in expr.args]
+    if _is_call_tir(expr):
+        (result,) = expr.sinfo_args
+        fields = result.fields if isinstance(result, TupleStructInfo) else ()
+        out_sinfo = printer.value(fields if len(fields) > 1 else result)
+        return call("R.call_tir", *args[:2], out_sinfo=out_sinfo, tir_vars=[*args, None][2])
+    attrs = dict(expr.attrs or {})
+    sinfo_args = printer.optional(expr.sinfo_args)
+    name = None
+    if isinstance(callee, Op):
+        dialect, *path = callee.name.split(".")
+        if dialect == "relax" and path and all(map(is_identifier, path)):
+            name = ".".join(["R", *path])
+    elif isinstance(callee, ExternFunc) and not callee.attrs:
+        name = "R.call_packed"
+    elif isinstance(callee, Var | GlobalVar) and not attrs and not sinfo_args:
+        name = printer.code(callee).text
+    if name is None or "sinfo_args" in attrs or not all(map(is_identifier, attrs)):
+        function, given = printer.code(callee), printer.optional(attrs)
+        return call("R.Call", function, list_of(args), attrs=given, sinfo_args=sinfo_args)
+    if isinstance(callee, ExternFunc):
+        args.insert(0, printer.value(callee.global_symbol))
+    keywords = {key: printer.value(value) for key, value in attrs.items()}
+    return call(name, *args, **keywords, sinfo_args=sinfo_args)
+
+
+def _is_call_tir(expr: Call) -> bool:
+    is_regular = len(expr.args) in (2, 3) and len(expr.sinfo_args) == 1 and not expr.attrs
+    return is_regular and isinstance(expr.op, Op) and expr.op.name == "relax.call_tir"
