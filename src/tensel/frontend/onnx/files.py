@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx import TensorProto, numpy_helper
 
 from tensel.error import ArgumentError, ModelError, UnsupportedError
@@ -46,7 +46,7 @@ def dtype_of_code(code: int) -> str:
 def read_model(path: Path) -> onnx.ModelProto:
     """The model in a file, without its external weights."""
     try:
-        model = onnx.ModelProto.FromString(path.read_bytes())
+        model: onnx.ModelProto = onnx.ModelProto.FromString(path.read_bytes())
     except (OSError, ValueError) as error:
         reason = error.strerror if isinstance(error, OSError) else error
         raise ArgumentError(f"cannot read {path}: {reason}") from None

@@ -42,7 +42,7 @@ class Operation:
         """The node's attributes, with the opset's defaults for those that it leaves out."""
         given = dict(self._defaults)
         for attribute in node.attribute:
-            if attribute.type != (wanted := int(self._attributes[attribute.name].type)):
+            if attribute.type != (wanted := int(self._attributes[attribute.name].type)):  # type: ignore[call-overload]
                 kind = AttributeProto.AttributeType.Name(wanted).lower()
                 raise ModelError(f"the attribute {attribute.name!r} must be of type {kind}")
             given[attribute.name] = _value(attribute)

@@ -15,8 +15,9 @@ import numpy as np
 
 from tensel import tir
 from tensel.ir import dtype as dtypes
+from tensel.ir.node import Node
 from tensel.ir.span import Span
-from tensel.ir.traversal import find_all
+from tensel.ir.traversal import children, find_all
 from tensel.relax import Call, Constant, Expr, PrimValue, ShapeExpr, TensorStructInfo, Tuple, op
 from tensel.relax.expr import static_shape
 from tensel.relax.op import create, index, manipulate, slices, statistical
@@ -29,7 +30,7 @@ from tensel.tir.expr import Division, FloatImm, IntImm, PrimExpr
 # A shape has one entry for each axis, and a list of pads two. Anything much larger is data.
 _MOST_ELEMENTS = 64
 # Nodes of one symbolic element. Reusing a value doubles this, so a long chain must become kernels.
-_LARGEST_EXPRESSION = 256
+_LARGEST_EXPRESSION = 128
 
 # These only move the elements of their first operand, so NumPy can do it with symbolic ones.
 _MOVES = (
@@ -53,7 +54,8 @@ def tensor_of(
 ) -> Expr:
     """The tensor with these elements."""
     values, shape = list(values), list(shape)
-    numbers = [value.value for value in values if isinstance(value, IntImm | FloatImm)]
+    typed = (value.astype(dtype) for value in values)
+    numbers = [value.value for value in typed if isinstance(value, IntImm | FloatImm)]
     if len(numbers) == len(values):
         return Constant(np.array(numbers, dtypes.to_numpy(dtype)).reshape(shape))
     call = op.from_scalars(values, shape, dtype).replace(span=span)
@@ -111,6 +113,18 @@ def _is_small(operand: Expr) -> bool:
     return not isinstance(operand, Constant) or operand.array.size <= _MOST_ELEMENTS
 
 
+def _kept_wide(value: PrimExpr) -> PrimExpr:
+    """Exporters cast shapes to int32 and back. Dimensions do not wrap, so that changes nothing."""
+    match value:
+        case tir.Cast(dtype="int32", value=PrimExpr(dtype="int64") as wide):
+            return wide
+    return value
+
+
+def _size(node: Node) -> int:
+    return 1 + sum(map(_size, children(node)))
+
+
 def fold(call: Call, rules: ShapeRules) -> Expr | None:
     """The value of a call on known operands, if it is small. `rules` takes what it relies on."""
     operator = operator_of(call) if all(map(_is_known, call.args)) else None
@@ -128,8 +142,8 @@ def fold(call: Call, rules: ShapeRules) -> Expr | None:
         return None
     if (result := _evaluate_symbolically(operator, call.args, numbers[1:])) is None:
         return None
-    values = list(np.asarray(result, object).flat)
-    if any(len(find_all(value, PrimExpr)) > _LARGEST_EXPRESSION for value in values):
+    values = list(map(_kept_wide, np.asarray(result, object).flat))
+    if any(_size(value) > _LARGEST_EXPRESSION for value in values):
         return None
     for division in find_all(values, Division):
         if dtypes.is_integer(division.dtype):

@@ -128,13 +128,14 @@ class Arange(Operator, name="arange"):
 
     def result_shape(self, rules: ShapeRules, *args: PrimExpr) -> Shape:
         start, end, step = self._widened(*args)
-        known = isinstance(step, FloatImm)
-        rules.require(float(step) != 0 if known else step != 0, "the step cannot be 0")
+        rules.require(
+            step.astype("bool") if isinstance(step, FloatImm) else step != 0, "the step cannot be 0"
+        )
         if step.dtype == "int64":
             gap = tir.Select.of(step > 0, end - start, start - end)
             return [tir.max(tir.ceildiv(gap, tir.abs(step)), 0)]
-        if isinstance(start, FloatImm) and isinstance(end, FloatImm) and known:
-            count = (end.value - start.value) / float(step)
+        if isinstance(start, FloatImm) and isinstance(end, FloatImm) and isinstance(step, FloatImm):
+            count = (end.value - start.value) / step.value
             if not count < 2**63:
                 raise ModelError(f"there is no range from {start.value} to {end.value}")
             return [math.ceil(max(count, 0))]

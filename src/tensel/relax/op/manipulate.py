@@ -64,10 +64,7 @@ class BroadcastTo(Operator, name="broadcast_to"):
         return ranks[1]
 
     def result_shape(self, rules: ShapeRules, x: te.Tensor, shape: Dims) -> Shape:
-        if x.ndim > len(shape):
-            raise ModelError(f"cannot broadcast rank {x.ndim} to rank {len(shape)}")
-        for dim, full in zip(x.shape[::-1], shape[::-1], strict=False):
-            rules.require((dim == full) | (dim == 1), "cannot broadcast {} to {}", dim, full)
+        rules.broadcast_to(x.shape, shape)
         return shape
 
     def compute(self, shape: Dims, x: te.Tensor, _: Dims) -> te.Tensor:
@@ -174,7 +171,7 @@ class Triangle(Operator):
         return te.compute(shape, at, "triangle")
 
     def evaluate(self, x: np.ndarray, k: int) -> Any:
-        rows, columns = np.indices(x.shape[-2:], sparse=True)
+        rows, columns = np.arange(x.shape[-2])[:, None], np.arange(x.shape[-1])
         return np.where(self.keeps.evaluate(columns - rows, k), x, np.zeros((), x.dtype))
 
 

@@ -90,6 +90,13 @@ class ShapeRules:
         columns = zip_longest(*map(reversed, shapes), fillvalue=one)
         return tuple(reduce(self._broadcast_dims, column) for column in columns)[::-1]
 
+    def broadcast_to(self, shape: Sequence[PrimExpr], target: Sequence[PrimExpr]) -> None:
+        """Demands that `shape` broadcasts to `target` without widening it."""
+        if len(shape) > len(target):
+            raise ModelError(f"cannot broadcast rank {len(shape)} to rank {len(target)}")
+        for dim, full in zip(shape[::-1], target[::-1], strict=False):
+            self.require((dim == full) | (dim == 1), "cannot broadcast {} to {}", dim, full)
+
     def _broadcast_dims(self, a: PrimExpr, b: PrimExpr) -> PrimExpr:
         if is_constant(b, 1) or self.same(a, b):
             return a

@@ -74,7 +74,8 @@ class StridedSlice(Operator, name="strided_slice"):
             raise ModelError("the axes must be constants")
         if any(len(each) != len(axes) for each in bounds):
             raise ModelError("the axes, begins, ends and strides must be equally many")
-        begins, ends, strides, *_ = (map(_bounded, as_dims(b)) for b in (*bounds, [1] * len(axes)))
+        given = *bounds, as_dims([1] * len(axes))
+        begins, ends, strides = (map(_bounded, as_dims(each)) for each in given[:3])
         cuts = {}
         for axis, *cut in zip(normalize_axes(fixed, x.ndim), begins, ends, strides, strict=True):
             begin, end, stride = cut

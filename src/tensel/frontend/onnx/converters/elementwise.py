@@ -59,6 +59,12 @@ def _clip(x: Expr, min: Expr | float | None = None, max: Expr | float | None = N
     return result
 
 
+def _mod(a: Expr, b: Expr, *, fmod: int) -> Expr:
+    if fmod not in (0, 1):
+        raise ModelError(f"fmod must be 0 or 1, not {fmod}")
+    return op.mod(a, b) if fmod else op.floor_mod(a, b)
+
+
 def _is_inf(x: Expr, *, detect_negative: int, detect_positive: int) -> Expr:
     if detect_negative and detect_positive:
         return op.isinf(x)
@@ -110,7 +116,7 @@ CONVERTERS: dict[str, Converter] = {
     "Max": _variadic(op.maximum),
     "Mean": _mean,
     "Min": _variadic(op.minimum),
-    "Mod": lambda a, b, *, fmod: (op.mod if fmod else op.floor_mod)(a, b),
+    "Mod": _mod,
     "Mul": op.multiply,
     "Neg": op.negative,
     "Not": op.logical_not,

@@ -12,14 +12,6 @@ from tensel.relax.struct_info import Dims
 from tensel.tir.expr import is_constant
 
 
-def _require_broadcast(node: Node, x: Expr, shape: Dims) -> None:
-    """Demands that `x` broadcasts to `shape`, and does not widen it."""
-    if len(shape_of(x)) > len(shape):
-        raise ModelError(f"cannot broadcast rank {len(shape_of(x))} to rank {len(shape)}")
-    for dim, full in zip(shape_of(x)[::-1], shape[::-1], strict=False):
-        node.rules.require((dim == full) | (dim == 1), "cannot broadcast {} to {}", dim, full)
-
-
 def _gemm(
     a: Expr,
     b: Expr,
@@ -38,7 +30,7 @@ def _gemm(
     scaled = result if alpha == 1 else op.multiply(result, scalar(alpha, a))
     if c is None or beta == 0:
         return scaled
-    _require_broadcast(node, c, shape_of(result))
+    node.rules.broadcast_to(shape_of(c), shape_of(result))
     return op.add(scaled, c if beta == 1 else op.multiply(c, scalar(beta, c)))
 
 
@@ -75,7 +67,7 @@ def _layer_norm(
         ones = op.ones(shape[axis:], dtype_of(x))
         result = op.nn.layer_norm(x, ones, ones, axes, epsilon, center=False, scale=False)
         for apply, weight in zip((op.multiply, op.add), weights, strict=False):
-            _require_broadcast(node, weight, shape)
+            node.rules.broadcast_to(shape_of(weight), shape)
             result = apply(result, weight)
     if node.outputs == 1:
         return [result]
@@ -91,7 +83,7 @@ def _rms_norm(
     axes, shape = _normalized_axes(x, axis, stash_type), shape_of(x)
     if _fits(node, scale, shape[axis:]) and dtype_of(scale) == dtype_of(x):
         return op.nn.rms_norm(x, scale, axes, epsilon)
-    _require_broadcast(node, scale, shape)
+    node.rules.broadcast_to(shape_of(scale), shape)
     unit = node.emit(op.nn.rms_norm(x, op.ones(shape[axis:], dtype_of(x)), axes, epsilon))
     return op.multiply(cast(unit, dtype_of(scale)), scale)
 
