@@ -1,8 +1,9 @@
 """Each converter gives what ONNX Runtime gives, in every opset where its meaning differs."""
 
 import numpy as np
+import onnx
 import pytest
-from frontend.graphs import EMPTY_BATCH, SIZES, check, model_of
+from frontend.graphs import EMPTY_BATCH, SIZES, check, inputs_of, model_of
 from onnx.reference import ReferenceEvaluator
 
 import tensel
@@ -140,6 +141,13 @@ def test_reducing_no_elements_gives_the_identity(name):
 )
 def test_nan_propagates(body):
     assert np.isnan(tensel.compile(model_of(f"y = {body}"))(np.float32([[np.nan, 1]]))[0, 0])
+
+
+@pytest.mark.skipif(onnx.defs.onnx_opset_version() < 29, reason="this onnx lacks opset 29")
+def test_gemm_takes_a_batch_from_opset_29():
+    model = model_of("y = Gemm<transA = 1>(x, z)", "float[2, m, n] x, float[m, 3] z", 29)
+    x, z = inputs_of(model, SIZES[0]).values()
+    np.testing.assert_allclose(tensel.compile(model)(x, z), x.mT @ z, 1e-5, 1e-5)
 
 
 def test_log_sum_exp_takes_huge_and_infinite_values():

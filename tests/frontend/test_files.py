@@ -61,6 +61,12 @@ def test_a_tensor_with_too_few_bytes_is_named():
         from_onnx(model)
 
 
+def test_a_name_that_is_not_text_is_refused():
+    damaged = model_of(BODY).SerializeToString().replace(b"Mul", b"M\xffl")
+    with pytest.raises(ModelError, match="is not UTF-8"):
+        from_onnx(onnx.load_from_string(damaged))
+
+
 def test_external_weights_load(path, monkeypatch):
     assert weights(path) == [[1, 2], [3, 4]]
     monkeypatch.chdir(path.parent)

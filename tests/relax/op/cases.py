@@ -45,24 +45,31 @@ class T(NamedTuple):
         return np.asarray(array).astype(dtypes.to_numpy(self.dtype))
 
 
-def number(value, sizes):
-    """The value of a scalar expression in `n` and `m`."""
+def number(value, sizes, leaf=None):
+    """The value of a scalar expression in `n` and `m`. `leaf` gives other variables, and loads."""
+
+    def of(part):
+        return number(part, sizes, leaf)
+
     match value:
         case int():
             return value
-        case tir.Var():
+        case tir.Var() if value is n or value is m:
             return sizes[value is m]
+        case tir.Var() | tir.BufferLoad():
+            return leaf(value)
         case tir.IntImm() | tir.FloatImm():
             return value.value
         case tir.Select():
-            chosen = value.true_value if number(value.condition, sizes) else value.false_value
-            return number(chosen, sizes)
+            return (of(value.false_value), of(value.true_value))[bool(of(value.condition))]
+        case tir.Call(intrinsic="if_then_else", args=(condition, a, b)):
+            return of(a if of(condition) else b)
         case tir.Cast():
-            return dtypes.to_numpy(value.dtype).type(number(value.value, sizes)).item()
+            return dtypes.to_numpy(value.dtype).type(of(value.value)).item()
         case tir.Call(intrinsic=name):
             function = {"ceil": math.ceil, "broadcast_dim": lambda a, b: b if a == 1 else a}[name]
-            return function(*(number(arg, sizes) for arg in value.args))
-    a, b = number(value.a, sizes), number(value.b, sizes)
+            return function(*map(of, value.args))
+    a, b = of(value.a), of(value.b)
     return (
         a / b if isinstance(value, tir.Div) and isinstance(a, float) else type(value).evaluate(a, b)
     )

@@ -84,6 +84,10 @@ def test_dimensions_stay_plain(build, shape):
     assert plain_shape(infer(build, T()).shape) == shape
 
 
+def test_a_long_concatenation_needs_no_recursion():
+    assert plain_shape(infer(lambda x: op.concat([x] * 2000), T()).shape) == "(n * 2000, m)"
+
+
 def test_squeezing_all_axes_of_symbolic_size_has_no_known_rank():
     assert infer(op.squeeze, T()) == relax.TensorStructInfo(dtype="float32")
 

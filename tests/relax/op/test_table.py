@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from relax.op.cases import CASES, number
+from relax.op.interpreter import computed
 
 import tensel
 from tensel import relax
@@ -10,6 +11,11 @@ from tensel.ir import dtype as dtypes
 from tensel.relax.op.definition import OPERATORS, Operator, definition_of
 
 each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+MOVES = [
+    name
+    for name, kind in OPERATORS.items()
+    if kind.__module__.rpartition(".")[2] in ("manipulate", "slices", "views")
+]
 TOLERANCES = {"float64": 1e-12, "float32": 1e-5, "float16": 1e-3, "bfloat16": 8e-3}
 
 
@@ -19,7 +25,10 @@ def results(info):
 
 def check(case, model, sizes):
     found = model(*case.arrays(sizes), np.zeros(sizes, np.float32))
-    found = found if isinstance(found, tuple) else [found]
+    assert_meaning(case, found if isinstance(found, tuple) else [found], sizes)
+
+
+def assert_meaning(case, found, sizes):
     for actual, wanted in zip(found, case.meaning(sizes), strict=True):
         assert (actual.shape, actual.dtype) == (wanted.shape, wanted.dtype), sizes
         if tolerance := TOLERANCES.get(wanted.dtype.name):
@@ -72,6 +81,15 @@ def test_unknown_shapes_and_ranks_keep_what_is_known(case):
         loose = definition_of(call).infer(call.replace(args=args), None)
         assert relax.lattice.is_base_of(loose, exact)
         assert [info.dtype for info in results(loose)] == [info.dtype for info in results(exact)]
+
+
+@pytest.mark.parametrize(
+    "case", [case for case in CASES if case.name in MOVES], ids=lambda case: case.name
+)
+def test_compute_reads_only_within_its_operands(case):
+    """A stray read may well give the right result in native code, so this one is interpreted."""
+    for sizes in case.sizes:
+        assert_meaning(case, computed(case, sizes), sizes)
 
 
 @each_case

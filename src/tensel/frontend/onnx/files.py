@@ -58,6 +58,17 @@ def read_model(path: Path) -> onnx.ModelProto:
     return model
 
 
+def check_names(graph: onnx.GraphProto) -> None:
+    """Protobuf hands over bytes for a name that is not UTF-8."""
+    names: list[str | bytes] = [each.name for each in (*graph.input, *graph.output)]
+    names += (dim.dim_param for each in graph.input for dim in each.type.tensor_type.shape.dim)
+    names += (name for node in graph.node for name in (node.name, node.op_type, *node.output))
+    names += (entry.value for tensor in graph.initializer for entry in tensor.external_data)
+    for name in names:
+        if isinstance(name, bytes):
+            raise ModelError(f"the model is damaged: the name {name!r} is not UTF-8")
+
+
 def read_tensor(tensor: TensorProto, model_path: Path | None) -> np.ndarray:
     dtype = to_numpy(dtype_of_code(tensor.data_type))
     try:

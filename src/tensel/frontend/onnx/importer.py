@@ -11,7 +11,7 @@ import onnx
 
 from tensel import relax, tir
 from tensel.error import ArgumentError, ModelError, UnsupportedError
-from tensel.frontend.onnx.files import dtype_of_code, read_model, read_tensor
+from tensel.frontend.onnx.files import check_names, dtype_of_code, read_model, read_tensor
 from tensel.frontend.onnx.node import Node
 from tensel.frontend.onnx.ordering import name_of, ordered_nodes
 from tensel.frontend.onnx.schemas import DEFAULT_DOMAINS, OLDEST_OPSET, operation_of
@@ -53,6 +53,7 @@ class _Importer:
     def __init__(self, model: onnx.ModelProto, path: Path | None) -> None:
         if not model.graph.output:
             raise ModelError("the model has no outputs")
+        check_names(model.graph)
         self._graph, self._path, self._opset = model.graph, path, _opset(model)
         self._builder = relax.BlockBuilder()
         # What follows from something unsupported has no entry.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from itertools import accumulate
 from typing import Any, ClassVar
 
 import numpy as np
@@ -98,14 +97,15 @@ class Concat(Operator, name="concat"):
             if part.ndim != len(shape):
                 raise ModelError(f"the ranks must agree, but got {len(shape)} and {part.ndim}")
             shape = [
-                a + b if axis == joined else rules.equal(a, b, f"the dimensions at axis {axis}")
+                a if axis == joined else rules.equal(a, b, f"the dimensions at axis {axis}")
                 for axis, (a, b) in enumerate(zip(shape, part.shape, strict=True))
             ]
+        shape[joined] = rules.running_sums(part.shape[joined] for part in parts)[-1]
         return shape
 
     def compute(self, shape: Dims, parts: Sequence[te.Tensor]) -> te.Tensor:
         axis = normalize_axis(self.axis or 0, len(shape))
-        starts = ShapeRules().simplify([0, *accumulate(part.shape[axis] for part in parts)])
+        starts = ShapeRules().running_sums(part.shape[axis] for part in parts)
 
         def among(low: int, high: int, i: Dims) -> PrimExpr:
             if high - low == 1:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property, reduce
-from itertools import zip_longest
+from itertools import accumulate, zip_longest
 from typing import NamedTuple
 
 from tensel import tir
@@ -55,6 +55,11 @@ class ShapeRules:
         return tuple(
             d if isinstance(d, simple) else self.analyzer.simplify(d) for d in as_dims(shape)
         )
+
+    def running_sums(self, dims: Iterable[PrimExpr]) -> Dims:
+        """0, then the sum after each dimension. Each is simplified, so none grows deep."""
+        zero: PrimExpr = IntImm("int64", 0)
+        return tuple(accumulate(dims, lambda a, b: self.simplify([a + b])[0], initial=zero))
 
     def same(self, a: ExprLike, b: ExprLike) -> bool:
         """Whether two dimensions are provably equal."""

@@ -23,10 +23,11 @@ def _gemm(
     transB: int,
     node: Node,
 ) -> Expr:
-    if (ranks := (len(shape_of(a)), len(shape_of(b)))) != (2, 2):
-        raise ModelError(f"needs two matrices, not tensors of rank {ranks[0]} and {ranks[1]}")
-    left, right = op.permute_dims(a) if transA else a, op.permute_dims(b) if transB else b
-    result = node.emit(op.matmul(left, right))
+    rank, other = len(shape_of(a)), len(shape_of(b))
+    if other != 2 or (rank != 2 and node.opset < 29):
+        raise ModelError(f"needs two matrices, not tensors of rank {rank} and {other}")
+    left = op.permute_dims(a, [*range(rank - 2), -1, -2]) if transA and rank > 1 else a
+    result = node.emit(op.matmul(left, op.permute_dims(b) if transB else b))
     scaled = result if alpha == 1 else op.multiply(result, scalar(alpha, a))
     if c is None or beta == 0:
         return scaled

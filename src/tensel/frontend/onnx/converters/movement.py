@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from itertools import accumulate, pairwise
+from itertools import pairwise
 
 from tensel import tir
 from tensel.error import ModelError
@@ -47,7 +47,7 @@ def _split(
         sizes = (part,) * (count - 1) + (size - part * (count - 1),)
     if len(sizes) != count or num_outputs not in (None, count):
         raise ModelError(f"{num_outputs or len(sizes)} parts cannot fill {count} outputs")
-    points = node.rules.simplify([0, *accumulate(sizes)])
+    points = node.rules.running_sums(sizes)
     node.rules.equal(points[-1], size, "the parts' total and the dimension")
     return [op.strided_slice(x, [axis], [a], [b], assume_inbound=True) for a, b in pairwise(points)]
 
