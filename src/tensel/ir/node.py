@@ -19,7 +19,11 @@ class Node:
     takes every field by name, and `span`. Class keywords say the rest:
 
     - `key`: the stable name of the class in stored IR.
-    - `binds`: fields in which variables are defined, so equality may rename them there.
+    - `binds`: fields whose variables are defined there, so equality may rename them.
+    - `patterns`: fields that define every variable first met anywhere inside them, as a
+      signature defines the symbols of its shapes.
+    - `exports`: what the node defines lasts until the enclosing scope ends. Otherwise a node that
+      defines variables is their scope, and the next one may define the same ones anew.
     - `hints`: fields that carry no meaning, such as names, and that equality ignores.
     - `derived`: attributes that the constructor computes. They are not fields.
     - `variable`: instances are distinct by identity, however alike they look.
@@ -29,6 +33,9 @@ class Node:
     _fields: ClassVar[tuple[str, ...]] = ()
     _compared: ClassVar[tuple[str, ...]] = ()
     _binds: ClassVar[tuple[str, ...]] = ()
+    _patterns: ClassVar[tuple[str, ...]] = ()
+    _exports: ClassVar[bool] = False
+    _is_scope: ClassVar[bool] = False
     _is_variable: ClassVar[bool] = False
 
     span: Span | None = None
@@ -38,6 +45,8 @@ class Node:
         *,
         key: str | None = None,
         binds: tuple[str, ...] = (),
+        patterns: tuple[str, ...] = (),
+        exports: bool = False,
         hints: tuple[str, ...] = (),
         derived: tuple[str, ...] = (),
         variable: bool = False,
@@ -50,6 +59,9 @@ class Node:
         cls._fields += declared
         cls._compared += tuple(name for name in declared if name not in hints)
         cls._binds += binds
+        cls._patterns += patterns
+        cls._exports |= exports
+        cls._is_scope = bool(cls._binds or cls._patterns) and not cls._exports
         cls._is_variable |= variable
         if "__match_args__" not in vars(cls):
             type.__setattr__(cls, "__match_args__", cls._fields)

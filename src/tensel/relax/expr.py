@@ -225,7 +225,7 @@ class Call(ExprWithOp, key="relax.expr.Call"):
 Expr._make_call = Call
 
 
-class Binding(Node, binds=("var",)):
+class Binding(Node, binds=("var",), exports=True):
     """Gives a value a name."""
 
     var: Var
@@ -237,7 +237,7 @@ class VarBinding(Binding, key="relax.expr.VarBinding"):
         self._assign(var=var, value=to_expr(value), span=span)
 
 
-class MatchCast(Binding, key="relax.expr.MatchCast", binds=("struct_info",)):
+class MatchCast(Binding, key="relax.expr.MatchCast", patterns=("var", "struct_info")):
     """Checks at run time that a value has some struct info, and defines its new symbols."""
 
     struct_info: StructInfo
@@ -299,7 +299,7 @@ class If(ExprWithOp, key="relax.expr.If"):
         )
 
 
-class Function(BaseFunc, key="relax.expr.Function", binds=("params",)):
+class Function(BaseFunc, key="relax.expr.Function", patterns=("params",)):
     """A graph function. What is known of the body's result refines the declared return."""
 
     params: tuple[Var, ...]

@@ -158,7 +158,7 @@ class TupleStructInfo(StructInfo, key="relax.TupleStructInfo"):
         self._assign(fields=tuple(map(as_struct_info, fields)), span=span)
 
 
-class FuncStructInfo(StructInfo, key="relax.FuncStructInfo", binds=("params",)):
+class FuncStructInfo(StructInfo, key="relax.FuncStructInfo", patterns=("params",)):
     """A function. An opaque one has no `params`, and may derive its result from each call."""
 
     params: tuple[StructInfo, ...] | None

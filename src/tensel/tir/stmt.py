@@ -51,7 +51,7 @@ class Range(Node, key="ir.Range"):
         return cls.from_min_extent(fields["min"], fields["extent"], fields.get("span"))
 
 
-class IterVar(PrimExpr, key="tir.IterVar", binds=("var",)):
+class IterVar(PrimExpr, key="tir.IterVar", binds=("var",), exports=True):
     """An axis of a block or of a reduction. In an expression it stands for its variable."""
 
     DataPar: ClassVar[int] = 0
