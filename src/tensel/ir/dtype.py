@@ -11,7 +11,9 @@ import numpy as np
 
 from tensel.error import ModelError
 
-_PATTERN = re.compile(r"(?:(u?int)(8|16|32|64)|(float)(16|32|64)|(bfloat)(16)|(bool))(?:x(\d+))?")
+_PATTERN = re.compile(
+    r"(?:(u?int)(8|16|32|64)|(float)(16|32|64)|(bfloat)(16)|(bool))(?:x([2-9]|[1-9][0-9]+))?"
+)
 
 
 class DataType(NamedTuple):

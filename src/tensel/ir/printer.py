@@ -340,18 +340,19 @@ def _global_var(node: GlobalVar, printer: Printer) -> Code:
 
 @write.register
 def _module(module: IRModule, printer: Printer) -> None:
+    given = {"I.module_attrs": module.attrs, "I.module_global_infos": module.global_infos}
+    # These stand outside any function, so they are spelled before `cls.name` can be.
+    facts = [call(callee, printer.code(attrs)) for callee, attrs in given.items() if attrs]
     items = module.functions_items()
     renamed = printer.globals.add_all({var: var.name_hint for var, _ in items})
     printer.line(call_or_name("@I.ir_module", names=printer.optional(renamed)))
     with printer.suite("class Module"):
-        facts = {"I.module_attrs": module.attrs, "I.module_global_infos": module.global_infos}
-        for statement, attrs in facts.items():
-            if attrs:
-                printer.line(call(statement, printer.code(attrs)))
+        for fact in facts:
+            printer.line(fact)
         # Graph functions come last, where a reader of a long listing finds them.
         items.sort(key=lambda item: item[1].type_key == "relax.expr.Function")
         for position, (var, function) in enumerate(items):
-            if position or any(facts.values()):
+            if position or facts:
                 printer.line("")
             define(function, printer, Header(printer.globals.add(var, ""), var.name_hint))
 

@@ -80,7 +80,7 @@ def quote(text: str) -> str:
 def shortest(value: float, dtype: str) -> float:
     """The number with the fewest digits that rounds to `value` in a floating-point dtype."""
     if not math.isfinite(value):
-        return value
+        return math.nan if math.isnan(value) else value  # Text has no sign or payload for NaN.
     narrow = to_numpy(dtype).type
     candidates = (float(f"{value:.{digits}e}") for digits in range(17))
     with np.errstate(over="ignore", under="ignore"):
@@ -96,7 +96,7 @@ def identifier(name: str) -> str:
     text = "".join(c if f"_{c}".isidentifier() else "_" for c in normal)
     if text != name or text.startswith("__"):
         text = text.strip("_")
-    return text if text.isidentifier() else f"v{text}"
+    return text if text.isidentifier() else unicodedata.normalize("NFKC", f"v{text}")
 
 
 def is_identifier(name: str) -> bool:

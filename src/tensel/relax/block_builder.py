@@ -122,6 +122,7 @@ class BlockBuilder(Normalizer):
             signature or opened.params or [], body, None, opened.is_pure, opened.attrs
         )
         opened.is_finished = True
+        self._symbols[-1].clear()  # Those that the body defines must not reach its struct info.
         normalized = self.normalize(function)
         assert isinstance(normalized, Function)
         self.update_func(opened.name, normalized)

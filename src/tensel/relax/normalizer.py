@@ -171,7 +171,7 @@ class Normalizer:
         changed = any(new is not old for new, old in zip(operands, _operands(expr), strict=True))
         match expr:
             case SeqExpr():
-                return self._sequence(expr)
+                return self._scoped_sequence(expr)
             case Function():
                 body = self._scoped_sequence(expr.body, expr.params)
                 return expr if body is expr.body else expr.replace(body=body)
@@ -218,15 +218,16 @@ class Normalizer:
         return expr
 
     def _scoped_sequence(self, expr: SeqExpr, params: Iterable[Var] = ()) -> SeqExpr:
+        if expr.struct_info_ is not None:
+            return expr
+        blocks, scopes = len(self._blocks), len(self._symbols)
         self.begin_scope(params)
         try:
             return self._sequence(expr)
-        finally:
-            self.end_scope()
+        finally:  # After an error too, the caller goes on in its own block.
+            del self._blocks[blocks:], self._symbols[scopes:]
 
     def _sequence(self, expr: SeqExpr) -> SeqExpr:
-        if expr.struct_info_ is not None:
-            return expr
         self.begin_scope()
         blocks = []
         for block in expr.blocks:

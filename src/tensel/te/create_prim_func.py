@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
@@ -15,7 +16,7 @@ from tensel.tir.buffer import Buffer
 from tensel.tir.expr import Var
 from tensel.tir.function import PrimFunc
 from tensel.tir.stage import Stage, function_of_nests
-from tensel.tir.stmt import BufferStore, IterVar, Stmt
+from tensel.tir.stmt import BufferStore, Stmt
 
 
 def create_prim_func(ops: Iterable[Tensor | Var]) -> PrimFunc:
@@ -25,7 +26,10 @@ def create_prim_func(ops: Iterable[Tensor | Var]) -> PrimFunc:
     """
     arguments = list(ops)
     tensors = _producers_first([each for each in arguments if isinstance(each, Tensor)])
-    given = dict.fromkeys(arguments)
+    given = Counter(arguments)
+    for argument, count in given.items():
+        if count > 1:
+            raise ModelError(f"{argument.name!r} is a parameter twice")
     names = NameSupply(["root"], separator="_")
     buffers = {t: Buffer(t.shape, t.dtype, names.fresh(t.name)) for t in tensors}
     for tensor in tensors:
@@ -57,11 +61,10 @@ def _producers_first(outputs: list[Tensor]) -> list[Tensor]:
 def _stage(op: ComputeOp, buffer: Buffer, buffers: dict[Tensor, Buffer]) -> Stage:
     # Tensors may share a reduction axis, but each block defines variables of its own.
     old_axes = op.axis + op.reduce_axis
-    axes = tuple(IterVar(a.dom, Var(f"v_{a.var.name}", a.dtype), a.iter_type) for a in old_axes)
-    renamed: dict[Any, Any] = {a.var: b.var for a, b in zip(old_axes, axes, strict=True)}
-    renamed.update(buffers)
-    indices = [axis.var for axis in axes[: len(op.axis)]]
-    value, init = substitute(op.value, renamed), None
+    renamed: dict[Any, Any] = {a.var: Var(f"v_{a.var.name}", a.dtype) for a in old_axes}
+    renamed.update((tensor, buffers[tensor]) for tensor in op.input_tensors)
+    axes, value = substitute((old_axes, op.value), renamed)
+    indices, init = [axis.var for axis in axes[: len(op.axis)]], None
     if isinstance(value, Reduce) and not value.axis:
         value = value.source
     elif isinstance(value, Reduce):

@@ -24,7 +24,7 @@ class Reduce(PrimExpr, key="tir.Reduce", binds=("axis",)):
     def __init__(
         self, combiner: str, axis: Axes, source: ExprLike, span: Span | None = None
     ) -> None:
-        axis = (axis,) if isinstance(axis, IterVar) else tuple(axis)
+        axis = tuple(axis) if isinstance(axis, Iterable) else (axis,)
         if not all(isinstance(each, IterVar) and each.is_reduction for each in axis):
             raise ModelError("the axes of a reduction must come from te.reduce_axis")
         source = as_expr(source)

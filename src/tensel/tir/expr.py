@@ -213,7 +213,10 @@ def promote(a: ExprLike, b: ExprLike) -> tuple[PrimExpr, PrimExpr]:
         return dtypes.is_float(dtype), dtypes.bits(dtype), not dtypes.is_signed(dtype)
 
     lanes = max(dtypes.lanes(a.dtype), dtypes.lanes(b.dtype))
-    dtype = dtypes.with_lanes(max(a.dtype, b.dtype, key=rank), lanes)
+    dtype = max(a.dtype, b.dtype, key=rank)
+    if {dtypes.element(a.dtype), dtypes.element(b.dtype)} == {"float16", "bfloat16"}:
+        dtype = "float32"  # Neither holds all values of the other.
+    dtype = dtypes.with_lanes(dtype, lanes)
     return Cast.of(dtype, a), Cast.of(dtype, b)
 
 
@@ -239,6 +242,8 @@ class Cast(PrimExpr, key="tir.Cast"):
         if isinstance(value, IntImm | FloatImm):
             if dtypes.is_bool(dtype):
                 return IntImm(dtype, value.value != 0)
+            if dtype == "float32" and isinstance(value, IntImm):  # Rounds once, not through double.
+                return FloatImm(dtype, float(np.array(value.value, value.dtype).astype(dtype)))
             if dtypes.is_float(dtype):
                 return FloatImm(dtype, value.value)
             if isinstance(value, IntImm):

@@ -66,9 +66,12 @@ class Stage:
             init=self.init,
             annotations=self.annotations,
         )
-        nest: Stmt = BlockRealize(loop_vars, True, block)
-        for var, axis in zip(loop_vars[::-1], self.axes[::-1], strict=True):
-            nest = For(var, axis.dom.min, axis.dom.extent, ForKind.SERIAL, nest)
+        realize = BlockRealize(loop_vars, True, block)
+        # The range of a reduction may depend on the axes before it.
+        domains = substitute([axis.dom for axis in self.axes], realize.bindings)
+        nest: Stmt = realize
+        for var, domain in zip(loop_vars[::-1], domains[::-1], strict=True):
+            nest = For(var, domain.min, domain.extent, ForKind.SERIAL, nest)
         return nest
 
 

@@ -228,7 +228,7 @@ class _Checker:
             if (self._in_dataflow or self._must_be_pure) and not is_pure(call):
                 place = "a dataflow block" if self._in_dataflow else "a pure function"
                 self._report(f"{place} cannot hold an impure call")
-            if self._check_struct_info:
+            if self._check_struct_info and call.struct_info_ is not None:
                 self._check_claim("a call", call.struct_info, infer_call(call, self._builder))
         except ModelError as error:
             self._report(str(error))
