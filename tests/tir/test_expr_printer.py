@@ -61,10 +61,20 @@ def test_a_verbose_expression_declares_its_variables():
 
 
 OPERATORS = {
-    ast.Add: tir.Add.of, ast.Sub: tir.Sub.of, ast.Mult: tir.Mul.of, ast.Div: operator.truediv,
-    ast.FloorDiv: tir.floordiv, ast.Mod: tir.floormod, ast.And: tir.all, ast.Or: tir.any,
-    ast.Eq: tir.EQ.of, ast.NotEq: tir.NE.of, ast.Lt: tir.LT.of, ast.GtE: tir.GE.of,
-    ast.Not: tir.Not.of, ast.USub: operator.neg,
+    ast.Add: tir.Add.of,
+    ast.Sub: tir.Sub.of,
+    ast.Mult: tir.Mul.of,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: tir.floordiv,
+    ast.Mod: tir.floormod,
+    ast.And: tir.all,
+    ast.Or: tir.any,
+    ast.Eq: tir.EQ.of,
+    ast.NotEq: tir.NE.of,
+    ast.Lt: tir.LT.of,
+    ast.GtE: tir.GE.of,
+    ast.Not: tir.Not.of,
+    ast.USub: operator.neg,
 }
 DTYPES = ["int32", "int64", "uint8", "float16", "float32", "bool"]
 VARIABLES = {f"x_{dtype}": tir.Var(f"x_{dtype}", dtype) for dtype in DTYPES}
