@@ -1,0 +1,364 @@
+"""LLVM instructions for the scalar expressions that touch no memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tensel import tir
+from tensel.codegen import formulas
+from tensel.codegen.text import FunctionText, constant, type_suffix, value_type
+from tensel.error import ModelError, UnsupportedError
+from tensel.ir import dtype as dtypes
+from tensel.tir.expr import BinaryOp, Comparison, Division, Logical, PrimExpr, Shuffle
+from tensel.tir.op import FLOAT_FUNCTIONS
+
+_PREDICATES = {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
+_BITWISE = {"bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor"}
+_LLVM_FUNCTIONS = {"round": "rint", **{n: n for n in ("fabs", "sqrt", "floor", "ceil", "trunc")}}
+
+# Squares and multiplies. A negative power of anything but 1 and -1 is 0, which the caller selects.
+_INTEGER_POWER = """define internal i64 @power(i64 %x, i64 %y) #0 {
+start:
+  br label %step
+step:
+  %result = phi i64 [ 1, %start ], [ %next, %step ]
+  %base = phi i64 [ %x, %start ], [ %square, %step ]
+  %rest = phi i64 [ %y, %start ], [ %half, %step ]
+  %odd = trunc i64 %rest to i1
+  %product = mul i64 %result, %base
+  %next = select i1 %odd, i64 %product, i64 %result
+  %square = mul i64 %base, %base
+  %half = lshr i64 %rest, 1
+  %more = icmp ne i64 %half, 0
+  br i1 %more, label %step, label %done
+done:
+  ret i64 %next
+}"""
+
+
+class Arithmetic:
+    """Writes expressions into a function. `names` holds the operand for each variable in scope."""
+
+    def __init__(self, text: FunctionText, names: dict[Any, str] | None = None) -> None:
+        self.text = text
+        self.names = {} if names is None else names
+        # The nodes of the current expression, kept alive so that their ids stay theirs.
+        self._done: dict[int, tuple[PrimExpr, str]] = {}
+        self._computes_size = False
+
+    def value(self, expr: PrimExpr) -> str:
+        """The operand that holds `expr`."""
+        self._done = {}
+        return self.operand(expr)
+
+    def size(self, expr: PrimExpr) -> str:
+        """Like `value`, but the call fails where int64 arithmetic would wrap."""
+        self._computes_size = True
+        operand = self.value(expr)
+        self._computes_size = False
+        return operand
+
+    def given(self, operand: str, dtype: str) -> PrimExpr:
+        """An expression that stands for an operand."""
+        var = tir.Var("given", dtype)
+        self.names[var] = operand
+        return var
+
+    def operand(self, expr: PrimExpr) -> str:
+        if id(expr) not in self._done:
+            self._done[id(expr)] = expr, self.translate(expr)
+        return self._done[id(expr)][1]
+
+    def typed(self, expr: PrimExpr) -> str:
+        return f"{value_type(expr.dtype)} {self.operand(expr)}"
+
+    def translate(self, expr: PrimExpr) -> str:
+        match expr:
+            case tir.Var():
+                if expr not in self.names:
+                    raise ModelError(f"the variable {expr.name!r} is used but never defined")
+                return self.names[expr]
+            case tir.IntImm() | tir.FloatImm():
+                return constant(expr.value, expr.dtype)
+            case tir.Cast():
+                return self._cast(expr.value, expr.dtype)
+            case Comparison():
+                return self._compare(expr)
+            case BinaryOp():
+                return self._binary(expr)
+            case tir.Not():
+                return self.text.pure(f"xor {self.typed(expr.a)}, {constant(1, expr.dtype)}")
+            case tir.Select():
+                parts = expr.condition, expr.true_value, expr.false_value
+                return self.text.pure(f"select {', '.join(map(self.typed, parts))}")
+            case tir.Let():
+                self.names[expr.var] = self.operand(expr.value)
+                return self._apart(expr.body)
+            case tir.Call():
+                return self._intrinsic(expr)
+            case tir.Broadcast():
+                return self._splat(expr.value, expr.dtype)
+            case tir.Ramp():
+                return self._ramp(expr)
+            case Shuffle(indices=(lane,)):
+                return self.text.pure(f"extractelement {self.typed(expr.vector)}, i64 {lane}")
+            case Shuffle():
+                lanes = (
+                    f"<{len(expr.indices)} x i32> <{', '.join(f'i32 {i}' for i in expr.indices)}>"
+                )
+                vector = self.typed(expr.vector)
+                return self.text.pure(f"shufflevector {vector}, {vector}, {lanes}")
+        raise UnsupportedError(f"there is no native code for {type(expr).__name__} here")
+
+    def _apart(self, expr: PrimExpr) -> str:
+        """Writes an expression whose values are not valid outside it."""
+        size = len(self._done)
+        operand = self.operand(expr)
+        while len(self._done) > size:
+            self._done.popitem()
+        return operand
+
+    def _splat(self, value: PrimExpr, dtype: str) -> str:
+        if isinstance(value, tir.IntImm | tir.FloatImm):
+            return constant(value.value, dtype)
+        kind = value_type(dtype)
+        first = self.text.pure(f"insertelement {kind} poison, {self.typed(value)}, i64 0")
+        lanes = f"<{dtypes.lanes(dtype)} x i32> zeroinitializer"
+        return self.text.pure(f"shufflevector {kind} {first}, {kind} poison, {lanes}")
+
+    def _ramp(self, ramp: tir.Ramp) -> str:
+        element = dtypes.element(ramp.dtype)
+        lanes = (f"{value_type(element)} {constant(i, element)}" for i in range(ramp.lanes))
+        steps = self.given(f"<{', '.join(lanes)}>", ramp.dtype)
+        return self.operand(steps * ramp.stride + ramp.base)
+
+    def _cast(self, value: PrimExpr, dtype: str) -> str:
+        source, kind = value.dtype, value_type(dtype)
+        if dtypes.is_bool(dtype):
+            return self.operand(value != tir.const(0, source))
+        if dtypes.is_half(dtype):
+            return self._rounded(self._cast(value, _like("float32", dtype)), dtype)
+        if value_type(source) == kind:
+            return self.operand(value)
+        narrows = dtypes.bits(dtype) < dtypes.bits(source)
+        if dtypes.is_float(source) and not dtypes.is_float(dtype):
+            name = "fptosi" if dtypes.is_signed(dtype) else "fptoui"
+            suffixes = f"{type_suffix(dtype)}.{type_suffix(source)}"
+            return self.text.pure(f"call {kind} @llvm.{name}.sat.{suffixes}({self.typed(value)})")
+        if dtypes.is_float(source):
+            name = "fptrunc" if narrows else "fpext"
+        elif dtypes.is_float(dtype):
+            name = "sitofp" if dtypes.is_signed(source) else "uitofp"
+        else:
+            name = "trunc" if narrows else "sext" if dtypes.is_signed(source) else "zext"
+        return self.text.pure(f"{name} {self.typed(value)} to {kind}")
+
+    def widen(self, bits: str, dtype: str) -> str:
+        """The value of a 16-bit float with these bits."""
+        formula = formulas.HALVES[dtypes.element(dtype)][0]
+        return self._apply(formula, self.given(bits, _like("uint16", dtype)), "float32")
+
+    def narrow(self, value: str, dtype: str) -> str:
+        """The bits of the 16-bit float nearest to a float32."""
+        formula = formulas.HALVES[dtypes.element(dtype)][1]
+        return self._apply(formula, self.given(value, _like("float32", dtype)), "uint16")
+
+    def _rounded(self, value: str, dtype: str) -> str:
+        return self.widen(self.narrow(value, dtype), dtype)
+
+    def _in_float32(self, build: Callable[..., PrimExpr], operands: Sequence[PrimExpr]) -> str:
+        dtype = operands[0].dtype
+        wide = build(*(operand.astype(_like("float32", dtype)) for operand in operands))
+        return self._rounded(self.operand(wide), dtype)
+
+    def _apply(self, formula: Callable[[PrimExpr], PrimExpr], x: PrimExpr, gives: str) -> str:
+        """Calls a formula, which is written once for each width and inlined by LLVM."""
+        symbol = f"{formula.__name__}.{type_suffix(x.dtype)}"
+        kind = value_type(_like(gives, x.dtype))
+
+        def write() -> None:
+            routine = Arithmetic(FunctionText(self.text.module))
+            result = routine.value(formula(routine.given("%x", x.dtype)))
+            params = [f"{value_type(x.dtype)} %x"]
+            routine.text.finish(symbol, kind, params, f"ret {kind} {result}", "alwaysinline")
+
+        callee = self.text.module.define_once(symbol, write)
+        return self.text.pure(f"call {kind} {callee}({self.typed(x)})")
+
+    def _compare(self, expr: Comparison) -> str:
+        predicate, dtype = _PREDICATES[expr.symbol], expr.a.dtype
+        if dtypes.is_float(dtype):
+            test = f"fcmp {'u' if predicate == 'ne' else 'o'}{predicate}"
+        elif predicate in ("eq", "ne"):
+            test = f"icmp {predicate}"
+        else:
+            test = f"icmp {'s' if dtypes.is_signed(dtype) else 'u'}{predicate}"
+        return self._instruction(test, expr.a, expr.b)
+
+    def _instruction(self, name: str, a: PrimExpr, b: PrimExpr) -> str:
+        return self.text.pure(f"{name} {self.typed(a)}, {self.operand(b)}")
+
+    def _llvm_call(self, name: str, *args: PrimExpr) -> str:
+        dtype, typed = args[0].dtype, ", ".join(map(self.typed, args))
+        return self.text.pure(
+            f"call {value_type(dtype)} @llvm.{name}.{type_suffix(dtype)}({typed})"
+        )
+
+    def _binary(self, expr: BinaryOp) -> str:
+        a, b, dtype = expr.a, expr.b, expr.dtype
+        name = type(expr).__name__.lower()
+        if isinstance(expr, Logical):
+            return self._instruction(name, a, b)
+        if isinstance(expr, tir.Min | tir.Max):
+            if dtypes.is_float(dtype):
+                return self._float_extremum(expr)
+            return self._llvm_call(("s" if dtypes.is_signed(dtype) else "u") + name, a, b)
+        if dtypes.is_half(dtype):
+            return self._in_float32(type(expr), [a, b])
+        if isinstance(expr, Division):
+            return self._divide(expr)
+        if dtypes.is_float(dtype):
+            return self._instruction(f"f{name} contract", a, b)
+        if not self._computes_size or dtype != "int64":
+            return self._instruction(name, a, b)
+        operands = f"{self.typed(a)}, {self.typed(b)}"
+        pair = self.text.pure(f"call {{i64, i1}} @llvm.s{name}.with.overflow.i64({operands})")
+        wrapped = self.text.pure(f"extractvalue {{i64, i1}} {pair}, 1")
+        fits = self.text.pure(f"xor i1 {wrapped}, true")
+        self.text.require(fits, "a size does not fit in 64 bits", error="AllocationError")
+        return self.text.pure(f"extractvalue {{i64, i1}} {pair}, 0")
+
+    def _float_extremum(self, expr: BinaryOp) -> str:
+        """A comparison with NaN fails and so picks `b`. Only a NaN in `a` needs a second look."""
+        a, b = (expr.b, expr.a) if _literal(expr.b) is not None else (expr.a, expr.b)
+        chosen = tir.Select(a < b if isinstance(expr, tir.Min) else a > b, a, b)
+        known = _literal(a)
+        return self.operand(
+            chosen if known is not None and known == known else tir.Select(a != a, a, chosen)
+        )
+
+    def _divide(self, expr: Division) -> str:
+        a, b, dtype, known = expr.a, expr.b, expr.dtype, _literal(expr.b)
+        is_quotient = isinstance(expr, tir.Div | tir.FloorDiv)
+        is_signed = dtypes.is_signed(dtype)
+        if isinstance(expr, tir.FloorDiv | tir.FloorMod) and (is_signed or dtypes.is_float(dtype)):
+            if is_signed and isinstance(known, int) and known > 0 and known.bit_count() == 1:
+                return self.operand(
+                    a >> (known.bit_length() - 1) if is_quotient else a & (known - 1)
+                )
+            return self.operand((formulas.floordiv if is_quotient else formulas.floormod)(a, b))
+        name = "div" if is_quotient else "rem"
+        if dtypes.is_float(dtype):
+            return self._instruction(f"f{name}", a, b)
+        if not known:
+            nonzero = b != tir.const(0, dtype)
+            is_vector = dtypes.lanes(dtype) > 1
+            fine = self._all_lanes(nonzero) if is_vector else self.operand(nonzero)
+            self.text.require(fine, "integer division by zero")
+        if not is_signed or known not in (None, -1):
+            return self._instruction(f"{'s' if is_signed else 'u'}{name}", a, b)
+        # The least integer over -1 traps, where it should wrap.
+        negates = b == -1
+        result = self._instruction(f"s{name}", a, tir.Select(negates, tir.const(1, dtype), b))
+        if not is_quotient:
+            return result
+        return self.operand(tir.Select(negates, 0 - a, self.given(result, dtype)))
+
+    def _all_lanes(self, mask: PrimExpr) -> str:
+        name = f"llvm.vector.reduce.and.{type_suffix(mask.dtype)}"
+        return self.text.pure(f"call i1 @{name}({self.typed(mask)})")
+
+    def _intrinsic(self, call: tir.Call) -> str:
+        name, args, dtype = call.intrinsic or "", call.args, call.dtype
+        match name:
+            case "if_then_else":
+                return self._choose(*args)
+            case "broadcast_dim":
+                return self.operand(formulas.broadcast_dim(*args))
+            case "bitwise_and" | "bitwise_or" | "bitwise_xor":
+                return self._instruction(_BITWISE[name], *args)
+            case "bitwise_not":
+                return self.text.pure(f"xor {self.typed(args[0])}, {constant(-1, dtype)}")
+            case "shift_left" | "shift_right":
+                return self._shift(name == "shift_left", *args)
+            case "reinterpret":
+                return self._reinterpret(args[0], dtype)
+            case "pow" if not dtypes.is_float(dtype):
+                return self._each_lane(self._integer_power, args)
+        if name not in FLOAT_FUNCTIONS and name not in ("fabs", "pow"):
+            raise UnsupportedError(f"there is no native code for a call of {call.op} here")
+        if dtypes.is_half(dtype):
+            return self._in_float32(lambda *wide: tir.Call(wide[0].dtype, call.op, wide), args)
+        if name in _LLVM_FUNCTIONS:
+            return self._llvm_call(_LLVM_FUNCTIONS[name], *args)
+        if name in formulas.FOR_ANY_FLOAT:
+            return self.operand(formulas.FOR_ANY_FLOAT[name](*args))
+        if name in formulas.FOR_FLOAT32 and dtypes.bits(dtype) == 32:
+            return self._apply(formulas.FOR_FLOAT32[name], args[0], "float32")
+        return self._each_lane(lambda *lane: self._library_call(name, lane), args)
+
+    def _choose(self, condition: PrimExpr, first: PrimExpr, second: PrimExpr) -> str:
+        if dtypes.lanes(condition.dtype) > 1:
+            raise UnsupportedError("if_then_else needs a scalar condition: use Select on vectors")
+        arrivals = []
+
+        def write(value: PrimExpr) -> None:
+            arrivals.append(f"[ {self._apart(value)}, %{self.text.label} ]")
+
+        self.text.branch(self.operand(condition), lambda: write(first), lambda: write(second))
+        return self.text.assign(f"phi {value_type(first.dtype)} {', '.join(arrivals)}")
+
+    def _shift(self, is_left: bool, a: PrimExpr, count: PrimExpr) -> str:
+        """A count that is negative, or the width or more, shifts everything out, as in NumPy."""
+        bits, extends = dtypes.bits(a.dtype), dtypes.is_signed(a.dtype) and not is_left
+        name = "shl" if is_left else "ashr" if extends else "lshr"
+        if (known := _literal(count)) is not None and 0 <= known < bits:
+            return self._instruction(name, a, count)
+        fits = count.astype(_like(f"uint{bits}", a.dtype)) < bits
+        shifted = self._instruction(name, a, tir.Select.of(fits, count, bits - 1))
+        if extends:
+            return shifted
+        return self.operand(tir.Select.of(fits, self.given(shifted, a.dtype), 0))
+
+    def _reinterpret(self, value: PrimExpr, dtype: str) -> str:
+        operand = self.operand(value)
+        if dtypes.bits(dtype) != 16:
+            return self.text.pure(f"bitcast {self.typed(value)} to {value_type(dtype)}")
+        bits = self.narrow(operand, value.dtype) if dtypes.is_half(value.dtype) else operand
+        return self.widen(bits, dtype) if dtypes.is_half(dtype) else bits
+
+    def _each_lane(self, write: Callable[..., str], args: Sequence[PrimExpr]) -> str:
+        dtype, result = args[0].dtype, "poison"
+        if dtypes.lanes(dtype) == 1:
+            return write(*args)
+        kind, element = value_type(dtype), value_type(dtypes.element(dtype))
+        for lane in range(dtypes.lanes(dtype)):
+            one = write(*(Shuffle(arg, [lane]) for arg in args))
+            result = self.text.pure(f"insertelement {kind} {result}, {element} {one}, i64 {lane}")
+        return result
+
+    def _library_call(self, name: str, args: Sequence[PrimExpr]) -> str:
+        kind = value_type(args[0].dtype)
+        symbol = name + "f" * (kind == "float")
+        self.text.module.declare(
+            symbol, kind, [kind] * len(args), "nobuiltin memory(none) willreturn"
+        )
+        return self.text.pure(f"call {kind} @{symbol}({', '.join(map(self.typed, args))})")
+
+    def _integer_power(self, x: PrimExpr, y: PrimExpr) -> str:
+        self.text.module.add("power", _INTEGER_POWER)
+        operands = ", ".join(self.typed(each.astype("int64")) for each in (x, y))
+        power = self.given(self.text.pure(f"call i64 @power({operands})"), "int64").astype(x.dtype)
+        return self.operand(tir.Select.of((y < 0) & (tir.abs(x) != 1), 0, power))
+
+
+def _like(element: str, dtype: str) -> str:
+    return dtypes.with_lanes(element, dtypes.lanes(dtype))
+
+
+def _literal(expr: PrimExpr) -> float | None:
+    """The number in every lane, if it is written out."""
+    if isinstance(expr, tir.Broadcast):
+        return _literal(expr.value)
+    return expr.value if isinstance(expr, tir.IntImm | tir.FloatImm) else None

@@ -1,0 +1,55 @@
+"""The public entry of a function: it opens a call, and hands the results over to the caller."""
+
+from __future__ import annotations
+
+from tensel import relax, tir
+from tensel.codegen.arithmetic import Arithmetic
+from tensel.codegen.host import HOST_PARAMS, HOST_TRAITS, Host, byte_size, written_arguments
+from tensel.codegen.text import FunctionText
+from tensel.codegen.values import Tensor, Words, spec_of
+from tensel.relax.struct_info import prim_func_struct_info
+from tensel.runtime.artifact import Signature, Spec, TupleSpec
+
+
+def write_entry(host: Host, name: str) -> Signature:
+    function, symbol = host.source[name], host.module.new_symbol("tensel", name)
+    if isinstance(function, tir.PrimFunc):
+        infos = prim_func_struct_info(function).params or ()
+        inputs = tuple(map(spec_of, infos, (each.name for each in function.arguments)))
+        signature = Signature(symbol, inputs, None, written_arguments(function))
+    else:
+        inputs = tuple(spec_of(param.struct_info, param.name_hint) for param in function.params)
+        signature = Signature(symbol, inputs, _result_spec(function))
+    arguments = ", ".join(HOST_PARAMS)
+
+    run = FunctionText(host.module)
+    run.propagate(run.assign(f"call i32 @{host.symbol(name)}({arguments})"))
+    if signature.result is not None:
+        _isolate(run, Words(run), signature.result)
+    run.finish(f"{symbol}.run", "i32", HOST_PARAMS, traits=HOST_TRAITS)
+
+    entry = FunctionText(host.module)
+    entry.call("tensel_begin", "%context")
+    status = entry.assign(f"call i32 @{symbol}.run({arguments})")
+    entry.call("tensel_end", "%context", status)
+    entry.finish(symbol, "i32", HOST_PARAMS, f"ret i32 {status}", linkage="")
+    return signature
+
+
+def _result_spec(function: relax.Function) -> Spec:
+    names = function.attrs.get("output_names", ())
+    if isinstance(function.ret_struct_info, relax.TupleStructInfo):
+        return spec_of(function.ret_struct_info, "output", names)
+    return spec_of(function.ret_struct_info, names[0] if names else "output")
+
+
+def _isolate(text: FunctionText, words: Words, spec: Spec) -> None:
+    """Copies each tensor that shares its memory with an input, a weight or another result."""
+    if isinstance(spec, TupleSpec):
+        for field in spec.fields:
+            _isolate(text, words, field)
+        return
+    address, value = words.address(), words.read(spec)
+    if isinstance(value, Tensor):
+        size = byte_size(Arithmetic(text), value.dims, value.dtype)
+        text.require_memory(text.call("tensel_isolate", "%context", address, size), size)

@@ -1,0 +1,164 @@
+"""Operations that processors lack, written in those they have. Each works on vectors of any width.
+
+The polynomials are minimax fits for relative error, over the range that each function clamps to.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from tensel import tir
+from tensel.ir import dtype as dtypes
+from tensel.tir.expr import PrimExpr, Select
+
+
+def _as(dtype: str, x: PrimExpr) -> PrimExpr:
+    return x.astype(dtypes.with_lanes(dtype, dtypes.lanes(x.dtype)))
+
+
+def _bits(dtype: str, x: PrimExpr) -> PrimExpr:
+    return tir.reinterpret(dtypes.with_lanes(dtype, dtypes.lanes(x.dtype)), x)
+
+
+def _clamp(x: PrimExpr, low: float, high: float) -> PrimExpr:
+    return tir.min(tir.max(x, low), high)
+
+
+def _polynomial(x: PrimExpr, coefficients: Sequence[float]) -> PrimExpr:
+    total = tir.const(coefficients[-1], x.dtype)
+    for coefficient in reversed(coefficients[:-1]):
+        total = total * x + coefficient
+    return total
+
+
+# ln 2 in two parts. The first has so few digits that its product with an exponent is exact.
+_LN2_HIGH = 355 / 512
+_LN2_LOW = math.log(2) - _LN2_HIGH
+
+# Adding this leaves a float32 no bits for a fraction, so its last bits hold the nearest integer.
+_ROUNDER = 1.5 * 2**23
+
+
+def exp(x: PrimExpr) -> PrimExpr:
+    """e^x = 2^n e^r, with |r| <= ln 2 / 2."""
+    # What underflows is not computed: masked attention is full of it, and some cores trap on it.
+    vanishes = x < -104.0
+    x = tir.min(Select.of(vanishes, 0.0, x), 89.0)
+    rounded = x * math.log2(math.e) + _ROUNDER
+    n = rounded - _ROUNDER
+    r = x - n * _LN2_HIGH - n * _LN2_LOW
+    series = _polynomial(r, [1, 1, 0.499999935, 0.166665207, 0.0416683874, 0.00836871, 0.00138146])
+    # 2^n may be out of range when the result is not, so it is applied in two halves.
+    whole = _bits("int32", rounded)
+    first = (whole >> 1) << 23
+    second = (whole << 23) - first
+    halves = [_bits("float32", half + (127 << 23)) for half in (first, second)]
+    return Select.of(vanishes, 0.0, series * halves[0] * halves[1])
+
+
+def log(x: PrimExpr) -> PrimExpr:
+    """x = 2^n m with m near 1, and ln m = 2 atanh((m - 1) / (m + 1))."""
+    is_subnormal = x < 2.0**-126
+    bits = _bits("int32", Select.of(is_subnormal, x * 2.0**24, x))
+    exponent = (bits - 0x3F3504F3) >> 23  # The constant is the square root of a half.
+    m = _bits("float32", bits - (exponent << 23))
+    n = _as("float32", Select.of(is_subnormal, exponent - 24, exponent))
+    s = (m - 1) / (m + 1)
+    z = s * s
+    tail = s * z * _polynomial(z, [2 / 3, 2 / 5, 2 / 7, 2 / 9]) + n * _LN2_LOW
+    special = Select.of(x == 0, -math.inf, Select.of(x < 0, math.nan, x))
+    return Select.of((x > 0) & (x < math.inf), n * _LN2_HIGH + (s * 2 + tail), special)
+
+
+def _saturating(
+    x: PrimExpr, limit: float, above: Sequence[float], below: Sequence[float]
+) -> PrimExpr:
+    """An odd rational function that has passed 1 at `limit`, cut off there."""
+    x = _clamp(x, -limit, limit)
+    square = x * x
+    return _clamp(x * (_polynomial(square, above) / _polynomial(square, below)), -1.0, 1.0)
+
+
+def erf(x: PrimExpr) -> PrimExpr:
+    above = [1.12837915, 0.190407053, 0.0527488054, 0.00376564342, 2.84883546e-4, 2.05008569e-6]
+    below = [1, 0.502076598, 0.114109358, 0.0149692694, 0.00116254235, 3.80917416e-5]
+    return _saturating(x, 4.2, above, below)
+
+
+def tanh(x: PrimExpr) -> PrimExpr:
+    above = [1, 0.133810265, 0.00349558913, 2.06090979e-5, 1.33546812e-8]
+    below = [1, 0.467143421, 0.0258769861, 3.28563642e-4, 7.77656679e-7]
+    return _saturating(x, 10.0, above, below)
+
+
+FOR_FLOAT32: dict[str, Callable[[PrimExpr], PrimExpr]] = {
+    each.__name__: each for each in (exp, log, erf, tanh)
+}
+
+FOR_ANY_FLOAT: dict[str, Callable[[PrimExpr], PrimExpr]] = {
+    "rsqrt": lambda x: 1 / tir.sqrt(x),
+    "sigmoid": lambda x: 1 / (1 + tir.exp(-x)),
+}
+
+
+def _rounds_up(remainder: PrimExpr, divisor: PrimExpr) -> PrimExpr:
+    """Whether truncating division gave a quotient above the floor."""
+    return (remainder != 0) & ((remainder < 0) != (divisor < 0))
+
+
+def floormod(a: PrimExpr, b: PrimExpr) -> PrimExpr:
+    remainder = tir.Mod(a, b)
+    return Select(_rounds_up(remainder, b), remainder + b, remainder)
+
+
+def floordiv(a: PrimExpr, b: PrimExpr) -> PrimExpr:
+    remainder, quotient = tir.Mod(a, b), tir.Div(a, b)
+    correction = _rounds_up(remainder, b).astype(a.dtype)
+    if not dtypes.is_float(a.dtype):
+        return quotient - correction
+    return Select(b == 0, quotient, tir.round((a - remainder) / b - correction))
+
+
+def broadcast_dim(a: PrimExpr, b: PrimExpr) -> PrimExpr:
+    return Select.of((a == 0) | (b == 0), 0, tir.max(a, b))
+
+
+# The 16-bit floats are uint16 in memory. LLVM's own conversions may call routines that a process
+# lacks, so these are integer code. Narrowing rounds to the nearest value, and ties to even.
+
+
+def widen_bfloat16(bits: PrimExpr) -> PrimExpr:
+    return _bits("float32", _as("uint32", bits) << 16)
+
+
+def narrow_bfloat16(x: PrimExpr) -> PrimExpr:
+    bits = _bits("uint32", x)
+    rounded = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
+    return _as("uint16", Select.of(x != x, (bits >> 16) | 0x40, rounded))
+
+
+def widen_float16(bits: PrimExpr) -> PrimExpr:
+    word = _as("uint32", bits)
+    magnitude = word & 0x7FFF
+    rebiased = (magnitude << 13) + (112 << 23)
+    normal = Select.of(magnitude >= 0x7C00, rebiased + (112 << 23), rebiased)
+    subnormal = _bits("uint32", _as("float32", magnitude) * 2.0**-24)
+    sign = (word & 0x8000) << 16
+    return _bits("float32", Select.of(magnitude < 0x400, subnormal, normal) | sign)
+
+
+def narrow_float16(x: PrimExpr) -> PrimExpr:
+    bits, size = _bits("uint32", x), tir.abs(x)
+    magnitude = _bits("uint32", size)
+    normal = (magnitude - (112 << 23) + 0xFFF + ((magnitude >> 13) & 1)) >> 13
+    # Beside 0.5 the last place of a float32 is that of a subnormal float16.
+    subnormal = _bits("uint32", size + 0.5) & 0x7FF
+    finite = tir.min(Select.of(size < 2.0**-14, subnormal, normal), 0x7C00)
+    return _as("uint16", Select.of(x != x, 0x7E00, finite) | ((bits >> 16) & 0x8000))
+
+
+HALVES = {
+    "float16": (widen_float16, narrow_float16),
+    "bfloat16": (widen_bfloat16, narrow_bfloat16),
+}

@@ -1,0 +1,73 @@
+"""Shrinks a buffer that is allocated inside a loop to the part that one iteration touches.
+
+for i in range(n):                  for i in range(n):
+    allocate t[n, m]          ->        allocate t[1, m]
+    ... t[i, j] ...                     ... t[0, j] ...
+"""
+
+from __future__ import annotations
+
+from functools import reduce
+from typing import Any
+
+from tensel import tir
+from tensel.arith import Analyzer
+from tensel.ir.node import Node
+from tensel.ir.traversal import map_children, rewrite, walk
+from tensel.tir.access import Access, accesses
+from tensel.tir.analysis import loads, uses
+from tensel.tir.buffer import BufferLoad
+from tensel.tir.expr import Call, IntImm, Let, PrimExpr, Var
+from tensel.tir.stmt import Allocate, BufferStore, For, LetStmt, Range, Stmt
+
+
+def compact_buffers(body: Stmt, in_loop: bool = False) -> Stmt:
+    def visit(child: Node) -> Node:
+        if isinstance(child, Stmt):
+            return compact_buffers(child, in_loop or isinstance(body, For))
+        return child
+
+    body = map_children(body, visit)
+    return _compact(body) if in_loop and isinstance(body, Allocate) else body
+
+
+def _compact(allocate: Allocate) -> Stmt:
+    buffer, local = allocate.buffer, set()
+    for node in walk(allocate.body):
+        if isinstance(node, Call) and node.intrinsic == "address_of" and loads(node, buffer):
+            return allocate
+        if isinstance(node, For | Let | LetStmt):
+            local.add(node.loop_var if isinstance(node, For) else node.var)
+    found = [access for access in accesses(allocate.body) if access.buffer is buffer]
+    regions = [_region(found, axis, local) for axis in range(buffer.ndim)]
+    if buffer.strides or not any(regions):
+        return allocate
+    shape = [r.extent if r else dim for r, dim in zip(regions, buffer.shape, strict=True)]
+    small = buffer.replace(shape=shape)
+
+    def shift(node: Any) -> Any:
+        if not isinstance(node, BufferLoad | BufferStore) or node.buffer is not buffer:
+            return node
+        indices = [i - r.min if r else i for r, i in zip(regions, node.indices, strict=True)]
+        return node.replace(buffer=small, indices=indices)
+
+    return Allocate(small, rewrite(allocate.body, shift))
+
+
+def _region(found: list[Access], axis: int, local: set[Var]) -> Range | None:
+    """What the accesses cover of one axis, if that is a window which moves with the outer loops."""
+    analyzer = Analyzer()
+    spans = []
+    for access in found:
+        span = analyzer.range_over(access.indices[axis], access.loops)
+        if span is None or loads(span) or uses(span, local) or span.min.dtype != "int64":
+            return None
+        spans.append(span)
+    if not spans or isinstance(base := spans[0].min, IntImm):
+        return None
+    offsets = [analyzer.simplify(span.min - base) for span in spans]
+    if not all(isinstance(offset, IntImm) for offset in offsets):
+        return None
+    low: PrimExpr = reduce(tir.min, offsets)
+    ends = [offset + span.extent - low for offset, span in zip(offsets, spans, strict=True)]
+    return Range.from_min_extent(base + low, analyzer.simplify(reduce(tir.max, ends)))

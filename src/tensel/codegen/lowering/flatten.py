@@ -1,0 +1,49 @@
+"""Gives every buffer one dimension: `x[i, j]` of shape `(n, m)` becomes `x[i * m + j]`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tensel import tir
+from tensel.ir.traversal import rewrite
+from tensel.tir.buffer import Buffer, BufferLoad
+from tensel.tir.expr import PrimExpr, Ramp
+from tensel.tir.function import PrimFunc
+from tensel.tir.op import product
+from tensel.tir.stmt import Allocate, BufferStore
+
+
+def flatten_buffers(function: PrimFunc) -> PrimFunc:
+    """The shapes no longer define the function's `shape_vars`, so they become arguments."""
+    flat: dict[Buffer, Buffer] = {}
+
+    def flattened(buffer: Buffer) -> Buffer:
+        if buffer not in flat:
+            size = product(tir.max(dim, 0) for dim in buffer.shape)
+            if buffer.strides:
+                size = buffer.offset_of(dim - 1 for dim in buffer.shape) + 1
+            flat[buffer] = buffer.replace(shape=[size], strides=())
+        return flat[buffer]
+
+    def visit(node: Any) -> Any:
+        if isinstance(node, Allocate):
+            return node.replace(buffer=flattened(node.buffer))
+        if isinstance(node, BufferLoad | BufferStore):
+            offset = _offset(node.buffer, node.indices)
+            return node.replace(buffer=flattened(node.buffer), indices=[offset])
+        return node
+
+    arguments = [
+        flattened(each) if isinstance(each, Buffer) else each for each in function.arguments
+    ]
+    body = rewrite(function.body, visit)
+    return function.replace(arguments=[*arguments, *function.shape_vars], body=body)
+
+
+def _offset(buffer: Buffer, indices: tuple[PrimExpr, ...]) -> PrimExpr:
+    ramps = [index for index in indices if isinstance(index, Ramp)]
+    if not ramps or any(i.dtype != "int64" and not isinstance(i, Ramp) for i in indices):
+        return buffer.offset_of(indices)
+    base = buffer.offset_of(i.base if isinstance(i, Ramp) else i for i in indices)
+    stride = buffer.offset_of(i.stride if isinstance(i, Ramp) else 0 for i in indices)
+    return Ramp(base, stride, ramps[0].lanes)

@@ -1,0 +1,204 @@
+"""The vector form of a loop's body: several iterations at once, perhaps under a mask."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from tensel import tir
+from tensel.ir import dtype as dtypes
+from tensel.tir.analysis import as_accumulation, identity_of, loads
+from tensel.tir.buffer import BufferLoad
+from tensel.tir.expr import (
+    Add,
+    BinaryOp,
+    Broadcast,
+    Call,
+    Cast,
+    Division,
+    IntImm,
+    Let,
+    Mul,
+    Not,
+    PrimExpr,
+    Ramp,
+    Select,
+    Sub,
+    Var,
+)
+from tensel.tir.stmt import BufferStore, For, ForKind, IfThenElse, LetStmt, SeqStmt, Stmt, sequence
+
+
+class NoVectorForm(Exception):
+    """The loop must stay scalar."""
+
+
+class Partial(NamedTuple):
+    """The partial results of a reduction, one in each lane."""
+
+    value: PrimExpr
+    combine: type[BinaryOp]
+
+    def assign(self, value: PrimExpr) -> Stmt:
+        assert isinstance(self.value, BufferLoad)
+        return BufferStore(self.value.buffer, value, self.value.indices)
+
+
+def _is_vector(expr: PrimExpr) -> bool:
+    return dtypes.lanes(expr.dtype) > 1
+
+
+@dataclass
+class Lanes:
+    """Rewrites scalar code, given vectors for some variables. What all lanes share stays scalar."""
+
+    width: int
+    values: dict[Var, PrimExpr]
+    partials: dict[BufferStore, Partial]
+    mask: PrimExpr | None = None
+    # Under a condition every lane may be off, so even what the lanes share must not fault.
+    may_be_idle: bool = False
+    _done: dict[int, PrimExpr] = field(default_factory=dict, init=False)
+
+    def _under(self, condition: PrimExpr) -> Lanes:
+        mask = condition if self.mask is None else self.mask & condition
+        return replace(self, mask=mask, may_be_idle=True)
+
+    def _wide(self, expr: PrimExpr) -> PrimExpr:
+        return expr if _is_vector(expr) else Broadcast(expr, self.width)
+
+    def _name(self, var: Var, value: PrimExpr) -> tuple[Var, Lanes]:
+        """A variable for the vector form of a let, and the lanes within it."""
+        named = var.replace(dtype=value.dtype)
+        seen = value if isinstance(value, Ramp) and not loads(value) else named
+        return named, replace(self, values={**self.values, var: seen})
+
+    def statement(self, stmt: Stmt) -> Stmt:
+        match stmt:
+            case BufferStore():
+                return self._store(stmt)
+            case SeqStmt():
+                return sequence(*map(self.statement, stmt))
+            case LetStmt():
+                var, inner = self._name(stmt.var, value := self.expression(stmt.value))
+                return LetStmt(var, value, inner.statement(stmt.body))
+            case IfThenElse():
+                return self._branch(stmt)
+            case For() if stmt.kind != ForKind.PARALLEL:
+                start, extent = self.expression(stmt.min), self.expression(stmt.extent)
+                if not _is_vector(start) and not _is_vector(extent):
+                    return stmt.replace(min=start, extent=extent, body=self.statement(stmt.body))
+        raise NoVectorForm
+
+    def _store(self, store: BufferStore) -> Stmt:
+        if store in self.partials:
+            partial, accumulation = self.partials[store], as_accumulation(store)
+            assert accumulation is not None
+            term = self._wide(self.expression(accumulation.term))
+            if self.mask is not None:
+                term = Select(self.mask, term, identity_of(partial.combine, term.dtype))
+            return partial.assign(partial.combine(partial.value, term))
+        index = self.expression(store.indices[0])
+        if not _is_vector(index) or store.predicate is not None:
+            raise NoVectorForm
+        return BufferStore(store.buffer, self.expression(store.value), [index], self.mask)
+
+    def _branch(self, branch: IfThenElse) -> Stmt:
+        condition, other = self.expression(branch.condition), branch.else_case
+        if not _is_vector(condition):
+            otherwise = None if other is None else self.statement(other)
+            return IfThenElse(condition, self.statement(branch.then_case), otherwise)
+        chosen = Var("chosen", condition.dtype)
+        parts = [self._under(chosen).statement(branch.then_case)]
+        if other is not None:
+            parts.append(self._under(Not(chosen)).statement(other))
+        return LetStmt(chosen, condition, sequence(*parts))
+
+    def expression(self, expr: PrimExpr) -> PrimExpr:
+        if id(expr) not in self._done:
+            if _is_vector(expr):
+                raise NoVectorForm
+            self._done[id(expr)] = self._translate(expr)
+        return self._done[id(expr)]
+
+    def _translate(self, expr: PrimExpr) -> PrimExpr:
+        match expr:
+            case Var():
+                return self.values.get(expr, expr)
+            case BufferLoad():
+                return self._load(expr)
+            case BinaryOp():
+                return self._binary(expr, self.expression(expr.a), self.expression(expr.b))
+            case Cast():
+                value = self.expression(expr.value)
+                return Cast(dtypes.with_lanes(expr.dtype, dtypes.lanes(value.dtype)), value)
+            case Not():
+                return Not(self.expression(expr.a))
+            case Select():
+                return Select(*self._alike(expr.condition, expr.true_value, expr.false_value))
+            case Let():
+                var, inner = self._name(expr.var, value := self.expression(expr.value))
+                return Let(var, value, inner.expression(expr.body))
+            case Call(intrinsic="if_then_else", args=(test, a, b)):
+                if not _is_vector(condition := self.expression(test)):
+                    return tir.if_then_else(condition, self.expression(a), self.expression(b))
+                first = self._wide(self._under(condition).expression(a))
+                second = self._wide(self._under(Not(condition)).expression(b))
+                return Select(condition, first, second)
+            case Call(intrinsic=None | "address_of" | "prefetch"):
+                raise NoVectorForm
+            case Call():
+                args = self._alike(*expr.args)
+                dtype = dtypes.with_lanes(expr.dtype, dtypes.lanes(args[0].dtype))
+                return Call(dtype, expr.op, args)
+        return expr
+
+    def _alike(self, *operands: PrimExpr) -> list[PrimExpr]:
+        parts = [self.expression(operand) for operand in operands]
+        return [self._wide(part) for part in parts] if any(map(_is_vector, parts)) else parts
+
+    def _binary(self, expr: BinaryOp, a: PrimExpr, b: PrimExpr) -> PrimExpr:
+        kind = type(expr)
+        if isinstance(expr, Division) and not dtypes.is_float(expr.dtype):
+            may_fail = not isinstance(b, IntImm) or b.value == 0
+            if may_fail and (_is_vector(b) or self.may_be_idle):
+                raise NoVectorForm
+        if not _is_vector(a) and not _is_vector(b):
+            return kind(a, b)
+        lines = [_as_line(a), _as_line(b)]
+        if lines[0] and lines[1] and dtypes.is_integer(expr.dtype):
+            (p, dp), (q, dq) = lines[0], lines[1]
+            if kind in (Add, Sub):
+                return Ramp(kind.of(p, q), kind.of(dp, dq), self.width)
+            if kind is Mul and not (_is_vector(a) and _is_vector(b)):
+                return Ramp(p * q, dp * q + p * dq, self.width)
+        return kind(self._wide(a), self._wide(b))
+
+    def _load(self, load: BufferLoad) -> PrimExpr:
+        if load.predicate is not None:
+            raise NoVectorForm
+        index = self.expression(load.indices[0])
+        if not _is_vector(index) and not self.may_be_idle:
+            return BufferLoad(load.buffer, [index])
+
+        def at(position: PrimExpr) -> PrimExpr:
+            return BufferLoad(load.buffer, [self._wide(position)], self.mask)
+
+        if not isinstance(index, Ramp) or isinstance(index.stride, IntImm):
+            return at(index)
+        # A stride that is only known at run time is mostly 1, or the 0 of a broadcast.
+        other = at(index)
+        if _is_zero_or_one(index.stride) and not self.may_be_idle:
+            other = Broadcast(BufferLoad(load.buffer, [index.base]), self.width)
+        return tir.if_then_else(index.stride == 1, at(Ramp(index.base, 1, self.width)), other)
+
+
+def _as_line(expr: PrimExpr) -> tuple[PrimExpr, PrimExpr] | None:
+    """The value in lane 0, and the step to the next."""
+    if isinstance(expr, Ramp):
+        return expr.base, expr.stride
+    return None if _is_vector(expr) else (expr, tir.const(0, expr.dtype))
+
+
+def _is_zero_or_one(stride: PrimExpr) -> bool:
+    return isinstance(stride, Cast) and stride.value.dtype == "bool"

@@ -1,0 +1,167 @@
+"""Simplifies indices, extents and conditions with what the loops around them imply.
+
+The analyzer assumes that nothing overflows. That holds for indices and not for data, so arithmetic
+on data is left as written, and data inside an index is hidden behind a variable.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from tensel import tir
+from tensel.arith import Analyzer
+from tensel.ir.node import Node
+from tensel.ir.traversal import map_children, rewrite, substitute, walk
+from tensel.tir.buffer import Buffer, BufferLoad
+from tensel.tir.expr import (
+    Add,
+    Call,
+    Comparison,
+    IntImm,
+    Let,
+    Logical,
+    Mul,
+    Not,
+    PrimExpr,
+    Ramp,
+    Select,
+    Sub,
+    Var,
+    is_constant,
+)
+from tensel.tir.stmt import (
+    BufferStore,
+    For,
+    IfThenElse,
+    LetStmt,
+    Range,
+    SeqStmt,
+    Stmt,
+    sequence,
+)
+
+
+def simplify_indices(body: Stmt, dims: Iterable[PrimExpr]) -> Stmt:
+    """`dims` are known not to be negative."""
+    return _Simplifier(body, dims).statement(body)
+
+
+class _Simplifier:
+    def __init__(self, body: Stmt, dims: Iterable[PrimExpr]) -> None:
+        self._analyzer = Analyzer()
+        self._analyzer.assume_shape(dims)
+        self._data: set[Var] = set()
+        for node in walk(body):
+            if isinstance(node, Let) or (isinstance(node, LetStmt) and self._is_data(node.value)):
+                self._data.add(node.var)
+
+    def _is_data(self, expr: PrimExpr) -> bool:
+        return any(
+            isinstance(node, BufferLoad | Let)
+            or node in self._data
+            or (isinstance(node, Call) and node.intrinsic not in ("broadcast_dim", "if_then_else"))
+            or (isinstance(node, PrimExpr) and node.dtype not in ("int64", "bool", "int32"))
+            or (isinstance(node, Add | Sub | Mul) and node.dtype == "int32")
+            for node in walk(expr)
+        )
+
+    def index(self, expr: PrimExpr) -> PrimExpr:
+        if isinstance(expr, Ramp):
+            return Ramp(self.index(expr.base), self.index(expr.stride), expr.lanes)
+        if not self._is_data(expr):
+            return self._analyzer.simplify(expr)
+        if expr.dtype != "int64":
+            return self.value(expr)
+        hidden: dict[Var, PrimExpr] = {}
+
+        def hide(node: Any) -> Any:
+            if isinstance(node, Add | Sub | Mul):
+                return None
+            if not self._is_data(node):
+                return node
+            hidden[var := Var("data", "int64")] = self.value(node)
+            return var
+
+        return substitute(self._analyzer.simplify(rewrite(expr, before=hide)), hidden)
+
+    def value(self, expr: PrimExpr) -> PrimExpr:
+        def before(node: Node) -> Node | None:
+            if isinstance(node, BufferLoad):
+                return self._access(node)
+            if isinstance(node, Comparison) and not self._is_data(node):
+                return self._analyzer.simplify(node)
+            return None
+
+        def fold(node: Node) -> Node:
+            match node:
+                case (
+                    Select(condition=IntImm() as c, true_value=a, false_value=b)
+                    | Call(intrinsic="if_then_else", args=(IntImm() as c, a, b))
+                ):
+                    return a if c.value else b
+                case Logical(a, b) if isinstance(a, IntImm) or isinstance(b, IntImm):
+                    return type(node).of(a, b)
+                case Not(a=IntImm() as a):
+                    return Not.of(a)
+            return node
+
+        return rewrite(expr, fold, before=before)
+
+    def _access(self, node: BufferLoad | BufferStore) -> Any:
+        changes: dict[str, Any] = {"indices": [self.index(index) for index in node.indices]}
+        if isinstance(node, BufferStore):
+            changes["value"] = self.value(node.value)
+        return node.replace(**changes)
+
+    def statement(self, stmt: Stmt) -> Stmt:
+        match stmt:
+            case BufferStore():
+                stored: Stmt = self._access(stmt)
+                return stored
+            case For():
+                return self._loop(stmt)
+            case IfThenElse():
+                return self._branch(stmt)
+            case LetStmt() if stmt.var not in self._data and stmt.var.dtype == "int64":
+                value = self.index(stmt.value)
+                if isinstance(value, IntImm | Var):
+                    return self.statement(substitute(stmt.body, {stmt.var: value}))
+                with self._analyzer.constraint_scope(stmt.var == value):
+                    return stmt.replace(value=value, body=self.statement(stmt.body))
+            case SeqStmt():
+                return sequence(*map(self.statement, stmt))
+        return map_children(stmt, self._child)
+
+    def _child(self, child: Node) -> Node:
+        if isinstance(child, Stmt):
+            return self.statement(child)
+        return child if isinstance(child, Buffer) else self.value(child)  # type: ignore[arg-type]
+
+    def _loop(self, loop: For) -> Stmt:
+        start, extent = self.index(loop.min), self.index(loop.extent)
+        if isinstance(extent, IntImm) and extent.value < 1:
+            return SeqStmt([])
+        if self._is_data(start) or self._is_data(extent):
+            return loop.replace(min=start, extent=extent, body=self.statement(loop.body))
+        if is_constant(extent, 1):
+            return self.statement(substitute(loop.body, {loop.loop_var: start}))
+        with self._analyzer.constraint_scope():
+            self._analyzer.bind(loop.loop_var, Range.from_min_extent(start, extent))
+            body = self.statement(loop.body)
+        most = self._analyzer.const_int_bound(extent).max_value
+        annotations = {**loop.annotations, "most_iterations": most}
+        return loop.replace(min=start, extent=extent, body=body, annotations=annotations)
+
+    def _branch(self, branch: IfThenElse) -> Stmt:
+        condition = self.value(branch.condition)
+        if isinstance(condition, IntImm):
+            taken = branch.then_case if condition.value else branch.else_case
+            return SeqStmt([]) if taken is None else self.statement(taken)
+        is_data = self._is_data(condition)
+        cases = []
+        for case, fact in (branch.then_case, condition), (branch.else_case, tir.Not(condition)):
+            if case is not None:
+                with self._analyzer.constraint_scope(True if is_data else fact):
+                    cases.append(self.statement(case))
+        return IfThenElse(condition, cases[0], cases[1] if len(cases) > 1 else None)

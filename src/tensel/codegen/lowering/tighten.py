@@ -1,0 +1,52 @@
+"""Moves the guards that splitting leaves out of loops, or into their extents.
+
+for j in range(8):                  for j in range(min(8, n - i * 8)):
+    if i * 8 + j < n:         ->        ...
+        ...
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tensel import tir
+from tensel.arith import Analyzer
+from tensel.ir.traversal import find_all, rewrite
+from tensel.tir.analysis import conjuncts, loads, uses
+from tensel.tir.expr import LT, Division, IntImm, PrimExpr
+from tensel.tir.stmt import For, ForKind, IfThenElse, Stmt
+
+
+def tighten_loops(body: Stmt) -> Stmt:
+    return rewrite(body, _tighten, before=lambda n: None if isinstance(n, Stmt) else n)
+
+
+def _tighten(loop: Any) -> Any:
+    if not isinstance(loop, For) or not isinstance(loop.body, IfThenElse):
+        return loop
+    if loop.body.else_case is not None:
+        return loop
+    extent, inside, outside = loop.extent, [], []
+    for guard in conjuncts(loop.body.condition):
+        divisors = [division.b for division in find_all(guard, Division)]
+        if loads(guard) or not all(isinstance(divisor, IntImm) for divisor in divisors):
+            inside.append(guard)
+        elif not uses(guard, {loop.loop_var}):
+            outside.append(guard)
+        elif loop.kind != ForKind.UNROLLED and (end := _end(guard, loop.loop_var)) is not None:
+            extent = tir.min(extent, end - loop.min)
+        else:
+            inside.append(guard)
+    body = loop.body.then_case
+    loop = loop.replace(extent=extent, body=IfThenElse(tir.all(*inside), body) if inside else body)
+    return IfThenElse(tir.all(*outside), loop) if outside else loop
+
+
+def _end(guard: PrimExpr, var: tir.Var) -> PrimExpr | None:
+    """`end` such that the guard means `var < end`."""
+    if not isinstance(guard, LT) or guard.a.dtype != "int64":
+        return None
+    match Analyzer().split_linear(guard.a - guard.b, var):
+        case IntImm(value=slope), rest if slope > 0:
+            return tir.ceildiv(-rest, slope)
+    return None

@@ -1,0 +1,33 @@
+"""The constants of a module, laid out in one aligned array that the code indexes."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+import numpy as np
+
+from tensel.runtime.abi import ALIGNMENT
+
+
+class Weights:
+    """Gives each distinct array a place."""
+
+    def __init__(self) -> None:
+        self._places: dict[Hashable, tuple[int, np.ndarray]] = {}
+        self._size = 0
+
+    def offset_of(self, array: np.ndarray) -> int:
+        key = array.ctypes.data, array.shape, array.strides, array.dtype
+        if key not in self._places:
+            self._places[key] = self._size, array
+            self._size += -(-array.nbytes // ALIGNMENT) * ALIGNMENT
+        return self._places[key][0]
+
+    def finish(self) -> np.ndarray:
+        """The bytes of them all, which no longer depend on the arrays they came from."""
+        memory = np.zeros(self._size + ALIGNMENT, np.uint8)
+        packed = memory[-memory.ctypes.data % ALIGNMENT :][: self._size]
+        for offset, array in self._places.values():
+            place = packed[offset : offset + array.nbytes].view(array.dtype.newbyteorder("="))
+            place.reshape(array.shape)[...] = array
+        return packed

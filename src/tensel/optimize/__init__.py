@@ -1,0 +1,1 @@
+"""Passes over graph functions, one a file. `tensel.driver` lists them in order."""

@@ -1,0 +1,82 @@
+"""Turns each group that `FuseOps` made into one loop function."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tensel import relax, tir
+from tensel.ir.module import IRModule
+from tensel.ir.names import NameSupply
+from tensel.ir.transform import Pass
+from tensel.ir.traversal import substitute
+from tensel.optimize.dead_code_elimination import DeadCodeElimination
+from tensel.optimize.kernel_calls import KernelCalls
+from tensel.optimize.rewriter import Rewriter
+from tensel.relax.lattice import paired_slots
+from tensel.relax.te_call import Kernel, KernelScope
+from tensel.tir.stage import function_of_nests, substitute_stage
+
+
+class FuseTIR(Pass):
+    """Writes the stages of a group's kernels one after another. A schedule will interleave them.
+
+    y = cls.fused_matmul_relu(x, w)     ->      y = R.call_tir(cls.fused_matmul_relu, (x, w))
+    """
+
+    def transform(self, module: IRModule) -> IRModule:
+        return DeadCodeElimination().transform(_Caller(module).apply())
+
+
+class _Caller(Rewriter):
+    def __init__(self, mod: IRModule) -> None:
+        super().__init__(mod)
+        self._groups: dict[relax.Expr, tuple[relax.Function, Kernel]] = {}
+        recognizer = KernelCalls(mod)
+        for var, function in mod.functions_items():
+            if isinstance(function, relax.Function) and function.attrs.get("Primitive"):
+                if (kernel := _join(function, recognizer)) is not None:
+                    self._groups[var] = function, kernel
+                    self.builder_.update_func(var.name_hint, kernel.function)
+
+    def rewrite(self, value: relax.Expr) -> relax.Expr:
+        if not isinstance(value, relax.Call) or value.op not in self._groups:
+            return value
+        assert isinstance(value.op, relax.GlobalVar)
+        group, kernel = self._groups[value.op]
+        outer: dict[Any, Any] = {}
+        for param, arg in zip(group.params, value.args, strict=True):
+            for slot, dim in paired_slots(param.struct_info, arg.struct_info):
+                if isinstance(slot, tir.Var):
+                    outer.setdefault(slot, dim)
+        tensors = [arg for arg in value.args if isinstance(arg.struct_info, relax.TensorStructInfo)]
+        name = self.builder_.get().get_global_var(value.op.name_hint)
+        scalars = substitute(kernel.symbols, outer)
+        return relax.call_tir(name, tensors, value.struct_info, scalars or None)
+
+
+def _join(group: relax.Function, recognizer: KernelCalls) -> Kernel | None:
+    scope, names, nests = KernelScope(), NameSupply(["root"], separator="_"), []
+    buffers: dict[relax.Expr, tir.Buffer] = {}
+    for param in group.params:
+        if isinstance(info := param.struct_info, relax.TensorStructInfo):
+            shape = scope.localize(info.get_shape())
+            buffer = tir.Buffer(shape, info.dtype, names.fresh(param.name_hint))
+            buffers[param] = scope.add_input(param, buffer)
+    for binding in group.body.bindings:
+        call = recognizer.recognize(binding.value)
+        if call is None or not all(arg in buffers for arg in call.inputs):
+            return None
+        symbols = {var: scope.localize(value) for var, value in call.symbols.items()}
+        own = call.formula.function.buffers
+        renamed: dict[Any, Any] = {
+            b: buffers[arg] for b, arg in zip(own, call.inputs, strict=False)
+        }
+        renamed |= symbols
+        for stage in call.formula.stages:
+            name, shape = names.fresh(stage.name), substitute(stage.buffer.shape, symbols)
+            renamed[stage.buffer] = tir.Buffer(shape, stage.buffer.dtype, name)
+            nests.append(substitute_stage(stage, renamed, name).loop_nest())
+        buffers[binding.var] = renamed[own[-1]]
+    if not nests or group.body.body is not group.body.bindings[-1].var:
+        return None
+    return scope.finish(function_of_nests([*scope.inputs, buffers[group.body.body]], nests))

@@ -1,0 +1,97 @@
+"""Decides which kernel calls of a block become one kernel.
+
+A group has one result, its last member's, so it can run where that member stood.
+
+1. Each matrix product takes the maps after it that need its elements one at a time: the epilogue.
+2. From the end backwards, a call joins the group that holds all its readers. A product's group takes
+   only calls that move data: anything else would be computed again for each tile.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from tensel import relax
+from tensel.optimize.kernel_calls import KernelCall, KernelCalls
+from tensel.relax.inference import is_pure
+
+# Larger kernels save no more memory traffic, and take longer to compile.
+_LARGEST_GROUP = 32
+
+
+def find_groups(
+    bindings: Sequence[relax.Binding], uses: Counter[relax.Var], recognizer: KernelCalls
+) -> list[list[int]]:
+    """The positions in each group, in order. `uses` counts the uses in the whole function."""
+    graph = _Graph(bindings, uses, recognizer)
+    groups: dict[int, list[int]] = {}
+    for position, call in graph.calls.items():
+        if call.formula.is_product:
+            members = graph.with_epilogue(position, groups)
+            groups.update(dict.fromkeys(members, members))
+    products = {id(members) for members in groups.values()}
+    for position, call in reversed(graph.calls.items()):
+        if position in groups:
+            continue
+        group = groups[position] = [position]
+        readers = graph.readers[position]
+        if graph.is_private(position, set(readers)) and readers:
+            home = groups[readers[0]]
+            is_welcome = call.formula.only_moves or id(home) not in products
+            if (
+                is_welcome
+                and len(home) < _LARGEST_GROUP
+                and all(groups[r] is home for r in readers)
+            ):
+                home += group
+                groups[position] = home
+    distinct = {id(members): sorted(members) for members in groups.values()}
+    return list(distinct.values())
+
+
+class _Graph:
+    def __init__(
+        self, bindings: Sequence[relax.Binding], uses: Counter[relax.Var], recognizer: KernelCalls
+    ) -> None:
+        self.calls: dict[int, KernelCall] = {}
+        # One entry for each use as the input of a call that could be fused.
+        self.readers: dict[int, list[int]] = defaultdict(list)
+        self._vars, self._uses = [binding.var for binding in bindings], uses
+        producers: dict[relax.Expr, int] = {}
+        for position, binding in enumerate(bindings):
+            value = binding.value
+            call = recognizer.recognize(value) if isinstance(binding, relax.VarBinding) else None
+            if call is not None:
+                self.calls[position] = call
+                for source in (producers[each] for each in call.inputs if each in producers):
+                    self.readers[source].append(position)
+                producers[binding.var] = position
+            elif isinstance(value, relax.If) or (
+                isinstance(value, relax.Call) and not is_pure(value)
+            ):
+                producers = {}  # Nothing moves past what may have an effect.
+
+    def is_private(self, position: int, members: set[int]) -> bool:
+        """Whether only `members` use a call's result."""
+        readers = self.readers[position]
+        return len(readers) == self._uses[self._vars[position]] and members.issuperset(readers)
+
+    def with_epilogue(self, product: int, taken: dict[int, list[int]]) -> list[int]:
+        members, best = [product], 1
+        waiting = sorted(set(self.readers[product]))
+        while waiting and len(members) < _LARGEST_GROUP:
+            position = heapq.heappop(waiting)
+            if position == members[-1]:
+                continue
+            call, inside = self.calls[position], {self._vars[member] for member in members}
+            fed = {index for index, each in enumerate(call.inputs) if each in inside}
+            if position in taken or not fed <= call.formula.streamed:
+                break
+            members.append(position)
+            if all(self.is_private(member, set(members)) for member in members[:-1]):
+                best = len(members)
+            for reader in self.readers[position]:
+                heapq.heappush(waiting, reader)
+        return members[:best]

@@ -1,0 +1,176 @@
+"""Replaces operators by calls of loop functions, after the checks that those rely on."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from tensel import relax, tir
+from tensel.ir import dtype as dtypes
+from tensel.ir.module import IRModule
+from tensel.ir.span import Span
+from tensel.ir.structural import exact_key
+from tensel.ir.transform import Pass
+from tensel.optimize.rewriter import Rewriter, with_span
+from tensel.relax.op.base import require
+from tensel.relax.op.definition import Operator, operator_of
+from tensel.relax.op.shape_rules import Requirement, ShapeRules
+from tensel.relax.struct_info import dims_of
+from tensel.relax.te_call import Kernel, KernelScope
+from tensel.te.tensor import Uniform
+
+
+class LegalizeOps(Pass):
+    """Gives each operator a loop function. One whose ranks or dtypes are unknown is left alone.
+
+    y = R.add(a, b)    # (n,), (m,)   ->   R.require(n == m or n == 1 or m == 1, ...)
+                                           y = R.call_tir(cls.add, (a, b), ...)
+
+    With `keep_views`, so is one that only gives its operand's memory another shape.
+    """
+
+    def __init__(self, *, keep_views: bool = False) -> None:
+        super().__init__()
+        self._keep_views = keep_views
+
+    def transform(self, module: IRModule) -> IRModule:
+        return _Legalizer(module, self._keep_views).apply()
+
+
+class _Traced(NamedTuple):
+    name: relax.GlobalVar
+    kernel: Kernel
+    # Which leaves of the operands it takes.
+    positions: list[int]
+
+
+class _Legalizer(Rewriter):
+    def __init__(self, mod: IRModule, keep_views: bool) -> None:
+        super().__init__(mod)
+        self._keep_views = keep_views
+        self._requirements: dict[Hashable, list[Requirement]] = {}
+        self._traced: dict[Hashable, _Traced] = {}
+
+    def rewrite(self, value: relax.Expr) -> relax.Expr:
+        operator = operator_of(value)
+        if not isinstance(value, relax.Call) or not isinstance(operator, Operator):
+            return value
+        if not all(_has_structure(arg.struct_info) for arg in value.args):
+            return value
+        args = [self._spelled_out(arg) for arg in value.args]
+        if any(new is not old for new, old in zip(args, value.args, strict=True)):
+            value = self.builder_.normalize(value.replace(args=args))
+            assert isinstance(value, relax.Call)
+        key = exact_key((value.op, value.attrs, [_description(arg) for arg in args]))
+        self._check(value, operator, key)
+        if operator.is_view and self._keep_views:
+            return value
+        if (parts := operator.decompose(self.builder_, *args)) is not None:
+            return self._rewrite_nested(with_span(parts, value.span))
+        leaves = list(_leaves(args))
+        if key not in self._traced:
+            self._traced[key] = self._trace(operator, value, leaves)
+        name, kernel, positions = self._traced[key]
+        call = kernel.call(name, [leaves[position] for position in positions])
+        return call.replace(sinfo_args=[value.struct_info], span=value.span)
+
+    def _rewrite_nested(self, expr: relax.Expr) -> relax.Expr:
+        def operand(arg: relax.Expr) -> relax.Expr:
+            return self.builder_.normalize_argument(self._rewrite_nested(arg))
+
+        if isinstance(expr, relax.Tuple):
+            return relax.Tuple(map(operand, expr.fields))
+        if isinstance(expr, relax.Call):
+            call = expr.replace(args=[operand(arg) for arg in expr.args])
+            return self.rewrite(self.builder_.normalize(call))
+        return expr
+
+    def _spelled_out(self, arg: relax.Expr) -> relax.Expr:
+        """`arg` with its fields written out, and with a symbol for each size that is not known."""
+        match info := arg.struct_info:
+            case relax.TupleStructInfo():
+                fields = [self._spelled_out(self.builder_.normalize_argument(each)) for each in arg]  # type: ignore[attr-defined]
+                is_same = isinstance(arg, relax.Tuple) and fields == list(arg.fields)
+                return arg if is_same else relax.Tuple(fields)
+            case relax.TensorStructInfo(shape=None | relax.Var()):
+                named: relax.StructInfo = info.replace(shape=dims_of(info) or _symbols(info.ndim))
+            case relax.ShapeStructInfo(values=None):
+                named = relax.ShapeStructInfo(_symbols(info.ndim))
+            case relax.PrimStructInfo(dtype="int64", value=None):
+                named = relax.PrimStructInfo(value=tir.Var("scalar", "int64"))
+            case _:
+                return arg
+        # A dataflow variable ends with its block, so only its own uses can share its cast.
+        key = "cast", id(arg)
+        if key in self.seen:
+            cast: relax.Expr = self.seen[key]
+            return cast
+        cast = self.builder_.match_cast(arg, named)
+        if isinstance(arg, relax.DataflowVar) or not isinstance(cast, relax.DataflowVar):
+            self.seen[key] = cast
+        return cast
+
+    def _check(self, call: relax.Call, operator: Operator, key: Hashable) -> None:
+        if key not in self._requirements:
+            operator.apply_rules(call, rules := ShapeRules())
+            self._requirements[key] = rules.pending
+        for requirement in self._requirements[key]:
+            self._require(requirement, call.span)
+
+    def _require(self, requirement: Requirement, span: Span | None) -> None:
+        if (key := exact_key(requirement.condition)) not in self.seen:
+            self.seen[key] = self.builder_.emit(require(requirement).replace(span=span), "_")
+
+    def _trace(self, operator: Operator, call: relax.Call, leaves: list[relax.Expr]) -> _Traced:
+        scope, positions, counter = KernelScope(), [], iter(range(len(leaves)))
+
+        def convert(arg: relax.Expr) -> Any:
+            if isinstance(arg, relax.Tuple):
+                return [convert(field) for field in arg.fields]
+            position, taken = next(counter), len(scope.args)
+            if (number := _scalar(arg)) is not None:
+                return Uniform.of(dims_of(arg.struct_info) or (), number)
+            converted = scope.convert(arg)
+            positions.extend([position] * (len(scope.args) - taken))
+            return converted
+
+        operands, info = [convert(arg) for arg in call.args], call.struct_info
+        if isinstance(info, relax.TupleStructInfo):
+            shape = [scope.localize(dims_of(field)) for field in info.fields]
+        else:
+            shape = scope.localize(dims_of(info))
+        kernel = scope.trace(lambda: operator.compute(shape, *operands))
+        name = self.builder_.add_func(kernel.function, operator.op.name.rpartition(".")[2])
+        return _Traced(name, kernel, positions)
+
+
+def _has_structure(info: relax.StructInfo) -> bool:
+    if isinstance(info, relax.TupleStructInfo):
+        return all(map(_has_structure, info.fields))
+    return getattr(info, "ndim", 0) >= 0 and getattr(info, "dtype", None) != ""
+
+
+def _symbols(count: int) -> list[tir.PrimExpr]:
+    return [tir.SizeVar(f"d{axis}", "int64") for axis in range(count)]
+
+
+def _scalar(arg: relax.Expr) -> tir.PrimExpr | None:
+    """The value of a constant with one element. It goes into the code, where it costs no load."""
+    if not isinstance(arg, relax.Constant) or arg.array.size != 1:
+        return None
+    dtype = arg.array.dtype.name
+    return tir.const(
+        float(arg.array.flat[0]) if dtypes.is_float(dtype) else arg.array.item(), dtype
+    )
+
+
+def _description(arg: relax.Expr) -> Any:
+    """All that an operand's loop function depends on."""
+    if isinstance(arg, relax.Tuple):
+        return [_description(field) for field in arg.fields]
+    return arg.struct_info, _scalar(arg)
+
+
+def _leaves(args: Sequence[relax.Expr]) -> Iterator[relax.Expr]:
+    for arg in args:
+        yield from _leaves(arg.fields) if isinstance(arg, relax.Tuple) else [arg]

@@ -1,0 +1,93 @@
+"""What most passes are: a rule that is tried on each binding of each graph function."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any
+
+from tensel import relax
+from tensel.ir.module import IRModule
+from tensel.ir.span import Span
+from tensel.ir.transform import Pass
+from tensel.ir.traversal import rewrite
+from tensel.relax.analysis.variables import used_vars
+
+
+class Rewriter(relax.PyExprMutator):
+    """Subclasses give `rewrite`. A variable that ends up as another name for a leaf disappears."""
+
+    def __init__(self, mod: IRModule) -> None:
+        super().__init__(mod)
+        # What a rule has noted of the bindings that are certain to have run before this one.
+        self.seen: dict[Hashable, Any] = {}
+
+    def rewrite(self, value: relax.Expr) -> relax.Expr:
+        """The value to bind instead. Its operands are rewritten already."""
+        return value
+
+    def apply(self) -> IRModule:
+        for var, function in self.builder_.get().functions_items():
+            if isinstance(function, relax.Function) and not function.attrs.get("Primitive"):
+                rewritten = self.visit_expr(function)
+                assert isinstance(rewritten, relax.Function)
+                self.builder_.update_func(var, rewritten)
+        return self.builder_.get()
+
+    def visit_with_new_scope(self, expr: Any, params: list[relax.Var] | None = None) -> relax.Expr:
+        outer, size = self.seen, len(self.seen)
+        if params is not None:
+            self.seen = {}
+        result = super().visit_with_new_scope(expr, params)
+        self.seen = outer
+        while len(outer) > size:
+            outer.popitem()
+        return result
+
+    def visit_var_binding_(self, binding: relax.VarBinding) -> None:
+        if isinstance(binding.value, relax.Function):
+            super().visit_var_binding_(binding)
+            return
+        value = self.visit_expr(binding.value)
+        if (better := self.rewrite(value)) is not value:
+            value = self.builder_.normalize(with_span(better, value.span))
+        is_local = isinstance(binding.var, relax.DataflowVar)
+        if isinstance(value, relax.Var | relax.Constant) and (
+            is_local or not isinstance(value, relax.DataflowVar)
+        ):
+            self.set_var_remap(binding.var, value)
+        else:
+            self.rebind(binding, value)
+
+    def source_of(self, expr: relax.Expr) -> relax.Expr:
+        """What computes `expr`, if its operands are still in scope; otherwise `expr` itself."""
+        value = self.lookup_binding(expr)
+        if value is None:
+            return expr
+        if isinstance(expr, relax.DataflowVar):
+            return value
+        operands = used_vars(value) if isinstance(value, relax.Call | relax.Tuple) else None
+        is_visible = operands is not None and not any(
+            isinstance(v, relax.DataflowVar) for v in operands
+        )
+        return value if is_visible else expr
+
+
+def with_span(expr: relax.Expr, span: Span | None) -> relax.Expr:
+    """Gives the new calls in `expr` the origin of what they replace, which errors will name."""
+
+    def is_old(node: Any) -> Any:
+        return None if isinstance(node, relax.Expr) and node.struct_info_ is None else node
+
+    def place(node: Any) -> Any:
+        return node.replace(span=span) if isinstance(node, relax.Call) and not node.span else node
+
+    return expr if span is None else rewrite(expr, place, before=is_old)
+
+
+class RewritePass(Pass):
+    """A pass that is one rewriter, which takes no settings."""
+
+    rewriter: type[Rewriter]
+
+    def transform(self, module: IRModule) -> IRModule:
+        return self.rewriter(module).apply()

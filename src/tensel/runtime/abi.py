@@ -1,0 +1,50 @@
+"""What generated code and the runtime agree on. `memory.ll` has the same layouts in LLVM's terms.
+
+A public function is `i32 entry(Context *, i64 *words)`. It finds its arguments in `words` and
+leaves its results there. It returns 0, or else 1 with the context's error record filled in.
+
+- A tensor is its block (null for memory that the caller owns), its data, then its dimensions.
+- A shape is its dimensions, and a tuple its fields in order.
+- A scalar is one word: an integer extended to 64 bits, or the bits of a float64.
+"""
+
+from __future__ import annotations
+
+import ctypes
+
+# Where a block's data starts, and how that and each weight are aligned.
+BLOCK_HEADER = ALIGNMENT = 64
+
+# The kinds of block: one that a call gives back, and one that its caller may get to keep.
+TRANSIENT, LASTING = 0, 1
+
+# How many integers an error can carry.
+ERROR_VALUES = 8
+
+
+class Context(ctypes.Structure):
+    """What one call works with. It keeps its spare memory for the next call."""
+
+    _fields_ = (
+        ("weights", ctypes.c_void_p),
+        ("threads", ctypes.c_int64),
+        ("process", ctypes.c_int64),
+        ("stack_floor", ctypes.c_int64),
+        ("used", ctypes.c_void_p),
+        ("spare", ctypes.c_void_p * 2),
+        ("message", ctypes.c_int64),
+        ("site", ctypes.c_int64),
+        ("values", ctypes.c_int64 * ERROR_VALUES),
+    )
+
+
+# The functions of `memory.ll` and `pool.ll` that generated code calls: result, then parameters.
+SUPPORT = {
+    "tensel_acquire": ("ptr", "ptr", "i64", "i64"),
+    "tensel_retain": ("void", "ptr"),
+    "tensel_release": ("void", "ptr", "ptr"),
+    "tensel_isolate": ("ptr", "ptr", "ptr", "i64"),
+    "tensel_begin": ("void", "ptr"),
+    "tensel_end": ("void", "ptr", "i32"),
+    "tensel_parallel": ("i32", "ptr", "ptr", "ptr", "i64", "i64"),
+}

@@ -1,0 +1,75 @@
+"""What the compiler hands to the runtime: plain data, with nothing of the IR in it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+# A size, or the text of a symbol or of an expression in symbols; "?" where it depends on the data.
+Dim = int | str
+
+
+class TensorSpec(NamedTuple):
+    """A tensor that a function takes or gives."""
+
+    name: str
+    dtype: str
+    shape: tuple[Dim, ...]
+
+
+class ShapeSpec(NamedTuple):
+    """A tuple of sizes that a function takes or gives."""
+
+    name: str
+    values: tuple[Dim, ...]
+
+
+class ScalarSpec(NamedTuple):
+    """A number that a function takes or gives."""
+
+    name: str
+    dtype: str
+
+
+class TupleSpec(NamedTuple):
+    """Several values that a function takes or gives as one."""
+
+    name: str
+    fields: tuple[Spec, ...]
+
+
+Spec = TensorSpec | ShapeSpec | ScalarSpec | TupleSpec
+
+
+@dataclass(frozen=True)
+class Signature:
+    """A public function. A loop function has no result, and writes to the inputs in `written`."""
+
+    symbol: str
+    inputs: tuple[Spec, ...]
+    result: Spec | None
+    written: tuple[int, ...] = ()
+
+
+class Message(NamedTuple):
+    """An error that code can report: its class in `tensel.error`, and text with `{0}`, `{1}`, ..."""
+
+    error: str
+    template: str
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """A compiled module. An error record holds positions in `messages` and `sites`."""
+
+    code: bytes
+    weights: np.ndarray
+    functions: dict[str, Signature]
+    words: int
+    messages: tuple[Message, ...]
+    sites: tuple[str, ...]
+    # The instruction set of the code, as a triple and LLVM's names of processor features.
+    triple: str
+    features: tuple[str, ...]

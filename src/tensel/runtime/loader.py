@@ -1,0 +1,97 @@
+"""Linking object code into the process, beside the support code that all models share."""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+import threading
+from collections.abc import Iterable
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from tensel.error import UnsupportedError
+from tensel.runtime.abi import SUPPORT
+from tensel.runtime.artifact import Artifact
+
+_SPIN_HINTS = {
+    "x86_64": "call void @llvm.x86.sse2.pause()",
+    "aarch64": "call void @llvm.aarch64.hint(i32 1)",
+    "arm64": "call void @llvm.aarch64.hint(i32 1)",
+}
+
+_RELEASE = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)
+_ENTRY = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
+
+_linking = threading.Lock()
+_numbers = itertools.count()
+
+
+def architecture(triple: str) -> str:
+    return triple.partition("-")[0]
+
+
+@cache
+def host_features() -> tuple[str, ...]:
+    """The instruction set extensions of this processor, under LLVM's names."""
+    llvm.initialize_native_target()
+    return tuple(sorted(name for name, has in llvm.get_host_cpu_features().items() if has))
+
+
+def support_source(triple: str) -> str:
+    """The memory manager and the thread pool, as LLVM IR."""
+    parts = [(files(__package__) / name).read_text("utf-8") for name in ("memory.ll", "pool.ll")]
+    hint = _SPIN_HINTS.get(architecture(triple), "")
+    return "\n".join([*parts, f"define internal void @pause() {{\n  {hint}\n  ret void\n}}"])
+
+
+class _Support:
+    """The linker and the support code. Workers run in that code, so it is never unloaded."""
+
+    def __init__(self) -> None:
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        triple = llvm.get_process_triple()
+        machine = llvm.Target.from_triple(triple).create_target_machine(reloc="pic", opt=1)
+        self._linker = llvm.create_lljit_compiler(machine, use_jit_link=True)
+        source = llvm.parse_assembly(support_source(triple), llvm.create_context())
+        code = machine.emit_object(source)
+        self._library = self.link(code, [*SUPPORT, "tensel_dispose", "tensel_free"], {})
+        self.addresses = {name: self._library[name] for name in SUPPORT}
+        self.dispose = _RELEASE(self._library["tensel_dispose"])
+        self.free = _RELEASE(self._library["tensel_free"])
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))  # Not even when Python exits.
+
+    def link(self, code: bytes, exports: Iterable[str], imports: dict[str, int]) -> Any:
+        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        for name, address in imports.items():
+            builder.import_symbol(name, address)
+        for name in exports:
+            builder.export_symbol(name)
+        return builder.link(self._linker, f"library{next(_numbers)}")
+
+
+_shared_support = cache(_Support)
+
+
+class Library:
+    """The code of an artifact, loaded for as long as this object lives."""
+
+    def __init__(self, artifact: Artifact) -> None:
+        _check_runnable(artifact)
+        symbols = [signature.symbol for signature in artifact.functions.values()]
+        with _linking:
+            support = _shared_support()
+            self._linked = support.link(artifact.code, symbols, support.addresses)
+        self.entries = {symbol: _ENTRY(self._linked[symbol]) for symbol in symbols}
+        self.dispose, self.free = support.dispose, support.free
+
+
+def _check_runnable(artifact: Artifact) -> None:
+    here = llvm.get_process_triple()
+    if architecture(artifact.triple) != architecture(here):
+        raise UnsupportedError(f"code for {artifact.triple} cannot run on {here}")
+    if missing := [name for name in artifact.features if name not in host_features()]:
+        raise UnsupportedError(f"the code needs {', '.join(missing)}, which this processor lacks")

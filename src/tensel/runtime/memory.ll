@@ -1,0 +1,212 @@
+; The context of a call, and the memory that it owns. One thread at a time uses a context.
+
+; weights, threads, process, stack floor, blocks in use, spare blocks of each kind, error record
+%Context = type { ptr, i64, i64, i64, ptr, [2 x ptr], [10 x i64] }
+
+; references, capacity, kind, next block, the link that points here. The data follows at byte 64.
+; Kind 0 is for arenas and scratch. Kind 1 is for tensors that may end up with the caller.
+%Block = type { i64, i64, i64, ptr, ptr }
+
+declare ptr @aligned_alloc(i64, i64)
+declare void @free(ptr)
+declare i32 @getpid()
+
+define internal void @link(ptr %head, ptr %block) {
+  %first = load ptr, ptr %head
+  %next = getelementptr %Block, ptr %block, i64 0, i32 3
+  %link = getelementptr %Block, ptr %block, i64 0, i32 4
+  store ptr %first, ptr %next
+  store ptr %head, ptr %link
+  store ptr %block, ptr %head
+  %alone = icmp eq ptr %first, null
+  br i1 %alone, label %done, label %point_back
+point_back:
+  %back = getelementptr %Block, ptr %first, i64 0, i32 4
+  store ptr %next, ptr %back
+  br label %done
+done:
+  ret void
+}
+
+define internal void @unlink(ptr %block) {
+  %next.at = getelementptr %Block, ptr %block, i64 0, i32 3
+  %link.at = getelementptr %Block, ptr %block, i64 0, i32 4
+  %next = load ptr, ptr %next.at
+  %link = load ptr, ptr %link.at
+  store ptr %next, ptr %link
+  %last = icmp eq ptr %next, null
+  br i1 %last, label %done, label %point_back
+point_back:
+  %back = getelementptr %Block, ptr %next, i64 0, i32 4
+  store ptr %link, ptr %back
+  br label %done
+done:
+  ret void
+}
+
+define internal void @free_all(ptr %head) {
+  br label %test
+test:
+  %block = load ptr, ptr %head
+  %empty = icmp eq ptr %block, null
+  br i1 %empty, label %done, label %drop
+drop:
+  call void @unlink(ptr %block)
+  call void @free(ptr %block)
+  br label %test
+done:
+  ret void
+}
+
+; A block with one reference and room for %bytes, or null.
+;
+; Only the spare block released last is considered. Arenas and scratch nest, so each level meets its
+; own block again, and after the largest call nothing is allocated. A block that the caller may keep
+; must also not be much too large.
+define ptr @tensel_acquire(ptr %context, i64 %bytes, i64 %kind) {
+start:
+  %possible = icmp ult i64 %bytes, 4611686018427387904
+  br i1 %possible, label %look, label %fail
+look:
+  %padded = add i64 %bytes, 63
+  %needed = and i64 %padded, -64
+  %spares = getelementptr %Context, ptr %context, i64 0, i32 5, i64 %kind
+  %spare = load ptr, ptr %spares
+  %none = icmp eq ptr %spare, null
+  br i1 %none, label %allocate, label %measure
+measure:
+  call void @unlink(ptr %spare)
+  %spare.capacity = getelementptr %Block, ptr %spare, i64 0, i32 1
+  %capacity = load i64, ptr %spare.capacity
+  %excess = sub i64 %capacity, %needed
+  %transient = icmp eq i64 %kind, 0
+  %allowed = select i1 %transient, i64 %capacity, i64 %needed
+  %fits = icmp ule i64 %excess, %allowed
+  br i1 %fits, label %take, label %discard
+discard:
+  call void @free(ptr %spare)
+  br label %allocate
+allocate:
+  %total = add i64 %needed, 64
+  %new = call ptr @aligned_alloc(i64 64, i64 %total)
+  %refused = icmp eq ptr %new, null
+  br i1 %refused, label %fail, label %describe
+describe:
+  %new.capacity = getelementptr %Block, ptr %new, i64 0, i32 1
+  %new.kind = getelementptr %Block, ptr %new, i64 0, i32 2
+  store i64 %needed, ptr %new.capacity
+  store i64 %kind, ptr %new.kind
+  br label %take
+take:
+  %block = phi ptr [ %spare, %measure ], [ %new, %describe ]
+  store i64 1, ptr %block
+  %used = getelementptr %Context, ptr %context, i64 0, i32 4
+  call void @link(ptr %used, ptr %block)
+  ret ptr %block
+fail:
+  ret ptr null
+}
+
+; Inputs and weights have a null block, which these two ignore.
+define void @tensel_retain(ptr %block) {
+  %borrowed = icmp eq ptr %block, null
+  br i1 %borrowed, label %done, label %count
+count:
+  %before = load i64, ptr %block
+  %after = add i64 %before, 1
+  store i64 %after, ptr %block
+  br label %done
+done:
+  ret void
+}
+
+define void @tensel_release(ptr %context, ptr %block) {
+  %borrowed = icmp eq ptr %block, null
+  br i1 %borrowed, label %done, label %count
+count:
+  %before = load i64, ptr %block
+  %after = sub i64 %before, 1
+  store i64 %after, ptr %block
+  %unused = icmp eq i64 %after, 0
+  br i1 %unused, label %keep, label %done
+keep:
+  %kind.at = getelementptr %Block, ptr %block, i64 0, i32 2
+  %kind = load i64, ptr %kind.at
+  %spares = getelementptr %Context, ptr %context, i64 0, i32 5, i64 %kind
+  call void @unlink(ptr %block)
+  call void @link(ptr %spares, ptr %block)
+  br label %done
+done:
+  ret void
+}
+
+; Makes a result, whose block and data are the two words at %tensor, the only user of its block.
+; Returns that block, or null if a copy was needed and there is no memory for it.
+define ptr @tensel_isolate(ptr %context, ptr %tensor, i64 %bytes) {
+  %block = load ptr, ptr %tensor
+  %borrowed = icmp eq ptr %block, null
+  br i1 %borrowed, label %allocate, label %count
+count:
+  %references = load i64, ptr %block
+  %alone = icmp eq i64 %references, 1
+  br i1 %alone, label %keep, label %allocate
+keep:
+  ret ptr %block
+allocate:
+  %new = call ptr @tensel_acquire(ptr %context, i64 %bytes, i64 1)
+  %refused = icmp eq ptr %new, null
+  br i1 %refused, label %done, label %copy
+copy:
+  %data.at = getelementptr i64, ptr %tensor, i64 1
+  %source = load ptr, ptr %data.at
+  %target = getelementptr i8, ptr %new, i64 64
+  call void @llvm.memcpy.p0.p0.i64(ptr %target, ptr %source, i64 %bytes, i1 false)
+  store ptr %new, ptr %tensor
+  store ptr %target, ptr %data.at
+  call void @tensel_release(ptr %context, ptr %block)
+  br label %done
+done:
+  ret ptr %new
+}
+
+; Starts a call. Recursion may use one mebibyte of stack from here.
+define void @tensel_begin(ptr %context) {
+  %pid = call i32 @getpid()
+  %process = zext i32 %pid to i64
+  %process.at = getelementptr %Context, ptr %context, i64 0, i32 2
+  store i64 %process, ptr %process.at
+  %frame = call ptr @llvm.frameaddress.p0(i32 0)
+  %top = ptrtoint ptr %frame to i64
+  %floor = sub i64 %top, 1048576
+  %floor.at = getelementptr %Context, ptr %context, i64 0, i32 3
+  store i64 %floor, ptr %floor.at
+  ret void
+}
+
+; Ends a call. After a success the blocks still in use are the results, which the caller now owns.
+define void @tensel_end(ptr %context, i32 %status) {
+  %used = getelementptr %Context, ptr %context, i64 0, i32 4
+  %failed = icmp ne i32 %status, 0
+  br i1 %failed, label %clean, label %done
+clean:
+  call void @free_all(ptr %used)
+  br label %done
+done:
+  store ptr null, ptr %used
+  ret void
+}
+
+; Frees what a context keeps between calls.
+define void @tensel_dispose(ptr %context) {
+  %transient = getelementptr %Context, ptr %context, i64 0, i32 5, i64 0
+  %lasting = getelementptr %Context, ptr %context, i64 0, i32 5, i64 1
+  call void @free_all(ptr %transient)
+  call void @free_all(ptr %lasting)
+  ret void
+}
+
+; Frees the block of a result.
+define void @tensel_free(ptr %block) {
+  call void @free(ptr %block)
+  ret void
+}

@@ -1,0 +1,133 @@
+"""Compiled models, as Python calls them."""
+
+from __future__ import annotations
+
+import difflib
+import os
+from collections import namedtuple
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from tensel.error import ArgumentError
+from tensel.runtime.artifact import Signature, Spec, TensorSpec, TupleSpec
+from tensel.runtime.executable import Executable
+from tensel.runtime.marshal import show_dims
+
+
+def thread_count(threads: int | None) -> int:
+    """`threads`, checked; by default, one for each processor that this process may use."""
+    if threads is None:
+        affinity = getattr(os, "sched_getaffinity", None)
+        return len(affinity(0)) if affinity else os.cpu_count() or 1
+    if isinstance(threads, bool) or not hasattr(threads, "__index__") or threads < 1:
+        raise ArgumentError(f"threads must be a positive integer or None, not {threads!r}")
+    return int(threads)
+
+
+class Model:
+    """A compiled module. Calling it runs its function "main", or its only function.
+
+    It may be called from several threads at once.
+    """
+
+    def __init__(self, executable: Executable, function: str | None = None) -> None:
+        names = list(executable.artifact.functions)
+        self._executable = executable
+        self._name = function or (names[0] if len(names) == 1 else "main")
+
+    @cached_property
+    def _signature(self) -> Signature:
+        functions = self._executable.artifact.functions
+        if self._name not in functions:
+            raise ArgumentError(
+                f"the model has no function {self._name!r}; it has {_listed(functions)}"
+            )
+        return functions[self._name]
+
+    @property
+    def inputs(self) -> tuple[Spec, ...]:
+        """The name, dtype and symbolic shape of each input."""
+        return self._signature.inputs
+
+    @property
+    def outputs(self) -> tuple[Spec, ...]:
+        """The name, dtype and symbolic shape of each output."""
+        result = self._signature.result
+        return result.fields if isinstance(result, TupleSpec) else (result,) if result else ()
+
+    @property
+    def threads(self) -> int:
+        """The most threads that a call uses."""
+        return self._executable.threads
+
+    def __getitem__(self, name: str) -> Model:
+        """The same model, with another of its functions as the one that a call runs."""
+        model = Model(self._executable, name)
+        model._signature  # noqa: B018 - an unknown name fails here, not at the call
+        return model
+
+    def session(self) -> Model:
+        """A callable like this one that owns whatever state is kept between its calls."""
+        return Model(self._executable, self._name)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Takes inputs by position or name. Gives one output as it is, several as a named tuple."""
+        result = self._executable.call(self._signature, self._arrange(args, kwargs))
+        return result if self._record is None else self._record._make(result)
+
+    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """Takes inputs by name, and gives outputs by name."""
+        if not isinstance(inputs, Mapping):
+            raise ArgumentError(f"run takes a dict of inputs, not {type(inputs).__name__}")
+        result = self._executable.call(self._signature, self._arrange((), inputs))
+        values = (result,) if self._record is None else result
+        return {spec.name: value for spec, value in zip(self.outputs, values, strict=False)}
+
+    @cached_property
+    def _record(self) -> Any:
+        """The class of the result, if that is a tuple. Odd names become `_0`, `_1`, ..."""
+        if not isinstance(self._signature.result, TupleSpec):
+            return None
+        return namedtuple("Outputs", [spec.name for spec in self.outputs], rename=True)
+
+    @cached_property
+    def _names(self) -> dict[str, int]:
+        return {spec.name: position for position, spec in enumerate(self.inputs)}
+
+    def _arrange(self, args: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Any]:
+        names = self._names
+        if len(args) > len(names):
+            raise ArgumentError(f"got {len(args)} inputs, but the model takes {_listed(names)}")
+        rest = list(names)[len(args) :]
+        for name in named:
+            if name not in names:
+                absent = [each for each in rest if each not in named]
+                near = difflib.get_close_matches(str(name), absent, n=1)
+                hint = f"did you mean {near[0]!r}?" if near else f"it takes {_listed(names)}"
+                raise ArgumentError(f"the model has no input {name!r}; {hint}")
+            if names[name] < len(args):
+                raise ArgumentError(f"input {name!r} is given both by position and by name")
+        if len(named) < len(rest):
+            missing = [name for name in rest if name not in named]
+            raise ArgumentError(f"missing input{'s' * (len(missing) > 1)} {_listed(missing)}")
+        return [*args, *(named[name] for name in rest)]
+
+    def __repr__(self) -> str:
+        functions = self._executable.artifact.functions
+        if self._name not in functions:
+            return f"<Model with the functions {_listed(functions)}>"
+        return f"<Model {self._name}({_summary(self.inputs)}) -> ({_summary(self.outputs)})>"
+
+
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(map(repr, names)) or "none"
+
+
+def _summary(specs: Iterable[Spec]) -> str:
+    return ", ".join(
+        f"{spec.name}: {spec.dtype}{show_dims(spec.shape)}"
+        if isinstance(spec, TensorSpec)
+        else spec.name
+        for spec in specs
+    )

@@ -1,0 +1,292 @@
+; The thread pool of the process. It follows memory.ll in one module, and `@pause` is added to both.
+;
+; A job is a loop. Each thread owns an equal stretch of the iterations, so that it meets the same
+; data from one job to the next, and takes from the others' stretches when its own is finished.
+; The caller never waits for a worker to arrive, only for those at work to leave.
+
+; next iteration, end of the stretch, whether it sleeps, its mutex, its condition, its own context.
+; Worker 0 is the caller. The padding keeps each worker on cache lines of its own.
+%Worker = type { i64, i64, [14 x i64], i64, [15 x i64], [16 x i64], %Context, [15 x i64] }
+
+; body, closure, iterations in a claim, threads, whether it failed, the first failure's record
+%Job = type { ptr, ptr, i64, i64, i64, [10 x i64] }
+
+@workers = internal global [256 x %Worker] zeroinitializer, align 128
+@job = internal global %Job zeroinitializer, align 128
+
+; Bits 32 and up count jobs, bits 16 to 31 are the threads that may join (0 once the job is closed),
+; and bits 0 to 15 count the workers inside.
+@state = internal global i64 0, align 128
+
+; The process that holds the pool, or 0; the process whose threads the workers are; how many.
+; A fork leaves the child without threads, and with a number here that is not its own.
+@holder = internal global i64 0, align 128
+@parent = internal global i64 0
+@started = internal global i64 0
+
+declare i32 @pthread_create(ptr, ptr, ptr, ptr)
+declare i32 @pthread_detach(i64)
+declare i32 @pthread_mutex_init(ptr, ptr)
+declare i32 @pthread_mutex_lock(ptr)
+declare i32 @pthread_mutex_unlock(ptr)
+declare i32 @pthread_cond_init(ptr, ptr)
+declare i32 @pthread_cond_wait(ptr, ptr)
+declare i32 @pthread_cond_signal(ptr)
+declare i32 @sched_yield()
+
+; One turn of a wait. Now and then it offers the core, in case the awaited thread needs it.
+define internal void @wait(i64 %turn) {
+  %phase = and i64 %turn, 1023
+  %long = icmp eq i64 %phase, 1023
+  br i1 %long, label %offer, label %spin
+offer:
+  call i32 @sched_yield()
+  ret void
+spin:
+  call void @pause()
+  ret void
+}
+
+; Runs iterations of the open job until none are left.
+define internal void @work(i64 %self, ptr %context) {
+start:
+  %body = load ptr, ptr @job
+  %closure = load ptr, ptr getelementptr (%Job, ptr @job, i64 0, i32 1)
+  %grain = load i64, ptr getelementptr (%Job, ptr @job, i64 0, i32 2)
+  %threads = load i64, ptr getelementptr (%Job, ptr @job, i64 0, i32 3)
+  br label %choose
+choose:
+  %step = phi i64 [ 0, %start ], [ %next.step, %move_on ]
+  %ahead = add i64 %self, %step
+  %victim = urem i64 %ahead, %threads
+  %cursor = getelementptr %Worker, ptr @workers, i64 %victim
+  %end.at = getelementptr %Worker, ptr %cursor, i64 0, i32 1
+  %end = load i64, ptr %end.at
+  br label %claim
+claim:
+  %first = atomicrmw add ptr %cursor, i64 %grain monotonic
+  %remains = icmp slt i64 %first, %end
+  br i1 %remains, label %run, label %move_on
+run:
+  %beyond = add i64 %first, %grain
+  %last = call i64 @llvm.smin.i64(i64 %beyond, i64 %end)
+  %status = call i32 %body(ptr %context, ptr %closure, i64 %first, i64 %last)
+  %fine = icmp eq i32 %status, 0
+  br i1 %fine, label %claim, label %fail
+move_on:
+  %next.step = add i64 %step, 1
+  %more = icmp ult i64 %next.step, %threads
+  br i1 %more, label %choose, label %done
+fail:
+  %earlier = atomicrmw xchg ptr getelementptr (%Job, ptr @job, i64 0, i32 4), i64 1 monotonic
+  %is_first = icmp eq i64 %earlier, 0
+  br i1 %is_first, label %report, label %done
+report:
+  %record.at = getelementptr %Context, ptr %context, i64 0, i32 6
+  %record = load [10 x i64], ptr %record.at
+  store [10 x i64] %record, ptr getelementptr (%Job, ptr @job, i64 0, i32 5)
+  br label %done
+done:
+  ret void
+}
+
+define internal i1 @invites(i64 %state, i64 %self, i64 %seen) {
+  %number = lshr i64 %state, 32
+  %shifted = lshr i64 %state, 16
+  %threads = and i64 %shifted, 65535
+  %is_new = icmp ne i64 %number, %seen
+  %has_room = icmp ult i64 %self, %threads
+  %invited = and i1 %is_new, %has_room
+  ret i1 %invited
+}
+
+; A worker's life. It spins for about a millisecond, which spans the gap between two calls.
+define internal ptr @serve(ptr %argument) {
+start:
+  %self = ptrtoint ptr %argument to i64
+  %asleep = getelementptr %Worker, ptr @workers, i64 %self, i32 3
+  %mutex = getelementptr %Worker, ptr @workers, i64 %self, i32 4
+  %condition = getelementptr %Worker, ptr @workers, i64 %self, i32 5
+  %context = getelementptr %Worker, ptr @workers, i64 %self, i32 6
+  br label %watch
+watch:
+  %seen = phi i64 [ -1, %start ], [ %seen, %join ], [ %number, %run ], [ %seen, %idle ], [ %seen, %wake ]
+  %turn = phi i64 [ 0, %start ], [ 0, %join ], [ 0, %run ], [ %next.turn, %idle ], [ 0, %wake ]
+  %state = load atomic i64, ptr @state monotonic, align 8
+  %invited = call i1 @invites(i64 %state, i64 %self, i64 %seen)
+  br i1 %invited, label %join, label %idle
+join:
+  %inside = add i64 %state, 1
+  %attempt = cmpxchg ptr @state, i64 %state, i64 %inside acquire monotonic
+  %joined = extractvalue { i64, i1 } %attempt, 1
+  br i1 %joined, label %run, label %watch
+run:
+  %number = lshr i64 %state, 32
+  call void @work(i64 %self, ptr %context)
+  call void @tensel_end(ptr %context, i32 1)
+  atomicrmw sub ptr @state, i64 1 release
+  br label %watch
+idle:
+  call void @wait(i64 %turn)
+  %next.turn = add i64 %turn, 1
+  %patient = icmp ult i64 %turn, 40000
+  br i1 %patient, label %watch, label %retire
+retire:
+  call i32 @pthread_mutex_lock(ptr %mutex)
+  store atomic i64 1, ptr %asleep seq_cst, align 8
+  %latest = load atomic i64, ptr @state seq_cst, align 8
+  %needed = call i1 @invites(i64 %latest, i64 %self, i64 %seen)
+  br i1 %needed, label %wake, label %sleep
+sleep:
+  call i32 @pthread_cond_wait(ptr %condition, ptr %mutex)
+  br label %wake
+wake:
+  store atomic i64 0, ptr %asleep seq_cst, align 8
+  call i32 @pthread_mutex_unlock(ptr %mutex)
+  br label %watch
+}
+
+; Starts workers until there are %wanted threads, the caller included, and returns how many it got.
+define internal i64 @staff(i64 %process, i64 %wanted) {
+  %handle = alloca i64
+  %parent = load i64, ptr @parent
+  %forked = icmp ne i64 %parent, %process
+  br i1 %forked, label %forget, label %count
+forget:
+  store i64 %process, ptr @parent
+  store i64 1, ptr @started
+  store atomic i64 0, ptr @state monotonic, align 8
+  br label %count
+count:
+  %started = load i64, ptr @started
+  %enough = icmp uge i64 %started, %wanted
+  br i1 %enough, label %done, label %hire
+hire:
+  %worker = getelementptr %Worker, ptr @workers, i64 %started
+  call void @llvm.memset.p0.i64(ptr %worker, i8 0, i64 640, i1 false)
+  %mutex = getelementptr %Worker, ptr %worker, i64 0, i32 4
+  %condition = getelementptr %Worker, ptr %worker, i64 0, i32 5
+  call i32 @pthread_mutex_init(ptr %mutex, ptr null)
+  call i32 @pthread_cond_init(ptr %condition, ptr null)
+  %argument = inttoptr i64 %started to ptr
+  %status = call i32 @pthread_create(ptr %handle, ptr null, ptr @serve, ptr %argument)
+  %created = icmp eq i32 %status, 0
+  br i1 %created, label %hired, label %done
+hired:
+  %thread = load i64, ptr %handle
+  call i32 @pthread_detach(i64 %thread)
+  %one_more = add i64 %started, 1
+  store i64 %one_more, ptr @started
+  br label %count
+done:
+  %threads = call i64 @llvm.umin.i64(i64 %started, i64 %wanted)
+  ret i64 %threads
+}
+
+; Deals out the iterations, opens the job, and wakes those of its workers that sleep.
+define internal void @open(i64 %count, i64 %threads) {
+start:
+  %padded = add i64 %count, %threads
+  %ceiling = sub i64 %padded, 1
+  %share = udiv i64 %ceiling, %threads
+  br label %deal
+deal:
+  %index = phi i64 [ 0, %start ], [ %next.index, %deal ]
+  %next.index = add i64 %index, 1
+  %first = mul i64 %index, %share
+  %beyond = add i64 %first, %share
+  %end = call i64 @llvm.umin.i64(i64 %beyond, i64 %count)
+  %cursor = getelementptr %Worker, ptr @workers, i64 %index
+  %end.at = getelementptr %Worker, ptr %cursor, i64 0, i32 1
+  store atomic i64 %first, ptr %cursor monotonic, align 8
+  store i64 %end, ptr %end.at
+  %more = icmp ult i64 %next.index, %threads
+  br i1 %more, label %deal, label %announce
+announce:
+  %room = shl i64 %threads, 16
+  %opening = add i64 %room, 4294967296
+  atomicrmw add ptr @state, i64 %opening seq_cst
+  br label %visit
+visit:
+  %previous = phi i64 [ 0, %announce ], [ %self, %look ], [ %self, %signal ]
+  %self = add i64 %previous, 1
+  %invited = icmp ult i64 %self, %threads
+  br i1 %invited, label %look, label %done
+look:
+  %asleep = getelementptr %Worker, ptr @workers, i64 %self, i32 3
+  %flag = load atomic i64, ptr %asleep seq_cst, align 8
+  %sleeps = icmp ne i64 %flag, 0
+  br i1 %sleeps, label %signal, label %visit
+signal:
+  %mutex = getelementptr %Worker, ptr @workers, i64 %self, i32 4
+  %condition = getelementptr %Worker, ptr @workers, i64 %self, i32 5
+  call i32 @pthread_mutex_lock(ptr %mutex)
+  store atomic i64 0, ptr %asleep seq_cst, align 8
+  call i32 @pthread_mutex_unlock(ptr %mutex)
+  call i32 @pthread_cond_signal(ptr %condition)
+  br label %visit
+done:
+  ret void
+}
+
+; Runs `body(context, closure, first, end)` over the iterations below %count, each of which takes
+; about %cost cycles. A thread is worth starting for 8,192 cycles, and a claim covers 2,048.
+; A loop that is smaller, or that finds the pool busy, stays on the calling thread.
+define i32 @tensel_parallel(ptr %context, ptr %body, ptr %closure, i64 %count, i64 %cost) {
+start:
+  %positive = call i64 @llvm.smax.i64(i64 %cost, i64 1)
+  %capped = call i64 @llvm.smin.i64(i64 %positive, i64 8192)
+  %worthwhile = udiv i64 8192, %capped
+  %useful = sdiv i64 %count, %worthwhile
+  %limit.at = getelementptr %Context, ptr %context, i64 0, i32 1
+  %limit = load i64, ptr %limit.at
+  %allowed = call i64 @llvm.smin.i64(i64 %limit, i64 256)
+  %wanted = call i64 @llvm.smin.i64(i64 %useful, i64 %allowed)
+  %shared = icmp sgt i64 %wanted, 1
+  br i1 %shared, label %ask, label %alone
+ask:
+  %process.at = getelementptr %Context, ptr %context, i64 0, i32 2
+  %process = load i64, ptr %process.at
+  %holder = atomicrmw xchg ptr @holder, i64 %process acquire
+  %busy = icmp eq i64 %holder, %process
+  br i1 %busy, label %alone, label %share
+alone:
+  %status = call i32 %body(ptr %context, ptr %closure, i64 0, i64 %count)
+  ret i32 %status
+share:
+  %threads = call i64 @staff(i64 %process, i64 %wanted)
+  %quarter = udiv i64 %worthwhile, 4
+  %grain = call i64 @llvm.umax.i64(i64 %quarter, i64 1)
+  store ptr %body, ptr @job
+  store ptr %closure, ptr getelementptr (%Job, ptr @job, i64 0, i32 1)
+  store i64 %grain, ptr getelementptr (%Job, ptr @job, i64 0, i32 2)
+  store i64 %threads, ptr getelementptr (%Job, ptr @job, i64 0, i32 3)
+  store atomic i64 0, ptr getelementptr (%Job, ptr @job, i64 0, i32 4) monotonic, align 8
+  call void @open(i64 %count, i64 %threads)
+  call void @work(i64 0, ptr %context)
+  atomicrmw and ptr @state, i64 -4294901761 monotonic
+  br label %drain
+drain:
+  %turn = phi i64 [ 0, %share ], [ %next.turn, %linger ]
+  %state = load atomic i64, ptr @state acquire, align 8
+  %inside = and i64 %state, 65535
+  %empty = icmp eq i64 %inside, 0
+  br i1 %empty, label %finish, label %linger
+linger:
+  call void @wait(i64 %turn)
+  %next.turn = add i64 %turn, 1
+  br label %drain
+finish:
+  %flag = load atomic i64, ptr getelementptr (%Job, ptr @job, i64 0, i32 4) monotonic, align 8
+  %failed = trunc i64 %flag to i32
+  %fine = icmp eq i32 %failed, 0
+  br i1 %fine, label %leave, label %report
+report:
+  %record = load [10 x i64], ptr getelementptr (%Job, ptr @job, i64 0, i32 5)
+  %record.at = getelementptr %Context, ptr %context, i64 0, i32 6
+  store [10 x i64] %record, ptr %record.at
+  br label %leave
+leave:
+  store atomic i64 0, ptr @holder release, align 8
+  ret i32 %failed
+}

@@ -1,0 +1,92 @@
+"""Targets: the facts about a processor that kernels and the code generator go by."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import llvmlite.binding as llvm
+
+from tensel.error import ArgumentError
+from tensel.ir import dtype as dtypes
+from tensel.runtime.loader import architecture, host_features
+
+_V2 = ("sse2", "ssse3", "sse4.1", "sse4.2", "popcnt")
+_V3 = (*_V2, "avx", "avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe")
+_V4 = (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
+
+# The architecture of each level, LLVM's processor for it, and its features.
+_LEVELS = {
+    "x86-64": ("x86_64", "x86-64", ("sse2",)),
+    "x86-64-v2": ("x86_64", "x86-64-v2", _V2),
+    "x86-64-v3": ("x86_64", "x86-64-v3", _V3),
+    "x86-64-v4": ("x86_64", "x86-64-v4", _V4),
+    "aarch64": ("aarch64", "generic", ("neon",)),
+}
+
+# Processors that TVM programs often name with `llvm -mcpu=`, and the level that each reaches.
+_PROCESSORS = {
+    **dict.fromkeys(["core-avx2", "haswell", "skylake", "znver2", "znver3"], "x86-64-v3"),
+    **dict.fromkeys(["skylake-avx512", "cascadelake", "sapphirerapids", "znver4"], "x86-64-v4"),
+}
+
+_SMALL_CACHE = 512 * 1024
+
+
+@dataclass(frozen=True, init=False)
+class Target:
+    """A processor: "host" (or "llvm"), "x86-64", "x86-64-v2" to "x86-64-v4", or "aarch64"."""
+
+    name: str
+    triple: str
+    cpu: str
+    features: tuple[str, ...]
+    # The size of the largest cache that a core has to itself.
+    cache_bytes: int
+
+    def __init__(self, target: str | Target = "host") -> None:
+        name = _level(str(target))
+        triple = llvm.get_process_triple()
+        if name == "host":
+            cpu, features, cache_bytes = llvm.get_host_cpu_name(), host_features(), _host_cache()
+        else:
+            (family, cpu, features), cache_bytes = _LEVELS[name], _SMALL_CACHE
+            if family != architecture(triple):
+                triple = f"{family}-unknown-linux-gnu"
+        vars(self).update(
+            name=name, triple=triple, cpu=cpu, features=features, cache_bytes=cache_bytes
+        )
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def is_x86(self) -> bool:
+        return architecture(self.triple) == "x86_64"
+
+    @property
+    def vector_bits(self) -> int:
+        return 512 if "avx512vl" in self.features else 256 if "avx" in self.features else 128
+
+    @property
+    def vector_registers(self) -> int:
+        return 16 if self.is_x86 and self.vector_bits < 512 else 32
+
+    def lanes(self, dtype: str = "float32") -> int:
+        """Elements in a vector. Narrow ones are computed in 32 bits, and take as much room."""
+        return self.vector_bits // max(dtypes.bits(dtype), 32)
+
+
+def _level(text: str) -> str:
+    name = text.removeprefix("llvm -mcpu=")
+    name = "host" if name in ("llvm", "native") else _PROCESSORS.get(name, name)
+    if name != "host" and name not in _LEVELS:
+        raise ArgumentError(f"unknown target {text!r}; the targets are host, {', '.join(_LEVELS)}")
+    return name
+
+
+@cache
+def _host_cache() -> int:
+    report = Path("/sys/devices/system/cpu/cpu0/cache/index2/size")
+    return int(report.read_text().strip().rstrip("K")) * 1024 if report.exists() else _SMALL_CACHE

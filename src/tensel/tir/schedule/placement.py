@@ -1,0 +1,191 @@
+"""Steps that choose where a block is computed: inside its readers, or under one of their loops."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable
+from functools import reduce
+from typing import Any, NamedTuple
+
+from tensel import tir
+from tensel.arith import Analyzer
+from tensel.error import ScheduleError
+from tensel.ir.node import Node
+from tensel.ir.structural import exact_key
+from tensel.ir.traversal import children, find_all, rewrite, substitute, walk
+from tensel.tir.access import Access, accesses
+from tensel.tir.analysis import as_accumulation, loads, stores, uses
+from tensel.tir.buffer import Buffer, BufferLoad
+from tensel.tir.expr import Call, Let, PrimExpr, Var, is_constant
+from tensel.tir.function import PrimFunc
+from tensel.tir.schedule.tree import Site, bind_loop, find_loop, nest_in, without_allocation
+from tensel.tir.stmt import (
+    Allocate,
+    BlockRealize,
+    BufferStore,
+    For,
+    ForKind,
+    LetStmt,
+    Range,
+    SeqStmt,
+    Stmt,
+    sequence,
+    statements,
+)
+
+
+class _Producer(NamedTuple):
+    """A block that alone defines an intermediate buffer, from inputs that do not change after."""
+
+    store: BufferStore
+    # The function with neither the block nor the buffer's allocation.
+    rest: PrimFunc
+
+
+def _producer(site: Site[BlockRealize], refusal: str) -> _Producer:
+    function, block = site.function, site.stmt.block
+    store = block.body
+    spatial = {axis.var for axis in block.iter_vars if not axis.is_reduction}
+    if not isinstance(store, BufferStore) or store.predicate is not None or block.alloc_buffers:
+        raise ScheduleError(f"{refusal}: its body is not a single store")
+    buffer = store.buffer
+    if set(store.indices) != spatial or len(store.indices) != len(spatial):
+        raise ScheduleError(f"{refusal}: it does not index {buffer.name} by its spatial axes")
+    if buffer in function.buffers:
+        raise ScheduleError(f"{refusal}: {buffer.name} is an argument of the function")
+    accumulation = as_accumulation(store) if block.init is not None else None
+    if loads(accumulation.term if accumulation else store.value, buffer):
+        raise ScheduleError(f"{refusal}: it reads {buffer.name}, which it also writes")
+    around = {
+        getattr(stmt, name)
+        for stmt in site.around
+        for name in ("loop_var", "var")
+        if hasattr(stmt, name)
+    }
+    if uses(block, around):
+        raise ScheduleError(f"{refusal}: it uses a variable that is not one of its axes")
+    order = list(walk(function.body, lambda node: isinstance(node, Stmt)))
+    position = next(index for index, node in enumerate(order) if node is site.stmt)
+    own, sources = set(stores(block)), {load.buffer for load in loads(block)}
+    for index, other in enumerate(order):
+        if isinstance(other, BufferStore) and other not in own:
+            if other.buffer is buffer:
+                raise ScheduleError(f"{refusal}: another block writes {buffer.name} too")
+            if other.buffer in sources and index > position:
+                raise ScheduleError(
+                    f"{refusal}: {other.buffer.name}, which it reads, is written later"
+                )
+    return _Producer(store, without_allocation(site.replaced(SeqStmt([])), buffer))
+
+
+def compute_inline(site: Site[BlockRealize]) -> PrimFunc:
+    block = site.stmt.block
+    refusal = f"cannot inline the block {block.name_hint!r}"
+    if block.init is not None or any(axis.is_reduction for axis in block.iter_vars):
+        raise ScheduleError(f"{refusal}: it is a reduction")
+    store, rest = _producer(site, refusal)
+    return rest.with_body(inline(rest.body, store))
+
+
+def inline(root: Any, definition: BufferStore) -> Any:
+    """`root` with the formula that `definition` stores in place of each load from its buffer."""
+    buffer = definition.buffer
+
+    def element(load: BufferLoad) -> PrimExpr:
+        pairs = zip(definition.indices, load.indices, strict=True)
+        values: dict[Node, Node] = {axis: index.astype(axis.dtype) for axis, index in pairs}
+        values |= {let.var: let.var.replace() for let in find_all(definition.value, Let)}
+        return substitute(definition.value, values)
+
+    def name_repeated(node: Any) -> Any:
+        if not isinstance(node, BufferStore) or isinstance(definition.value, BufferLoad):
+            return node
+        if (accumulation := as_accumulation(node)) is None:
+            return node.replace(value=_with_lets(node.value, buffer))
+        total = BufferLoad(node.buffer, node.indices)
+        return node.replace(
+            value=accumulation.combine(total, _with_lets(accumulation.term, buffer))
+        )
+
+    def keep(node: Node) -> Node | None:
+        is_untouched = isinstance(node, BufferStore) and not loads(node, buffer)
+        return node if is_untouched or isinstance(node, Buffer) else None
+
+    named = rewrite(root, name_repeated, before=keep)
+    return rewrite(
+        named,
+        lambda n: element(n) if isinstance(n, BufferLoad) and n.buffer is buffer else n,
+        before=keep,
+    )
+
+
+def _with_lets(value: PrimExpr, buffer: Buffer) -> PrimExpr:
+    """Names each element that is read more than once, so that its formula is not repeated."""
+    counts: Counter[Hashable] = Counter()
+    reads: dict[Hashable, BufferLoad] = {}
+    inner = {let.var for let in find_all(value, Let)}
+    for node in walk(value, lambda n: not (isinstance(n, Call) and n.intrinsic == "if_then_else")):
+        is_guarded = isinstance(node, Call) and node.intrinsic == "if_then_else"
+        for child in children(node)[: 2 if is_guarded else None]:
+            if isinstance(child, BufferLoad) and child.buffer is buffer and not uses(child, inner):
+                counts[key := exact_key(child.indices)] += 1
+                reads[key] = child
+    for key in (key for key, count in counts.items() if count > 1):
+        var = Var(buffer.name, buffer.dtype)
+        same = [load for load in loads(value, buffer) if exact_key(load.indices) == key]
+        value = Let(var, reads[key].replace(), substitute(value, dict.fromkeys(same, var)))
+    return value
+
+
+def compute_at(site: Site[BlockRealize], target: Var) -> PrimFunc:
+    block = site.stmt.block
+    refusal = f"cannot compute the block {block.name_hint!r} at the loop {target.name!r}"
+    if any(loop.loop_var is target for loop in site.loops):
+        raise ScheduleError(f"{refusal}: it is already inside")
+    store, rest = _producer(site, refusal)
+    buffer, place = store.buffer, find_loop(rest, target)
+    loop = place.stmt
+    reads = [access for access in accesses(loop.body) if access.buffer is buffer]
+    if not reads or len(loads(loop.body, buffer)) < len(loads(rest.body, buffer)):
+        raise ScheduleError(
+            f"{refusal}: it must hold every read of {buffer.name}, and one at least"
+        )
+    analyzer = place.analyzer()
+    bind_loop(analyzer, target, Range.from_min_extent(loop.min, loop.extent))
+    loops, values, guards = [], [], []
+    dimension = {index: position for position, index in enumerate(store.indices)}
+    for axis in block.iter_vars:
+        needed = None if axis.is_reduction else _needed(reads, dimension[axis.var], loop, analyzer)
+        region, var = needed or axis.dom, Var(axis.var.name.removeprefix("v_"), axis.dtype)
+        values.append(region.min if is_constant(region.extent, 1) else region.min + var)
+        if not is_constant(region.extent, 1):
+            loops.append(For(var, 0, region.extent, ForKind.SERIAL, SeqStmt([])))
+        with analyzer.constraint_scope((var >= 0) & (var < region.extent)):
+            inside = values[-1] >= axis.dom.min, values[-1] < axis.dom.min + axis.dom.extent
+            guards += [guard for guard in inside if not analyzer.can_prove(guard)]
+    nest = nest_in(loops, BlockRealize(values, tir.all(*guards), block))
+    return place.replaced(
+        loop.replace(body=Allocate(buffer, _before_readers(loop.body, nest, buffer)))
+    )
+
+
+def _needed(reads: list[Access], axis: int, loop: For, analyzer: Analyzer) -> Range | None:
+    """What one iteration of the loop reads along an axis, if that can be told."""
+    local = {node.var for node in walk(loop.body) if isinstance(node, Let | LetStmt)}
+    spans = []
+    for read in reads:
+        span = analyzer.range_over(read.indices[axis], read.loops)
+        if span is None or loads(span) or uses(span, local | set(read.loops)):
+            return None
+        spans.append(span)
+    start = analyzer.simplify(reduce(tir.min, (span.min for span in spans)))
+    end = reduce(tir.max, (span.min + span.extent for span in spans))
+    return Range.from_min_extent(start, analyzer.simplify(end - start))
+
+
+def _before_readers(body: Stmt, nest: Stmt, buffer: Buffer) -> Stmt:
+    if isinstance(body, Allocate):
+        return body.replace(body=_before_readers(body.body, nest, buffer))
+    parts = statements(body)
+    first = next(index for index, part in enumerate(parts) if loads(part, buffer))
+    return sequence(*parts[:first], nest, *parts[first:])

@@ -1,0 +1,89 @@
+"""Giving every index and dimension of a loop function the dtype int64."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tensel.ir import dtype as dtypes
+from tensel.ir.node import Node
+from tensel.ir.traversal import map_children, walk
+from tensel.tir.analysis import loads
+from tensel.tir.buffer import Buffer, BufferLoad
+from tensel.tir.expr import BinaryOp, Cast, Comparison, IntImm, PrimExpr, Ramp, Var
+from tensel.tir.function import PrimFunc
+from tensel.tir.stmt import BlockRealize, BufferStore, For, IterVar, Range, Stmt
+
+
+def widen_indices(function: PrimFunc) -> PrimFunc:
+    """The same function with int64 loop variables, axes, dimensions and indices.
+
+    Where such a variable is used as data it is cast back, so data wraps as it did.
+    """
+    counters = list(function.shape_vars)
+    for node in walk(function.body, lambda node: isinstance(node, Stmt)):
+        if isinstance(node, For | IterVar):
+            counters.append(node.loop_var if isinstance(node, For) else node.var)
+    wide = {var: var.replace(dtype="int64") for var in counters if var.dtype != "int64"}
+    widened = set(wide.values())
+    done: dict[int, Node] = {}
+
+    def is_counting(expr: PrimExpr) -> bool:
+        """Whether `expr` is integer arithmetic that no data enters."""
+        if isinstance(expr, BinaryOp):
+            return is_counting(expr.a) and is_counting(expr.b)
+        if isinstance(expr, Cast):
+            return expr.value in widened
+        return isinstance(expr, IntImm) and expr.dtype == "int32"
+
+    def index(expr: PrimExpr) -> PrimExpr:
+        match expr:
+            case Ramp():
+                return Ramp(index(expr.base), index(expr.stride), expr.lanes)
+            case Cast(dtype="int64" | "int32", value=value) if value in widened:
+                return value
+            case Cast(dtype="int64", value=PrimExpr(dtype="int32") as value):
+                return index(value)
+            case BinaryOp(a, b) if expr.dtype in ("int32", "int64") and not loads(expr):
+                parts = index(a), index(b)
+                return expr if parts[0] is a and parts[1] is b else type(expr)(*parts)
+        return expr.astype(dtypes.with_lanes("int64", dtypes.lanes(expr.dtype)))
+
+    def with_indices(node: Node, *fields: str) -> Node:
+        changes = {}
+        for name in fields:
+            old = getattr(node, name)
+            new = [index(each) for each in old] if isinstance(old, tuple) else [index(old)]
+            if any(a is not b for a, b in zip(new, old if isinstance(old, tuple) else [old])):
+                changes[name] = new if isinstance(old, tuple) else new[0]
+        return node.replace(**changes) if changes else node
+
+    def rebuild(node: Any) -> Node:
+        match node:
+            case Var():
+                return Cast(node.dtype, wide[node]) if node in wide else node
+            case For() if node.loop_var in wide:
+                bounds = {name: index(visit(getattr(node, name))) for name in ("min", "extent")}
+                return node.replace(loop_var=wide[node.loop_var], body=visit(node.body), **bounds)
+            case IterVar():
+                return node.replace(var=wide.get(node.var, node.var), dom=visit(node.dom))
+        node = map_children(node, visit)
+        match node:
+            case Buffer():
+                return with_indices(node, "shape", "strides")
+            case BufferLoad() | BufferStore():
+                return with_indices(node, "indices")
+            case Range():
+                return with_indices(node, "min", "extent")
+            case BlockRealize():
+                return with_indices(node, "iter_values")
+            case Comparison(a, b) if is_counting(a) and is_counting(b):
+                return with_indices(node, "a", "b")
+        rebuilt: Node = node
+        return rebuilt
+
+    def visit(node: Any) -> Any:
+        if id(node) not in done:
+            done[id(node)] = rebuild(node)
+        return done[id(node)]
+
+    return map_children(function, visit)
