@@ -18,7 +18,7 @@ LANGUAGES = {"graph": "python", "fused": "python", "loops": "python", "llvm": "l
     type=click.Choice(list(LANGUAGES)),
     default="graph",
     show_default=True,
-    help="The graph as imported or as fused, the scheduled loops, LLVM IR, or assembly.",
+    help="The graph before or after fusion, the scheduled loops, LLVM IR, or assembly.",
 )
 @options.shape()
 def show(source: Path, stage: str, sizes: dict[str, int]) -> None:
