@@ -32,6 +32,8 @@ class _Cut(NamedTuple):
     @staticmethod
     def between(first: PrimExpr, last: PrimExpr, stride: PrimExpr) -> _Cut:
         gap = tir.Select.of(stride > 0, last - first, first - last)
+        if isinstance(stride, IntImm) and abs(stride.value) == _ENDLESS:
+            return _Cut(first, IntImm("int64", 1), tir.min(gap, 1))
         return _Cut(first, stride, tir.ceildiv(gap, tir.abs(stride)))
 
     @staticmethod
