@@ -105,3 +105,9 @@ def test_the_range_over_loops_follows_each_slopes_sign():
     covered = Analyzer().range_over(n + x * 8 - y, loops)
     assert_structural_equal(covered, tir.Range.from_min_extent(n - 2, 27))
     assert Analyzer().range_over(x * tir.Var("sign", "int64"), loops) is None
+
+
+def test_divisors_whose_product_would_wrap_stay_apart():
+    size = tir.SizeVar("size", "int64")
+    quotient = size // 2**60 // 4096
+    assert Analyzer().simplify(quotient) == quotient

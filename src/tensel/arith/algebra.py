@@ -69,11 +69,12 @@ class Algebra:
             scale, high, _ = self._common_scale(rest, divisor)
             if scale > 1:
                 return quotient + self.floordiv(high, Polynomial.of(divisor // scale))
-            # (x // c + k) // d = (x + k*c) // (c*d), where c and d are positive
+            # (x // c + k) // d = (x + k*c) // (c*d), where c and d are positive and c*d fits
             inner = (rest - rest.offset).lone_factor
-            if inner and inner.kind == "floordiv" and (inner.operands[1].constant or 0) > 0:
+            if inner and inner.kind == "floordiv":
                 x, c = inner.operands
-                return quotient + self.floordiv(x + c * rest.offset, c * divisor)
+                if 0 < (c.constant or 0) * divisor < 2**31:
+                    return quotient + self.floordiv(x + c * rest.offset, c * divisor)
         return quotient + self._operation("floordiv", rest, b)
 
     def floormod(self, a: Polynomial, b: Polynomial) -> Polynomial:

@@ -6,7 +6,7 @@ from tensel import tir
 from tensel.arith import Analyzer
 from tensel.ir.traversal import children, find_all, substitute, walk
 from tensel.tir.analysis import loads, uses
-from tensel.tir.expr import Division, PrimExpr
+from tensel.tir.expr import Division, PrimExpr, as_expr
 from tensel.tir.op import FLOAT_FUNCTIONS
 
 # What stands in for an extent that cannot be known before the loop, and for a call.
@@ -15,8 +15,8 @@ _UNKNOWN_EXTENT, _CALL = 16, 256
 
 def iteration_cost(loop: tir.For) -> PrimExpr:
     """The loop's annotation "cost", or else an estimate from its first iteration."""
-    if "cost" in loop.annotations.keys():  # noqa: SIM118
-        return tir.const(0, "int64") + loop.annotations["cost"]
+    if (stated := loop.annotations.get("cost")) is not None:
+        return as_expr(stated).astype("int64")
     return _cost(loop.body, {loop.loop_var: loop.min}, Analyzer())
 
 

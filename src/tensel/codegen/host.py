@@ -100,7 +100,7 @@ class _Writer:
         self.text = FunctionText(host.module)
         self._symbols = Arithmetic(self.text)
         self._values: dict[relax.Var, Value] = {}
-        # The blocks that this function holds a reference to, under the variable or arena they serve.
+        # The blocks that this function holds, under the variable or arena they serve.
         self._held: dict[object, list[str]] = {}
         self._slots: dict[Slot, str] = {}
         # The parameter that a value comes from, where there is just one; "" for several.
@@ -190,7 +190,7 @@ class _Writer:
         return True
 
     def _open(self, segment: Segment) -> None:
-        """Makes the segment's checks, which say more than a size gone wrong would, then its arena."""
+        """Makes the segment's checks, which say more than a wrong size would, then its arena."""
         text = self.text
         for binding in segment.bindings:
             if isinstance(check := operator_of(binding.value), Require):

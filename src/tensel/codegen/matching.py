@@ -1,4 +1,4 @@
-"""Matching values against struct info at run time: new symbols are read off, the rest is checked."""
+"""Matching values to struct info at run time: new symbols are read off, the rest is checked."""
 
 from __future__ import annotations
 
@@ -71,6 +71,7 @@ def _slots(
             return
         case (Tensor(), relax.TensorStructInfo()) | (Shape(), relax.ShapeStructInfo()):
             assert isinstance(value, Tensor | Shape)
+            assert isinstance(info, relax.TensorStructInfo | relax.ShapeStructInfo)
             dims = dims_of(info) or ()
             if isinstance(info, relax.TensorStructInfo) and isinstance(info.shape, relax.Var):
                 held = shapes[info.shape]

@@ -1,4 +1,4 @@
-"""LLVM instructions for loads and stores of flat buffers: scalar, contiguous, masked or scattered."""
+"""Loads and stores of flat buffers: scalar, contiguous, masked or scattered."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class Memory(Arithmetic):
         )
 
     def _pointers(self, access: tir.BufferLoad | tir.BufferStore) -> tuple[str, str, bool]:
-        """The typed address or addresses, their suffix in an intrinsic, and if there is just one."""
+        """The typed address or addresses, their suffix in an intrinsic, and if it is just one."""
         index, align = access.indices[0], dtypes.itemsize(access.buffer.dtype)
         if isinstance(index, tir.Ramp) and is_constant(index.stride, 1):
             index = index.base

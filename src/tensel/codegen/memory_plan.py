@@ -87,7 +87,7 @@ def _only_renames(binding: relax.Binding) -> bool:
 
 
 def plan_memory(body: relax.SeqExpr, params: Sequence[relax.Var] = ()) -> MemoryPlan:
-    """`params` are counted like the results of calls: the sequence gives them up when it is done."""
+    """`params` are counted like the results of calls: the sequence gives them up after use."""
     owners: dict[relax.Var, set[relax.Var]] = defaultdict(set, {p: {p} for p in params})
     last_use: dict[relax.Var, relax.Var | None] = {}
     leaving: set[relax.Var] = set()

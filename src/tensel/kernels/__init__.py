@@ -39,4 +39,4 @@ def schedule(
             remaining.remove(nest.epilogue)
         nests.append(stage.loop_nest() if nest is None else nest.body)
     scheduled = schedule_rows(function_of_nests(wide.arguments, nests), plain, outputs, target)
-    return scheduled.with_attrs(function.attrs)
+    return scheduled.replace(attrs=function.attrs)

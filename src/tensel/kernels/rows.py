@@ -6,10 +6,13 @@ one writes is still in the first-level cache when the next reads it.
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from tensel import tir
 from tensel.arith import Analyzer
+from tensel.error import ScheduleError
 from tensel.target import Target
 from tensel.tir.analysis import loads
 from tensel.tir.expr import PrimExpr, is_constant
@@ -45,10 +48,16 @@ def schedule_rows(
         for member in group.members:
             schedule.compute_at(member.name, loops[group.depth - 1])
         for stage in [group.anchor, *group.members]:
-            _vectorize(schedule, stage, schedule.get_loops(stage.name)[group.depth :], group.depth)
-        schedule.parallel(schedule.fuse(*loops[: group.depth]))
+            _vectorize(schedule, stage, schedule.get_loops(stage.name)[group.depth :])
+        _attempt(schedule.parallel, schedule.fuse(*loops[: group.depth]))
     scheduled: tir.PrimFunc = schedule.mod["main"]
     return scheduled
+
+
+def _attempt(step: Callable[..., None], *loops: LoopRV) -> None:
+    """Proofs are incomplete. Where one fails the kernel is slower, and still right."""
+    with suppress(ScheduleError):
+        step(*loops)
 
 
 def _groups(function: tir.PrimFunc, stages: list[Stage], outputs: set[tir.Buffer]) -> list[_Group]:
@@ -112,26 +121,27 @@ def _reduces_across(stage: Stage) -> bool:
     return across > along
 
 
-def _vectorize(schedule: Schedule, stage: Stage, loops: list[LoopRV], depth: int) -> None:
-    """Vectorises a stage whose first `depth` axes are driven from outside."""
+def _vectorize(schedule: Schedule, stage: Stage, loops: list[LoopRV]) -> None:
+    """Vectorises one of a stage's inner loops."""
     loops = [loop for loop in loops if not is_constant(schedule.get(loop).extent, 1)]
     reduced = len(_long_axes(stage.reduced))
     if _reduces_across(stage) and len(loops) > reduced > 0:
         column = loops[-reduced - 1]
-        schedule.reorder(*loops[-reduced:], column)
-        schedule.vectorize(column)
+        _attempt(schedule.reorder, *loops[-reduced:], column)
+        _attempt(schedule.vectorize, column)
     elif loops:
-        schedule.vectorize(loops[-1])
+        _attempt(schedule.vectorize, loops[-1])
 
 
 def _contiguous_axes(stage: Stage) -> int:
     """How many of a map's last axes all its loads walk as if they were one."""
     analyzer, axes = Analyzer(), stage.spatial
-    count, inner, span = 0, None, tir.const(1, "int64")
+    count, span = 0, tir.const(1, "int64")
+    inner: list[PrimExpr | None] = []
     for axis in reversed(axes):
         if not is_constant(axis.dom.extent, 1):
             strides = _strides(stage, axis)
-            for stride, unit in zip(strides, inner or (), strict=False):
+            for stride, unit in zip(strides, inner, strict=False):
                 if (
                     stride is None
                     or unit is None
@@ -154,9 +164,9 @@ def _schedule_alone(schedule: Schedule, stage: Stage, loops: list[LoopRV], targe
         if not isinstance(extent, tir.IntImm) or extent.value > piece:
             pieces, row = schedule.split(row, [None, piece])
             outer.append(pieces)
-        schedule.reorder(*reduced, row)
-        schedule.vectorize(row)
+        _attempt(schedule.reorder, *reduced, row)
+        _attempt(schedule.vectorize, row)
     else:
-        _vectorize(schedule, stage, reduced, len(outer))
+        _vectorize(schedule, stage, reduced)
     if outer:
-        schedule.parallel(schedule.fuse(*outer))
+        _attempt(schedule.parallel, schedule.fuse(*outer))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import Any
 
 from tensel import relax
 from tensel.ir.module import IRModule
@@ -50,7 +51,7 @@ def _matters(value: relax.Expr) -> bool:
     return is_check or (isinstance(value, relax.Call) and not is_pure(value))
 
 
-def _prune(expr: relax.Expr, live: set[relax.Var]) -> relax.Expr:
+def _prune(expr: relax.Expr, live: set[relax.Var]) -> Any:
     """`expr` without its dead bindings. Adds the variables that the rest uses to `live`."""
     pruned: relax.Expr
     match expr:

@@ -33,10 +33,11 @@ class _Caller(Rewriter):
         self._groups: dict[relax.Expr, tuple[relax.Function, Kernel]] = {}
         recognizer = KernelCalls(mod)
         for var, function in mod.functions_items():
-            if isinstance(function, relax.Function) and function.attrs.get("Primitive"):
-                if (kernel := _join(function, recognizer)) is not None:
-                    self._groups[var] = function, kernel
-                    self.builder_.update_func(var.name_hint, kernel.function)
+            if not isinstance(function, relax.Function) or not function.attrs.get("Primitive"):
+                continue
+            if (kernel := _join(function, recognizer)) is not None:
+                self._groups[var] = function, kernel
+                self.builder_.update_func(var.name_hint, kernel.function)
 
     def rewrite(self, value: relax.Expr) -> relax.Expr:
         if not isinstance(value, relax.Call) or value.op not in self._groups:

@@ -3,8 +3,8 @@
 A group has one result, its last member's, so it can run where that member stood.
 
 1. Each matrix product takes the maps after it that need its elements one at a time: the epilogue.
-2. From the end backwards, a call joins the group that holds all its readers. A product's group takes
-   only calls that move data: anything else would be computed again for each tile.
+2. From the end backwards, a call joins the group that holds all its readers. A product's group
+   takes only calls that move data: anything else would be computed again for each tile.
 """
 
 from __future__ import annotations

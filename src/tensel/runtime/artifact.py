@@ -54,7 +54,7 @@ class Signature:
 
 
 class Message(NamedTuple):
-    """An error that code can report: its class in `tensel.error`, and text with `{0}`, `{1}`, ..."""
+    """What code can report: a class in `tensel.error`, and text using `{0}`, `{1}`, ..."""
 
     error: str
     template: str

@@ -22,7 +22,7 @@ class _Frame:
     def __init__(self, artifact: Artifact, library: Library, threads: int) -> None:
         self.context = Context(weights=artifact.weights.ctypes.data, threads=threads)
         self.address = ctypes.addressof(self.context)
-        self.words = (ctypes.c_int64 * artifact.words)()
+        self.words: Any = (ctypes.c_int64 * artifact.words)()
         self._dispose = library.dispose
 
     def __del__(self) -> None:

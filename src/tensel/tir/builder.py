@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import TypeVar
 
+from tensel.ir.attrs import AttrsLike
 from tensel.tir.buffer import Buffer
 from tensel.tir.expr import ExprLike, IntImm, PrimExpr, Var, as_expr
 from tensel.tir.stmt import (
@@ -78,10 +79,14 @@ class NestBuilder:
         self.emit(wrap(body))
 
     def loop(
-        self, extent: ExprLike, name: str, kind: ForKind = ForKind.SERIAL
+        self,
+        extent: ExprLike,
+        name: str,
+        kind: ForKind = ForKind.SERIAL,
+        annotations: AttrsLike = None,
     ) -> AbstractContextManager[Var]:
         var = Var(name, "int64")
-        return self.scope(lambda body: For(var, 0, extent, kind, body), var)
+        return self.scope(lambda body: For(var, 0, extent, kind, body, None, annotations), var)
 
     @contextmanager
     def grid(self, shape: Sequence[ExprLike]) -> Iterator[list[Var]]:

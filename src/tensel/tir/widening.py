@@ -49,12 +49,15 @@ def widen_indices(function: PrimFunc) -> PrimFunc:
         return expr.astype(dtypes.with_lanes("int64", dtypes.lanes(expr.dtype)))
 
     def with_indices(node: Node, *fields: str) -> Node:
-        changes = {}
+        changes: dict[str, Any] = {}
         for name in fields:
             old = getattr(node, name)
-            new = [index(each) for each in old] if isinstance(old, tuple) else [index(old)]
-            if any(a is not b for a, b in zip(new, old if isinstance(old, tuple) else [old])):
-                changes[name] = new if isinstance(old, tuple) else new[0]
+            if isinstance(old, tuple):
+                new = [index(each) for each in old]
+                if any(a is not b for a, b in zip(new, old, strict=True)):
+                    changes[name] = new
+            elif (single := index(old)) is not old:
+                changes[name] = single
         return node.replace(**changes) if changes else node
 
     def rebuild(node: Any) -> Node:

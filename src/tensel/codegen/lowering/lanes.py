@@ -135,7 +135,8 @@ class Lanes:
             case Not():
                 return Not(self.expression(expr.a))
             case Select():
-                return Select(*self._alike(expr.condition, expr.true_value, expr.false_value))
+                test, a, b = self._alike(expr.condition, expr.true_value, expr.false_value)
+                return Select(test, a, b)
             case Let():
                 var, inner = self._name(expr.var, value := self.expression(expr.value))
                 return Let(var, value, inner.expression(expr.body))

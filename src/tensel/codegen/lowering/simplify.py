@@ -7,13 +7,13 @@ on data is left as written, and data inside an index is hidden behind a variable
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeVar
 
 from tensel import tir
 from tensel.arith import Analyzer
 from tensel.ir.node import Node
 from tensel.ir.traversal import map_children, rewrite, substitute, walk
-from tensel.tir.buffer import Buffer, BufferLoad
+from tensel.tir.buffer import BufferLoad
 from tensel.tir.expr import (
     Add,
     Call,
@@ -40,6 +40,8 @@ from tensel.tir.stmt import (
     Stmt,
     sequence,
 )
+
+Access = TypeVar("Access", BufferLoad, BufferStore)
 
 
 def simplify_indices(body: Stmt, dims: Iterable[PrimExpr]) -> Stmt:
@@ -108,7 +110,7 @@ class _Simplifier:
 
         return rewrite(expr, fold, before=before)
 
-    def _access(self, node: BufferLoad | BufferStore) -> Any:
+    def _access(self, node: Access) -> Access:
         changes: dict[str, Any] = {"indices": [self.index(index) for index in node.indices]}
         if isinstance(node, BufferStore):
             changes["value"] = self.value(node.value)
@@ -117,8 +119,7 @@ class _Simplifier:
     def statement(self, stmt: Stmt) -> Stmt:
         match stmt:
             case BufferStore():
-                stored: Stmt = self._access(stmt)
-                return stored
+                return self._access(stmt)
             case For():
                 return self._loop(stmt)
             case IfThenElse():
@@ -136,7 +137,7 @@ class _Simplifier:
     def _child(self, child: Node) -> Node:
         if isinstance(child, Stmt):
             return self.statement(child)
-        return child if isinstance(child, Buffer) else self.value(child)  # type: ignore[arg-type]
+        return self.value(child) if isinstance(child, PrimExpr) else child
 
     def _loop(self, loop: For) -> Stmt:
         start, extent = self.index(loop.min), self.index(loop.extent)

@@ -20,6 +20,7 @@ from tensel.ir.structural import exact_key
 from tensel.ir.traversal import find_all, walk
 from tensel.tir.access import Access, accesses
 from tensel.tir.analysis import as_accumulation, loads, uses
+from tensel.tir.buffer import Buffer
 from tensel.tir.expr import Add, Call, FloorMod, IntImm, Let, Mul, PrimExpr, Sub, Var, const
 from tensel.tir.notation import plain
 from tensel.tir.schedule.tree import Site, bind_loop
@@ -55,7 +56,8 @@ def _show(access: Access) -> str:
 
 def dependences(site: Site[For]) -> Iterator[Dependence]:
     """The dependences between different iterations of a loop and of the loops in it."""
-    loop, private, local = site.stmt, set(), set()
+    loop, local = site.stmt, set()
+    private: set[Buffer] = set()
     for node in walk(loop):
         if isinstance(node, Call) and node.intrinsic is None:
             raise ScheduleError(f"the loop {loop.loop_var.name!r} makes a call of unknown effect")
@@ -82,7 +84,9 @@ class _Equations:
         self._sides = _context(site, first), _context(site, second)
         self._known: dict[Hashable, tuple[PrimExpr, PrimExpr]] = {}
         for var, domain in first.loops.items():
-            if self._sides[0].can_prove(domain.extent <= 1) and not uses(domain, free):
+            is_single = self._sides[0].can_prove(domain.extent <= 1) and not uses(domain.min, free)
+            values = self._simplified(var, var)
+            if is_single or (isinstance(values[0], IntImm) and values[0] == values[1]):
                 free.discard(var)
         for a, b in zip(first.indices, second.indices, strict=True):
             self._learn(a.astype("int64"), b.astype("int64"))

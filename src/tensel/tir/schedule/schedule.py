@@ -48,7 +48,7 @@ class Schedule:
 
     @property
     def _function(self) -> PrimFunc:
-        function = self._module[self._name] if self._name in self._module else None
+        function = dict(self._module.definitions).get(self._name)
         if not isinstance(function, PrimFunc):
             raise ScheduleError(f"{self._name!r} is no loop function: choose one with work_on")
         return function

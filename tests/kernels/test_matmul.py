@@ -1,0 +1,61 @@
+import numpy as np
+import pytest
+from programs import assert_close, graph, k, m, n, normal, runnable_targets, tensor
+
+import tensel
+from tensel import relax
+from tensel.driver import show
+from tensel.relax import op
+
+
+@pytest.mark.parametrize("target", runnable_targets())
+def test_every_count_of_rows_and_columns(target):
+    model = tensel.compile(graph(op.matmul, a=tensor(n, k), b=tensor(k, m)), target)
+    sizes = [(rows, 7, 33) for rows in range(20)] + [(7, 5, columns) for columns in range(131)]
+    for rows, depth, columns in [*sizes, (3, 0, 4), (701, 515, 130)]:
+        a, b = normal(rows, depth), normal(depth, columns, seed=1)
+        assert_close(model(a, b), a @ b)
+
+
+@pytest.mark.parametrize("target", runnable_targets())
+@pytest.mark.parametrize("columns", [1, 2, 16, 40, 64, 100, 384])
+def test_packed_weights_with_an_epilogue(columns, target):
+    w, bias = normal(50, columns), normal(columns, seed=1)
+
+    def body(x, residual):
+        return op.nn.relu(op.matmul(x, relax.const(w)) + relax.const(bias)) + residual
+
+    model = tensel.compile(graph(body, x=tensor(n, m, 50), r=tensor(n, m, columns)), target)
+    for shape in (1, 1), (3, 5), (0, 4), (2, 0), (9, 150):
+        x, residual = normal(*shape, 50), normal(*shape, columns)
+        assert_close(model(x, residual), np.maximum(x @ w + bias, 0) + residual)
+
+
+def test_transposes_around_a_product_cost_no_kernel():
+    def body(a, b):
+        product = op.matmul(op.permute_dims(a, [1, 2, 0]), op.permute_dims(b, [1, 0, 2]))
+        return op.permute_dims(product, [1, 0, 2])
+
+    module = graph(body, a=tensor(k, 3, n), b=tensor(k, 3, 32))
+    assert show(module, "fused").count("call_tir") == 1
+    a, b = normal(11, 3, 20), normal(11, 3, 32, seed=1)
+    assert_close(tensel.compile(module)(a, b), np.einsum("khn,khd->nhd", a, b))
+
+
+def test_an_operand_without_strides_is_copied():
+    module = graph(lambda a, b: op.matmul(op.tile(a, [2, 3]), b), a=tensor(n, 2), b=tensor(6, m))
+    a, b = normal(5, 2), normal(6, 9)
+    assert_close(tensel.compile(module)(a, b), np.tile(a, (2, 3)) @ b)
+
+
+def test_batches_that_may_broadcast():
+    model = tensel.compile(graph(op.matmul, a=tensor(n, 4, 5), b=tensor(m, 5, 64)))
+    for left, right in (3, 3), (1, 3), (3, 1), (0, 1):
+        a, b = normal(left, 4, 5), normal(right, 5, 64, seed=1)
+        assert_close(model(a, b), a @ b)
+
+
+def test_padding_does_not_spread_infinities():
+    w = np.ones((2, 3), np.float32)
+    model = tensel.compile(graph(lambda x: op.matmul(x, relax.const(w)), x=tensor(n, 2)))
+    assert model([[np.inf, 1.0], [1.0, 1.0]]).tolist() == [[np.inf] * 3, [2] * 3]

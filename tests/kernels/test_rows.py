@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+from programs import assert_close, graph, k, m, n, normal, tensor
+
+import tensel
+from tensel.driver import show
+from tensel.relax import op
+
+
+def test_a_softmax_is_one_parallel_loop_over_rows():
+    loops = show(graph(op.nn.softmax, x=tensor(n, m, k)), "loops")
+    assert (loops.count("T.parallel(m * n)"), loops.count("T.vectorized(k)")) == (1, 4)
+
+
+def test_a_map_runs_over_all_its_axes_as_one():
+    loops = show(graph(lambda x: op.exp(x) + x, x=tensor(n, m, 3)), "loops")
+    assert "T.vectorized(3)" not in loops
+    assert (loops.count("T.parallel"), loops.count("T.vectorized")) == (1, 1)
+
+
+@pytest.mark.parametrize("axes", [[0], [1], [2], [0, 1], [0, 2], [1, 2], None])
+def test_reductions_over_any_axes_are_vectorised(axes):
+    module = graph(lambda x: x - op.sum(x, axes, keepdims=True), x=tensor(n, m, k))
+    assert show(module, "loops").count("T.vectorized") == 2
+    model = tensel.compile(module)
+    for shape in (1, 1, 1), (2, 0, 3), (3, 17, 33), (2, 3, 5000), (300, 2, 1):
+        x = normal(*shape)
+        total = x.sum(axes and tuple(axes), np.float64, keepdims=True)
+        assert_close(model(x), x - total)
+
+
+def test_a_value_used_twice_at_each_step_is_computed_once():
+    def body(x):
+        for _ in range(30):
+            x = op.minimum(x * x, x)
+        return x
+
+    module = graph(body, x=tensor(n))
+    assert len(show(module, "loops")) < 20_000
+    assert tensel.compile(module)([1.0, 2.0, 0.0]).tolist() == [1, 2, 0]

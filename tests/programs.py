@@ -1,0 +1,51 @@
+"""Short ways to build the programs that tests compile."""
+
+import numpy as np
+
+import tensel
+from tensel import relax, te, tir
+
+n, m, k = (tir.SizeVar(name, "int64") for name in "nmk")
+
+
+def tensor(*shape, dtype="float32"):
+    return relax.TensorStructInfo(shape, dtype)
+
+
+def graph(body, **params):
+    """A module whose "main" is `body(*params)` in one dataflow block."""
+    builder = relax.BlockBuilder()
+    variables = [relax.Var(name, info) for name, info in params.items()]
+    with builder.function("main", variables):
+        with builder.dataflow():
+            result = builder.emit_output(body(*variables))
+        builder.emit_func_output(result)
+    return builder.get()
+
+
+def elementwise(formula, *arrays, target="host"):
+    """Compiles a formula of scalars as a loop function, and runs it over the arrays."""
+    inputs = [te.placeholder([n], array.dtype.name, f"x{i}") for i, array in enumerate(arrays)]
+    output = te.compute([n], lambda i: formula(*(x[i] for x in inputs)))
+    result = np.empty(len(arrays[0]), tensel.ir.dtype.to_numpy(output.dtype))
+    tensel.compile(te.create_prim_func([*inputs, output]), target)(*arrays, result)
+    return result
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape).astype(np.float32)
+
+
+def assert_close(actual, expected, tolerance=1e-5):
+    """The largest error, relative to the largest expected value."""
+    assert actual.shape == np.shape(expected)
+    if actual.size:
+        assert np.abs(actual - expected).max() <= tolerance * np.abs(expected).max()
+
+
+def runnable_targets():
+    """The host, and each named target whose code it can run."""
+    host = tensel.target.Target()
+    names = ["x86-64", "x86-64-v3", "aarch64"]
+    fits = [n for n in names if set(tensel.target.Target(n).features) <= set(host.features)]
+    return ["host", *fits]

@@ -1,0 +1,71 @@
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from programs import graph, n, normal, tensor
+
+import tensel
+from tensel import relax
+from tensel.error import ArgumentError
+from tensel.relax import op
+
+
+def network(threads):
+    def body(x):
+        return op.nn.softmax(op.matmul(op.tanh(x), relax.const(normal(96, 200))))
+
+    return tensel.compile(graph(body, x=tensor(n, 96)), threads=threads)
+
+
+@pytest.fixture(scope="module")
+def model():
+    return network(3)
+
+
+def test_the_bits_are_the_same_for_any_thread_count(model):
+    alone, crowd = network(1), network(9)
+    for rows in 1, 50, 333, 2000:
+        x = normal(rows, 96)
+        assert alone(x).tobytes() == model(x).tobytes() == crowd(x).tobytes()
+
+
+def test_calls_from_many_threads_do_not_mix(model):
+    inputs = [normal(rows, 96, seed=rows) for rows in range(100, 500, 10)]
+    expected = [model(x) for x in inputs]
+    with ThreadPoolExecutor(4) as callers:
+        for actual, wanted in zip(callers.map(model, inputs * 5), expected * 5, strict=True):
+            np.testing.assert_array_equal(actual, wanted)
+
+
+def test_workers_that_have_gone_to_sleep_wake(model):
+    x = normal(500, 96)
+    expected = model(x)
+    for pause in 0.001, 0.003, 0.05:
+        time.sleep(pause)
+        np.testing.assert_array_equal(model(x), expected)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_starts_workers_of_its_own(model, missing):
+    if not os.path.isdir("/proc/self/task"):
+        missing("counting threads needs /proc")
+    x = normal(500, 96)
+    expected = model(x)
+    if (child := os.fork()) == 0:
+        is_right = np.array_equal(model(x), expected)
+        os._exit(len(os.listdir("/proc/self/task")) if is_right else 0)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 3
+
+
+def test_a_failure_on_any_thread_reaches_the_caller():
+    ints = tensor(n, dtype="int32")
+    model = tensel.compile(graph(op.floor_divide, a=ints, b=ints), threads=4)
+    ones = np.ones(400_000, np.int32)
+    for position in 0, 150_000, -1:
+        divisors = ones.copy()
+        divisors[position] = 0
+        with pytest.raises(ArgumentError, match="division by zero"):
+            model(ones, divisors)
+        assert model(ones, ones).all()

@@ -1,0 +1,99 @@
+import numpy as np
+import pytest
+from programs import assert_close, k, m, n, normal
+
+import tensel
+from tensel import te, tir
+from tensel.error import ScheduleError
+from tensel.tir.builder import NestBuilder
+
+
+def two_steps():
+    """`out = (x + 1) @ w`."""
+    x, w, r = (
+        te.placeholder([n, k], name="x"),
+        te.placeholder([k, m], name="w"),
+        te.reduce_axis((0, k), "r"),
+    )
+    shifted = te.compute([n, k], lambda i, j: x[i, j] + 1, "shifted")
+    out = te.compute([n, m], lambda i, j: te.sum(shifted[i, r] * w[r, j], r), "out")
+    return tir.Schedule(te.create_prim_func([x, w, out]))
+
+
+def assert_unchanged(schedule):
+    model = tensel.compile(schedule.mod)
+    for rows, depth, columns in (7, 5, 19), (1, 1, 1), (3, 0, 2), (0, 2, 3), (8, 16, 32):
+        x, w, out = normal(rows, depth), normal(depth, columns), np.full((rows, columns), 9, "f")
+        model(x, w, out)
+        assert_close(out, (x + 1) @ w)
+
+
+def test_tiling_keeps_the_result():
+    schedule = two_steps()
+    i, j, r = schedule.get_loops("out")
+    (i0, i1), (j0, j1) = schedule.split(i, [None, 3]), schedule.split(j, [None, 8])
+    r0, r1 = schedule.split(r, [2, None])
+    schedule.reorder(i0, j0, r0, r1, i1, j1)
+    schedule.compute_at("shifted", j0)
+    schedule.vectorize(j1)
+    schedule.unroll(i1)
+    schedule.parallel(schedule.fuse(i0, j0))
+    assert_unchanged(schedule)
+
+
+def test_splitting_a_fused_loop_leaves_it_parallel():
+    schedule = two_steps()
+    schedule.compute_inline("shifted")
+    i, j, r = schedule.get_loops("out")
+    schedule.parallel(schedule.split(schedule.fuse(i, j), [None, 5])[0])
+    schedule.vectorize(r)
+    assert "shifted" not in schedule.mod.script()
+    assert_unchanged(schedule)
+
+
+@pytest.mark.parametrize(
+    ("step", "message"),
+    [
+        (lambda s, i, j, r: s.parallel(r), r"loop 'r': one iteration writes out\[i, j\]"),
+        (lambda s, i, j, r: s.fuse(j, r), "only one of them is a reduction"),
+        (lambda s, i, j, r: s.fuse(i, r), "not the whole body"),
+        (lambda s, i, j, r: s.split(i, [None, None]), "at most one of them None"),
+        (lambda s, i, j, r: s.split(i, [4, 4]), "may not cover"),
+        (lambda s, i, j, r: s.split(i, [None, 0]), "may be below 1"),
+        (lambda s, i, j, r: s.unroll(i), "is not a constant"),
+        (lambda s, i, j, r: s.reorder(i, s.get_loops("shifted")[1]), "not nested"),
+        (lambda s, i, j, r: s.compute_inline("out"), "it is a reduction"),
+        (lambda s, i, j, r: s.compute_at("out", s.get_loops("shifted")[0]), "is an argument"),
+        (lambda s, i, j, r: s.get_block("other"), "the blocks are 'root', 'shifted', 'out'"),
+    ],
+)
+def test_a_refused_step_says_why_and_changes_nothing(step, message):
+    schedule = two_steps()
+    before = schedule.mod["main"]
+    with pytest.raises(ScheduleError, match=message):
+        step(schedule, *schedule.get_loops("out"))
+    assert schedule.mod["main"] is before
+
+
+def in_place(read):
+    """`a[i + 1, j + 1] = a[read(i, j)]`, and its two loops."""
+    a, nest = tir.Buffer([n + 2, m + 2], name="a"), NestBuilder()
+    with nest.loop(n, "i") as i, nest.loop(m, "j") as j:
+        nest.store(a, [i + 1, j + 1], a[read(i, j)])
+    return tir.Schedule(tir.PrimFunc([a, n, m], nest.finish())), *map(tir.schedule.LoopRV, (i, j))
+
+
+def test_only_the_loop_that_carries_a_dependence_is_refused():
+    schedule, i, j = in_place(lambda i, j: (i, j + 1))
+    schedule.reorder(j, i)
+    schedule.parallel(j)
+    with pytest.raises(
+        ScheduleError, match=r"writes a\[i \+ 1, j \+ 1\] and another reads a\[i, j"
+    ):
+        schedule.vectorize(i)
+
+
+def test_a_diagonal_dependence_forbids_reordering():
+    schedule, i, j = in_place(lambda i, j: (i, j + 2))
+    with pytest.raises(ScheduleError, match="cannot reorder the loops 'i' and 'j'"):
+        schedule.reorder(j, i)
