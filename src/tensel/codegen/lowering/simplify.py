@@ -128,7 +128,10 @@ class _Simplifier:
                 value = self.index(stmt.value)
                 if isinstance(value, IntImm | Var):
                     return self.statement(substitute(stmt.body, {stmt.var: value}))
-                with self._analyzer.constraint_scope(stmt.var == value):
+                # Only its bounds are stated: each equation would slow every proof that fails.
+                low, high = self._analyzer.const_int_bound(value)
+                bounds = [stmt.var >= low] * (low > -(2**62)) + [stmt.var <= high] * (high < 2**62)
+                with self._analyzer.constraint_scope(tir.all(*bounds)):
                     return stmt.replace(value=value, body=self.statement(stmt.body))
             case SeqStmt():
                 return sequence(*map(self.statement, stmt))
