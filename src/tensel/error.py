@@ -3,6 +3,7 @@
 __all__ = [
     "AllocationError",
     "ArgumentError",
+    "DiagnosticError",
     "InternalError",
     "ModelError",
     "ScheduleError",
@@ -34,6 +35,14 @@ class ScheduleError(TenselError):
 
 class AllocationError(TenselError, MemoryError):
     """A call needs more memory than the system gives."""
+
+
+class DiagnosticError(ModelError):
+    """A script is invalid. The message shows the line, with a caret."""
+
+
+class FailedAssertion(TenselError, AssertionError):
+    """The condition of an `assert_op` does not hold."""
 
 
 class InternalError(TenselError):

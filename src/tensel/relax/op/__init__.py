@@ -51,8 +51,19 @@ from tensel.relax.op.arithmetic import (
     trunc,
     where,
 )
-from tensel.relax.op.base import call_tir, shape_of
+from tensel.relax.op.base import call_tir, shape_of, tensor_to_shape
 from tensel.relax.op.create import arange, from_scalars, full, ones, ones_like, zeros, zeros_like
+from tensel.relax.op.external import (
+    assert_op,
+    call_dps_packed,
+    call_packed,
+    call_pure_packed,
+    invoke_closure,
+    invoke_pure_closure,
+    make_closure,
+    null_value,
+    print,
+)
 from tensel.relax.op.index import take
 from tensel.relax.op.linear_algebra import matmul
 from tensel.relax.op.logic import (
@@ -80,6 +91,7 @@ __all__ = [
     "arange",
     "asin",
     "asinh",
+    "assert_op",
     "astype",
     "atan",
     "atanh",
@@ -88,6 +100,9 @@ __all__ = [
     "bitwise_or",
     "bitwise_xor",
     "broadcast_to",
+    "call_dps_packed",
+    "call_packed",
+    "call_pure_packed",
     "call_tir",
     "ceil",
     "clip",
@@ -107,6 +122,8 @@ __all__ = [
     "full",
     "greater",
     "greater_equal",
+    "invoke_closure",
+    "invoke_pure_closure",
     "isfinite",
     "isinf",
     "isnan",
@@ -118,6 +135,7 @@ __all__ = [
     "logical_not",
     "logical_or",
     "logical_xor",
+    "make_closure",
     "matmul",
     "max",
     "maximum",
@@ -129,10 +147,12 @@ __all__ = [
     "negative",
     "nn",
     "not_equal",
+    "null_value",
     "ones",
     "ones_like",
     "permute_dims",
     "power",
+    "print",
     "prod",
     "reshape",
     "right_shift",
@@ -153,6 +173,7 @@ __all__ = [
     "take",
     "tan",
     "tanh",
+    "tensor_to_shape",
     "tile",
     "tril",
     "triu",

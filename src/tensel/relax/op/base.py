@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tensel.error import ModelError
+from tensel.ir.dtype import is_integer
 from tensel.ir.expr import GlobalVar, StructInfo
 from tensel.relax.expr import Call, Expr, PrimValue, Tuple, to_expr
 from tensel.relax.op.definition import Definition
@@ -21,7 +22,7 @@ from tensel.relax.struct_info import (
     as_struct_info,
     dims_of,
 )
-from tensel.tir.expr import ExprLike
+from tensel.tir.expr import ExprLike, IntImm
 
 
 def output_infos(call: Call) -> list[TensorStructInfo]:
@@ -99,6 +100,22 @@ class ShapeOf(Definition, name="shape_of"):
 def shape_of(expr: Expr) -> Call:
     """The shape of a tensor."""
     return ShapeOf().call(expr)
+
+
+class TensorToShape(Definition, name="tensor_to_shape"):
+    def infer(self, call: Call, builder: Any) -> StructInfo:
+        match [arg.struct_info for arg in call.args]:
+            case [TensorStructInfo(ndim=1 | -1) as info] if not info.dtype or is_integer(
+                info.dtype
+            ):
+                (length,) = info.get_shape() or (None,)
+                return ShapeStructInfo(ndim=length.value if isinstance(length, IntImm) else -1)
+        raise ModelError("takes one vector of integers")
+
+
+def tensor_to_shape(expr: Expr) -> Call:
+    """The shape that a vector of integers holds. `match_cast` gives its sizes names."""
+    return TensorToShape().call(expr)
 
 
 class Require(Definition, name="require"):
