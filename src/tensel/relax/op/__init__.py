@@ -79,7 +79,9 @@ from tensel.relax.op.logic import (
     right_shift,
 )
 from tensel.relax.op.manipulate import broadcast_to, concat, permute_dims, tile, tril, triu
+from tensel.relax.op.sets import nonzero, unique
 from tensel.relax.op.slices import split, strided_slice
+from tensel.relax.op.sorting import argsort, bucketize, sort, topk
 from tensel.relax.op.statistical import max, mean, min, prod, sum
 from tensel.relax.op.views import expand_dims, flatten, reshape, squeeze
 
@@ -89,6 +91,7 @@ __all__ = [
     "acosh",
     "add",
     "arange",
+    "argsort",
     "asin",
     "asinh",
     "assert_op",
@@ -100,6 +103,7 @@ __all__ = [
     "bitwise_or",
     "bitwise_xor",
     "broadcast_to",
+    "bucketize",
     "call_dps_packed",
     "call_packed",
     "call_pure_packed",
@@ -146,6 +150,7 @@ __all__ = [
     "multiply",
     "negative",
     "nn",
+    "nonzero",
     "not_equal",
     "null_value",
     "ones",
@@ -163,6 +168,7 @@ __all__ = [
     "sign",
     "sin",
     "sinh",
+    "sort",
     "split",
     "sqrt",
     "square",
@@ -175,9 +181,11 @@ __all__ = [
     "tanh",
     "tensor_to_shape",
     "tile",
+    "topk",
     "tril",
     "triu",
     "trunc",
+    "unique",
     "where",
     "zeros",
     "zeros_like",

@@ -12,7 +12,7 @@ from tensel import te, tir
 from tensel.error import ModelError
 from tensel.ir.dtype import to_numpy
 from tensel.ir.expr import Op, StructInfo
-from tensel.relax.expr import Call, Expr
+from tensel.relax.expr import Call, DataflowVar, Expr, Var
 from tensel.relax.op.shape_rules import ShapeRules
 from tensel.relax.signature import describe
 from tensel.relax.struct_info import (
@@ -91,6 +91,8 @@ class Operator(Definition):
     optional: ClassVar[int] = 0
     # The result is the operand's memory under another shape, so it costs no kernel.
     is_view: ClassVar[bool] = False
+    # The operand whose shape the result has, however little is known of the others.
+    like: ClassVar[int | tuple[int, ...] | None] = None
 
     def outputs(self) -> int | None:
         """The length of the resulting tuple, or None for a single tensor."""
@@ -107,6 +109,10 @@ class Operator(Definition):
     def result_shape(self, *args: Any, **_: Any) -> Any:
         """The result's dimensions, from `ShapeRules`, which takes conditions, and the operands."""
         raise NotImplementedError
+
+    def shaped_like(self, *args: Expr) -> Any:
+        """`like`, for an operator where that depends on the operands."""
+        return self.like
 
     def decompose(self, *args: Any, **_: Any) -> Expr | None:
         """The same value by other operators, from a builder and the arguments, or None."""
@@ -125,7 +131,7 @@ class Operator(Definition):
 
     def apply_rules(self, call: Call, rules: ShapeRules) -> StructInfo:
         """Infers the result, and leaves in `rules` what must be checked at run time."""
-        self._check_operands(call)
+        self.check_operands(call)
         leaves = [leaf for arg in call.args for leaf in _leaves(arg.struct_info)]
         tensors = [leaf for leaf in leaves if isinstance(leaf, TensorStructInfo)]
         ranks = [x.ndim for x in leaves if isinstance(x, TensorStructInfo | ShapeStructInfo)]
@@ -138,26 +144,27 @@ class Operator(Definition):
             pairs = zip(dtypes, self._each(self.result_rank(*ranks)), strict=True)
             results = [TensorStructInfo(None, dtype, device, rank) for dtype, rank in pairs]
         else:
-            # Unknown dimensions get symbols of their own; a result that needs one has only a rank.
-            unknown: set[tir.Var] = set()
-            operands = [_operand(arg.struct_info, rules, unknown) for arg in call.args]
+            operands = [_operand(arg.struct_info, rules) for arg in call.args]
             results = []
             for dtype, shape in zip(
                 dtypes, self._each(self.result_shape(rules, *operands)), strict=True
             ):
                 info = TensorStructInfo(rules.simplify(shape), dtype, device)
-                is_known = not unknown or not uses(info.shape, unknown)
+                is_known = not rules.unknown or not uses(info.shape, rules.unknown)
                 results.append(info if is_known else info.replace(shape=None))
+        for output, position in enumerate(self._each(self.shaped_like(*call.args))):
+            if position is not None:
+                results[output] = _shaped_like(results[output], call.args[position])
         return results[0] if self.outputs() is None else TupleStructInfo(results)
 
     def _each(self, answer: Any) -> list[Any]:
         """One answer for each output. A single dtype or rank holds for all."""
         count = self.outputs()
-        if count is None or isinstance(answer, str | int):
+        if count is None or isinstance(answer, str | int | None):
             return [answer] * (1 if count is None else count)
         return list(answer)
 
-    def _check_operands(self, call: Call) -> None:
+    def check_operands(self, call: Call) -> None:
         most = len(self.operands)
         if not most - self.optional <= len(call.args) <= most:
             raise ModelError(f"takes {most} operands, not {len(call.args)}")
@@ -177,20 +184,39 @@ def _leaves(info: StructInfo) -> Iterator[StructInfo]:
     yield from info.fields if isinstance(info, TupleStructInfo) else [info]
 
 
-def _operand(info: StructInfo, rules: ShapeRules, unknown: set[tir.Var]) -> Any:
+def _shaped_like(result: TensorStructInfo, source: Expr) -> TensorStructInfo:
+    """`result` with what is known of the shape of `source`, be it only a variable that holds it."""
+    info = source.struct_info
+    assert isinstance(info, TensorStructInfo | ShapeStructInfo)
+    dims = dims_of(info)
+    holder = info.shape if isinstance(info, TensorStructInfo) else source if dims is None else None
+    # A dataflow variable would not outlive its block, as the result may.
+    if isinstance(holder, Var) and not isinstance(holder, DataflowVar):
+        return result.replace(shape=holder)
+    if result.shape is not None:
+        return result
+    return result.replace(shape=dims, ndim=max(result.ndim, info.ndim))
+
+
+def known_dims(operand: Expr) -> Dims:
+    """The dimensions of an operand of `decompose`, where all are known."""
+    dims = dims_of(operand.struct_info)
+    assert dims is not None
+    return dims
+
+
+def _operand(info: StructInfo, rules: ShapeRules) -> Any:
     if isinstance(info, TupleStructInfo):
-        return [_operand(field, rules, unknown) for field in info.fields]
+        return [_operand(field, rules) for field in info.fields]
     if isinstance(info, PrimStructInfo):
         if info.value is not None:
             return info.value
-        unknown.add(value := tir.Var("?", info.dtype))
+        rules.unknown.add(value := tir.Var("?", info.dtype))
         return value
     assert isinstance(info, TensorStructInfo | ShapeStructInfo)
     dims: Dims | None = dims_of(info)
     if dims is None:
-        symbols = [tir.SizeVar("?", "int64") for _ in range(info.ndim)]
-        unknown.update(symbols)
-        dims = tuple(symbols)
+        dims = tuple(rules.unknown_size() for _ in range(info.ndim))
     if isinstance(info, TensorStructInfo):
         rules.assume_shape(dims)
         return te.Tensor(dims, info.dtype)
@@ -211,7 +237,7 @@ def evaluate(operator: Operator, args: Sequence[Any], result: StructInfo) -> lis
     """The NumPy meaning of a call, one array for each output, in the dtypes of `result`."""
     with np.errstate(all="ignore"):
         values = operator.evaluate(*args)
-        arrays = [values] if operator.outputs() is None else values
+        arrays = values if isinstance(result, TupleStructInfo) else [values]
         infos = [info for info in _leaves(result) if isinstance(info, TensorStructInfo)]
         return [
             np.asarray(array).astype(to_numpy(info.dtype), copy=False)

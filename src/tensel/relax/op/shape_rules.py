@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property, reduce
 from itertools import accumulate, zip_longest
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tensel import tir
 from tensel.arith import Analyzer
@@ -13,7 +13,7 @@ from tensel.error import ModelError
 from tensel.ir.expr import RelaxExpr
 from tensel.ir.traversal import substitute
 from tensel.relax.struct_info import Dims, ShapeExpr, as_dims
-from tensel.tir.analysis import variables
+from tensel.tir.analysis import uses, variables
 from tensel.tir.expr import ExprLike, IntImm, PrimExpr, is_constant
 from tensel.tir.notation import plain
 from tensel.tir.op import broadcast_dim
@@ -37,7 +37,13 @@ class ShapeRules:
 
     def __init__(self) -> None:
         self.pending: list[Requirement] = []
+        # Symbols for what is not known. A result whose shape needs one has only a rank.
+        self.unknown: set[tir.Var] = set()
         self._shapes: list[PrimExpr] = []
+
+    def unknown_size(self) -> PrimExpr:
+        self.unknown.add(size := tir.SizeVar("?", "int64"))
+        return size
 
     def assume_shape(self, dims: Iterable[PrimExpr]) -> None:
         self._shapes.extend(dims)
@@ -87,7 +93,15 @@ class ShapeRules:
         """Demands that two dimensions agree, and returns the plainer of them."""
         if not self.same(a, b):
             self.require(a == b, f"{what} must agree, but got {{}} and {{}}", a, b)
-        return b if isinstance(b, IntImm) else a
+        return b if isinstance(b, IntImm) or (self.unknown and uses(a, self.unknown)) else a
+
+    def same_shape(self, a: Sequence[PrimExpr], b: Sequence[PrimExpr], what: str) -> Dims:
+        """Demands that the shapes of two things agree, and returns the plainer dimensions."""
+        if len(a) != len(b):
+            raise ModelError(f"the ranks of {what} must agree, but got {len(a)} and {len(b)}")
+        return tuple(
+            self.equal(x, y, f"the dimensions of {what}") for x, y in zip(a, b, strict=True)
+        )
 
     def broadcast(self, *shapes: Sequence[PrimExpr]) -> Dims:
         """The shape that NumPy's broadcasting gives."""
@@ -132,6 +146,23 @@ def broadcast_indices(
     for index, dim, full in zip(indices[skipped:], shape, result[skipped:], strict=True):
         found.append(index if rules.same(dim, full) else index * (dim != 1).astype(index.dtype))
     return found
+
+
+def replaced(items: Sequence[Any], axis: int, item: Any) -> tuple[Any, ...]:
+    """A shape or an index with another entry at one axis, counted from the front."""
+    return *items[:axis], item, *items[axis + 1 :]
+
+
+def among(what: str, choice: str, choices: Collection[str]) -> str:
+    """An attribute that must be one of some words."""
+    if choice not in choices:
+        raise ModelError(f"{what} must be one of {', '.join(map(repr, choices))}, not {choice!r}")
+    return choice
+
+
+def need_rank(what: str, shape: Sequence[PrimExpr], rank: int) -> None:
+    if len(shape) != rank:
+        raise ModelError(f"{what} must have rank {rank}, not {len(shape)}")
 
 
 def normalize_axis(axis: int, rank: int) -> int:
