@@ -31,10 +31,9 @@ from tensel.ir import dtype as dtypes
 from tensel.ir.module import IRModule
 from tensel.relax.analysis.variables import used_vars
 from tensel.relax.lattice import is_base_of
-from tensel.relax.op.base import CallTIR, Require, ShapeOf, output_infos
-from tensel.relax.op.definition import operator_of
-from tensel.relax.op.views import View
-from tensel.relax.struct_info import dims_of, prim_func_struct_info
+from tensel.relax.op.base import CallTIR, Require, ShapeOf, TensorToShape, output_infos
+from tensel.relax.op.definition import Operator, operator_of
+from tensel.relax.struct_info import prim_func_struct_info
 from tensel.runtime.abi import BLOCK_HEADER, LASTING, TRANSIENT, Context
 from tensel.runtime.artifact import Spec
 from tensel.tir.analysis import stores
@@ -277,13 +276,19 @@ class _Writer:
             return ()
         if isinstance(operator, CallTIR):
             return self._call_tir(call, var, plan.placed.get(var))
-        if isinstance(operator, ShapeOf | View) and isinstance(
-            x := self._leaf(call.args[0]), Tensor
-        ):
-            if isinstance(operator, ShapeOf):
+        match operator, [self._leaf(arg) for arg in call.args[:1]], call.struct_info:
+            case ShapeOf(), [Tensor() as x], _:
                 return Shape(x.dims)
-            return Tensor(x.block, x.data, self._dims(dims_of(call.struct_info) or ()), x.dtype)
+            case TensorToShape(), [Tensor() as x], relax.ShapeStructInfo(ndim=rank):
+                return Shape(self._dims(size.astype("int64") for size in self._elements(x, rank)))
+            case Operator(is_view=True), [Tensor() as x], info:
+                return Tensor(x.block, x.data, self._shape_of(info), x.dtype)
         raise UnsupportedError(f"there is no native code for {call.op}")
+
+    def _elements(self, vector: Tensor, count: int) -> list[PrimExpr]:
+        buffer = tir.Buffer([count], vector.dtype)
+        memory = Memory(self.text, {buffer: vector.data})
+        return [self._symbols.given(memory.value(buffer[i]), vector.dtype) for i in range(count)]
 
     def _call_tir(self, call: relax.Call, var: relax.Var, slots: list[Slot] | None) -> Value:
         callee, inputs = call.args[0], self._leaf(call.args[1])
@@ -377,8 +382,7 @@ class _Writer:
         count = product(self._symbols.given(dim, "int64") for dim in value.dims)
         shown = self._symbols.value(count)
         self.text.require(self._symbols.value(count == 1), "a condition has {0} elements", shown)
-        element = tir.Buffer([1], value.dtype)
-        return Memory(self.text, {element: value.data}).value(element[0].astype("bool"))
+        return self._symbols.value(self._elements(value, 1)[0].astype("bool"))
 
 
 def byte_size(arithmetic: Arithmetic, dims: Sequence[str], dtype: str) -> str:

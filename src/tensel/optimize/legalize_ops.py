@@ -11,7 +11,7 @@ from tensel.ir.module import IRModule
 from tensel.ir.span import Span
 from tensel.ir.structural import exact_key
 from tensel.ir.transform import Pass
-from tensel.optimize.rewriter import Rewriter, with_span
+from tensel.optimize.rewriter import Rewriter
 from tensel.relax.op.base import require
 from tensel.relax.op.definition import Operator, operator_of
 from tensel.relax.op.shape_rules import Requirement, ShapeRules
@@ -65,8 +65,8 @@ class _Legalizer(Rewriter):
         self._check(value, operator, key)
         if operator.is_view and self._keep_views:
             return value
-        if (parts := operator.decompose(self.builder_, *args)) is not None:
-            return self._rewrite_nested(with_span(parts, value.span))
+        if (parts := self._decomposed(operator, value)) is not None:
+            return parts
         leaves = list(_leaves(args))
         if key not in self._traced:
             self._traced[key] = self._trace(operator, value, leaves)
@@ -74,16 +74,23 @@ class _Legalizer(Rewriter):
         call = kernel.call(name, [leaves[position] for position in positions])
         return call.replace(sinfo_args=[value.struct_info], span=value.span)
 
-    def _rewrite_nested(self, expr: relax.Expr) -> relax.Expr:
-        def operand(arg: relax.Expr) -> relax.Expr:
-            return self.builder_.normalize_argument(self._rewrite_nested(arg))
-
-        if isinstance(expr, relax.Tuple):
-            return relax.Tuple(map(operand, expr.fields))
-        if isinstance(expr, relax.Call):
-            call = expr.replace(args=[operand(arg) for arg in expr.args])
-            return self.rewrite(self.builder_.normalize(call))
-        return expr
+    def _decomposed(self, operator: Operator, call: relax.Call) -> relax.Expr | None:
+        """Collects what the operator stands for in a block apart, and legalises that in turn."""
+        builder = self.builder_
+        if builder.current_block_is_dataflow():
+            builder._begin_dataflow_block()
+        else:
+            builder._begin_binding_block()
+        try:
+            parts = operator.decompose(builder, *call.args)
+            result = None if parts is None else builder.normalize_argument(parts)
+        finally:
+            block = builder._end_block()
+        for binding in block.bindings:
+            if isinstance(binding.value, relax.Call):
+                binding = binding.replace(value=binding.value.replace(span=call.span))
+            self.visit_binding(binding)
+        return None if result is None else self.visit_expr(result)
 
     def _spelled_out(self, arg: relax.Expr) -> relax.Expr:
         """`arg` with its fields written out, and with a symbol for each size that is not known."""
