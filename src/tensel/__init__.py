@@ -11,16 +11,41 @@ from tensel.error import TenselError, TVMError
 if TYPE_CHECKING:
     from tensel.driver import compile
     from tensel.ir import IRModule
+    from tensel.runtime import cpu
+    from tensel.runtime.registry import get_global_func, register_global_func
 
-__all__ = ["IRModule", "TVMError", "TenselError", "compile"]
+__all__ = [
+    "IRModule",
+    "TVMError",
+    "TenselError",
+    "compile",
+    "cpu",
+    "get_global_func",
+    "register_global_func",
+]
 
-_PACKAGES = ("arith", "frontend", "ir", "relax", "runtime", "target", "te", "tir", "transform")
+_PACKAGES = (
+    "arith",
+    "frontend",
+    "ir",
+    "relax",
+    "runtime",
+    "script",
+    "target",
+    "te",
+    "testing",
+    "tir",
+    "transform",
+)
 
 __getattr__ = lazy_exports(
     __name__,
     {
         "IRModule": "tensel.ir:IRModule",
         "compile": "tensel.driver:compile",
+        "cpu": "tensel.runtime:cpu",
+        "get_global_func": "tensel.runtime.registry:get_global_func",
+        "register_global_func": "tensel.runtime.registry:register_global_func",
         **{name: f"tensel.{name}" for name in _PACKAGES},
     },
 )

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from tensel.codegen import NativeModule
-from tensel.error import ArgumentError, UnsupportedError
+from tensel.error import ArgumentError, ModelError, UnsupportedError
 from tensel.frontend.sources import as_module
 from tensel.ir.module import IRModule
-from tensel.ir.transform import Pass, Sequential
+from tensel.ir.transform import Pass
 from tensel.optimize.bind_symbolic_vars import BindSymbolicVars
 from tensel.optimize.dead_code_elimination import DeadCodeElimination
 from tensel.optimize.eliminate_common_subexpr import EliminateCommonSubexpr
@@ -19,9 +20,14 @@ from tensel.optimize.fuse_ops import FuseOps
 from tensel.optimize.fuse_tir import FuseTIR
 from tensel.optimize.legalize_ops import LegalizeOps
 from tensel.optimize.normalize import Normalize
+from tensel.optimize.outline_segments import OutlineSegments
 from tensel.optimize.pack_weights import PackWeights
+from tensel.optimize.refine_struct_info import RefineStructInfo
 from tensel.optimize.schedule_kernels import ScheduleKernels
 from tensel.optimize.simplify_algebra import SimplifyAlgebra
+from tensel.optimize.specialize import only_functions, specialize
+from tensel.relax.analysis.well_formed import violations
+from tensel.runtime.artifact import Artifact
 from tensel.runtime.executable import Executable
 from tensel.runtime.model import Model, thread_count
 from tensel.target import Target
@@ -34,48 +40,87 @@ class Options:
     """Everything that changes the code."""
 
     target: Target
-    precision: str
-    shapes: tuple[tuple[Any, int], ...]
+    precision: str = "float32"
+    shapes: tuple[tuple[Any, int], ...] = ()
+    # The user's passes, each with the stage that it follows.
+    passes: tuple[tuple[str, Pass], ...] = ()
+
+    def passes_after(self, stage: str) -> list[Pass]:
+        return [_UserPass(step) for after, step in self.passes if after == stage]
+
+
+class _UserPass(Pass):
+    """Holds a pass from outside to the form that those after it rely on."""
+
+    def __init__(self, step: Pass) -> None:
+        super().__init__(step.info.name)
+        self._step = step
+
+    def transform(self, module: IRModule) -> IRModule:
+        return _checked(self._step(module), f"the pass {self.info.name} made a module that")
+
+
+def _checked(module: IRModule, subject: str) -> IRModule:
+    module = Normalize().transform(module.clone())
+    if faults := violations(module):
+        raise ModelError(f"{subject} is not well formed: {faults[0]}")
+    return module
 
 
 def pipeline(options: Options) -> dict[str, list[Pass]]:
     """The passes that lead to each stage that is still a module."""
     return {
         "graph": [
-            Normalize(),
             BindSymbolicVars(dict(options.shapes)),
+            *options.passes_after("import"),
+            RefineStructInfo(),
             FoldConstant(),
             SimplifyAlgebra(),
             EliminateCommonSubexpr(),
             DeadCodeElimination(),
+            *options.passes_after("graph"),
         ],
         "fused": [
+            OutlineSegments(),
             PackWeights(options.target),
             LegalizeOps(keep_views=True),
             FuseOps(),
             FuseTIR(),
+            *options.passes_after("fused"),
         ],
-        "loops": [ScheduleKernels(options.target)],
+        "loops": [ScheduleKernels(options.target), *options.passes_after("loops")],
     }
 
 
 def compile(
     source: Any,
-    target: str | Target = "host",
+    target: str | Target | None = "host",
     *,
     threads: int | None = None,
     precision: str = "float32",
     shapes: Mapping[str, int] | None = None,
+    passes: Sequence[Pass] | Mapping[str, Sequence[Pass]] = (),
 ) -> Model:
     """Compiles a model once, for all sizes.
 
-    `source` is the path of an ONNX file, an `onnx.ModelProto`, an `IRModule`, or a graph or loop
-    function. `shapes` pins symbolic dimensions by name. `threads` changes no code; by default there
-    is one for each processor.
+    `source` is the path of an ONNX file, a script or stored IR, an `onnx.ModelProto`, an
+    `IRModule`, or a graph or loop function. `shapes` pins symbolic dimensions by name. `threads`
+    changes no code; by default there is one for each processor. `passes` run before Tensel's own;
+    in a dict, each list runs after the stage that is its key.
     """
-    options, threads = _options(target, precision, shapes), thread_count(threads)
-    module = _run_to("loops", source, options)
-    return Model(Executable(NativeModule(module, options.target).artifact(), threads))
+    options, threads = _options(target, precision, shapes, passes), thread_count(threads)
+    module = _run_to("loops", _checked(as_module(source), "the module"), options)
+    artifact = NativeModule(module, options.target).artifact()
+    generic = [name for name, each in artifact.functions.items() if not each.symbol]
+    kept = only_functions(module, [name for name in generic if name not in artifact.programs])
+    plain = replace(options, shapes=(), passes=())
+    return Model(Executable(artifact, threads, partial(_variant, kept, plain)))
+
+
+def _variant(module: IRModule, options: Options, name: str, structure: Hashable) -> Artifact:
+    """A generic function, compiled for the ranks and dtypes that it has been called with."""
+    lowered = _run_to("loops", specialize(module, name, structure), options)
+    return NativeModule(lowered, options.target).artifact()
 
 
 def show(
@@ -88,26 +133,38 @@ def show(
     """The text of a model at one of `STAGES`."""
     if stage not in STAGES:
         raise ArgumentError(f"unknown stage {stage!r}; the stages are {', '.join(STAGES)}")
-    options = _options(target, "float32", shapes)
-    module = _run_to(stage, source, options)
+    options = _options(target, "float32", shapes, ())
+    module = _run_to(stage, _checked(as_module(source), "the module"), options)
     if stage in pipeline(options):
         return module.script()
     native = NativeModule(module, options.target)
     return native.llvm if stage == "llvm" else native.assembly()
 
 
-def _options(target: str | Target, precision: str, shapes: Mapping[str, int] | None) -> Options:
+def _options(target: str | Target | None, precision: str, shapes: Any, passes: Any) -> Options:
     if precision != "float32":
         raise UnsupportedError(f"the precision {precision!r} is not supported; 'float32' is")
     if not isinstance(shapes, Mapping | None):
         raise ArgumentError(f"shapes must map names to sizes, but is {type(shapes).__name__}")
-    return Options(Target(target), precision, tuple((shapes or {}).items()))
+    placed = []
+    for stage, steps in (passes if isinstance(passes, Mapping) else {"import": passes}).items():
+        if stage not in ("import", *STAGES[:3]):
+            raise ArgumentError(f"passes can follow 'graph', 'fused' or 'loops', not {stage!r}")
+        for step in steps if isinstance(steps, Sequence) else [steps]:
+            if not isinstance(step, Pass):
+                raise ArgumentError(
+                    f"passes must be Pass objects, such as module_pass makes: {step!r}"
+                )
+            placed.append((stage, step))
+    return Options(
+        Target(target or "host"), precision, tuple((shapes or {}).items()), tuple(placed)
+    )
 
 
-def _run_to(last: str, source: Any, options: Options) -> IRModule:
-    module = as_module(source)
+def _run_to(last: str, module: IRModule, options: Options) -> IRModule:
     for stage, passes in pipeline(options).items():
-        module = Sequential(passes)(module)
+        for step in passes:
+            module = step.transform(module.clone())
         if stage == last:
             break
     return module

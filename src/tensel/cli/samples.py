@@ -50,14 +50,14 @@ def solve(
     specs: Sequence[TensorSpec], given: Mapping[str, np.ndarray], sizes: Mapping[str, int]
 ) -> tuple[dict[str, int], list[str]]:
     """A size for each symbolic dimension, and the symbols that are 1 for want of one."""
-    dims = list(dict.fromkeys(d for spec in specs for d in spec.shape if isinstance(d, str)))
+    dims = list(dict.fromkeys(d for spec in specs for d in spec.shape or () if isinstance(d, str)))
     for name in sizes:
         if name not in dims:
             raise ArgumentError(f"no input has a dimension {name!r}; the symbolic ones are {dims}")
     known = dict(sizes)
     for spec in specs:
         actual = given[spec.name].shape if spec.name in given else ()
-        for dim, size in zip(spec.shape, actual, strict=False):  # the model checks the rank
+        for dim, size in zip(spec.shape or (), actual, strict=False):  # the model checks the rank
             if isinstance(dim, str) and known.setdefault(dim, size) != size:
                 raise ArgumentError(f"{dim!r} is {known[dim]}, but {size} in {spec.name!r}")
     symbols = {dim: known.get(dim, 1) for dim in dims if dim.isidentifier()}
@@ -75,6 +75,8 @@ def make(
     random = np.random.default_rng(0)
     made = {}
     for spec in specs:
+        if spec.shape is None or not spec.dtype:
+            raise ArgumentError(f"{spec.name!r} may have any rank or dtype: give a file for it")
         shape = [sizes[dim] if isinstance(dim, str) else dim for dim in spec.shape]
         dtype = numpy_dtype(spec.dtype)
         try:

@@ -11,15 +11,18 @@ from tensel.relax.struct_info import prim_func_struct_info
 from tensel.runtime.artifact import Signature, Spec, TupleSpec
 
 
-def write_entry(host: Host, name: str) -> Signature:
-    function, symbol = host.source[name], host.module.new_symbol("tensel", name)
+def signature_of(function: relax.Function | tir.PrimFunc, symbol: str = "") -> Signature:
     if isinstance(function, tir.PrimFunc):
         infos = prim_func_struct_info(function).params or ()
         inputs = tuple(map(spec_of, infos, (each.name for each in function.arguments)))
-        signature = Signature(symbol, inputs, None, written_arguments(function))
-    else:
-        inputs = tuple(spec_of(param.struct_info, param.name_hint) for param in function.params)
-        signature = Signature(symbol, inputs, _result_spec(function))
+        return Signature(symbol, inputs, None, written_arguments(function))
+    inputs = tuple(spec_of(param.struct_info, param.name_hint) for param in function.params)
+    return Signature(symbol, inputs, _result_spec(function))
+
+
+def write_entry(host: Host, name: str) -> Signature:
+    symbol = host.module.new_symbol("tensel", name)
+    signature = signature_of(host.source[name], symbol)
     arguments = ", ".join(HOST_PARAMS)
 
     run = FunctionText(host.module)

@@ -39,16 +39,20 @@ def match(
         if (wanted := arithmetic.size(pattern)) == operand:
             continue
         found = arithmetic.given(operand, pattern.dtype)
-        if isinstance(pattern, tir.IntImm):
-            template = f"{place} must be {{1}}, not {{0}}"
-        elif pattern in origins:
-            symbol = as_template(repr(plain(pattern)))
-            template = f"{place} is {{0}}, but {origins[pattern]} is {{1}}, and both are {symbol}"
-        else:
-            template = f"{place} must be {as_template(plain(pattern))} = {{1}}, not {{0}}"
+        template = mismatch_template(pattern, place, origins)
         expected = arithmetic.given(wanted, pattern.dtype)
         shown = [arithmetic.value(each.astype("int64")) for each in (found, expected)]
         arithmetic.text.require(arithmetic.value(found == expected), template, *shown)
+
+
+def mismatch_template(pattern: PrimExpr, place: str, origins: Mapping[PrimExpr, str]) -> str:
+    """The message for finding `{0}` where `pattern` is `{1}`. Symbols were read at `origins`."""
+    if isinstance(pattern, tir.IntImm):
+        return f"{place} must be {{1}}, not {{0}}"
+    if pattern in origins:
+        symbol = as_template(repr(plain(pattern)))
+        return f"{place} is {{0}}, but {origins[pattern]} is {{1}}, and both are {symbol}"
+    return f"{place} must be {as_template(plain(pattern))} = {{1}}, not {{0}}"
 
 
 def _slots(

@@ -10,9 +10,8 @@ from tensel.codegen.arithmetic import Arithmetic
 from tensel.codegen.text import FunctionText
 from tensel.error import UnsupportedError
 from tensel.ir import dtype as dtypes
-from tensel.relax.signature import describe
 from tensel.relax.struct_info import dims_of
-from tensel.runtime.artifact import ScalarSpec, ShapeSpec, Spec, TensorSpec, TupleSpec
+from tensel.runtime.artifact import ObjectSpec, ScalarSpec, ShapeSpec, Spec, TensorSpec, TupleSpec
 from tensel.tir.expr import IntImm
 from tensel.tir.notation import plain
 
@@ -50,32 +49,33 @@ def tensors_in(value: Value) -> Iterator[Tensor]:
 
 
 def spec_of(info: relax.StructInfo, name: str, field_names: Sequence[str] = ()) -> Spec:
-    """How values of this struct info are passed. It must fix their kind, rank and dtype."""
+    """What the runtime is told of values with this struct info."""
     match info:
-        case relax.TensorStructInfo() | relax.ShapeStructInfo() if info.ndim >= 0:
+        case relax.TensorStructInfo() | relax.ShapeStructInfo():
             shown = [d.value if isinstance(d, IntImm) else plain(d) for d in dims_of(info) or ()]
-            dims = tuple(shown or ["?"] * info.ndim)
+            dims = tuple(shown or ["?"] * info.ndim) if info.ndim >= 0 else None
             if isinstance(info, relax.ShapeStructInfo):
                 return ShapeSpec(name, dims)
-            if info.dtype:
-                return TensorSpec(name, info.dtype, dims)
+            return TensorSpec(name, info.dtype, dims)
         case relax.PrimStructInfo() if info.dtype != "handle":
             return ScalarSpec(name, info.dtype)
         case relax.TupleStructInfo():
             names = field_names or [f"{name}_{index}" for index in range(len(info.fields))]
             return TupleSpec(name, tuple(map(spec_of, info.fields, names)))
-    raise UnsupportedError(f"{name!r} is {describe(info)}: native code needs a rank and a dtype")
+    return ObjectSpec(name)
 
 
 def word_count(spec: Spec) -> int:
     match spec:
-        case TensorSpec():
-            return 2 + len(spec.shape)
-        case ShapeSpec():
-            return len(spec.values)
+        case TensorSpec(shape=tuple() as dims):
+            return 2 + len(dims)
+        case ShapeSpec(values=tuple() as dims):
+            return len(dims)
         case TupleSpec():
             return sum(map(word_count, spec.fields))
-    return 1
+        case ScalarSpec():
+            return 1
+    raise UnsupportedError(f"native code needs the kind, rank and dtype of {spec.name!r}")
 
 
 class Words:
@@ -106,11 +106,14 @@ class Words:
         match spec:
             case TensorSpec():
                 block, data = self._load("ptr"), self._load("ptr")
-                return Tensor(block, data, tuple(self._load("i64") for _ in spec.shape), spec.dtype)
+                return Tensor(
+                    block, data, tuple(self._load("i64") for _ in spec.shape or ()), spec.dtype
+                )
             case ShapeSpec():
-                return Shape(tuple(self._load("i64") for _ in spec.values))
+                return Shape(tuple(self._load("i64") for _ in spec.values or ()))
             case TupleSpec():
                 return tuple(map(self.read, spec.fields))
+        assert isinstance(spec, ScalarSpec)
         kind, wide = _word_of(spec.dtype)
         return Scalar(self._convert(self._load(kind), wide, spec.dtype), spec.dtype)
 

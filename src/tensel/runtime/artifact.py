@@ -7,23 +7,25 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tensel.runtime.program import Program
+
 # A size, or the text of a symbol or of an expression in symbols; "?" where it depends on the data.
 Dim = int | str
 
 
 class TensorSpec(NamedTuple):
-    """A tensor that a function takes or gives."""
+    """A tensor that a function takes or gives. With any dtype or rank: "" and None."""
 
     name: str
     dtype: str
-    shape: tuple[Dim, ...]
+    shape: tuple[Dim, ...] | None
 
 
 class ShapeSpec(NamedTuple):
     """A tuple of sizes that a function takes or gives."""
 
     name: str
-    values: tuple[Dim, ...]
+    values: tuple[Dim, ...] | None
 
 
 class ScalarSpec(NamedTuple):
@@ -40,12 +42,21 @@ class TupleSpec(NamedTuple):
     fields: tuple[Spec, ...]
 
 
-Spec = TensorSpec | ShapeSpec | ScalarSpec | TupleSpec
+class ObjectSpec(NamedTuple):
+    """Any other value that a function takes or gives, such as a function."""
+
+    name: str
+
+
+Spec = TensorSpec | ShapeSpec | ScalarSpec | TupleSpec | ObjectSpec
 
 
 @dataclass(frozen=True)
 class Signature:
-    """A public function. A loop function has no result, and writes to the inputs in `written`."""
+    """A function that Python calls. A loop function writes to the inputs in `written`.
+
+    One without a symbol is a program, or else is generic: it compiles when its arguments are known.
+    """
 
     symbol: str
     inputs: tuple[Spec, ...]
@@ -67,6 +78,8 @@ class Artifact:
     code: bytes
     weights: np.ndarray
     functions: dict[str, Signature]
+    public: tuple[str, ...]
+    programs: dict[str, Program]
     words: int
     messages: tuple[Message, ...]
     sites: tuple[str, ...]

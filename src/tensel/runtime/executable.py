@@ -1,89 +1,84 @@
-"""Calling the native functions of an artifact."""
+"""A loaded artifact: its native code, its programs, and the variants of its generic functions."""
 
 from __future__ import annotations
 
-import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
-from tensel import error
 from tensel.error import ArgumentError
 from tensel.runtime import marshal
-from tensel.runtime.abi import Context
-from tensel.runtime.artifact import Artifact, Signature, TensorSpec
-from tensel.runtime.loader import Library
+from tensel.runtime.artifact import Artifact
+from tensel.runtime.evaluator import Closure, Evaluator
+from tensel.runtime.marshal import ShapeTuple
+from tensel.runtime.native import NativeCode
+
+# Compiles a function for arguments of some structure, as `structure_of` describes it.
+Specializer = Callable[[str, Hashable], Artifact]
+
+# How many variants of its generic functions a model keeps.
+_VARIANTS = 64
 
 
-class _Frame:
-    """A context and the words of a call. It serves one call at a time, and keeps its arena."""
-
-    def __init__(self, artifact: Artifact, library: Library, threads: int) -> None:
-        self.context = Context(weights=artifact.weights.ctypes.data, threads=threads)
-        self.address = ctypes.addressof(self.context)
-        self.words: Any = (ctypes.c_int64 * artifact.words)()
-        self._dispose = library.dispose
-
-    def __del__(self) -> None:
-        self._dispose(self.address)
+def structure_of(value: Any) -> Hashable:
+    """What native code must know of a value: a tensor's dtype and rank, or a shape's rank."""
+    if isinstance(value, np.ndarray):
+        return f"{value.dtype.name} {value.ndim}"
+    if isinstance(value, ShapeTuple):
+        return len(value)
+    return tuple(map(structure_of, value)) if isinstance(value, tuple | list) else None
 
 
 class Executable:
-    """A loaded artifact. Any number of threads may call it at once."""
+    """Any number of threads may call it at once."""
 
-    def __init__(self, artifact: Artifact, threads: int) -> None:
+    def __init__(self, artifact: Artifact, threads: int, specialize: Specializer) -> None:
         self.artifact, self.threads = artifact, threads
-        self._library = Library(artifact)
-        self._idle: list[_Frame] = []
+        self._code = NativeCode(artifact, threads)
 
-    def call(self, signature: Signature, args: Sequence[Any]) -> Any:
+        @lru_cache(_VARIANTS)
+        def variant(name: str, structure: Hashable) -> NativeCode:
+            return NativeCode(specialize(name, structure), threads)
+
+        self._evaluator = Evaluator(artifact.programs, partial(_call_native, self._code, variant))
+
+    def call(self, name: str, args: Sequence[Any]) -> Any:
         """Runs a function on one argument for each of its inputs."""
-        if signature.written:
-            return self._call_in_place(signature, args)
-        return self._call(signature, args)
+        if name not in self.artifact.programs:
+            return self._code.call(name, args)
+        specs = self.artifact.functions[name].inputs
+        args = [marshal.conform(arg, spec) for arg, spec in zip(args, specs, strict=True)]
+        result = self._evaluator.call(Closure(self._evaluator, name, ()), args)
+        return _owned(result, _arrays_in(tuple(args)))
 
-    def _call(self, signature: Signature, args: Sequence[Any]) -> Any:
-        words: list[int] = []
-        alive: list[np.ndarray] = []
-        for value, spec in zip(args, signature.inputs, strict=True):
-            marshal.write(value, spec, words, alive)
-        try:
-            frame = self._idle.pop()
-        except IndexError:
-            frame = _Frame(self.artifact, self._library, self.threads)
-        try:
-            frame.words[: len(words)] = words
-            if self._library.entries[signature.symbol](frame.address, frame.words):
-                raise self._failure(frame.context)
-            if signature.result is None:
-                return None
-            return marshal.read(signature.result, iter(frame.words), self._library.free)
-        finally:
-            self._idle.append(frame)
 
-    def _call_in_place(self, signature: Signature, args: Sequence[Any]) -> None:
-        """Kernels take their buffers to be dense and apart, so the others work on a copy."""
-        given = [
-            marshal.as_array(value, spec) if isinstance(spec, TensorSpec) else value
-            for value, spec in zip(args, signature.inputs, strict=True)
-        ]
-        passed = list(given)
-        for position in signature.written:
-            array, name = given[position], signature.inputs[position].name
-            if not hasattr(args[position], "__dlpack__") or not array.flags.writeable:
-                raise ArgumentError(f"the function writes to {name!r}: pass a writable array")
-            others = (each for index, each in enumerate(given) if index != position)
-            overlaps = any(np.may_share_memory(array, other) for other in others)
-            if overlaps or not (array.flags.carray and array.dtype.isnative):
-                passed[position] = np.array(array, array.dtype.newbyteorder("="), order="C")
-        self._call(signature, passed)
-        for position in signature.written:
-            if passed[position] is not given[position]:
-                given[position][...] = passed[position]
+def _call_native(
+    code: NativeCode,
+    variant: Callable[[str, Hashable], NativeCode],
+    name: str,
+    args: Sequence[Any],
+) -> Any:
+    signature = code.artifact.functions[name]
+    if len(args) != len(signature.inputs):
+        raise ArgumentError(f"{name!r} takes {len(signature.inputs)} arguments, not {len(args)}")
+    result = (code if signature.symbol else variant(name, structure_of(args))).call(name, args)
+    return () if result is None else result
 
-    def _failure(self, context: Context) -> Exception:
-        message, site = self.artifact.messages[context.message], self.artifact.sites[context.site]
-        text = message.template.format(*context.values)
-        failure: Exception = getattr(error, message.error)(f"{site}: {text}" if site else text)
-        return failure
+
+def _arrays_in(value: Any) -> list[np.ndarray]:
+    if isinstance(value, tuple):
+        return [array for field in value for array in _arrays_in(field)]
+    return [value] if isinstance(value, np.ndarray) else []
+
+
+def _owned(value: Any, taken: list[np.ndarray]) -> Any:
+    """`value` with a copy of each array that is a constant, or shares memory with one before."""
+    if type(value) is tuple:
+        return tuple(_owned(field, taken) for field in value)
+    if not isinstance(value, np.ndarray):
+        return value
+    is_shared = not value.flags.writeable or any(np.may_share_memory(value, a) for a in taken)
+    taken.append(np.array(value) if is_shared else np.asarray(value))
+    return taken[-1]

@@ -81,10 +81,12 @@ class Library:
 
     def __init__(self, artifact: Artifact) -> None:
         _check_runnable(artifact)
-        symbols = [signature.symbol for signature in artifact.functions.values()]
+        symbols = [each.symbol for each in artifact.functions.values() if each.symbol]
         with _linking:
             support = _shared_support()
-            self._linked = support.link(artifact.code, symbols, support.addresses)
+            self._linked = (
+                support.link(artifact.code, symbols, support.addresses) if symbols else {}
+            )
         self.entries = {symbol: _ENTRY(self._linked[symbol]) for symbol in symbols}
         self.dispose, self.free = support.dispose, support.free
 

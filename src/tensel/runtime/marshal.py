@@ -14,85 +14,112 @@ import numpy as np
 from tensel.error import ArgumentError
 from tensel.runtime.artifact import Dim, ScalarSpec, ShapeSpec, Spec, TensorSpec, TupleSpec
 
+_DTYPES = {
+    *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)),
+    *("bool", "bfloat16", "float16", "float32", "float64"),
+}
+
 
 @cache
 def numpy_dtype(name: str) -> np.dtype:
     return np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
 
 
-def show_dims(dims: Sequence[Dim]) -> str:
-    return f"({', '.join(map(str, dims))})"
+def show_dims(dims: Sequence[Dim] | None) -> str:
+    return "(...)" if dims is None else f"({', '.join(map(str, dims))})"
 
 
-def as_array(value: Any, spec: TensorSpec) -> np.ndarray:
-    """`value` as an array of the right dtype and rank, in whatever layout it has."""
-    wanted = numpy_dtype(spec.dtype)
+def conform(value: Any, spec: Spec, place: str = "") -> Any:
+    """`value` as the kind, dtype and rank that `spec` asks for. Errors call it `place`."""
+    place = place or f"input {spec.name!r}"
+    match spec:
+        case TensorSpec():
+            return _as_array(value, spec, place)
+        case ScalarSpec():
+            return _as_scalar(value, spec.dtype, place)
+        case ShapeSpec():
+            sizes = _items(value, spec.values, place)
+            for size in sizes:
+                if not isinstance(size, numbers.Integral) or not 0 <= int(size) < 2**63:
+                    raise ArgumentError(f"{place} must hold sizes, not {size!r}")
+            return ShapeTuple(map(int, sizes))
+        case TupleSpec():
+            fields = enumerate(zip(_items(value, spec.fields, place), spec.fields, strict=True))
+            return tuple(conform(*pair, f"field {index} of {place}") for index, pair in fields)
+    return value
+
+
+def _as_array(value: Any, spec: TensorSpec, place: str) -> np.ndarray:
     try:
         if isinstance(value, np.ndarray | np.generic):
             array = np.asarray(value)
         elif hasattr(value, "__dlpack__"):
             array = np.from_dlpack(value)
         else:
-            array = _from_literal(value, wanted)
+            array = _from_literal(value, spec.dtype)
     except (BufferError, OverflowError, RuntimeError, TypeError, ValueError) as error:
-        raise ArgumentError(f"input {spec.name!r} is not a usable tensor: {error}") from None
-    if array.dtype != wanted and array.dtype.newbyteorder() != wanted:
-        raise ArgumentError(f"input {spec.name!r} must have dtype {spec.dtype}, not {array.dtype}")
-    if array.ndim != len(spec.shape):
+        raise ArgumentError(f"{place} is not a usable tensor: {error}") from None
+    is_right = spec.dtype and array.dtype == numpy_dtype(spec.dtype)
+    if not is_right and array.dtype.name not in ([spec.dtype] if spec.dtype else _DTYPES):
+        wanted = f"dtype {spec.dtype}" if spec.dtype else "a real or boolean dtype"
+        raise ArgumentError(f"{place} must have {wanted}, not {array.dtype}")
+    if spec.shape is not None and array.ndim != len(spec.shape):
         raise ArgumentError(
-            f"input {spec.name!r} must have rank {len(spec.shape)}, with shape "
-            f"{show_dims(spec.shape)}, but has rank {array.ndim}, with shape {array.shape}"
+            f"{place} must have rank {len(spec.shape)}, with shape {show_dims(spec.shape)}, "
+            f"but has rank {array.ndim}, with shape {array.shape}"
         )
     return array
 
 
-def _from_literal(value: Any, wanted: np.dtype) -> np.ndarray:
+def _from_literal(value: Any, dtype: str) -> np.ndarray:
     """Python's numbers have no width, so they take the wanted one if they are of its kind."""
     array = np.asarray(value)
-    if array.dtype.kind not in "biuf" and array.dtype != ml_dtypes.bfloat16:
+    if array.dtype.name not in _DTYPES or isinstance(value, ShapeTuple):
         raise TypeError(f"got {type(value).__name__}")
-    suits = {"i": "iufV", "u": "iufV", "f": "fV"}.get(array.dtype.kind, "")
-    is_literal = isinstance(value, list | tuple | int | float)
-    return np.array(value, wanted) if is_literal and wanted.kind in suits else array
+    suits = ("int", "float") if array.dtype.kind in "iu" or not array.size else ("float",)
+    is_literal = isinstance(value, list | tuple | int | float) and array.dtype != bool
+    return (
+        np.array(value, numpy_dtype(dtype))
+        if is_literal and any(k in dtype for k in suits)
+        else array
+    )
 
 
-def write(value: Any, spec: Spec, words: list[int], arrays: list[np.ndarray]) -> None:
-    """Appends the words of an argument, and the arrays that they point into."""
-    if isinstance(spec, TensorSpec):
-        array = as_array(value, spec)
-        if not (array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative):
-            array = np.array(array, numpy_dtype(spec.dtype), order="C")
-        arrays.append(array)
-        words += (0, array.ctypes.data, *array.shape)
-    elif isinstance(spec, ScalarSpec):
-        words.append(_scalar_word(value, spec))
-    elif isinstance(spec, ShapeSpec):
-        for size in _items(value, len(spec.values), spec):
-            if not isinstance(size, numbers.Integral) or not 0 <= int(size) < 2**63:
-                raise ArgumentError(f"input {spec.name!r} must hold sizes, not {size!r}")
-            words.append(int(size))
-    else:
-        for item, field in zip(_items(value, len(spec.fields), spec), spec.fields, strict=True):
-            write(item, field, words, arrays)
-
-
-def _items(value: Any, count: int, spec: Spec) -> Sequence[Any]:
+def _items(value: Any, wanted: Sequence[object] | None, place: str) -> Sequence[Any]:
+    if value is None and wanted == ():
+        return ()
     if not isinstance(value, tuple | list):
-        raise ArgumentError(f"input {spec.name!r} must be a tuple, not {type(value).__name__}")
-    if len(value) != count:
-        raise ArgumentError(f"input {spec.name!r} must have {count} items, not {len(value)}")
+        raise ArgumentError(f"{place} must be a tuple, not {type(value).__name__}")
+    if wanted is not None and len(value) != len(wanted):
+        raise ArgumentError(f"{place} must have {len(wanted)} items, not {len(value)}")
     return value
 
 
-def _scalar_word(value: Any, spec: ScalarSpec) -> int:
-    dtype = numpy_dtype(spec.dtype)
-    if "float" in spec.dtype and isinstance(value, numbers.Real):
-        return int(struct.unpack("q", struct.pack("d", value))[0])
+def _as_scalar(value: Any, dtype: str, place: str) -> float:
+    if "float" in dtype and isinstance(value, numbers.Real):
+        return float(value)
     if isinstance(value, numbers.Integral | np.bool_):
-        low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-        if low <= int(value) <= high:
+        if dtype == "bool" and value in (0, 1):
+            return bool(value)
+        if "int" in dtype and np.iinfo(dtype).min <= int(value) <= np.iinfo(dtype).max:
             return int(value)
-    raise ArgumentError(f"input {spec.name!r} must be a scalar that fits {dtype}, not {value!r}")
+    raise ArgumentError(f"{place} must be a scalar that fits {dtype}, not {value!r}")
+
+
+def write(value: Any, words: list[int], arrays: list[np.ndarray]) -> None:
+    """Appends the words of a value that conforms, and the arrays that they point into."""
+    if isinstance(value, np.ndarray):
+        if not (value.flags.c_contiguous and value.flags.aligned and value.dtype.isnative):
+            value = np.array(value, value.dtype.newbyteorder("="), order="C")
+        arrays.append(value)
+        words += (0, value.ctypes.data, *value.shape)
+    elif isinstance(value, tuple):
+        for field in value:
+            write(field, words, arrays)
+    elif isinstance(value, float):
+        words += struct.unpack("q", struct.pack("d", value))
+    else:
+        words.append(value)
 
 
 class _Block:
@@ -112,14 +139,15 @@ def read(spec: Spec, words: Iterator[int], free: Callable[[int], None]) -> Any:
     match spec:
         case TensorSpec():
             block, data, dtype = next(words), next(words), numpy_dtype(spec.dtype)
-            shape = tuple([next(words) for _ in spec.shape])
+            shape = tuple([next(words) for _ in spec.shape or ()])
             interface = {"version": 3, "data": (data, False), "shape": shape, "typestr": dtype.str}
             array = np.asarray(_Block(block, free, interface))
             return array if array.dtype == dtype else array.view(dtype)
         case ShapeSpec():
-            return ShapeTuple(next(words) for _ in spec.values)
+            return ShapeTuple(next(words) for _ in spec.values or ())
         case TupleSpec():
             return tuple(read(field, words, free) for field in spec.fields)
+    assert isinstance(spec, ScalarSpec)
     word = next(words)
     if "float" in spec.dtype:
         return struct.unpack("d", struct.pack("q", word))[0]

@@ -32,18 +32,18 @@ class Model:
     """
 
     def __init__(self, executable: Executable, function: str | None = None) -> None:
-        names = list(executable.artifact.functions)
+        names = executable.artifact.public
         self._executable = executable
         self._name = function or (names[0] if len(names) == 1 else "main")
 
     @cached_property
     def _signature(self) -> Signature:
-        functions = self._executable.artifact.functions
+        functions = self._executable.artifact.public
         if self._name not in functions:
             raise ArgumentError(
                 f"the model has no function {self._name!r}; it has {_listed(functions)}"
             )
-        return functions[self._name]
+        return self._executable.artifact.functions[self._name]
 
     @property
     def inputs(self) -> tuple[Spec, ...]:
@@ -73,14 +73,14 @@ class Model:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Takes inputs by position or name. Gives one output as it is, several as a named tuple."""
-        result = self._executable.call(self._signature, self._arrange(args, kwargs))
+        result = self._executable.call(self._name, self._arrange(args, kwargs))
         return result if self._record is None else self._record._make(result)
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """Takes inputs by name, and gives outputs by name."""
         if not isinstance(inputs, Mapping):
             raise ArgumentError(f"run takes a dict of inputs, not {type(inputs).__name__}")
-        result = self._executable.call(self._signature, self._arrange((), inputs))
+        result = self._executable.call(self._name, self._arrange((), inputs))
         values = (result,) if self._record is None else result
         return {spec.name: value for spec, value in zip(self.outputs, values, strict=False)}
 
@@ -92,21 +92,21 @@ class Model:
         return namedtuple("Outputs", [spec.name for spec in self.outputs], rename=True)
 
     @cached_property
-    def _names(self) -> dict[str, int]:
-        return {spec.name: position for position, spec in enumerate(self.inputs)}
+    def _names(self) -> list[str]:
+        return [spec.name for spec in self.inputs]
 
     def _arrange(self, args: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Any]:
         names = self._names
         if len(args) > len(names):
             raise ArgumentError(f"got {len(args)} inputs, but the model takes {_listed(names)}")
-        rest = list(names)[len(args) :]
+        rest = names[len(args) :]
         for name in named:
             if name not in names:
                 absent = [each for each in rest if each not in named]
                 near = difflib.get_close_matches(str(name), absent, n=1)
                 hint = f"did you mean {near[0]!r}?" if near else f"it takes {_listed(names)}"
                 raise ArgumentError(f"the model has no input {name!r}; {hint}")
-            if names[name] < len(args):
+            if name not in rest:
                 raise ArgumentError(f"input {name!r} is given both by position and by name")
         if len(named) < len(rest):
             missing = [name for name in rest if name not in named]
@@ -114,7 +114,7 @@ class Model:
         return [*args, *(named[name] for name in rest)]
 
     def __repr__(self) -> str:
-        functions = self._executable.artifact.functions
+        functions = self._executable.artifact.public
         if self._name not in functions:
             return f"<Model with the functions {_listed(functions)}>"
         return f"<Model {self._name}({_summary(self.inputs)}) -> ({_summary(self.outputs)})>"

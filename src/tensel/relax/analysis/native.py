@@ -1,0 +1,90 @@
+"""Which functions become native code whole. The evaluator runs the others."""
+
+from __future__ import annotations
+
+from tensel import tir
+from tensel.ir.expr import GlobalVar, StructInfo
+from tensel.ir.module import IRModule
+from tensel.relax.expr import (
+    Call,
+    Constant,
+    Expr,
+    Function,
+    If,
+    PrimValue,
+    SeqExpr,
+    Tuple,
+    TupleGetItem,
+    Var,
+)
+from tensel.relax.op.base import CallTIR, Require, ShapeOf, TensorToShape
+from tensel.relax.op.definition import Operator, operator_of
+from tensel.relax.struct_info import (
+    PrimStructInfo,
+    ShapeExpr,
+    ShapeStructInfo,
+    TensorStructInfo,
+    TupleStructInfo,
+)
+
+
+def is_data(info: StructInfo, settled: bool = False) -> bool:
+    """Whether a value is tensors, shapes and scalars; with `settled`, of known rank and dtype."""
+    match info:
+        case TupleStructInfo():
+            return all(is_data(field, settled) for field in info.fields)
+        case TensorStructInfo():
+            return not settled or (info.ndim >= 0 and info.dtype != "")
+        case ShapeStructInfo():
+            return not settled or info.ndim >= 0
+    return isinstance(info, PrimStructInfo) and info.dtype != "handle"
+
+
+def is_computation(value: Expr) -> bool:
+    """Whether `value` is tensor work, which only native code does."""
+    return isinstance(operator_of(value), Operator | CallTIR | Require)
+
+
+def native_functions(module: IRModule) -> set[str]:
+    """Loop functions, and graph functions that handle settled data and call only their like."""
+    callers: dict[str, list[str]] = {}
+    native, refused = set(), []
+    for name, function in module.definitions:
+        callees: list[str] = []
+        if isinstance(function, Function) and _is_first_order(function, callees):
+            native.add(name)
+            for callee in callees:
+                callers.setdefault(callee, []).append(name)
+        else:
+            refused.append(name)
+    while refused:
+        for caller in callers.pop(refused.pop(), ()):
+            native.discard(caller)
+            refused.append(caller)
+    return native | {name for name, each in module.definitions if isinstance(each, tir.PrimFunc)}
+
+
+def _is_first_order(function: Function, callees: list[str]) -> bool:
+    def is_plain(expr: Expr) -> bool:
+        if not is_data(expr.struct_info, settled=True):
+            return False
+        match expr:
+            case SeqExpr():
+                bindings = expr.bindings
+                parts = [expr.body, *(b.value for b in bindings), *(b.var for b in bindings)]
+                return all(map(is_plain, parts))
+            case If():
+                return all(map(is_plain, (expr.cond, expr.true_branch, expr.false_branch)))
+            case Call(op=GlobalVar(name_hint=name)):
+                callees.append(name)
+                return all(map(is_plain, expr.args))
+            case Call():
+                operator = operator_of(expr)
+                is_known = is_computation(expr) or isinstance(operator, ShapeOf | TensorToShape)
+                return is_known and all(map(is_plain, expr.args[isinstance(operator, CallTIR) :]))
+            case TupleGetItem():
+                return is_plain(expr.tuple_value)
+        return isinstance(expr, Var | Constant | Tuple | ShapeExpr | PrimValue)
+
+    is_settled = is_data(function.ret_struct_info, settled=True)
+    return is_settled and all(map(is_plain, [*function.params, function.body]))

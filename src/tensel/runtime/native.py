@@ -1,0 +1,89 @@
+"""Calling the native functions of an artifact."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tensel import error
+from tensel.error import ArgumentError
+from tensel.runtime import marshal
+from tensel.runtime.abi import Context
+from tensel.runtime.artifact import Artifact, Signature
+from tensel.runtime.loader import Library
+
+
+class _Frame:
+    """A context and the words of a call. It serves one call at a time, and keeps its arena."""
+
+    def __init__(self, artifact: Artifact, library: Library, threads: int) -> None:
+        self.context = Context(weights=artifact.weights.ctypes.data, threads=threads)
+        self.address = ctypes.addressof(self.context)
+        self.words: Any = (ctypes.c_int64 * artifact.words)()
+        self._dispose = library.dispose
+
+    def __del__(self) -> None:
+        self._dispose(self.address)
+
+
+class NativeCode:
+    """The code of an artifact, loaded. Any number of threads may call it at once."""
+
+    def __init__(self, artifact: Artifact, threads: int) -> None:
+        self.artifact, self.threads = artifact, threads
+        self._library = Library(artifact)
+        self._idle: list[_Frame] = []
+
+    def call(self, name: str, args: Sequence[Any]) -> Any:
+        """Runs a function on one argument for each of its inputs."""
+        signature = self.artifact.functions[name]
+        if signature.written:
+            return self._call_in_place(signature, args)
+        return self._call(signature, args)
+
+    def _call(self, signature: Signature, args: Sequence[Any]) -> Any:
+        words: list[int] = []
+        alive: list[np.ndarray] = []
+        for value, spec in zip(args, signature.inputs, strict=True):
+            marshal.write(marshal.conform(value, spec), words, alive)
+        try:
+            frame = self._idle.pop()
+        except IndexError:
+            frame = _Frame(self.artifact, self._library, self.threads)
+        try:
+            frame.words[: len(words)] = words
+            if self._library.entries[signature.symbol](frame.address, frame.words):
+                raise self._failure(frame.context)
+            if signature.result is None:
+                return None
+            return marshal.read(signature.result, iter(frame.words), self._library.free)
+        finally:
+            self._idle.append(frame)
+
+    def _call_in_place(self, signature: Signature, args: Sequence[Any]) -> None:
+        """Kernels take their buffers to be dense and apart, so the others work on a copy."""
+        given = [
+            marshal.conform(value, spec) for value, spec in zip(args, signature.inputs, strict=True)
+        ]
+        passed = list(given)
+        for position in signature.written:
+            array, name = given[position], signature.inputs[position].name
+            if not hasattr(args[position], "__dlpack__") or not array.flags.writeable:
+                raise ArgumentError(f"the function writes to {name!r}: pass a writable array")
+            others = (each for index, each in enumerate(given) if index != position)
+            overlaps = any(np.may_share_memory(array, other) for other in others)
+            if overlaps or not (array.flags.carray and array.dtype.isnative):
+                passed[position] = np.array(array, array.dtype.newbyteorder("="), order="C")
+        self._call(signature, passed)
+        for position in signature.written:
+            if passed[position] is not given[position]:
+                given[position][...] = passed[position]
+
+    def _failure(self, context: Context) -> Exception:
+        message, site = self.artifact.messages[context.message], self.artifact.sites[context.site]
+        text = message.template.format(*context.values)
+        failure: Exception = getattr(error, message.error)(f"{site}: {text}" if site else text)
+        return failure

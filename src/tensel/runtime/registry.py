@@ -1,0 +1,36 @@
+"""Python functions that programs call by name."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from tensel.error import ArgumentError
+
+_FUNCTIONS: dict[str, Callable[..., Any]] = {}
+
+
+def register_global_func(
+    func_name: str | Callable[..., Any], f: Callable[..., Any] | None = None, override: bool = False
+) -> Any:
+    """Names a function for `call_packed` and its kin. It works as a decorator too.
+
+    The function gets tensors as `tensel.runtime.Tensor`. It is looked up each time it is called.
+    """
+    if callable(func_name):
+        return register_global_func(func_name.__name__, func_name, override)
+
+    def register(function: Callable[..., Any]) -> Callable[..., Any]:
+        if func_name in _FUNCTIONS and not override:
+            raise ArgumentError(f"{func_name!r} is already registered: pass override=True")
+        _FUNCTIONS[func_name] = function
+        return function
+
+    return register if f is None else register(f)
+
+
+def get_global_func(name: str, allow_missing: bool = False) -> Any:
+    """The function registered under a name."""
+    if name not in _FUNCTIONS and not allow_missing:
+        raise ArgumentError(f"no function is registered as {name!r}: use register_global_func")
+    return _FUNCTIONS.get(name)
