@@ -1,5 +1,6 @@
 """The graph IR: functions on tensors with symbolic shapes."""
 
+from tensel._lazy import lazy_exports
 from tensel.ir.expr import GlobalVar, StructInfo
 from tensel.ir.span import Span
 from tensel.ir.type import FuncType, TupleType, Type
@@ -26,10 +27,11 @@ from tensel.relax.expr import (
     Var,
     VarBinding,
     const,
+    extern,
     get_shape_of,
 )
 from tensel.relax.expr_functor import ExprFunctor, PyExprMutator, PyExprVisitor
-from tensel.relax.op import call_tir
+from tensel.relax.op import call_dps_packed, call_pure_packed, call_tir
 from tensel.relax.struct_info import (
     FuncStructInfo,
     ObjectStructInfo,
@@ -86,14 +88,32 @@ __all__ = [
     "Type",
     "Var",
     "VarBinding",
+    "VirtualMachine",
     "analysis",
+    "build",
+    "call_dps_packed",
+    "call_pure_packed",
     "call_tir",
     "const",
     "expr_functor",
+    "extern",
+    "frontend",
     "get_shape_of",
     "get_struct_info",
     "has_void_struct_info",
     "match_struct_info",
     "op",
+    "testing",
     "update_struct_info",
 ]
+
+# Names that TVM has here, though most belong to the layers above.
+__getattr__ = lazy_exports(
+    __name__,
+    {
+        "VirtualMachine": "tensel.virtual_machine:VirtualMachine",
+        "build": "tensel.virtual_machine:build",
+        "frontend": "tensel.frontend",
+        "testing": "tensel.relax.testing",
+    },
+)

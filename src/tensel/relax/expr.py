@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tensel import tir
+from tensel import runtime, tir
 from tensel.error import ModelError
 from tensel.ir import dtype as dtypes
 from tensel.ir.attrs import AttrsLike, DictAttrs, as_attrs
@@ -106,6 +106,14 @@ class Constant(ExprWithOp, key="relax.expr.Constant"):
     @classmethod
     def _from_fields(cls, **fields: Any) -> Any:
         return cls(fields["array"], span=fields.get("span"))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._assign(**state)
+        self.array.flags.writeable = False
+
+    @property
+    def data(self) -> runtime.Tensor:
+        return runtime.Tensor(self.array)
 
 
 def const(value: Any, dtype: str | None = None) -> Constant:
@@ -361,6 +369,10 @@ class ExternFunc(BaseFunc, key="relax.expr.ExternFunc"):
             struct_info_=FuncStructInfo.opaque_func(derive_func=_FROM_SINFO_ARGS),
             span=span,
         )
+
+
+def extern(name: str, span: Span | None = None) -> ExternFunc:
+    return ExternFunc(name, span)
 
 
 def get_shape_of(expr: Expr) -> Expr:

@@ -1,0 +1,31 @@
+"""What tests of programs and passes need."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any, NoReturn
+
+import numpy as np
+
+__all__ = ["assert_allclose", "main"]
+
+
+def assert_allclose(
+    actual: Any, desired: Any, rtol: float = 1e-7, atol: float = 1e-7, verbose: bool = True
+) -> None:
+    """NumPy's check of the same name, but the shapes must be equal: nothing is broadcast."""
+    actual, desired = np.asarray(actual), np.asarray(desired)
+    if actual.shape != desired.shape:
+        raise AssertionError(f"the shape is {actual.shape}, but should be {desired.shape}")
+    actual, desired = (
+        each.astype("float32") if each.dtype.name == "bfloat16" else each
+        for each in (actual, desired)
+    )
+    np.testing.assert_allclose(actual, desired, rtol, atol, verbose=verbose)
+
+
+def main() -> NoReturn:
+    """Runs pytest on the calling file, with the arguments of the command line, and exits."""
+    import pytest
+
+    sys.exit(pytest.main([sys._getframe(1).f_code.co_filename, *sys.argv[1:]]))
