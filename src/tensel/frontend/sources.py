@@ -11,6 +11,7 @@ from tensel import relax, tir
 from tensel.error import ArgumentError
 from tensel.frontend.onnx import from_onnx
 from tensel.ir.module import IRModule
+from tensel.script.text import from_file
 
 
 def as_module(source: Any) -> IRModule:
@@ -18,6 +19,8 @@ def as_module(source: Any) -> IRModule:
         return source
     if isinstance(source, relax.Function | tir.PrimFunc):
         return IRModule.from_expr(source)
+    if isinstance(source, str | os.PathLike) and os.fspath(source).lower().endswith(".py"):
+        return from_file(source)
     if isinstance(source, str | os.PathLike | onnx.ModelProto):
         return from_onnx(source)
     raise ArgumentError(

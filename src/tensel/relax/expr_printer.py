@@ -8,13 +8,11 @@ import numpy as np
 
 from tensel import tir
 from tensel.ir import dtype as dtypes
-from tensel.ir.expr import GlobalVar, Op
 from tensel.ir.printer import Printer, array_code, spell
 from tensel.ir.syntax import (
     Code,
     call,
     call_or_name,
-    is_identifier,
     list_of,
     quote,
     shortest,
@@ -176,37 +174,3 @@ def _item(item: TupleGetItem, printer: Printer) -> Code:
     if isinstance(item.tuple_value, Var | Call | TupleGetItem):
         return Code(f"{whole}[{item.index}]")
     return call("R.TupleGetItem", whole, item.index)  # Python would pick the field at once.
-
-
-@spell.register
-def _call(expr: Call, printer: Printer) -> Code:
-    """Operands go by position and every attribute by keyword. `R.Call` says what that cannot."""
-    callee, args = expr.op, [printer.code(arg) for arg in expr.args]
-    if _is_call_tir(expr):
-        (result,) = expr.sinfo_args
-        fields = result.fields if isinstance(result, TupleStructInfo) else ()
-        out_sinfo = printer.value(fields if len(fields) > 1 else result)
-        return call("R.call_tir", *args[:2], out_sinfo=out_sinfo, tir_vars=[*args, None][2])
-    attrs = dict(expr.attrs or {})
-    sinfo_args = printer.optional(expr.sinfo_args)
-    name = None
-    if isinstance(callee, Op):
-        dialect, *path = callee.name.split(".")
-        if dialect == "relax" and path and all(map(is_identifier, path)):
-            name = ".".join(["R", *path])
-    elif isinstance(callee, ExternFunc) and not callee.attrs:
-        name = "R.call_packed"
-    elif isinstance(callee, Var | GlobalVar) and not attrs and not sinfo_args:
-        name = printer.code(callee).text
-    if name is None or "sinfo_args" in attrs or not all(map(is_identifier, attrs)):
-        function, given = printer.code(callee), printer.optional(attrs)
-        return call("R.Call", function, list_of(args), attrs=given, sinfo_args=sinfo_args)
-    if isinstance(callee, ExternFunc):
-        args.insert(0, printer.value(callee.global_symbol))
-    keywords = {key: printer.value(value) for key, value in attrs.items()}
-    return call(name, *args, **keywords, sinfo_args=sinfo_args)
-
-
-def _is_call_tir(expr: Call) -> bool:
-    is_regular = len(expr.args) in (2, 3) and len(expr.sinfo_args) == 1 and not expr.attrs
-    return is_regular and isinstance(expr.op, Op) and expr.op.name == "relax.call_tir"

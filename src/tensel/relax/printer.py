@@ -9,13 +9,14 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tensel import tir
-from tensel.ir.expr import StructInfo
+from tensel.ir.expr import GlobalVar, StructInfo
 from tensel.ir.printer import Header, Printer, define, spell, visibility, write, write_function
 from tensel.ir.syntax import Code, call, call_or_name
-from tensel.relax import expr_printer  # noqa: F401  (It registers the expressions.)
+from tensel.relax import call_printer, expr_printer  # noqa: F401  (They register expressions.)
 from tensel.relax.expr import (
     Binding,
     BindingBlock,
+    Call,
     DataflowBlock,
     DataflowVar,
     Expr,
@@ -57,6 +58,11 @@ def _assign(name: str, info: StructInfo | None, value: Expr, printer: Printer) -
     def lead() -> str:
         return f"{_annotated(name, info, printer)} = "
 
+    # An annotation replaces what is inferred of a call. Other values say for themselves what
+    # they are, so a variable that differs from one is declared on a line before.
+    is_inferred = isinstance(value, Call | GlobalVar) or value.struct_info_ is None
+    if info is not None and not is_inferred and info != value.struct_info_:
+        printer.line(_annotated(name, info, printer))
     match value:
         case If():
             _branches(value, printer, lead)
@@ -64,8 +70,6 @@ def _assign(name: str, info: StructInfo | None, value: Expr, printer: Printer) -
             with printer.suite("with R.sequence()"):
                 _sequence(value, printer, lead)
         case Function() | tir.PrimFunc():
-            if info is not None and info != value.struct_info_:
-                printer.line(_annotated(name, info, printer))
             define(value, printer, Header(name, None))
         case _:
             code = printer.code(value)

@@ -53,7 +53,7 @@ from tensel.tir.expr import (
 from tensel.tir.stmt import IterVar, Range
 
 # What `T.name(...)` means. A call that this would not rebuild is spelled `T.call_intrin`.
-_INTRINSICS: dict[str, Callable[..., PrimExpr]] = {
+INTRINSICS: dict[str, Callable[..., PrimExpr]] = {
     **op.FLOAT_FUNCTIONS,
     "fabs": op.abs,
     "pow": op.pow,
@@ -69,7 +69,7 @@ _INTRINSICS: dict[str, Callable[..., PrimExpr]] = {
     "shift_right": operator.rshift,
 }
 
-_ITER_TYPES = {
+ITER_TYPES = {
     IterVar.DataPar: "DataPar",
     IterVar.CommReduce: "CommReduce",
     IterVar.Ordered: "Ordered",
@@ -201,7 +201,7 @@ def _rebuilds(expr: Call) -> bool:
         if expr.intrinsic == "reinterpret":
             built = op.reinterpret(expr.dtype, *expr.args)
         else:
-            built = _INTRINSICS[expr.intrinsic or ""](*expr.args)
+            built = INTRINSICS[expr.intrinsic or ""](*expr.args)
     except (KeyError, TypeError, ModelError):
         return False
     if not isinstance(built, Call) or built.op is not expr.op or built.dtype != expr.dtype:
@@ -258,5 +258,5 @@ def _range(domain: Range, printer: Printer) -> Code:
 
 @spell.register
 def _iter_var(axis: IterVar, printer: Printer) -> Code:
-    kind = printer.value(_ITER_TYPES.get(axis.iter_type, axis.iter_type))
+    kind = printer.value(ITER_TYPES.get(axis.iter_type, axis.iter_type))
     return call("T.iter_var", printer.code(axis.var), printer.code(axis.dom), kind)

@@ -1,0 +1,93 @@
+"""Calls as script.
+
+An operator is spelled by its function in `relax.op`, if that builds this very call again: as a rule
+with the operands by position and every attribute by keyword. `R.Call` says what nothing else can.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from tensel.ir.expr import GlobalVar, Op
+from tensel.ir.printer import Printer, spell
+from tensel.ir.structural import structural_equal
+from tensel.ir.syntax import Code, call, is_identifier, list_of
+from tensel.relax import op
+from tensel.relax.expr import Call, ExternFunc, Var
+from tensel.relax.op.definition import OPERATORS
+from tensel.relax.struct_info import TupleStructInfo
+
+# The arguments of a Python call: by position, and by keyword.
+Arguments = tuple[list[Any], dict[str, Any]]
+
+
+def _symbol(value: Any) -> Any:
+    """An external function is given by its name."""
+    return value.global_symbol if isinstance(value, ExternFunc) and not value.attrs else value
+
+
+def _spellings(name: str, expr: Call) -> Iterator[Arguments]:
+    """Arguments that may give `expr`, the most usual first."""
+    args, attrs, infos = list(expr.args), dict(expr.attrs or {}), list(expr.sinfo_args)
+    named = [_symbol(arg) for arg in args[:1]] + args[1:]
+    match name, args, infos:
+        case "print", [text, *values], _:
+            yield values, {"format": text}
+        case "assert_op", [condition, text, *values], _:
+            yield [condition, values] if values else [condition], {"format": text}
+        case _, [_, _, *symbols], [result] if name.startswith(("call_tir", "call_dps")):
+            fields = result.fields if isinstance(result, TupleStructInfo) else ()
+            outputs = {"out_sinfo": fields if len(fields) > 1 else result}
+            yield named[:2], attrs | outputs | ({"tir_vars": symbols[0]} if symbols else {})
+    keywords = attrs | ({"sinfo_args": infos} if infos else {})
+    yield named, keywords
+    yield args, keywords
+
+
+def _rebuilds(function: Any, arguments: Arguments, expr: Call) -> bool:
+    try:
+        built = function(*arguments[0], **arguments[1])
+    except (TypeError, ValueError):
+        return False
+    if not isinstance(built, Call) or built.op is not expr.op or len(built.args) != len(expr.args):
+        return False
+    pairs: list[tuple[Any, Any]] = [
+        *zip(built.args, expr.args, strict=True),
+        (built.attrs, expr.attrs),
+    ]
+    pairs += [(built.sinfo_args, expr.sinfo_args)] if built.sinfo_args or expr.sinfo_args else []
+    return all(a is b or structural_equal(a, b) for a, b in pairs)
+
+
+def _usual(expr: Call) -> tuple[str, Arguments] | None:
+    """The function of `R` that builds `expr`, and its arguments."""
+    attrs, infos = dict(expr.attrs or {}), list(expr.sinfo_args)
+    if {"sinfo_args", "func"} & attrs.keys() or not all(map(is_identifier, attrs)):
+        return None
+    keywords = attrs | ({"sinfo_args": infos} if infos else {})
+    if isinstance(symbol := _symbol(expr.op), str):
+        return "call_packed", ([symbol, *expr.args], keywords)
+    if not isinstance(expr.op, Op) or expr.op.name not in OPERATORS:
+        return None
+    name = expr.op.name.removeprefix("relax.")
+    if "." not in name and name not in op.__all__:  # `R` makes these from the table alone.
+        return name, (list(expr.args), keywords)
+    function: Any = op
+    for part in name.split("."):
+        function = getattr(function, part, None)
+    fitting = (each for each in _spellings(name, expr) if _rebuilds(function, each, expr))
+    return next(((name, arguments) for arguments in fitting), None)
+
+
+@spell.register
+def _call(expr: Call, printer: Printer) -> Code:
+    if isinstance(expr.op, Var | GlobalVar) and not expr.attrs and not expr.sinfo_args:
+        return call(printer.code(expr.op).text, *map(printer.code, expr.args))
+    if (usual := _usual(expr)) is None:
+        callee, args = printer.code(expr.op), list_of(map(printer.code, expr.args))
+        attrs, infos = printer.optional(expr.attrs), printer.optional(expr.sinfo_args)
+        return call("R.Call", callee, args, attrs=attrs, sinfo_args=infos)
+    name, (operands, keywords) = usual
+    listed = [printer.value(operand) for operand in operands]
+    return call(f"R.{name}", *listed, **{key: printer.value(v) for key, v in keywords.items()})

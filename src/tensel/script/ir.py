@@ -1,0 +1,73 @@
+"""`I`: the words of modules, and of what both IRs share."""
+
+from __future__ import annotations
+
+import base64
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensel import ir
+from tensel.error import ModelError
+from tensel.ir import GlobalVar
+from tensel.ir.dtype import to_numpy
+from tensel.ir.node import NODE_CLASSES
+from tensel.script.decorators import ir_module
+from tensel.script.modules import ATTRS, GLOBAL_INFOS
+from tensel.script.statements import MetaVar as meta_var
+from tensel.script.struct_info import find_vdevice
+from tensel.script.symbols import ACTIVE
+
+__all__ = [
+    "GlobalVar",
+    "Op",
+    "array",
+    "ir_module",
+    "lookup_vdevice",
+    "meta_var",
+    "module_attrs",
+    "module_global_infos",
+    "node",
+    "vdevice",
+]
+
+Op = ir.Op.get
+vdevice = ir.VDevice
+
+
+def module_attrs(attrs: Mapping[str, Any]) -> None:
+    """In the body of a class: attributes of its module."""
+    _leave(ATTRS, attrs)
+
+
+def module_global_infos(global_infos: Mapping[str, Sequence[ir.Node]]) -> None:
+    """In the body of a class: lists that its functions refer to, such as "vdevice"."""
+    _leave(GLOBAL_INFOS, global_infos)
+
+
+def _leave(member: str, entries: Mapping[str, Any]) -> None:
+    if ACTIVE.get() is not None:
+        raise ModelError(f"I.{member.strip('_')} belongs in the class, outside its functions")
+    members = sys._getframe(2).f_locals
+    members[member] = {**members.get(member, {}), **entries}
+
+
+def lookup_vdevice(target_kind: str, device_index: int = 0) -> ir.VDevice | None:
+    """One of the devices of a kind that the module lists."""
+    return find_vdevice(f"{target_kind}:{device_index}")
+
+
+def array(dtype: str, shape: Sequence[int], data: str) -> np.ndarray:
+    """An array from its little-endian bytes in base 64."""
+    stored = np.dtype(dtype) if dtype != "bfloat16" else to_numpy(dtype)
+    flat = np.frombuffer(base64.b64decode(data, validate=True), stored.newbyteorder("<"))
+    return flat.astype(stored, copy=False).reshape(shape)
+
+
+def node(key: str, /, **fields: Any) -> ir.Node:
+    """Any node, by its type key and its fields."""
+    if key not in NODE_CLASSES:
+        raise ModelError(f"no node has the type key {key!r}")
+    return NODE_CLASSES[key]._from_fields(**fields)

@@ -1,0 +1,358 @@
+"""Loop functions: what each statement means under `@T.prim_func`."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tensel import tir
+from tensel.error import ModelError
+from tensel.ir import dtype as dtypes
+from tensel.ir.expr import GlobalVar
+from tensel.script import views
+from tensel.script.cells import Cell, reassigned
+from tensel.script.operators import is_symbolic
+from tensel.script.scalars import ScalarType
+from tensel.script.source import Definition
+from tensel.script.statements import Module, Parser
+from tensel.tir.analysis import loads, uses
+from tensel.tir.expr import as_expr, bound_value, promote
+from tensel.tir.op import address_of
+from tensel.tir.printer import implies_root
+from tensel.tir.stmt import Allocate, sequence
+
+# A statement, or what wraps the rest of its suite, as a let does.
+Item = tir.Stmt | Callable[[tir.Stmt], tir.Stmt]
+
+_SCALAR = tir.PrimExpr | int | float | np.number
+_IN_ORDER = tir.ForKind.SERIAL, tir.ForKind.UNROLLED
+
+
+@dataclass(frozen=True)
+class Loop:
+    """What `T.serial` and its like give. The body sees `domain.min + step * iteration`."""
+
+    domain: tir.Range
+    kind: tir.ForKind = tir.ForKind.SERIAL
+    thread: str | None = None
+    annotations: Mapping[str, Any] | None = None
+    is_size_var: bool = False
+    step: int = 1
+
+    @classmethod
+    def over(cls, start: Any, stop: Any = None, step: Any = None, **rest: Any) -> Loop:
+        """The loop that `range` would be."""
+        if step is None:
+            return cls(tir.Range(start, stop), **rest)
+        if not isinstance(step, int | tir.IntImm) or not step:
+            raise ModelError("the step of a loop must be a constant other than 0")
+        start, stop = promote(0, start) if stop is None else promote(start, stop)
+        count = tir.ceildiv(stop - start if int(step) > 0 else start - stop, abs(int(step)))
+        return cls(tir.Range.from_min_extent(start, count), step=int(step), **rest)
+
+
+@dataclass(frozen=True)
+class Grid:
+    loops: list[Loop]
+
+
+@dataclass
+class OpenBlock:
+    """What has been said of a block so far. `depth` counts the suites up to its own."""
+
+    depth: int
+    axes: list[tir.IterVar] = field(default_factory=list)
+    values: list[Any] = field(default_factory=list)
+    buffers: list[tir.Buffer] = field(default_factory=list)
+    predicate: tir.PrimExpr | None = None
+    init: tir.Stmt | None = None
+    annotations: dict[str, Any] = field(default_factory=dict)
+
+
+class LoopParser(Parser):
+    kind = "T.prim_func"
+
+    def __init__(self, definition: Definition, module: Module | None) -> None:
+        super().__init__(definition, module)
+        self.params: list[tir.Buffer | tir.Var] = []
+        # The range of each loop variable and axis, and the buffers that own memory.
+        self.domains: dict[tir.Var, tir.Range] = {}
+        self.buffers: list[tir.Buffer] = []
+        self.changing = reassigned(definition.node.body)
+        self._suites: list[list[Item]] = []
+        self._blocks = [OpenBlock(1)]
+        self._lets: set[tir.Var] = set()
+        self._concurrent_loops = 0
+
+    def parse(self, name: str) -> tir.PrimFunc:
+        node, closed = self.definition.node, list[tir.Stmt]()
+        with self.active():
+            with self.signature(node):
+                for arg, annotation in self.parameters(node):
+                    with self.at(arg):
+                        self._parameter(arg, annotation)
+            if node.returns is not None and self.annotation(node.returns) is not None:
+                with self.at(node.returns):
+                    raise ModelError("a loop function returns nothing: it writes into a buffer")
+            with self.suite(closed.append):
+                self.run(node.body)
+            (body,), buffers = closed, self._blocks[0].buffers
+            if buffers or (self.definition.options.get("root_block", True) and implies_root(body)):
+                root = tir.Block([], name_hint="root", body=body, alloc_buffers=buffers)
+                body = tir.BlockRealize([], True, root)
+            attrs, span = self.global_attrs(name), self.source.span(node)
+            return tir.PrimFunc(self.params, body, attrs=attrs, span=span)
+
+    def _parameter(self, arg: ast.arg, annotation: Any) -> None:
+        made = annotation() if isinstance(annotation, ScalarType) else annotation
+        if not isinstance(made, tir.Buffer | tir.Var):
+            raise ModelError(
+                "a parameter is a T.Buffer(...), a T.handle or a scalar such as T.int64"
+            )
+        made = made.replace(name=self.true_name(arg.arg), span=self.source.span(arg))
+        if isinstance(made, tir.Var):
+            made = self.declare(arg.arg, made)
+        else:
+            self.buffers.append(made)
+        self.scopes[-1][arg.arg] = made
+        self.params.append(made)
+
+    def emit(self, item: Item) -> None:
+        span = self.source.span(self.line)
+
+        def spanned(stmt: tir.Stmt) -> tir.Stmt:
+            if stmt.span is None:
+                stmt._assign(span=span)
+            return stmt
+
+        self._suites[-1].append(
+            spanned(item) if isinstance(item, tir.Stmt) else lambda body: spanned(item(body))
+        )
+
+    @contextmanager
+    def suite(self, close: Callable[[tir.Stmt], None]) -> Iterator[None]:
+        """A scope of names and statements. `close` is given the statements, as one."""
+        self._suites.append([])
+        with self.scope():
+            yield
+        rest: list[tir.Stmt] = []
+        for item in reversed(self._suites.pop()):
+            if isinstance(item, tir.Stmt):
+                rest.append(item)
+            else:
+                rest = [item(_joined(rest))]
+        close(_joined(rest))
+
+    def _body(self, lines: list[ast.stmt]) -> tir.Stmt:
+        closed: list[tir.Stmt] = []
+        with self.suite(closed.append):
+            self.run(lines)
+        return closed[0]
+
+    def statement(self, line: ast.stmt) -> None:
+        match line:
+            case ast.AnnAssign(ast.Name() as target, annotation, ast.expr() as value):
+                self._annotated(target, self.annotation(annotation), self.value(value))
+            case ast.For(orelse=[]):
+                self._loop(line)
+            case ast.While(test, body, []):
+                self.emit(tir.While(condition(self.value(test)), self._body(body)))
+            case ast.If(test, body, orelse):
+                if not is_symbolic(value := self.value(test)):
+                    return self.run(body if value else orelse)
+                branches = self._body(body), self._body(orelse) if orelse else None
+                self.emit(tir.IfThenElse(condition(value), *branches))
+            case ast.Assert(test, message):
+                said = self.value(message) if message else f"{ast.unparse(test)} does not hold"
+                self.require(self.value(test), *said if isinstance(said, tuple) else [said])
+            case ast.Return(None) if line is self.definition.node.body[-1]:
+                pass
+            case ast.Return():
+                raise ModelError(
+                    "a loop function runs to its end, and writes its results to buffers"
+                )
+            case _:
+                super().statement(line)
+        return None
+
+    def require(self, test: Any, message: str, *values: Any) -> None:
+        if not isinstance(message, str | tir.StringImm):
+            raise ModelError("the message of an assertion must be a string")
+        self.emit(partial(tir.AssertStmt, condition(test), message, values=values))
+
+    def _loop(self, line: ast.For) -> None:
+        match line.iter:
+            case ast.Call(callee) if self.value(callee) is range:
+                with self.at(line.iter):
+                    args, keywords = self.arguments(line.iter)
+                    values = Loop.over(*args, **keywords)
+            case _:
+                values = self.value(line.iter)
+        if not isinstance(values, Loop | Grid):
+            return self.unroll(line, values)
+        with ExitStack() as nest:
+            loops = values.loops if isinstance(values, Grid) else [values]
+            indices = [nest.enter_context(self._nested(loop)) for loop in loops]
+            self.assign(line.target, indices[0] if len(indices) == 1 else indices, self.alias)
+            return self.run(line.body)
+
+    @contextmanager
+    def _nested(self, loop: Loop) -> Iterator[tir.PrimExpr]:
+        start, extent = loop.domain.min, loop.domain.extent
+        if not dtypes.is_integer(extent.dtype):
+            raise ModelError(f"a loop needs integer bounds, not {extent.dtype}")
+        var = (tir.SizeVar if loop.is_size_var else tir.Var)(
+            "" if loop.step == 1 else "i", extent.dtype
+        )
+        domain = self.domains[var] = loop.domain if loop.step == 1 else tir.Range(extent)
+
+        def close(body: tir.Stmt) -> None:
+            self.emit(
+                tir.For(var, domain.min, extent, loop.kind, body, loop.thread, loop.annotations)
+            )
+
+        self._concurrent_loops += loop.kind not in _IN_ORDER
+        with self.suite(close):
+            yield var if loop.step == 1 else start + var * loop.step
+        self._concurrent_loops -= loop.kind not in _IN_ORDER
+
+    def unpack(self, value: Any) -> list[Any]:
+        return [value] if isinstance(value, tir.PrimExpr) else list(value)
+
+    def alias(self, target: ast.Name, value: Any) -> None:
+        is_several = isinstance(value, list | tuple)
+        for position, each in enumerate(value if is_several else [value]):
+            if isinstance(each, tir.Var | tir.Buffer) and not each.name:
+                name = f"{target.id}_{position}" if is_several else self.true_name(target.id)
+                self.placed(each, target)._assign(name=name)
+        super().alias(target, value)
+
+    def bind(self, target: ast.Name, value: Any) -> None:
+        if isinstance(value, tir.Var) and not value.name and value not in self.domains:
+            self.declare(target.id, value)
+        elif not isinstance(value, _SCALAR) or (isinstance(value, tir.Var) and not value.name):
+            self.alias(target, value)
+        elif isinstance(cell := self.local(target.id), Cell):
+            self._update(cell, value)
+        elif isinstance(value, tir.Var) and target not in self.changing:
+            self.alias(target, value)
+        else:
+            self._define(target, tir.Var("", as_expr(value).dtype), value)
+
+    def _annotated(self, target: ast.Name, annotation: Any, value: Any) -> None:
+        var = annotation() if isinstance(annotation, ScalarType) else annotation
+        if isinstance(var, tir.Var) and not isinstance(self.local(target.id), Cell):
+            self._define(target, var.replace(name=""), views.as_value(value))
+        else:
+            self.bind(target, value)
+
+    def _define(self, target: ast.Name, var: tir.Var, value: Any) -> None:
+        self.alias(target, var)
+        if target in self.changing:
+            buffer = tir.Buffer([], var.dtype, var.name)
+            self.emit(partial(Allocate, buffer))
+            self.emit(tir.BufferStore(buffer, bound_value(var, value), []))
+            self.alias(target, Cell(buffer, self._concurrent_loops))
+        else:
+            self.let(var, value)
+
+    def let(self, var: tir.Var, value: Any) -> None:
+        self._lets.add(var)
+        self.emit(partial(tir.LetStmt, var, bound_value(var, value)))
+
+    def _update(self, cell: Cell, value: Any) -> None:
+        name, dtype = cell.buffer.name, cell.buffer.dtype
+        if cell.depth != self._concurrent_loops:
+            raise ModelError(f"the iterations of a loop that is not serial cannot all set {name}")
+        if (value := promote(cell.buffer[()], value)[1]).dtype != dtype:
+            raise ModelError(f"{name} is {dtype}, but its new value is {value.dtype}")
+        self.emit(tir.BufferStore(cell.buffer, value, []))
+
+    def adopt(self, value: Any) -> Any:
+        return value.buffer[()] if isinstance(value, Cell) else super().adopt(value)
+
+    def store(self, whole: Any, index: Any, value: Any, predicate: Any = None) -> None:
+        if not isinstance(whole, tir.Buffer | views.View):
+            return super().store(whole, index, value)
+        buffer, indices = views.element(whole, views.subscripts(whole, index))
+        return self.emit(tir.BufferStore(buffer, views.as_value(value), indices, predicate))
+
+    def attribute(self, owner: Any, name: str) -> Any:
+        if isinstance(owner, tir.Buffer) and name == "vload":
+            return lambda indices, predicate=None: tir.BufferLoad(owner, indices, predicate)
+        if isinstance(owner, tir.Buffer) and name == "vstore":
+            return partial(self.store, owner)
+        return super().attribute(owner, name)
+
+    def call(self, callee: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
+        if not isinstance(callee, GlobalVar):
+            return callee(*args, **keywords)
+        if keywords.keys() - {"dtype"}:
+            raise ModelError("the arguments of a loop function go by position")
+        return tir.Call(keywords.get("dtype", ""), callee, map(self._argument, args))
+
+    def _argument(self, value: Any) -> Any:
+        buffer = value if isinstance(value, tir.Buffer) else self.owner_of(value)
+        return value if buffer is None else address_of(tir.BufferLoad(buffer, [0] * buffer.ndim))
+
+    def owner_of(self, handle: object) -> tir.Buffer | None:
+        """The buffer whose `data` this is."""
+        return next((buffer for buffer in self.buffers if buffer.data is handle), None)
+
+    def discard(self, value: Any) -> None:
+        if isinstance(value, tir.Stmt):
+            self.emit(value)
+        elif isinstance(value, _SCALAR):
+            self.emit(tir.Evaluate(as_expr(value)))
+        elif value is not None:
+            raise ModelError(f"a {type(value).__name__} does nothing on a line of its own")
+
+    @contextmanager
+    def block(self, name: str, realize: bool) -> Iterator[None]:
+        opened = OpenBlock(len(self._suites) + 1)
+
+        def close(body: tir.Stmt) -> None:
+            parts = name, body, opened.init, opened.buffers
+            block = tir.Block(opened.axes, None, None, *parts, annotations=opened.annotations)
+            predicate = True if opened.predicate is None else opened.predicate
+            self.emit(tir.BlockRealize(opened.values, predicate, block) if realize else block)
+
+        self._blocks.append(opened)
+        with self.suite(close):
+            yield
+        self._blocks.pop()
+
+    def open_block(self, user: str) -> OpenBlock:
+        if len(self._blocks) == 1 or self._blocks[-1].depth != len(self._suites):
+            raise ModelError(f"{user} belongs directly in a T.block")
+        return self._blocks[-1]
+
+    def allocate(self, buffer: tir.Buffer, in_block: bool) -> tir.Buffer:
+        """Provides memory: with `in_block` as part of the block, unless its size is known later."""
+        block = self._blocks[-1]
+        self.buffers.append(buffer)
+        if in_block and block.depth == len(self._suites) and not self.is_local(buffer.shape):
+            block.buffers.append(buffer)
+        else:
+            self.emit(partial(Allocate, buffer))
+        return buffer
+
+    def is_local(self, exprs: Any) -> bool:
+        """Whether `exprs` use a let or a cell, which the block around them cannot see."""
+        return uses(exprs, self._lets) or bool(loads(exprs))
+
+
+def condition(value: Any) -> tir.PrimExpr:
+    """A number holds if it is not 0."""
+    value = as_expr(value)
+    return value if dtypes.is_bool(value.dtype) else tir.NE.of(value, 0)
+
+
+def _joined(backwards: list[tir.Stmt]) -> tir.Stmt:
+    return backwards[0] if len(backwards) == 1 else sequence(*reversed(backwards))

@@ -1,0 +1,7 @@
+"""The path under which programs for TVM also import the script."""
+
+from tensel.script import from_source as parse
+from tensel.script import ir, ir_module, relax, tir
+from tensel.script.decorators import prim_func
+
+__all__ = ["ir", "ir_module", "parse", "prim_func", "relax", "tir"]

@@ -1,0 +1,116 @@
+"""`R`: the words of graph functions. Every operator of `tensel.relax.op` is here too."""
+
+from __future__ import annotations
+
+import builtins
+from collections import abc
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from tensel import relax
+from tensel.error import ModelError
+from tensel.ir.expr import Op
+from tensel.relax import Call, ExternFunc, TupleGetItem, const
+from tensel.relax.op.definition import OPERATORS
+from tensel.relax.struct_info import as_struct_info
+from tensel.script import struct_info
+from tensel.script.decorators import function
+from tensel.script.decorators import graph_macro as macro
+from tensel.script.graph import Cast, GraphParser
+from tensel.script.struct_info import Callable, Object, Prim, Shape, Tensor, Tuple
+from tensel.script.symbols import dimension
+
+__all__ = [
+    "Call",
+    "Callable",
+    "ExternFunc",
+    "Object",
+    "Prim",
+    "Shape",
+    "Tensor",
+    "Tuple",
+    "TupleGetItem",
+    "const",
+    "dataflow",
+    "dtype",
+    "emit",
+    "emit_te",
+    "func_attr",
+    "function",
+    "inline",
+    "macro",
+    "match_cast",
+    "output",
+    "prim_value",
+    "sequence",
+    "shape",
+    "str",
+    "tuple",
+]
+
+str = relax.StringImm
+dtype = relax.DataTypeImm
+
+
+def tuple(*fields: Any) -> relax.Tuple:
+    return relax.Tuple(fields)
+
+
+def shape(value: abc.Iterable[Any]) -> relax.ShapeExpr:
+    return relax.ShapeExpr(struct_info.dimensions(value))
+
+
+def prim_value(value: Any) -> relax.PrimValue:
+    return relax.PrimValue(dimension(value))
+
+
+def match_cast(value: Any, struct_info: Any) -> Cast:
+    """Checks at run time that `value` fits, and defines the symbols that are new."""
+    return Cast(relax.expr.to_expr(value), as_struct_info(struct_info))
+
+
+def dataflow() -> AbstractContextManager[None]:
+    """A block without effects. Only the variables that `output` lists outlive it."""
+    return GraphParser.current("R.dataflow").dataflow()
+
+
+def output(*variables: relax.Var) -> None:
+    GraphParser.current("R.output").output(variables)
+
+
+def func_attr(attrs: abc.Mapping[builtins.str, Any]) -> None:
+    GraphParser.current("R.func_attr").add_attrs(attrs)
+
+
+def emit(value: Any, annotate_struct_info: Any = None) -> relax.Var:
+    """Binds `value` here and now, as Python functions that a script calls need to."""
+    info = None if annotate_struct_info is None else as_struct_info(annotate_struct_info)
+    return GraphParser.current("R.emit").emit(value, info=info)
+
+
+def emit_te(func: abc.Callable[..., Any], *args: Any, **kwargs: Any) -> relax.Call:
+    """A call of the loop function that `func` describes, which is added to the module."""
+    parser = GraphParser.current("R.emit_te")
+    if parser.module is None:
+        raise ModelError("R.emit_te adds a function to the module, so it needs @I.ir_module")
+    return parser.builder.call_te(func, *args, **kwargs)
+
+
+def inline() -> AbstractContextManager[None]:
+    """How the printer shows statements inside an expression. They are read in normal form."""
+    return nullcontext()
+
+
+sequence = inline
+
+
+def __getattr__(name: builtins.str) -> Any:
+    if name in ("to_vdevice",) and hasattr(relax.op, name):
+        move = getattr(relax.op, name)
+        return lambda data, dst_vdevice: move(data, struct_info.find_vdevice(dst_vdevice))
+    if name in relax.op.__all__:
+        return getattr(relax.op, name)
+    if f"relax.{name}" in OPERATORS:  # One that only passes make, with no function of its own.
+        op = Op.get(f"relax.{name}")
+        return lambda *args, sinfo_args=None, **attrs: Call(op, args, attrs, sinfo_args)
+    raise AttributeError(f"R has no {name!r}")

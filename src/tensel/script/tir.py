@@ -1,0 +1,194 @@
+"""`T`: the words of loop functions. Every dtype, and all of `tensel.tir`, is here too."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
+from typing import Any
+
+from tensel import tir
+from tensel.error import ModelError
+from tensel.ir import dtype as dtypes
+from tensel.script import axis, intrinsics, views
+from tensel.script.buffers import Buffer, alloc_buffer, allocate, decl_buffer, match_buffer
+from tensel.script.decorators import loop_macro as macro
+from tensel.script.decorators import prim_func
+from tensel.script.loops import Grid, Loop, LoopParser, condition
+from tensel.script.scalars import ScalarType
+from tensel.script.statements import MetaVar as meta_var
+from tensel.tir.expr import as_expr
+
+__all__ = [
+    "Assert",
+    "Buffer",
+    "LetStmt",
+    "alloc_buffer",
+    "allocate",
+    "assume",
+    "axis",
+    "block",
+    "block_attr",
+    "buffer_store",
+    "decl_buffer",
+    "evaluate",
+    "func_attr",
+    "grid",
+    "init",
+    "macro",
+    "match_buffer",
+    "meta_var",
+    "parallel",
+    "prim_func",
+    "reads",
+    "scope",
+    "sequence",
+    "serial",
+    "target",
+    "thread_binding",
+    "unroll",
+    "vectorized",
+    "where",
+    "writes",
+]
+
+
+def _loops_of_kind(kind: tir.ForKind) -> Callable[..., Loop]:
+    def loop(
+        start: Any,
+        stop: Any = None,
+        *,
+        step: int | None = None,
+        extent: Any = None,
+        annotations: Mapping[str, Any] | None = None,
+        is_size_var: bool = False,
+    ) -> Loop:
+        """Bounds as `range` takes them, or a start and an `extent`."""
+        rest: dict[str, Any] = {"annotations": annotations, "is_size_var": is_size_var}
+        if extent is not None:
+            return Loop(tir.Range.from_min_extent(start, extent), kind, **rest)
+        return Loop.over(start, stop, step, kind=kind, **rest)
+
+    return loop
+
+
+serial = _loops_of_kind(tir.ForKind.SERIAL)
+parallel = _loops_of_kind(tir.ForKind.PARALLEL)
+vectorized = _loops_of_kind(tir.ForKind.VECTORIZED)
+unroll = _loops_of_kind(tir.ForKind.UNROLLED)
+
+
+def thread_binding(start: Any, stop: Any = None, thread: str | None = None, **rest: Any) -> Loop:
+    if isinstance(stop, str):
+        stop, thread = None, stop
+    return replace(_loops_of_kind(tir.ForKind.THREAD_BINDING)(start, stop, **rest), thread=thread)
+
+
+def grid(*extents: Any) -> Grid:
+    """A nest of serial loops."""
+    return Grid([serial(extent) for extent in extents])
+
+
+def block(name: str = "", no_realize: bool = False) -> AbstractContextManager[None]:
+    return LoopParser.current("T.block").block(name, not no_realize)
+
+
+def init() -> AbstractContextManager[None]:
+    """What a block does for each spatial point before its reduction."""
+    parser = LoopParser.current("T.init")
+    if (opened := parser.open_block("T.init")).init is not None:
+        raise ModelError("a block has one T.init")
+    return parser.suite(lambda body: setattr(opened, "init", body))
+
+
+def where(predicate: Any) -> None:
+    """The condition under which a block runs."""
+    if (opened := LoopParser.current("T.where").open_block("T.where")).predicate is not None:
+        raise ModelError("a block has one T.where")
+    opened.predicate = condition(predicate)
+
+
+def block_attr(attrs: Mapping[str, Any]) -> None:
+    LoopParser.current("T.block_attr").open_block("T.block_attr").annotations.update(attrs)
+
+
+def reads(*regions: Any) -> None:
+    """Says what a block accesses. That follows from its body, so it is not kept."""
+    LoopParser.current("T.reads or T.writes")
+    is_listed = len(regions) == 1 and isinstance(regions[0], list | tuple)
+    for each in regions[0] if is_listed else regions:
+        if not isinstance(each, tir.BufferLoad | views.Region | tir.Buffer):
+            raise ModelError("T.reads and T.writes take parts of buffers, such as A[i, 0:4]")
+
+
+writes = reads
+
+
+def assume(cond: Any) -> None:
+    """A promise that Tensel makes no use of."""
+    condition(cond)
+
+
+def func_attr(attrs: Mapping[str, Any]) -> None:
+    LoopParser.current("T.func_attr").add_attrs(attrs)
+
+
+def target(target_config: Any, host: Any = None) -> Any:
+    """A target among attributes, kept as it is written."""
+    return target_config if host is None else {"kind": target_config, "host": host}
+
+
+def evaluate(value: Any) -> None:
+    LoopParser.current("T.evaluate").emit(tir.Evaluate(value))
+
+
+def buffer_store(buffer: tir.Buffer, value: Any, indices: Any, predicate: Any = None) -> None:
+    LoopParser.current("T.buffer_store").store(buffer, indices, value, predicate)
+
+
+def scope() -> AbstractContextManager[None]:
+    """A suite that ends the lets, assertions and allocations in it."""
+    parser = LoopParser.current("T.scope")
+    return parser.suite(parser.emit)
+
+
+def sequence() -> AbstractContextManager[None]:
+    """A `SeqStmt`, even of one statement."""
+    parser = LoopParser.current("T.sequence")
+    return parser.suite(lambda body: parser.emit(tir.SeqStmt([body])))
+
+
+@contextmanager
+def LetStmt(value: Any, *, var: tir.Var | None = None) -> Iterator[tir.Var]:
+    with scope():
+        var = tir.Var("", as_expr(value).dtype) if var is None else var
+        LoopParser.current("T.LetStmt").let(var, value)
+        yield var
+
+
+@contextmanager
+def Assert(condition: Any, message: str) -> Iterator[None]:
+    with scope():
+        LoopParser.current("T.Assert").require(condition, message)
+        yield
+
+
+def __getattr__(name: str) -> Any:
+    found: Any
+    if name in intrinsics.TYPED:
+        found = intrinsics.TYPED[name]
+    elif name in intrinsics.FUNCTIONS:
+        found = _ignoring_dtype(intrinsics.FUNCTIONS[name])
+    elif name in tir.__all__:
+        found = getattr(tir, name)
+    else:
+        try:
+            found = ScalarType(dtypes.canonical({"boolean": "bool"}.get(name, name)))
+        except ModelError:
+            raise AttributeError(f"T has no {name!r}") from None
+    return found
+
+
+def _ignoring_dtype(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Older scripts repeat the dtype of the result, as in `T.exp(x, dtype="float32")`."""
+    return lambda *args, dtype=None: function(*map(views.as_value, args))
