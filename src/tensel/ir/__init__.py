@@ -1,10 +1,11 @@
 """What the graph IR and the loop IR share: nodes, modules, equality and passes."""
 
+from tensel.ir import base, instrument, transform
 from tensel.ir.attrs import DictAttrs
 from tensel.ir.expr import BaseFunc, EnvFunc, GlobalVar, Op, VDevice
 from tensel.ir.module import IRModule
 from tensel.ir.node import Node
-from tensel.ir.span import Span
+from tensel.ir.span import SequentialSpan, SourceName, Span
 from tensel.ir.structural import assert_structural_equal, structural_equal, structural_hash
 from tensel.ir.type import FuncType, PrimType, TupleType, Type
 
@@ -18,11 +19,16 @@ __all__ = [
     "Node",
     "Op",
     "PrimType",
+    "SequentialSpan",
+    "SourceName",
     "Span",
     "TupleType",
     "Type",
     "VDevice",
     "assert_structural_equal",
+    "base",
+    "instrument",
     "structural_equal",
     "structural_hash",
+    "transform",
 ]

@@ -15,6 +15,13 @@ from tensel.ir.type import Structural
 class StructInfo(Structural):
     """What is known of a graph value before it is computed."""
 
+    # The graph IR supplies the order.
+    _is_base_of: ClassVar[Callable[[StructInfo, StructInfo], bool]]
+
+    def is_base_of(self, derived: StructInfo) -> bool:
+        """Whether this describes every value that `derived` does."""
+        return StructInfo._is_base_of(self, derived)
+
 
 class RelaxExpr(Node, derived=("struct_info_",)):
     """A graph expression. Its struct info is written once, usually by the builder."""
@@ -140,4 +147,4 @@ class VDevice(Structural, key="ir.VDevice"):
         memory_scope: str = "global",
         span: None = None,
     ) -> None:
-        self._assign(target=str(target), vdevice_id=vdevice_id, memory_scope=memory_scope)
+        self._assign(target=str(target or "llvm"), vdevice_id=vdevice_id, memory_scope=memory_scope)

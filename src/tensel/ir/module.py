@@ -113,10 +113,19 @@ class IRModule(Node, key="ir.IRModule"):
     def get_attr(self, attr_key: str) -> Any:
         return self.attrs.get(attr_key)
 
-    def with_attr(self, attr_key: str, attr_value: Any) -> IRModule:
+    def _holding(self, attrs: Mapping[str, Any]) -> IRModule:
         copy = self.clone()
-        copy._assign(attrs=DictAttrs({**self.attrs, attr_key: attr_value}))
+        copy._assign(attrs=DictAttrs(attrs))
         return copy
+
+    def with_attr(self, attr_key: str, attr_value: Any) -> IRModule:
+        return self.with_attrs({attr_key: attr_value})
+
+    def with_attrs(self, attr_map: Mapping[str, Any]) -> IRModule:
+        return self._holding({**self.attrs, **attr_map})
+
+    def without_attr(self, attr_key: str) -> IRModule:
+        return self._holding({key: value for key, value in self.attrs.items() if key != attr_key})
 
 
 def _text(name: FunctionName) -> str:

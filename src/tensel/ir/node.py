@@ -85,6 +85,9 @@ class Node:
         fields = {name: getattr(self, name) for name in self._fields}
         return self._from_fields(**{"span": self.span, **fields, **changes})
 
+    def __copy__(self) -> Any:
+        return self
+
     def same_as(self, other: object) -> bool:
         """Whether both are the very same node."""
         return self is other

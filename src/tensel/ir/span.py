@@ -7,6 +7,14 @@ from collections.abc import Iterable
 from tensel.ir.node import Node
 
 
+class SourceName(str):
+    """The name of a file, as TVM's spans take it."""
+
+    @property
+    def name(self) -> str:
+        return str(self)
+
+
 class Span(Node, key="ir.Span"):
     """A range of source text. With no line, `source_name` names a node of a model."""
 
@@ -26,7 +34,7 @@ class Span(Node, key="ir.Span"):
         span: None = None,
     ) -> None:
         self._assign(
-            source_name=source_name,
+            source_name=SourceName(source_name),
             line=line,
             end_line=end_line,
             column=column,

@@ -17,6 +17,7 @@ from tensel.ir.names import NameSupply
 from tensel.ir.structural import structural_equal, structural_hash
 from tensel.relax.expr import BindingBlock, Call, Expr, Function, SeqExpr, Var, VarBinding
 from tensel.relax.normalizer import Normalizer
+from tensel.relax.renaming import rename
 from tensel.relax.struct_info import prim_func_struct_info, update_struct_info
 from tensel.relax.te_call import KernelScope
 
@@ -49,6 +50,10 @@ class BlockBuilder(Normalizer):
         self._functions: list[_OpenFunction] = []
         self._function_names = NameSupply(var.name_hint for var in self._module.functions)
         self._by_hash: dict[int, list[GlobalVar]] = {}
+        # The functions that came with the module, hashed only when one of their kind is added.
+        self._given: dict[tuple[type, Any], list[GlobalVar]] = {}
+        for var, function in self._module.functions_items():
+            self._given.setdefault(_kind(function), []).append(var)
 
     @staticmethod
     def current() -> BlockBuilder | None:
@@ -67,6 +72,7 @@ class BlockBuilder(Normalizer):
         """The scope of a function, which `emit_func_output` completes and adds to the module."""
         symbol = {} if private else {"global_symbol": name}
         opened = _OpenFunction(name, _parameters(params), {**as_attrs(attrs), **symbol}, pure)
+        self._claim(name)
         depth = len(self._blocks)
         self._functions.append(opened)
         self.begin_scope(opened.params)
@@ -81,6 +87,25 @@ class BlockBuilder(Normalizer):
             del self._blocks[depth:]
             self.end_scope()
             self._functions.pop()
+
+    def _claim(self, name: str) -> None:
+        """Keeps a name for a graph function. A private loop function that has it moves aside."""
+        self._function_names.reserve(name)
+        if name in self._module and _kind(self._module[name]) == (tir.PrimFunc, None):
+            self.update_func(moved := self._function_names.fresh(name), self._module[name])
+            change = {self._module.get_global_var(name): self._module.get_global_var(moved)}
+            del self._module[name]
+            for var, function in self._module.functions_items():
+                self._module[var] = rename(function, change)
+
+    @contextmanager
+    def testing_scope(self, def_vars: Iterable[tir.Var]) -> Iterator[None]:
+        """A scope outside any function, in which some symbols count as defined."""
+        self._symbols.append(set(def_vars))
+        try:
+            yield
+        finally:
+            self.end_scope()
 
     def _current_function(self) -> _OpenFunction:
         if not self._functions or self._functions[-1].is_finished:
@@ -155,6 +180,9 @@ class BlockBuilder(Normalizer):
 
     def add_func(self, func: BaseFunc, func_name: str) -> GlobalVar:
         """Adds a function under an unused name, unless an equal one was added before."""
+        for var in self._given.pop(_kind(func), ()):
+            if var in self._module:
+                self._by_hash.setdefault(structural_hash(self._module[var]), []).append(var)
         alike = self._by_hash.setdefault(structural_hash(func), [])
         for var in alike:
             if var in self._module and structural_equal(self._module[var], func):
@@ -178,6 +206,10 @@ class BlockBuilder(Normalizer):
     def finalize(self) -> IRModule:
         """The finished module."""
         return self._module.clone()
+
+
+def _kind(function: BaseFunc) -> tuple[type, Any]:
+    return type(function), function.attrs.get("global_symbol")
 
 
 def _parameters(params: Var | Iterable[Var] | None) -> list[Var] | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -23,10 +23,13 @@ from tensel.relax.struct_info import (
     TensorStructInfo,
     TupleStructInfo,
     as_struct_info,
+    update_struct_info,
 )
 from tensel.tir.expr import ExprLike, PrimExpr, as_expr
 
 Expr = RelaxExpr
+
+_update_struct_info = update_struct_info  # TVM's name, which its users call.
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[[Expr, Any], Call]:
@@ -178,6 +181,8 @@ class Tuple(ExprWithOp, key="relax.expr.Tuple"):
             self._assign(struct_info_=TupleStructInfo(field.struct_info for field in fields))
 
     def __getitem__(self, index: int) -> Expr:
+        if isinstance(index, int) and not -len(self) <= index < len(self):
+            raise IndexError(f"Tuple index out of range: it has {len(self)} fields")
         return self.fields[index]
 
     def __iter__(self) -> Iterator[Expr]:
@@ -344,6 +349,18 @@ class Function(BaseFunc, key="relax.expr.Function", patterns=("params",)):
             span=span,
         )
 
+    def bind_params(self, binding_map: Mapping[Any, Any]) -> Function:
+        """This function without some parameters, given by name or as variables, but with values."""
+        from tensel.relax.binding import bind_params
+
+        return bind_params(self, binding_map)
+
+    def bind_symbolic_vars(self, binding_map: Mapping[Any, ExprLike]) -> Function:
+        """This function with values for some symbols, given by name or as variables."""
+        from tensel.relax.binding import bind_symbolic_vars
+
+        return bind_symbolic_vars(self, binding_map)
+
 
 def struct_info_from_arguments(call: Call, builder: object = None) -> StructInfo:
     """What `sinfo_args` say of a call's result: nothing, one value, or a tuple of several."""
@@ -353,6 +370,7 @@ def struct_info_from_arguments(call: Call, builder: object = None) -> StructInfo
 
 
 _FROM_SINFO_ARGS = EnvFunc.register("relax.infer_by_sinfo_args", struct_info_from_arguments)
+EnvFunc.register("tvm.relax.struct_info.infer_by_sinfo_args", struct_info_from_arguments)
 
 
 class ExternFunc(BaseFunc, key="relax.expr.ExternFunc"):

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from tensel import tir
+from tensel.arith import Analyzer
+from tensel.error import ModelError
 from tensel.ir.expr import GlobalVar, Op, StructInfo
 from tensel.ir.module import IRModule
 from tensel.ir.node import Node
-from tensel.ir.traversal import children, map_children
+from tensel.ir.traversal import children, map_children, substitute
 from tensel.relax.block_builder import BlockBuilder
 from tensel.relax.expr import (
     Binding,
@@ -34,7 +36,7 @@ from tensel.relax.expr import (
 )
 from tensel.relax.lattice import BaseCheckResult, struct_info_base_check
 from tensel.relax.normalizer import check_castable
-from tensel.relax.struct_info import FuncStructInfo, ObjectStructInfo, ShapeExpr
+from tensel.relax.struct_info import ObjectStructInfo, ShapeExpr
 
 __all__ = ["ExprFunctor", "PyExprMutator", "PyExprVisitor", "mutator", "visitor"]
 
@@ -62,53 +64,65 @@ _HOOKS: dict[type, str] = {
 
 
 def visitor(cls: Class) -> Class:
-    """Marks a subclass of `PyExprVisitor`. The subclass works the same without it."""
+    """Marks a visitor or a mutator. The class works the same without it."""
+    type.__setattr__(cls, "_cls", cls)  # What TVM's users derive further classes from.
     return cls
 
 
-def mutator(cls: Class) -> Class:
-    """Marks a subclass of `PyExprMutator`. The subclass works the same without it."""
-    return cls
+mutator = visitor
 
 
 class ExprFunctor:
     """Sends each node to the method named after its class, such as `visit_call_`."""
 
     def _dispatch(self, expr: Expr) -> Any:
-        return getattr(self, _HOOKS[type(expr)])(expr)
+        if type(expr) not in _HOOKS:
+            raise ModelError(f"expected a graph expression, not {type(expr).__name__}")
+        return self._hook(_HOOKS[type(expr)], expr)
+
+    def _hook(self, name: str, node: Node) -> Any:
+        if (method := getattr(self, name, None)) is None:
+            raise NotImplementedError(f"{type(self).__name__} has no method {name}")
+        return method(node)
 
     def visit_expr(self, expr: Expr) -> Any:
         return self._dispatch(expr)
 
     def visit_binding(self, binding: Binding) -> Any:
         is_cast = isinstance(binding, MatchCast)
-        return getattr(self, "visit_match_cast_" if is_cast else "visit_var_binding_")(binding)
+        return self._hook("visit_match_cast_" if is_cast else "visit_var_binding_", binding)
 
     def visit_binding_block(self, block: BindingBlock) -> Any:
         is_dataflow = isinstance(block, DataflowBlock)
-        return getattr(self, "visit_dataflow_block_" if is_dataflow else "visit_binding_block_")(
-            block
-        )
+        return self._hook("visit_dataflow_block_" if is_dataflow else "visit_binding_block_", block)
 
     def visit_var_def(self, var: Var) -> Any:
         is_dataflow = isinstance(var, DataflowVar)
-        return getattr(self, "visit_dataflow_var_def_" if is_dataflow else "visit_var_def_")(var)
+        return self._hook("visit_dataflow_var_def_" if is_dataflow else "visit_var_def_", var)
 
 
 class PyExprVisitor(ExprFunctor):
     """Visits every expression in the order it runs. Override the hooks of interest."""
 
-    def _visit_operands(self, op: Expr) -> None:
+    def _visit_operands(self, op: Node) -> None:
         for child in children(op):
             if isinstance(child, Expr):
                 self.visit_expr(child)
+            elif isinstance(child, tir.PrimExpr):
+                self.visit_prim_expr(child)
+            elif isinstance(child, StructInfo):
+                self._visit_operands(child)
+
+    def visit_prim_expr(self, expr: tir.PrimExpr) -> None:
+        """Sees each dimension and scalar value of an expression, a call and a `match_cast`."""
 
     def _visit_nothing(self, op: Node) -> None:
         pass
 
     visit_call_ = visit_tuple_ = visit_tuple_getitem_ = visit_if_ = _visit_operands
-    visit_constant_ = visit_var_ = visit_shape_expr_ = visit_extern_func_ = _visit_nothing
-    visit_global_var_ = visit_op_ = visit_prim_value_ = visit_string_imm_ = _visit_nothing
+    visit_shape_expr_ = visit_prim_value_ = _visit_operands
+    visit_constant_ = visit_var_ = visit_extern_func_ = _visit_nothing
+    visit_global_var_ = visit_op_ = visit_string_imm_ = _visit_nothing
     visit_data_type_imm_ = visit_prim_func_ = visit_var_def_ = _visit_nothing
 
     def visit_dataflow_var_(self, op: DataflowVar) -> None:
@@ -133,6 +147,8 @@ class PyExprVisitor(ExprFunctor):
 
     def _visit_value_then_var(self, binding: Binding) -> None:
         self.visit_expr(binding.value)
+        if isinstance(binding, MatchCast):
+            self._visit_operands(binding.struct_info)
         self.visit_var_def(binding.var)
 
     visit_binding_block_ = visit_dataflow_block_ = _visit_bindings
@@ -181,7 +197,7 @@ class PyExprMutator(ExprFunctor):
             return self.visit_expr(child)
         if isinstance(child, tir.PrimExpr):
             return self.visit_prim_expr(child)
-        if isinstance(child, StructInfo) and not isinstance(child, FuncStructInfo):
+        if isinstance(child, StructInfo):
             return map_children(child, self._visit_child)
         return child
 
@@ -193,10 +209,15 @@ class PyExprMutator(ExprFunctor):
         kept: Expr = op
         return kept
 
-    visit_call_ = visit_tuple_ = visit_tuple_getitem_ = _rebuild
+    visit_tuple_ = visit_tuple_getitem_ = _rebuild
     visit_shape_expr_ = visit_prim_value_ = _rebuild
     visit_constant_ = visit_extern_func_ = visit_global_var_ = visit_op_ = _keep
     visit_string_imm_ = visit_data_type_imm_ = visit_prim_func_ = _keep
+
+    def visit_call_(self, op: Call) -> Expr:
+        call, info = self._rebuild(op), op.struct_info_
+        is_stale = call is op and info is not None and self._visit_child(info) is not info
+        return op.replace() if is_stale else call
 
     def visit_var_(self, op: Var) -> Expr:
         return self._remap.get(op, op)
@@ -267,15 +288,23 @@ class PyExprMutator(ExprFunctor):
         return self._visit_bindings(block, self.builder_._begin_dataflow_block)
 
     def visit_var_binding_(self, binding: VarBinding) -> None:
-        if isinstance(binding.value, Function):  # It may call itself, so its name comes first.
-            var = self._define(binding.var, self.visit_var_def(binding.var))
-            value = self.visit_expr(binding.value)
-            same = var is binding.var and value is binding.value
-            self.builder_.emit_normalized(
-                binding if same else binding.replace(var=var, value=value)
-            )
+        if isinstance(binding.value, Function):
+            self._visit_local_function(binding)
         else:
             self.rebind(binding, self.visit_expr(binding.value))
+
+    def _visit_local_function(self, binding: VarBinding) -> None:
+        """It may call itself, so its name comes first, and is corrected if its signature changes."""
+        var = self.visit_var_def(binding.var)
+        if var.struct_info_ is None:
+            var = self.with_struct_info(var, binding.value.struct_info)
+        self._define(binding.var, var)
+        value = self.visit_expr(binding.value)
+        if not var.struct_info.is_base_of(value.struct_info):
+            stale, var = var, self._define(binding.var, var.replace(struct_info_=value.struct_info))
+            value = Substitution({stale: var}, self.builder_.get()).visit_expr(value)
+        is_same = var is binding.var and value is binding.value
+        self.builder_.emit_normalized(binding if is_same else binding.replace(var=var, value=value))
 
     def rebind(self, binding: Binding, value: Expr) -> None:
         """Emits `binding` with a new, normalised value, whose struct info its variable takes."""
@@ -296,3 +325,17 @@ class PyExprMutator(ExprFunctor):
             check_castable(value.struct_info, info)
             binding = MatchCast(var, value, info, binding.span)
         self.builder_.emit_normalized(binding)
+
+
+class Substitution(PyExprMutator):
+    """Replaces variables by leaves and symbols by expressions, and infers what follows."""
+
+    def __init__(self, values: Mapping[Any, Any], mod: IRModule | None = None) -> None:
+        super().__init__(mod)
+        self._remap.update((var, value) for var, value in values.items() if isinstance(var, Var))
+        self._symbols = {var: value for var, value in values.items() if isinstance(var, tir.Var)}
+        self._analyzer = Analyzer()
+
+    def visit_prim_expr(self, expr: tir.PrimExpr) -> tir.PrimExpr:
+        bound = substitute(expr, self._symbols)
+        return expr if bound is expr else self._analyzer.simplify(bound)

@@ -117,6 +117,9 @@ def is_base_of(base: StructInfo, derived: StructInfo) -> bool:
     return struct_info_base_check(base, derived) == _PASS
 
 
+StructInfo._is_base_of = is_base_of
+
+
 def _shared(a: Any, b: Any, unknown: Any) -> Any:
     return a if a == b else unknown
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
+from tensel.ir.expr import GlobalVar
 from tensel.ir.node import Node
 from tensel.ir.traversal import map_children
 from tensel.relax.expr import Expr
@@ -13,11 +14,11 @@ N = TypeVar("N", bound=Node)
 
 
 def rename(root: N, replacements: Mapping[Any, Any]) -> N:
-    """`root` with variables and symbols replaced. Expressions keep their struct info, renamed."""
+    """`root` with variables, symbols and globals replaced. Struct info is kept, and renamed."""
     done: dict[int, Node] = {}
 
     def visit(node: Any) -> Any:
-        if node._is_variable and node in replacements:
+        if (node._is_variable or isinstance(node, GlobalVar)) and node in replacements:
             return replacements[node]
         if id(node) not in done:
             new = done[id(node)] = map_children(node, visit)

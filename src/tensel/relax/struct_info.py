@@ -21,6 +21,8 @@ Info = TypeVar("Info", bound=StructInfo)
 
 def as_dims(values: Iterable[ExprLike]) -> Dims:
     """Dimensions are int64. Literals are converted, and anything else must be int64 already."""
+    if not isinstance(values, Iterable):
+        raise ModelError(f"a shape is a list of dimensions, not {type(values).__name__}")
     dims = []
     for value in values:
         dim = as_expr(value, "int64")
@@ -58,6 +60,8 @@ class PrimStructInfo(StructInfo, key="relax.PrimStructInfo"):
     ) -> None:
         if isinstance(dtype, PrimExpr | int | float):
             raise ModelError("the first argument of PrimStructInfo is a dtype: pass value=...")
+        if isinstance(dtype, list | tuple):
+            raise ModelError(f"expected a dtype, not {dtype!r}")
         if value is None and dtype is None:
             raise ModelError("PrimStructInfo needs a dtype or a value")
         known = None if value is None else as_expr(value, dtype or "int64")
@@ -155,6 +159,8 @@ class TupleStructInfo(StructInfo, key="relax.TupleStructInfo"):
     fields: tuple[StructInfo, ...]
 
     def __init__(self, fields: Iterable[StructInfo], span: Span | None = None) -> None:
+        if not isinstance(fields, Iterable):
+            raise ModelError(f"the fields of a tuple are a list, not {type(fields).__name__}")
         self._assign(fields=tuple(map(as_struct_info, fields)), span=span)
 
 

@@ -1,0 +1,17 @@
+"""Where programs written for TVM look for these names."""
+
+from tensel.ir.expr import EnvFunc
+from tensel.ir.node import Node
+from tensel.ir.span import SequentialSpan, SourceName, Span
+from tensel.ir.structural import assert_structural_equal, structural_equal, structural_hash
+
+__all__ = [
+    "EnvFunc",
+    "Node",
+    "SequentialSpan",
+    "SourceName",
+    "Span",
+    "assert_structural_equal",
+    "structural_equal",
+    "structural_hash",
+]

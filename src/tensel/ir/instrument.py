@@ -1,0 +1,50 @@
+"""Objects that watch the passes of a `PassContext`, and may veto them."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from tensel.ir.module import IRModule
+
+if TYPE_CHECKING:
+    from tensel.ir.transform import PassInfo
+
+__all__ = ["PassInstrument", "PrintAfterAll", "PrintBeforeAll", "pass_instrument"]
+
+
+class PassInstrument:
+    """Override the events of interest."""
+
+    def enter_pass_ctx(self) -> None:
+        pass
+
+    def exit_pass_ctx(self) -> None:
+        pass
+
+    def should_run(self, mod: IRModule, info: PassInfo) -> bool:
+        """Whether a pass may run. One that the context requires is not asked about."""
+        return True
+
+    def run_before_pass(self, mod: IRModule, info: PassInfo) -> None:
+        pass
+
+    def run_after_pass(self, mod: IRModule, info: PassInfo) -> None:
+        pass
+
+
+def pass_instrument(pi_cls: type) -> Any:
+    """Makes an instrument of a class that has some of the methods of `PassInstrument`."""
+    if issubclass(pi_cls, PassInstrument):
+        return pi_cls
+    facts = {"__doc__": pi_cls.__doc__, "__module__": pi_cls.__module__}
+    return type(pi_cls.__name__, (pi_cls, PassInstrument), facts)
+
+
+class PrintBeforeAll(PassInstrument):
+    def run_before_pass(self, mod: IRModule, info: PassInfo) -> None:
+        print(f"# Before {info.name}\n{mod.script()}")
+
+
+class PrintAfterAll(PassInstrument):
+    def run_after_pass(self, mod: IRModule, info: PassInfo) -> None:
+        print(f"# After {info.name}\n{mod.script()}")

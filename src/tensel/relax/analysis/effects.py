@@ -1,0 +1,108 @@
+"""What has an effect, and what can go because it has none and nothing uses it."""
+
+from __future__ import annotations
+
+from typing import Any, TypeVar
+
+from tensel.ir.node import Node
+from tensel.ir.traversal import walk
+from tensel.relax.analysis.symbols import free_symbolic_vars
+from tensel.relax.analysis.variables import free_vars, used_vars
+from tensel.relax.expr import (
+    Binding,
+    BindingBlock,
+    Call,
+    Expr,
+    Function,
+    If,
+    MatchCast,
+    SeqExpr,
+    Tuple,
+    TupleGetItem,
+    Var,
+)
+from tensel.relax.inference import is_pure
+from tensel.relax.lattice import definable_symbols
+from tensel.relax.normalizer import merge_blocks
+from tensel.relax.op.base import Require
+
+E = TypeVar("E", bound=Expr)
+
+
+def _calls(expr: Expr) -> list[Call]:
+    """The calls that computing `expr` may make. To define a function is not to call it."""
+
+    def runs(node: Node) -> bool:
+        return isinstance(node, Call | Tuple | TupleGetItem | If | SeqExpr | BindingBlock | Binding)
+
+    return [node for node in walk(expr, runs) if isinstance(node, Call)]
+
+
+def contains_impure_call(expr: Expr, own_name: Expr | None = None) -> bool:
+    """Whether an expression, or a function's body, makes an impure call other than of `own_name`."""
+    calls = _calls(expr.body if isinstance(expr, Function) else expr)
+    return any(call.op != own_name and not is_pure(call) for call in calls)
+
+
+def remove_all_unused(func: E) -> E:
+    """An expression without the pure bindings that nothing uses. Run-time checks stay."""
+    pruned: E = _prune(func, set())
+    return pruned
+
+
+def _matters(binding: Binding) -> bool:
+    """Whether a binding does more than give a value."""
+    return isinstance(binding, MatchCast) or any(
+        call.op is Require.op or not is_pure(call) for call in _calls(binding.value)
+    )
+
+
+def _prune(expr: Expr, live: set[Var]) -> Any:
+    """`expr` without its dead bindings. Adds the variables that the rest uses to `live`."""
+    pruned: Expr
+    match expr:
+        case Function():
+            live.update(used_vars(expr.struct_info))
+            return expr.replace(body=_prune(expr.body, live))
+        case If():
+            parts = expr.cond, expr.true_branch, expr.false_branch
+            cond, first, second = (_prune(part, live) for part in parts)
+            pruned = If(cond, first, second, expr.span)
+        case SeqExpr():
+            live.update(used_vars(expr.body))
+            blocks = [type(block)(_live_bindings(block, live)) for block in reversed(expr.blocks)]
+            pruned = SeqExpr(merge_blocks(reversed(blocks)), expr.body, expr.span)
+        case _:
+            live.update(used_vars(expr))
+            return expr
+    pruned._assign(struct_info_=expr.struct_info_)
+    return pruned
+
+
+def _live_bindings(block: BindingBlock, live: set[Var]) -> list[Binding]:
+    kept = []
+    for binding in reversed(block.bindings):
+        if binding.var in live or _matters(binding):
+            claims = binding.var.struct_info_, getattr(binding, "struct_info", None)
+            live.update(var for info in claims if info is not None for var in used_vars(info))
+            value = _prune(binding.value, live)
+            kept.append(binding if value is binding.value else binding.replace(value=value))
+    return kept[::-1]
+
+
+def computable_at_compile_time(func: Function) -> list[Var]:
+    """The variables that need only the weights: the parameters after the first `num_input`."""
+    weights = func.params[int(func.attrs.get("num_input", len(func.params))) :]
+    known = dict.fromkeys(weights)
+    symbols = set(definable_symbols(weight.struct_info for weight in weights))
+    for binding in func.body.bindings:
+        value = binding.value
+        if (
+            all(var in known for var in free_vars(value))
+            and symbols.issuperset(free_symbolic_vars(value))
+            and not contains_impure_call(value)
+        ):
+            known[binding.var] = None
+            if isinstance(binding, MatchCast):
+                symbols.update(definable_symbols([binding.struct_info]))
+    return list(known)
