@@ -111,3 +111,8 @@ def test_divisors_whose_product_would_wrap_stay_apart():
     size = tir.SizeVar("size", "int64")
     quotient = size // 2**60 // 4096
     assert Analyzer().simplify(quotient) == quotient
+
+
+def test_the_two_parts_of_a_slice_add_up_to_the_whole():
+    size = tir.SizeVar("size", "int64")
+    assert Analyzer().simplify(tir.max(size - 1, 0) + tir.min(size, 1)) is size

@@ -4,10 +4,12 @@ import math
 import ml_dtypes
 import numpy as np
 import pytest
-from programs import elementwise, runnable_targets
+from programs import elementwise, graph, n, runnable_targets, tensor
 
-from tensel import tir
+import tensel
+from tensel import relax, te, tir
 from tensel.error import ArgumentError
+from tensel.relax import op
 
 FUNCTIONS = {
     "exp": (np.exp, 2),
@@ -96,3 +98,28 @@ def test_nan_wins_a_maximum_on_either_side():
     a, b = np.float32([np.nan, 1, 2]), np.float32([1, np.nan, 3])
     np.testing.assert_array_equal(elementwise(tir.max, a, b), [np.nan, np.nan, 3])
     np.testing.assert_array_equal(elementwise(lambda x: tir.min(x, 1.5), a), [np.nan, 1, 1.5])
+
+
+def test_a_double_is_rounded_to_half_once():
+    x = np.array([1 + 2**-11 + 2**-30, 1 + 2**-11, 1 + 2**-11 - 2**-30, 1e300, -1e-300, np.nan])
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(elementwise(lambda x: x.astype("float16"), x), x.astype("e"))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "factor"), [("int32", 1103515245), ("int64", 6364136223846793005)]
+)
+def test_counters_that_become_data_wrap(dtype, factor):
+    def body(x):
+        def hashed(scale):
+            return op.arange(0, n, 1, dtype) * relax.const(scale, dtype)
+
+        return hashed(factor) < relax.const(0, dtype), op.take(x, hashed(factor - 2), 0, "clip")
+
+    x, counts = np.arange(9, dtype=np.float32), np.arange(9, dtype=dtype)
+    negative, taken = tensel.compile(graph(body, x=tensor(n)))(x)
+    np.testing.assert_array_equal(negative, counts * factor < 0)
+    np.testing.assert_array_equal(taken, (counts * (factor - 2)).clip(0, 8))
+    signs = te.compute([tir.const(9, dtype)], lambda i: i * factor < 0)
+    tensel.compile(te.create_prim_func([signs]))(written := np.empty(9, bool))
+    np.testing.assert_array_equal(written, negative)

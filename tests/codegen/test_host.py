@@ -4,8 +4,12 @@ from programs import graph, m, n, normal, tensor
 
 import tensel
 from tensel import relax, te, tir
+from tensel.driver import show
 from tensel.error import AllocationError, ArgumentError, ModelError
 from tensel.relax import op
+from tensel.script import ir as I
+from tensel.script import relax as R
+from tensel.script import tir as T
 
 
 def countdown(wrap):
@@ -100,3 +104,44 @@ def test_odd_names_stay_text():
     with pytest.raises(ArgumentError) as error:
         model([1.0], [1.0, 2.0])
     assert repr(name) in str(error.value)
+
+
+@I.ir_module
+class Native:
+    @T.prim_func(private=True)
+    def shift(x: T.handle, y: T.handle, by: T.int64):
+        size = T.int32()
+        X, Y = T.match_buffer(x, (size,), "int32"), T.match_buffer(y, (size,), "int32")
+        for i in range(size):
+            with T.block("shift"):
+                vi = T.axis.spatial(size, i)
+                Y[vi] = X[vi] + T.Cast("int32", by)
+
+    @R.function(private=True)
+    def even(x: R.Tensor(("n",), "int32"), left: R.Prim(value="k")) -> R.Tensor(("n",), "int32"):
+        n, k = T.int64(), T.int64()
+        if R.prim_value(k == 0):
+            y = x
+        else:
+            y = Native.odd(R.call_tir(Native.shift, (x,), R.Tensor((n,), "int32"), [-k]), k - 1)
+        return y
+
+    @R.function(private=True)
+    def odd(x: R.Tensor(("n",), "int32"), left: R.Prim("int64")) -> R.Tensor(("n",), "int32"):
+        return Native.even(R.negative(x), left)
+
+    @R.function
+    def main(x: R.Tensor(("n",), "int32"), steps: R.Prim("int64"), flag: R.Tensor((), "bool")):
+        doubled = R.add(x, x)
+        if flag:
+            y = Native.even(doubled, steps)
+        else:
+            y = R.unique(doubled)
+        return R.sum(y), R.shape_of(y)
+
+
+def test_branches_calls_and_shapes_from_data_are_one_native_function():
+    assert "segment" not in show(Native, "fused")
+    model = tensel.compile(Native)
+    assert model([1, 2, 1], 2, False) == (6, (2,))
+    assert model([1, 2, 1], 200_000, True) == (8 - 3 * 100_000, (3,))

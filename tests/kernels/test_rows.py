@@ -3,6 +3,7 @@ import pytest
 from programs import assert_close, graph, k, m, n, normal, tensor
 
 import tensel
+from tensel import te
 from tensel.driver import show
 from tensel.relax import op
 
@@ -38,3 +39,12 @@ def test_a_value_used_twice_at_each_step_is_computed_once():
     module = graph(body, x=tensor(n))
     assert len(show(module, "loops")) < 20_000
     assert tensel.compile(module)([1.0, 2.0, 0.0]).tolist() == [1, 2, 0]
+
+
+def test_a_reduction_whose_length_is_computed():
+    x, count = te.placeholder([8]), te.placeholder([1], "int32")
+    length = te.compute([1], lambda i: count[i] + 1)
+    r = te.reduce_axis((0, length[0]))
+    function = te.create_prim_func([x, count, te.compute([], lambda: te.sum(x[r], r))])
+    tensel.compile(function)(np.ones(8, np.float32), [2], total := np.empty((), np.float32))
+    assert total == 3

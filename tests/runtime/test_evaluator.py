@@ -69,7 +69,9 @@ def test_destination_passing():
     @R.function
     def main(x: R.Tensor(("n",), "int32")):
         n = T.int64()
-        infos = R.call_dps_packed("test.tile", (x,), [R.Tensor((n * 2,), "int32"), R.Tensor((), "int32")])
+        infos = R.call_dps_packed(
+            "test.tile", (x,), [R.Tensor((n * 2,), "int32"), R.Tensor((), "int32")]
+        )
         return R.add(infos[0], infos[1])
 
     assert tensel.compile(main)([1, 2]).tolist() == [4, 5, 4, 5]
@@ -104,7 +106,10 @@ class Closures:
         return add
 
     @R.function
-    def twice(f: R.Callable((R.Tensor((2,), "float32"),), R.Tensor((2,), "float32")), x: R.Tensor((2,), "float32")):
+    def twice(
+        f: R.Callable((R.Tensor((2,), "float32"),), R.Tensor((2,), "float32")),
+        x: R.Tensor((2,), "float32"),
+    ):
         return f(f(x))
 
     @R.function

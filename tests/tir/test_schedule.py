@@ -5,6 +5,7 @@ from programs import assert_close, k, m, n, normal
 import tensel
 from tensel import te, tir
 from tensel.error import ScheduleError
+from tensel.script import tir as T
 from tensel.tir.builder import NestBuilder
 
 
@@ -97,3 +98,49 @@ def test_a_diagonal_dependence_forbids_reordering():
     schedule, i, j = in_place(lambda i, j: (i, j + 2))
     with pytest.raises(ScheduleError, match="cannot reorder the loops 'i' and 'j'"):
         schedule.reorder(j, i)
+
+
+def test_a_parallel_loop_may_not_move_to_where_it_races():
+    out, nest = tir.Buffer([n + m], name="out"), NestBuilder()
+    with nest.loop(n, "i") as i, nest.loop(m, "j") as j:
+        nest.store(out, [i + j], out[i + j] + 1)
+    schedule, (i, j) = (
+        tir.Schedule(tir.PrimFunc([out, n, m], nest.finish())),
+        map(tir.schedule.LoopRV, (i, j)),
+    )
+    schedule.parallel(j)
+    with pytest.raises(ScheduleError, match="cannot reorder the loop 'j'"):
+        schedule.reorder(j, i)
+
+
+def test_a_block_stays_with_a_source_that_its_loop_overwrites():
+    @T.prim_func
+    def function(x: T.Buffer((4,), "float32"), y: T.Buffer((4,), "float32")):
+        scratch, doubled = T.alloc_buffer((1,), "float32"), T.alloc_buffer((4,), "float32")
+        for i in range(4):
+            scratch[0] = x[i]
+            with T.block("doubled"):
+                vi = T.axis.spatial(4, i)
+                doubled[vi] = scratch[0] * 2
+        for j in range(4):
+            y[j] = doubled[j]
+
+    with pytest.raises(ScheduleError, match=r"one iteration writes scratch\[0\]"):
+        tir.Schedule(function).compute_inline("doubled")
+
+
+def chain():
+    x = te.placeholder([4])
+    a = te.compute([4], lambda i: x[i] + 1, "a")
+    b = te.compute([4], lambda i: a[i] * 2, "b")
+    return tir.Schedule(te.create_prim_func([x, te.compute([4], lambda i: b[3 - i], "c")]))
+
+
+def test_a_block_stays_with_a_source_that_is_computed_at_its_loop():
+    schedule = chain()
+    schedule.compute_at("a", schedule.get_loops("b")[0])
+    with pytest.raises(ScheduleError, match="a, which it reads, does not exist there"):
+        schedule.compute_inline("b")
+    schedule.unroll(schedule.get_loops("b")[0])
+    tensel.compile(schedule.mod)([0, 1, 2, 3], out := np.empty(4, np.float32))
+    assert out.tolist() == [8, 6, 4, 2]

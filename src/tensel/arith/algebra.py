@@ -108,6 +108,19 @@ class Algebra:
                 divisions = {f for f in quotient.factors if f.kind == "floordiv"} - {*a.factors}
                 if divisions and divisions.isdisjoint(joined.factors):
                     return self.recombine(joined)
+        return self._join_extrema(polynomial)
+
+    def _join_extrema(self, polynomial: Polynomial) -> Polynomial:
+        """Applies max(a, b) + min(a + c, b + c) = a + b + c, as for the two parts of a slice."""
+        pairs = [f for f in polynomial.factors if len(f.operands) == 2]
+        for high in (factor for factor in pairs if factor.kind == "max"):
+            for low in (factor for factor in pairs if factor.kind == "min"):
+                scale = polynomial.terms.get((high,))
+                (a, b), (x, y) = high.operands, low.operands
+                if scale and scale == polynomial.terms.get((low,)) and a - b in (x - y, y - x):
+                    total = a + (y if a - b == x - y else x)
+                    parts = Polynomial.of(high) + Polynomial.of(low)
+                    return self._join_extrema(polynomial + (total - parts) * scale)
         return polynomial
 
     def extremum(self, kind: FactorKind, a: Polynomial, b: Polynomial) -> Polynomial:

@@ -137,6 +137,8 @@ class Arithmetic:
         source, kind = value.dtype, value_type(dtype)
         if dtypes.is_bool(dtype):
             return self.operand(value != tir.const(0, source))
+        if dtypes.element(dtype) == "float16" and dtypes.element(source) == "float64":
+            return self._rounded(self._apply(formulas.round_to_odd, value, "float32"), dtype)
         if dtypes.is_half(dtype):
             return self._rounded(self._cast(value, _like("float32", dtype)), dtype)
         if value_type(source) == kind:

@@ -128,6 +128,14 @@ def broadcast_dim(a: PrimExpr, b: PrimExpr) -> PrimExpr:
 # lacks, so these are integer code. Narrowing rounds to the nearest value, and ties to even.
 
 
+def round_to_odd(x: PrimExpr) -> PrimExpr:
+    """A float64 as a float32 that rounds on to 16 bits as if there had been no step between."""
+    nearest = _as("float32", x)
+    bits, back = _bits("uint32", nearest), _as("float64", nearest)
+    truncated = bits - _as("uint32", tir.abs(back) > tir.abs(x))
+    return _bits("float32", Select(back != x, truncated | 1, bits))
+
+
 def widen_bfloat16(bits: PrimExpr) -> PrimExpr:
     return _bits("float32", _as("uint32", bits) << 16)
 

@@ -126,7 +126,10 @@ class _Writer:
 
     @contextmanager
     def _allocated(self, buffers: Sequence[tir.Buffer]) -> Iterator[None]:
-        buffers, blocks = [buffer for buffer in buffers if buffer not in self._reserved], []
+        buffers, blocks = (
+            [each for each in dict.fromkeys(buffers) if each not in self._reserved],
+            [],
+        )
         for buffer in buffers:
             size = buffer.shape[0] * dtypes.itemsize(buffer.dtype)
             if isinstance(size, tir.IntImm) and 0 <= size.value <= _STACK_BYTES:

@@ -7,12 +7,18 @@ from tensel.ir.module import IRModule
 from tensel.ir.transform import Pass
 from tensel.optimize.rewriter import Rewriter
 from tensel.relax.analysis.variables import all_global_vars
+from tensel.relax.struct_info import dims_of
 
 
 class _Refiner(Rewriter):
     def visit_global_var_(self, op: relax.GlobalVar) -> relax.Expr:
         current = self.builder_.get().get_global_var(op.name_hint)
         return op if current.struct_info_ in (None, op.struct_info_) else current
+
+    def rewrite(self, value: relax.Expr) -> relax.Expr:
+        """An annotation may have been written over the value's own struct info too."""
+        is_derived = isinstance(value, relax.Call | relax.If | relax.TupleGetItem | relax.Tuple)
+        return value.replace() if is_derived and dims_of(value.struct_info) is None else value
 
     def rebind(self, binding: relax.Binding, value: relax.Expr) -> None:
         var = self.with_struct_info(self.visit_var_def(binding.var), value.struct_info)

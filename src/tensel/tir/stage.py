@@ -93,6 +93,7 @@ def as_stage(nest: Stmt) -> Stage | None:
     regular = (
         not block.alloc_buffers
         and store.predicate is None
+        and not loads([axis.dom for axis in axes])
         and _same(loop_vars, nest.iter_values)
         and _same([loop.min for loop in loops], [axis.dom.min for axis in axes])
         and _same([loop.extent for loop in loops], [axis.dom.extent for axis in axes])

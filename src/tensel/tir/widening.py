@@ -7,17 +7,33 @@ from typing import Any
 from tensel.ir import dtype as dtypes
 from tensel.ir.node import Node
 from tensel.ir.traversal import map_children, walk
-from tensel.tir.analysis import loads
 from tensel.tir.buffer import Buffer, BufferLoad
-from tensel.tir.expr import BinaryOp, Cast, Comparison, IntImm, PrimExpr, Ramp, Var
+from tensel.tir.expr import (
+    BinaryOp,
+    Call,
+    Cast,
+    Comparison,
+    IntImm,
+    Let,
+    Logical,
+    Not,
+    PrimExpr,
+    Ramp,
+    Var,
+)
 from tensel.tir.function import PrimFunc
-from tensel.tir.stmt import BlockRealize, BufferStore, For, IterVar, Range, Stmt
+from tensel.tir.stmt import BlockRealize, BufferStore, For, IfThenElse, IterVar, Range, Stmt
+
+
+def _has_data(expr: PrimExpr) -> bool:
+    return any(isinstance(node, BufferLoad | Let) for node in walk(expr))
 
 
 def widen_indices(function: PrimFunc) -> PrimFunc:
     """The same function with int64 loop variables, axes, dimensions and indices.
 
-    Where such a variable is used as data it is cast back, so data wraps as it did.
+    Guards count as indices. Where such a variable is used as data it is cast back, so that data
+    wraps as it did.
     """
     counters = list(function.shape_vars)
     for node in walk(function.body, lambda node: isinstance(node, Stmt)):
@@ -43,7 +59,7 @@ def widen_indices(function: PrimFunc) -> PrimFunc:
                 return value
             case Cast(dtype="int64", value=PrimExpr(dtype="int32") as value):
                 return index(value)
-            case BinaryOp(a, b) if expr.dtype in ("int32", "int64") and not loads(expr):
+            case BinaryOp(a, b) if expr.dtype in ("int32", "int64") and not _has_data(expr):
                 parts = index(a), index(b)
                 return expr if parts[0] is a and parts[1] is b else type(expr)(*parts)
         return expr.astype(dtypes.with_lanes("int64", dtypes.lanes(expr.dtype)))
@@ -59,6 +75,13 @@ def widen_indices(function: PrimFunc) -> PrimFunc:
             elif (single := index(old)) is not old:
                 changes[name] = single
         return node.replace(**changes) if changes else node
+
+    def guard(condition: PrimExpr) -> Any:
+        if isinstance(condition, Logical | Not):
+            return map_children(condition, guard)
+        if isinstance(condition, Comparison) and all(map(is_counting, (condition.a, condition.b))):
+            return with_indices(condition, "a", "b")
+        return condition
 
     def rebuild(node: Any) -> Node:
         match node:
@@ -78,9 +101,11 @@ def widen_indices(function: PrimFunc) -> PrimFunc:
             case Range():
                 return with_indices(node, "min", "extent")
             case BlockRealize():
-                return with_indices(node, "iter_values")
-            case Comparison(a, b) if is_counting(a) and is_counting(b):
-                return with_indices(node, "a", "b")
+                return with_indices(node.replace(predicate=guard(node.predicate)), "iter_values")
+            case IfThenElse():
+                return node.replace(condition=guard(node.condition))
+            case Call(intrinsic="if_then_else", args=(condition, *values)):
+                return node.replace(args=[guard(condition), *values])
         rebuilt: Node = node
         return rebuilt
 

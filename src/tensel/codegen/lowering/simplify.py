@@ -1,7 +1,7 @@
 """Simplifies indices, extents and conditions with what the loops around them imply.
 
-The analyzer assumes that nothing overflows. That holds for indices and not for data, so arithmetic
-on data is left as written, and data inside an index is hidden behind a variable.
+The analyzer assumes that nothing overflows. That holds for indices and guards, not for values, so
+those are left as written, and data inside an index is hidden behind a variable.
 """
 
 from __future__ import annotations
@@ -17,15 +17,12 @@ from tensel.tir.buffer import BufferLoad
 from tensel.tir.expr import (
     Add,
     Call,
-    Comparison,
     IntImm,
     Let,
     Logical,
     Mul,
-    Not,
     PrimExpr,
     Ramp,
-    Select,
     Sub,
     Var,
     is_constant,
@@ -91,24 +88,19 @@ class _Simplifier:
         def before(node: Node) -> Node | None:
             if isinstance(node, BufferLoad):
                 return self._access(node)
-            if isinstance(node, Comparison) and not self._is_data(node):
-                return self._analyzer.simplify(node)
+            if isinstance(node, Call) and node.intrinsic == "if_then_else":
+                condition, *values = node.args
+                return tir.if_then_else(self.guard(condition), *map(self.value, values))
             return None
 
-        def fold(node: Node) -> Node:
-            match node:
-                case (
-                    Select(condition=IntImm() as c, true_value=a, false_value=b)
-                    | Call(intrinsic="if_then_else", args=(IntImm() as c, a, b))
-                ):
-                    return a if c.value else b
-                case Logical(a, b) if isinstance(a, IntImm) or isinstance(b, IntImm):
-                    return type(node).of(a, b)
-                case Not(a=IntImm() as a):
-                    return Not.of(a)
-            return node
+        return rewrite(expr, before=before)
 
-        return rewrite(expr, fold, before=before)
+    def guard(self, condition: PrimExpr) -> PrimExpr:
+        if not self._is_data(condition):
+            return self._analyzer.simplify(condition)
+        if isinstance(condition, Logical):
+            return type(condition).of(self.guard(condition.a), self.guard(condition.b))
+        return self.value(condition)
 
     def _access(self, node: Access) -> Access:
         changes: dict[str, Any] = {"indices": [self.index(index) for index in node.indices]}
@@ -158,7 +150,7 @@ class _Simplifier:
         return loop.replace(min=start, extent=extent, body=body, annotations=annotations)
 
     def _branch(self, branch: IfThenElse) -> Stmt:
-        condition = self.value(branch.condition)
+        condition = self.guard(branch.condition)
         if isinstance(condition, IntImm):
             taken = branch.then_case if condition.value else branch.else_case
             return SeqStmt([]) if taken is None else self.statement(taken)

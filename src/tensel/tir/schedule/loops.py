@@ -138,23 +138,28 @@ def reorder(function: PrimFunc, variables: Sequence[Var]) -> PrimFunc:
         if before != after and not dependence.is_accumulation:
             names = " and ".join(repr(loop.loop_var.name) for loop in before)
             raise ScheduleError(f"cannot reorder the loops {names}: {dependence.describe()}")
-    return sites[0].replaced(nest_in(order, band[-1].body))
+    function = sites[0].replaced(nest_in(order, band[-1].body))
+    for loop in order:
+        check_kind(find_loop(function, loop.loop_var), loop.kind, "reorder")
+    return function
+
+
+def check_kind(site: Site[For], kind: ForKind, step: str) -> None:
+    """Refuses `step` unless the loop can run in this way."""
+    loop = site.stmt
+    refusal = f"cannot {step} the loop {loop.loop_var.name!r}"
+    if kind == ForKind.UNROLLED and not isinstance(loop.extent, IntImm):
+        raise ScheduleError(f"{refusal}: its extent, {loop.extent}, is not a constant")
+    if kind in (ForKind.SERIAL, ForKind.UNROLLED) or is_constant(loop.extent, 1):
+        return
+    for dependence in dependences(site):
+        # Each lane can keep a partial result of an element that the loop does not move over.
+        stays = dependence.is_accumulation and not uses(dependence.write.indices, {loop.loop_var})
+        if loop.loop_var in set(dependence.carriers) and not (kind == ForKind.VECTORIZED and stays):
+            raise ScheduleError(f"{refusal}: {dependence.describe()}")
 
 
 def set_kind(site: Site[For], kind: ForKind, step: str) -> PrimFunc:
     loop = _serial(site, step)
-    refusal = f"cannot {step} the loop {loop.loop_var.name!r}"
-    if kind == ForKind.UNROLLED:
-        if not isinstance(loop.extent, IntImm):
-            raise ScheduleError(f"{refusal}: its extent, {loop.extent}, is not a constant")
-    elif not is_constant(loop.extent, 1):
-        for dependence in dependences(site):
-            # Each lane can keep a partial result of an element that the loop does not move over.
-            is_reduced = dependence.is_accumulation and not uses(
-                dependence.write.indices, {loop.loop_var}
-            )
-            if loop.loop_var in set(dependence.carriers) and not (
-                kind == ForKind.VECTORIZED and is_reduced
-            ):
-                raise ScheduleError(f"{refusal}: {dependence.describe()}")
+    check_kind(site, kind, step)
     return site.replaced(loop.replace(kind=kind))

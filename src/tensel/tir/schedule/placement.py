@@ -10,15 +10,24 @@ from typing import Any, NamedTuple
 from tensel import tir
 from tensel.arith import Analyzer
 from tensel.error import ScheduleError
+from tensel.ir import dtype as dtypes
 from tensel.ir.node import Node
 from tensel.ir.structural import exact_key
 from tensel.ir.traversal import children, find_all, rewrite, substitute, walk
 from tensel.tir.access import Access, accesses
 from tensel.tir.analysis import as_accumulation, loads, stores, uses
 from tensel.tir.buffer import Buffer, BufferLoad
-from tensel.tir.expr import Call, Let, PrimExpr, Var, is_constant
+from tensel.tir.expr import Call, IntImm, Let, PrimExpr, Var, is_constant
 from tensel.tir.function import PrimFunc
-from tensel.tir.schedule.tree import Site, bind_loop, find_loop, nest_in, without_allocation
+from tensel.tir.schedule.dependence import dependences
+from tensel.tir.schedule.tree import (
+    Site,
+    allocated_by,
+    bind_loop,
+    find_loop,
+    nest_in,
+    without_allocation,
+)
 from tensel.tir.stmt import (
     Allocate,
     BlockRealize,
@@ -42,7 +51,7 @@ class _Producer(NamedTuple):
     rest: PrimFunc
 
 
-def _producer(site: Site[BlockRealize], refusal: str) -> _Producer:
+def _producer(site: Site[BlockRealize], refusal: str, target: Var | None = None) -> _Producer:
     function, block = site.function, site.stmt.block
     store = block.body
     spatial = {axis.var for axis in block.iter_vars if not axis.is_reduction}
@@ -75,7 +84,30 @@ def _producer(site: Site[BlockRealize], refusal: str) -> _Producer:
                 raise ScheduleError(
                     f"{refusal}: {other.buffer.name}, which it reads, is written later"
                 )
+    for source in sources - {buffer}:
+        _check_source(site, source, target, refusal)
     return _Producer(store, without_allocation(site.replaced(SeqStmt([])), buffer))
+
+
+def _check_source(
+    site: Site[BlockRealize], source: Buffer, target: Var | None, refusal: str
+) -> None:
+    """Refuses unless `source` will hold the same values where the block is going."""
+    function, (buffer,) = site.function, {store.buffer for store in stores(site.stmt)}
+    depths = {b: depth for depth, stmt in enumerate(site.around) for b in allocated_by(stmt)}
+    if (depth := depths.get(source, -1)) >= 0:
+        scope = site.around[depth]
+        is_visible = len(loads(scope, buffer)) == len(loads(function.body, buffer))
+        if target is not None:
+            is_visible = any(loop.loop_var is target for loop in find_all(scope, For))
+        outlives = any(isinstance(stmt, For) for stmt in site.around[depths[buffer] : depth])
+        if not is_visible or outlives:
+            raise ScheduleError(f"{refusal}: {source.name}, which it reads, does not exist there")
+    shared = [s for s in site.around[depth + 1 :] if isinstance(s, For) and stores(s, source)]
+    for dependence in dependences(find_loop(function, shared[0].loop_var)) if shared else ():
+        is_shared = not {loop.loop_var for loop in shared}.isdisjoint(dependence.carriers)
+        if dependence.write.buffer is source and is_shared:
+            raise ScheduleError(f"{refusal}: {dependence.describe()}")
 
 
 def compute_inline(site: Site[BlockRealize]) -> PrimFunc:
@@ -95,7 +127,11 @@ def inline(root: Any, definition: BufferStore) -> Any:
         pairs = zip(definition.indices, load.indices, strict=True)
         values: dict[Node, Node] = {axis: index.astype(axis.dtype) for axis, index in pairs}
         values |= {let.var: let.var.replace() for let in find_all(definition.value, Let)}
-        return substitute(definition.value, values)
+        value = substitute(definition.value, values)
+        if dtypes.is_integer(value.dtype) and not isinstance(value, BufferLoad | IntImm | Let):
+            # Integer data wraps. A name keeps it apart from the indices it may now stand among.
+            return Let(var := Var(buffer.name, value.dtype), value, var)
+        return value
 
     def name_repeated(node: Any) -> Any:
         if not isinstance(node, BufferStore) or isinstance(definition.value, BufferLoad):
@@ -142,7 +178,7 @@ def compute_at(site: Site[BlockRealize], target: Var) -> PrimFunc:
     refusal = f"cannot compute the block {block.name_hint!r} at the loop {target.name!r}"
     if any(loop.loop_var is target for loop in site.loops):
         raise ScheduleError(f"{refusal}: it is already inside")
-    store, rest = _producer(site, refusal)
+    store, rest = _producer(site, refusal, target)
     buffer, place = store.buffer, find_loop(rest, target)
     loop = place.stmt
     reads = [access for access in accesses(loop.body) if access.buffer is buffer]

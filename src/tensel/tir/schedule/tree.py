@@ -10,9 +10,10 @@ from tensel.arith import Analyzer
 from tensel.error import ScheduleError
 from tensel.ir.traversal import children, map_children
 from tensel.tir.analysis import loads
+from tensel.tir.buffer import Buffer
 from tensel.tir.expr import Var
 from tensel.tir.function import PrimFunc
-from tensel.tir.stmt import Allocate, BlockRealize, For, Range, SeqStmt, Stmt, sequence
+from tensel.tir.stmt import Allocate, Block, BlockRealize, For, Range, SeqStmt, Stmt, sequence
 
 S = TypeVar("S", bound=Stmt)
 
@@ -99,14 +100,15 @@ def nest_in(loops: Sequence[For], body: Stmt) -> Stmt:
     return body
 
 
-def without_allocation(function: PrimFunc, buffer: object) -> PrimFunc:
+def allocated_by(stmt: Stmt) -> tuple[Buffer, ...]:
+    if isinstance(stmt, Allocate):
+        return (stmt.buffer,)
+    return stmt.alloc_buffers if isinstance(stmt, Block) else ()
+
+
+def without_allocation(function: PrimFunc, buffer: Buffer) -> PrimFunc:
     """The function without the statement or the block entry that allocates `buffer`."""
-
-    def allocates(stmt: Stmt) -> bool:
-        owned = [stmt.buffer] if isinstance(stmt, Allocate) else getattr(stmt, "alloc_buffers", ())
-        return buffer in owned
-
-    (site,) = find(function, allocates)
+    (site,) = find(function, lambda stmt: buffer in allocated_by(stmt))
     if isinstance(site.stmt, Allocate):
         return site.replaced(site.stmt.body)
     kept = [each for each in site.stmt.alloc_buffers if each is not buffer]
