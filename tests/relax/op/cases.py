@@ -1,140 +1,18 @@
-"""Calls of every operator in the table, on operands whose sizes are made of `n` and `m`."""
+"""Calls of every operator in the table."""
 
 import math
-from typing import NamedTuple
 
-import numpy as np
+from relax.op.case import NOT_EMPTY, SIZES, Case, T, m, n
+from relax.op.layer_cases import LAYERS
 
-from tensel import relax, tir
-from tensel.ir import dtype as dtypes
-from tensel.ir.traversal import map_children
+from tensel import relax
 from tensel.relax import op
-from tensel.relax.op.definition import OPERATORS, definition_of, evaluate
+from tensel.relax.op.definition import OPERATORS
 from tensel.relax.op.elementwise import DOMAINS, Elementwise
 from tensel.relax.op.index import CheckIndices
 from tensel.relax.op.linear_algebra import PackedMatmul
-
-n, m = tir.SizeVar("n", "int64"), tir.SizeVar("m", "int64")
-
-# Values of (n, m): ordinary, just past a vector, 1 and 0.
-SIZES = [(3, 5), (2, 17), (1, 1), (4, 1), (1, 6), (0, 3), (3, 0)]
-SPECIAL = [np.nan, np.inf, -np.inf, 0.0, 1.0, -1.0, 0.5, 2.5, -1.5]
-
-
-class T(NamedTuple):
-    """A tensor operand. `values` is "any", "finite", "nonzero" or a range of integers."""
-
-    shape: tuple = (n, m)
-    dtype: str = "float32"
-    values: object = "any"
-
-    def draw(self, random, sizes):
-        shape = tuple(number(dim, sizes) for dim in self.shape)
-        if isinstance(self.values, range):
-            array = random.choice(self.values, shape)
-        elif dtypes.is_float(self.dtype):
-            array = random.normal(0, 2, shape)
-            if self.values != "finite":
-                array = np.where(random.random(shape) < 0.3, random.choice(SPECIAL, shape), array)
-        else:
-            low, high = dtypes.integer_range(self.dtype)
-            wide = random.integers(low, high, shape, self.dtype, endpoint=True)
-            small = random.integers(max(low, -9), min(high, 9), shape, self.dtype, endpoint=True)
-            array = np.where(random.random(shape) < 0.3, wide, small)
-            array = np.where(array == 0, 3, array) if self.values == "nonzero" else array
-        return np.asarray(array).astype(dtypes.to_numpy(self.dtype))
-
-
-def number(value, sizes, leaf=None):
-    """The value of a scalar expression in `n` and `m`. `leaf` gives other variables, and loads."""
-
-    def of(part):
-        return number(part, sizes, leaf)
-
-    match value:
-        case int():
-            return value
-        case tir.Var() if value is n or value is m:
-            return sizes[value is m]
-        case tir.Var() | tir.BufferLoad():
-            return leaf(value)
-        case tir.IntImm() | tir.FloatImm():
-            return value.value
-        case tir.Select():
-            return (of(value.false_value), of(value.true_value))[bool(of(value.condition))]
-        case tir.Call(intrinsic="if_then_else", args=(condition, a, b)):
-            return of(a if of(condition) else b)
-        case tir.Cast():
-            return dtypes.to_numpy(value.dtype).type(of(value.value)).item()
-        case tir.Call(intrinsic=name):
-            function = {"ceil": math.ceil, "broadcast_dim": lambda a, b: b if a == 1 else a}[name]
-            return function(*map(of, value.args))
-    a, b = of(value.a), of(value.b)
-    return (
-        a / b if isinstance(value, tir.Div) and isinstance(a, float) else type(value).evaluate(a, b)
-    )
-
-
-def pinned(node, sizes):
-    """An operand with its scalar expressions evaluated."""
-    if isinstance(node, tir.PrimExpr):
-        return tir.const(number(node, sizes), node.dtype)
-    return node if isinstance(node, relax.Var) else map_children(node, lambda c: pinned(c, sizes))
-
-
-class Case:
-    def __init__(self, build, *operands, sizes=SIZES):
-        self.build, self.operands, self.sizes = build, operands, sizes
-        self.name = self.call()[1].op.name
-
-    def call(self, sizes=None):
-        """The parameters and the call: symbolic, or static at the given sizes."""
-        shapes = [[number(d, sizes) if sizes else d for d in t.shape] for t in self.operands]
-        params = [
-            relax.Var(f"x{i}", relax.TensorStructInfo(shape, t.dtype))
-            for i, (shape, t) in enumerate(zip(shapes, self.operands, strict=True))
-        ]
-        call = self.build(*params)
-        if sizes:
-            call = call.replace(args=[pinned(arg, sizes) for arg in call.args])
-        return params, call
-
-    def module(self, sizes=None):
-        """The call as a function. Its last parameter is there to define both symbols."""
-        params, call = self.call(sizes)
-        builder = relax.BlockBuilder()
-        definer = relax.Var("sizes", relax.TensorStructInfo(sizes or (n, m)))
-        with builder.function("main", [*params, definer]):
-            with builder.dataflow():
-                result = builder.emit_output(call)
-            builder.emit_func_output(result)
-        return builder.get()
-
-    def arrays(self, sizes):
-        random = np.random.default_rng(sizes)
-        return [operand.draw(random, sizes) for operand in self.operands]
-
-    def numpy_operands(self, sizes):
-        params, call = self.call(sizes)
-        arrays = dict(zip(params, self.arrays(sizes), strict=True))
-
-        def value(arg):
-            match arg:
-                case relax.Tuple():
-                    return [value(field) for field in arg.fields]
-                case relax.ShapeExpr():
-                    return tuple(number(dim, sizes) for dim in arg)
-                case relax.PrimValue():
-                    return number(arg.value, sizes)
-            return arrays[arg]
-
-        return call, [value(arg) for arg in call.args]
-
-    def meaning(self, sizes):
-        """What NumPy says, one array for each output."""
-        call, operands = self.numpy_operands(sizes)
-        operator = definition_of(call)
-        return evaluate(operator, operands, operator.infer(call, None))
+from tensel.relax.op.ranges import ResolveSlices
+from tensel.relax.op.sets import FindNonzero, GroupEqual
 
 
 def _elementwise():
@@ -149,12 +27,13 @@ def _elementwise():
 
 
 def _reductions():
-    for reduce in op.sum, op.mean, op.prod, op.max, op.min:
+    for reduce in op.sum, op.mean, op.prod, op.max, op.min, op.variance, op.std:
         values = "any" if reduce in (op.max, op.min) else "finite"
         yield Case(lambda x, f=reduce: f(x, -1), T(values=values))
         yield Case(lambda x, f=reduce: f(x, [0, 2], True), T((n, m, 2), values=values))
         yield Case(lambda x, f=reduce: f(x, []), T())
-        yield Case(reduce, T(dtype="int32"), sizes=NOT_EMPTY if reduce is op.mean else SIZES)
+        integers = T(dtype="int32", values=range(9) if reduce in (op.variance, op.std) else "any")
+        yield Case(reduce, integers, sizes=NOT_EMPTY if reduce is op.mean else SIZES)
     yield Case(lambda x: op.max(x, 1), T(dtype="bool"))
     yield Case(lambda x: op.min(x, 0), T(dtype="bool"))
     yield Case(lambda x: op.sum(x, 1), T(dtype="float16", values="finite"))
@@ -164,7 +43,14 @@ def _slice(*bounds, **options):
     return Case(lambda x: op.strided_slice(x, *bounds, **options), T())
 
 
-NOT_EMPTY = [sizes for sizes in SIZES if all(sizes)]
+def _within_4(*shape):
+    return T(shape, "int32", range(-4, 4))
+
+
+def _vectors(*lists):
+    return [T((len(values),), "int64", values) for values in lists]
+
+
 F, ROW, END = T(values="finite"), T((m,), values="finite"), 2**63 - 1
 
 CASES = [
@@ -250,4 +136,72 @@ CASES = [
     Case(lambda: op.from_scalars([n, 7, n * m, m - 2], [2, 2], "int64")),
     Case(lambda: op.from_scalars([n + m], [], "float32")),
     Case(lambda: op.from_scalars([], [0], "int32")),
+    Case(op.ewise_fma, F, F, F),
+    Case(lambda x: op.wrap_param(x, "float16"), T()),
+    Case(op.full_like, T(dtype="int16"), T(())),
+    Case(lambda: op.shape_to_tensor([n, 3, m * 2])),
+    Case(lambda: op.eye(n, m, 1)),
+    Case(lambda x: op.eye_like(x, n - 3, "bool"), T()),
+    Case(lambda: op.hamming_window(m)),
+    Case(lambda: op.hamming_window(m, False, 0.5, 0.5, "float64")),
+    Case(lambda i: op.one_hot(i, 2.5, -1.0, 4, 1), T(dtype="int8")),
+    Case(lambda *xs: op.meshgrid(xs), T((n,))),
+    Case(lambda *xs: op.meshgrid(xs, "xy"), T((n,)), T((m,)), T((2,))),
+    Case(lambda *xs: op.stack(xs, -2), T(), T(), T()),
+    Case(lambda x: op.flip(x, -1), T()),
+    Case(lambda x: op.repeat(x, 3, 0), T()),
+    Case(lambda x: op.repeat(x, 2), T()),
+    Case(lambda x: op.collapse_sum_to(x, [n, 1]), T((2, n, m), values="finite")),
+    Case(op.collapse_sum_like, T((2, n), "int8"), T((m,)), sizes=[(3, 1), (3, 3), (0, 1), (0, 0)]),
+    Case(lambda x: op.layout_transform(x, lambda i, j: (j // 4, i, j % 4), 7), T()),
+    Case(lambda x: op.layout_transform(x, lambda i, j: (j, i)), T(dtype="bool")),
+    Case(lambda x: op.to_vdevice(x, "llvm:1"), T()),
+    Case(lambda x: op.hint_on_device(x, "llvm"), T()),
+    Case(lambda x, *i: op.index_tensor(x, i), T((4, 5, m)), _within_4(n, 1), _within_4(2)),
+    Case(lambda x, i: op.gather_elements(x, i, -2), T((n, 4, m + 1)), _within_4(n, 2, m)),
+    Case(op.gather_nd, T((4, 5, m)), _within_4(n, 2)),
+    Case(lambda x, i: op.gather_nd(x, i, 1), T((n, 4), "bool"), _within_4(n, m, 1)),
+    Case(lambda *xs: op.scatter_elements(*xs, 1), T((n + 1, 4)), _within_4(n, m), T()),
+    *(
+        Case(lambda *xs, r=r: op.scatter_nd(*xs, r), T((4, m), d), _within_4(n, 1), T(dtype=d))
+        for r, d in [("mul", "int8"), ("mean", "int32"), ("min", "float32"), ("max", "bool")]
+    ),
+    Case(op.scatter_nd, T((4, 5)), _within_4(n, m, 2), T()),
+    Case(lambda x, i, v: op.index_put(x, i, v, True), T((4, m)), _within_4(n, 2), T((m,))),
+    Case(lambda x, v, *i: op.index_put(x, i, v), T((4, 5)), T(), _within_4(n, 1), _within_4(m)),
+    Case(lambda x, y: op.slice_scatter(x, y, 1, END, 2, 1), T(), T((n, m // 2))),
+    Case(lambda x, y: op.slice_scatter(x, y, -n - 1, -1, 1), T((n + 2, m)), T()),
+    Case(op.dynamic_strided_slice, T(), *_vectors([1, -2], [END, -END - 1], [1, -2])),
+    Case(op.dynamic_strided_slice, T(), *_vectors([END, -9], [0, 4], [-END - 1, 3])),
+    Case(
+        lambda *xs: ResolveSlices().call(relax.ShapeExpr([m + 3]), *xs), *_vectors([-1], [0], [-2])
+    ),
+    Case(op.cumsum, T(dtype="int8")),
+    Case(lambda x: op.cumsum(x, 1, "int64", True), T(dtype="bool")),
+    Case(lambda x: op.cumsum(x, 1), T(dtype="float16", values="finite")),
+    Case(lambda x: op.cumprod(x, 0, exclusive=True), T()),
+    Case(op.argmax, T(), sizes=NOT_EMPTY),
+    Case(lambda x: op.argmax(x, 0), T(dtype="bool"), sizes=NOT_EMPTY),
+    Case(lambda x: op.argmin(x, -1, True), T(), sizes=NOT_EMPTY),
+    Case(op.sort, T()),
+    Case(lambda x: op.argsort(x, 0, True), T((m * 5, n), "float16")),
+    Case(lambda x: op.topk(x, 2), T((n, m + 2), "uint8")),
+    Case(lambda x: op.topk(x, 0, 0, "indices", False, "int64"), T()),
+    Case(op.bucketize, T(), T((m,), values="ascending")),
+    Case(lambda x, b: op.bucketize(x, b, True, True), T(), T((m,), "int8", "ascending")),
+    Case(op.unique, T()),
+    Case(lambda x: op.unique(x, False, True, True, True), T()),
+    Case(lambda x: op.unique(x, True, False, True, axis=-1), T(dtype="bool")),
+    Case(lambda x: GroupEqual(0).call(x, 0), T((m * 3, n), values=range(2))),
+    Case(op.nonzero, T()),
+    Case(op.nonzero, T((), "bool")),
+    Case(FindNonzero().call, T(dtype="bool")),
+    Case(op.outer, T((n,)), T((m,))),
+    Case(lambda *xs: op.einsum(xs, "ij,kj"), F, T((4, m), values="finite")),
+    Case(lambda x: op.einsum(x, "i...i->...i"), T((n, m, n))),
+    Case(
+        lambda *xs: op.einsum(xs, "...j, ...j, ->..."),
+        *(T(s, "int8") for s in [(2, n, m), (1, m), ()]),
+    ),
+    *LAYERS,
 ]

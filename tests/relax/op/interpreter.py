@@ -1,7 +1,7 @@
 """Runs a compute definition of one stage, element by element, and checks every index."""
 
 import numpy as np
-from relax.op.cases import number
+from relax.op.case import number
 
 from tensel import relax, te, tir
 from tensel.ir.dtype import to_numpy
@@ -39,7 +39,7 @@ def computed(case, sizes):
         return np.array(values, to_numpy(tensor.dtype)).reshape(shape)
 
     operator = definition_of(call)
-    info, operands = operator.infer(call, None), map(operand, call.args)
+    info, operands = operator.infer(call, None), list(map(operand, call.args))
     if operator.outputs() is None:
         return [filled(operator.compute(info.get_shape(), *operands))]
     return list(map(filled, operator.compute([i.get_shape() for i in info.fields], *operands)))

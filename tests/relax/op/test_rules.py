@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from relax.op.cases import Case, T, m, n
+from relax.op.case import Case, T, m, n
 
 import tensel
 from tensel import relax

@@ -1,21 +1,30 @@
 """Every operator's shape rule, compute definition and NumPy meaning agree."""
 
+from functools import reduce
+from itertools import product
+
 import numpy as np
 import pytest
-from relax.op.cases import CASES, number
+from relax.op.case import number
+from relax.op.cases import CASES
+from relax.op.compiled import compiled_with_its_neighbours
 from relax.op.interpreter import computed
 
-import tensel
 from tensel import relax
+from tensel.ir import assert_structural_equal
 from tensel.ir import dtype as dtypes
+from tensel.optimize.fold_constant import FoldConstant
 from tensel.relax.op.definition import OPERATORS, Operator, definition_of
 
 each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 MOVES = [
     name
     for name, kind in OPERATORS.items()
-    if kind.__module__.rpartition(".")[2] in ("manipulate", "slices", "views")
-]
+    if kind.__module__.rpartition(".")[2] in ("manipulate", "slices", "views", "padding", "layout")
+] + [f"relax.{name}" for name in ("flip", "repeat", "slice_scatter", "meshgrid")]
+SIZED_BY_DATA = ["relax.unique", "relax.nonzero", "relax.dynamic_strided_slice"]
+# Only passes make calls of these, so they have no function.
+INTERNAL = ["check_indices", "packed_matmul", "group_equal", "find_nonzero", "resolve_slices"]
 TOLERANCES = {"float64": 1e-12, "float32": 1e-5, "float16": 1e-3, "bfloat16": 8e-3}
 
 
@@ -49,8 +58,10 @@ def test_inferred_shape_is_that_of_the_numpy_meaning(case):
     assert relax.analysis.well_formed(module)
     infos = results(module["main"].ret_struct_info)
     for sizes in case.sizes:
-        inferred = [(tuple(number(d, sizes) for d in i.shape), i.dtype) for i in infos]
-        assert inferred == [(array.shape, array.dtype.name) for array in case.meaning(sizes)]
+        for info, array in zip(infos, case.meaning(sizes), strict=True):
+            assert (info.ndim, info.dtype) == (array.ndim, array.dtype.name)
+            if case.name not in SIZED_BY_DATA:
+                assert tuple(number(dim, sizes) for dim in info.shape) == array.shape
 
 
 @each_case
@@ -60,18 +71,20 @@ def test_inferred_dtype_holds_the_numpy_meaning(case):
     operator = definition_of(call)
     with np.errstate(all="ignore"):
         raw = operator.evaluate(*operands)
-    arrays = [raw] if operator.outputs() is None else raw
-    for array, info in zip(arrays, results(operator.infer(call, None)), strict=True):
+    result = operator.infer(call, None)
+    arrays = raw if isinstance(result, relax.TupleStructInfo) else [raw]
+    for array, info in zip(arrays, results(result), strict=True):
         if not dtypes.is_float(info.dtype) and np.size(array):
             assert np.asarray(array).dtype.kind in "biu"
 
 
 @each_case
-def test_unknown_shapes_and_ranks_keep_what_is_known(case):
+def test_unknown_shapes_ranks_and_dtypes_keep_what_is_known(case):
     params, call = case.call()
     exact = definition_of(call).infer(call, None)
-    for forget in {"shape": None}, {"shape": None, "ndim": -1}:
-        vague = {p: relax.Var(p.name_hint, p.struct_info.replace(**forget)) for p in params}
+    gaps = {"shape": None}, {"shape": None, "ndim": -1}, {"dtype": ""}
+    for forget, chosen in product(gaps, [params, *([p] for p in params[len(params) < 2 :])]):
+        vague = {p: relax.Var(p.name_hint, p.struct_info.replace(**forget)) for p in chosen}
         args = [
             relax.Tuple(vague.get(f, f) for f in a)
             if isinstance(a, relax.Tuple)
@@ -80,7 +93,23 @@ def test_unknown_shapes_and_ranks_keep_what_is_known(case):
         ]
         loose = definition_of(call).infer(call.replace(args=args), None)
         assert relax.lattice.is_base_of(loose, exact)
-        assert [info.dtype for info in results(loose)] == [info.dtype for info in results(exact)]
+        for found, known in zip(results(loose), results(exact), strict=True):
+            if "dtype" in forget:
+                assert found == known.replace(dtype=found.dtype)
+            else:
+                assert found.dtype == known.dtype
+            if "ndim" not in forget and case.name not in ("relax.squeeze", "relax.gather_nd"):
+                assert found.ndim == known.ndim
+
+
+@each_case
+def test_operands_and_attributes_rebuild_the_call(case):
+    """This is how the printer writes a call."""
+    (_, call), name = case.call(), case.name.removeprefix("relax.")
+    assert hasattr(relax.op, name.partition(".")[0]) != (name in INTERNAL)
+    if name not in INTERNAL:
+        function = reduce(getattr, name.split("."), relax.op)
+        assert_structural_equal(function(*call.args, **dict(call.attrs or {})), call)
 
 
 @pytest.mark.parametrize(
@@ -92,16 +121,39 @@ def test_compute_reads_only_within_its_operands(case):
         assert_meaning(case, computed(case, sizes), sizes)
 
 
+def symbolic(case):
+    return case.module()
+
+
+def static_sizes(case):
+    """The cases take the sizes in turn, so that each kind of operator meets 0 and 1."""
+    position = CASES.index(case)
+    return case.sizes[position // 2 % len(case.sizes) if position % 2 else 0]
+
+
+def static(case):
+    return case.module(static_sizes(case))
+
+
+def constant(case):
+    return case.module(case.sizes[0], constants=range(len(case.operands)))
+
+
 @each_case
 def test_compiled_with_symbolic_sizes(case):
-    model = tensel.compile(case.module())
+    function = compiled_with_its_neighbours(case, symbolic)
     for sizes in case.sizes:
-        check(case, model, sizes)
+        check(case, function, sizes)
 
 
 @each_case
 def test_compiled_with_static_sizes(case):
-    """The cases take the other sizes in turn, so that each kind of operator meets 0 and 1."""
-    others = case.sizes[1:]
-    for sizes in case.sizes[0], others[CASES.index(case) % len(others)]:
-        check(case, tensel.compile(case.module(sizes)), sizes)
+    check(case, compiled_with_its_neighbours(case, static), static_sizes(case))
+
+
+@each_case
+def test_compiled_with_constant_operands(case):
+    body = FoldConstant()(constant(case))["main"].body
+    is_folded = not any(isinstance(binding.value, relax.Call) for binding in body.bindings)
+    assert is_folded != (case.name in SIZED_BY_DATA)
+    check(case, compiled_with_its_neighbours(case, constant), case.sizes[0])

@@ -1,6 +1,6 @@
 """The graph's operators. Each function builds a call; the builder infers its struct info."""
 
-from tensel.relax.op import nn
+from tensel.relax.op import image, nn
 from tensel.relax.op.arithmetic import (
     abs,
     acos,
@@ -18,6 +18,7 @@ from tensel.relax.op.arithmetic import (
     divide,
     equal,
     erf,
+    ewise_fma,
     exp,
     floor,
     floor_divide,
@@ -30,6 +31,7 @@ from tensel.relax.op.arithmetic import (
     less,
     less_equal,
     log,
+    log_add_exp,
     maximum,
     minimum,
     mod,
@@ -50,9 +52,24 @@ from tensel.relax.op.arithmetic import (
     tanh,
     trunc,
     where,
+    wrap_param,
 )
+from tensel.relax.op.arrange import collapse_sum_like, collapse_sum_to, flip, repeat, stack
 from tensel.relax.op.base import call_tir, shape_of, tensor_to_shape
-from tensel.relax.op.create import arange, from_scalars, full, ones, ones_like, zeros, zeros_like
+from tensel.relax.op.contraction import einsum
+from tensel.relax.op.create import (
+    arange,
+    from_scalars,
+    full,
+    full_like,
+    masked_fill,
+    ones,
+    ones_like,
+    shape_to_tensor,
+    zeros,
+    zeros_like,
+)
+from tensel.relax.op.devices import hint_on_device, to_vdevice
 from tensel.relax.op.external import (
     assert_op,
     call_dps_packed,
@@ -64,8 +81,10 @@ from tensel.relax.op.external import (
     null_value,
     print,
 )
+from tensel.relax.op.gather import gather_elements, gather_nd, index_tensor
 from tensel.relax.op.index import take
-from tensel.relax.op.linear_algebra import matmul
+from tensel.relax.op.layout import layout_transform
+from tensel.relax.op.linear_algebra import linear, matmul, outer
 from tensel.relax.op.logic import (
     bitwise_and,
     bitwise_not,
@@ -79,10 +98,14 @@ from tensel.relax.op.logic import (
     right_shift,
 )
 from tensel.relax.op.manipulate import broadcast_to, concat, permute_dims, tile, tril, triu
+from tensel.relax.op.patterns import eye, eye_like, hamming_window, meshgrid, one_hot
+from tensel.relax.op.ranges import dynamic_strided_slice, slice_scatter
+from tensel.relax.op.scans import argmax, argmin, cumprod, cumsum
+from tensel.relax.op.scatter import index_put, scatter_elements, scatter_nd
 from tensel.relax.op.sets import nonzero, unique
 from tensel.relax.op.slices import split, strided_slice
 from tensel.relax.op.sorting import argsort, bucketize, sort, topk
-from tensel.relax.op.statistical import max, mean, min, prod, sum
+from tensel.relax.op.statistical import max, mean, min, prod, std, sum, variance
 from tensel.relax.op.views import expand_dims, flatten, reshape, squeeze
 
 __all__ = [
@@ -91,6 +114,8 @@ __all__ = [
     "acosh",
     "add",
     "arange",
+    "argmax",
+    "argmin",
     "argsort",
     "asin",
     "asinh",
@@ -110,40 +135,63 @@ __all__ = [
     "call_tir",
     "ceil",
     "clip",
+    "collapse_sum_like",
+    "collapse_sum_to",
     "concat",
     "cos",
     "cosh",
+    "cumprod",
+    "cumsum",
     "divide",
+    "dynamic_strided_slice",
+    "einsum",
     "equal",
     "erf",
+    "ewise_fma",
     "exp",
     "expand_dims",
+    "eye",
+    "eye_like",
     "flatten",
+    "flip",
     "floor",
     "floor_divide",
     "floor_mod",
     "from_scalars",
     "full",
+    "full_like",
+    "gather_elements",
+    "gather_nd",
     "greater",
     "greater_equal",
+    "hamming_window",
+    "hint_on_device",
+    "image",
+    "index_put",
+    "index_tensor",
     "invoke_closure",
     "invoke_pure_closure",
     "isfinite",
     "isinf",
     "isnan",
+    "layout_transform",
     "left_shift",
     "less",
     "less_equal",
+    "linear",
     "log",
+    "log_add_exp",
     "logical_and",
     "logical_not",
     "logical_or",
     "logical_xor",
     "make_closure",
+    "masked_fill",
     "matmul",
     "max",
     "maximum",
     "mean",
+    "meshgrid",
     "min",
     "minimum",
     "mod",
@@ -153,26 +201,35 @@ __all__ = [
     "nonzero",
     "not_equal",
     "null_value",
+    "one_hot",
     "ones",
     "ones_like",
+    "outer",
     "permute_dims",
     "power",
     "print",
     "prod",
+    "repeat",
     "reshape",
     "right_shift",
     "round",
     "rsqrt",
+    "scatter_elements",
+    "scatter_nd",
     "shape_of",
+    "shape_to_tensor",
     "sigmoid",
     "sign",
     "sin",
     "sinh",
+    "slice_scatter",
     "sort",
     "split",
     "sqrt",
     "square",
     "squeeze",
+    "stack",
+    "std",
     "strided_slice",
     "subtract",
     "sum",
@@ -181,12 +238,15 @@ __all__ = [
     "tanh",
     "tensor_to_shape",
     "tile",
+    "to_vdevice",
     "topk",
     "tril",
     "triu",
     "trunc",
     "unique",
+    "variance",
     "where",
+    "wrap_param",
     "zeros",
     "zeros_like",
 ]

@@ -15,6 +15,8 @@ from tensel.ir import dtype as dtypes
 from tensel.relax.expr import Call, Expr
 from tensel.relax.op.definition import common_dtype
 from tensel.relax.op.elementwise import Elementwise, binary, unary
+from tensel.relax.op.shape_rules import ShapeRules
+from tensel.relax.struct_info import Dims
 from tensel.tir.expr import ExprLike, PrimExpr
 
 
@@ -48,6 +50,15 @@ def _sign(x: PrimExpr) -> PrimExpr:
     return tir.Select.of(x > 0, tir.const(1, x.dtype), negative)
 
 
+def _magnitude(x: PrimExpr) -> PrimExpr:
+    return tir.abs(x if dtypes.is_float(x.dtype) else x.astype("float32"))
+
+
+def _log_add_exp(a: PrimExpr, b: PrimExpr) -> PrimExpr:
+    gap = tir.Select.of(a == b, 0.0, tir.abs(a - b))  # Equal infinities have no difference.
+    return tir.max(a, b) + tir.log1p(tir.exp(-gap))
+
+
 def _rounding(function: Callable[[np.ndarray], Any]) -> Callable[[np.ndarray], Any]:
     return lambda x: x if _is_integer(x) else function(x)
 
@@ -60,6 +71,7 @@ floor_divide = binary("floor_divide", tir.floordiv, lambda a, b: a // _divisor(b
 mod = binary("mod", tir.truncmod, lambda a, b: np.fmod(a, _divisor(b, a)))
 floor_mod = binary("floor_mod", tir.floormod, lambda a, b: a % _divisor(b, a))
 power = binary("power", tir.pow, _power)
+log_add_exp = binary("log_add_exp", _log_add_exp, np.logaddexp, takes="floats")
 minimum = binary("minimum", tir.min, np.minimum, takes="any")
 maximum = binary("maximum", tir.max, np.maximum, takes="any")
 
@@ -98,9 +110,34 @@ ceil = unary("ceil", tir.ceil, _rounding(np.ceil), takes="numbers")
 trunc = unary("trunc", tir.trunc, _rounding(np.trunc), takes="numbers")
 round = unary("round", tir.round, _rounding(np.rint), takes="numbers")
 
-isnan = unary("isnan", tir.isnan, np.isnan, gives="bool")
-isinf = unary("isinf", lambda x: tir.abs(x) == math.inf, np.isinf, gives="bool")
-isfinite = unary("isfinite", lambda x: tir.abs(x) < math.inf, np.isfinite, gives="bool")
+isnan = unary("isnan", tir.isnan, np.isnan, takes="any", gives="bool")
+isinf = unary("isinf", lambda x: _magnitude(x) == math.inf, np.isinf, takes="any", gives="bool")
+isfinite = unary(
+    "isfinite", lambda x: _magnitude(x) < math.inf, np.isfinite, takes="any", gives="bool"
+)
+
+
+class EwiseFMA(Elementwise, name="ewise_fma"):
+    operands = ("tensor", "tensor", "tensor")
+    domain = "numbers"
+
+    def result_rank(self, *ranks: int) -> int:
+        return max(ranks)
+
+    def result_shape(self, rules: ShapeRules, *args: Any) -> Dims:
+        a, b, c = (arg.shape for arg in args)
+        return rules.same_shape(rules.same_shape(a, b, "the operands"), c, "the operands")
+
+    def element(self, a: PrimExpr, b: PrimExpr, c: PrimExpr) -> PrimExpr:
+        return a * b + c
+
+    def evaluate(self, a: np.ndarray, b: np.ndarray, c: np.ndarray) -> Any:
+        return a * b + c
+
+
+def ewise_fma(x1: Expr, x2: Expr, x3: Expr) -> Call:
+    """`x1 * x2 + x3`, for three tensors of one shape."""
+    return EwiseFMA().call(x1, x2, x3)
 
 
 class Clip(Elementwise, name="clip"):
@@ -151,6 +188,15 @@ class AsType(Elementwise, name="astype"):
 def astype(x: Expr, dtype: str) -> Call:
     """Converts each element. Floats become integers by truncation, saturating, with NaN as 0."""
     return AsType(dtypes.canonical(dtype)).call(x)
+
+
+class WrapParam(AsType, name="wrap_param"):
+    pass
+
+
+def wrap_param(data: Expr, dtype: str = "float32") -> Call:
+    """A model's constant in another dtype: `astype` under a name that passes can look for."""
+    return WrapParam(dtypes.canonical(dtype)).call(data)
 
 
 class Where(Elementwise, name="where"):

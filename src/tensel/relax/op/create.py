@@ -12,7 +12,7 @@ from tensel import te, tir
 from tensel.error import ModelError
 from tensel.ir import dtype as dtypes
 from tensel.relax.expr import Call, Expr, PrimValue, to_expr
-from tensel.relax.op.arithmetic import AsType
+from tensel.relax.op.arithmetic import AsType, where
 from tensel.relax.op.definition import Operator, Shape
 from tensel.relax.op.elementwise import in_domain
 from tensel.relax.op.shape_rules import ShapeRules, as_shape
@@ -26,13 +26,10 @@ ShapeLike = Expr | Iterable[ExprLike]
 class Full(Operator, name="full"):
     dtype: str
 
-    operands = ("shape", "tensor")
+    operands, like = ("shape", "tensor"), 0
 
     def result_dtype(self, *operands: str) -> str:
         return self.dtype or operands[0]
-
-    def result_rank(self, *ranks: int) -> int:
-        return ranks[0]
 
     def result_shape(self, rules: ShapeRules, shape: Dims, fill_value: te.Tensor) -> Shape:
         if fill_value.ndim:
@@ -52,11 +49,40 @@ def full(shape: ShapeLike, fill_value: Expr, dtype: str | None = None) -> Call:
     return Full(dtypes.canonical(dtype)).call(as_shape(shape), fill_value)
 
 
+class FullLike(Operator, name="full_like"):
+    dtype: str
+
+    operands, like = ("tensor", "tensor"), 0
+
+    def result_dtype(self, *operands: str) -> str:
+        return self.dtype or operands[0]
+
+    def result_shape(self, rules: ShapeRules, x: te.Tensor, fill_value: te.Tensor) -> Shape:
+        return Full(self.dtype).result_shape(rules, x.shape, fill_value)
+
+    def compute(self, shape: Dims, x: te.Tensor, fill_value: te.Tensor) -> te.Tensor:
+        return Full(self.dtype or x.dtype).compute(shape, shape, fill_value)
+
+    def evaluate(self, x: np.ndarray, fill_value: np.ndarray) -> Any:
+        return Full(self.dtype or x.dtype.name).evaluate(x.shape, fill_value)
+
+
+def full_like(x: Expr, fill_value: Expr, dtype: str | None = None) -> Call:
+    """One value, a scalar tensor, in the shape of `x`, and in its dtype unless one is given."""
+    return FullLike(dtypes.canonical(dtype)).call(x, fill_value)
+
+
+def masked_fill(x: Expr, mask: Expr, value: Expr) -> Call:
+    """`x` with a scalar tensor where the mask holds, written with `where`."""
+    return where(mask, full_like(x, value), x)
+
+
 class Filled(Operator):
     """One number everywhere, in a given shape or in that of a tensor."""
 
     dtype: str
 
+    like = 0
     number: ClassVar[int]
 
     def result_dtype(self, *operands: str) -> str:
@@ -173,7 +199,7 @@ class FromScalars(Operator, name="from_scalars"):
 
     dtype: str
 
-    operands = ("prims", "shape")
+    operands, like = ("prims", "shape"), 1
 
     def result_dtype(self, *operands: str) -> str:
         return self.dtype
@@ -200,3 +226,27 @@ def from_scalars(values: Expr | Iterable[ExprLike], shape: ShapeLike, dtype: str
     """A tensor whose elements are `values`, which may be symbolic."""
     fields = values if isinstance(values, Expr) else list(values)
     return FromScalars(dtypes.canonical(dtype)).call(fields, as_shape(shape))
+
+
+class ShapeToTensor(Operator, name="shape_to_tensor"):
+    operands = ("shape",)
+
+    def result_dtype(self, *operands: str) -> str:
+        return "int64"
+
+    def result_rank(self, *ranks: int) -> int:
+        return 1
+
+    def result_shape(self, rules: ShapeRules, dims: Dims) -> Shape:
+        return [len(dims)]
+
+    def compute(self, shape: Dims, dims: Dims) -> te.Tensor:
+        return FromScalars("int64").compute(shape, dims, shape)
+
+    def evaluate(self, dims: tuple[int, ...]) -> Any:
+        return np.array(dims, np.int64)
+
+
+def shape_to_tensor(expr: Expr) -> Call:
+    """The sizes of a shape, as a vector of int64."""
+    return ShapeToTensor().call(as_shape(expr))

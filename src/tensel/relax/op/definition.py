@@ -30,7 +30,11 @@ from tensel.tir.expr import PrimExpr
 OPERATORS: dict[str, type[Definition]] = {}
 
 OperandKind = Literal["tensor", "shape", "prim", "tensors", "prims"]
+Operands = tuple[OperandKind, ...]
 Shape = Sequence[PrimExpr | int]
+
+# For `outputs`: the result has a tensor for each tensor among the operands.
+ONE_FOR_EACH = -1
 
 _KINDS: dict[str, type[StructInfo]] = {
     "tensor": TensorStructInfo,
@@ -86,7 +90,7 @@ class Operator(Definition):
     outputs, each of these methods returns a list.
     """
 
-    operands: ClassVar[tuple[OperandKind, ...]] = ("tensor",)
+    operands: ClassVar[Operands] = ("tensor",)
     # How many of the last operands may be left out.
     optional: ClassVar[int] = 0
     # The result is the operand's memory under another shape, so it costs no kernel.
@@ -107,7 +111,10 @@ class Operator(Definition):
         return UNKNOWN_RANK
 
     def result_shape(self, *args: Any, **_: Any) -> Any:
-        """The result's dimensions, from `ShapeRules`, which takes conditions, and the operands."""
+        """The result's dimensions, from `ShapeRules`, which takes conditions, and the operands.
+
+        None if even the rank depends on sizes.
+        """
         raise NotImplementedError
 
     def shaped_like(self, *args: Expr) -> Any:
@@ -138,31 +145,25 @@ class Operator(Definition):
         devices = list(dict.fromkeys(t.vdevice for t in tensors if t.vdevice is not None))
         if len(devices) > 1:
             raise ModelError("the operands live on different devices")
-        dtypes = self._each(self.result_dtype(*(tensor.dtype for tensor in tensors)))
+        count = len(tensors) if self.outputs() == ONE_FOR_EACH else self.outputs()
+        dtypes = _each(count, self.result_dtype(*(tensor.dtype for tensor in tensors)))
         device = devices[0] if devices else None
         if UNKNOWN_RANK in ranks:
-            pairs = zip(dtypes, self._each(self.result_rank(*ranks)), strict=True)
+            pairs = zip(dtypes, _each(count, self.result_rank(*ranks)), strict=True)
             results = [TensorStructInfo(None, dtype, device, rank) for dtype, rank in pairs]
         else:
             operands = [_operand(arg.struct_info, rules) for arg in call.args]
             results = []
-            for dtype, shape in zip(
-                dtypes, self._each(self.result_shape(rules, *operands)), strict=True
-            ):
-                info = TensorStructInfo(rules.simplify(shape), dtype, device)
+            shapes = _each(count, self.result_shape(rules, *operands))
+            for dtype, shape in zip(dtypes, shapes, strict=True):
+                dims = None if shape is None else rules.simplify(shape)
+                info = TensorStructInfo(dims, dtype, device)
                 is_known = not rules.unknown or not uses(info.shape, rules.unknown)
                 results.append(info if is_known else info.replace(shape=None))
-        for output, position in enumerate(self._each(self.shaped_like(*call.args))):
+        for output, position in enumerate(_each(count, self.shaped_like(*call.args))):
             if position is not None:
                 results[output] = _shaped_like(results[output], call.args[position])
-        return results[0] if self.outputs() is None else TupleStructInfo(results)
-
-    def _each(self, answer: Any) -> list[Any]:
-        """One answer for each output. A single dtype or rank holds for all."""
-        count = self.outputs()
-        if count is None or isinstance(answer, str | int | None):
-            return [answer] * (1 if count is None else count)
-        return list(answer)
+        return results[0] if count is None else TupleStructInfo(results)
 
     def check_operands(self, call: Call) -> None:
         most = len(self.operands)
@@ -178,6 +179,13 @@ class Operator(Definition):
                 wanted = f"tuple of {kind}"
             if not fits:
                 raise ModelError(f"operand {position} must be a {wanted}, not {describe(info)}")
+
+
+def _each(count: int | None, answer: Any) -> list[Any]:
+    """One answer for each output. A single dtype, rank or operand holds for all."""
+    if count is None or isinstance(answer, str | int | None):
+        return [answer] * (1 if count is None else count)
+    return list(answer)
 
 
 def _leaves(info: StructInfo) -> Iterator[StructInfo]:

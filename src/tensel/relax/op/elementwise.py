@@ -11,7 +11,7 @@ from tensel.ir import dtype as dtypes
 from tensel.relax.expr import Call, Expr
 from tensel.relax.op.definition import Operator, common_dtype
 from tensel.relax.op.shape_rules import ShapeRules, broadcast_indices
-from tensel.relax.struct_info import Dims
+from tensel.relax.struct_info import Dims, TensorStructInfo
 from tensel.tir.expr import PrimExpr
 
 # The dtypes that an operator takes, under the words that an error uses for them.
@@ -42,6 +42,13 @@ class Elementwise(Operator):
 
     def result_dtype(self, *operands: str) -> str:
         return in_domain(self.domain, *operands)
+
+    def shaped_like(self, *args: Expr) -> int | None:
+        infos = enumerate(arg.struct_info for arg in args)
+        shapes = [(i, x.shape) for i, x in infos if isinstance(x, TensorStructInfo) and x.ndim]
+        if not shapes or any(s is None or s is not shapes[0][1] for _, s in shapes[1:]):
+            return None
+        return shapes[0][0]
 
     def result_shape(self, rules: ShapeRules, *args: Any) -> Dims:
         return rules.broadcast(*(arg.shape for arg in args if isinstance(arg, te.Tensor)))

@@ -9,10 +9,10 @@ import numpy as np
 from tensel import te, tir
 from tensel.error import ArgumentError, ModelError
 from tensel.relax.expr import Call, Expr
-from tensel.relax.op.definition import Operator, Shape
+from tensel.relax.op.definition import Operator, Shape, known_dims
 from tensel.relax.op.elementwise import in_domain
 from tensel.relax.op.shape_rules import ShapeRules, normalize_axis
-from tensel.relax.struct_info import Dims, dims_of
+from tensel.relax.struct_info import UNKNOWN_RANK, Dims
 from tensel.te.tensor import extern
 from tensel.tir.builder import NestBuilder
 from tensel.tir.expr import PrimExpr
@@ -27,7 +27,7 @@ class CheckIndices(Operator, name="check_indices"):
     Checking in a kernel of its own leaves the kernel that uses them free to fuse and vectorise.
     """
 
-    operands = ("tensor", "prim")
+    operands, like = ("tensor", "prim"), 0
 
     def result_dtype(self, *operands: str) -> str:
         in_domain("integers", *operands)
@@ -40,9 +40,7 @@ class CheckIndices(Operator, name="check_indices"):
         def write(checked: te.Tensor) -> tir.Stmt:
             nest = NestBuilder()
             with nest.grid(shape) as at:
-                index = nest.let("index", _as_index(indices[at]))
-                nest.require((-size <= index) & (index < size), _OUT_OF_RANGE, index, size)
-                nest.store(checked, at, tir.Select.of(index < 0, index + size, index))
+                nest.store(checked, at, checked_index(nest, indices[at], size))
             return nest.finish()
 
         return extern([(shape, "int64")], write, "checked")[0]
@@ -55,7 +53,14 @@ class CheckIndices(Operator, name="check_indices"):
         return np.where(indices < 0, indices + size, indices)
 
 
-def _as_index(value: PrimExpr) -> PrimExpr:
+def checked_index(nest: NestBuilder, value: PrimExpr, size: PrimExpr) -> PrimExpr:
+    """Writes the check of one index from data, and returns it counted from the front."""
+    index = nest.let("index", as_index(value))
+    nest.require((-size <= index) & (index < size), _OUT_OF_RANGE, index, size)
+    return tir.Select.of(index < 0, index + size, index)
+
+
+def as_index(value: PrimExpr) -> PrimExpr:
     if value.dtype == "uint64":
         value = tir.min(value, 2**63 - 1)
     return value.astype("int64")
@@ -78,6 +83,9 @@ class Take(Operator, name="take"):
         in_domain("integers", operands[1])
         return operands[0]
 
+    def result_rank(self, *ranks: int) -> int:
+        return ranks[1] if self.axis is None else UNKNOWN_RANK
+
     def result_shape(self, rules: ShapeRules, x: te.Tensor, indices: te.Tensor) -> Shape:
         axis = self._axis(x.ndim)
         size, count = x.shape[axis], product(indices.shape)
@@ -87,8 +95,7 @@ class Take(Operator, name="take"):
     def decompose(self, builder: Any, x: Expr, indices: Expr) -> Expr | None:
         if self.mode != "fast":
             return None
-        dims = dims_of(x.struct_info)
-        assert dims is not None
+        dims = known_dims(x)
         return take(x, CheckIndices().call(indices, dims[self._axis(len(dims))]), self.axis, "clip")
 
     def compute(self, shape: Dims, x: te.Tensor, indices: te.Tensor) -> te.Tensor:
@@ -96,7 +103,7 @@ class Take(Operator, name="take"):
         size, end = x.shape[axis], axis + indices.ndim
 
         def at(*i: PrimExpr) -> PrimExpr:
-            index = _as_index(indices[i[axis:end]])
+            index = as_index(indices[i[axis:end]])
             index = index % size if self.mode == "wrap" else tir.max(tir.min(index, size - 1), 0)
             return x[*i[:axis], index, *i[end:]]
 

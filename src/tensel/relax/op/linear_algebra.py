@@ -10,18 +10,14 @@ from tensel import te
 from tensel.error import ModelError
 from tensel.ir import dtype as dtypes
 from tensel.relax.expr import Call, Expr
+from tensel.relax.op.arithmetic import add
 from tensel.relax.op.definition import Operator, Shape
 from tensel.relax.op.elementwise import in_domain
-from tensel.relax.op.shape_rules import ShapeRules, broadcast_indices
-from tensel.relax.op.statistical import widened_array
+from tensel.relax.op.manipulate import permute_dims
+from tensel.relax.op.shape_rules import ShapeRules, broadcast_indices, need_rank
+from tensel.relax.op.statistical import accumulator_of, converted, widened_array
 from tensel.relax.struct_info import Dims
 from tensel.tir.expr import PrimExpr
-
-
-def _converted(x: te.Tensor, dtype: str) -> te.Tensor:
-    if x.dtype == dtype:
-        return x
-    return te.compute(x.shape, lambda *index: x[index].astype(dtype), "converted")
 
 
 class Matmul(Operator, name="matmul"):
@@ -41,14 +37,14 @@ class Matmul(Operator, name="matmul"):
 
     def compute(self, shape: Dims, a: te.Tensor, b: te.Tensor) -> te.Tensor:
         dtype = self.result_dtype(a.dtype, b.dtype)
-        accumulator = "float32" if dtypes.is_half(dtype) else dtype
-        a, b = _converted(a, accumulator), _converted(b, accumulator)
+        accumulator = accumulator_of(dtype)
+        a, b = converted(a, accumulator), converted(b, accumulator)
         k = te.reduce_axis((0, a.shape[-1]), "k")
 
         def at(*index: PrimExpr) -> PrimExpr:
             return te.sum(self.term(shape, a, b, index, k.var), k)
 
-        return _converted(te.compute(shape, at, "matmul"), dtype)
+        return converted(te.compute(shape, at, "matmul"), dtype)
 
     def term(self, shape: Dims, a: te.Tensor, b: te.Tensor, index: Dims, k: PrimExpr) -> PrimExpr:
         """What position `k` adds to the element at `index`."""
@@ -67,6 +63,40 @@ class Matmul(Operator, name="matmul"):
 def matmul(x1: Expr, x2: Expr, out_dtype: str | None = None) -> Call:
     """The matrix product as NumPy defines it, computed in `out_dtype` if that is given."""
     return Matmul(dtypes.canonical(out_dtype)).call(x1, x2)
+
+
+def linear(
+    data: Expr, weight: Expr, bias: Expr | None = None, out_dtype: str | None = None
+) -> Call:
+    """`data @ weight.T + bias`, written with those operators."""
+    product = matmul(data, permute_dims(weight), out_dtype)
+    return product if bias is None else add(product, bias)
+
+
+class Outer(Operator, name="outer"):
+    operands = ("tensor", "tensor")
+
+    def result_dtype(self, *operands: str) -> str:
+        return in_domain("numbers", *operands)
+
+    def result_rank(self, *ranks: int) -> int:
+        return 2
+
+    def result_shape(self, rules: ShapeRules, a: te.Tensor, b: te.Tensor) -> Shape:
+        for vector in a, b:
+            need_rank("each operand", vector.shape, 1)
+        return a.shape + b.shape
+
+    def compute(self, shape: Dims, a: te.Tensor, b: te.Tensor) -> te.Tensor:
+        return te.compute(shape, lambda i, j: a[i] * b[j], "outer")
+
+    def evaluate(self, a: np.ndarray, b: np.ndarray) -> Any:
+        return np.outer(a, b)
+
+
+def outer(x1: Expr, x2: Expr) -> Call:
+    """The matrix of all products of an element of one vector with one of the other."""
+    return Outer().call(x1, x2)
 
 
 class PackedMatmul(Matmul, name="packed_matmul"):

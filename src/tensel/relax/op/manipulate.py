@@ -16,6 +16,7 @@ from tensel.relax.op.shape_rules import (
     ShapeRules,
     as_axes,
     as_shape,
+    as_tensors,
     broadcast_indices,
     normalize_axes,
     normalize_axis,
@@ -57,10 +58,7 @@ def permute_dims(x: Expr, axes: Iterable[int] | None = None) -> Call:
 
 
 class BroadcastTo(Operator, name="broadcast_to"):
-    operands = ("tensor", "shape")
-
-    def result_rank(self, *ranks: int) -> int:
-        return ranks[1]
+    operands, like = ("tensor", "shape"), 1
 
     def result_shape(self, rules: ShapeRules, x: te.Tensor, shape: Dims) -> Shape:
         rules.broadcast_to(x.shape, shape)
@@ -84,7 +82,7 @@ class Concat(Operator, name="concat"):
     operands = ("tensors",)
 
     def result_rank(self, *ranks: int) -> int:
-        return max(ranks)
+        return 1 if self.axis is None else max(ranks)
 
     def result_shape(self, rules: ShapeRules, parts: Sequence[te.Tensor]) -> Shape:
         if not parts:
@@ -122,7 +120,7 @@ class Concat(Operator, name="concat"):
 
 def concat(tensors: Expr | Iterable[Expr], axis: int | None = 0) -> Call:
     """Joins tensors along an axis. Their other dimensions must agree."""
-    return Concat(axis).call(tensors if isinstance(tensors, Expr) else list(tensors))
+    return Concat(axis).call(as_tensors(tensors))
 
 
 class Tile(Operator, name="tile"):
@@ -155,7 +153,7 @@ def tile(data: Expr, repeats: int | Iterable[int]) -> Call:
 class Triangle(Operator):
     """Zeroes each matrix on one side of the diagonal `k`."""
 
-    operands = ("tensor", "prim")
+    operands, like = ("tensor", "prim"), 0
     keeps: ClassVar[type[tir.LE | tir.GE]]
 
     def result_shape(self, rules: ShapeRules, x: te.Tensor, k: PrimExpr) -> Shape:

@@ -28,11 +28,11 @@ class Norm(Operator):
     axes: tuple[int, ...]
     epsilon: float
 
-    def result_dtype(self, *operands: str) -> str:
-        return in_domain("floats", *operands)
+    like = 0
 
-    def result_rank(self, *ranks: int) -> int:
-        return ranks[0]
+    def result_dtype(self, *operands: str) -> str:
+        in_domain("floats", *operands)
+        return max(operands)  # They agree, so one that is known tells all.
 
     def result_shape(self, rules: ShapeRules, x: te.Tensor, *weights: te.Tensor) -> Shape:
         axes = normalize_axes(self.axes, x.ndim)

@@ -12,7 +12,7 @@ from tensel.arith import Analyzer
 from tensel.error import ModelError
 from tensel.ir.expr import RelaxExpr
 from tensel.ir.traversal import substitute
-from tensel.relax.struct_info import Dims, ShapeExpr, as_dims
+from tensel.relax.struct_info import Dims, ShapeExpr, TensorStructInfo, as_dims
 from tensel.tir.analysis import uses, variables
 from tensel.tir.expr import ExprLike, IntImm, PrimExpr, is_constant
 from tensel.tir.notation import plain
@@ -160,7 +160,7 @@ def among(what: str, choice: str, choices: Collection[str]) -> str:
     return choice
 
 
-def need_rank(what: str, shape: Sequence[PrimExpr], rank: int) -> None:
+def need_rank(what: str, shape: Sequence[object], rank: int) -> None:
     if len(shape) != rank:
         raise ModelError(f"{what} must have rank {rank}, not {len(shape)}")
 
@@ -189,3 +189,10 @@ def as_axes(axes: int | Iterable[int]) -> tuple[int, ...]:
 def as_shape(shape: RelaxExpr | Iterable[ExprLike]) -> RelaxExpr:
     """A shape as an operand."""
     return shape if isinstance(shape, RelaxExpr) else ShapeExpr(shape)
+
+
+def as_tensors(tensors: RelaxExpr | Iterable[RelaxExpr]) -> Any:
+    """A tuple of tensors as an operand. A lone tensor is a tuple of one."""
+    if not isinstance(tensors, RelaxExpr):
+        return list(tensors)
+    return [tensors] if isinstance(tensors.struct_info_, TensorStructInfo) else tensors

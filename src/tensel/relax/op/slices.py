@@ -22,7 +22,7 @@ Bounds = Expr | Iterable[ExprLike | Expr]
 _ENDLESS = 2**60
 
 
-class _Cut(NamedTuple):
+class Cut(NamedTuple):
     """The elements `first`, `first + stride`, ... of an axis, `extent` of them."""
 
     first: PrimExpr
@@ -30,14 +30,14 @@ class _Cut(NamedTuple):
     extent: PrimExpr
 
     @staticmethod
-    def between(first: PrimExpr, last: PrimExpr, stride: PrimExpr) -> _Cut:
+    def between(first: PrimExpr, last: PrimExpr, stride: PrimExpr) -> Cut:
         gap = tir.Select.of(stride > 0, last - first, first - last)
         if isinstance(stride, IntImm) and abs(stride.value) == _ENDLESS:
-            return _Cut(first, IntImm("int64", 1), tir.min(gap, 1))
-        return _Cut(first, stride, tir.ceildiv(gap, tir.abs(stride)))
+            return Cut(first, IntImm("int64", 1), tir.min(gap, 1))
+        return Cut(first, stride, tir.ceildiv(gap, tir.abs(stride)))
 
     @staticmethod
-    def clamped(begin: PrimExpr, end: PrimExpr, stride: PrimExpr, size: PrimExpr) -> _Cut:
+    def clamped(begin: PrimExpr, end: PrimExpr, stride: PrimExpr, size: PrimExpr) -> Cut:
         """As Python slices. Each end is clamped only on the side where it would add elements, so
         that `x[1:]` and `x[:-1]` have one and the same extent."""
 
@@ -53,11 +53,11 @@ class _Cut(NamedTuple):
 
         first = tir.Select.of(stride > 0, low(begin, 0), high(begin, size - 1))
         last = tir.Select.of(stride > 0, high(end, size), low(end, -1))
-        cut = _Cut.between(first, last, stride)
+        cut = Cut.between(first, last, stride)
         return cut._replace(extent=tir.max(cut.extent, 0))
 
 
-def _bounded(value: PrimExpr) -> PrimExpr:
+def bounded(value: PrimExpr) -> PrimExpr:
     if isinstance(value, IntImm):
         return IntImm("int64", max(-_ENDLESS, min(value.value, _ENDLESS)))
     return value
@@ -71,20 +71,20 @@ class StridedSlice(Operator, name="strided_slice"):
     operands = ("tensor", "prims", "prims", "prims", "prims")
     optional = 1
 
-    def _cuts(self, x: te.Tensor, axes: Dims, *bounds: Dims) -> dict[int, _Cut]:
+    def _cuts(self, x: te.Tensor, axes: Dims, *bounds: Dims) -> dict[int, Cut]:
         if (fixed := static_shape(axes)) is None:
             raise ModelError("the axes must be constants")
         if any(len(each) != len(axes) for each in bounds):
             raise ModelError("the axes, begins, ends and strides must be equally many")
         given = *bounds, as_dims([1] * len(axes))
-        begins, ends, strides = (map(_bounded, as_dims(each)) for each in given[:3])
+        begins, ends, strides = (map(bounded, as_dims(each)) for each in given[:3])
         cuts = {}
         for axis, *cut in zip(normalize_axes(fixed, x.ndim), begins, ends, strides, strict=True):
             begin, end, stride = cut
             if self.assume_inbound:
-                cuts[axis] = _Cut.between(begin, end, stride)
+                cuts[axis] = Cut.between(begin, end, stride)
             else:
-                cuts[axis] = _Cut.clamped(begin, end, stride, x.shape[axis])
+                cuts[axis] = Cut.clamped(begin, end, stride, x.shape[axis])
         return cuts
 
     def result_shape(self, rules: ShapeRules, x: te.Tensor, *args: Dims) -> Shape:
@@ -158,10 +158,10 @@ class Split(Operator, name="split"):
             points = tuple((size + points - 1) // points * i for i in range(1, points))
         return pairwise([0, *points, _ENDLESS])
 
-    def _cuts(self, x: te.Tensor) -> list[_Cut]:
+    def _cuts(self, x: te.Tensor) -> list[Cut]:
         size = x.shape[normalize_axis(self.axis, x.ndim)]
         bounds = (as_dims([begin, end, 1]) for begin, end in self._ranges(size))
-        return [_Cut.clamped(begin, end, stride, size) for begin, end, stride in bounds]
+        return [Cut.clamped(begin, end, stride, size) for begin, end, stride in bounds]
 
     def result_shape(self, rules: ShapeRules, x: te.Tensor) -> list[Shape]:
         axis = normalize_axis(self.axis, x.ndim)
@@ -170,7 +170,7 @@ class Split(Operator, name="split"):
     def compute(self, shapes: Sequence[Dims], x: te.Tensor) -> list[te.Tensor]:
         axis = normalize_axis(self.axis, x.ndim)
 
-        def part(shape: Dims, cut: _Cut) -> te.Tensor:
+        def part(shape: Dims, cut: Cut) -> te.Tensor:
             return te.compute(
                 shape, lambda *i: x[*i[:axis], i[axis] + cut.first, *i[axis + 1 :]], "split"
             )

@@ -8,10 +8,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from tensel import te
+from tensel import te, tir
 from tensel.ir import dtype as dtypes
 from tensel.relax.expr import Call, Expr
-from tensel.relax.op.arithmetic import truncated_quotient
+from tensel.relax.op.arithmetic import AsType, truncated_quotient
 from tensel.relax.op.definition import Operator, Shape
 from tensel.relax.op.elementwise import in_domain
 from tensel.relax.op.shape_rules import ShapeRules, as_axes, normalize_axes
@@ -24,9 +24,19 @@ Axes = int | Iterable[int] | None
 Reducer = Callable[[PrimExpr, Any], PrimExpr]
 
 
-def widened(value: PrimExpr) -> PrimExpr:
+def accumulator_of(dtype: str) -> str:
     """16-bit floats are accumulated in float32."""
-    return value.astype("float32") if dtypes.is_half(value.dtype) else value
+    return "float32" if dtypes.is_half(dtype) else dtype
+
+
+def widened(value: PrimExpr) -> PrimExpr:
+    return value.astype(accumulator_of(value.dtype))
+
+
+def converted(x: te.Tensor, dtype: str) -> te.Tensor:
+    if x.dtype == dtype:
+        return x
+    return te.compute(x.shape, lambda *index: x[index].astype(dtype), "converted")
 
 
 def widened_array(array: np.ndarray) -> np.ndarray:
@@ -66,6 +76,29 @@ def per_row(
 
     result = te.compute([shape[axis] for axis in kept], at, name)
     return lambda *index: result[[index[axis] for axis in kept]]
+
+
+def moments(
+    shape: Sequence[PrimExpr], axes: Sequence[int], value: Callable[..., PrimExpr]
+) -> tuple[Callable[..., PrimExpr], Callable[..., PrimExpr]]:
+    """The mean and the variance, in two passes: a mean of squares would cancel."""
+    count = product(shape[axis] for axis in axes)
+    total = reduce_over(reduction.sum, shape, axes, value, "total")
+    mean = per_row(shape, axes, lambda *i: total(*i) / count, "mean")
+
+    def square(*index: PrimExpr) -> PrimExpr:
+        deviation = value(*index) - mean(*index)
+        return deviation * deviation
+
+    squares = reduce_over(reduction.sum, shape, axes, square, "squares")
+    return mean, lambda *index: squares(*index) / count
+
+
+def moment_arrays(x: np.ndarray, axes: Sequence[int]) -> tuple[Any, Any]:
+    """Likewise by NumPy, with the reduced axes kept."""
+    count = np.float64(math.prod(x.shape[axis] for axis in axes))
+    mean = x.sum(tuple(axes), keepdims=True) / count
+    return mean, np.square(x - mean).sum(tuple(axes), keepdims=True) / count
 
 
 class Reduction(Operator):
@@ -139,6 +172,28 @@ def _as_int64(x: te.Tensor) -> Callable[..., PrimExpr]:
     return lambda *index: x[index].astype("int64")
 
 
+class Variance(Reduction, name="variance"):
+    """That of integers is computed in float64, and truncated."""
+
+    def reduce(self, x: te.Tensor, axes: list[int]) -> Callable[..., PrimExpr]:
+        wide = accumulator_of(x.dtype) if dtypes.is_float(x.dtype) else "float64"
+        variance = moments(x.shape, axes, lambda *i: x[i].astype(wide))[1]
+        return lambda *index: self.finish(tir, variance(*index))
+
+    def finish(self, functions: Any, variance: Any) -> Any:
+        return variance
+
+    def evaluate(self, x: np.ndarray) -> Any:
+        axes = self.axes(x.ndim)
+        value = np.asarray(self.finish(np, moment_arrays(x.astype(np.float64), axes)[1]))
+        return AsType(x.dtype.name).evaluate(value if self.keepdims else value.squeeze(tuple(axes)))
+
+
+class Std(Variance, name="std"):
+    def finish(self, functions: Any, variance: Any) -> Any:
+        return functions.sqrt(variance)
+
+
 class Prod(Reduction, name="prod"):
     reducer = reduction.prod
 
@@ -146,7 +201,7 @@ class Prod(Reduction, name="prod"):
         return widened_array(x).prod(self.axis, keepdims=self.keepdims)
 
 
-def _extremes(x: np.ndarray) -> tuple[Any, Any]:
+def extremes(x: np.ndarray) -> tuple[Any, Any]:
     dtype = x.dtype.name
     return (-np.inf, np.inf) if dtypes.is_float(dtype) else dtypes.integer_range(dtype)
 
@@ -155,18 +210,20 @@ class Max(Reduction, name="max"):
     domain, reducer = "any", reduction.max
 
     def evaluate(self, x: np.ndarray) -> Any:
-        return np.max(widened_array(x), self.axis, keepdims=self.keepdims, initial=_extremes(x)[0])
+        return np.max(widened_array(x), self.axis, keepdims=self.keepdims, initial=extremes(x)[0])
 
 
 class Min(Reduction, name="min"):
     domain, reducer = "any", reduction.min
 
     def evaluate(self, x: np.ndarray) -> Any:
-        return np.min(widened_array(x), self.axis, keepdims=self.keepdims, initial=_extremes(x)[1])
+        return np.min(widened_array(x), self.axis, keepdims=self.keepdims, initial=extremes(x)[1])
 
 
 sum = reduction_function(Sum, "The sum over some axes, or over all.")
 mean = reduction_function(Mean, "The mean over some axes, or over all. Integers round toward zero.")
+variance = reduction_function(Variance, "The mean square of the distance from the mean.")
+std = reduction_function(Std, "The square root of the variance.")
 prod = reduction_function(Prod, "The product over some axes, or over all.")
 max = reduction_function(Max, "The greatest value, or NaN if any is. Of none: the dtype's least.")
 min = reduction_function(Min, "The least value, or NaN if any is. Of none: the dtype's greatest.")

@@ -9,16 +9,13 @@ import numpy as np
 
 from tensel import te, tir
 from tensel.error import ModelError
-from tensel.ir.expr import StructInfo
 from tensel.ir.traversal import find_all
 from tensel.relax.expr import Call, Expr
 from tensel.relax.op.definition import Operator, Shape
 from tensel.relax.op.shape_rules import ShapeRules, as_axes, normalize_axes
 from tensel.relax.struct_info import (
-    UNKNOWN_RANK,
     Dims,
     ShapeExpr,
-    TensorStructInfo,
     as_dims,
     dims_of,
 )
@@ -36,10 +33,7 @@ class View(Operator):
 
 
 class Reshape(View, name="reshape"):
-    operands = ("tensor", "shape")
-
-    def result_rank(self, *ranks: int) -> int:
-        return ranks[1]
+    operands, like = ("tensor", "shape"), 1
 
     def result_shape(self, rules: ShapeRules, x: te.Tensor, shape: Dims) -> Shape:
         rules.equal(product(x.shape), product(shape), "the numbers of elements")
@@ -117,19 +111,10 @@ def expand_dims(x: Expr, axis: int | Iterable[int]) -> Call:
 class Squeeze(View, name="squeeze"):
     axis: tuple[int, ...] | None
 
-    def apply_rules(self, call: Call, rules: ShapeRules) -> StructInfo:
-        result, operand = super().apply_rules(call, rules), call.args[0].struct_info
-        assert isinstance(result, TensorStructInfo)
-        dims = dims_of(operand)
-        if self.axis is None and (
-            dims is None or any(rules.analyzer.decide(dim == 1) is None for dim in dims)
-        ):
-            return result.replace(shape=None, ndim=UNKNOWN_RANK)
-        return result
-
-    def result_shape(self, rules: ShapeRules, x: te.Tensor) -> Shape:
+    def result_shape(self, rules: ShapeRules, x: te.Tensor) -> Shape | None:
         if self.axis is None:
-            return [dim for dim in x.shape if not rules.same(dim, 1)]
+            ones = [rules.analyzer.decide(dim == 1) for dim in x.shape]
+            return None if None in ones else [d for d in x.shape if not rules.same(d, 1)]
         dropped = normalize_axes(self.axis, x.ndim)
         for axis in dropped:
             rules.require(x.shape[axis] == 1, f"axis {axis} must be 1, but is {{}}", x.shape[axis])

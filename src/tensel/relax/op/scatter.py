@@ -1,0 +1,197 @@
+"""Operators that give a copy of a tensor with some elements changed.
+
+Updates apply in row-major order. Negative indices count from the end, and any index out of range
+is an error.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from tensel import te, tir
+from tensel.error import ModelError
+from tensel.relax.expr import Call, Expr
+from tensel.relax.op.arithmetic import truncated_quotient
+from tensel.relax.op.definition import Operands, Operator, Shape
+from tensel.relax.op.elementwise import in_domain
+from tensel.relax.op.gather import (
+    checked_arrays,
+    element_arrays,
+    element_shape,
+    index_depth,
+    indexed_shape,
+)
+from tensel.relax.op.index import checked_index
+from tensel.relax.op.shape_rules import (
+    ShapeRules,
+    among,
+    as_tensors,
+    broadcast_indices,
+    normalize_axis,
+    replaced,
+)
+from tensel.relax.struct_info import Dims
+from tensel.te.tensor import extern
+from tensel.tir.builder import NestBuilder
+from tensel.tir.expr import PrimExpr
+
+Combiner = Callable[[Any, Any], Any]
+
+# How an element and an update combine: the formula, and the NumPy meaning.
+_REDUCTIONS: dict[str, tuple[Combiner, Combiner]] = {
+    "update": (lambda old, new: new, lambda old, new: new),
+    "add": (operator.add, np.add),
+    "mul": (operator.mul, np.multiply),
+    "mean": (
+        lambda old, new: tir.truncdiv(old + new, 2),
+        lambda old, new: truncated_quotient(old + new, np.array(2, old.dtype)),
+    ),
+    "min": (tir.min, np.minimum),
+    "max": (tir.max, np.maximum),
+}
+
+
+class Scatter(Operator):
+    """Operands: the data, the indices and the updates. Subclasses say where each update goes."""
+
+    operands: ClassVar[Operands] = ("tensor", "tensor", "tensor")
+    like = 0
+
+    def combination(self) -> str:
+        return among("the reduction", vars(self)["reduction"], _REDUCTIONS)
+
+    def places(self, rules: ShapeRules, x: te.Tensor, indices: Any, updates: te.Tensor) -> Dims:
+        """The shape of the places that are updated, to which the updates broadcast."""
+        raise NotImplementedError
+
+    def target(self, at: Sequence[PrimExpr], places: Dims, x: te.Tensor, indices: Any) -> Any:
+        """The index in the data of the place `at`, not yet checked."""
+        raise NotImplementedError
+
+    def target_arrays(self, x: np.ndarray, indices: Any) -> tuple[np.ndarray, ...]:
+        """The checked NumPy index of all places."""
+        raise NotImplementedError
+
+    def result_dtype(self, *operands: str) -> str:
+        data, *indices, updates = operands
+        for dtype in indices:
+            in_domain("integers", dtype)
+        is_arithmetic = self.combination() in ("add", "mul", "mean")
+        in_domain("numbers" if is_arithmetic else "any", data, updates)
+        return data
+
+    def result_shape(self, rules: ShapeRules, x: te.Tensor, *args: Any) -> Shape:
+        self.places(rules, x, *args)
+        return x.shape
+
+    def compute(self, shape: Dims, x: te.Tensor, indices: Any, updates: te.Tensor) -> te.Tensor:
+        places = self.places(ShapeRules(), x, indices, updates)
+        combine, _ = _REDUCTIONS[self.combination()]
+
+        def write(result: te.Tensor) -> tir.Stmt:
+            nest = NestBuilder()
+            with nest.grid(shape) as at:
+                nest.store(result, at, x[at])
+            with nest.grid(places) as at:
+                target = [
+                    index if index in set(at) else checked_index(nest, index, size)
+                    for index, size in zip(self.target(at, places, x, indices), shape, strict=True)
+                ]
+                update = updates[broadcast_indices(at, updates.shape, places)]
+                nest.store(result, target, combine(result[target], update))
+            return nest.finish()
+
+        return extern([(shape, x.dtype)], write, "scattered")[0]
+
+    def evaluate(self, x: np.ndarray, indices: Any, updates: np.ndarray) -> Any:
+        result, (_, combine) = x.flatten(), _REDUCTIONS[self.combination()]
+        places = np.arange(x.size).reshape(x.shape)[self.target_arrays(x, indices)]
+        positions, updates = np.ravel(places), np.broadcast_to(updates, places.shape).ravel()
+        while positions.size:  # Each round applies the first update that is left for each element.
+            distinct, firsts = np.unique(positions, return_index=True)
+            result[distinct] = combine(result[distinct], updates[firsts])
+            positions, updates = np.delete(positions, firsts), np.delete(updates, firsts)
+        return result.reshape(x.shape)
+
+
+class ScatterElements(Scatter, name="scatter_elements"):
+    axis: int
+    reduction: str
+
+    def places(self, rules: ShapeRules, x: te.Tensor, indices: Any, updates: te.Tensor) -> Dims:
+        shape = element_shape(rules, x, indices, self.axis)
+        return rules.same_shape(shape, updates.shape, "the indices and the updates")
+
+    def target(self, at: Sequence[PrimExpr], places: Dims, x: te.Tensor, indices: Any) -> Any:
+        return replaced(at, normalize_axis(self.axis, x.ndim), indices[at])
+
+    def target_arrays(self, x: np.ndarray, indices: Any) -> tuple[np.ndarray, ...]:
+        return element_arrays(x, indices, self.axis)
+
+
+def scatter_elements(
+    data: Expr, indices: Expr, updates: Expr, axis: int = 0, reduction: str = "update"
+) -> Call:
+    """Puts the updates where `gather_elements` reads.
+
+    An element and an update combine by "update", "add", "mul", "mean", "min" or "max".
+    """
+    return ScatterElements(axis, reduction).call(data, indices, updates)
+
+
+class ScatterND(Scatter, name="scatter_nd"):
+    reduction: str
+
+    def places(self, rules: ShapeRules, x: te.Tensor, indices: Any, updates: te.Tensor) -> Dims:
+        # The ranks tell the depth where the last dimension of the indices does not.
+        depth = index_depth(x, indices) or x.ndim + indices.ndim - 1 - updates.ndim
+        if not 1 <= depth <= x.ndim:
+            raise ModelError(f"the updates cannot have rank {updates.ndim}")
+        last = indices.shape[-1]
+        rules.require(last == depth, f"a row needs {depth} indices, but has {{}}", last)
+        shape = indices.shape[:-1] + x.shape[depth:]
+        return rules.same_shape(shape, updates.shape, "the indexed slices and the updates")
+
+    def target(self, at: Sequence[PrimExpr], places: Dims, x: te.Tensor, indices: Any) -> Any:
+        row, rest = at[: indices.ndim - 1], at[indices.ndim - 1 :]
+        return *(indices[*row, axis] for axis in range(x.ndim - len(rest))), *rest
+
+    def target_arrays(self, x: np.ndarray, indices: Any) -> tuple[np.ndarray, ...]:
+        return checked_arrays(np.moveaxis(indices, -1, 0), x.shape)
+
+
+def scatter_nd(data: Expr, indices: Expr, updates: Expr, reduction: str = "update") -> Call:
+    """Puts the updates where `gather_nd` reads. The reductions are those of `scatter_elements`."""
+    return ScatterND(reduction).call(data, indices, updates)
+
+
+class IndexPut(Scatter, name="index_put"):
+    accumulate: bool
+
+    operands = ("tensor", "tensors", "tensor")
+
+    def combination(self) -> str:
+        return "add" if self.accumulate else "update"
+
+    def places(self, rules: ShapeRules, x: te.Tensor, indices: Any, updates: te.Tensor) -> Dims:
+        rules.broadcast_to(updates.shape, shape := indexed_shape(rules, x, indices))
+        return shape
+
+    def target(self, at: Sequence[PrimExpr], places: Dims, x: te.Tensor, indices: Any) -> Any:
+        rank = max(index.ndim for index in indices)
+        found = (each[broadcast_indices(at[:rank], each.shape, places[:rank])] for each in indices)
+        return *found, *at[rank:]
+
+    def target_arrays(self, x: np.ndarray, indices: Any) -> tuple[np.ndarray, ...]:
+        return checked_arrays(indices, x.shape)
+
+
+def index_put(
+    data: Expr, indices: Expr | Iterable[Expr], values: Expr, accumulate: bool = False
+) -> Call:
+    """Puts the values where `index_tensor` reads, or adds them there. They broadcast."""
+    return IndexPut(bool(accumulate)).call(data, as_tensors(indices), values)
