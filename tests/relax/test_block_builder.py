@@ -179,3 +179,19 @@ def test_a_refused_branch_leaves_the_open_block_as_it_was():
         return -before
 
     assert operators(build(body, [x, flag])["main"]) == ["exp", "negative"]
+
+
+def test_a_kernel_makes_way_for_a_function_of_its_name():
+    builder = BlockBuilder()
+    for name, kernel in ("first", "second"), ("second", "second"):
+        own = relax.Var("x", Tensor([len(name)]))
+        with builder.function(name, [own]):
+            builder.emit_func_output(builder.call_te(double, own, primfunc_name_hint=kernel))
+    module = builder.finalize()
+    assert well_formed(module)
+    assert [name for name, _ in module.definitions] == ["first", "second", "second1", "second2"]
+
+
+def test_a_kernel_that_the_module_came_with_is_reused():
+    module = build(lambda builder: builder.emit_te(double, x))
+    assert BlockBuilder(module).add_func(module["double"], "other").name_hint == "double"

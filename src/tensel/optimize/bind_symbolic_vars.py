@@ -7,13 +7,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from tensel import relax, tir
-from tensel.arith import Analyzer
 from tensel.error import ArgumentError
 from tensel.ir.module import IRModule
 from tensel.ir.transform import Pass
 from tensel.ir.traversal import substitute
-from tensel.optimize.rewriter import Rewriter
 from tensel.relax.analysis.entries import entry_points
+from tensel.relax.expr_functor import Substitution
 from tensel.relax.lattice import definable_symbols
 from tensel.tir.expr import PrimExpr
 
@@ -39,27 +38,27 @@ class BindSymbolicVars(Pass):
             if not named:
                 known = ", ".join(dict.fromkeys(repr(symbol.name) for symbol in symbols)) or "none"
                 raise ArgumentError(f"the model has no symbolic dimension {key!r}; it has {known}")
-            is_size = isinstance(size, numbers.Integral | tir.IntImm) and 0 <= int(size) < 2**63
-            if not is_size or isinstance(size, bool):
-                raise ArgumentError(f"{key!r} must be given a size of 0 or more, not {size!r}")
-            values |= {symbol: tir.const(int(size), symbol.dtype) for symbol in named}
+            values |= {symbol: _as_size(key, size).astype(symbol.dtype) for symbol in named}
         for name in names:
-            if isinstance(module[name], tir.PrimFunc):
-                module[name] = substitute(module[name], values)
-        return _Binder(module, values).apply()
+            bound: Any
+            if isinstance(function := module[name], tir.PrimFunc):
+                bound = substitute(function, values)
+            else:
+                bound = Substitution(values, module).visit_expr(function)
+            module[name] = bound
+        return module
+
+
+def _as_size(key: object, size: Any) -> PrimExpr:
+    if isinstance(size, PrimExpr) and not isinstance(size, tir.IntImm):
+        return size
+    is_size = isinstance(size, numbers.Integral | tir.IntImm) and 0 <= int(size) < 2**63
+    if not is_size or isinstance(size, bool):
+        raise ArgumentError(f"{key!r} must be given a size of 0 or more, not {size!r}")
+    return tir.const(int(size), "int64")
 
 
 def _symbols(function: relax.Function | tir.PrimFunc) -> list[tir.Var]:
     if isinstance(function, tir.PrimFunc):
         return function.shape_vars
     return definable_symbols(param.struct_info for param in function.params)
-
-
-class _Binder(Rewriter):
-    def __init__(self, mod: IRModule, values: dict[tir.Var, PrimExpr]) -> None:
-        super().__init__(mod)
-        self._values, self._analyzer = values, Analyzer()
-
-    def visit_prim_expr(self, expr: PrimExpr) -> PrimExpr:
-        bound = substitute(expr, self._values)
-        return expr if bound is expr else self._analyzer.simplify(bound)

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from tensel import relax
+from tensel.ir.module import IRModule
 from tensel.ir.structural import exact_key
-from tensel.optimize.rewriter import RewritePass, Rewriter
+from tensel.ir.transform import Pass
+from tensel.optimize.rewriter import Rewriter
 from tensel.relax.inference import is_pure
 
 # Constants up to this many elements compare by value, and larger ones by identity.
@@ -27,7 +29,10 @@ def _key(expr: relax.Expr) -> Hashable:
 
 
 class _Eliminator(Rewriter):
-    _block: object = None
+    def __init__(self, mod: IRModule, call_only: bool) -> None:
+        super().__init__(mod)
+        self._call_only = call_only
+        self._block: relax.BindingBlock | None = None
 
     def visit_binding_block(self, block: relax.BindingBlock) -> relax.BindingBlock:
         outer, self._block = self._block, block
@@ -35,30 +40,47 @@ class _Eliminator(Rewriter):
         self._block = outer
         return rewritten
 
-    def rewrite(self, value: relax.Expr) -> relax.Expr:
-        var, block = (
-            self.seen.get(_key(value), (value, None)) if _is_reusable(value) else (value, None)
-        )
-        return value if isinstance(var, relax.DataflowVar) and block is not self._block else var
+    def visit_binding(self, binding: relax.Binding) -> None:
+        if not self._is_reusable(binding.value):
+            super().visit_binding(binding)
+            return
+        value, is_cast = self.visit_expr(binding.value), isinstance(binding, relax.MatchCast)
+        key = _key(value), exact_key(getattr(binding, "struct_info", None))
+        # A dataflow variable is noted under its block, where other blocks do not look.
+        first = self.seen.get(key, self.seen.get((self._block, key)))
+        if first is not None:
+            self.rebind(binding, first)
+        elif is_cast:
+            super().visit_binding(binding)
+        else:
+            self.rebind(binding, value)
+        var = self.visit_expr(binding.var)
+        # A later use outside the block needs the output, and cannot have what that copies.
+        if first is None or (type(first), type(var)) == (relax.DataflowVar, relax.Var):
+            if var.struct_info == getattr(binding, "struct_info", value.struct_info):
+                self.seen[(self._block, key) if isinstance(var, relax.DataflowVar) else key] = var
+        else:
+            self.set_var_remap(binding.var, first)
 
-    def rebind(self, binding: relax.Binding, value: relax.Expr) -> None:
-        super().rebind(binding, value)
-        if _is_reusable(value):
-            self.seen.setdefault(_key(value), (self.visit_expr(binding.var), self._block))
+    def _is_reusable(self, value: relax.Expr) -> bool:
+        if isinstance(value, relax.Call):
+            return is_pure(value)
+        return not self._call_only and not isinstance(value, relax.If | relax.Function)
+
+    visit_var_binding_ = relax.PyExprMutator.visit_var_binding_
 
 
-def _is_reusable(value: relax.Expr) -> bool:
-    return isinstance(value, relax.TupleGetItem) or (
-        isinstance(value, relax.Call) and is_pure(value)
-    )
-
-
-class EliminateCommonSubexpr(RewritePass):
-    """Reuses the result of an earlier pure call with the same operands.
+class EliminateCommonSubexpr(Pass):
+    """Reuses the result of an earlier pure binding of the same value; with `call_only`, of a call.
 
     a = R.exp(x)                            a = R.exp(x)
-    b = R.exp(x)                    ->      y = R.add(a, a)
-    y = R.add(a, b)
+    b = R.exp(x)                    ->      b = a
+    y = R.add(a, b)                         y = R.add(a, a)
     """
 
-    rewriter = _Eliminator
+    def __init__(self, call_only: bool = False) -> None:
+        super().__init__(opt_level=1)
+        self._call_only = call_only
+
+    def transform(self, module: IRModule) -> IRModule:
+        return _Eliminator(module, self._call_only).apply()

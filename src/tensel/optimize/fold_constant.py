@@ -8,12 +8,19 @@ from typing import Any
 import numpy as np
 
 from tensel import relax, tir
+from tensel.codegen import NativeModule
 from tensel.error import ArgumentError
 from tensel.ir import dtype as dtypes
+from tensel.ir.module import IRModule
 from tensel.ir.traversal import find_all
 from tensel.optimize.rewriter import RewritePass, Rewriter
+from tensel.optimize.schedule_kernels import ScheduleKernels
 from tensel.relax.expr import static_shape
+from tensel.relax.op.base import CallTIR, TensorToShape, output_infos
 from tensel.relax.op.definition import Operator, evaluate, operator_of
+from tensel.runtime.native import NativeCode
+from tensel.target import Target
+from tensel.tir.stage import stages_of
 
 # A result may have so many more elements than its operands. More are cheaper to compute than load.
 _GROWTH = 1 << 14
@@ -24,22 +31,61 @@ class _NotConstant(Exception):
 
 
 class _Folder(Rewriter):
+    def __init__(self, mod: IRModule) -> None:
+        super().__init__(mod)
+        self._kernels: dict[relax.GlobalVar, NativeCode] = {}
+
     def rewrite(self, value: relax.Expr) -> relax.Expr:
         if isinstance(value, relax.TupleGetItem):
             source = self.source_of(value.tuple_value)
             return source.fields[value.index] if isinstance(source, relax.Tuple) else value
-        if not isinstance(operator := operator_of(value), Operator):
+        operator = operator_of(value)
+        if not isinstance(operator, Operator | CallTIR | TensorToShape):
             return value
         assert isinstance(value, relax.Call)
         try:
-            args = [self._known(arg) for arg in value.args]
+            args = [self._known(arg) for arg in value.args[isinstance(operator, CallTIR) :]]
+            if isinstance(operator, TensorToShape):
+                return relax.ShapeExpr(args[0].tolist()) if (args[0] >= 0).all() else value
             given = sum(each.array.size for each in find_all(value.args, relax.Constant))
             if _elements(value.struct_info) > given + _GROWTH:
                 return value
-            results = [relax.Constant(each) for each in evaluate(operator, args, value.struct_info)]
+            if isinstance(operator, CallTIR):
+                arrays = self._run(value, *args)
+            else:
+                arrays = evaluate(operator, args, value.struct_info)
         except (_NotConstant, ArgumentError):  # An error is for the run that gets this far.
             return value
-        return results[0] if operator.outputs() is None else relax.Tuple(results)
+        results = [relax.Constant(each) for each in arrays]
+        is_tuple = isinstance(value.struct_info, relax.TupleStructInfo)
+        return relax.Tuple(results) if is_tuple else results[0]
+
+    def rebind(self, binding: relax.Binding, value: relax.Expr) -> None:
+        if isinstance(value, relax.ShapeExpr) and static_shape(value) is not None:
+            self.set_var_remap(binding.var, value)
+        else:
+            super().rebind(binding, value)
+
+    def _run(self, call: relax.Call, inputs: list[Any], scalars: tuple[int, ...] = ()) -> list[Any]:
+        """The results of a loop function, which is compiled for this machine to get them."""
+        (name, *_), module = call.args, self.builder_.get()
+        assert isinstance(name, relax.GlobalVar)
+        function = module[name]
+        # Stages cannot loop for ever or call out. Only a random draw would differ between runs.
+        if not isinstance(function, tir.PrimFunc) or not stages_of(function):
+            raise _NotConstant
+        if any(each.intrinsic in ("rand", None) for each in find_all(function, tir.Call)):
+            raise _NotConstant
+        if name not in self._kernels:
+            alone = IRModule({"main": function.without_attr("global_symbol")})
+            native = NativeModule(ScheduleKernels(Target()).transform(alone), Target())
+            self._kernels[name] = NativeCode(native.artifact(), 1)
+        outputs = [
+            np.empty(static_shape(info.get_shape() or ()) or (), dtypes.to_numpy(info.dtype))
+            for info in output_infos(call)
+        ]
+        self._kernels[name].call("main", [*inputs, *outputs, *scalars])
+        return outputs
 
     def _known(self, arg: relax.Expr) -> Any:
         match arg if isinstance(arg, relax.Constant) else self.source_of(arg):
@@ -65,7 +111,7 @@ def _elements(info: relax.StructInfo) -> int:
 
 
 class FoldConstant(RewritePass):
-    """Replaces operators on constants by their NumPy meaning, unless the result is much larger.
+    """Replaces operators and loop functions on constants by their result, unless it is much larger.
 
     a = R.add(R.const(1), R.const(2))
     y = R.multiply(x, a)                    ->      y = R.multiply(x, R.const(3))

@@ -9,10 +9,11 @@ from typing import Any
 from tensel import relax, tir
 from tensel.ir.module import IRModule
 from tensel.ir.span import merge_spans
+from tensel.ir.transform import Pass, PassContext
 from tensel.ir.traversal import find_all, substitute
 from tensel.optimize.grouping import find_groups
 from tensel.optimize.kernel_calls import KernelCall, KernelCalls
-from tensel.optimize.rewriter import RewritePass, Rewriter
+from tensel.optimize.rewriter import Rewriter
 from tensel.relax.analysis.variables import count_uses
 from tensel.relax.lattice import definable_symbols
 
@@ -26,6 +27,8 @@ class _Fuser(Rewriter):
         self._groups: dict[relax.Binding, list[relax.Binding]] = {}
 
     def visit_function_(self, op: relax.Function) -> relax.Expr:
+        if op.attrs.get("Primitive"):
+            return op
         outer, self._uses = self._uses, count_uses(op)
         fused = super().visit_function_(op)
         self._uses = outer
@@ -83,11 +86,23 @@ def _as_function(
     return relax.Function(params, body, attrs={"Primitive": True})
 
 
-class FuseOps(RewritePass):
+class FuseOps(Pass):
     """Groups calls as `grouping` decides. `FuseTIR` then makes one loop function of each group.
 
     a = R.call_tir(cls.matmul, (x, w))
     y = R.call_tir(cls.relu, (a,))          ->      y = cls.fused_matmul_relu(x, w)
+
+    Level 0 fuses nothing, and -1 stands for the `opt_level` of the context that the pass is called in.
     """
 
-    rewriter = _Fuser
+    def __init__(self, fuse_opt_level: int = -1) -> None:
+        super().__init__()
+        self._level = fuse_opt_level
+
+    def __call__(self, mod: IRModule) -> IRModule:
+        if self._level == -1:
+            return FuseOps(max(PassContext.current().opt_level, 0))(mod)
+        return super().__call__(mod)
+
+    def transform(self, module: IRModule) -> IRModule:
+        return _Fuser(module).apply() if self._level else module

@@ -12,6 +12,7 @@ from tensel.ir.traversal import substitute
 from tensel.kernels.contraction import is_contraction
 from tensel.kernels.inlining import only_moves
 from tensel.kernels.matmul import reads_each_once
+from tensel.optimize.annotate_tir_op_pattern import OpPatternKind
 from tensel.relax.op.base import CallTIR
 from tensel.relax.op.definition import operator_of
 from tensel.relax.struct_info import dims_of
@@ -73,7 +74,8 @@ class KernelCalls:
     def _formula(self, name: relax.GlobalVar) -> Formula | None:
         if name not in self._formulas:
             function, self._formulas[name] = self._module[name], None
-            if isinstance(function, tir.PrimFunc) and function.buffers:
+            is_opaque = function.attrs.get("op_pattern") == OpPatternKind.OPAQUE
+            if isinstance(function, tir.PrimFunc) and function.buffers and not is_opaque:
                 stages = stages_of(function := widen_indices(function))
                 written = [s.buffer for s in stages or () if s.buffer in function.buffers]
                 is_dense = not any(buffer.strides for buffer in function.buffers)

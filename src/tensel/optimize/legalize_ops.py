@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+import logging
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from tensel import relax, tir
 from tensel.ir import dtype as dtypes
+from tensel.ir.expr import Op
 from tensel.ir.module import IRModule
 from tensel.ir.span import Span
 from tensel.ir.structural import exact_key
@@ -19,6 +22,10 @@ from tensel.relax.struct_info import dims_of
 from tensel.relax.te_call import Kernel, KernelScope
 from tensel.te.tensor import Uniform
 
+_log = logging.getLogger(__name__)
+
+Rule = Callable[[relax.BlockBuilder, relax.Call], relax.Expr]
+
 
 class LegalizeOps(Pass):
     """Gives each operator a loop function. One whose ranks or dtypes are unknown is left alone.
@@ -26,15 +33,26 @@ class LegalizeOps(Pass):
     y = R.add(a, b)    # (n,), (m,)   ->   R.require(n == m or n == 1 or m == 1, ...)
                                            y = R.call_tir(cls.add, (a, b), ...)
 
-    With `keep_views`, so is one that only gives its operand's memory another shape.
+    With `keep_views`, so is one that only gives its operand's memory another shape, and so are
+    those named in `skip_ops`. `customize_legalize_map` gives some operators, by name, a rule
+    `(builder, call) -> expression` of their own. `enable_warning` logs what is left unasked.
     """
 
-    def __init__(self, *, keep_views: bool = False) -> None:
+    def __init__(
+        self,
+        customize_legalize_map: Mapping[str, Rule] | None = None,
+        skip_ops: Iterable[str] | None = None,
+        enable_warning: bool = False,
+        *,
+        keep_views: bool = False,
+    ) -> None:
         super().__init__()
-        self._keep_views = keep_views
+        self._rules = {Op.get(name): rule for name, rule in (customize_legalize_map or {}).items()}
+        self._rules |= {Op.get(name): lambda builder, call: call for name in skip_ops or ()}
+        self._keep_views, self._warns = keep_views, enable_warning
 
     def transform(self, module: IRModule) -> IRModule:
-        return _Legalizer(module, self._keep_views).apply()
+        return _Legalizer(module, self._rules, self._keep_views, self._warns).apply()
 
 
 class _Traced(NamedTuple):
@@ -45,27 +63,40 @@ class _Traced(NamedTuple):
 
 
 class _Legalizer(Rewriter):
-    def __init__(self, mod: IRModule, keep_views: bool) -> None:
+    def __init__(
+        self, mod: IRModule, rules: Mapping[Any, Rule], keep_views: bool, warns: bool
+    ) -> None:
         super().__init__(mod)
-        self._keep_views = keep_views
+        self._rules = dict(rules)
+        self._keep_views, self._warns = keep_views, warns
         self._requirements: dict[Hashable, list[Requirement]] = {}
         self._traced: dict[Hashable, _Traced] = {}
 
     def rewrite(self, value: relax.Expr) -> relax.Expr:
         operator = operator_of(value)
+        if isinstance(value, relax.Call) and value.op in self._rules:
+            # Where a rule's result has its own operator again, the built-in meaning applies.
+            rule = self._rules.pop(value.op)
+            result = self._expanded(value, partial(rule, self.builder_, value))
+            self._rules[value.op] = rule
+            return value if result is None else result
         if not isinstance(value, relax.Call) or not isinstance(operator, Operator):
             return value
         if not all(_has_structure(arg.struct_info) for arg in value.args):
+            if self._warns:
+                _log.warning("%s is not legalised: a rank or dtype is unknown", operator.op.name)
             return value
         args = [self._spelled_out(arg) for arg in value.args]
-        if any(new is not old for new, old in zip(args, value.args, strict=True)):
+        is_loose = dims_of(value.struct_info) is None  # An annotation may hide the shape.
+        if is_loose or any(new is not old for new, old in zip(args, value.args, strict=True)):
             value = self.builder_.normalize(value.replace(args=args))
             assert isinstance(value, relax.Call)
         key = exact_key((value.op, value.attrs, [_description(arg) for arg in args]))
         self._check(value, operator, key)
         if operator.is_view and self._keep_views:
             return value
-        if (parts := self._decomposed(operator, value)) is not None:
+        decompose = partial(operator.decompose, self.builder_, *value.args)
+        if (parts := self._expanded(value, decompose)) is not None:
             return parts
         leaves = list(_leaves(args))
         if key not in self._traced:
@@ -74,7 +105,7 @@ class _Legalizer(Rewriter):
         call = kernel.call(name, [leaves[position] for position in positions])
         return call.replace(sinfo_args=[value.struct_info], span=value.span)
 
-    def _decomposed(self, operator: Operator, call: relax.Call) -> relax.Expr | None:
+    def _expanded(self, call: relax.Call, expand: Callable[[], Any]) -> relax.Expr | None:
         """Collects what the operator stands for in a block apart, and legalises that in turn."""
         builder = self.builder_
         if builder.current_block_is_dataflow():
@@ -82,8 +113,8 @@ class _Legalizer(Rewriter):
         else:
             builder._begin_binding_block()
         try:
-            parts = operator.decompose(builder, *call.args)
-            result = None if parts is None else builder.normalize_argument(parts)
+            parts = expand()
+            result = None if parts is None or parts is call else builder.normalize_argument(parts)
         finally:
             block = builder._end_block()
         for binding in block.bindings:

@@ -25,9 +25,12 @@ class Rewriter(relax.PyExprMutator):
         """The value to bind instead. Its operands are rewritten already."""
         return value
 
+    def visit_call_(self, op: relax.Call) -> relax.Expr:
+        return self._rebuild(op)  # Its struct info cannot change unless an operand does.
+
     def apply(self) -> IRModule:
         for var, function in self.builder_.get().functions_items():
-            if isinstance(function, relax.Function) and not function.attrs.get("Primitive"):
+            if isinstance(function, relax.Function):
                 rewritten = self.visit_expr(function)
                 assert isinstance(rewritten, relax.Function)
                 self.builder_.update_func(var, rewritten)

@@ -98,12 +98,14 @@ __all__ = [
     "expr_functor",
     "extern",
     "frontend",
+    "get_pipeline",
     "get_shape_of",
     "get_struct_info",
     "has_void_struct_info",
     "match_struct_info",
     "op",
     "testing",
+    "transform",
     "update_struct_info",
 ]
 
@@ -114,6 +116,8 @@ __getattr__ = lazy_exports(
         "VirtualMachine": "tensel.virtual_machine:VirtualMachine",
         "build": "tensel.virtual_machine:build",
         "frontend": "tensel.frontend",
+        "get_pipeline": "tensel.optimize.pipelines:get_pipeline",
+        "transform": "tensel.relax.transform",
         "testing": "tensel.relax.testing",
     },
 )

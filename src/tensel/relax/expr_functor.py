@@ -294,7 +294,7 @@ class PyExprMutator(ExprFunctor):
             self.rebind(binding, self.visit_expr(binding.value))
 
     def _visit_local_function(self, binding: VarBinding) -> None:
-        """It may call itself, so its name comes first, and is corrected if its signature changes."""
+        """It may call itself, so its name comes first, and follows a change of signature later."""
         var = self.visit_var_def(binding.var)
         if var.struct_info_ is None:
             var = self.with_struct_info(var, binding.value.struct_info)

@@ -78,6 +78,10 @@ class Normalizer:
     def end_scope(self) -> None:
         self._symbols.pop()
 
+    def defines(self, symbol: tir.Var) -> bool:
+        """Whether one of the open scopes defines a symbol."""
+        return any(symbol in scope for scope in self._symbols)
+
     def _begin_dataflow_block(self) -> None:
         self._blocks.append(_OpenBlock(is_dataflow=True))
 

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 from tensel.ir.expr import GlobalVar
 from tensel.ir.node import Node
-from tensel.ir.traversal import map_children
-from tensel.relax.expr import Expr
+from tensel.ir.traversal import children, map_children, walk
+from tensel.relax.expr import Expr, Function
 
 N = TypeVar("N", bound=Node)
 
@@ -28,3 +28,20 @@ def rename(root: N, replacements: Mapping[Any, Any]) -> N:
 
     renamed: N = visit(root) if replacements else root
     return renamed
+
+
+def with_new_variables(function: Function) -> Function:
+    """A copy of a function without free variables, which shares no variable or symbol with it."""
+    fresh: dict[Any, Any] = {}
+    variables = [node for node in walk(function) if node._is_variable]
+
+    def copy(var: Node) -> None:
+        if var not in fresh:
+            for inner in walk(children(var)):
+                if inner._is_variable:
+                    copy(inner)
+            fresh[var] = rename(var, fresh).replace()
+
+    for var in variables:
+        copy(var)
+    return rename(function, fresh)

@@ -39,7 +39,7 @@ def _calls(expr: Expr) -> list[Call]:
 
 
 def contains_impure_call(expr: Expr, own_name: Expr | None = None) -> bool:
-    """Whether an expression, or a function's body, makes an impure call other than of `own_name`."""
+    """Whether an expression, or a function's body, calls anything impure but `own_name`."""
     calls = _calls(expr.body if isinstance(expr, Function) else expr)
     return any(call.op != own_name and not is_pure(call) for call in calls)
 

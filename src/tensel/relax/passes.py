@@ -1,0 +1,95 @@
+"""Passes made of a user's rule for one graph function, or for one dataflow block."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from tensel.error import ArgumentError
+from tensel.ir.module import IRModule
+from tensel.ir.transform import CallbackPass
+from tensel.relax.analysis.symbols import defined_symbolic_vars
+from tensel.relax.expr import BindingBlock, DataflowBlock, DataflowVar, Function, Var
+from tensel.relax.expr_functor import PyExprMutator
+
+
+def map_functions(module: IRModule, rewrite: Callable[[Function], Any]) -> IRModule:
+    """A copy of `module` with each graph function rewritten."""
+    result = module.clone()
+    for var, function in module.functions_items():
+        if isinstance(function, Function):
+            result[var] = rewrite(function)
+    return result
+
+
+class FunctionPass(CallbackPass):
+    method = "transform_function"
+
+    def transform(self, module: IRModule) -> IRModule:
+        return map_functions(module, lambda function: self._run(Function, function, module))
+
+
+def function_pass(
+    pass_func: Any = None,
+    opt_level: int = 0,
+    name: str | None = None,
+    required: Iterable[str] | None = None,
+) -> Any:
+    """Decorates `(function, module, context) -> function`, or a class with `transform_function`."""
+    return FunctionPass.decorate(pass_func, opt_level, name, required)
+
+
+class DataflowBlockPass(CallbackPass):
+    method = "transform_dataflowblock"
+
+    def transform(self, module: IRModule) -> IRModule:
+        mutator = _BlockMutator(module, self, lambda block: self._run(DataflowBlock, block, module))
+        return map_functions(module, mutator.visit_expr)
+
+
+def dataflowblock_pass(
+    pass_func: Any = None,
+    opt_level: int = 0,
+    name: str | None = None,
+    required: Iterable[str] | None = None,
+) -> Any:
+    """Decorates `(block, module, context) -> block`, or a class with `transform_dataflowblock`.
+
+    The new block must define the symbols of the old one, and outputs of the same names.
+    """
+    return DataflowBlockPass.decorate(pass_func, opt_level, name, required)
+
+
+def _outputs(block: BindingBlock) -> list[Var]:
+    return [each.var for each in block.bindings if not isinstance(each.var, DataflowVar)]
+
+
+class _BlockMutator(PyExprMutator):
+    def __init__(
+        self, mod: IRModule, owner: CallbackPass, rewrite: Callable[[DataflowBlock], DataflowBlock]
+    ) -> None:
+        super().__init__(mod)
+        self._name, self._rewrite = owner.info.name, rewrite
+
+    def visit_dataflow_block_(self, block: DataflowBlock) -> BindingBlock:
+        given = super().visit_dataflow_block_(block)
+        assert isinstance(given, DataflowBlock)
+        made = self._rewrite(given)
+        before, after = dict.fromkeys(_outputs(given)), dict.fromkeys(_outputs(made))
+        new: dict[str, list[Var]] = {}
+        for var in reversed(after):
+            if var not in before:
+                new.setdefault(var.name_hint, []).append(var)
+        # Each variable of the new block is inferred again, as the rule may have built it by hand.
+        result = PyExprMutator(self.builder_.get())
+        checked: BindingBlock = result.visit_binding_block(made)
+        for original, var in zip(_outputs(block), before, strict=True):
+            if var not in after and not new.get(var.name_hint):
+                raise ArgumentError(f"the pass {self._name} drops the output {var.name_hint}")
+            successor = var if var in after else new[var.name_hint].pop()
+            self.set_var_remap(original, result.visit_expr(successor))
+        kept = set(defined_symbolic_vars(made))
+        for symbol in defined_symbolic_vars(given):
+            if symbol not in kept:
+                raise ArgumentError(f"the pass {self._name} drops the symbol {symbol.name}")
+        return checked
