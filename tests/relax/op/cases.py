@@ -173,9 +173,7 @@ CASES = [
     Case(lambda x, y: op.slice_scatter(x, y, -n - 1, -1, 1), T((n + 2, m)), T()),
     Case(op.dynamic_strided_slice, T(), *_vectors([1, -2], [END, -END - 1], [1, -2])),
     Case(op.dynamic_strided_slice, T(), *_vectors([END, -9], [0, 4], [-END - 1, 3])),
-    Case(
-        lambda *xs: ResolveSlices().call(relax.ShapeExpr([m + 3]), *xs), *_vectors([-1], [0], [-2])
-    ),
+    Case(lambda *xs: ResolveSlices().call(relax.ShapeExpr([m]), *xs), *_vectors([-1], [0], [-2])),
     Case(op.cumsum, T(dtype="int8")),
     Case(lambda x: op.cumsum(x, 1, "int64", True), T(dtype="bool")),
     Case(lambda x: op.cumsum(x, 1), T(dtype="float16", values="finite")),

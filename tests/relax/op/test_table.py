@@ -2,6 +2,7 @@
 
 from functools import reduce
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -157,3 +158,9 @@ def test_compiled_with_constant_operands(case):
     is_folded = not any(isinstance(binding.value, relax.Call) for binding in body.bindings)
     assert is_folded != (case.name in SIZED_BY_DATA)
     check(case, compiled_with_its_neighbours(case, constant), case.sizes[0])
+
+
+def test_the_manual_lists_every_operator():
+    page = (Path(__file__).parents[3] / "docs/operators.md").read_text()
+    names = {case.name.removeprefix("relax.") for case in CASES}.difference(INTERNAL)
+    assert [name for name in names if f"`{name}`" not in page] == []

@@ -19,6 +19,7 @@ from tensel.relax.op.statistical import accumulator_of, converted, reduce_over, 
 from tensel.relax.struct_info import Dims
 from tensel.te.tensor import extern
 from tensel.tir.builder import NestBuilder
+from tensel.tir.expr import PrimExpr
 
 _NO_CLASS = "target {0} is not one of {1} classes"
 
@@ -79,24 +80,29 @@ class NLLLoss(Operator, name="nn.nll_loss"):
     def compute(self, shape: Dims, x: te.Tensor, targets: te.Tensor, *weights: Any) -> te.Tensor:
         wide, classes = accumulator_of(x.dtype), x.shape[min(x.ndim - 1, 1)]
 
-        def write(losses: te.Tensor, shares: te.Tensor) -> tir.Stmt:
+        def share(*at: PrimExpr) -> PrimExpr:
+            target = as_index(targets[at])
+            counts = (target != self.ignore_index) & (target >= 0) & (target < classes)
+            weight = weights[0][target].astype(wide) if weights else tir.const(1, wide)
+            return tir.if_then_else(counts, weight, 0.0)
+
+        def write(losses: te.Tensor) -> tir.Stmt:
             nest = NestBuilder()
             with nest.grid(targets.shape) as at:
                 target = nest.let("target", as_index(targets[at]))
                 nest.store(losses, at, 0)
-                nest.store(shares, at, 0)
                 with nest.when(target != self.ignore_index):
                     nest.require((target >= 0) & (target < classes), _NO_CLASS, target, classes)
-                    nest.store(shares, at, weights[0][target] if weights else 1)
-                    nest.store(losses, at, -x[*at[:1], target, *at[1:]].astype(wide) * shares[at])
+                    nest.store(losses, at, -x[*at[:1], target, *at[1:]].astype(wide) * share(*at))
             return nest.finish()
 
-        losses, shares = extern([(targets.shape, wide)] * 2, write, "losses")
+        def total(term: Any) -> PrimExpr:
+            return reduce_over(te.sum, targets.shape, range(targets.ndim), term, "total")()
+
+        (losses,) = extern([(targets.shape, wide)], write, "losses")
         if self.reduction == "none":
             return converted(losses, x.dtype)
-        axes = range(targets.ndim)
-        loss, share = (reduce_over(te.sum, t.shape, axes, t, "total")() for t in (losses, shares))
-        value = loss / share if self.reduction == "mean" else loss
+        value = total(losses) / total(share) if self.reduction == "mean" else total(losses)
         return te.compute((), lambda: value.astype(x.dtype), "nll_loss")
 
     def evaluate(self, x: np.ndarray, targets: np.ndarray, *weights: np.ndarray) -> Any:

@@ -146,8 +146,12 @@ class OneHot(Operator, name="one_hot"):
 
 
 def one_hot(indices: Expr, on_value: Scalar, off_value: Scalar, depth: int, axis: int = -1) -> Call:
-    """A new axis with `on_value` at each index. An index outside `[0, depth)` turns none on."""
-    return OneHot(int(depth), axis).call(indices, on_value, off_value)
+    """A new axis with `on_value` at each index. An index outside `[0, depth)` turns none on.
+
+    The result has the dtype of the two values, which for Python's floats is float32.
+    """
+    values = (tir.const(v) if isinstance(v, float) else v for v in (on_value, off_value))
+    return OneHot(int(depth), axis).call(indices, *values)
 
 
 class Meshgrid(Operator, name="meshgrid"):

@@ -58,7 +58,8 @@ class ResolveSlices(Operator, name="resolve_slices"):
                 begin, end, stride = given
                 nest.require(stride != 0, _NO_STRIDE)
                 cut = Cut.clamped(begin, end, stride, size)
-                for result, value in zip(results, cut, strict=True):
+                values = tir.Select.of(cut.extent > 0, cut.first, 0), stride, cut.extent
+                for result, value in zip(results, values, strict=True):
                     nest.store(result, [axis], value)
             return nest.finish()
 
