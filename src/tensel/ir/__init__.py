@@ -6,6 +6,7 @@ from tensel.ir.expr import BaseFunc, EnvFunc, GlobalVar, Op, VDevice
 from tensel.ir.module import IRModule
 from tensel.ir.node import Node
 from tensel.ir.span import SequentialSpan, SourceName, Span
+from tensel.ir.storage import load_json, save_json
 from tensel.ir.structural import assert_structural_equal, structural_equal, structural_hash
 from tensel.ir.type import FuncType, PrimType, TupleType, Type
 
@@ -28,6 +29,8 @@ __all__ = [
     "assert_structural_equal",
     "base",
     "instrument",
+    "load_json",
+    "save_json",
     "structural_equal",
     "structural_hash",
     "transform",

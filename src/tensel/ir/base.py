@@ -3,6 +3,7 @@
 from tensel.ir.expr import EnvFunc
 from tensel.ir.node import Node
 from tensel.ir.span import SequentialSpan, SourceName, Span
+from tensel.ir.storage import load_json, save_json
 from tensel.ir.structural import assert_structural_equal, structural_equal, structural_hash
 
 __all__ = [
@@ -12,6 +13,8 @@ __all__ = [
     "SourceName",
     "Span",
     "assert_structural_equal",
+    "load_json",
+    "save_json",
     "structural_equal",
     "structural_hash",
 ]

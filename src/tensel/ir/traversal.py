@@ -19,6 +19,13 @@ def children(node: Node) -> list[Node]:
     return found
 
 
+def nodes_in(value: object) -> list[Node]:
+    """A node itself, or the nodes of a sequence, however nested."""
+    found: list[Node] = []
+    _collect(value, found)
+    return found
+
+
 def _collect(value: object, found: list[Node]) -> None:
     if isinstance(value, Node):
         found.append(value)
@@ -33,9 +40,7 @@ def walk(root: object, descend: Callable[[Node], bool] | None = None) -> Iterato
     `root` is a node or a sequence of nodes. The children of a node that `descend` rejects are
     left out.
     """
-    stack: list[Node] = []
-    _collect(root, stack)
-    stack.reverse()
+    stack = nodes_in(root)[::-1]
     seen: set[int] = set()
     while stack:
         node = stack.pop()
