@@ -5,7 +5,8 @@ from __future__ import annotations
 import ast
 import builtins
 import importlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections import ChainMap
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -42,7 +43,7 @@ class OutOfScope:
 class Evaluator:
     """Computes expressions, with the script's own names before those that Python has around it."""
 
-    def __init__(self, source: Source, captured: Mapping[str, Any]) -> None:
+    def __init__(self, source: Source, captured: ChainMap[str, Any]) -> None:
         self.source = source
         self.captured = captured
         self.scopes: list[dict[str, Any]] = [{}]
@@ -83,7 +84,7 @@ class Evaluator:
         if isinstance(error, DiagnosticError):
             return error
         located = self.source.error(self.source.span(node), error)
-        located.__cause__ = None if isinstance(error, TenselError) else error
+        located.__cause__ = None if isinstance(error, TenselError | RecursionError) else error
         return located
 
     @contextmanager

@@ -13,6 +13,7 @@ import numpy as np
 from tensel import relax, tir
 from tensel.error import ModelError
 from tensel.ir.expr import StructInfo
+from tensel.ir.traversal import find_all
 from tensel.relax import lattice
 from tensel.relax.expr import is_leaf, to_expr
 from tensel.relax.inference import is_pure
@@ -133,11 +134,15 @@ class GraphParser(Parser):
                 super().statement(line)
 
     def _return(self, value: Any) -> None:
-        if self.builder.current_block_is_dataflow():
-            raise ModelError("return belongs after the dataflow block")
         if isinstance(value, Cast):
             value = self.emit(value)
-        self._sequence.result = self.builder.normalize_argument(() if value is None else value)
+        result = to_expr(() if value is None else value)
+        if not self._sequence.is_closed_block:
+            result = self.builder.normalize_argument(result)
+        if self.builder.current_block_is_dataflow():  # What is returned is an output.
+            for var in find_all(result, relax.DataflowVar):
+                _make_output(var)
+        self._sequence.result = result
 
     def bind(self, target: ast.Name, value: Any) -> None:
         if isinstance(value, tir.Var) and value.name in ("", target.id):
@@ -252,8 +257,7 @@ class GraphParser(Parser):
         for var in outputs:
             if not isinstance(var, relax.Var) or var not in self._block_vars:
                 raise ModelError("R.output takes variables that its own block binds")
-            # Only this function's new bindings hold the variable yet, so it changes in place.
-            object.__setattr__(var, "__class__", relax.Var)
+            _make_output(var)
         self._sequence.is_closed_block = True
 
     def _branches(self, line: ast.If) -> None:
@@ -318,6 +322,11 @@ class GraphParser(Parser):
         function = relax.Function(params, body, result, pure, self.attrs, self.source.span(node))
         self.attrs, self._block_vars = outer
         self.scopes[-1][node.name] = self.emit(function, node.name)
+
+
+def _make_output(var: relax.Var) -> None:
+    """Only the function that is being parsed holds the variable yet, so it changes in place."""
+    object.__setattr__(var, "__class__", relax.Var)
 
 
 def _info(annotation: Any) -> StructInfo:

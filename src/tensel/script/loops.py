@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -17,81 +15,30 @@ from tensel.ir import dtype as dtypes
 from tensel.ir.expr import GlobalVar
 from tensel.script import views
 from tensel.script.cells import Cell, reassigned
+from tensel.script.nests import Grid, Loop, NestParser
 from tensel.script.operators import is_symbolic
 from tensel.script.scalars import ScalarType
 from tensel.script.source import Definition
-from tensel.script.statements import Module, Parser
-from tensel.tir.analysis import loads, uses
+from tensel.script.statements import Module
+from tensel.tir.analysis import loads
 from tensel.tir.expr import as_expr, bound_value, promote
 from tensel.tir.op import address_of
 from tensel.tir.printer import implies_root
-from tensel.tir.stmt import Allocate, sequence
-
-# A statement, or what wraps the rest of its suite, as a let does.
-Item = tir.Stmt | Callable[[tir.Stmt], tir.Stmt]
+from tensel.tir.stmt import Allocate
 
 _SCALAR = tir.PrimExpr | int | float | np.number
-_IN_ORDER = tir.ForKind.SERIAL, tir.ForKind.UNROLLED
 
 
-@dataclass(frozen=True)
-class Loop:
-    """What `T.serial` and its like give. The body sees `domain.min + step * iteration`."""
-
-    domain: tir.Range
-    kind: tir.ForKind = tir.ForKind.SERIAL
-    thread: str | None = None
-    annotations: Mapping[str, Any] | None = None
-    is_size_var: bool = False
-    step: int = 1
-
-    @classmethod
-    def over(cls, start: Any, stop: Any = None, step: Any = None, **rest: Any) -> Loop:
-        """The loop that `range` would be."""
-        if step is None:
-            return cls(tir.Range(start, stop), **rest)
-        if not isinstance(step, int | tir.IntImm) or not step:
-            raise ModelError("the step of a loop must be a constant other than 0")
-        start, stop = promote(0, start) if stop is None else promote(start, stop)
-        count = tir.ceildiv(stop - start if int(step) > 0 else start - stop, abs(int(step)))
-        return cls(tir.Range.from_min_extent(start, count), step=int(step), **rest)
-
-
-@dataclass(frozen=True)
-class Grid:
-    loops: list[Loop]
-
-
-@dataclass
-class OpenBlock:
-    """What has been said of a block so far. `depth` counts the suites up to its own."""
-
-    depth: int
-    axes: list[tir.IterVar] = field(default_factory=list)
-    values: list[Any] = field(default_factory=list)
-    buffers: list[tir.Buffer] = field(default_factory=list)
-    predicate: tir.PrimExpr | None = None
-    init: tir.Stmt | None = None
-    annotations: dict[str, Any] = field(default_factory=dict)
-
-
-class LoopParser(Parser):
+class LoopParser(NestParser):
     kind = "T.prim_func"
 
     def __init__(self, definition: Definition, module: Module | None) -> None:
         super().__init__(definition, module)
         self.params: list[tir.Buffer | tir.Var] = []
-        # The range of each loop variable and axis, and the buffers that own memory.
-        self.domains: dict[tir.Var, tir.Range] = {}
-        self.buffers: list[tir.Buffer] = []
         self.changing = reassigned(definition.node.body)
-        self._suites: list[list[Item]] = []
-        self._blocks = [OpenBlock(1)]
-        self._lets: set[tir.Var] = set()
-        self._concurrent_loops = 0
 
     def parse(self, name: str) -> tir.PrimFunc:
-        node, closed = self.definition.node, list[tir.Stmt]()
+        node = self.definition.node
         with self.active():
             with self.signature(node):
                 for arg, annotation in self.parameters(node):
@@ -100,9 +47,7 @@ class LoopParser(Parser):
             if node.returns is not None and self.annotation(node.returns) is not None:
                 with self.at(node.returns):
                     raise ModelError("a loop function returns nothing: it writes into a buffer")
-            with self.suite(closed.append):
-                self.run(node.body)
-            (body,), buffers = closed, self._blocks[0].buffers
+            body, buffers = self._body(node.body), self._blocks[0].buffers
             if buffers or (self.definition.options.get("root_block", True) and implies_root(body)):
                 root = tir.Block([], name_hint="root", body=body, alloc_buffers=buffers)
                 body = tir.BlockRealize([], True, root)
@@ -123,42 +68,14 @@ class LoopParser(Parser):
         self.scopes[-1][arg.arg] = made
         self.params.append(made)
 
-    def emit(self, item: Item) -> None:
-        span = self.source.span(self.line)
-
-        def spanned(stmt: tir.Stmt) -> tir.Stmt:
-            if stmt.span is None:
-                stmt._assign(span=span)
-            return stmt
-
-        self._suites[-1].append(
-            spanned(item) if isinstance(item, tir.Stmt) else lambda body: spanned(item(body))
-        )
-
-    @contextmanager
-    def suite(self, close: Callable[[tir.Stmt], None]) -> Iterator[None]:
-        """A scope of names and statements. `close` is given the statements, as one."""
-        self._suites.append([])
-        with self.scope():
-            yield
-        rest: list[tir.Stmt] = []
-        for item in reversed(self._suites.pop()):
-            if isinstance(item, tir.Stmt):
-                rest.append(item)
-            else:
-                rest = [item(_joined(rest))]
-        close(_joined(rest))
-
-    def _body(self, lines: list[ast.stmt]) -> tir.Stmt:
-        closed: list[tir.Stmt] = []
-        with self.suite(closed.append):
-            self.run(lines)
-        return closed[0]
-
     def statement(self, line: ast.stmt) -> None:
         match line:
             case ast.AnnAssign(ast.Name() as target, annotation, ast.expr() as value):
                 self._annotated(target, self.annotation(annotation), self.value(value))
+            case ast.Assign(targets) if self._overwrites(targets):
+                value = self._settled(self.value(line.value))
+                for each in targets:
+                    self.assign(each, value)
             case ast.For(orelse=[]):
                 self._loop(line)
             case ast.While(test, body, []):
@@ -181,6 +98,26 @@ class LoopParser(Parser):
                 super().statement(line)
         return None
 
+    def _overwrites(self, targets: list[ast.expr]) -> bool:
+        """Whether one target may change what the value of another reads, as in a swap."""
+        if len(targets) == 1 and not isinstance(targets[0], ast.Tuple | ast.List):
+            return False
+        return any(
+            isinstance(each, ast.Subscript)
+            or (isinstance(each, ast.Name) and isinstance(self.local(each.id), Cell))
+            for target in targets
+            for each in ast.walk(target)
+        )
+
+    def _settled(self, value: Any) -> Any:
+        """`value`, with what it reads from memory read now."""
+        if isinstance(value, tuple | list):
+            return [self._settled(each) for each in value]
+        if not isinstance(value := views.as_value(value), tir.PrimExpr) or not loads(value):
+            return value
+        self.let(var := tir.Var("value", value.dtype), value)
+        return var
+
     def require(self, test: Any, message: str, *values: Any) -> None:
         if not isinstance(message, str | tir.StringImm):
             raise ModelError("the message of an assertion must be a string")
@@ -202,26 +139,6 @@ class LoopParser(Parser):
             self.assign(line.target, indices[0] if len(indices) == 1 else indices, self.alias)
             return self.run(line.body)
 
-    @contextmanager
-    def _nested(self, loop: Loop) -> Iterator[tir.PrimExpr]:
-        start, extent = loop.domain.min, loop.domain.extent
-        if not dtypes.is_integer(extent.dtype):
-            raise ModelError(f"a loop needs integer bounds, not {extent.dtype}")
-        var = (tir.SizeVar if loop.is_size_var else tir.Var)(
-            "" if loop.step == 1 else "i", extent.dtype
-        )
-        domain = self.domains[var] = loop.domain if loop.step == 1 else tir.Range(extent)
-
-        def close(body: tir.Stmt) -> None:
-            self.emit(
-                tir.For(var, domain.min, extent, loop.kind, body, loop.thread, loop.annotations)
-            )
-
-        self._concurrent_loops += loop.kind not in _IN_ORDER
-        with self.suite(close):
-            yield var if loop.step == 1 else start + var * loop.step
-        self._concurrent_loops -= loop.kind not in _IN_ORDER
-
     def unpack(self, value: Any) -> list[Any]:
         return [value] if isinstance(value, tir.PrimExpr) else list(value)
 
@@ -240,6 +157,8 @@ class LoopParser(Parser):
             self.alias(target, value)
         elif isinstance(cell := self.local(target.id), Cell):
             self._update(cell, value)
+        elif isinstance(cell, _SCALAR) and target.id not in self.scopes[-1]:
+            raise ModelError(f"{target.id} cannot change: copy it to a variable of another name")
         elif isinstance(value, tir.Var) and target not in self.changing:
             self.alias(target, value)
         else:
@@ -261,10 +180,6 @@ class LoopParser(Parser):
             self.alias(target, Cell(buffer, self._concurrent_loops))
         else:
             self.let(var, value)
-
-    def let(self, var: tir.Var, value: Any) -> None:
-        self._lets.add(var)
-        self.emit(partial(tir.LetStmt, var, bound_value(var, value)))
 
     def _update(self, cell: Cell, value: Any) -> None:
         name, dtype = cell.buffer.name, cell.buffer.dtype
@@ -310,49 +225,11 @@ class LoopParser(Parser):
             self.emit(value)
         elif isinstance(value, _SCALAR):
             self.emit(tir.Evaluate(as_expr(value)))
-        elif value is not None:
+        elif not isinstance(value, tir.Buffer | views.View | None):
             raise ModelError(f"a {type(value).__name__} does nothing on a line of its own")
-
-    @contextmanager
-    def block(self, name: str, realize: bool) -> Iterator[None]:
-        opened = OpenBlock(len(self._suites) + 1)
-
-        def close(body: tir.Stmt) -> None:
-            parts = name, body, opened.init, opened.buffers
-            block = tir.Block(opened.axes, None, None, *parts, annotations=opened.annotations)
-            predicate = True if opened.predicate is None else opened.predicate
-            self.emit(tir.BlockRealize(opened.values, predicate, block) if realize else block)
-
-        self._blocks.append(opened)
-        with self.suite(close):
-            yield
-        self._blocks.pop()
-
-    def open_block(self, user: str) -> OpenBlock:
-        if len(self._blocks) == 1 or self._blocks[-1].depth != len(self._suites):
-            raise ModelError(f"{user} belongs directly in a T.block")
-        return self._blocks[-1]
-
-    def allocate(self, buffer: tir.Buffer, in_block: bool) -> tir.Buffer:
-        """Provides memory: with `in_block` as part of the block, unless its size is known later."""
-        block = self._blocks[-1]
-        self.buffers.append(buffer)
-        if in_block and block.depth == len(self._suites) and not self.is_local(buffer.shape):
-            block.buffers.append(buffer)
-        else:
-            self.emit(partial(Allocate, buffer))
-        return buffer
-
-    def is_local(self, exprs: Any) -> bool:
-        """Whether `exprs` use a let or a cell, which the block around them cannot see."""
-        return uses(exprs, self._lets) or bool(loads(exprs))
 
 
 def condition(value: Any) -> tir.PrimExpr:
     """A number holds if it is not 0."""
     value = as_expr(value)
     return value if dtypes.is_bool(value.dtype) else tir.NE.of(value, 0)
-
-
-def _joined(backwards: list[tir.Stmt]) -> tir.Stmt:
-    return backwards[0] if len(backwards) == 1 else sequence(*reversed(backwards))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -32,7 +31,7 @@ def parse_function(definition: Definition, is_checked: bool = True) -> BaseFunc:
         return loops
     if isinstance(definition.captured.get(name), BaseFunc | None):  # An earlier one is replaced.
         itself = {name: _declared(name, GraphParser(definition, None))}
-        definition = replace(definition, captured=ChainMap(itself, definition.captured))  # type: ignore[arg-type]
+        definition = replace(definition, captured=definition.captured.new_child(itself))
     graph = GraphParser(definition, None).parse(name)
     if is_checked:
         check(graph, {name: definition})
@@ -60,7 +59,7 @@ class ModuleParser:
         }
         own: dict[str, Any] = {name: _ModuleName(name, self)}
         self._definitions = {
-            key: replace(member, captured=ChainMap(own, member.captured))  # type: ignore[arg-type]
+            key: replace(member, captured=member.captured.new_child(own))
             for key, member in members.items()
             if isinstance(member, Definition)
         }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import io
+from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -60,7 +61,9 @@ class Source:
 
     def error(self, span: Span, reason: str | Exception) -> DiagnosticError:
         """An error that shows the first line of `span`, with carets under it."""
-        if not isinstance(reason, str | TenselError):
+        if isinstance(reason, RecursionError):
+            reason = "this is nested too deeply: give its parts names"
+        elif not isinstance(reason, str | TenselError):
             reason = f"{type(reason).__name__}: {reason}"
         text, start = self._line(span.line).rstrip(), span.column - 1
         stop = span.end_column - 1 if span.end_line == span.line else len(text)
@@ -79,7 +82,7 @@ class Definition:
 
     node: ast.FunctionDef
     source: Source
-    captured: Mapping[str, Any]
+    captured: ChainMap[str, Any]
     # The decorator's name, such as "R.function", and its keywords.
     kind: str = ""
     options: Mapping[str, Any] = field(default_factory=dict)

@@ -3,26 +3,29 @@
 from __future__ import annotations
 
 import ast
+from collections import ChainMap
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
 from tensel import tir
 from tensel.error import ModelError
 from tensel.ir.expr import RelaxExpr, StructInfo
-from tensel.ir.traversal import substitute
+from tensel.ir.node import Node
+from tensel.ir.traversal import rewrite
 from tensel.relax import lattice
-from tensel.script.evaluator import IMPLIED, Evaluator
+from tensel.script.evaluator import IMPLIED, Evaluator, OutOfScope
 from tensel.script.scalars import ScalarType
-from tensel.script.source import Definition
-from tensel.tir.analysis import variables
+from tensel.script.source import Definition, Source
+from tensel.tir.expr import as_expr
 
 ACTIVE: ContextVar[Symbols | None] = ContextVar("parser", default=None)
 
-# What quoted dimensions mean outside any function, by text and dtype. A function that is given
-# such struct info reads the texts again, with its own symbols.
-_PLACEHOLDERS: dict[tuple[str, str], tir.Var] = {}
+# What quoted dimensions have meant outside any function, and their texts by identity. A function
+# that is given such struct info reads the texts again, with its own symbols.
+_OUTSIDE: dict[tuple[str, str], tir.PrimExpr] = {}
+_TEXTS: dict[int, tuple[str, str]] = {}
 
 
 def dimension(value: Any, dtype: str = "int64") -> Any:
@@ -31,7 +34,35 @@ def dimension(value: Any, dtype: str = "int64") -> Any:
         return value
     if (parser := ACTIVE.get()) is not None:
         return parser.quoted(value, dtype)
-    return _PLACEHOLDERS.setdefault((value, dtype), tir.Var(value, dtype))
+    if (key := (value, dtype)) not in _OUTSIDE:
+        _OUTSIDE[key] = _outside(value, dtype)
+        _TEXTS.setdefault(id(_OUTSIDE[key]), key)
+    return _OUTSIDE[key]
+
+
+def _outside(text: str, dtype: str) -> tir.PrimExpr:
+    """Text that needs the Python values around a function is one symbol, until it has them."""
+    if not text.isidentifier():
+        with suppress(Exception):
+            tree = _tree(text)
+            symbols = (name for name in _operands(tree) if name not in IMPLIED)
+            names = {name: dimension(name, dtype) for name in symbols}
+            return as_expr(_Quoted(Source("", ()), ChainMap(names)).value(tree), dtype)
+    return tir.Var(text, dtype)
+
+
+def _tree(text: str) -> ast.expr:
+    try:
+        return ast.parse(text.strip(), mode="eval").body
+    except SyntaxError:
+        raise ModelError(f"the dimension {text!r} is not an expression") from None
+
+
+def _operands(tree: ast.expr) -> list[str]:
+    """The names in an expression, but for those of functions."""
+    callees = {each.func for each in ast.walk(tree) if isinstance(each, ast.Call)}
+    names = (each for each in ast.walk(tree) if isinstance(each, ast.Name))
+    return list(dict.fromkeys(each.id for each in names if each not in callees))
 
 
 def _key(name: str) -> str:
@@ -61,17 +92,10 @@ class Symbols(Evaluator):
         self._signature = None
 
     def quoted(self, text: str, dtype: str) -> Any:
-        try:
-            tree = ast.parse(text.strip(), mode="eval").body
-        except SyntaxError:
-            raise ModelError(f"the dimension {text!r} is not an expression") from None
-        if isinstance(tree, ast.Name):
+        if isinstance(tree := _tree(text), ast.Name):
             return self._symbol(tree.id, dtype, is_alone=True)
-        found = dict.fromkeys(each.id for each in ast.walk(tree) if isinstance(each, ast.Name))
-        callees = (each.func for each in ast.walk(tree) if isinstance(each, ast.Call))
-        functions = {each.id for each in callees if isinstance(each, ast.Name)}
-        names = {x: self.lookup(x) if x in functions else self._symbol(x, dtype) for x in found}
-        return _Quoted(self.source, names).value(tree)
+        names = {name: self._symbol(name, dtype) for name in _operands(tree)}
+        return _Quoted(self.source, ChainMap(names, self.captured)).value(tree)
 
     def _symbol(self, name: str, dtype: str, is_alone: bool = False) -> Any:
         if (known := self.scopes[-1].get(_key(name))) is not None:
@@ -80,7 +104,7 @@ class Symbols(Evaluator):
             if (known := self.local(_key(name))) is not None:
                 return known
             value = self.local(name, None if is_alone else self.captured.get(name))
-            if value is not None and not isinstance(value, tir.Buffer | RelaxExpr):
+            if value is not None and not isinstance(value, tir.Buffer | RelaxExpr | OutOfScope):
                 return value
             if name in IMPLIED and not is_alone:
                 return self.fallback(name)
@@ -119,17 +143,22 @@ class Symbols(Evaluator):
             self.scopes[-1][name] = known
         return known
 
-    def adopt(self, value: Any) -> Any:
-        if isinstance(value, StructInfo):
-            return substitute(value, self._reread(variables(value)))
-        if isinstance(value, tir.Buffer) and not value.name:
-            found = self._reread(variables([value.shape, value.strides]))
-            return substitute(value, found).replace()
+    def lookup(self, name: str) -> Any:
+        value = super().lookup(name)
+        if isinstance(value, tir.Var) and not value.name:  # Such as Python's own `n = T.int64()`.
+            value._assign(name=name)
         return value
 
-    def _reread(self, symbols: list[tir.Var]) -> dict[tir.Var, tir.PrimExpr]:
-        quoted = (var for var in symbols if _PLACEHOLDERS.get((var.name, var.dtype)) is var)
-        return {var: tir.Cast.of(var.dtype, self.quoted(var.name, var.dtype)) for var in quoted}
+    def adopt(self, value: Any) -> Any:
+        if isinstance(value, StructInfo) or (self._signature and isinstance(value, tir.Buffer)):
+            return rewrite(value, before=self._reread)
+        return value
+
+    def _reread(self, node: Node) -> Node | None:
+        if id(node) not in _TEXTS:
+            return node if isinstance(node, RelaxExpr) and node._is_variable else None
+        text, dtype = _TEXTS[id(node)]
+        return as_expr(self.quoted(text, dtype), dtype)
 
     def share_captured(self, infos: list[StructInfo]) -> None:
         """Lets `n = T.int64()` mean the Python variable `n`, if the signature has used that."""

@@ -1,6 +1,7 @@
 """Scripts in strings and files. They are code: all but the decorated parts runs as Python."""
 
 from __future__ import annotations
+import __future__
 
 import ast
 import importlib
@@ -47,6 +48,7 @@ def from_file(path: str | os.PathLike[str]) -> IRModule:
 class _Script:
     def __init__(self, source: Source, given: Mapping[str, Any], is_checked: bool) -> None:
         self._source, self._given, self._is_checked = source, given, is_checked
+        self._future = 0
         implied = {name: importlib.import_module(module) for name, module in IMPLIED.items()}
         self._globals: dict[str, Any] = {"__name__": "__script__", **implied, **given}
 
@@ -73,14 +75,15 @@ class _Script:
                     names.pop(line.name, None)
                     names[line.name] = self._define(line, decorator, visible, names)
                     return
-            code = compile(ast.Module([line], []), self._source.name, "exec")
+            code = compile(ast.Module([line], []), self._source.name, "exec", self._future, True)
+            self._future |= code.co_flags & __future__.annotations.compiler_flag
             exec(code, self._globals, names)
 
     def _define(
         self,
         line: ast.FunctionDef | ast.ClassDef,
         decorator: Any,
-        visible: Mapping[str, Any],
+        visible: ChainMap[str, Any],
         names: dict[str, Any],
     ) -> Any:
         if isinstance(line, ast.ClassDef) != (decorator.script_kind == "I.ir_module"):

@@ -14,7 +14,8 @@ from tensel.script import axis, intrinsics, views
 from tensel.script.buffers import Buffer, alloc_buffer, allocate, decl_buffer, match_buffer
 from tensel.script.decorators import loop_macro as macro
 from tensel.script.decorators import prim_func
-from tensel.script.loops import Grid, Loop, LoopParser, condition
+from tensel.script.loops import LoopParser, condition
+from tensel.script.nests import Grid, Loop
 from tensel.script.scalars import ScalarType
 from tensel.script.statements import MetaVar as meta_var
 from tensel.tir.expr import as_expr
@@ -178,7 +179,7 @@ def __getattr__(name: str) -> Any:
     if name in intrinsics.TYPED:
         found = intrinsics.TYPED[name]
     elif name in intrinsics.FUNCTIONS:
-        found = _ignoring_dtype(intrinsics.FUNCTIONS[name])
+        found = _intrinsic(intrinsics.FUNCTIONS[name])
     elif name in tir.__all__:
         found = getattr(tir, name)
     else:
@@ -189,6 +190,13 @@ def __getattr__(name: str) -> Any:
     return found
 
 
-def _ignoring_dtype(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Older scripts repeat the dtype of the result, as in `T.exp(x, dtype="float32")`."""
-    return lambda *args, dtype=None: function(*map(views.as_value, args))
+def _intrinsic(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Builds IR even of numbers. Older scripts repeat the result's dtype as a keyword."""
+
+    def build(*args: Any, dtype: str | None = None) -> Any:
+        operands = [views.as_value(arg) for arg in args]
+        if operands and not any(isinstance(each, tir.PrimExpr) for each in operands):
+            operands[0] = as_expr(operands[0])
+        return function(*operands)
+
+    return build

@@ -12,6 +12,7 @@ from tensel.error import ModelError
 from tensel.relax.expr import static_shape
 from tensel.tir import op
 from tensel.tir.expr import as_expr, is_constant
+from tensel.tir.notation import plain_shape
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,11 @@ def window(region: Region, like: tir.Buffer) -> View:
     starts = [each.min if isinstance(each, tir.Range) else each for each in region.indices]
     if (dropped := len(starts) - like.ndim) < 0:
         raise ModelError(f"a region of {len(starts)} dimensions cannot match {like.ndim}")
+    extents = [as_expr(getattr(each, "extent", 1)) for each in region.indices]
+    for extent, dim in zip(extents, [1] * dropped + list(like.shape), strict=True):
+        if Analyzer().can_prove(extent != dim):
+            shapes = plain_shape(map(Analyzer().simplify, extents)), plain_shape(like.shape)
+            raise ModelError("a region of shape {} cannot match {}".format(*shapes))
 
     def locate(indices: Sequence[Any]) -> list[Any]:
         offsets = [0] * dropped + list(indices)
