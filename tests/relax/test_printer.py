@@ -55,6 +55,14 @@ SPELLINGS = {
         relax.ExternFunc("f"), [x], {"flag": True}, [SCALAR]
     ),
     'R.Call(I.Op("relax.exp"), [x], attrs={"a.b": 1})': op.exp(x).replace(attrs={"a.b": 1}),
+    'R.print(x, x, format=R.str("{}"))': op.print(x, x, format="{}"),
+    'R.assert_op(flag, format=R.str(""))': op.assert_op(flag),
+    'R.assert_op(flag, [x], format=R.str("{}"))': op.assert_op(flag, x, "{}"),
+    'R.call_pure_packed("f", x, sinfo_args=[R.Tensor(())])': op.call_pure_packed(
+        "f", x, sinfo_args=SCALAR
+    ),
+    'R.call_dps_packed("f", (x,), out_sinfo=R.Tensor(()))': op.call_dps_packed("f", x, SCALAR),
+    'R.Call(I.Op("relax.exp"), [x, x])': op.exp(x).replace(args=[x, x]),
     'R.Call(f, [], attrs={"a": 1})': relax.Var("f")(attrs={"a": 1}),
     'R.call_tir(I.GlobalVar("k"), (x,), out_sinfo=[R.Tensor(()), R.Tensor(())])': op.call_tir(
         kernel, x, [SCALAR, SCALAR]

@@ -125,6 +125,18 @@ def test_attributes_devices_and_functions_from_elsewhere():
     ir.assert_structural_equal(from_source(Module.script()), Module)
 
 
+def test_a_device_is_picked_for_an_operator_too():
+    @I.ir_module
+    class Module:
+        I.module_global_infos({"vdevice": [I.vdevice("llvm", 2)]})
+
+        @R.function
+        def main(x: COUNT):
+            return R.to_vdevice(x, "llvm")
+
+    assert Module["main"].ret_struct_info.vdevice == ir.VDevice("llvm", 2)
+
+
 def test_an_annotation_sees_the_variables_of_every_function_around_it():
     rows = 2
 

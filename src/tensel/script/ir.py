@@ -54,7 +54,7 @@ def _leave(member: str, entries: Mapping[str, Any]) -> None:
     members[member] = {**members.get(member, {}), **entries}
 
 
-def lookup_vdevice(target_kind: str, device_index: int = 0) -> ir.VDevice | None:
+def lookup_vdevice(target_kind: str, device_index: int = 0) -> Any:
     """One of the devices of a kind that the module lists."""
     return find_vdevice(f"{target_kind}:{device_index}")
 

@@ -14,12 +14,13 @@ from tensel.ir.module import IRModule
 from tensel.script.checks import check, check_loops
 from tensel.script.graph import GraphParser
 from tensel.script.loops import LoopParser
-from tensel.script.source import Definition
+from tensel.script.source import Definition, collector_paused
 
 # The members under which `I.module_attrs` and `I.module_global_infos` leave what they are given.
 ATTRS, GLOBAL_INFOS = "__module_attrs__", "__module_global_infos__"
 
 
+@collector_paused()
 def parse_function(definition: Definition, is_checked: bool = True) -> BaseFunc:
     """A function outside any module. A graph function may call itself by name."""
     name = definition.node.name
@@ -81,6 +82,7 @@ class ModuleParser:
     def member(self, identifier: str) -> Any:
         return self.find(identifier) or self._members.get(identifier)
 
+    @collector_paused()
     def parse(self, is_checked: bool) -> IRModule:
         for key, name in self._names.items():
             self.builder._function_names.reserve(name)

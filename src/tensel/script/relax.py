@@ -45,6 +45,7 @@ __all__ = [
     "sequence",
     "shape",
     "str",
+    "to_vdevice",
     "tuple",
 ]
 
@@ -96,6 +97,11 @@ def emit_te(func: abc.Callable[..., Any], *args: Any, **kwargs: Any) -> relax.Ca
     return parser.builder.call_te(func, *args, **kwargs)
 
 
+def to_vdevice(data: relax.Expr, dst_vdevice: Any) -> relax.Call:
+    """The operator, with a device that may be named as in `R.Tensor`."""
+    return relax.op.to_vdevice(data, struct_info.find_vdevice(dst_vdevice))
+
+
 def inline() -> AbstractContextManager[None]:
     """How the printer shows statements inside an expression. They are read in normal form."""
     return nullcontext()
@@ -105,9 +111,6 @@ sequence = inline
 
 
 def __getattr__(name: builtins.str) -> Any:
-    if name in ("to_vdevice",) and hasattr(relax.op, name):
-        move = getattr(relax.op, name)
-        return lambda data, dst_vdevice: move(data, struct_info.find_vdevice(dst_vdevice))
     if name in relax.op.__all__:
         return getattr(relax.op, name)
     if f"relax.{name}" in OPERATORS:  # One that only passes make, with no function of its own.

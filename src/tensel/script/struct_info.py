@@ -35,7 +35,7 @@ def located(make: abc.Callable[P, T]) -> abc.Callable[P, T]:
     return wrapper
 
 
-def find_vdevice(name: str | VDevice | None) -> VDevice | None:
+def find_vdevice(name: Any) -> Any:
     """The device that "cuda", "cuda:1" or "vdevice:0" picks from those that the module lists."""
     if not isinstance(name, str):
         return name
