@@ -5,6 +5,7 @@ import functools
 import numpy as np
 import pytest
 from programs import normal
+from random_programs import random_module
 
 import tensel
 from tensel import relax
@@ -231,3 +232,12 @@ def test_lifting_leaves_no_local_function(name, capsys):
         assert not any(isinstance(each.value, relax.Function) for each in all_bindings(function))
     assert_structural_equal(transform.LambdaLift()(module), module)
     check(module, name, capsys)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_random_programs_stay_well_formed(seed):
+    module = random_module(seed)
+    for index in np.random.default_rng(seed).permutation(len(PASSES)):
+        if not PASSES[index].info.name.startswith("Bind"):
+            module = PASSES[index](module)
+            assert violations(module) == [], PASSES[index]

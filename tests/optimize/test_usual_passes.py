@@ -199,3 +199,12 @@ def test_entries_and_extern_functions_are_not_dead():
     module = IRModule({**functions, "outside": relax.ExternFunc("outside")})
     kept = transform.DeadCodeElimination(["entry"])(transform.Normalize()(module))
     assert [name for name, _ in kept.definitions] == ["entry", "outside"]
+
+
+@pytest.mark.parametrize(("argument", "is_closure"), [("x", False), ("w", True)])
+def test_a_lifted_function_captures_a_symbol_only_to_check_it(argument, is_closure):
+    module = main(
+        f"@R.function\ndef f(y: R.Tensor((n,))):\n    return y\nreturn f({argument})",
+        'x: R.Tensor(("n",)), w: R.Tensor(("m",))',
+    )
+    assert ("make_closure" in transform.LambdaLift()(module).script()) == is_closure

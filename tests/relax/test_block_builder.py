@@ -195,3 +195,11 @@ def test_a_kernel_makes_way_for_a_function_of_its_name():
 def test_a_kernel_that_the_module_came_with_is_reused():
     module = build(lambda builder: builder.emit_te(double, x))
     assert BlockBuilder(module).add_func(module["double"], "other").name_hint == "double"
+
+
+def test_a_kernel_call_that_does_not_fit_is_built_but_is_not_well_formed():
+    builder = BlockBuilder(build(lambda builder: builder.emit_te(double, x)))
+    with builder.function("main", [x]):
+        kernel = builder.get().get_global_var("double")
+        builder.emit_func_output(relax.call_tir(kernel, [x], Tensor([n, 5])))
+    assert not well_formed(builder.get())

@@ -129,7 +129,7 @@ def load_json(json_str: str | bytes) -> Any:
         raise ModelError("the stored IR has no valid version")
     if version > VERSION:
         raise UnsupportedError(
-            f"the stored IR has version {version}, and this Tensel reads up to {VERSION}: upgrade it"
+            f"the stored IR has version {version}, and this Tensel reads up to {VERSION}"
         )
     for dialect in _DIALECTS:
         importlib.import_module(dialect)

@@ -9,7 +9,7 @@ import numpy as np
 
 from tensel import relax, tir
 from tensel.codegen import NativeModule
-from tensel.error import ArgumentError
+from tensel.error import ArgumentError, FailedAssertion
 from tensel.ir import dtype as dtypes
 from tensel.ir.module import IRModule
 from tensel.ir.traversal import find_all
@@ -20,7 +20,6 @@ from tensel.relax.op.base import CallTIR, TensorToShape, output_infos
 from tensel.relax.op.definition import Operator, evaluate, operator_of
 from tensel.runtime.native import NativeCode
 from tensel.target import Target
-from tensel.tir.stage import stages_of
 
 # A result may have so many more elements than its operands. More are cheaper to compute than load.
 _GROWTH = 1 << 14
@@ -54,7 +53,7 @@ class _Folder(Rewriter):
                 arrays = self._run(value, *args)
             else:
                 arrays = evaluate(operator, args, value.struct_info)
-        except (_NotConstant, ArgumentError):  # An error is for the run that gets this far.
+        except (_NotConstant, ArgumentError, FailedAssertion):  # Errors are for the run to raise.
             return value
         results = [relax.Constant(each) for each in arrays]
         is_tuple = isinstance(value.struct_info, relax.TupleStructInfo)
@@ -71,8 +70,8 @@ class _Folder(Rewriter):
         (name, *_), module = call.args, self.builder_.get()
         assert isinstance(name, relax.GlobalVar)
         function = module[name]
-        # Stages cannot loop for ever or call out. Only a random draw would differ between runs.
-        if not isinstance(function, tir.PrimFunc) or not stages_of(function):
+        # It must be sure to end, to need no other function, and to give the same each time.
+        if not isinstance(function, tir.PrimFunc) or find_all(function, tir.While):
             raise _NotConstant
         if any(each.intrinsic in ("rand", None) for each in find_all(function, tir.Call)):
             raise _NotConstant
@@ -81,7 +80,7 @@ class _Folder(Rewriter):
             native = NativeModule(ScheduleKernels(Target()).transform(alone), Target())
             self._kernels[name] = NativeCode(native.artifact(), 1)
         outputs = [
-            np.empty(static_shape(info.get_shape() or ()) or (), dtypes.to_numpy(info.dtype))
+            np.zeros(static_shape(info.get_shape() or ()) or (), dtypes.to_numpy(info.dtype))
             for info in output_infos(call)
         ]
         self._kernels[name].call("main", [*inputs, *outputs, *scalars])

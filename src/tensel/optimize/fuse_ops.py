@@ -92,7 +92,7 @@ class FuseOps(Pass):
     a = R.call_tir(cls.matmul, (x, w))
     y = R.call_tir(cls.relu, (a,))          ->      y = cls.fused_matmul_relu(x, w)
 
-    Level 0 fuses nothing, and -1 stands for the `opt_level` of the context that the pass is called in.
+    Level 0 fuses nothing. -1 stands for the `opt_level` of the context in which it is called.
     """
 
     def __init__(self, fuse_opt_level: int = -1) -> None:

@@ -41,12 +41,16 @@ class _Lifter(relax.PyExprMutator):
         self._names, self._parent = names, ""
         self._lifted: list[str] = []
         self._escaping: set[relax.Var] = set()
+        self._calls: dict[relax.Expr, list[relax.Call]] = {}
         # The closure of each local function that is only ever called.
         self._closures: dict[relax.Expr, relax.Expr] = {}
 
     def lift_from(self, name: str) -> list[str]:
         function = self.builder_.get()[name]
         self._parent, self._lifted, self._escaping = name, [], _escaping(function)
+        self._calls.clear()
+        for call in find_all(function, relax.Call):
+            self._calls.setdefault(call.op, []).append(call)
         outer = self.visit_expr(function)
         assert isinstance(outer, relax.Function)
         self.builder_.update_func(name, outer)
@@ -87,6 +91,14 @@ class _Lifter(relax.PyExprMutator):
         closure, args = self._closures[call.op], relax.Tuple(call.args)
         return invoke(closure, args, call.struct_info).replace(span=call.span)
 
+    def _always_fits(self, var: relax.Var) -> bool:
+        info = var.struct_info
+        if not isinstance(info, relax.FuncStructInfo) or info.params is None:
+            return False
+        params = relax.TupleStructInfo(info.params)
+        calls = self._calls.get(var, ())
+        return all(params.is_base_of(relax.Tuple(call.args).struct_info) for call in calls)
+
     def _lift(self, function: Any, var: relax.Var) -> tuple[relax.GlobalVar, list[relax.Expr]]:
         """Adds the function to the module. Returns its name, and the values that it captures."""
         needed = [
@@ -97,9 +109,11 @@ class _Lifter(relax.PyExprMutator):
         for each in captured:
             values[each] = relax.Var(each.name_hint, rename(each.struct_info, values))
         extra = list(values.values())
-        # A symbol from outside keeps its value there, whatever shapes the arguments have.
+        # A symbol from outside is captured too, unless the arguments are sure to bring its value.
         mentioned = find_all([function, *extra], tir.Var)
         carried = set(definable_symbols(each.struct_info for each in extra))
+        if var not in self._escaping and self._always_fits(var):
+            carried.update(definable_symbols(param.struct_info for param in function.params))
         symbols = [s for s in mentioned if self.builder_.defines(s) and s not in carried]
         extra += [relax.Var(each.name, relax.PrimStructInfo(value=each)) for each in symbols]
 
@@ -148,7 +162,7 @@ class _Body(Substitution):
 
 
 def _escaping(function: relax.Function) -> set[relax.Var]:
-    """The variables that `function` does more with than call, those that others capture included."""
+    """The variables that `function` does more with than call, and those that are captured."""
     uses = count_uses(function)
     stack = [function.body]
     while stack:

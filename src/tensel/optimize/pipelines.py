@@ -1,4 +1,4 @@
-"""TVM's named sequences of passes. `tensel.compile` needs none of them, and accepts their results."""
+"""TVM's named sequences of passes. `tensel.compile` needs none, and accepts their results."""
 
 from __future__ import annotations
 

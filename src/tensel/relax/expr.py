@@ -12,6 +12,7 @@ from tensel.error import ModelError
 from tensel.ir import dtype as dtypes
 from tensel.ir.attrs import AttrsLike, DictAttrs, as_attrs
 from tensel.ir.expr import BaseFunc, EnvFunc, Op, RelaxExpr, StructInfo
+from tensel.ir.expr import GlobalVar as GlobalVar  # TVM's users import it from here.
 from tensel.ir.node import Node
 from tensel.ir.span import Span
 from tensel.relax import lattice
@@ -76,8 +77,9 @@ class Var(ExprWithOp, key="relax.expr.Var", hints=("name_hint",), variable=True)
     struct_info_: StructInfo | None
 
     def __init__(
-        self, name_hint: str, struct_info: StructInfo | None = None, span: Span | None = None
+        self, name_hint: str | Var, struct_info: StructInfo | None = None, span: Span | None = None
     ) -> None:
+        name_hint = name_hint.name_hint if isinstance(name_hint, Var) else name_hint  # A `vid`.
         info = None if struct_info is None else as_struct_info(struct_info)
         self._assign(name_hint=name_hint, struct_info_=info, span=span)
 

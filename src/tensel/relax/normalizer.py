@@ -32,8 +32,9 @@ from tensel.relax.expr import (
     to_expr,
 )
 from tensel.relax.inference import infer_call
+from tensel.relax.op.base import CallTIR
 from tensel.relax.renaming import rename
-from tensel.relax.signature import describe
+from tensel.relax.signature import SignatureError, describe
 from tensel.relax.struct_info import (
     ObjectStructInfo,
     PrimStructInfo,
@@ -194,7 +195,12 @@ class Normalizer:
     def _infer(self, expr: Expr) -> StructInfo:
         match expr:
             case Call():
-                return infer_call(expr, self)
+                try:
+                    return infer_call(expr, self)
+                except SignatureError:
+                    if expr.op is not CallTIR.op:
+                        raise
+                    return expr.sinfo_args[0]  # `well_formed` reports the misfit.
             case Tuple():
                 return TupleStructInfo(each.struct_info for each in expr.fields)
             case TupleGetItem():

@@ -20,13 +20,17 @@ from tensel.relax.struct_info import (
 from tensel.tir.notation import plain_shape
 
 
+class SignatureError(ModelError):
+    """The arguments of a call cannot fit its callee."""
+
+
 def match_arguments(params: Sequence[StructInfo], args: Sequence[StructInfo]) -> dict[Any, Any]:
     """The value of each symbol and shape variable of `params`, taken where it first stands alone.
 
     A mismatch that depends on the values of symbols is left to the check at run time.
     """
     if len(params) != len(args):
-        raise ModelError(f"the function takes {len(params)} arguments, not {len(args)}")
+        raise SignatureError(f"the function takes {len(params)} arguments, not {len(args)}")
     known: dict[Any, Any] = {}
     for param, arg in zip(params, args, strict=True):
         for slot, value in lattice.paired_slots(param, arg):
@@ -41,7 +45,7 @@ def match_arguments(params: Sequence[StructInfo], args: Sequence[StructInfo]) ->
     for position, (param, arg) in enumerate(zip(params, args, strict=True)):
         expected = lattice.erase(param, lambda var: known.get(var, var))
         if lattice.struct_info_base_check(expected, arg) < lattice.BaseCheckResult.FAIL_L2:
-            raise ModelError(
+            raise SignatureError(
                 f"argument {position} must be {describe(expected)}, not {describe(arg)}"
             )
     return known

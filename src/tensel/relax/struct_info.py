@@ -181,6 +181,8 @@ class FuncStructInfo(StructInfo, key="relax.FuncStructInfo", patterns=("params",
         *,
         derive_func: EnvFunc | None = None,
     ) -> None:
+        if not isinstance(params, Iterable | None):
+            raise ModelError(f"the parameters are a list, not {type(params).__name__}")
         if derive_func is not None and params is not None:
             raise ModelError("only an opaque function can have a derive function")
         self._assign(
