@@ -49,9 +49,10 @@ def test_const_copies_and_narrows_unless_given_a_dtype():
     assert wide.array.dtype == np.float64 and wide.array.tolist() == [1, 1]
 
 
-def test_prim_values_are_64_bits_wide():
+def test_python_numbers_as_prim_values():
     assert relax.PrimValue(True).struct_info == Prim("int64", 1)
-    assert relax.PrimValue(0.1).value.value == 0.1
+    assert relax.PrimValue(0.1).value.dtype == "float32"
+    assert relax.Tuple([0.1])[0].value.value == 0.1
 
 
 def test_the_body_refines_the_declared_return():

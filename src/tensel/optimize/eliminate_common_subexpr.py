@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
-from tensel import relax
+from tensel import relax, tir
+from tensel.ir.expr import Op
 from tensel.ir.module import IRModule
 from tensel.ir.structural import exact_key
 from tensel.ir.transform import Pass
 from tensel.optimize.rewriter import Rewriter
+from tensel.relax.analysis.variables import all_global_vars
 from tensel.relax.inference import is_pure
+from tensel.tir.draws import is_random
 
 # Constants up to this many elements compare by value, and larger ones by identity.
 _SMALL = 256
@@ -28,10 +31,25 @@ def _key(expr: relax.Expr) -> Hashable:
     return exact_key(expr)
 
 
+def _random_functions(module: IRModule) -> set[relax.GlobalVar]:
+    """The functions that draw, or that name one that does. Two calls of one are two values."""
+    functions = module.functions
+    found = {v for v, f in functions.items() if isinstance(f, tir.PrimFunc) and is_random(f)}
+    while found and (
+        callers := {
+            v
+            for v, f in functions.items()
+            if v not in found and not found.isdisjoint(all_global_vars(f))
+        }
+    ):
+        found |= callers
+    return found
+
+
 class _Eliminator(Rewriter):
     def __init__(self, mod: IRModule, call_only: bool) -> None:
         super().__init__(mod)
-        self._call_only = call_only
+        self._call_only, self._random = call_only, _random_functions(mod)
         self._block: relax.BindingBlock | None = None
 
     def visit_binding_block(self, block: relax.BindingBlock) -> relax.BindingBlock:
@@ -64,8 +82,17 @@ class _Eliminator(Rewriter):
 
     def _is_reusable(self, value: relax.Expr) -> bool:
         if isinstance(value, relax.Call):
-            return is_pure(value)
+            return is_pure(value) and not self._may_draw(value)
         return not self._call_only and not isinstance(value, relax.If | relax.Function)
+
+    def _may_draw(self, call: relax.Call) -> bool:
+        """A function that is a value could be any of the module's."""
+        if not self._random:
+            return False
+        callee = call.args[0] if isinstance(call.op, Op) and call.args else call.op
+        if isinstance(callee, relax.GlobalVar):
+            return callee in self._random
+        return isinstance(callee.struct_info, relax.FuncStructInfo | relax.ObjectStructInfo)
 
     visit_var_binding_ = relax.PyExprMutator.visit_var_binding_
 

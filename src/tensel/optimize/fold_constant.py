@@ -13,6 +13,7 @@ from tensel.error import ArgumentError, FailedAssertion
 from tensel.ir import dtype as dtypes
 from tensel.ir.module import IRModule
 from tensel.ir.traversal import find_all
+from tensel.optimize.check_bounds import CheckBounds
 from tensel.optimize.rewriter import RewritePass, Rewriter
 from tensel.optimize.schedule_kernels import ScheduleKernels
 from tensel.relax.expr import static_shape
@@ -20,6 +21,7 @@ from tensel.relax.op.base import CallTIR, TensorToShape, output_infos
 from tensel.relax.op.definition import Operator, evaluate, operator_of
 from tensel.runtime.native import NativeCode
 from tensel.target import Target
+from tensel.tir.draws import is_random
 
 # A result may have so many more elements than its operands. More are cheaper to compute than load.
 _GROWTH = 1 << 14
@@ -73,10 +75,12 @@ class _Folder(Rewriter):
         # It must be sure to end, to need no other function, and to give the same each time.
         if not isinstance(function, tir.PrimFunc) or find_all(function, tir.While):
             raise _NotConstant
-        if any(each.intrinsic in ("rand", None) for each in find_all(function, tir.Call)):
+        if is_random(function) or any(not each.intrinsic for each in find_all(function, tir.Call)):
             raise _NotConstant
         if name not in self._kernels:
-            alone = IRModule({"main": function.without_attr("global_symbol")})
+            alone = CheckBounds().transform(
+                IRModule({"main": function.without_attr("global_symbol")})
+            )
             native = NativeModule(ScheduleKernels(Target()).transform(alone), Target())
             self._kernels[name] = NativeCode(native.artifact(), 1)
         outputs = [

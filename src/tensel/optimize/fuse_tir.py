@@ -19,6 +19,7 @@ from tensel.relax.lattice import erase, is_base_of, paired_slots
 from tensel.relax.signature import match_arguments
 from tensel.relax.struct_info import dims_of
 from tensel.relax.te_call import Kernel, KernelScope
+from tensel.tir.draws import with_other_sites
 from tensel.tir.stage import function_of_nests, substitute_stage
 
 
@@ -103,7 +104,8 @@ def _fits(call: relax.Call, group: Any) -> bool:
 
 
 def _join(group: relax.Function, recognizer: KernelCalls) -> Kernel | None:
-    scope, names, nests = KernelScope(), NameSupply(["root"], separator="_"), []
+    scope, names = KernelScope(), NameSupply(["root"], separator="_")
+    nests: list[tir.Stmt] = []
     buffers: dict[relax.Expr, tir.Buffer] = {}
     for param in group.params:
         if isinstance(info := param.struct_info, relax.TensorStructInfo):
@@ -129,7 +131,8 @@ def _join(group: relax.Function, recognizer: KernelCalls) -> Kernel | None:
         for stage in call.formula.stages:
             name, shape = names.fresh(stage.name), substitute(stage.buffer.shape, symbols)
             renamed[stage.buffer] = tir.Buffer(shape, stage.buffer.dtype, name)
-            nests.append(substitute_stage(stage, renamed, name).loop_nest())
+            nest = substitute_stage(stage, renamed, name).loop_nest()
+            nests.append(with_other_sites(nest, len(nests)))
         buffers[binding.var] = renamed[own[-1]]
     if not nests or group.body.body is not group.body.bindings[-1].var:
         return None

@@ -17,6 +17,7 @@ from tensel.relax.op.base import CallTIR
 from tensel.relax.op.definition import operator_of
 from tensel.relax.struct_info import dims_of
 from tensel.tir.analysis import loads
+from tensel.tir.draws import bind_draws
 from tensel.tir.expr import PrimExpr
 from tensel.tir.stage import Stage, stages_of
 from tensel.tir.widening import widen_indices
@@ -76,7 +77,7 @@ class KernelCalls:
             function, self._formulas[name] = self._module[name], None
             is_opaque = function.attrs.get("op_pattern") == OpPatternKind.OPAQUE
             if isinstance(function, tir.PrimFunc) and function.buffers and not is_opaque:
-                stages = stages_of(function := widen_indices(function))
+                stages = stages_of(function := widen_indices(bind_draws(function)))
                 written = [s.buffer for s in stages or () if s.buffer in function.buffers]
                 is_dense = not any(buffer.strides for buffer in function.buffers)
                 if stages and is_dense and written == function.buffers[-1:]:

@@ -135,13 +135,13 @@ def const(value: Any, dtype: str | None = None) -> Constant:
 
 
 class PrimValue(Expr, key="relax.expr.PrimValue"):
-    """A scalar. Python integers and booleans become int64, and floats float64."""
+    """A scalar. Python integers and booleans become int64, and floats float32."""
 
     value: PrimExpr
 
     def __init__(self, value: ExprLike, span: Span | None = None) -> None:
         if isinstance(value, int | float):
-            value = tir.const(value, "float64" if isinstance(value, float) else "int64")
+            value = tir.const(value, "float32" if isinstance(value, float) else "int64")
         value = as_expr(value)
         self._assign(value=value, struct_info_=PrimStructInfo(value=value), span=span)
 
@@ -166,7 +166,9 @@ def to_expr(value: Any) -> Expr:
         return value
     if isinstance(value, tuple | list):
         return Tuple(value)
-    if isinstance(value, PrimExpr | int | float):
+    if isinstance(value, float):
+        return PrimValue(tir.const(value, "float64"))
+    if isinstance(value, PrimExpr | int):
         return PrimValue(value)
     if isinstance(value, str):
         return StringImm(value)

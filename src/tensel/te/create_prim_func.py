@@ -8,15 +8,15 @@ from typing import Any
 
 from tensel.error import ModelError
 from tensel.ir.names import NameSupply
-from tensel.ir.traversal import substitute
+from tensel.ir.traversal import rewrite, substitute
 from tensel.te.reduction import Reduce
-from tensel.te.tensor import ComputeOp, Tensor
-from tensel.tir.analysis import identity_of
+from tensel.te.tensor import ComputeOp, ExternOp, Tensor
+from tensel.tir.analysis import identity_of, stores
 from tensel.tir.buffer import Buffer
 from tensel.tir.expr import Var
 from tensel.tir.function import PrimFunc
 from tensel.tir.stage import Stage, function_of_nests
-from tensel.tir.stmt import BufferStore, Stmt
+from tensel.tir.stmt import Block, BufferStore, Stmt
 
 
 def create_prim_func(ops: Iterable[Tensor | Var]) -> PrimFunc:
@@ -40,9 +40,23 @@ def create_prim_func(ops: Iterable[Tensor | Var]) -> PrimFunc:
         if isinstance(tensor.op, ComputeOp):
             nests[id(tensor.op)] = _stage(tensor.op, buffers[tensor], buffers).loop_nest()
         elif tensor.op is not None and id(tensor.op) not in nests:
-            nests[id(tensor.op)] = substitute(tensor.op.body, buffers)
+            nests[id(tensor.op)] = _named_apart(substitute(tensor.op.body, buffers), names)
     parameters = [buffers[each] if isinstance(each, Tensor) else each for each in arguments]
     return function_of_nests(parameters, list(nests.values()))
+
+
+def _named_apart(nest: Stmt, names: NameSupply) -> Stmt:
+    """A block that writes one tensor has its name. One that writes several gets a free name."""
+
+    def rename(node: Any) -> Any:
+        if not isinstance(node, Block):
+            return node
+        written = {store.buffer.name for store in stores(node)}
+        return node.replace(
+            name_hint=written.pop() if len(written) == 1 else names.fresh(node.name_hint)
+        )
+
+    return rewrite(nest, rename)
 
 
 def _producers_first(outputs: list[Tensor]) -> list[Tensor]:
@@ -51,11 +65,17 @@ def _producers_first(outputs: list[Tensor]) -> list[Tensor]:
     while stack:
         tensor, ready = stack.pop()
         if ready or tensor.op is None:
-            ordered.setdefault(tensor)
+            ordered.update(
+                dict.fromkeys(tensor.op.outputs if isinstance(tensor.op, ExternOp) else [tensor])
+            )
         elif tensor not in ordered:
             stack.append((tensor, True))
             stack.extend((source, False) for source in reversed(tensor.op.input_tensors))
     return list(ordered)
+
+
+def _starts_empty(reduction: Reduce) -> bool:
+    return bool(reduction.init == identity_of(reduction.combine, reduction.dtype))
 
 
 def _stage(op: ComputeOp, buffer: Buffer, buffers: dict[Tensor, Buffer]) -> Stage:
@@ -66,8 +86,8 @@ def _stage(op: ComputeOp, buffer: Buffer, buffers: dict[Tensor, Buffer]) -> Stag
     axes, value = substitute((old_axes, op.value), renamed)
     indices, init = [axis.var for axis in axes[: len(op.axis)]], None
     if isinstance(value, Reduce) and not value.axis:
-        value = value.source
+        value = value.source if _starts_empty(value) else value.combine(value.init, value.source)
     elif isinstance(value, Reduce):
-        init = BufferStore(buffer, identity_of(value.combine, buffer.dtype), indices)
+        init = BufferStore(buffer, value.init, indices)
         value = value.combine(buffer[indices], value.source)
     return Stage(buffer.name, axes, BufferStore(buffer, value, indices), init, op.attrs)

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import Any
 
 from tensel.error import ModelError
 from tensel.ir.span import Span
+from tensel.tir.analysis import identity_of
 from tensel.tir.expr import Add, And, BinaryOp, ExprLike, Max, Min, Mul, Or, PrimExpr, as_expr
+from tensel.tir.op import if_then_else
 from tensel.tir.stmt import IterVar, Range
 
 Axes = IterVar | Iterable[IterVar]
@@ -14,21 +17,33 @@ Axes = IterVar | Iterable[IterVar]
 _COMBINERS = {kind.symbol: kind for kind in (Add, Mul, Min, Max, And, Or)}
 
 
+def as_axes(axis: Axes) -> tuple[IterVar, ...]:
+    axes = tuple(axis) if isinstance(axis, Iterable) else (axis,)
+    if not all(isinstance(each, IterVar) and each.is_reduction for each in axes):
+        raise ModelError("the axes of a reduction must come from te.reduce_axis")
+    return axes
+
+
 class Reduce(PrimExpr, key="tir.Reduce", binds=("axis",)):
-    """`source` combined over every point of `axis`. `combiner` is an operator's symbol."""
+    """`init`, with `source` combined in at each point of `axis` by the operator `combiner`."""
 
     combiner: str
     axis: tuple[IterVar, ...]
     source: PrimExpr
+    init: PrimExpr
 
     def __init__(
-        self, combiner: str, axis: Axes, source: ExprLike, span: Span | None = None
+        self,
+        combiner: str,
+        axis: Axes,
+        source: ExprLike,
+        init: ExprLike | None = None,
+        span: Span | None = None,
     ) -> None:
-        axis = tuple(axis) if isinstance(axis, Iterable) else (axis,)
-        if not all(isinstance(each, IterVar) and each.is_reduction for each in axis):
-            raise ModelError("the axes of a reduction must come from te.reduce_axis")
         source = as_expr(source)
-        self._assign(combiner=combiner, axis=axis, source=source, dtype=source.dtype, span=span)
+        start = identity_of(_COMBINERS[combiner], source.dtype) if init is None else as_expr(init)
+        self._assign(combiner=combiner, axis=as_axes(axis), source=source, dtype=source.dtype)
+        self._assign(init=start.astype(source.dtype), span=span)
 
     @property
     def combine(self) -> type[BinaryOp]:
@@ -40,19 +55,33 @@ def reduce_axis(dom: tuple[ExprLike, ExprLike] | Range, name: str = "rv") -> Ite
     return IterVar(dom, name, IterVar.CommReduce)
 
 
-def sum(expr: ExprLike, axis: Axes) -> PrimExpr:
-    return Reduce(Add.symbol, axis, expr)
+def _reduce(kind: type[BinaryOp], expr: ExprLike, axis: Any, where: Any, init: Any) -> PrimExpr:
+    is_value = isinstance(axis, PrimExpr | int | float) and not getattr(axis, "is_reduction", False)
+    if is_value and kind in (Min, Max):
+        return kind.of(expr, axis)
+    source = as_expr(expr)
+    if where is not None:
+        source = if_then_else(where, source, identity_of(kind, source.dtype))
+    return Reduce(kind.symbol, axis, source, init)
 
 
-def prod(expr: ExprLike, axis: Axes) -> PrimExpr:
-    return Reduce(Mul.symbol, axis, expr)
+def sum(expr: ExprLike, axis: Axes, where: Any = None, init: Any = None) -> PrimExpr:
+    """The sum over the points of `axis` at which `where` holds, starting from `init`."""
+    return _reduce(Add, expr, axis, where, init)
 
 
-def max(expr: ExprLike, axis: Axes) -> PrimExpr:
-    """The greatest value, or NaN if there is one. Of no values: the least of the dtype."""
-    return Reduce(Max.symbol, axis, expr)
+def prod(expr: ExprLike, axis: Axes, where: Any = None, init: Any = None) -> PrimExpr:
+    return _reduce(Mul, expr, axis, where, init)
 
 
-def min(expr: ExprLike, axis: Axes) -> PrimExpr:
-    """The least value, or NaN if there is one. Of no values: the greatest of the dtype."""
-    return Reduce(Min.symbol, axis, expr)
+def max(expr: ExprLike, axis: Axes | ExprLike, where: Any = None, init: Any = None) -> PrimExpr:
+    """The greatest value, or NaN if there is one. Of no values: the least of the dtype.
+
+    Given another expression in place of an axis, the greater of the two.
+    """
+    return _reduce(Max, expr, axis, where, init)
+
+
+def min(expr: ExprLike, axis: Axes | ExprLike, where: Any = None, init: Any = None) -> PrimExpr:
+    """Like `max`, for the least value."""
+    return _reduce(Min, expr, axis, where, init)

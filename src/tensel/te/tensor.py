@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from tensel.error import ModelError
 from tensel.ir.attrs import AttrsLike, DictAttrs, as_attrs
 from tensel.ir.traversal import find_all
+from tensel.te.reducer import CustomReduce
 from tensel.te.reduction import Reduce
 from tensel.tir.analysis import loads
 from tensel.tir.buffer import Buffer
@@ -39,6 +40,7 @@ class ExternOp(NamedTuple):
     """The definition of some tensors by a statement that writes them."""
 
     input_tensors: list[Tensor]
+    outputs: list[Tensor]
     body: Stmt
 
 
@@ -83,16 +85,36 @@ def placeholder(shape: Shape, dtype: str | None = None, name: str = "placeholder
 
 def compute(
     shape: Shape,
-    fcompute: Callable[..., ExprLike],
+    fcompute: Callable[..., Any],
     name: str = "compute",
     *,
     attrs: AttrsLike = None,
 ) -> Tensor:
-    """A tensor whose element at `(i, j, ...)` is `fcompute(i, j, ...)`."""
+    """A tensor whose element at `(i, j, ...)` is `fcompute(i, j, ...)`.
+
+    If that gives a tuple, the result is a tuple of tensors.
+    """
     dims = Buffer(shape, name=name).shape
     names = _axis_names(fcompute, len(dims), name)
     axis = tuple(IterVar(Range(d), n, IterVar.DataPar) for d, n in zip(dims, names, strict=True))
-    value = as_expr(fcompute(*(each.var for each in axis)))
+    result = fcompute(*(each.var for each in axis))
+    is_tuple = isinstance(result, tuple | list)
+    values = list(result) if is_tuple else [result]
+    names = [f"{name}_v{index}" for index in range(len(values))] if is_tuple else [name]
+    if not any(isinstance(value, CustomReduce) for value in values):
+        tensors = [
+            _computed(axis, as_expr(v), n, attrs) for v, n in zip(values, names, strict=True)
+        ]
+    elif values == [rule := values[0]] * len(getattr(values[0], "terms", ())):
+        tensors = [Tensor(dims, t.dtype, n) for t, n in zip(rule.terms, names, strict=True)]
+        _define(tensors, rule.loop_nest(name, axis, tensors))
+    else:
+        raise ModelError(f"a reduction must be the whole of {name}, with all its values")
+    return cast(Tensor, tuple(tensors)) if is_tuple else tensors[0]
+
+
+def _computed(axis: tuple[IterVar, ...], value: PrimExpr, name: str, attrs: AttrsLike) -> Tensor:
+    dims = [each.dom.extent for each in axis]
     if any(reduction is not value for reduction in find_all(value, Reduce)):
         raise ModelError(f"a reduction must be the whole of {name}: give it a compute of its own")
     tensor = Tensor(dims, value.dtype, name)
@@ -109,12 +131,17 @@ def extern(
     scheduled. It declares scratch buffers with `Allocate`.
     """
     tensors = [Tensor(shape, dtype, name) for shape, dtype in outputs]
-    body = write(*tensors)
+    _define(tensors, write(*tensors))
+    return tensors
+
+
+def _define(tensors: list[Tensor], body: Stmt) -> None:
     read = dict.fromkeys(load.buffer for load in loads(body))
-    op = ExternOp([each for each in read if isinstance(each, Tensor) and each not in tensors], body)
+    op = ExternOp(
+        [each for each in read if isinstance(each, Tensor) and each not in tensors], tensors, body
+    )
     for tensor in tensors:
         tensor._assign(op=op)
-    return tensors
 
 
 def _axis_names(fcompute: Callable[..., ExprLike], rank: int, name: str) -> list[str]:

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from tensel._lazy import lazy_exports
+from tensel.error import ScheduleError
 from tensel.tir import printer  # noqa: F401  (It registers how these nodes print.)
 from tensel.tir.buffer import Buffer, BufferLoad, decl_buffer
 from tensel.tir.expr import (
@@ -67,6 +68,7 @@ from tensel.tir.op import (
     min,
     min_value,
     pow,
+    rand,
     reinterpret,
     round,
     rsqrt,
@@ -141,6 +143,7 @@ __all__ = [
     "Ramp",
     "Range",
     "Schedule",
+    "ScheduleError",
     "Select",
     "SeqStmt",
     "SizeVar",
@@ -178,6 +181,7 @@ __all__ = [
     "min",
     "min_value",
     "pow",
+    "rand",
     "reinterpret",
     "round",
     "rsqrt",
@@ -193,4 +197,6 @@ __all__ = [
 ]
 
 # Schedules need `arith`, which needs the expressions above.
-__getattr__ = lazy_exports(__name__, {"Schedule": "tensel.tir.schedule:Schedule"})
+__getattr__ = lazy_exports(
+    __name__, {"Schedule": "tensel.tir.schedule:Schedule", "schedule": "tensel.tir.schedule"}
+)

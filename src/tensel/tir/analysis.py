@@ -10,7 +10,7 @@ from tensel.ir.node import Node
 from tensel.ir.structural import structural_equal
 from tensel.ir.traversal import walk
 from tensel.tir.buffer import Buffer, BufferLoad
-from tensel.tir.expr import Add, And, BinaryOp, Max, Min, Mul, Or, PrimExpr, Var, const
+from tensel.tir.expr import Add, And, BinaryOp, Call, Max, Min, Mul, Or, PrimExpr, Var, const
 from tensel.tir.stmt import BufferStore, Stmt
 
 
@@ -39,6 +39,12 @@ def stores(root: object, buffer: Buffer | None = None) -> list[BufferStore]:
     nodes = walk(root, lambda node: isinstance(node, Stmt))
     found = (node for node in nodes if isinstance(node, BufferStore))
     return [store for store in found if buffer is None or store.buffer is buffer]
+
+
+def draws(root: object) -> bool:
+    """Whether `root` holds a `rand`, and so has another value each time it is evaluated."""
+    nodes = walk(root, _outside_buffers)
+    return any(isinstance(node, Call) and node.intrinsic == "rand" for node in nodes)
 
 
 def conjuncts(condition: PrimExpr) -> list[PrimExpr]:

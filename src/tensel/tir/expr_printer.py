@@ -214,6 +214,8 @@ def _call(expr: Call, printer: Printer) -> Code:
     if isinstance(expr.op, GlobalVar):
         args = [operand(arg, printer) for arg in expr.args]
         return call(printer.code(expr.op).text, *args, dtype=printer.optional(expr.dtype))
+    if expr.intrinsic == "rand" and not expr.args:
+        return call("T.rand", quote(expr.dtype))
     if not _rebuilds(expr):
         args = [operand(arg, printer) for arg in expr.args]
         return call("T.call_intrin", quote(expr.dtype), quote(expr.op.name), *args)

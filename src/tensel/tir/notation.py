@@ -8,21 +8,21 @@ from tensel.ir.syntax import PRECEDENCE
 from tensel.tir.expr import BinaryOp, Call, Cast, FloatImm, IntImm, Not, PrimExpr, Select, Var
 
 
-def plain(expr: PrimExpr, outer: int = 0) -> str:
-    """`expr` without dtypes or prefixes, such as `min(length, 512) * 2`."""
+def plain(expr: PrimExpr, outer: int = 0, prefix: str = "") -> str:
+    """`expr` without dtypes, such as `min(length, 512) * 2`. Functions get the `prefix`."""
     match expr:
         case Var():
             return expr.name
         case IntImm() | FloatImm():
             return str(expr.value)
         case Cast():
-            return plain(expr.value, outer)
+            return plain(expr.value, outer, prefix)
         case BinaryOp(a, b) if expr.symbol in PRECEDENCE:
             level = PRECEDENCE[expr.symbol]
-            text = f"{plain(a, level)} {expr.symbol} {plain(b, level + 1)}"
+            text = f"{plain(a, level, prefix)} {expr.symbol} {plain(b, level + 1, prefix)}"
             return f"({text})" if level < outer else text
         case BinaryOp(a, b):
-            return expr.symbol + plain_shape([a, b])
+            return f"{prefix}{expr.symbol}({plain(a, 0, prefix)}, {plain(b, 0, prefix)})"
         case Not():
             return f"not ({plain(expr.a)})"
         case Select():

@@ -10,6 +10,7 @@ import ml_dtypes
 from tensel.error import ModelError
 from tensel.ir import dtype as dtypes
 from tensel.ir.expr import Op
+from tensel.tir.analysis import draws
 from tensel.tir.buffer import BufferLoad
 from tensel.tir.expr import (
     And,
@@ -19,12 +20,15 @@ from tensel.tir.expr import (
     FloorDiv,
     FloorMod,
     IntImm,
+    Let,
     Max,
     Min,
     Mod,
     Or,
     PrimExpr,
     Select,
+    StringImm,
+    Var,
     as_expr,
     const,
     promote,
@@ -35,7 +39,8 @@ FLOAT_FUNCTIONS: dict[str, Callable[[ExprLike], PrimExpr]] = {}
 
 for _name in ("fabs", "pow", "if_then_else", "reinterpret", "address_of", "prefetch"):
     Op.register(f"tir.{_name}")
-Op.register("tir.broadcast_dim")
+for _name in ("broadcast_dim", "check_index", "rand", "rand_at", "rand_key"):
+    Op.register(f"tir.{_name}")
 
 
 def _float_function(name: str, keeps_integers: bool = False) -> Callable[[ExprLike], PrimExpr]:
@@ -92,7 +97,7 @@ def abs(x: ExprLike) -> PrimExpr:
     x = as_expr(x)
     if dtypes.is_float(x.dtype):
         return Call(x.dtype, "tir.fabs", [x])
-    return Select.of(x < 0, -x, x) if dtypes.is_signed(x.dtype) else x
+    return _once(x, lambda x: Select.of(x < 0, -x, x)) if dtypes.is_signed(x.dtype) else x
 
 
 def pow(x: ExprLike, y: ExprLike) -> PrimExpr:
@@ -102,8 +107,7 @@ def pow(x: ExprLike, y: ExprLike) -> PrimExpr:
 
 
 def isnan(x: ExprLike) -> PrimExpr:
-    x = as_expr(x)
-    return x != x
+    return _once(as_expr(x), lambda x: x != x)
 
 
 def all(*conditions: ExprLike) -> PrimExpr:
@@ -139,6 +143,23 @@ def address_of(element: BufferLoad) -> PrimExpr:
 def prefetch(address: PrimExpr) -> PrimExpr:
     """Asks for an address to be brought into the second-level cache. Never faults."""
     return Call("int32", "tir.prefetch", [address])
+
+
+def rand(dtype: str = "float32") -> PrimExpr:
+    """A number drawn uniformly from [0, 1), anew at each place where the expression is used."""
+    if not dtypes.is_float(dtype := dtypes.canonical(dtype)) or dtypes.lanes(dtype) > 1:
+        raise ModelError(f"rand draws a float from [0, 1), so its dtype cannot be {dtype}")
+    return Call(dtype, "tir.rand", [])
+
+
+def check_index(index: PrimExpr, size: PrimExpr, active: ExprLike, message: str) -> PrimExpr:
+    """`index`, or a failure if it is outside `[0, size)` in a lane that is `active`."""
+    return Call(index.dtype, "tir.check_index", [index, size, active, StringImm(message)])
+
+
+def _once(x: PrimExpr, build: Callable[[PrimExpr], PrimExpr]) -> PrimExpr:
+    """`build(x)`, which uses `x` more than once, without drawing more than once."""
+    return Let(var := Var("drawn", x.dtype), x, build(var)) if draws(x) else build(x)
 
 
 def broadcast_dim(a: ExprLike, b: ExprLike) -> PrimExpr:

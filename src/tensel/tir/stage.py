@@ -10,12 +10,13 @@ from dataclasses import dataclass, field
 
 from tensel.ir.attrs import DictAttrs
 from tensel.ir.structural import structural_equal
-from tensel.ir.traversal import substitute
+from tensel.ir.traversal import find_all, substitute
 from tensel.tir.analysis import as_accumulation, loads, stores, uses
 from tensel.tir.buffer import Buffer
 from tensel.tir.expr import IntImm, PrimExpr, Var, is_constant
 from tensel.tir.function import PrimFunc
 from tensel.tir.stmt import (
+    Allocate,
     Block,
     BlockRealize,
     BufferStore,
@@ -58,21 +59,20 @@ class Stage:
 
     def loop_nest(self) -> Stmt:
         """The block inside one loop for each axis."""
-        loop_vars = [Var(axis.var.name.removeprefix("v_"), axis.dtype) for axis in self.axes]
-        block = Block(
-            self.axes,
-            name_hint=self.name,
-            body=self.store,
-            init=self.init,
-            annotations=self.annotations,
-        )
-        realize = BlockRealize(loop_vars, True, block)
-        # The range of a reduction may depend on the axes before it.
-        domains = substitute([axis.dom for axis in self.axes], realize.bindings)
-        nest: Stmt = realize
-        for var, domain in zip(loop_vars[::-1], domains[::-1], strict=True):
-            nest = For(var, domain.min, domain.extent, ForKind.SERIAL, nest)
-        return nest
+        block = Block(self.axes, name_hint=self.name, body=self.store, init=self.init)
+        return loops_over(block.replace(annotations=self.annotations))
+
+
+def loops_over(block: Block) -> Stmt:
+    """A block inside one loop for each of its axes."""
+    loop_vars = [Var(axis.var.name.removeprefix("v_"), axis.dtype) for axis in block.iter_vars]
+    realize = BlockRealize(loop_vars, True, block)
+    # The range of a reduction may depend on the axes before it.
+    domains = substitute([axis.dom for axis in block.iter_vars], realize.bindings)
+    nest: Stmt = realize
+    for var, domain in zip(loop_vars[::-1], domains[::-1], strict=True):
+        nest = For(var, domain.min, domain.extent, ForKind.SERIAL, nest)
+    return nest
 
 
 def as_stage(nest: Stmt) -> Stage | None:
@@ -154,11 +154,13 @@ def function_of_nests(arguments: Iterable[Buffer | Var], nests: Sequence[Stmt]) 
     """A function that runs the nests in order. Buffers that are not arguments are its own."""
     given = dict.fromkeys(arguments)
     written = dict.fromkeys(store.buffer for store in stores(nests))
+    given_or_scoped = {*given, *(each.buffer for each in find_all(nests, Allocate))}
+    given_or_scoped.update(each for block in find_all(nests, Block) for each in block.alloc_buffers)
     root = Block(
         (),
         name_hint="root",
         body=sequence(*nests),
-        alloc_buffers=[buffer for buffer in written if buffer not in given],
+        alloc_buffers=[buffer for buffer in written if buffer not in given_or_scoped],
     )
     return PrimFunc(given, BlockRealize((), True, root))
 

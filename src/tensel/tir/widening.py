@@ -83,6 +83,10 @@ def widen_indices(function: PrimFunc) -> PrimFunc:
             return with_indices(condition, "a", "b")
         return condition
 
+    def with_guard(node: Node, field: str) -> Node:
+        condition = guard(old := getattr(node, field))
+        return node if condition is old else node.replace(**{field: condition})
+
     def rebuild(node: Any) -> Node:
         match node:
             case Var():
@@ -101,11 +105,12 @@ def widen_indices(function: PrimFunc) -> PrimFunc:
             case Range():
                 return with_indices(node, "min", "extent")
             case BlockRealize():
-                return with_indices(node.replace(predicate=guard(node.predicate)), "iter_values")
+                return with_indices(with_guard(node, "predicate"), "iter_values")
             case IfThenElse():
-                return node.replace(condition=guard(node.condition))
+                return with_guard(node, "condition")
             case Call(intrinsic="if_then_else", args=(condition, *values)):
-                return node.replace(args=[guard(condition), *values])
+                widened_guard = guard(condition)
+                return node if widened_guard is condition else node.replace(args=[widened_guard, *values])
         rebuilt: Node = node
         return rebuilt
 

@@ -21,7 +21,7 @@ from tensel.ir.traversal import find_all, walk
 from tensel.tir.access import Access, accesses
 from tensel.tir.analysis import as_accumulation, loads, uses
 from tensel.tir.buffer import Buffer
-from tensel.tir.expr import Add, Call, FloorMod, IntImm, Let, Mul, PrimExpr, Sub, Var, const
+from tensel.tir.expr import Add, Call, Cast, FloorMod, IntImm, Let, Mul, PrimExpr, Sub, Var, const
 from tensel.tir.notation import plain
 from tensel.tir.schedule.tree import Site, bind_loop
 from tensel.tir.stmt import Allocate, Block, BufferStore, For, LetStmt
@@ -33,14 +33,18 @@ class Dependence(NamedTuple):
     write: Access
     other: Access
     carriers: list[Var]
+    # For some carriers, how many iterations after the write the other access comes.
+    distances: dict[Var, int]
 
     @property
     def is_accumulation(self) -> bool:
         """Whether both belong to one accumulation, whose terms may come in any order."""
         block, stmt = self.write.block, self.write.stmt
-        if block is not None and block is self.other.block and block.init is not None:
-            stmt = block.body
-        elif stmt is not self.other.stmt:
+        if block is not None and block is self.other.block:
+            if block.annotations.get("identities"):
+                return True
+            stmt = block.body if block.init is not None else stmt
+        if stmt is not self.other.stmt and (block is None or stmt is not block.body or block is not self.other.block):
             return False
         return isinstance(stmt, BufferStore) and as_accumulation(stmt) is not None
 
@@ -68,9 +72,9 @@ def dependences(site: Site[For]) -> Iterator[Dependence]:
     shared = [access for access in accesses(loop) if access.buffer not in private]
     for write in (access for access in shared if access.is_write):
         for other in (access for access in shared if access.buffer is write.buffer):
-            free = _Equations(site, write, other, set(local)).solve()
+            free = (equations := _Equations(site, write, other, set(local))).solve()
             if carriers := [var for var in write.loops if var in other.loops and var in free]:
-                yield Dependence(write, other, carriers)
+                yield Dependence(write, other, carriers, equations.distances)
 
 
 _Terms = list[tuple[PrimExpr, PrimExpr]]
@@ -81,6 +85,7 @@ class _Equations:
 
     def __init__(self, site: Site[For], first: Access, second: Access, free: set[Var]) -> None:
         self._free = free
+        self.distances: dict[Var, int] = {}
         self._sides = _context(site, first), _context(site, second)
         self._known: dict[Hashable, tuple[PrimExpr, PrimExpr]] = {}
         for var, domain in first.loops.items():
@@ -147,10 +152,15 @@ class _Equations:
         for coefficient, _ in first:
             is_negative = isinstance(coefficient, IntImm) and coefficient.value < 0
             self._split_digits(-coefficient if is_negative else coefficient, gap, first, second)
-        if len(first) == len(second) == 1 and analyzer.can_prove(gap == 0):
+        if len(first) == len(second) == 1:
             (p, x), (q, y) = first[0], second[0]
-            if analyzer.can_prove((p == q) & (p != 0)):
+            if analyzer.can_prove((gap == 0) & (p == q) & (p != 0)):
                 self._learn(x, y)
+            elif isinstance(gap, IntImm) and isinstance(p, IntImm) and p == q and x == y:
+                counter = x.value if isinstance(x, Cast) else x
+                if isinstance(counter, Var) and p.value:
+                    self.distances[counter] = gap.value // p.value
+                    return gap.value % p.value == 0
         return True
 
     def _split_digits(self, base: PrimExpr, gap: PrimExpr, first: _Terms, second: _Terms) -> None:

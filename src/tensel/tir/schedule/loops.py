@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Sequence
 from itertools import pairwise
 
 from tensel import tir
 from tensel.error import ScheduleError
+from tensel.ir.dtype import is_integer
 from tensel.ir.traversal import find_all, substitute
-from tensel.tir.analysis import loads, uses
+from tensel.tir.analysis import loads, uses, variables
 from tensel.tir.expr import ExprLike, IntImm, PrimExpr, Var, as_expr, is_constant
 from tensel.tir.function import PrimFunc
-from tensel.tir.schedule.dependence import dependences
-from tensel.tir.schedule.tree import Site, find_loop, nest_in
+from tensel.tir.schedule.dependence import Dependence, dependences
+from tensel.tir.schedule.tree import Site, drives_reduction, find_loop, nest_in
 from tensel.tir.stmt import Allocate, BlockRealize, For, ForKind, IfThenElse, SeqStmt, Stmt
 
 
-def _serial(site: Site[For], step: str) -> For:
+def serial(site: Site[For], step: str) -> For:
     loop = site.stmt
     if loop.kind != ForKind.SERIAL:
         kind = loop.kind.name.lower()
@@ -24,6 +26,20 @@ def _serial(site: Site[For], step: str) -> For:
     if loads([loop.min, loop.extent]):
         raise ScheduleError(f"cannot {step} the loop {loop.loop_var.name!r}: its bounds are data")
     return loop
+
+
+def positive(site: Site[For], count: ExprLike, step: str) -> PrimExpr:
+    """A factor or a count, which must be at least 1 and must mean something at the loop."""
+    var = site.stmt.loop_var
+    if not isinstance(count, PrimExpr | numbers.Integral) or not is_integer(as_expr(count).dtype):
+        raise ScheduleError(f"cannot {step} the loop {var.name!r}: {count!r} is not an integer")
+    number, function = as_expr(count).astype(var.dtype), site.function
+    visible = {*function.arguments, *function.shape_vars, *(each.loop_var for each in site.loops)}
+    if loads(number) or not visible.issuperset(variables(number)):
+        raise ScheduleError(f"cannot {step} the loop {var.name!r}: {number} is not a size there")
+    if not site.analyzer().can_prove(number >= 1):
+        raise ScheduleError(f"cannot {step} the loop {var.name!r}: {number} may be below 1")
+    return number
 
 
 def _guarded(stmt: Stmt, condition: PrimExpr) -> Stmt:
@@ -41,19 +57,15 @@ def _guarded(stmt: Stmt, condition: PrimExpr) -> Stmt:
 
 
 def split(site: Site[For], factors: Sequence[ExprLike | None]) -> tuple[PrimFunc, list[Var]]:
-    loop, analyzer = _serial(site, "split"), site.analyzer()
+    loop, analyzer = serial(site, "split"), site.analyzer()
     name, dtype = loop.loop_var.name, loop.loop_var.dtype
-    given = [as_expr(factor).astype(dtype) for factor in factors if factor is not None]
+    given = [positive(site, factor, "split") for factor in factors if factor is not None]
     if len(factors) - len(given) > 1 or not factors:
         raise ScheduleError(
             f"cannot split the loop {name!r}: give factors, at most one of them None"
         )
     covered = tir.const(1, dtype)
     for factor in given:
-        if not analyzer.can_prove(factor >= 1):
-            raise ScheduleError(
-                f"cannot split the loop {name!r}: the factor {factor} may be below 1"
-            )
         covered *= factor
     rest = analyzer.simplify(tir.ceildiv(loop.extent, covered))
     if len(given) < len(factors):
@@ -75,31 +87,24 @@ def split(site: Site[For], factors: Sequence[ExprLike | None]) -> tuple[PrimFunc
 
 
 def _feeds_reduction(loop: For) -> list[bool]:
-    """For each reduction block in the loop, whether the loop drives one of its reduction axes."""
-    return [
-        any(
-            axis.is_reduction and uses(value, {loop.loop_var})
-            for axis, value in zip(realize.block.iter_vars, realize.iter_values, strict=True)
-        )
-        for realize in find_all(loop, BlockRealize)
-    ]
+    return [drives_reduction(loop.loop_var, realize) for realize in find_all(loop, BlockRealize)]
 
 
-def fuse(function: PrimFunc, variables: Sequence[Var]) -> tuple[PrimFunc, Var]:
-    sites = [find_loop(function, var) for var in variables]
-    loops, analyzer = [_serial(site, "fuse") for site in sites], sites[0].analyzer()
+def fuse(function: PrimFunc, nest: Sequence[Var]) -> tuple[PrimFunc, Var]:
+    sites = [find_loop(function, var) for var in nest]
+    loops, analyzer = [serial(site, "fuse") for site in sites], sites[0].analyzer()
     for outer, inner in pairwise(loops):
         names = f"cannot fuse the loops {outer.loop_var.name!r} and {inner.loop_var.name!r}"
         if outer.body is not inner:
             raise ScheduleError(f"{names}: the second is not the whole body of the first")
-        if uses([inner.min, inner.extent], set(variables)):
+        if uses([inner.min, inner.extent], set(nest)):
             raise ScheduleError(f"{names}: the bounds of the second depend on an outer one")
         if _feeds_reduction(outer) != _feeds_reduction(inner):
             raise ScheduleError(f"{names}: only one of them is a reduction")
     if len(loops) == 1:
-        return function, variables[0]
-    dtype = max(var.dtype for var in variables)
-    fused = Var("_".join(var.name for var in variables) + "_fused", dtype)
+        return function, nest[0]
+    dtype = max(var.dtype for var in nest)
+    fused = Var("_".join(var.name for var in nest) + "_fused", dtype)
     values: dict[Var, PrimExpr] = {}
     position: PrimExpr = fused
     total = tir.const(1, dtype)
@@ -112,19 +117,19 @@ def fuse(function: PrimFunc, variables: Sequence[Var]) -> tuple[PrimFunc, Var]:
     return sites[0].replaced(For(fused, 0, analyzer.simplify(total), ForKind.SERIAL, body)), fused
 
 
-def reorder(function: PrimFunc, variables: Sequence[Var]) -> PrimFunc:
-    if len(set(variables)) < len(variables):
+def reorder(function: PrimFunc, nest: Sequence[Var]) -> PrimFunc:
+    if len(set(nest)) < len(nest):
         raise ScheduleError("cannot reorder: a loop is named twice")
-    sites = sorted((find_loop(function, var) for var in variables), key=lambda s: len(s.around))
+    sites = sorted((find_loop(function, var) for var in nest), key=lambda s: len(s.around))
     if len(sites) < 2:
         return function
     band = [sites[0].stmt]
     while band[-1] is not sites[-1].stmt and isinstance(band[-1].body, For):
         band.append(band[-1].body)
-    by_var, wanted = {loop.loop_var: loop for loop in band}, iter(variables)
-    if not by_var.keys() >= set(variables):
+    by_var, wanted = {loop.loop_var: loop for loop in band}, iter(nest)
+    if not by_var.keys() >= set(nest):
         raise ScheduleError("cannot reorder: the loops are not nested with nothing between them")
-    order = [by_var[next(wanted)] if var in set(variables) else by_var[var] for var in by_var]
+    order = [by_var[next(wanted)] if var in set(nest) else by_var[var] for var in by_var]
     for depth, loop in enumerate(order):
         if uses([loop.min, loop.extent], {inner.loop_var for inner in order[depth:]}):
             raise ScheduleError(
@@ -135,13 +140,24 @@ def reorder(function: PrimFunc, variables: Sequence[Var]) -> PrimFunc:
         before, after = (
             [each for each in loops if each.loop_var in carriers] for loops in (band, order)
         )
-        if before != after and not dependence.is_accumulation:
+        if before != after and not (dependence.is_accumulation or _same_way(dependence, before, after)):
             names = " and ".join(repr(loop.loop_var.name) for loop in before)
             raise ScheduleError(f"cannot reorder the loops {names}: {dependence.describe()}")
     function = sites[0].replaced(nest_in(order, band[-1].body))
     for loop in order:
         check_kind(find_loop(function, loop.loop_var), loop.kind, "reorder")
     return function
+
+
+def _same_way(dependence: Dependence, before: list[For], after: list[For]) -> bool:
+    """Whether two iterations a known distance apart come in the same order under both nestings."""
+    ways = set()
+    for loops in before, after:
+        distances = [dependence.distances.get(loop.loop_var) for loop in loops]
+        if None in distances:
+            return False
+        ways.add(next((distance > 0 for distance in distances if distance), None))
+    return len(ways) == 1
 
 
 def check_kind(site: Site[For], kind: ForKind, step: str) -> None:
@@ -160,6 +176,6 @@ def check_kind(site: Site[For], kind: ForKind, step: str) -> None:
 
 
 def set_kind(site: Site[For], kind: ForKind, step: str) -> PrimFunc:
-    loop = _serial(site, step)
+    loop = serial(site, step)
     check_kind(site, kind, step)
     return site.replaced(loop.replace(kind=kind))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -24,12 +24,15 @@ from tensel.tir.schedule.tree import (
     Site,
     allocated_by,
     bind_loop,
+    drives_reduction,
+    find,
     find_loop,
     nest_in,
     without_allocation,
 )
 from tensel.tir.stmt import (
     Allocate,
+    Block,
     BlockRealize,
     BufferStore,
     For,
@@ -51,28 +54,34 @@ class _Producer(NamedTuple):
     rest: PrimFunc
 
 
-def _producer(site: Site[BlockRealize], refusal: str, target: Var | None = None) -> _Producer:
-    function, block = site.function, site.stmt.block
-    store = block.body
-    spatial = {axis.var for axis in block.iter_vars if not axis.is_reduction}
-    if not isinstance(store, BufferStore) or store.predicate is not None or block.alloc_buffers:
+def definition_in(site: Site[BlockRealize], refusal: str) -> BufferStore:
+    """A store of a block that defines its elements from its axes alone, and so can be moved."""
+    block = site.stmt.block
+    own = stores(block.body)
+    is_custom = bool(block.annotations.get("identities"))
+    if not (isinstance(block.body, BufferStore) or is_custom) or block.alloc_buffers:
         raise ScheduleError(f"{refusal}: its body is not a single store")
-    buffer = store.buffer
-    if set(store.indices) != spatial or len(store.indices) != len(spatial):
-        raise ScheduleError(f"{refusal}: it does not index {buffer.name} by its spatial axes")
-    if buffer in function.buffers:
-        raise ScheduleError(f"{refusal}: {buffer.name} is an argument of the function")
+    store, spatial = own[0], {axis.var for axis in block.iter_vars if not axis.is_reduction}
+    if set(store.indices) != spatial or len(store.indices) != len(spatial) or store.predicate is not None:
+        raise ScheduleError(f"{refusal}: it does not index {store.buffer.name} by its spatial axes")
     accumulation = as_accumulation(store) if block.init is not None else None
-    if loads(accumulation.term if accumulation else store.value, buffer):
-        raise ScheduleError(f"{refusal}: it reads {buffer.name}, which it also writes")
-    around = {
-        getattr(stmt, name)
-        for stmt in site.around
-        for name in ("loop_var", "var")
-        if hasattr(stmt, name)
-    }
+    if not is_custom and loads([accumulation.term if accumulation else store.value, block.init], store.buffer):
+        raise ScheduleError(f"{refusal}: it reads {store.buffer.name}, which it also writes")
+    if is_custom and block.init is None:
+        raise ScheduleError(f"{refusal}: another block starts its reduction")
+    around = {getattr(s, name) for s in site.around for name in ("loop_var", "var") if hasattr(s, name)}
     if uses(block, around):
         raise ScheduleError(f"{refusal}: it uses a variable that is not one of its axes")
+    return store
+
+
+def _producer(site: Site[BlockRealize], refusal: str, target: Var | None = None) -> _Producer:
+    function, block, store = site.function, site.stmt.block, definition_in(site, refusal)
+    buffer = store.buffer
+    if len(stores(block.body)) > 1:
+        raise ScheduleError(f"{refusal}: it writes several buffers")
+    if buffer in function.buffers:
+        raise ScheduleError(f"{refusal}: {buffer.name} is an argument of the function")
     order = list(walk(function.body, lambda node: isinstance(node, Stmt)))
     position = next(index for index, node in enumerate(order) if node is site.stmt)
     own, sources = set(stores(block)), {load.buffer for load in loads(block)}
@@ -173,36 +182,53 @@ def _with_lets(value: PrimExpr, buffer: Buffer) -> PrimExpr:
     return value
 
 
-def compute_at(site: Site[BlockRealize], target: Var) -> PrimFunc:
+def compute_at(site: Site[BlockRealize], target: Var, keep_unit_loops: bool) -> PrimFunc:
     block = site.stmt.block
     refusal = f"cannot compute the block {block.name_hint!r} at the loop {target.name!r}"
     if any(loop.loop_var is target for loop in site.loops):
         raise ScheduleError(f"{refusal}: it is already inside")
     store, rest = _producer(site, refusal, target)
     buffer, place = store.buffer, find_loop(rest, target)
-    loop = place.stmt
+    loop, analyzer = place.stmt, place.analyzer()
     reads = [access for access in accesses(loop.body) if access.buffer is buffer]
-    if not reads or len(loads(loop.body, buffer)) < len(loads(rest.body, buffer)):
-        raise ScheduleError(
-            f"{refusal}: it must hold every read of {buffer.name}, and one at least"
-        )
-    analyzer = place.analyzer()
+    if len(reads) < sum(access.buffer is buffer for access in accesses(rest.body)) or not reads:
+        raise ScheduleError(f"{refusal}: it must hold every read of {buffer.name}, and one at least")
+    if _starts_outside(reads, [*place.loops, loop], rest):
+        raise ScheduleError(f"{refusal}: an init that reads {buffer.name} runs outside that loop")
     bind_loop(analyzer, target, Range.from_min_extent(loop.min, loop.extent))
-    loops, values, guards = [], [], []
-    dimension = {index: position for position, index in enumerate(store.indices)}
+    needed = {axis: _needed(reads, dim, loop, analyzer) for dim, axis in enumerate(store.indices)}
+    nest = nest_over(block, needed, analyzer, keep_unit_loops)
+    body = Allocate(buffer, _before_readers(loop.body, nest, buffer))
+    return place.replaced(loop.replace(body=body))
+
+
+def _starts_outside(reads: list[Access], loops: list[For], function: PrimFunc) -> bool:
+    """Whether a read is in the `init` of a reduction that one of the loops drives."""
+    starting = [read.block for read in reads if read.block and read.stmt in stores(read.block.init)]
+    sites = find(function, lambda stmt: isinstance(stmt, BlockRealize) and stmt.block in starting)
+    return any(drives_reduction(loop.loop_var, site.stmt) for site in sites for loop in loops)
+
+
+def nest_over(
+    block: Block,
+    regions: Mapping[Any, Range | None],
+    analyzer: Analyzer,
+    keep_unit_loops: bool,
+    guards: Sequence[PrimExpr] = (),
+) -> Stmt:
+    """Loops that take a block through a region of some axes, and all of the others."""
+    loops, guards = [], list(guards)
+    values: dict[Var, PrimExpr] = {}
     for axis in block.iter_vars:
-        needed = None if axis.is_reduction else _needed(reads, dimension[axis.var], loop, analyzer)
-        region, var = needed or axis.dom, Var(axis.var.name.removeprefix("v_"), axis.dtype)
-        values.append(region.min if is_constant(region.extent, 1) else region.min + var)
-        if not is_constant(region.extent, 1):
-            loops.append(For(var, 0, region.extent, ForKind.SERIAL, SeqStmt([])))
+        domain = substitute(axis.dom, values)
+        region, var = regions.get(axis.var) or domain, Var(axis.var.name.removeprefix("v_"), axis.dtype)
+        has_loop = keep_unit_loops or axis.is_reduction or not is_constant(region.extent, 1)
+        value = values[axis.var] = analyzer.simplify(region.min) + (var if has_loop else 0)
+        loops += [For(var, 0, region.extent, ForKind.SERIAL, SeqStmt([]))] * has_loop
         with analyzer.constraint_scope((var >= 0) & (var < region.extent)):
-            inside = values[-1] >= axis.dom.min, values[-1] < axis.dom.min + axis.dom.extent
+            inside = value >= domain.min, value < domain.min + domain.extent
             guards += [guard for guard in inside if not analyzer.can_prove(guard)]
-    nest = nest_in(loops, BlockRealize(values, tir.all(*guards), block))
-    return place.replaced(
-        loop.replace(body=Allocate(buffer, _before_readers(loop.body, nest, buffer)))
-    )
+    return nest_in(loops, BlockRealize(values.values(), tir.all(*guards), block))
 
 
 def _needed(reads: list[Access], axis: int, loop: For, analyzer: Analyzer) -> Range | None:

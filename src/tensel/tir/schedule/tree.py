@@ -8,14 +8,15 @@ from typing import Any, Generic, TypeVar
 
 from tensel.arith import Analyzer
 from tensel.error import ScheduleError
-from tensel.ir.traversal import children, map_children
-from tensel.tir.analysis import loads
+from tensel.ir.traversal import children, map_children, walk
+from tensel.tir.analysis import loads, uses
 from tensel.tir.buffer import Buffer
 from tensel.tir.expr import Var
 from tensel.tir.function import PrimFunc
-from tensel.tir.stmt import Allocate, Block, BlockRealize, For, Range, SeqStmt, Stmt, sequence
+from tensel.tir.stage import root_block
+from tensel.tir.stmt import Allocate, Block, BlockRealize, BufferStore, For, Range, SeqStmt, Stmt, sequence
 
-S = TypeVar("S", bound=Stmt)
+S = TypeVar("S", bound=Stmt, covariant=True)
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,20 @@ class Site(Generic[S]):
     def loops(self) -> list[For]:
         """The loops around the statement."""
         return [each for each in self.around if isinstance(each, For)]
+
+    @property
+    def depth_of_nest(self) -> int:
+        """How many of the statements around are outside the function's top-level nest."""
+        outside = (BlockRealize, Block, SeqStmt)
+        inside = (depth for depth, stmt in enumerate(self.around) if not isinstance(stmt, outside))
+        return next(inside, len(self.around))
+
+    @property
+    def nest(self) -> Site[Stmt]:
+        """The top-level statement that holds this one."""
+        depth = self.depth_of_nest
+        stmt = self.around[depth] if depth < len(self.around) else self.stmt
+        return Site(self.function, self.around[:depth], stmt)
 
     def analyzer(self) -> Analyzer:
         """Knows the function's shapes, and the ranges of the loops and axes around."""
@@ -91,6 +106,31 @@ def find_block(function: PrimFunc, name: str) -> Site[BlockRealize]:
         names = ", ".join(repr(site.stmt.block.name_hint) for site in blocks)
         raise ScheduleError(f"there is no block {name!r}; the blocks are {names}")
     return found[0]
+
+
+def writers_of(function: PrimFunc, buffer: Buffer) -> list[Site[BlockRealize]]:
+    """The innermost blocks around the stores to a buffer."""
+    sites = find(function, lambda stmt: isinstance(stmt, BufferStore) and stmt.buffer is buffer)
+    blocks = ([s for s in site.around if isinstance(s, BlockRealize)] for site in sites)
+    wanted = {around[-1] for around in blocks if around}
+    return find(function, wanted.__contains__)
+
+
+def statements_in(stmt: Stmt) -> list[Stmt]:
+    return [node for node in walk(stmt, lambda node: isinstance(node, Stmt)) if isinstance(node, Stmt)]
+
+
+def drives_reduction(var: Var, realize: BlockRealize) -> bool:
+    """Whether a loop's variable moves a reduction axis of a block."""
+    axes = zip(realize.block.iter_vars, realize.iter_values, strict=True)
+    return any(axis.is_reduction and uses(value, {var}) for axis, value in axes)
+
+
+def with_intermediates(function: PrimFunc, buffers: Sequence[Buffer]) -> PrimFunc:
+    """The function with more buffers in its root block."""
+    root = root_block(function)
+    root = root.replace(alloc_buffers=[*root.alloc_buffers, *buffers])
+    return function.with_body(BlockRealize((), True, root))
 
 
 def nest_in(loops: Sequence[For], body: Stmt) -> Stmt:

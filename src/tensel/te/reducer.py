@@ -1,0 +1,77 @@
+"""Reductions by a user's own rule, over one value or over several at once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tensel.error import ModelError
+from tensel.ir.traversal import substitute
+from tensel.te.reduction import Axes, as_axes
+from tensel.tir.buffer import Buffer
+from tensel.tir.expr import ExprLike, PrimExpr, Var, as_expr
+from tensel.tir.op import if_then_else
+from tensel.tir.stage import loops_over
+from tensel.tir.stmt import Block, BufferStore, IterVar, LetStmt, Stmt, sequence
+
+
+@dataclass(frozen=True, eq=False)
+class CustomReduce:
+    """A reduction as `te.compute` takes it. For several values it stands once for each."""
+
+    combine: Callable[[Sequence[PrimExpr], Sequence[PrimExpr]], list[PrimExpr]]
+    identities: list[PrimExpr]
+    starts: list[PrimExpr]
+    terms: list[PrimExpr]
+    axis: tuple[IterVar, ...]
+
+    def loop_nest(self, name: str, spatial: Sequence[IterVar], totals: Sequence[Buffer]) -> Stmt:
+        """The block names its terms first. Its annotation says that they may come in any order."""
+        index = [axis.var for axis in spatial]
+        terms = [Var("term", term.dtype) for term in self.terms]
+        combined = self.combine([total[index] for total in totals], terms)
+        results = [Var("combined", total.dtype) for total in totals]
+        body = sequence(*(BufferStore(t, r, index) for t, r in zip(totals, results, strict=True)))
+        for var, value in reversed([*zip(terms + results, self.terms + combined, strict=True)]):
+            body = LetStmt(var, value.astype(var.dtype), body)
+        init = sequence(
+            *(BufferStore(t, s, index) for t, s in zip(totals, self.starts, strict=True))
+        )
+        axes = [*spatial, *self.axis]
+        block = Block(
+            axes, name_hint=name, body=body, init=init, annotations={"identities": self.identities}
+        )
+        return loops_over(substitute(block, {a.var: Var(f"v_{a.var.name}", a.dtype) for a in axes}))
+
+
+def comm_reducer(
+    fcombine: Callable[[Any, Any], Any], fidentity: Callable[..., Any], name: str = "reduce"
+) -> Callable[..., Any]:
+    """Makes a function like `te.sum`. `fcombine` must be commutative and associative.
+
+    `fidentity` gets the dtype of each value. With several values, both work on tuples.
+    """
+
+    def reduce(expr: Any, axis: Axes, where: ExprLike | None = None, init: Any = None) -> Any:
+        is_tuple = isinstance(expr, tuple | list)
+
+        def listed(values: Any, what: str) -> list[PrimExpr]:
+            found = list(values) if isinstance(values, tuple | list) else [values]
+            if len(found) != len(terms):
+                raise ModelError(f"{name} reduces {len(terms)} values, but {what} has {len(found)}")
+            return [as_expr(v).astype(term.dtype) for v, term in zip(found, terms, strict=True)]
+
+        def combine(a: Sequence[PrimExpr], b: Sequence[PrimExpr]) -> list[PrimExpr]:
+            return listed(fcombine(a, b) if is_tuple else fcombine(a[0], b[0]), "its result")
+
+        terms = [as_expr(each) for each in (expr if is_tuple else [expr])]
+        identities = listed(fidentity(*(term.dtype for term in terms)), "its identity")
+        starts = identities if init is None else listed(init, "init")
+        if where is not None:
+            terms = [if_then_else(where, *pair) for pair in zip(terms, identities, strict=True)]
+        reduction = CustomReduce(combine, identities, starts, terms, as_axes(axis))
+        return (reduction,) * len(terms) if is_tuple else reduction
+
+    reduce.__name__ = name
+    return reduce

@@ -1,0 +1,29 @@
+"""Telling data, which may wrap and may change, from the indices that proofs can be about."""
+
+from __future__ import annotations
+
+from tensel.ir.traversal import walk
+from tensel.tir.buffer import BufferLoad
+from tensel.tir.expr import Add, Call, Let, Mul, PrimExpr, Sub, Var
+from tensel.tir.stmt import LetStmt, Stmt
+
+
+class Data:
+    """Knows which variables of a statement hold data. Its indices must be int64 already."""
+
+    def __init__(self, body: Stmt) -> None:
+        self._variables: set[Var] = set()
+        for node in walk(body):
+            if isinstance(node, Let) or (isinstance(node, LetStmt) and self.enters(node.value)):
+                self._variables.add(node.var)
+
+    def enters(self, expr: object) -> bool:
+        """Whether any part of `expr` is data."""
+        return any(
+            isinstance(node, BufferLoad | Let)
+            or node in self._variables
+            or (isinstance(node, Call) and node.intrinsic not in ("broadcast_dim", "if_then_else"))
+            or (isinstance(node, PrimExpr) and node.dtype not in ("int64", "bool", "int32"))
+            or (isinstance(node, Add | Sub | Mul) and node.dtype == "int32")
+            for node in walk(expr)
+        )

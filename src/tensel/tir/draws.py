@@ -1,0 +1,75 @@
+"""Random draws. `rand` is the one impure intrinsic, and this is where it stops being one.
+
+Binding gives each `rand` a site of its own and the position at which it runs. The value is then a
+function of those and of the call's key, so it no longer matters when, where or how often it is
+computed: any schedule, and any number of threads, gives the same numbers.
+"""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+from tensel.ir.node import Node
+from tensel.ir.traversal import map_children, rewrite, walk
+from tensel.tir.analysis import draws, variables
+from tensel.tir.buffer import Buffer
+from tensel.tir.expr import Call, IntImm, PrimExpr
+from tensel.tir.function import PrimFunc
+from tensel.tir.stmt import Allocate, BlockRealize, BufferStore, For, While, sequence
+
+
+def bound_draws(root: object) -> list[Call]:
+    return [node for node in walk(root) if isinstance(node, Call) and node.intrinsic == "rand_at"]
+
+
+def is_random(function: PrimFunc) -> bool:
+    return draws(function) or bool(bound_draws(function))
+
+
+def bind_draws(function: PrimFunc) -> PrimFunc:
+    """Replaces each `rand()` by `rand_at(site, *position)`. A node used twice is two draws."""
+    if not draws(function):
+        return function
+    taken = [
+        call.args[0].value for call in bound_draws(function) if isinstance(call.args[0], IntImm)
+    ]
+    sites = itertools.count(max(taken, default=-1) + 1)
+
+    def visit(node: Any, position: list[PrimExpr]) -> Any:
+        if not draws(node):
+            return node
+        match node:
+            case Call(intrinsic="rand"):
+                return Call(node.dtype, "tir.rand_at", [IntImm("int64", next(sites)), *position])
+            case For():
+                outside = map_children(node.replace(body=sequence()), lambda c: visit(c, position))
+                return outside.replace(body=visit(node.body, [*position, node.loop_var]))
+            case BlockRealize():
+                driving, block = set(variables(node.iter_values)), node.block
+                kept = [each for each in position if each not in driving]
+                init = visit(
+                    block.init, kept + [a.var for a in block.iter_vars if not a.is_reduction]
+                )
+                body = visit(block.body, kept + [axis.var for axis in block.iter_vars])
+                node = node.replace(block=block.replace(init=init, body=body))
+            case While():
+                turns = Buffer([], "int64", "turns")
+                counted = node.replace(
+                    body=sequence(node.body, BufferStore(turns, turns[()] + 1, []))
+                )
+                loop = map_children(counted, lambda child: visit(child, [*position, turns[()]]))
+                return Allocate(turns, sequence(BufferStore(turns, 0, []), loop))
+        return map_children(node, lambda child: visit(child, position))
+
+    return function.with_body(visit(function.body, []))
+
+
+def with_other_sites(root: Node, serial: int) -> Any:
+    """`root` with draws that are independent of those of any other `serial`."""
+
+    def move(node: Any) -> Any:
+        is_draw = isinstance(node, Call) and node.intrinsic == "rand_at"
+        return node.replace(args=[*node.args, IntImm("int64", serial)]) if is_draw else node
+
+    return rewrite(root, move)

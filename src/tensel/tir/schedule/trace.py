@@ -1,0 +1,100 @@
+"""The steps that a schedule has taken, as data that prints as Python and can be taken again."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from tensel.ir.traversal import substitute
+from tensel.tir.analysis import variables
+from tensel.tir.expr import IntImm, PrimExpr, Var
+from tensel.tir.notation import plain
+
+
+@dataclass(frozen=True, eq=False)
+class BlockRV:
+    """Stands for a block, wherever later steps move it."""
+
+    name: str
+
+
+@dataclass(frozen=True, eq=False)
+class LoopRV:
+    """Stands for a loop, until a step replaces it."""
+
+    var: Var
+
+
+class Step(NamedTuple):
+    """A call of a schedule's method."""
+
+    name: str
+    args: tuple[Any, ...]
+    keywords: dict[str, Any]
+    result: Any
+
+
+def _handles(value: Any) -> Iterator[Any]:
+    if isinstance(value, list | tuple):
+        yield from value
+    elif value is not None:
+        yield value
+
+
+class Trace:
+    """Its text is a Python function `apply_trace(sch)`."""
+
+    def __init__(self, steps: Iterable[Step] = ()) -> None:
+        self.insts = list(steps)
+
+    def apply_to_schedule(self, sch: Any, remove_postproc: bool = False) -> None:
+        """Takes the same steps on another schedule. Sizes are matched by their names."""
+        handles: dict[Any, Any] = {}
+
+        def translate(value: Any) -> Any:
+            if isinstance(value, list | tuple):
+                return [translate(item) for item in value]
+            if isinstance(value, PrimExpr):
+                return substitute(value, {var: sch.get_var(var.name) for var in variables(value)})
+            return handles[value] if isinstance(value, BlockRV | LoopRV) else value
+
+        for name, args, keywords, result in self.insts:
+            named = {keyword: translate(value) for keyword, value in keywords.items()}
+            again = getattr(sch, name)(*translate(args), **named)
+            handles.update(zip(_handles(result), _handles(again), strict=True))
+
+    def as_python(self) -> list[str]:
+        """One line for each step."""
+        names: dict[Any, str] = {}
+
+        def show(value: Any) -> str:
+            if isinstance(value, list | tuple):
+                return f"[{', '.join(map(show, value))}]"
+            if isinstance(value, PrimExpr):
+                return _expression(value)
+            return names[value] if isinstance(value, BlockRV | LoopRV) else repr(value)
+
+        lines = []
+        for name, args, keywords, result in self.insts:
+            shown = [*map(show, args), *(f"{key}={show(value)}" for key, value in keywords.items())]
+            for handle in _handles(result):
+                names[handle] = f"{'b' if isinstance(handle, BlockRV) else 'l'}{len(names)}"
+            targets = ", ".join(names[handle] for handle in _handles(result))
+            targets += "," * (isinstance(result, list | tuple) and len(result) == 1)
+            lines.append(f"{targets}{' = ' * bool(targets)}sch.{name}({', '.join(shown)})")
+        return lines
+
+    def __str__(self) -> str:
+        body = "".join(f"\n    {line}" for line in self.as_python() or ["pass"])
+        return f"from tensel import tir\n\n\ndef apply_trace(sch: tir.Schedule) -> None:{body}"
+
+    def show(self) -> None:
+        print(self)
+
+
+def _expression(expr: PrimExpr) -> str:
+    if isinstance(expr, IntImm):
+        return str(expr.value)
+    lookups = {var: Var(f"sch.get_var({var.name!r})", var.dtype) for var in variables(expr)}
+    return plain(substitute(expr, lookups), prefix="tir.")
