@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 from programs import assert_close, k, m, n, normal
@@ -5,7 +7,10 @@ from programs import assert_close, k, m, n, normal
 import tensel
 from tensel import te, tir
 from tensel.error import ScheduleError
+from tensel.ir import assert_structural_equal
+from tensel.ir.traversal import find_all
 from tensel.script import tir as T
+from tensel.testing import check_ir, is_binop_with_const, is_node, is_var
 from tensel.tir.builder import NestBuilder
 
 
@@ -144,3 +149,92 @@ def test_a_block_stays_with_a_source_that_is_computed_at_its_loop():
     schedule.unroll(schedule.get_loops("b")[0])
     tensel.compile(schedule.mod)([0, 1, 2, 3], out := np.empty(4, np.float32))
     assert out.tolist() == [8, 6, 4, 2]
+
+
+def doubling(size=n):
+    x = te.placeholder([size], name="x")
+    t = te.compute([size], lambda i: x[i] * 2, "t")
+    return tir.Schedule(te.create_prim_func([x, te.compute([size], lambda i: t[i] + 1, "y")]))
+
+
+def test_a_split_has_a_guard_or_a_tail():
+    sch = doubling()
+    sch.split(*sch.get_loops("t"), [None, 8])
+    sch.split_with_tail(*sch.get_loops("y"), 8)
+    check_ir(
+        sch.mod,
+        """
+        # CHECK: T.grid((n + 7) // 8, T.int64(8))
+        # CHECK: T.where(i_0 * 8 + i_1 < n)
+        # CHECK: T.grid(n // 8, T.int64(8))
+        # CHECK-NOT: T.where
+        # CHECK: for i_tail in
+        # CHECK-NEXT: T.block("y_tail")
+    """,
+    )
+
+
+def test_a_split_binds_the_axis_to_both_loops():
+    sch = doubling(32)
+    sch.split(*sch.get_loops("t"), [None, 8])
+    (value,) = find_all(sch.mod["main"], tir.BlockRealize)[1].iter_values
+    is_binop_with_const(is_node(value, tir.Add).a, tir.Mul, "i_0", 8)
+    is_var(value.b, "i_1")
+
+
+def test_distributing_undoes_merging():
+    sch = doubling()
+    before = sch.mod
+    merged = sch.merge(*sch.get_loops("t"), *sch.get_loops("y"))
+    check_ir(sch.mod, "# CHECK: for i in\n# CHECK-NOT: for")
+    assert len(sch.distribute(merged)) == 2
+    assert_structural_equal(sch.mod, before)
+
+
+@pytest.mark.parametrize(("shift", "is_legal"), [(0, True), (-1, True), (1, False)])
+def test_loops_merge_unless_the_second_reads_ahead(shift, is_legal):
+    t, y, nest = tir.Buffer([10], name="t"), tir.Buffer([8], name="y"), NestBuilder()
+    with nest.loop(8, "i") as i:
+        nest.store(t, [i + 1], 1.0)
+    with nest.loop(8, "j") as j:
+        nest.store(y, [j], t[j + 1 + shift])
+    sch, loops = tir.Schedule(tir.PrimFunc([t, y], nest.finish())), map(tir.schedule.LoopRV, (i, j))
+    with (
+        nullcontext() if is_legal else pytest.raises(ScheduleError, match=r"reads t\[i \+ 1 \+ 1\]")
+    ):
+        sch.merge(*loops)
+    assert len(find_all(sch.mod, tir.For)) == 2 - is_legal
+
+
+def test_a_diagonal_that_points_forward_allows_reordering():
+    sch, i, j = in_place(lambda i, j: (i, j))
+    sch.reorder(j, i)
+    check_ir(sch.mod, "# CHECK: for j, i in T.grid(m, n)")
+
+
+def test_a_consumer_waits_for_the_end_of_a_reduction():
+    sch = two_steps()
+    flush = sch.cache_write("out", 0, "local")
+    with pytest.raises(ScheduleError, match="the reduction 'out' is not finished there"):
+        sch.reverse_compute_at(flush, sch.get_loops("out")[2])
+    sch.reverse_compute_at(flush, sch.get_loops("out")[0])
+    assert_unchanged(sch)
+
+
+def test_blocks_know_their_neighbours():
+    sch = two_steps()
+    related = sch.get_producers("out"), sch.get_consumers("shifted"), sch.get_child_blocks("root")
+    names = [[sch.get(block).name_hint for block in blocks] for blocks in related]
+    assert names == [["shifted"], ["out"], ["shifted", "out"]]
+
+
+def test_a_trace_replays_with_another_functions_sizes():
+    sch, printed, applied = doubling(), doubling(m.replace(name="n")), doubling(m.replace(name="n"))
+    sch.split(*sch.get_loops(sch.get_block("y")), [None, tir.max(n // 4, 1)])
+    sch.copy().compute_inline("t")
+    assert len(sch.trace.as_python()) == 3
+    exec(str(sch.trace), scope := {})
+    scope["apply_trace"](printed)
+    sch.trace.apply_to_schedule(applied)
+    assert_structural_equal(printed.mod, sch.mod)
+    assert_structural_equal(applied.mod, sch.mod)
