@@ -1,4 +1,4 @@
-"""A module: named graph functions and loop functions that call each other."""
+"""A module: named functions that call each other, and the data types that they use."""
 
 from __future__ import annotations
 
@@ -9,8 +9,19 @@ from tensel.error import ModelError
 from tensel.ir.attrs import AttrsLike, DictAttrs, as_attrs
 from tensel.ir.expr import BaseFunc, GlobalVar
 from tensel.ir.node import Node
+from tensel.ir.type import GlobalTypeVar, TypeDefinition
 
 FunctionName = str | GlobalVar
+
+
+class Definable(Node):
+    """An expression that says itself how a module holds it."""
+
+    def _definition(
+        self, name: FunctionName, old: tuple[GlobalVar, BaseFunc] | None
+    ) -> tuple[GlobalVar, BaseFunc]:
+        """The global variable and the function that take the place of `old`."""
+        raise NotImplementedError
 
 
 class IRModule(Node, key="ir.IRModule"):
@@ -19,24 +30,43 @@ class IRModule(Node, key="ir.IRModule"):
     definitions: tuple[tuple[str, BaseFunc], ...]
     attrs: DictAttrs
     global_infos: DictAttrs
+    data_types: tuple[tuple[str, TypeDefinition], ...]
 
     def __init__(
         self,
         functions: Mapping[Any, BaseFunc] | None = None,
         attrs: AttrsLike = None,
         global_infos: AttrsLike = None,
+        type_definitions: Mapping[Any, TypeDefinition] | None = None,
     ) -> None:
+        second: dict[Any, Any] = dict(attrs or {})
+        if any(isinstance(value, TypeDefinition) for value in second.values()):
+            attrs, type_definitions = None, second  # Where Relay programs pass them.
         self._assign(_entries={}, attrs=as_attrs(attrs), global_infos=as_attrs(global_infos))
+        self._assign(data_types=())
         self.update(functions or {})
+        self.update(type_definitions or {})
 
     @classmethod
     def _from_fields(cls, **fields: Any) -> Any:
-        return cls(dict(fields["definitions"]), fields["attrs"], fields["global_infos"])
+        functions, types = dict(fields["definitions"]), dict(fields["data_types"])
+        return cls(functions, fields["attrs"], fields["global_infos"], types)
 
     @classmethod
-    def from_expr(cls, expr: BaseFunc, functions: Mapping[Any, BaseFunc] | None = None) -> IRModule:
-        """A module that holds `expr` under its `global_symbol`, or else as "main"."""
-        return cls({**(functions or {}), expr.attrs.get("global_symbol", "main"): expr})
+    def from_expr(
+        cls,
+        expr: Any,
+        functions: Mapping[Any, BaseFunc] | None = None,
+        type_defs: Mapping[Any, TypeDefinition] | None = None,
+    ) -> IRModule:
+        """A module that holds `expr` under its `global_symbol`, or else as "main".
+
+        A Relay expression becomes a function of its free variables.
+        """
+        module = cls(functions, type_definitions=type_defs)
+        symbol = expr.attrs.get("global_symbol", "main") if isinstance(expr, BaseFunc) else "main"
+        module[symbol] = expr
+        return module
 
     @property
     def _table(self) -> dict[str, tuple[GlobalVar, BaseFunc]]:
@@ -62,10 +92,25 @@ class IRModule(Node, key="ir.IRModule"):
             raise ModelError(f"the module has no function {_text(name)!r}; it has {known}")
         return self._table[_text(name)]
 
-    def __getitem__(self, name: FunctionName) -> Any:
+    def __getitem__(self, name: FunctionName | GlobalTypeVar) -> Any:
+        if isinstance(name, GlobalTypeVar):
+            return self._data_type(name.name_hint)
         return self._entry(name)[1]
 
-    def __setitem__(self, name: FunctionName, function: BaseFunc) -> None:
+    def __setitem__(self, name: FunctionName | GlobalTypeVar, value: Any) -> None:
+        if isinstance(name, GlobalTypeVar) or isinstance(value, TypeDefinition):
+            self._define_type(_text(name), value)
+        elif isinstance(value, Definable):
+            self._table[_text(name)] = value._definition(name, self._table.get(_text(name)))
+        else:
+            self._define_function(name, value)
+
+    def _define_type(self, name: str, definition: TypeDefinition) -> None:
+        if not isinstance(definition, TypeDefinition):
+            raise ModelError(f"the type {name!r} needs a TypeData, not {type(definition).__name__}")
+        self._assign(data_types=tuple(sorted({**dict(self.data_types), name: definition}.items())))
+
+    def _define_function(self, name: FunctionName, function: BaseFunc) -> None:
         if not isinstance(function, BaseFunc):
             raise ModelError(f"a module holds functions, not {type(function).__name__}")
         if isinstance(name, GlobalVar):
@@ -82,7 +127,9 @@ class IRModule(Node, key="ir.IRModule"):
     def __delitem__(self, name: FunctionName) -> None:
         del self._table[self._entry(name)[0].name_hint]
 
-    def __contains__(self, name: FunctionName) -> bool:
+    def __contains__(self, name: FunctionName | GlobalTypeVar) -> bool:
+        if isinstance(name, GlobalTypeVar):
+            return name.name_hint in dict(self.data_types)
         return _text(name) in self._table
 
     def get_global_var(self, name: str) -> GlobalVar:
@@ -91,10 +138,44 @@ class IRModule(Node, key="ir.IRModule"):
     def get_global_vars(self) -> list[GlobalVar]:
         return [var for var, _ in self.functions_items()]
 
-    def update(self, other: IRModule | Mapping[Any, BaseFunc]) -> None:
-        """Adds the functions of `other`, replacing those of the same name."""
-        for name, function in (other.functions if isinstance(other, IRModule) else other).items():
-            self[name] = function
+    @property
+    def type_definitions(self) -> dict[GlobalTypeVar, Any]:
+        return {definition.header: definition for _, definition in self.data_types}
+
+    def _data_type(self, name: str) -> Any:
+        types = dict(self.data_types)
+        if name not in types:
+            known = ", ".join(map(repr, types)) or "none"
+            raise ModelError(f"the module has no data type {name!r}; it has {known}")
+        return types[name]
+
+    def get_global_type_var(self, name: str) -> GlobalTypeVar:
+        header: GlobalTypeVar = self._data_type(name).header
+        return header
+
+    def get_global_type_vars(self) -> list[GlobalTypeVar]:
+        return list(self.type_definitions)
+
+    def get_type(self, name: str) -> tuple[Any, ...]:
+        """The name of a data type, then its constructors."""
+        definition = self._data_type(name)
+        return definition.header, *definition.constructors
+
+    def get_constructor(self, tag: int) -> Any:
+        """The constructor with this tag."""
+        types = self.type_definitions.values()
+        found = [each for data in types for each in data.constructors if each.tag == tag]
+        if len(found) != 1:
+            raise ModelError(f"the module has {len(found)} constructors with the tag {tag}")
+        return found[0]
+
+    def update(self, other: IRModule | Mapping[Any, Any]) -> None:
+        """Adds the functions and data types of `other`, replacing those of the same name."""
+        if isinstance(other, IRModule):
+            self.update(dict(other.data_types))
+            other = other.functions
+        for name, value in other.items():
+            self[name] = value
 
     def update_func(self, var: GlobalVar, func: BaseFunc) -> None:
         self[var] = func
@@ -106,6 +187,7 @@ class IRModule(Node, key="ir.IRModule"):
         """A module with the same functions that can be changed on its own."""
         copy = IRModule(None, self.attrs, self.global_infos)
         copy._table.update(self._table)
+        copy._assign(data_types=self.data_types)
         return copy
 
     __copy__ = clone
@@ -128,5 +210,5 @@ class IRModule(Node, key="ir.IRModule"):
         return self._holding({key: value for key, value in self.attrs.items() if key != attr_key})
 
 
-def _text(name: FunctionName) -> str:
-    return name.name_hint if isinstance(name, GlobalVar) else name
+def _text(name: FunctionName | GlobalTypeVar) -> str:
+    return name.name_hint if isinstance(name, GlobalVar | GlobalTypeVar) else name

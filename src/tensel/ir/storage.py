@@ -23,7 +23,7 @@ from tensel.ir.span import Span
 from tensel.ir.traversal import children, nodes_in
 from tensel.ir.type import Structural
 
-FORMAT, VERSION = "tensel.ir", 1
+FORMAT, VERSION = "tensel.ir", 2
 
 MAX_NODE_DEPTH = 10_000
 MAX_LIST_DEPTH = 32
@@ -31,7 +31,13 @@ MAX_LIST_DEPTH = 32
 MAX_STRUCT_INFO_SIZE = 1_000_000
 
 # What holds every node class and operator. A file cannot cause any other import.
-_DIALECTS = ("tensel.tir", "tensel.te", "tensel.relax")
+_DIALECTS = ("tensel.tir", "tensel.te", "tensel.relax", "tensel.relay")
+
+# The lists that version 2 added. They are empty in older rows.
+_SINCE_VERSION_2 = {
+    "ir.FuncType": ("type_params", "type_constraints"),
+    "ir.IRModule": ("data_types",),
+}
 
 
 def save_json(node: Any) -> str:
@@ -133,7 +139,7 @@ def load_json(json_str: str | bytes) -> Any:
         )
     for dialect in _DIALECTS:
         importlib.import_module(dialect)
-    return _Reader().read(document)
+    return _Reader(version).read(document)
 
 
 def _record(row: Any, required: dict[str, type], optional: tuple[str, ...] = ()) -> None:
@@ -148,7 +154,8 @@ def _record(row: Any, required: dict[str, type], optional: tuple[str, ...] = ())
 
 
 class _Reader:
-    def __init__(self) -> None:
+    def __init__(self, version: int) -> None:
+        self._added = _SINCE_VERSION_2 if version < 2 else {}
         self._tables: dict[str, list[Any]] = {"array": [], "node": []}
         self._depths: list[int] = []
         self._deepest_part = 0
@@ -194,6 +201,7 @@ class _Reader:
         _record(row, {"type": str, "fields": dict}, ("span", "struct_info"))
         if (kind := NODE_CLASSES.get(row["type"])) is None:
             raise ModelError(f"unknown class {row['type']!r:.60}")
+        row["fields"] |= {name: [] for name in self._added.get(row["type"], ())}
         _record(row["fields"], dict.fromkeys(kind._fields, object))
         self._deepest_part = 0
         fields = {name: self._value(stored) for name, stored in row["fields"].items()}

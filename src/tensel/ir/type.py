@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from enum import IntEnum
 
 from tensel.ir import dtype as dtypes
 from tensel.ir.node import Node
@@ -40,11 +41,85 @@ class TupleType(Type, key="ir.TupleType"):
         self._assign(fields=tuple(fields), span=span)
 
 
-class FuncType(Type, key="ir.FuncType"):
-    arg_types: tuple[Type, ...]
-    ret_type: Type
+class TypeKind(IntEnum):
+    """What sort of thing a type stands for. Only `Type` describes values."""
+
+    Type = 0
+    ShapeVar = 1
+    BaseType = 2
+    Constraint = 4
+    AdtHandle = 5
+    TypeData = 6
+
+
+class TypeVar(Type, key="ir.TypeVar", hints=("name_hint",), variable=True):
+    """A parameter of a generic function or data type."""
+
+    name_hint: str
+    kind: TypeKind
 
     def __init__(
-        self, arg_types: Iterable[Type], ret_type: Type, *, span: Span | None = None
+        self, name_hint: str, kind: TypeKind = TypeKind.Type, span: Span | None = None
     ) -> None:
-        self._assign(arg_types=tuple(arg_types), ret_type=ret_type, span=span)
+        self._assign(name_hint=name_hint, kind=TypeKind(kind), span=span)
+
+    def __hash__(self) -> int:
+        return id(self)
+
+
+class GlobalTypeVar(Type, key="ir.GlobalTypeVar"):
+    """The name of a data type in a module. Two with the same name and kind are equal."""
+
+    name_hint: str
+    kind: TypeKind
+
+    def __init__(
+        self, name_hint: str, kind: TypeKind = TypeKind.AdtHandle, span: Span | None = None
+    ) -> None:
+        self._assign(name_hint=name_hint, kind=TypeKind(kind), span=span)
+
+    def __call__(self, *args: Type) -> TypeCall:
+        return TypeCall(self, args)
+
+
+class TypeCall(Type, key="ir.TypeCall"):
+    """A data type with its arguments, as `List[int32]`."""
+
+    func: Type
+    args: tuple[Type, ...]
+
+    def __init__(self, func: Type, args: Iterable[Type], span: Span | None = None) -> None:
+        self._assign(func=func, args=tuple(args), span=span)
+
+
+class TypeDefinition(Type):
+    """Anything that a module can hold under the name of a type."""
+
+    header: GlobalTypeVar
+
+
+class FuncType(Type, key="ir.FuncType", binds=("type_params",)):
+    """A signature. Each call chooses the `type_params`, so that the `type_constraints` hold."""
+
+    type_params: tuple[TypeVar, ...]
+    arg_types: tuple[Type, ...]
+    ret_type: Type
+    type_constraints: tuple[Type, ...]
+
+    __match_args__ = ("arg_types", "ret_type", "type_params", "type_constraints")
+
+    def __init__(
+        self,
+        arg_types: Iterable[Type],
+        ret_type: Type,
+        type_params: Iterable[TypeVar] | None = None,
+        type_constraints: Iterable[Type] | None = None,
+        span: Span | None = None,
+    ) -> None:
+        self._assign(
+            arg_types=tuple(arg_types),
+            ret_type=ret_type,
+            type_params=tuple(type_params or ()),
+            type_constraints=tuple(type_constraints or ()),
+            span=span,
+        )
