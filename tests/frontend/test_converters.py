@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 from frontend.graphs import EMPTY_BATCH, SIZES, check, inputs_of, model_of
+from frontend.image_cases import IMAGE_CASES
 from onnx.reference import ReferenceEvaluator
 
 import tensel
@@ -113,6 +114,18 @@ CASES = [
     ("y = Tile(x, [2, 3])",),
     ("s = Shape(x); y = Tile(x, s)",),
     ("y = Trilu<upper = 0>(x, -1)", CUBE),
+    ("y = GatherElements<axis = -1>(z, x)", "int32[n, m] x, float[n, 7] z"),
+    ("y = GatherND(z, x)", "int64[n, m, 2] x, float[7, 8, 3] z", 11),
+    ("y = GatherND<batch_dims = 1>(z, x)", "int64[n, m, 1] x, float[n, 7, 3] z"),
+    ("y = Pad<pads = [0, 1, 0, 2], value = 1.5>(x)", "float[n, m] x", 7),
+    ("y = Pad(x, [0, 2, -1, 0, 0, 3])", CUBE, 11),
+    ("y = Pad(x, [1, 2], z, [-1])", "float[n, m] x, float z"),
+    (f"y = Pad(x, [0, 1, 0, 0], {END})", "int64[n, m] x"),
+    ("s = Shape<start = 1>(x); p = Concat<axis = 0>(s, [1]); y = Pad(x, p, 2.0, [1])",),
+    *(
+        (f'y = Pad<mode = "{mode}">(x, [0, 0, 2, 0, 0, 3])', "float[2, m, 4] x")
+        for mode in ("reflect", "edge", "wrap")
+    ),
 ]
 
 
@@ -122,7 +135,8 @@ def test_the_result_is_that_of_onnx_runtime(case):
 
 
 def test_every_converter_has_a_case():
-    assert {node.op_type for case in CASES for node in model_of(*case).graph.node} == {*CONVERTERS}
+    models = [model_of(*case) for case in (*CASES, *IMAGE_CASES)]
+    assert {node.op_type for model in models for node in model.graph.node} == {*CONVERTERS}
 
 
 @pytest.mark.parametrize(

@@ -2,10 +2,14 @@
 
 from tensel.frontend.onnx.converters import (
     activations,
+    channel_norms,
     constants,
+    convolutions,
     elementwise,
     layers,
     movement,
+    padding,
+    pools,
     reductions,
     reshaping,
 )
@@ -13,10 +17,14 @@ from tensel.frontend.onnx.node import Converter
 
 CONVERTERS: dict[str, Converter] = {
     **activations.CONVERTERS,
+    **channel_norms.CONVERTERS,
     **constants.CONVERTERS,
+    **convolutions.CONVERTERS,
     **elementwise.CONVERTERS,
     **layers.CONVERTERS,
     **movement.CONVERTERS,
+    **padding.CONVERTERS,
+    **pools.CONVERTERS,
     **reductions.CONVERTERS,
     **reshaping.CONVERTERS,
 }

@@ -80,6 +80,8 @@ CONVERTERS: dict[str, Converter] = {
     "Concat": lambda *inputs, axis: op.concat(inputs, axis),
     "Expand": _expand,
     "Gather": lambda x, indices, *, axis: op.take(x, indices, axis),
+    "GatherElements": lambda x, indices, *, axis: op.gather_elements(x, indices, axis),
+    "GatherND": lambda x, indices, *, batch_dims=0: op.gather_nd(x, indices, batch_dims),
     "Slice": _slice,
     "Split": _split,
     "Tile": _tile,

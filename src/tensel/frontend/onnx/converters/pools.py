@@ -1,0 +1,122 @@
+"""The maximum, mean or norm of each window, or of the whole image."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tensel import tir
+from tensel.error import ModelError
+from tensel.frontend.onnx.converters.elementwise import cast
+from tensel.frontend.onnx.converters.padding import dimension
+from tensel.frontend.onnx.converters.windows import PerAxis, Window, spatial_axes
+from tensel.frontend.onnx.node import Converter, Node, dtype_of, scalar, shape_of
+from tensel.ir import dtype as dtypes
+from tensel.relax import Constant, Expr, const, op
+from tensel.relax.op.statistical import extremes
+from tensel.tir.op import product
+
+
+def _pooled(
+    kind: str,
+    window: Window,
+    x: Expr,
+    fill: Expr,
+    kernel: Sequence[int],
+    ceil_mode: int,
+    count_include_pad: int = 0,
+) -> Expr:
+    x, padding = window.operand(x, fill)
+    # With `auto_pad` the specification's two formulas give the same size.
+    options = ceil_mode and window.mode == "NOTSET", count_include_pad
+    pool = window.operator(kind + "_pool{}d")
+    result: Expr = pool(x, kernel, window.strides, padding, window.dilations, *options)
+    return result
+
+
+def _max_pool(
+    x: Expr,
+    *,
+    auto_pad: str,
+    kernel_shape: Sequence[int],
+    ceil_mode: int = 0,
+    dilations: PerAxis = None,
+    pads: PerAxis = None,
+    storage_order: int = 0,
+    strides: PerAxis = None,
+    node: Node,
+) -> list[Expr]:
+    window = Window(node, x, kernel_shape, auto_pad, pads, strides, dilations)
+    zero = scalar(0, x).array
+    lowest = Constant(zero + zero.dtype.type(extremes(zero)[0]))
+    peaks = node.emit(_pooled("max", window, x, lowest, kernel_shape, ceil_mode))
+    if node.outputs == 1:
+        return [peaks]
+    places = _places(window, x, peaks, kernel_shape)
+    if storage_order:
+        rest, places = places, const(0, "int64")
+        for size in reversed(window.sizes):
+            extent = dimension(tir.max(size, 1))
+            places = op.add(op.multiply(places, extent), op.floor_mod(rest, extent))
+            rest = op.floor_divide(rest, extent)
+    images = shape_of(x)[:2]
+    starts = op.multiply(op.arange(product(images)), dimension(product(window.sizes)))
+    return [peaks, op.add(op.reshape(starts, [*images, *[1] * window.rank]), places)]
+
+
+def _places(window: Window, x: Expr, peaks: Expr, kernel: Sequence[int]) -> Expr:
+    """Where in its image, row by row, each window first has its peak."""
+    taps, place, inside = x, const(0, "int64"), const(True)
+    for axis, (size, count) in enumerate(zip(window.sizes, shape_of(peaks)[2:], strict=True)):
+        starts = op.multiply(op.arange(count), const(window.strides[axis], "int64"))
+        steps = op.arange(0, window.spans[axis], window.dilations[axis])
+        at = op.subtract(op.add(op.expand_dims(starts, 1), steps), dimension(window.pads[axis]))
+        taps = op.take(taps, at, 2 + 2 * axis, "clip")
+        at = op.reshape(at, [count, kernel[axis], *[1, 1] * (window.rank - 1 - axis)])
+        fits = op.logical_and(op.greater_equal(at, const(0, "int64")), op.less(at, dimension(size)))
+        place = op.add(op.multiply(place, dimension(size)), at)
+        inside = op.logical_and(inside, fits)
+    within = range(3, 2 + 2 * window.rank, 2)
+    is_peak = op.equal(taps, op.expand_dims(peaks, within))
+    if dtypes.is_float(dtype_of(x)):
+        is_peak = op.logical_or(is_peak, op.isnan(taps))
+    past = dimension(product(window.sizes))
+    return op.min(op.where(op.logical_and(inside, is_peak), place, past), within)
+
+
+def _average_pool(
+    x: Expr,
+    *,
+    auto_pad: str,
+    count_include_pad: int,
+    kernel_shape: Sequence[int],
+    ceil_mode: int = 0,
+    dilations: PerAxis = None,
+    pads: PerAxis = None,
+    strides: PerAxis = None,
+    node: Node,
+) -> Expr:
+    window = Window(node, x, kernel_shape, auto_pad, pads, strides, dilations)
+    how = scalar(0, x), kernel_shape, ceil_mode, count_include_pad
+    means = _pooled("avg", window, x, *how)
+    if count_include_pad or all(isinstance(pad, tir.IntImm) for pad in window.pads):
+        return means
+    # Symbolic padding has become data, and was counted.
+    ones = node.emit(op.ones([1, 1, *window.sizes], dtype_of(x)))
+    return op.divide(means, _pooled("avg", window, ones, *how))
+
+
+def _global_lp_pool(x: Expr, *, p: int, node: Node) -> Expr:
+    if p < 1:
+        raise ModelError(f"p must be at least 1, not {p}")
+    wide = node.emit(cast(x, "float32") if dtypes.is_half(dtype_of(x)) else x)
+    total = op.sum(op.power(op.abs(wide), scalar(p, wide)), spatial_axes(x), True)
+    return cast(node.emit(op.power(total, scalar(1 / p, wide))), dtype_of(x))
+
+
+CONVERTERS: dict[str, Converter] = {
+    "AveragePool": _average_pool,
+    "GlobalAveragePool": lambda x: op.mean(x, spatial_axes(x), True),
+    "GlobalLpPool": _global_lp_pool,
+    "GlobalMaxPool": lambda x: op.max(x, spatial_axes(x), True),
+    "MaxPool": _max_pool,
+}

@@ -1,0 +1,89 @@
+"""How the windows of a convolution or a pool lie on the image."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tensel import tir
+from tensel.error import ModelError, UnsupportedError
+from tensel.frontend.onnx.converters.padding import padded
+from tensel.frontend.onnx.node import Node, shape_of
+from tensel.relax import Expr, op
+from tensel.relax.expr import static_shape
+from tensel.relax.op.shape_rules import among
+from tensel.relax.struct_info import Dims, as_dims
+from tensel.tir.expr import PrimExpr
+
+# An attribute with a number for each spatial axis.
+PerAxis = Sequence[int] | None
+
+
+def spatial_axes(x: Expr) -> range:
+    if (rank := len(shape_of(x))) < 3:
+        raise ModelError(f"needs a batch, channels and space, but got a tensor of rank {rank}")
+    return range(2, rank)
+
+
+class Window:
+    """A node's attributes, checked. `pads` has the amounts before each axis, then those after."""
+
+    def __init__(
+        self,
+        node: Node,
+        x: Expr,
+        kernel: Sequence[PrimExpr | int],
+        auto_pad: str,
+        pads: PerAxis,
+        strides: PerAxis,
+        dilations: PerAxis,
+    ) -> None:
+        self._node, self.sizes, self.rank = node, shape_of(x)[2:], len(spatial_axes(x))
+        if self.rank > 3:
+            raise UnsupportedError(f"windows of {self.rank} dimensions")
+        if len(kernel) != self.rank:
+            raise ModelError(f"a window of {len(kernel)} dimensions cannot slide over {self.rank}")
+        self.mode = auto_pad or "NOTSET"
+        among("auto_pad", self.mode, ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"))
+        self.strides = self.per_axis("strides", strides, 1)
+        self.dilations = self.per_axis("dilations", dilations, 1)
+        self.spans = [(k - 1) * d + 1 for k, d in zip(as_dims(kernel), self.dilations, strict=True)]
+        self.pads = as_dims(self.per_axis("pads", pads if self.mode == "NOTSET" else None, 0, 2))
+        if self.mode.startswith("SAME"):
+            axes = zip(self.spans, self.sizes, self.strides, strict=True)
+            self.share([tir.max(span - 1 - (size - 1) % stride, 0) for span, size, stride in axes])
+
+    def per_axis(self, name: str, given: PerAxis, least: int, sides: int = 1) -> tuple[int, ...]:
+        """An attribute whose least value is also its default."""
+        count = self.rank * sides
+        if given and (len(given) != count or min(given) < least):
+            raise ModelError(f"{name} must be {count} numbers of at least {least}, not {given}")
+        return tuple(given or [least] * count)
+
+    def share(self, totals: Sequence[PrimExpr]) -> None:
+        """Pads each axis by its total. An odd one out goes first, but for SAME_UPPER."""
+        less, more = [each // 2 for each in totals], [each - each // 2 for each in totals]
+        self.pads = self._node.rules.simplify(
+            less + more if self.mode == "SAME_UPPER" else more + less
+        )
+
+    def operator(self, name: str) -> Any:
+        """The function of `nn` for this rank, which goes in place of `{}`."""
+        return getattr(op.nn, name.format(self.rank))
+
+    def widened(self, x: Expr, widths: Sequence[PrimExpr], fill: Expr) -> Expr:
+        """`x` padded along its spatial axes."""
+        every = as_dims([0, 0, *widths[: self.rank], 0, 0, *widths[self.rank :]])
+        return padded(self._node, x, every, fill)
+
+    def operand(self, x: Expr, fill: Expr) -> tuple[Expr, Sequence[int]]:
+        """An operator's data and padding. What depends on the sizes is padded beforehand."""
+        if (fixed := static_shape(self.pads)) is not None:
+            return x, fixed
+        return self.widened(x, self.pads, fill), [0]
+
+
+def per_channel(vector: Expr, shape: Dims, node: Node) -> Expr:
+    """A vector with an element for each channel, to be broadcast over a batch of images."""
+    node.rules.same_shape(shape[1:2], shape_of(vector), "the channels and the weights")
+    return op.expand_dims(vector, range(1, len(shape) - 1)) if len(shape) > 2 else vector
