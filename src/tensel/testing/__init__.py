@@ -7,7 +7,30 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-__all__ = ["assert_allclose", "main"]
+from tensel.testing.file_check import check_expr_ir, check_ir
+from tensel.testing.matchers import (
+    is_binop_of_vars,
+    is_binop_with_const,
+    is_cast_of,
+    is_imm,
+    is_node,
+    is_rand,
+    is_var,
+)
+
+__all__ = [
+    "assert_allclose",
+    "check_expr_ir",
+    "check_ir",
+    "is_binop_of_vars",
+    "is_binop_with_const",
+    "is_cast_of",
+    "is_imm",
+    "is_node",
+    "is_rand",
+    "is_var",
+    "main",
+]
 
 
 def assert_allclose(
