@@ -1,105 +1,161 @@
-"""Whatever the analyzer says of a random expression must hold at random points."""
+"""Whatever the analyzer says of a random expression must hold at random points.
 
+TENSEL_TEST_SEEDS sets the number of seeds.
+"""
+
+import itertools
+import os
 import random
+from collections import Counter
 
 import pytest
+from arith.evaluation import evaluate
+from arith.random_expressions import DIVISIONS, FLOATS, INTEGERS, VARIABLES, Expressions
 
 from tensel import tir
-from tensel.arith import Analyzer
-from tensel.tir.expr import BinaryOp
-from tensel.tir.op import broadcast_dim
+from tensel.arith import Analyzer, ConstIntBound, ModularSet
+from tensel.ir.traversal import children
+from tensel.tir.analysis import draws
 
-VARIABLES = [
-    *(tir.Var(name, "int64") for name in "xy"),
-    *(tir.SizeVar(name, "int64") for name in "nm"),
-]
-BUILDERS = [
-    *[tir.Add, tir.Sub, tir.Mul, tir.FloorDiv, tir.FloorMod] * 2,
-    *[tir.Min, tir.Max, tir.Div, tir.Mod, broadcast_dim],
-    lambda a, b: tir.Add(tir.Mul(tir.FloorDiv(a, b), b), tir.FloorMod(a, b)),
-]
+SEEDS = range(int(os.environ.get("TENSEL_TEST_SEEDS", "4")))
 
 
-def evaluate(expr, point):
-    """Raises `ArithmeticError` where the analyzer promises nothing."""
-    match expr:
-        case tir.IntImm():
-            return expr.value
-        case tir.Var():
-            return point[expr]
-        case tir.Not():
-            return not evaluate(expr.a, point)
-        case tir.Select(condition, a, b):
-            return evaluate(a if evaluate(condition, point) else b, point)
-        case BinaryOp(a, b):
-            return type(expr).evaluate(evaluate(a, point), evaluate(b, point))
-    dims = [evaluate(arg, point) for arg in expr.args]
-    if min(dims) < 0:
-        raise ArithmeticError("a negative dimension")
-    return min(dims) and max(dims)
+def source(rng, **options):
+    """Half of the expressions are over indices alone."""
+    mixed = rng.sample(INTEGERS + FLOATS, rng.randint(1, 3))
+    return Expressions(rng, rng.choice([["int64"], mixed]), **options)
 
 
-def integer(rng, depth):
-    constant = tir.const(rng.choice([-4, -3, -2, -1, 0, 1, 2, 3, 4, 6, 8, 12]), "int64")
-    if depth == 0:
-        return rng.choice([*VARIABLES, constant, constant])
-    a, b = integer(rng, depth - 1), rng.choice([constant, integer(rng, rng.randrange(depth))])
-    if rng.random() < 0.05:
-        return tir.Select(condition(rng, depth - 1), a, b)
-    return rng.choice(BUILDERS)(a, b)
-
-
-def condition(rng, depth):
-    if (chance := rng.random()) < 0.1:
-        return tir.Not(condition(rng, depth))
-    if chance < 0.25 and depth:
-        return rng.choice([tir.And, tir.Or])(condition(rng, depth - 1), condition(rng, depth - 1))
-    compare = rng.choice([tir.EQ, tir.NE, tir.LT, tir.LE, tir.GT, tir.GE])
-    return compare(integer(rng, depth), integer(rng, rng.randint(0, depth)))
-
-
-def informed_analyzer(rng):
-    analyzer = Analyzer()
-    facts = [condition(rng, rng.randint(0, 2)) for _ in range(rng.randint(0, 2))]
-    for fact in facts:
-        analyzer.assume(fact)
+def informed_analyzer(make, point):
+    """An analyzer, and the facts that it was told in one way or another. All hold at `point`."""
+    rng, analyzer, facts = make.rng, Analyzer(), []
+    for _ in range(rng.randint(0, 3)):
+        dtype = rng.choice([dtype for dtype in make.dtypes if dtype in INTEGERS] or ["int64"])
+        var, other = rng.choice(VARIABLES[dtype]), make.of(dtype, rng.randint(0, 1))
+        at, kind = point[var], rng.randrange(7) if abs(point[var]) < 100 else 6
+        if kind == 0:
+            low, high = at - rng.randrange(4), at + rng.randrange(6)
+            analyzer.update(var, ConstIntBound(low, high))
+            facts.append(lambda p, v=var, low=low, high=high: low <= p[v] <= high)
+        elif kind == 1:
+            analyzer.update(var, ModularSet(step := rng.choice([2, 3, 4]), at))
+            facts.append(lambda p, v=var, step=step, at=at: (p[v] - at) % step == 0)
+        elif kind == 2 and holds((var >= 0) & (var < other), point):
+            analyzer.bind(var, tir.Range(other))
+            facts.append(lambda p, fact=(var >= 0) & (var < other): holds(fact, p))
+        elif kind == 3 and holds(var == other, point):
+            analyzer.bind(var, other)
+            facts.append(lambda p, fact=var == other: holds(fact, p))
+        else:
+            remainder = rng.choice(DIVISIONS)[1](var, other) == rng.randrange(2)
+            fact = remainder if kind == 4 else make.of("bool", rng.randint(1, 3))
+            fact = fact if holds(fact, point) else tir.Not(fact)
+            analyzer.assume(fact)
+            facts.append(lambda p, fact=fact: holds(fact, p))
     return analyzer, facts
 
 
-def samples(rng, facts, expr):
-    """Points at which the facts hold and `expr` is defined, each with its value."""
-    for _ in range(24):
-        point = {v: rng.randint(0 if isinstance(v, tir.SizeVar) else -7, 7) for v in VARIABLES}
+def holds(condition, point):
+    try:
+        return evaluate(condition, point)
+    except ArithmeticError:
+        return False
+
+
+def samples(make, first, facts, expr):
+    """Points near `first` at which the facts hold and `expr` is defined, each with its value."""
+    for _ in range(16):
+        point = {k: make.rng.choice([v, v, first[k]]) for k, v in make.point().items()}
         try:
-            holds, value = all(evaluate(fact, point) for fact in facts), evaluate(expr, point)
+            if all(fact(point) for fact in facts):
+                yield point, evaluate(expr, point)
         except ArithmeticError:
             continue
-        if holds:
-            yield point, value
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_a_simplified_expression_keeps_its_value_and_its_bounds(seed):
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_simplified_expression_keeps_its_value_its_bounds_and_its_divisibility(seed):
     rng, checked = random.Random(seed), 0
     for _ in range(300):
-        analyzer, facts = informed_analyzer(rng)
-        expr = integer(rng, rng.randint(1, 4))
-        simpler, (low, high) = analyzer.simplify(expr), analyzer.const_int_bound(expr)
-        for point, value in samples(rng, facts, expr):
-            assert low <= evaluate(simpler, point) == value <= high, (facts, expr, point)
+        make = source(rng)
+        analyzer, facts = informed_analyzer(make, first := make.point())
+        expr = make.of(rng.choice([*make.dtypes * 2, "bool"]), rng.randint(1, 4))
+        simpler = analyzer.simplify(expr)
+        assert simpler.dtype == expr.dtype
+        if is_integer := expr.dtype in INTEGERS:
+            (low, high), (coeff, base) = analyzer.const_int_bound(expr), analyzer.modular_set(expr)
+        for point, value in samples(make, first, facts, expr):
+            # As text, NaN equals itself and -0.0 differs from 0.0.
+            assert repr(evaluate(simpler, point, strict=False)) == repr(value), (expr, simpler)
+            if is_integer:
+                assert low <= value <= high, expr
+                assert (value % coeff if coeff else value) == base, expr
             checked += 1
-    assert checked > 2000
+    assert checked > 1000
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", SEEDS)
 def test_no_falsehood_is_proved(seed):
     rng, checked = random.Random(seed), 0
-    for _ in range(400):
-        analyzer, facts = informed_analyzer(rng)
-        claim = condition(rng, rng.randint(0, 2))
+    for _ in range(300):
+        make = source(rng)
+        analyzer, facts = informed_analyzer(make, first := make.point())
+        claim = make.of("bool", rng.randint(1, 3))
         for side in claim, tir.Not(claim):
             if analyzer.can_prove(side):
-                for point, holds in samples(rng, facts, side):
-                    assert holds, (facts, side, point)
+                for point, value in samples(make, first, facts, side):
+                    assert value, (side, point)
                     checked += 1
-    assert checked > 500
+    assert checked > 200
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_what_nested_splits_and_fusions_leave_keeps_its_value(seed):
+    rng, sizes = random.Random(seed), VARIABLES["int64"][2:]
+    for _ in range(20):
+        extents = [rng.choice([*sizes, tir.const(rng.randint(1, 6), "int64")]) for _ in range(3)]
+        loops = {
+            tir.Var(name, "int64"): extent for name, extent in zip("ijk", extents, strict=True)
+        }
+        analyzer, fused = Analyzer(), tir.const(0, "int64")
+        for var, extent in loops.items():
+            analyzer.bind(var, tir.Range(extent))
+            fused = fused * extent + rng.choice([var, var, extent - 1 - var])
+        (div, mod), (a, b) = rng.choice(DIVISIONS), rng.sample([*extents, *sizes], 2)
+        parts = [div(fused, a * b), mod(div(fused, a), b), mod(fused, a), div(mod(fused, a * b), a)]
+        exprs = [*parts, parts[1] * a + parts[2], *(part < b for part in parts), fused < a * b]
+        simpler = [analyzer.simplify(expr) for expr in exprs]
+        for _ in range(8):
+            point = {size: rng.randint(1, 5) for size in sizes}
+            point |= {var: rng.randrange(evaluate(end, point)) for var, end in loops.items()}
+            assert [evaluate(e, point) for e in simpler] == [evaluate(e, point) for e in exprs]
+
+
+def count_draws(node):
+    is_draw = isinstance(node, tir.Call) and node.intrinsic == "rand"
+    return is_draw or sum(map(count_draws, children(node)))
+
+
+def distribution(expr, point, count, strict):
+    """How often each value comes, when each of `count` draws is one of two numbers."""
+    outcomes = itertools.product([0.25, 0.75], repeat=count)
+    return Counter(repr(evaluate(expr, {**point, "draws": iter(o)}, strict)) for o in outcomes)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_an_expression_that_draws_keeps_its_distribution(seed):
+    rng, checked = random.Random(seed), 0
+    for _ in range(200):
+        make = source(rng, draws=True)
+        expr = make.of(rng.choice([*make.dtypes, "bool"]), rng.randint(1, 3))
+        if not draws(expr) or (count := count_draws(expr)) > 4:
+            continue
+        simpler, point = Analyzer().simplify(expr), make.point()
+        assert count_draws(simpler) <= count, (expr, simpler)
+        try:
+            expected = distribution(expr, point, count, strict=True)
+        except ArithmeticError:
+            continue
+        assert distribution(simpler, point, count, strict=False) == expected, (expr, simpler)
+        checked += 1
+    assert checked > 20

@@ -1,5 +1,6 @@
-"""Simplification of integer expressions, and proofs about them."""
+"""Simplification of scalar expressions, and proofs about them."""
 
-from tensel.arith.analyzer import Analyzer
+from tensel.arith.analyzer import Analyzer, ConstIntBound
+from tensel.arith.congruence import ModularSet
 
-__all__ = ["Analyzer"]
+__all__ = ["Analyzer", "ConstIntBound", "ModularSet"]

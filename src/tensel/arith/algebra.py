@@ -5,55 +5,91 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable
 
-from tensel.arith.polynomial import ONE, ZERO, Factor, FactorKind, Polynomial
+from tensel.arith.knowledge import Knowledge
+from tensel.arith.polynomial import ONE, QUOTIENT_OF, ZERO, Factor, FactorKind, Polynomial
 from tensel.arith.prover import Prover
 from tensel.ir.structural import exact_key
 from tensel.tir.expr import PrimExpr, Var
+
+# Divisors merge only while their product is sure to fit in an int32.
+LARGEST_DIVISOR = 2**31 - 1
 
 
 class Algebra:
     """Makes factors. An operation becomes one only for the part that cannot be worked out."""
 
-    def __init__(self, prover: Prover) -> None:
+    def __init__(self, knowledge: Knowledge, prover: Prover) -> None:
+        self.known = knowledge
         self._prover = prover
         self._factors: dict[Hashable, Factor] = {}
 
     def leaf(self, expr: PrimExpr) -> Factor:
-        key = exact_key(expr)
+        key = id(expr) if isinstance(expr, Var) else exact_key(expr)
         if key not in self._factors:
             is_var = isinstance(expr, Var)
             name = expr.name if isinstance(expr, Var) else ""
             self._factors[key] = Factor("leaf", (), expr, (not is_var, name, len(self._factors)))
         return self._factors[key]
 
+    def settled(self, factor: Factor) -> Polynomial:
+        """A factor, or its value if it can have only one."""
+        low, high = self.known.factor_interval(factor)
+        return Polynomial.of(int(low) if low == high else factor)
+
     def _operation(self, kind: FactorKind, *operands: Polynomial) -> Polynomial:
+        return self.settled(self._factor(kind, *operands))
+
+    def _factor(self, kind: FactorKind, *operands: Polynomial) -> Factor:
         key = kind, operands
         if key not in self._factors:
-            self._factors[key] = Factor(kind, operands, None, (True, kind, len(self._factors)))
-        return Polynomial.of(self._factors[key])
+            quotient = self._quotient(QUOTIENT_OF[kind], *operands) if kind in QUOTIENT_OF else None
+            order = True, kind, len(self._factors)
+            self._factors[key] = Factor(kind, operands, None, order, quotient)
+        return self._factors[key]
+
+    def _quotient(self, kind: FactorKind, a: Polynomial, b: Polynomial) -> Factor:
+        """A factor outlives a scope, so its quotient is simplified without what is known."""
+        if (inner := a.lone_factor) and inner.kind == kind and _merge(inner.operands[1], b):
+            return self._factor(kind, inner.operands[0], inner.operands[1] * b)
+        return self._factor(kind, a, b)
 
     def _within(self, value: Polynomial, limit: Polynomial) -> bool:
         """Whether 0 <= value < limit."""
         nonnegative = self._prover.is_nonnegative
         return nonnegative(value) and nonnegative(limit - value - 1)
 
+    def is_positive_divisor(self, divisor: Polynomial) -> bool:
+        """No divisor is 0, so one that is not negative is positive."""
+        return divisor != ZERO and self._prover.is_nonnegative(divisor)
+
     def _reduce(self, a: Polynomial, b: Polynomial) -> tuple[Polynomial, Polynomial]:
         """Takes whole multiples of `b` out of `a`: `(quotient, rest)`."""
         quotient, rest = a.divided_by(b)
         if (divisor := b.constant) is not None:
-            low, high = self._prover.interval(rest)
+            low, high = self.known.interval(rest)
             settled = math.isfinite(high - low) and low // divisor == high // divisor
             whole = int(low) // divisor if settled else rest.offset // divisor
             return quotient + whole, rest - whole * divisor
+        # A mirrored index: (i*n - j - 1) // n = i - 1, where 0 <= j < n
+        if self.known.interval(rest)[1] < 0 and self._within(rest + b, b):
+            return quotient - 1, rest + b
         return quotient, rest
 
-    def _common_scale(self, a: Polynomial, divisor: int) -> tuple[int, Polynomial, Polynomial]:
-        """`(g, high, low)` with a = g * high + low, 0 <= low < g and g dividing `divisor`."""
-        for scale in sorted({math.gcd(c, divisor) for c in a.terms.values()}, reverse=True):
-            high, low = self._reduce(a, Polynomial.of(scale))
-            if scale > 1 and self._within(low, Polynomial.of(scale)):
-                return scale, high, low
-        return 1, a, ZERO
+    def _common_scale(
+        self, a: Polynomial, b: Polynomial
+    ) -> tuple[Polynomial, Polynomial, Polynomial, Polynomial] | None:
+        """`(g, x, y, c)` with a = g*x + y and b = g*c, where y = 0, or 0 <= y < g and c > 0."""
+        for scale in a.common_terms(b):
+            (high, low), (cofactor, _) = self._reduce(a, scale), b.divided_by(scale)
+            if low == ZERO or (self.is_positive_divisor(cofactor) and self._within(low, scale)):
+                return scale, high, low, cofactor
+        return None
+
+    def _known_remainder(self, a: Polynomial, divisor: int | None) -> int | None:
+        if not divisor:
+            return None
+        coeff, base = self.known.modular_set(a)
+        return None if coeff % divisor else base % divisor
 
     def floordiv(self, a: Polynomial, b: Polynomial) -> Polynomial:
         divisor = b.constant
@@ -64,17 +100,28 @@ class Algebra:
         quotient, rest = self._reduce(a, b)
         if rest == ZERO or self._within(rest, b):
             return quotient
-        if divisor is not None:
-            # (g*x + y) // (g*c) = x // c, where 0 <= y < g
-            scale, high, _ = self._common_scale(rest, divisor)
-            if scale > 1:
-                return quotient + self.floordiv(high, Polynomial.of(divisor // scale))
-            # (x // c + k) // d = (x + k*c) // (c*d), where c and d are positive and c*d fits
-            inner = (rest - rest.offset).lone_factor
-            if inner and inner.kind == "floordiv":
-                x, c = inner.operands
-                if 0 < (c.constant or 0) * divisor < 2**31:
-                    return quotient + self.floordiv(x + c * rest.offset, c * divisor)
+        # (g*x + y) // (g*c) = x // c
+        if common := self._common_scale(rest, b):
+            return quotient + self.floordiv(common[1], common[3])
+        varying = rest - rest.offset
+        # (x + k) // b = x // b + (x % b + k) // b
+        if (
+            divisor
+            and rest.offset
+            and (known := self._known_remainder(varying, divisor)) is not None
+        ):
+            return quotient + self.floordiv(varying, b) + (known + rest.offset) // divisor
+        inner = varying.lone_factor
+        if inner and inner.kind in ("floordiv", "floormod") and self.is_positive_divisor(b):
+            x, c = inner.operands
+            # (x // c + k) // b = (x + k*c) // (c*b)
+            if inner.kind == "floordiv" and _merge(c, b):
+                return quotient + self.floordiv(x + c * rest.offset, c * b)
+            # x % (k*b) // b = x // b % k
+            count, left = c.divided_by(b)
+            is_digit = inner.kind == "floormod" and left == ZERO and not rest.offset
+            if is_digit and self.is_positive_divisor(count):
+                return quotient + self.floormod(self.floordiv(x, b), count)
         return quotient + self._operation("floordiv", rest, b)
 
     def floormod(self, a: Polynomial, b: Polynomial) -> Polynomial:
@@ -84,44 +131,85 @@ class Algebra:
         if divisor is not None and divisor < 0:
             return -self.floormod(-a, -b)
         _, rest = self._reduce(a, b)
+        if (known := self._known_remainder(rest, divisor)) is not None:
+            return Polynomial.of(known)
         if rest == ZERO or self._within(rest, b):
             return rest
-        if divisor is not None:
-            # (g*x + y) % (g*c) = g * (x % c) + y, where 0 <= y < g
-            scale, high, low = self._common_scale(rest, divisor)
-            if scale > 1:
-                return self.floormod(high, Polynomial.of(divisor // scale)) * scale + low
-        # x % (k*b) % b = x % b
-        inner = rest.lone_factor
-        if inner and inner.kind == "floormod" and inner.operands[1].divided_by(b)[1] == ZERO:
-            return self.floormod(inner.operands[0], b)
+        # (g*x + y) % (g*c) = g * (x % c) + y
+        if common := self._common_scale(rest, b):
+            scale, high, low, cofactor = common
+            return self.floormod(high, cofactor) * scale + low
+        # (x % (k*b) + c) % b = (x + c) % b
+        if (inner := (rest - rest.offset).lone_factor) and _is_remainder(inner, "floormod", b):
+            return self.floormod(inner.operands[0] + rest.offset, b)
         return self._operation("floormod", rest, b)
 
-    def recombine(self, polynomial: Polynomial) -> Polynomial:
-        """Applies x // c * c + x % c = x wherever it makes quotients cancel."""
-        for factor in polynomial.factors:
-            if factor.kind == "floormod" and (split := polynomial.linear_in(factor)):
-                slope, rest = split
-                a, b = factor.operands
-                quotient = self.floordiv(a, b)
-                joined = slope * (a - b * quotient) + rest
-                divisions = {f for f in quotient.factors if f.kind == "floordiv"} - {*a.factors}
-                if divisions and divisions.isdisjoint(joined.factors):
-                    return self.recombine(joined)
-        return self._join_extrema(polynomial)
+    def _signs(self, a: Polynomial, b: Polynomial) -> tuple[int, int] | None:
+        """The signs of a dividend and a divisor, if both are known."""
+        signs = []
+        for operand in b, a:
+            if self._prover.is_nonnegative(operand):
+                signs.append(1)
+            elif self._prover.is_nonnegative(-operand):
+                signs.append(-1)
+            else:
+                return None
+        return signs[1], signs[0]
 
-    def _join_extrema(self, polynomial: Polynomial) -> Polynomial:
-        """Applies max(a, b) + min(a + c, b + c) = a + b + c, as for the two parts of a slice."""
-        pairs = [f for f in polynomial.factors if len(f.operands) == 2]
-        for high in (factor for factor in pairs if factor.kind == "max"):
-            for low in (factor for factor in pairs if factor.kind == "min"):
-                scale = polynomial.terms.get((high,))
-                (a, b), (x, y) = high.operands, low.operands
-                if scale and scale == polynomial.terms.get((low,)) and a - b in (x - y, y - x):
-                    total = a + (y if a - b == x - y else x)
-                    parts = Polynomial.of(high) + Polynomial.of(low)
-                    return self._join_extrema(polynomial + (total - parts) * scale)
-        return polynomial
+    def truncdiv(self, a: Polynomial, b: Polynomial) -> Polynomial:
+        if b == ZERO:
+            return self._operation("truncdiv", a, b)
+        if signs := self._signs(a, b):
+            return self.floordiv(a * signs[0], b * signs[1]) * math.prod(signs)
+        if (b.constant or 0) < 0:
+            return -self.truncdiv(a, -b)
+        if self.floormod(a, b) == ZERO:
+            return self.floordiv(a, b)
+        if common := _common_divisor(a, b):
+            return self.truncdiv(*common[1:])
+        if (inner := a.lone_factor) and inner.kind == "truncdiv":
+            x, c = inner.operands
+            if _merge(c, b):
+                return self.truncdiv(x, c * b)
+        if (inner := a.lone_factor) and _is_remainder(inner, "truncmod", b):
+            x, c = inner.operands
+            return self.truncmod(self.truncdiv(x, b), c.divided_by(b)[0])
+        return self._operation("truncdiv", a, b)
+
+    def truncmod(self, a: Polynomial, b: Polynomial) -> Polynomial:
+        if b == ZERO:
+            return self._operation("truncmod", a, b)
+        if signs := self._signs(a, b):
+            return self.floormod(a * signs[0], b * signs[1]) * signs[0]
+        if (b.constant or 0) < 0:
+            return self.truncmod(a, -b)
+        if self.floormod(a, b) == ZERO:
+            return ZERO
+        if self._within(a + b - 1, b * 2 - 1):
+            return a
+        if common := _common_divisor(a, b):
+            return self.truncmod(*common[1:]) * common[0]
+        if (inner := a.lone_factor) and _is_remainder(inner, "truncmod", b):
+            return self.truncmod(inner.operands[0], b)
+        return self._operation("truncmod", a, b)
+
+    def tighten(self, goal: Polynomial) -> Polynomial:
+        """A polynomial, simpler if possible, that is negative exactly when `goal` is."""
+        varying = goal - goal.offset
+        # g*x + y >= 0 means x >= 0, where 0 <= y < g
+        for scale in sorted({abs(c) for c in varying.terms.values()} | {varying.content})[::-1]:
+            if scale > 1:
+                high, low = self._reduce(goal, Polynomial.of(scale))
+                least, greatest = self.known.interval(low)
+                if least >= 0 and greatest < scale:
+                    return self.tighten(high)
+        # x // c >= k means x >= k*c
+        for sign in 1, -1:
+            inner = (varying * sign).lone_factor
+            if inner and inner.kind == "floordiv" and (c := inner.operands[1].constant):
+                x = inner.operands[0]
+                return self.tighten(x * sign + goal.offset * c + (c - 1 if sign < 0 else 0))
+        return goal
 
     def extremum(self, kind: FactorKind, a: Polynomial, b: Polynomial) -> Polynomial:
         """The "min" or "max" of two polynomials, without the operands that cannot win."""
@@ -158,6 +246,28 @@ class Algebra:
         if len(operands) == 1:
             return operands[0]
         return self._operation(kind, *sorted(operands, key=rank))
+
+
+def _merge(first: Polynomial, second: Polynomial) -> bool:
+    """Whether to divide once, not twice. x // n // m stays, to share its work with x // n % m."""
+    constants = first.constant or 0, second.constant or 0
+    return min(constants) > 0 and math.prod(constants) <= LARGEST_DIVISOR
+
+
+def _common_divisor(
+    a: Polynomial, b: Polynomial
+) -> tuple[Polynomial, Polynomial, Polynomial] | None:
+    """`(g, x, c)` with a = g*x and b = g*c, for a `g` other than 1."""
+    for scale in [*a.common_terms(b), Polynomial.of(math.gcd(a.content, b.content))]:
+        quotient, rest = a.divided_by(scale)
+        if rest == ZERO and scale != ONE:
+            return scale, quotient, b.divided_by(scale)[0]
+    return None
+
+
+def _is_remainder(factor: Factor, kind: FactorKind, b: Polynomial) -> bool:
+    """Whether `factor` is a remainder of this kind, by a multiple of `b`."""
+    return factor.kind == kind and factor.operands[1].divided_by(b)[1] == ZERO
 
 
 def _operands(kind: FactorKind, polynomial: Polynomial) -> list[Polynomial]:

@@ -5,172 +5,185 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import reduce
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple, TypeVar
 
-from tensel.arith.algebra import Algebra
-from tensel.arith.polynomial import ZERO, Factor, Polynomial
-from tensel.arith.prover import Prover
+from tensel.arith import intervals, vectors
+from tensel.arith.congruence import ModularSet, reduced
+from tensel.arith.draws import DrawMetError, name_draws, repeats_a_draw
+from tensel.arith.integers import INTEGER_DTYPES
+from tensel.arith.polynomial import INDEX_DTYPES, Polynomial
+from tensel.arith.recombine import recombine
+from tensel.arith.simplifier import Simplifier
+from tensel.error import ModelError
 from tensel.ir import dtype as dtypes
 from tensel.ir.node import Node
-from tensel.ir.traversal import map_children
-from tensel.tir import op
-from tensel.tir.analysis import uses
-from tensel.tir.expr import (
-    EQ,
-    GE,
-    GT,
-    LE,
-    LT,
-    NE,
-    Add,
-    And,
-    BinaryOp,
-    Call,
-    Cast,
-    Comparison,
-    Div,
-    ExprLike,
-    FloorDiv,
-    FloorMod,
-    IntImm,
-    Let,
-    Max,
-    Min,
-    Mod,
-    Mul,
-    Not,
-    Or,
-    PrimExpr,
-    Select,
-    Sub,
-    Var,
-    as_expr,
-    const,
-)
+from tensel.ir.structural import structural_equal
+from tensel.ir.traversal import map_children, substitute
+from tensel.tir.analysis import draws, uses
+from tensel.tir.expr import EQ, BinaryOp, ExprLike, IntImm, Let, PrimExpr, Var, as_expr, bound_value
 from tensel.tir.stmt import Range
 
-_INDEX_DTYPES = ("int32", "int64")
-_NEGATION: dict[type[Comparison], type[Comparison]] = {
-    EQ: NE,
-    NE: EQ,
-    LT: GE,
-    GE: LT,
-    GT: LE,
-    LE: GT,
-}
-_BUILDERS: dict[str, Callable[[PrimExpr, PrimExpr], PrimExpr]] = {
-    "floordiv": FloorDiv,
-    "floormod": FloorMod,
-    "min": Min,
-    "max": Max,
-    "broadcast": op.broadcast_dim,
-}
+T = TypeVar("T")
 
 
-class ConstIntBound(NamedTuple):
-    """Inclusive bounds. An end that is not known is the end of the dtype's range."""
-
+class _Ends(NamedTuple):
     min_value: int
     max_value: int
 
 
-class Analyzer:
-    """Simplifies and decides int32 and int64 expressions, under what it has been told.
+class ConstIntBound(_Ends):
+    """Inclusive bounds. `NEG_INF` and `POS_INF`, the ends of int64, stand for no bound."""
 
-    They are taken for indices and dimensions: nothing overflows, and no divisor is 0.
+    NEG_INF: ClassVar[int] = -(2**63)
+    POS_INF: ClassVar[int] = 2**63 - 1
+
+
+class Analyzer:
+    """Simplifies and decides expressions, under what it has been told.
+
+    int32 and int64 are taken for indices and dimensions, which never overflow. The other integers
+    wrap. No divisor is 0. A random draw equals nothing, not even itself.
     """
 
     def __init__(self) -> None:
-        self._prover = Prover()
-        self._algebra = Algebra(self._prover)
-        self._values: dict[Var, Polynomial] = {}
-        self._converted: dict[int, tuple[PrimExpr, Polynomial]] = {}
-        self._expressions: dict[tuple[Factor, str], PrimExpr] = {}
+        self._simplifier = Simplifier()
+        self._known, self._integers = self._simplifier.known, self._simplifier.integers
+        # Each statement, and the variable that it binds, so that an override can leave some out.
+        self._told: tuple[tuple[Var | None, Callable[[], None]], ...] = ()
 
-    def bind(self, var: Var, expr: Range | ExprLike) -> None:
-        """States that `var` lies in a range, or equals an expression."""
-        if var.dtype not in _INDEX_DTYPES:
-            return
-        if not isinstance(expr, Range):
-            self._values[var] = self._normal(as_expr(expr).astype(var.dtype))
-            self._converted = {}
-            return
-        self.assume(expr.extent >= 1)
-        self.assume(var >= expr.min)
-        self.assume(var < expr.min + expr.extent)
+    def bind(self, var: Var, expr: Range | ExprLike, allow_override: bool = False) -> None:
+        """States that `var` lies in a range, or equals an expression.
 
-    def assume(self, condition: PrimExpr) -> None:
+        That adds to what `bind` and `update` have said of it; `allow_override` replaces that.
+        """
+        var = _variable(var)
+        if isinstance(expr, Range):
+            self._tell(lambda: self._bind_range(var, expr), var, allow_override)
+        else:
+            value = expr.astype(var.dtype) if isinstance(expr, PrimExpr) else expr
+            given = bound_value(var, value)
+            self._tell(lambda: self._bind_value(var, given), var, allow_override)
+
+    def update(self, var: Var, info: ConstIntBound | ModularSet, override: bool = False) -> None:
+        """States the bounds or the divisibility of `var`. `override` is as in `bind`."""
+        var = _variable(var)
+        if not isinstance(info, ConstIntBound | ModularSet):
+            raise ModelError(f"expected a ConstIntBound or a ModularSet, not {type(info).__name__}")
+        factor = self._simplifier.algebra.leaf(_integer(var))
+        if isinstance(info, ModularSet):
+            self._tell(lambda: self._known.restrict(factor, reduced(*info)), var, override)
+            return
+        if info.min_value > info.max_value:
+            raise ModelError(f"no value of {var.name} lies in {info}")
+        # TVM writes the lower infinity as the negative of the upper.
+        low = -math.inf if info.min_value <= -info.POS_INF else int(info.min_value)
+        high = math.inf if info.max_value >= info.POS_INF else int(info.max_value)
+        self._tell(lambda: self._known.narrow(factor, (low, high)), var, override)
+
+    def assume(self, condition: ExprLike) -> None:
         """States that `condition` holds."""
-        match condition:
-            case And(a, b):
-                self.assume(a)
-                self.assume(b)
-            case Not(a=Or(a, b)):
-                self.assume(Not(a) & Not(b))
-            case Not(a=Comparison(a, b) as negated) if a.dtype in _INDEX_DTYPES:
-                self.assume(_NEGATION[type(negated)](a, b))
-            case NE(a, b) if a.dtype in _INDEX_DTYPES:
-                for lesser, greater in (a, b), (b, a):
-                    if self.can_prove(lesser <= greater):
-                        self.assume(lesser < greater)
-            case Comparison(a, _) if a.dtype in _INDEX_DTYPES:
-                for fact in self._as_nonnegative(condition):
-                    self._prover.assume_nonnegative(fact)
-                self._converted = {}
+        if condition is not True:
+            fact = as_expr(condition)
+            self._tell(lambda: self._ask(self._simplifier.assume, fact))
 
     def assume_shape(self, dims: Iterable[PrimExpr]) -> None:
         """States that these are dimensions, and so are not negative."""
-        for dim in dims:
-            if not isinstance(dim, IntImm):
-                self.assume(dim >= 0)
+        for dim in dict.fromkeys(dim for dim in dims if not isinstance(dim, IntImm)):
+            self.assume(dim >= 0)
 
     @contextmanager
     def constraint_scope(self, constraint: ExprLike = True) -> Iterator[None]:
         """Assumes `constraint`; on leaving, forgets it and everything else stated inside."""
-        knowledge, values = self._prover.knowledge.copy(), dict(self._values)
+        told = self._told
         try:
-            self.assume(as_expr(constraint))
-            yield
+            with self._known.scope():
+                self.assume(constraint)
+                yield
         finally:
-            self._prover.restore(knowledge)
-            self._values, self._converted = values, {}
+            self._told = told
 
-    def simplify(self, expr: ExprLike) -> PrimExpr:
-        """An expression of the same value and dtype, with its integer parts in normal form."""
+    def simplify(self, expr: ExprLike, steps: int = 2) -> PrimExpr:
+        """An expression of the same value and dtype, with its integer parts in normal form.
+
+        `steps` is TVM's count of rounds, and changes nothing: there is one.
+        """
         expr = as_expr(expr)
-        if isinstance(expr, IntImm):
-            return expr
-        if expr.dtype in _INDEX_DTYPES:
-            return self._expression(self._normal(expr), expr.dtype)
-        if isinstance(expr, Comparison) and (verdict := self._compare(expr)) is not None:
-            return const(verdict)
-        return self._simplify_operands(expr)
+        try:
+            return self._simplifier.simplify(expr)
+        except DrawMetError:
+            named, names = name_draws(expr)
+        simpler = self._simplifier.simplify(named)
+        if not repeats_a_draw(simpler, names):
+            return substitute(simpler, names)
+
+        def visit(child: Node) -> Node:
+            is_binder = isinstance(expr, Let) and child is expr.var
+            return self.simplify(child) if isinstance(child, PrimExpr) and not is_binder else child
+
+        if isinstance(expr, BinaryOp):
+            return type(expr).of(self.simplify(expr.a), self.simplify(expr.b))
+        return map_children(expr, visit)
+
+    def rewrite_simplify(self, expr: ExprLike) -> PrimExpr:
+        """TVM's name for one half of `simplify`. Here it does the whole."""
+        return self.simplify(expr)
+
+    def canonical_simplify(self, expr: ExprLike) -> PrimExpr:
+        """TVM's name for the other half of `simplify`. Here it does the whole."""
+        return self.simplify(expr)
 
     def decide(self, condition: ExprLike) -> bool | None:
         """True if `condition` must hold, False if it cannot, and None if that is not known."""
-        verdict = self.simplify(condition)
+        verdict = self._ask(self._simplifier.simplify, as_expr(condition))
         return bool(verdict.value) if isinstance(verdict, IntImm) else None
 
     def can_prove(self, condition: ExprLike) -> bool:
-        return self.decide(condition) is True
+        return self._ask(self._simplifier.prove, as_expr(condition))
 
     def can_prove_equal(self, lhs: ExprLike, rhs: ExprLike) -> bool:
+        """Whether both have the same value. Floats and conditions must simplify alike."""
         if lhs is rhs:
+            return not (isinstance(lhs, PrimExpr) and not isinstance(lhs, Var) and draws(lhs))
+        claim = EQ.of(lhs, rhs)
+        if self.can_prove(claim):
             return True
-        return self.can_prove(EQ.of(lhs, rhs))
+        if not isinstance(claim, EQ) or claim.a.dtype in INTEGER_DTYPES or draws(claim):
+            return False
+        return structural_equal(self.simplify(claim.a), self.simplify(claim.b))
 
-    def const_int_bound(self, expr: PrimExpr) -> ConstIntBound:
-        least, greatest = dtypes.integer_range(expr.dtype)
-        low, high = self._prover.interval(self._normal(expr))
-        return ConstIntBound(int(max(low, least)), int(min(high, greatest)))
+    def const_int_bound(self, expr: ExprLike) -> ConstIntBound:
+        """Constant bounds of an integer, or of every lane of a vector."""
+        expr = as_expr(expr)
+        dtype = dtypes.element(expr.dtype)
+        if dtype == expr.dtype:
+            value = self._value(expr)
+            low, high = self._known.best_interval(value)
+            leaf = value.lone_factor.leaf if value.lone_factor else None
+            if leaf is not None and (low, high) == intervals.ANYTHING:
+                low, high = dtypes.integer_range(leaf.dtype)
+        elif dtype in INDEX_DTYPES and (ends := vectors.ends(self.simplify(expr))):
+            low, high = intervals.union(*map(self.const_int_bound, ends))
+        else:
+            low, high = dtypes.integer_range(_integer(Var("lane", dtype)).dtype)
+        if dtype in INDEX_DTYPES:
+            low, high = max(low, ConstIntBound.NEG_INF), min(high, ConstIntBound.POS_INF)
+        return ConstIntBound(int(low), int(high))
+
+    def modular_set(self, expr: ExprLike) -> ModularSet:
+        """A `coeff` and a `base` such that the integer is `coeff * k + base` for some `k`."""
+        return self._known.modular_set(self._value(as_expr(expr)))
 
     def split_linear(self, expr: PrimExpr, var: Var) -> tuple[PrimExpr, PrimExpr] | None:
         """`(slope, rest)`, both free of `var`, such that `expr` is `slope * var + rest`."""
-        split = self._normal(expr).linear_in(self._algebra.leaf(var))
+        if expr.dtype not in INDEX_DTYPES:
+            return None if uses(expr, {var}) or draws(expr) else (expr * 0, expr)
+        try:
+            split = self._integers.value(expr).linear_in(self._simplifier.algebra.leaf(var))
+        except DrawMetError:
+            return None
         if split is None:
             return None
-        slope, rest = (self._expression(part, expr.dtype) for part in split)
+        slope, rest = (self._integers.expression(part, expr.dtype) for part in split)
         return None if uses([slope, rest], {var}) else (slope, rest)
 
     def range_over(self, expr: PrimExpr, loops: Mapping[Var, Range]) -> Range | None:
@@ -192,128 +205,52 @@ class Analyzer:
             low, high = ends
         return Range.from_min_extent(self.simplify(low), self.simplify(high - low + 1))
 
-    def _simplify_operands(self, expr: PrimExpr) -> PrimExpr:
-        match expr:
-            case Select(condition=c, true_value=a, false_value=b):
-                return self._choice(Select.of, c, a, b)
-            case Call(intrinsic="if_then_else", args=(c, a, b)):
-                return self._choice(op.if_then_else, c, a, b)
-            case BinaryOp(a, b):
-                return type(expr).of(self.simplify(a), self.simplify(b))
-            case Not():
-                return Not.of(self.simplify(expr.a))
-            case Cast():
-                return Cast.of(expr.dtype, self.simplify(expr.value))
+    def _ask(self, question: Callable[[PrimExpr], T], expr: PrimExpr) -> T:
+        try:
+            return question(expr)
+        except DrawMetError:
+            return question(name_draws(expr)[0])
 
-        def visit(child: Node) -> Node:
-            is_binder = isinstance(expr, Let) and child is expr.var
-            return self.simplify(child) if isinstance(child, PrimExpr) and not is_binder else child
+    def _value(self, expr: PrimExpr) -> Polynomial:
+        return self._ask(self._integers.value, _integer(expr))
 
-        return map_children(expr, visit)
+    def _tell(
+        self, statement: Callable[[], None], var: Var | None = None, override: bool = False
+    ) -> None:
+        if override:
+            self._told = tuple(entry for entry in self._told if entry[0] is not var)
+            self._known.clear()
+            for _, earlier in self._told:
+                earlier()
+        statement()
+        self._told += ((var, statement),)
 
-    def _choice(
-        self, build: Callable[..., PrimExpr], condition: PrimExpr, a: PrimExpr, b: PrimExpr
-    ) -> PrimExpr:
-        condition = self.simplify(condition)
-        if isinstance(condition, IntImm):
-            return self.simplify(a if condition.value else b)
-        return build(condition, self.simplify(a), self.simplify(b))
+    def _bind_range(self, var: Var, domain: Range) -> None:
+        if var.dtype in INTEGER_DTYPES:
+            start, extent = self._value(domain.min), self._value(domain.extent)
+            self._known.assume_nonnegative(extent - 1)
+            offset = self._value(var) - start
+            self._known.assume_nonnegative(offset)
+            self._known.assume_nonnegative(recombine(self._simplifier.algebra, extent - offset - 1))
 
-    def _as_nonnegative(self, comparison: Comparison) -> list[Polynomial]:
-        """Polynomials that are all non-negative exactly when the comparison, not `!=`, holds."""
-        gap = self._algebra.recombine(self._convert(comparison.a) - self._convert(comparison.b))
-        forms = {GE: [gap], GT: [gap - 1], LE: [-gap], LT: [-gap - 1], EQ: [gap, -gap]}
-        return forms[type(comparison)]
+    def _bind_value(self, var: Var, value: PrimExpr) -> None:
+        """A variable that names a draw, or depends on itself, cannot be replaced by its value."""
+        try:
+            simpler = self._simplifier.simplify(value)
+        except DrawMetError:
+            return
+        if not uses(simpler, {var}):
+            self._known.assume_value(var, simpler)
 
-    def _compare(self, comparison: Comparison) -> bool | None:
-        if comparison.a.dtype not in _INDEX_DTYPES:
-            return None
-        if isinstance(comparison, NE):
-            equal = self._compare(EQ(comparison.a, comparison.b))
-            return None if equal is None else not equal
-        goals = self._as_nonnegative(comparison)
-        if all(self._prover.is_nonnegative(goal) for goal in goals):
-            return True
-        if any(self._prover.is_nonnegative(-goal - 1) for goal in goals):
-            return False
-        step = (goals[0] - goals[0].offset).content
-        return False if isinstance(comparison, EQ) and step and goals[0].offset % step else None
 
-    def _normal(self, expr: PrimExpr) -> Polynomial:
-        return self._algebra.recombine(self._convert(expr))
+def _variable(var: Var) -> Var:
+    operand = as_expr(var)
+    if not isinstance(operand, Var):
+        raise ModelError(f"expected a variable, not {operand}")
+    return operand
 
-    def _convert(self, expr: PrimExpr) -> Polynomial:
-        if isinstance(expr, IntImm):
-            return Polynomial.of(expr.value)
-        if id(expr) not in self._converted:
-            polynomial = self._translate(expr)
-            if polynomial.lone_factor is not None:
-                low, high = self._prover.interval(polynomial)
-                if low == high and math.isfinite(low):
-                    polynomial = Polynomial.of(int(low))
-            self._converted[id(expr)] = expr, polynomial
-        return self._converted[id(expr)][1]
 
-    def _translate(self, expr: PrimExpr) -> Polynomial:
-        algebra = self._algebra
-        if expr.dtype not in _INDEX_DTYPES:
-            return Polynomial.of(algebra.leaf(expr))
-        match expr:
-            case Var():
-                return self._values.get(expr, Polynomial.of(algebra.leaf(expr)))
-            case Add(a, b):
-                return self._convert(a) + self._convert(b)
-            case Sub(a, b):
-                return self._convert(a) - self._convert(b)
-            case Mul(a, b):
-                return self._convert(a) * self._convert(b)
-            case FloorDiv(a, b):
-                return algebra.floordiv(self._normal(a), self._normal(b))
-            case FloorMod(a, b):
-                return algebra.floormod(self._normal(a), self._normal(b))
-            case Div(a, b) | Mod(a, b) if self.can_prove((a >= 0) & (b >= 0)):
-                return self._convert(a // b if isinstance(expr, Div) else a % b)
-            case Min(a, b):
-                return algebra.extremum("min", self._normal(a), self._normal(b))
-            case Max(a, b):
-                return algebra.extremum("max", self._normal(a), self._normal(b))
-            case Call(intrinsic="broadcast_dim", args=(a, b)):
-                return algebra.broadcast(self._normal(a), self._normal(b))
-            case Cast(dtype="int64", value=PrimExpr(dtype="int32" | "int64") as value):
-                return self._convert(value)
-            case (
-                Select(condition=c, true_value=a, false_value=b)
-                | Call(intrinsic="if_then_else", args=(c, a, b))
-            ) if (verdict := self.decide(c)) is not None:
-                return self._convert(a if verdict else b)
-        simpler = self._simplify_operands(expr)
-        return Polynomial.of(
-            simpler.value if isinstance(simpler, IntImm) else algebra.leaf(simpler)
-        )
-
-    def _expression(self, polynomial: Polynomial, dtype: str) -> PrimExpr:
-        def literal(value: int) -> PrimExpr:
-            return IntImm(dtype, dtypes.wrap(value, dtype))
-
-        if polynomial == ZERO:
-            return literal(0)
-        terms = polynomial.sorted_terms()
-        if terms[0][1] < 0 < polynomial.offset:
-            terms.insert(0, terms.pop())
-        total: PrimExpr | None = None
-        for monomial, coefficient in terms:
-            scale = literal(coefficient if total is None else abs(coefficient))
-            term = reduce(Mul.of, [*(self._factor(f, dtype) for f in monomial), scale])
-            total = term if total is None else total + term if coefficient > 0 else total - term
-        assert total is not None
-        return total
-
-    def _factor(self, factor: Factor, dtype: str) -> PrimExpr:
-        if (factor, dtype) not in self._expressions:
-            if factor.leaf is not None:
-                expr = factor.leaf.astype(dtype)
-            else:
-                operands = [self._expression(operand, dtype) for operand in factor.operands]
-                expr = reduce(_BUILDERS[factor.kind], operands)
-            self._expressions[factor, dtype] = expr
-        return self._expressions[factor, dtype]
+def _integer(expr: PrimExpr) -> PrimExpr:
+    if expr.dtype not in INTEGER_DTYPES and expr.dtype != "bool":
+        raise ModelError(f"bounds and divisibility are those of integers, not of {expr.dtype}")
+    return expr

@@ -3,13 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
 from tensel.tir.expr import PrimExpr
 
-FactorKind = Literal["leaf", "floordiv", "floormod", "min", "max", "broadcast"]
+FactorKind = Literal[
+    "leaf", "floordiv", "floormod", "truncdiv", "truncmod", "min", "max", "broadcast"
+]
+
+QUOTIENT_OF: dict[FactorKind, FactorKind] = {"floormod": "floordiv", "truncmod": "truncdiv"}
+
+# The dtypes of indices and dimensions, which are taken never to overflow. The others wrap.
+INDEX_DTYPES = ("int32", "int64")
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +31,8 @@ class Factor:
     operands: tuple[Polynomial, ...]
     leaf: PrimExpr | None
     order: tuple[bool, str, int]
+    # The quotient that goes with a remainder.
+    quotient: Factor | None = None
 
     @property
     def serial(self) -> int:
@@ -36,15 +45,14 @@ Monomial = tuple[Factor, ...]
 class Polynomial:
     """An immutable sum of monomials with integer coefficients, none of them 0."""
 
-    __slots__ = ("terms",)
+    __slots__ = ("_factors", "terms")
 
-    def __init__(self, terms: Mapping[Monomial, int]) -> None:
-        self.terms = {monomial: c for monomial, c in terms.items() if c}
+    def __init__(self, terms: dict[Monomial, int]) -> None:
+        self.terms = terms if all(terms.values()) else {m: c for m, c in terms.items() if c}
+        self._factors: dict[Factor, None] | None = None
 
     @staticmethod
-    def of(value: Polynomial | Factor | int) -> Polynomial:
-        if isinstance(value, Polynomial):
-            return value
+    def of(value: Factor | int) -> Polynomial:
         return Polynomial({(value,): 1} if isinstance(value, Factor) else {(): value})
 
     def __eq__(self, other: object) -> bool:
@@ -53,25 +61,30 @@ class Polynomial:
     def __hash__(self) -> int:
         return hash(frozenset(self.terms.items()))
 
-    def __add__(self, other: Polynomial | int) -> Polynomial:
-        terms = dict(self.terms)
-        for monomial, coefficient in Polynomial.of(other).terms.items():
-            terms[monomial] = terms.get(monomial, 0) + coefficient
+    def __add__(self, other: Polynomial | int, sign: int = 1) -> Polynomial:
+        terms = self.terms.copy()
+        for monomial, c in [((), other)] if isinstance(other, int) else other.terms.items():
+            if total := terms.get(monomial, 0) + c * sign:
+                terms[monomial] = total
+            else:
+                terms.pop(monomial, None)
         return Polynomial(terms)
 
     def __neg__(self) -> Polynomial:
         return self * -1
 
     def __sub__(self, other: Polynomial | int) -> Polynomial:
-        return self + -other
+        return self.__add__(other, -1)
 
     def __mul__(self, other: Polynomial | int) -> Polynomial:
         if isinstance(other, int):
-            return Polynomial({monomial: c * other for monomial, c in self.terms.items()})
+            return self if other == 1 else Polynomial({m: c * other for m, c in self.terms.items()})
         terms: dict[Monomial, int] = {}
         for left, a in self.terms.items():
             for right, b in other.terms.items():
-                monomial = tuple(sorted(left + right, key=lambda factor: factor.order))
+                monomial = left + right
+                if left and right:
+                    monomial = tuple(sorted(monomial, key=lambda factor: factor.order))
                 terms[monomial] = terms.get(monomial, 0) + a * b
         return Polynomial(terms)
 
@@ -88,12 +101,17 @@ class Polynomial:
     @property
     def lone_factor(self) -> Factor | None:
         """The factor that this polynomial is, if it is nothing else."""
-        factors = self.factors
-        return factors[0] if factors and self.terms == {(factors[0],): 1} else None
+        if len(self.terms) != 1:
+            return None
+        ((monomial, coefficient),) = self.terms.items()
+        return monomial[0] if coefficient == len(monomial) == 1 else None
 
     @property
-    def factors(self) -> list[Factor]:
-        return list(dict.fromkeys(factor for monomial in self.terms for factor in monomial))
+    def factors(self) -> dict[Factor, None]:
+        """The factors, as a set in the order of the terms."""
+        if self._factors is None:
+            self._factors = {factor: None for monomial in self.terms for factor in monomial}
+        return self._factors
 
     @property
     def content(self) -> int:
@@ -111,9 +129,16 @@ class Polynomial:
 
     def linear_in(self, factor: Factor) -> tuple[Polynomial, Polynomial] | None:
         """`(slope, rest)` such that this is `slope * factor + rest`, unless `factor` is squared."""
-        if any(monomial.count(factor) > 1 for monomial in self.terms):
-            return None
-        return self.divided_by_term((factor,), 1)
+        slope, rest = {}, {}
+        for monomial, coefficient in self.terms.items():
+            if factor not in monomial:
+                rest[monomial] = coefficient
+            elif monomial.count(factor) > 1:
+                return None
+            else:
+                at = monomial.index(factor)
+                slope[monomial[:at] + monomial[at + 1 :]] = coefficient
+        return Polynomial(slope), Polynomial(rest)
 
     def divided_by_term(self, monomial: Monomial, scale: int) -> tuple[Polynomial, Polynomial]:
         """The quotient of the terms that `scale * monomial` divides, and the other terms."""
@@ -128,10 +153,26 @@ class Polynomial:
 
     def divided_by(self, divisor: Polynomial) -> tuple[Polynomial, Polynomial]:
         """`(quotient, rest)` such that this is `quotient * divisor + rest`, with a small rest."""
+        if len(divisor.terms) == 1:
+            return self.divided_by_term(*next(iter(divisor.terms.items())))
+        if not divisor.terms:
+            return ZERO, self
         lead, scale = divisor.sorted_terms()[0]
         quotient, _ = self.divided_by_term(lead, scale)
         rest = self - quotient * divisor
         return (quotient, rest) if len(rest.terms) < len(self.terms) else (ZERO, self)
+
+    def common_terms(self, divisor: Polynomial) -> list[Polynomial]:
+        """What each term has in common with a divisor of one term, greatest first, but for 1."""
+        if len(divisor.terms) != 1:
+            return []
+        ((whole, scale),) = divisor.terms.items()
+        shared = {
+            (tuple(dict.fromkeys(f for f in whole if f in monomial)), math.gcd(c, scale)): None
+            for monomial, c in self.terms.items()
+        }
+        ranked = sorted(shared, key=lambda term: (-len(term[0]), -term[1]))
+        return [Polynomial({monomial: c}) for monomial, c in ranked if monomial or c > 1]
 
 
 def _without(term: Monomial, factors: Iterable[Factor]) -> Monomial | None:

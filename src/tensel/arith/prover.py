@@ -4,124 +4,56 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 
-from tensel.arith.polynomial import ZERO, Factor, Polynomial
-from tensel.ir import dtype as dtypes
-from tensel.tir.expr import Cast, SizeVar
-
-# Ends are integers, or infinite.
-Interval = tuple[float, float]
-
-_ANYTHING: Interval = (-math.inf, math.inf)
+from tensel.arith.intervals import ANYTHING
+from tensel.arith.knowledge import Knowledge
+from tensel.arith.polynomial import QUOTIENT_OF, ZERO, Factor, Polynomial
 
 # A proof that takes more steps than this is given up, so no query is slow.
 _STEPS = 48
 
 
-@dataclass
-class Knowledge:
-    """Polynomials known not to be negative, and the constant ranges they imply for factors."""
-
-    facts: list[Polynomial] = field(default_factory=list)
-    ranges: dict[Factor, Interval] = field(default_factory=dict)
-
-    def copy(self) -> Knowledge:
-        return Knowledge(list(self.facts), dict(self.ranges))
-
-
 class Prover:
     """Sound and incomplete: a failed proof says nothing."""
 
-    def __init__(self) -> None:
-        self.knowledge = Knowledge()
-        self._intervals: dict[Factor, Interval] = {}
+    def __init__(self, knowledge: Knowledge) -> None:
+        self._known = knowledge
         self._steps_left = 0
-
-    def restore(self, knowledge: Knowledge) -> None:
-        self.knowledge = knowledge
-        self._intervals = {}
-
-    def assume_nonnegative(self, fact: Polynomial) -> None:
-        if self.interval(fact)[0] >= 0:
-            return
-        for monomial, scale in fact.terms.items():
-            # scale * monomial >= -rest bounds the monomial wherever the rest is bounded.
-            slack = self.interval(fact - Polynomial({monomial: scale}))[1]
-            if slack == math.inf or not monomial:
-                continue
-            limit = int(slack) // abs(scale)
-            if len(monomial) == 1:
-                self._narrow(monomial[0], (-limit, math.inf) if scale > 0 else (-math.inf, limit))
-            elif scale > 0 > limit and all(self._factor_interval(f)[0] >= 0 for f in monomial):
-                for factor in monomial:
-                    self._narrow(factor, (1, math.inf))
-        if self.interval(fact)[0] < 0:
-            self.knowledge.facts.append(fact)
-
-    def _narrow(self, factor: Factor, interval: Interval) -> None:
-        ranges = self.knowledge.ranges
-        ranges[factor] = _intersect(ranges.get(factor, _ANYTHING), interval)
-        self._intervals = {}
-
-    def interval(self, polynomial: Polynomial) -> Interval:
-        """Constant bounds, both inclusive."""
-        low: float = 0
-        high: float = 0
-        for monomial, coefficient in polynomial.terms.items():
-            term: Interval = (coefficient, coefficient)
-            for factor in monomial:
-                term = _multiply(term, self._factor_interval(factor))
-            low, high = low + term[0], high + term[1]
-        return low, high
-
-    def _factor_interval(self, factor: Factor) -> Interval:
-        if factor not in self._intervals:
-            known = self.knowledge.ranges.get(factor, _ANYTHING)
-            self._intervals[factor] = _intersect(known, self._natural_interval(factor))
-        return self._intervals[factor]
-
-    def _natural_interval(self, factor: Factor) -> Interval:
-        if factor.kind == "leaf":
-            if isinstance(factor.leaf, Cast) and not dtypes.is_float(factor.leaf.value.dtype):
-                source = factor.leaf.value.dtype
-                if dtypes.bits(source) < dtypes.bits(factor.leaf.dtype):
-                    return dtypes.integer_range(source)
-            return (0, math.inf) if isinstance(factor.leaf, SizeVar) else _ANYTHING
-        lows, highs = zip(*map(self.interval, factor.operands), strict=True)
-        match factor.kind:
-            case "min":
-                return min(lows), min(highs)
-            case "max":
-                return max(lows), max(highs)
-            case "broadcast":
-                return (max(lows) if min(lows) > 0 else 0), max(0, *highs)
-        # A divisor is never 0 where the result is used.
-        least, greatest = max(lows[1], 1), max(highs[1], 1)
-        if lows[1] < 0:
-            return (lows[1] + 1, greatest - 1) if factor.kind == "floormod" else _ANYTHING
-        if factor.kind == "floormod":
-            return 0, min(greatest - 1, highs[0] if lows[0] >= 0 else math.inf)
-        return (
-            _floor_divide(lows[0], greatest if lows[0] >= 0 else least),
-            _floor_divide(highs[0], least if highs[0] >= 0 else greatest),
-        )
+        self._tried: set[Polynomial] = set()
 
     def is_nonnegative(self, goal: Polynomial) -> bool:
-        self._steps_left = _STEPS
-        return self._prove(goal, depth=6)
+        low, high = self._known.interval(goal)
+        if low >= 0 or high < 0:
+            return low >= 0
+        proofs = self._known.proofs
+        if goal not in proofs:
+            self._steps_left, self._tried = _STEPS, set()
+            proofs[goal] = self._prove(goal, depth=8)
+        return proofs[goal]
+
+    def is_nonzero(self, goal: Polynomial) -> bool:
+        if goal in self._known.nonzero or self._known.modular_set(goal).base:
+            return True
+        return self.is_nonnegative(goal - 1) or self.is_nonnegative(-goal - 1)
 
     def _prove(self, goal: Polynomial, depth: int) -> bool:
-        low, high = self.interval(goal)
-        if low >= 0:
-            return True
-        self._steps_left -= 1
-        if high < 0 or depth == 0 or self._steps_left < 0:
+        """Proves a goal that the ranges alone do not settle."""
+        # Eliminating the same factors in another order leads to the same goal.
+        if goal in self._tried or depth == 0 or self._steps_left <= 0:
             return False
-        options = list(self._reductions(goal))
-        if any(all(self.interval(part)[0] >= 0 for part in parts) for parts in options):
+        self._tried.add(goal)
+        self._steps_left -= 1
+        options = []
+        for parts in self._reductions(goal):
+            ranges = [self._known.interval(part) for part in parts]
+            if all(high >= 0 for _, high in ranges):
+                options.append([p for p, (low, _) in zip(parts, ranges, strict=True) if low < 0])
+                if not options[-1]:
+                    break
+        if [] in options or any(all(self._prove(p, depth - 1) for p in ps) for ps in options):
+            self._tried.remove(goal)
             return True
-        return any(all(self._prove(part, depth - 1) for part in parts) for parts in options)
+        return False
 
     def _reductions(self, goal: Polynomial) -> Iterator[list[Polynomial]]:
         """Lists of simpler goals, any one list of which implies `goal`."""
@@ -129,28 +61,42 @@ class Prover:
             if (split := goal.linear_in(factor)) is None:
                 continue
             slope, rest = split
-            low, high = self.interval(slope)
+            low, high = self._known.interval(slope)
             sign = 1 if low >= 0 else -1 if high <= 0 else 0
             if sign:
                 yield from self._by_facts(goal, factor, slope * sign, sign)
-            yield from self._by_definition(factor, slope, rest, sign)
+            if factor.kind in QUOTIENT_OF:
+                yield from self._by_quotient(goal, factor, slope, rest)
+            if factor.operands:
+                yield from self._by_definition(factor, slope, rest, sign)
 
     def _by_facts(
         self, goal: Polynomial, factor: Factor, magnitude: Polynomial, sign: int
     ) -> Iterator[list[Polynomial]]:
         """Subtracts a multiple of a fact, chosen so that `factor` cancels."""
-        for fact in reversed(self.knowledge.facts):
-            split = fact.linear_in(factor)
-            if split is None or split[0] == ZERO:
+        for fact in reversed(self._known.facts):
+            if factor not in fact.factors or (split := fact.linear_in(factor)) is None:
                 continue
             weight = split[0] * sign
             if weight == magnitude:
                 yield [goal - fact]
             elif (scale := weight.constant) is not None and scale > 0:
                 yield [goal * scale - fact * magnitude + (scale - 1)]
-        end = self.knowledge.ranges.get(factor, _ANYTHING)[0 if sign > 0 else 1]
-        if abs(end) != math.inf and magnitude.constant is None:
+        end = self._known.ranges.get(factor, ANYTHING)[0 if sign > 0 else 1]
+        if abs(end) != math.inf and (magnitude.constant is None or factor.operands):
             yield [goal - magnitude * sign * (Polynomial.of(factor) - int(end))]
+
+    def _by_quotient(
+        self, goal: Polynomial, factor: Factor, slope: Polynomial, rest: Polynomial
+    ) -> Iterator[list[Polynomial]]:
+        """Applies a % b = a - a // b * b, if the goal or a fact has that quotient elsewhere."""
+        quotient = factor.quotient
+        if quotient and (
+            any(quotient in (f, f.quotient) for f in goal.factors if f is not factor)
+            or any(quotient in fact.factors for fact in self._known.facts)
+        ):
+            a, b = factor.operands
+            yield [slope * (a - Polynomial.of(quotient) * b) + rest]
 
     def _by_definition(
         self, factor: Factor, slope: Polynomial, rest: Polynomial, sign: int
@@ -161,27 +107,25 @@ class Prover:
                 yield from ([case] for case in cases)
             else:
                 yield cases
-        elif factor.kind in ("floordiv", "floormod") and sign:
+        elif factor.kind != "broadcast" and sign:
             a, b = factor.operands
-            if self.interval(b)[0] < 0:
+            if self._known.interval(b)[0] < 0:
                 return
-            if factor.kind == "floormod":
-                yield [rest if sign > 0 else slope * (b - 1) + rest]
+            least, greatest = self._remainders(factor)
+            if factor.kind in QUOTIENT_OF:
+                yield [slope * (least if sign > 0 else greatest) + rest]
             else:
-                # b * (a // b) lies in [a - b + 1, a], and b * goal > -b means goal >= 0.
-                yield [slope * (a - b + 1 if sign > 0 else a) + rest * b + b - 1]
+                # b * quotient is `a` less a remainder, and b * goal > -b means goal >= 0.
+                yield [slope * (a - (greatest if sign > 0 else least)) + rest * b + greatest]
 
-
-def _intersect(a: Interval, b: Interval) -> Interval:
-    return max(a[0], b[0]), min(a[1], b[1])
-
-
-def _multiply(a: Interval, b: Interval) -> Interval:
-    corners = [x * y if x and y else 0 for x in a for y in b]
-    return min(corners), max(corners)
-
-
-def _floor_divide(a: float, b: float) -> float:
-    if abs(a) == math.inf:
-        return a
-    return (0 if a >= 0 else -1) if b == math.inf else a // b
+    def _remainders(self, division: Factor) -> tuple[Polynomial, Polynomial]:
+        """The least and the greatest remainder that a division by a positive number may leave."""
+        a, b = division.operands
+        # A truncating division with a positive result has a positive dividend.
+        if division.kind.startswith("trunc") and self._known.factor_interval(division)[0] <= 0:
+            return -b + 1, b - 1
+        if not (self._known.congruences and b.constant):
+            return ZERO, b - 1
+        coeff, base = self._known.modular_set(a)
+        step = math.gcd(coeff, b.constant)
+        return Polynomial.of(base % step), b - step + base % step

@@ -1,0 +1,215 @@
+"""Integer expressions as polynomials, and back.
+
+In a dtype that wraps, sums and products are right only modulo its size. Division, comparison and
+widening need the true value, so there a part that may have wrapped becomes a leaf.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import reduce
+
+from tensel.arith import intervals
+from tensel.arith.algebra import Algebra
+from tensel.arith.bitwise import BITWISE, as_arithmetic
+from tensel.arith.floats import exact_integers
+from tensel.arith.intervals import Interval
+from tensel.arith.polynomial import INDEX_DTYPES, ZERO, Factor, Polynomial
+from tensel.arith.recombine import recombine
+from tensel.ir import dtype as dtypes
+from tensel.tir import op
+from tensel.tir.expr import (
+    Add,
+    BinaryOp,
+    Call,
+    Cast,
+    Div,
+    Division,
+    FloorDiv,
+    FloorMod,
+    IntImm,
+    Max,
+    Min,
+    Mod,
+    Mul,
+    PrimExpr,
+    Sub,
+    Var,
+)
+
+INTEGER_DTYPES = frozenset(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64))
+_WHOLE_NUMBERS = INTEGER_DTYPES | {"bool"}
+
+_OPERATIONS: dict[type, Callable[[Algebra, Polynomial, Polynomial], Polynomial]] = {
+    FloorDiv: Algebra.floordiv,
+    FloorMod: Algebra.floormod,
+    Div: Algebra.truncdiv,
+    Mod: Algebra.truncmod,
+    Min: lambda algebra, a, b: algebra.extremum("min", a, b),
+    Max: lambda algebra, a, b: algebra.extremum("max", a, b),
+}
+_BUILDERS: dict[str, Callable[[PrimExpr, PrimExpr], PrimExpr]] = {
+    "floordiv": FloorDiv,
+    "floormod": FloorMod,
+    "truncdiv": Div,
+    "truncmod": Mod,
+    "min": Min,
+    "max": Max,
+    "broadcast": op.broadcast_dim,
+}
+
+
+class Integers:
+    """`simplify_parts` is given each node that is not integer arithmetic."""
+
+    def __init__(self, algebra: Algebra, simplify_parts: Callable[[PrimExpr], PrimExpr]) -> None:
+        self._algebra, self._known = algebra, algebra.known
+        self._simplify_parts = simplify_parts
+        self._expressions: dict[tuple[Factor, str], PrimExpr] = {}
+
+    def simplify(self, expr: PrimExpr) -> PrimExpr:
+        return self.expression(self._normal(expr), expr.dtype)
+
+    def value(self, expr: PrimExpr) -> Polynomial:
+        """The true value of an integer or boolean scalar."""
+        polynomial = self._normal(expr)
+        if expr.dtype in INDEX_DTYPES:
+            return polynomial
+        least, greatest = dtypes.integer_range(expr.dtype)
+        low, high = self._known.interval(polynomial)
+        if math.isfinite(high - low):
+            shift = dtypes.wrap(int(low), expr.dtype) - int(low)
+            if least <= high + shift <= greatest:
+                return polynomial + shift
+        return self._leaf(self.expression(polynomial, expr.dtype))
+
+    def difference(self, a: PrimExpr, b: PrimExpr) -> Polynomial:
+        convert = self._convert if a.dtype in INDEX_DTYPES else self.value
+        return recombine(self._algebra, convert(a) - convert(b))
+
+    def _normal(self, expr: PrimExpr) -> Polynomial:
+        polynomial = self._convert(expr)
+        joined = recombine(self._algebra, polynomial)
+        if expr.dtype in INDEX_DTYPES:
+            return joined
+        size = 1 << dtypes.bits(expr.dtype)
+        terms = (joined if self._is_computable(joined, expr.dtype) else polynomial).terms
+        return Polynomial({m: c if abs(c) < size else c % size for m, c in terms.items()})
+
+    def _convert(self, expr: PrimExpr) -> Polynomial:
+        if isinstance(expr, IntImm):
+            return Polynomial.of(expr.value)
+        if (done := self._known.converted.get(id(expr))) is None:
+            done = expr, self._translate(expr)
+            self._known.converted[id(expr)] = done
+        return done[1]
+
+    def _leaf(self, expr: PrimExpr) -> Polynomial:
+        if isinstance(expr, IntImm):
+            return Polynomial.of(expr.value)
+        return self._algebra.settled(self._algebra.leaf(expr))
+
+    def _translate(self, expr: PrimExpr) -> Polynomial:
+        if expr.dtype == "bool":
+            return self._leaf(self._simplify_parts(expr))
+        match expr:
+            case Var():
+                bound = self._known.values.get(expr)
+                return self._leaf(expr) if bound is None else self._convert(bound)
+            case Add():
+                return self._convert(expr.a) + self._convert(expr.b)
+            case Sub():
+                return self._convert(expr.a) - self._convert(expr.b)
+            case Mul():
+                return self._convert(expr.a) * self._convert(expr.b)
+            case Division(b=b) if self.value(b).constant == -(2 ** (dtypes.bits(b.dtype) - 1)):
+                pass  # The algebra would negate this divisor, which has no negative.
+            case BinaryOp():
+                operands = self.value(expr.a), self.value(expr.b)
+                result = _OPERATIONS[type(expr)](self._algebra, *operands)
+                if expr.dtype in INDEX_DTYPES or self._is_computable(result, expr.dtype):
+                    return result
+            case Call(intrinsic="broadcast_dim", args=(a, b)) if expr.dtype in INDEX_DTYPES:
+                return self._algebra.broadcast(self._normal(a), self._normal(b))
+            case Call(intrinsic=name) if name in BITWISE:
+                return self._bitwise(expr)
+            case Cast() if (kept := self._kept_by(expr)) is not None:
+                return kept
+        simpler = self._simplify_parts(expr)
+        is_alike = type(simpler) is type(expr)
+        return self._leaf(simpler) if is_alike else self._convert(simpler)
+
+    def _bitwise(self, call: Call) -> Polynomial:
+        call = call.replace(args=[self.simplify(arg) for arg in call.args])
+        if (plain := as_arithmetic(call)) is not None:
+            return self._convert(plain)
+        ranges = (self._known.interval(self.value(arg)) for arg in call.args)
+        self._known.narrow(
+            self._algebra.leaf(call), intervals.bitwise(call.intrinsic or "", *ranges)
+        )
+        return self._leaf(call)
+
+    def _kept_by(self, cast: Cast) -> Polynomial | None:
+        """The value of a cast, if it is that of the integer that went in."""
+        source, room = cast.value, dtypes.integer_range(cast.dtype)
+        # A stop at a dtype that holds the value changes nothing.
+        while isinstance(source, Cast) and source.value.dtype in _WHOLE_NUMBERS:
+            is_float = dtypes.is_float(source.dtype)
+            stop = (exact_integers if is_float else dtypes.integer_range)(source.dtype)
+            if not self._fits(self.value(source.value), intervals.intersect(stop, room)):
+                break
+            source = source.value
+        if source.dtype not in _WHOLE_NUMBERS:
+            return None
+        value = self.value(source)
+        if intervals.contains(room, dtypes.integer_range(source.dtype)):
+            return value
+        return value if self._fits(value, room) and self._is_computable(value, cast.dtype) else None
+
+    def _fits(self, polynomial: Polynomial, room: Interval) -> bool:
+        found = self._known.interval(polynomial)
+        if (factor := polynomial.lone_factor) and factor.leaf is not None:
+            found = intervals.intersect(found, dtypes.integer_range(factor.leaf.dtype))
+        return intervals.contains(room, found)
+
+    def _is_computable(self, polynomial: Polynomial, dtype: str) -> bool:
+        """Whether every factor, and every operand of one, fits in `dtype`."""
+        room = dtypes.integer_range(dtype)
+        return all(
+            self._fits(Polynomial.of(factor), room)
+            and all(self._fits(p, room) and self._is_computable(p, dtype) for p in factor.operands)
+            for factor in polynomial.factors
+        )
+
+    def expression(self, polynomial: Polynomial, dtype: str) -> PrimExpr:
+        def literal(value: int) -> PrimExpr:
+            return IntImm(dtype, dtypes.wrap(value, dtype))
+
+        if polynomial == ZERO:
+            return literal(0)
+        if factor := polynomial.lone_factor:
+            return self._factor(factor, dtype)
+        terms = polynomial.sorted_terms()
+        if terms[0][1] < 0 < polynomial.offset:
+            terms.insert(0, terms.pop())
+        total: PrimExpr | None = None
+        for monomial, coefficient in terms:
+            parts = [self._factor(factor, dtype) for factor in monomial]
+            scale = coefficient if total is None else abs(coefficient)
+            term = reduce(Mul, parts if parts and scale == 1 else [*parts, literal(scale)])
+            total = term if total is None else (Add if coefficient > 0 else Sub)(total, term)
+        assert total is not None
+        return total
+
+    def _factor(self, factor: Factor, dtype: str) -> PrimExpr:
+        if factor.leaf is not None and factor.leaf.dtype == dtype:
+            return factor.leaf
+        if (factor, dtype) not in self._expressions:
+            if factor.leaf is not None:
+                expr = factor.leaf.astype(dtype)
+            else:
+                operands = [self.expression(operand, dtype) for operand in factor.operands]
+                expr = reduce(_BUILDERS[factor.kind], operands)
+            self._expressions[factor, dtype] = expr
+        return self._expressions[factor, dtype]
