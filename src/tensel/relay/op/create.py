@@ -1,0 +1,180 @@
+"""Operators that make a tensor from scalars and shapes, or that are given a shape."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from tensel import relax
+from tensel.ir import dtype as dtypes
+from tensel.relax import op as R
+from tensel.relax.op.shape_rules import need_rank
+from tensel.relay.expr import Call, Expr, const
+from tensel.relay.op.elementwise import converted, unary
+from tensel.relay.op.record import Attrs, Sizes
+from tensel.relay.op.table import Site, dtype_of, literal, operator, rank_of
+from tensel.tir.expr import ExprLike
+from tensel.tir.op import product
+
+Shape = int | Iterable[ExprLike] | Expr
+
+
+class InitOpAttrs(Attrs):
+    shape: Sizes | None = None
+    dtype: str = ""
+
+
+def _shaped(name: str, count: int, formula: Callable[..., relax.Expr]) -> Callable[..., Call]:
+    """An operator on `count` tensors and a shape: an attribute, or in its "dyn" twin an operand."""
+
+    def static(site: Site, attrs: InitOpAttrs, *tensors: relax.Expr) -> Any:
+        return formula(*tensors, site.shape(attrs.shape or ()), attrs.dtype)
+
+    def dynamic(site: Site, attrs: InitOpAttrs, *tensors: relax.Expr) -> Any:
+        return formula(*tensors[:-1], site.shape(site.sizes(tensors[-1])), attrs.dtype)
+
+    fixed = operator(name, InitOpAttrs, arity=count)(static)
+    computed = operator(f"dyn.{name}", InitOpAttrs, arity=count + 1)(dynamic)
+
+    def build(*tensors: Expr, shape: Shape, dtype: str = "") -> Call:
+        if isinstance(dims := literal(shape), Expr):
+            return computed(*tensors, dims, dtype=dtype)
+        return fixed(*tensors, shape=dims, dtype=dtype)
+
+    return build
+
+
+_zeros, _ones = _shaped("zeros", 0, R.zeros), _shaped("ones", 0, R.ones)
+_full = _shaped("full", 1, lambda value, shape, dtype: R.full(shape, value, dtype))
+_broadcast_to = _shaped("broadcast_to", 1, lambda x, shape, _: R.broadcast_to(x, shape))
+_collapse_sum_to = _shaped("collapse_sum_to", 1, lambda x, shape, _: R.collapse_sum_to(x, shape))
+
+zeros_like = unary("zeros_like", R.zeros_like)
+ones_like = unary("ones_like", R.ones_like)
+
+
+def zeros(shape: Shape, dtype: str) -> Call:
+    """A tensor of zeros."""
+    return _zeros(shape=shape, dtype=dtype)
+
+
+def ones(shape: Shape, dtype: str) -> Call:
+    """A tensor of ones."""
+    return _ones(shape=shape, dtype=dtype)
+
+
+def full(fill_value: Expr, shape: Shape = (), dtype: str = "") -> Call:
+    """One scalar everywhere, in its own dtype unless one is given."""
+    return _full(fill_value, shape=shape, dtype=dtype)
+
+
+def broadcast_to(data: Expr, shape: Shape) -> Call:
+    """Repeats `data` along its dimensions of 1, and along new leading ones, to fill a shape."""
+    return _broadcast_to(data, shape=shape)
+
+
+def collapse_sum_to(data: Expr, shape: Shape) -> Call:
+    """Sums over the axes along which a tensor of that shape would broadcast to `data`."""
+    return _collapse_sum_to(data, shape=shape)
+
+
+@operator("full_like")
+def _full_like(site: Site, attrs: None, x: relax.Expr, value: relax.Expr) -> Any:
+    return R.full_like(x, value)
+
+
+def full_like(data: Expr, fill_value: Expr) -> Call:
+    """One scalar, in the shape and dtype of `data`."""
+    return _full_like(data, fill_value)
+
+
+class ArangeAttrs(Attrs):
+    start: int | float = 0
+    stop: int | float = 0
+    step: int | float = 1
+    dtype: str = "float32"
+
+
+@operator("arange", ArangeAttrs)
+def _arange(site: Site, attrs: ArangeAttrs) -> Any:
+    return R.arange(attrs.start, attrs.stop, attrs.step, attrs.dtype)
+
+
+@operator("dyn.arange", ArangeAttrs, arity=3)
+def _dynamic_arange(site: Site, attrs: ArangeAttrs, *bounds: relax.Expr) -> Any:
+    wide = "float64" if any(dtypes.is_float(dtype_of(each)) for each in bounds) else "int64"
+    start, stop, step = (R.reshape(converted(each, wide), site.shape([])) for each in bounds)
+    count = R.negative(R.floor_divide(R.subtract(start, stop), step))
+    if wide == "float64":
+        count = R.astype(R.ceil(R.divide(R.subtract(stop, start), step)), "int64")
+    count = R.expand_dims(R.maximum(count, relax.const(0, "int64")), 0)
+    (size,) = site.sizes(site.emit(count))
+    return R.astype(R.add(start, R.multiply(R.arange(size, dtype=wide), step)), attrs.dtype)
+
+
+def arange(
+    start: float | Expr,
+    stop: float | Expr | None = None,
+    step: float | Expr | None = None,
+    dtype: str = "float32",
+) -> Call:
+    """`start`, `start + step`, ... without `stop`. With one bound, counts from 0 up to it."""
+    given = (0, start) if stop is None else (start, stop)
+    bounds = [literal(each) for each in (*given, 1 if step is None else step)]
+    if not any(isinstance(each, Expr) for each in bounds):
+        return _arange(start=bounds[0], stop=bounds[1], step=bounds[2], dtype=dtype)
+    scalars = (x if isinstance(x, Expr) else const(x, np.asarray(x).dtype.name) for x in bounds)
+    return _dynamic_arange(*scalars, dtype=dtype)
+
+
+class OneHotAttrs(Attrs):
+    depth: int
+    axis: int = -1
+    dtype: str = "float32"
+
+
+@operator("one_hot", OneHotAttrs)
+def _one_hot(
+    site: Site, attrs: OneHotAttrs, indices: relax.Expr, on: relax.Expr, off: relax.Expr
+) -> Any:
+    for value in on, off:
+        need_rank("each value", site.dims(value), 0)
+    is_on = R.one_hot(indices, relax.PrimValue(1), relax.PrimValue(0), attrs.depth, attrs.axis)
+    return R.where(R.astype(is_on, "bool"), converted(on, attrs.dtype), converted(off, attrs.dtype))
+
+
+def one_hot(
+    indices: Expr, on_value: Expr, off_value: Expr, depth: int | Expr, axis: int, dtype: str
+) -> Call:
+    """A new axis of size `depth`, with `on_value` at each index and `off_value` elsewhere."""
+    return _one_hot(indices, on_value, off_value, depth=literal(depth), axis=axis, dtype=dtype)
+
+
+class ShapeOfAttrs(Attrs):
+    dtype: str = "int32"
+
+
+@operator("shape_of", ShapeOfAttrs)
+def _shape_of(site: Site, attrs: ShapeOfAttrs, x: relax.Expr) -> Any:
+    return R.from_scalars(site.dims(x), [rank_of(x)], attrs.dtype)
+
+
+def shape_of(data: Expr, dtype: str = "int32") -> Call:
+    """The dimensions, as a vector."""
+    return _shape_of(data, dtype=dtype)
+
+
+class NdarraySizeAttrs(Attrs):
+    dtype: str = "int32"
+
+
+@operator("ndarray_size", NdarraySizeAttrs)
+def _ndarray_size(site: Site, attrs: NdarraySizeAttrs, x: relax.Expr) -> Any:
+    return R.from_scalars([product(site.dims(x))], [], attrs.dtype)
+
+
+def ndarray_size(data: Expr, dtype: str = "int32") -> Call:
+    """The number of elements, as a scalar."""
+    return _ndarray_size(data, dtype=dtype)

@@ -1,0 +1,158 @@
+"""Arithmetic, comparisons, logic and conversions, element by element and with broadcasting."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from tensel import relax
+from tensel.relax import op as R
+from tensel.relax.op.definition import common_dtype
+from tensel.relay.expr import Call, Expr
+from tensel.relay.op.op_attrs import CastAttrs, ClipAttrs
+from tensel.relay.op.table import Site, dtype_of, operator
+
+Formula = Callable[..., relax.Expr]
+
+
+def unary(name: str, formula: Formula) -> Callable[[Expr], Call]:
+    entry = operator(name)(lambda site, attrs, x: formula(x))
+
+    def build(data: Expr) -> Call:
+        return entry(data)
+
+    build.__name__, build.__doc__ = name.rpartition(".")[2], f"`{name}` of each element."
+    return build
+
+
+def binary(name: str, formula: Formula) -> Callable[[Expr, Expr], Call]:
+    entry = operator(name)(lambda site, attrs, a, b: formula(a, b))
+
+    def build(lhs: Expr, rhs: Expr) -> Call:
+        return entry(lhs, rhs)
+
+    build.__name__, build.__doc__ = name, f"`{name}` of each pair of elements, with broadcasting."
+    return build
+
+
+def converted(x: relax.Expr, dtype: str) -> relax.Expr:
+    return x if dtype_of(x) == dtype else R.astype(x, dtype)
+
+
+def _connective(formula: Formula) -> Formula:
+    """Unlike the graph's, Relay's connectives give booleans for any operands."""
+
+    def on_booleans(a: relax.Expr, b: relax.Expr) -> relax.Expr:
+        common_dtype(dtype_of(a), dtype_of(b))
+        return formula(converted(a, "bool"), converted(b, "bool"))
+
+    return on_booleans
+
+
+def _logarithm(base: int) -> Formula:
+    return lambda x: R.divide(R.log(x), relax.const(math.log(base), dtype_of(x)))
+
+
+add = binary("add", R.add)
+subtract = binary("subtract", R.subtract)
+multiply = binary("multiply", R.multiply)
+divide = binary("divide", R.divide)
+floor_divide = binary("floor_divide", R.floor_divide)
+trunc_divide = binary("trunc_divide", lambda a, b: R.trunc(R.divide(a, b)))
+mod = binary("mod", R.mod)
+floor_mod = binary("floor_mod", R.floor_mod)
+trunc_mod = binary("trunc_mod", R.mod)
+power = binary("power", R.power)
+maximum = binary("maximum", R.maximum)
+minimum = binary("minimum", R.minimum)
+
+equal = binary("equal", R.equal)
+not_equal = binary("not_equal", R.not_equal)
+less = binary("less", R.less)
+less_equal = binary("less_equal", R.less_equal)
+greater = binary("greater", R.greater)
+greater_equal = binary("greater_equal", R.greater_equal)
+
+logical_and = binary("logical_and", _connective(R.logical_and))
+logical_or = binary("logical_or", _connective(R.logical_or))
+logical_xor = binary("logical_xor", _connective(R.logical_xor))
+logical_not = unary("logical_not", R.logical_not)
+bitwise_and = binary("bitwise_and", R.bitwise_and)
+bitwise_or = binary("bitwise_or", R.bitwise_or)
+bitwise_xor = binary("bitwise_xor", R.bitwise_xor)
+bitwise_not = unary("bitwise_not", R.bitwise_not)
+left_shift = binary("left_shift", R.left_shift)
+right_shift = binary("right_shift", R.right_shift)
+
+copy = unary("copy", lambda x: x)
+negative = unary("negative", R.negative)
+abs = unary("abs", R.abs)
+sign = unary("sign", R.sign)
+floor = unary("floor", R.floor)
+ceil = unary("ceil", R.ceil)
+trunc = unary("trunc", R.trunc)
+round = unary("round", R.round)
+sqrt = unary("sqrt", R.sqrt)
+rsqrt = unary("rsqrt", R.rsqrt)
+exp = unary("exp", R.exp)
+log = unary("log", R.log)
+log2 = unary("log2", _logarithm(2))
+log10 = unary("log10", _logarithm(10))
+erf = unary("erf", R.erf)
+sigmoid = unary("sigmoid", R.sigmoid)
+sin = unary("sin", R.sin)
+cos = unary("cos", R.cos)
+tan = unary("tan", R.tan)
+asin = unary("asin", R.asin)
+acos = unary("acos", R.acos)
+atan = unary("atan", R.atan)
+sinh = unary("sinh", R.sinh)
+cosh = unary("cosh", R.cosh)
+tanh = unary("tanh", R.tanh)
+asinh = unary("asinh", R.asinh)
+acosh = unary("acosh", R.acosh)
+atanh = unary("atanh", R.atanh)
+isnan = unary("isnan", R.isnan)
+isinf = unary("isinf", R.isinf)
+isfinite = unary("isfinite", R.isfinite)
+
+
+@operator("clip", ClipAttrs)
+def _clip(site: Site, attrs: ClipAttrs, x: relax.Expr) -> Any:
+    return R.clip(x, attrs.a_min, attrs.a_max)
+
+
+def clip(a: Expr, a_min: float, a_max: float) -> Call:
+    """Each element brought within two bounds, taken in its dtype. `a_min` wins if they cross."""
+    return _clip(a, a_min=a_min, a_max=a_max)
+
+
+@operator("cast", CastAttrs)
+def _cast(site: Site, attrs: CastAttrs, x: relax.Expr) -> Any:
+    return converted(x, attrs.dtype)
+
+
+def cast(data: Expr, dtype: str) -> Call:
+    """Converts each element. Floats become integers by truncation, saturating, with NaN as 0."""
+    return _cast(data, dtype=dtype)
+
+
+@operator("cast_like")
+def _cast_like(site: Site, attrs: None, x: relax.Expr, like: relax.Expr) -> Any:
+    return converted(x, dtype_of(like))
+
+
+def cast_like(data: Expr, dtype_like: Expr) -> Call:
+    """`cast` to the dtype of another tensor."""
+    return _cast_like(data, dtype_like)
+
+
+@operator("where")
+def _where(site: Site, attrs: None, condition: relax.Expr, x: relax.Expr, y: relax.Expr) -> Any:
+    return R.where(converted(condition, "bool"), x, y)
+
+
+def where(condition: Expr, x: Expr, y: Expr) -> Call:
+    """`x` where the condition is not 0 and `y` elsewhere, with broadcasting."""
+    return _where(condition, x, y)

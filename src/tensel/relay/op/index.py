@@ -1,0 +1,140 @@
+"""Operators that pick elements by position, or put them there."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from tensel import relax
+from tensel.error import ModelError
+from tensel.relax import op as R
+from tensel.relax.op.shape_rules import normalize_axis
+from tensel.relay.expr import Call, Expr
+from tensel.relay.op.op_attrs import TakeAttrs
+from tensel.relay.op.record import Attrs
+from tensel.relay.op.table import Site, operator, rank_of
+from tensel.tir.expr import IntImm
+from tensel.tir.op import product
+
+
+@operator("take", TakeAttrs)
+def _take(site: Site, attrs: TakeAttrs, x: relax.Expr, indices: relax.Expr) -> Any:
+    if attrs.axis is None:
+        return R.take(R.flatten(x), indices, 0, attrs.mode)
+    dims, counts = site.dims(x), site.dims(indices)
+    axis = normalize_axis(attrs.axis, len(dims))
+    batch = attrs.batch_dims + len(counts) * (attrs.batch_dims < 0)
+    if not 0 <= batch <= min(axis, len(counts)):
+        room = f"axis {axis} and indices of rank {len(counts)}"
+        raise ModelError(f"batch_dims={attrs.batch_dims} does not fit {room}")
+    if not batch:
+        return R.take(x, indices, axis, attrs.mode)
+    # With the axes up to `axis` joined, an index needs only the start of its own row added.
+    shared = site.same_shape(dims[:batch], counts[:batch], "the batches")
+    outer, own, total = (*shared, *dims[batch:axis]), counts[batch:], product(dims[: axis + 1])
+    within = R.take(R.arange(dims[axis]), indices, 0, attrs.mode)
+    within = R.reshape(within, site.shape([*shared, *[1] * (axis - batch), *own]))
+    starts = R.multiply(R.arange(product(outer)), R.from_scalars([dims[axis]], [], "int64"))
+    starts = R.reshape(starts, site.shape([*outer, *[1] * len(own)]))
+    rows = R.reshape(x, site.shape([total, *dims[axis + 1 :]]))
+    return R.take(rows, R.add(starts, within), 0, "clip")
+
+
+def take(
+    data: Expr, indices: Expr, axis: int | None = None, batch_dims: int = 0, mode: str = "clip"
+) -> Call:
+    """The elements at `indices` along an axis, or in the flattened data.
+
+    The first `batch_dims` axes of both are paired. "clip" clamps indices and "wrap" takes them
+    modulo the size. In mode "fast" they may count from the end, and one out of range is an error.
+    """
+    return _take(data, indices, batch_dims=batch_dims, axis=axis, mode=mode)
+
+
+class GatherAttrs(Attrs):
+    axis: int
+
+
+@operator("gather", GatherAttrs)
+def _gather(site: Site, attrs: GatherAttrs, x: relax.Expr, indices: relax.Expr) -> Any:
+    return R.gather_elements(x, indices, attrs.axis)
+
+
+def gather(data: Expr, axis: int, indices: Expr) -> Call:
+    """For each index, the element of `data` that has its position but for that axis."""
+    return _gather(data, indices, axis=axis)
+
+
+def _as_rows(indices: relax.Expr) -> relax.Expr:
+    """Relay has the coordinates of a position along the first axis, and the graph the last."""
+    return R.permute_dims(indices, [*range(1, rank_of(indices)), 0])
+
+
+class GatherNDAttrs(Attrs):
+    batch_dims: int = 0
+    index_rank: int | None = None
+
+
+@operator("gather_nd", GatherNDAttrs)
+def _gather_nd(site: Site, attrs: GatherNDAttrs, x: relax.Expr, indices: relax.Expr) -> Any:
+    rows = site.emit(_as_rows(indices))
+    *shape, depth = site.dims(rows)
+    if attrs.index_rank is not None:
+        rows = R.reshape(rows, site.shape([*shape, attrs.index_rank]))
+    elif not isinstance(depth, IntImm):
+        raise ModelError("the first dimension of the indices must be a constant, or index_rank")
+    return R.gather_nd(x, rows, attrs.batch_dims)
+
+
+def gather_nd(
+    data: Expr, indices: Expr, batch_dims: int = 0, index_rank: int | None = None
+) -> Call:
+    """`data[*indices]`. The first `batch_dims` axes of the data and of each index are paired."""
+    return _gather_nd(data, indices, batch_dims=batch_dims, index_rank=index_rank)
+
+
+@operator("adv_index")
+def _adv_index(site: Site, attrs: None, operands: relax.Expr) -> Any:
+    if len(tensors := site.fields(operands)) < 2:
+        raise ModelError("needs a tensor and its indices")
+    return R.index_tensor(tensors[0], tensors[1:])
+
+
+def adv_index(inputs: Iterable[Expr]) -> Call:
+    """The first tensor, indexed as in NumPy by the others, which broadcast together."""
+    return _adv_index(list(inputs))
+
+
+class ScatterElementsAttrs(Attrs):
+    axis: int = 0
+    reduction: str = "update"
+
+
+@operator("scatter_elements", ScatterElementsAttrs)
+def _scatter_elements(
+    site: Site, attrs: ScatterElementsAttrs, x: relax.Expr, indices: relax.Expr, updates: relax.Expr
+) -> Any:
+    return R.scatter_elements(x, indices, updates, attrs.axis, attrs.reduction)
+
+
+def scatter_elements(
+    data: Expr, indices: Expr, updates: Expr, axis: int = 0, reduction: str = "update"
+) -> Call:
+    """A copy of `data` with the updates at the places that `gather` would read."""
+    return _scatter_elements(data, indices, updates, axis=axis, reduction=reduction)
+
+
+class ScatterNDAttrs(Attrs):
+    mode: str = "update"
+
+
+@operator("scatter_nd", ScatterNDAttrs)
+def _scatter_nd(
+    site: Site, attrs: ScatterNDAttrs, x: relax.Expr, indices: relax.Expr, updates: relax.Expr
+) -> Any:
+    return R.scatter_nd(x, _as_rows(indices), updates, attrs.mode)
+
+
+def scatter_nd(data: Expr, indices: Expr, updates: Expr, mode: str = "update") -> Call:
+    """A copy of `data` with the updates at the places that `gather_nd` would read."""
+    return _scatter_nd(data, indices, updates, mode=mode)

@@ -1,0 +1,117 @@
+"""Operators that join, permute, repeat and broadcast tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from tensel import relax
+from tensel.error import ModelError
+from tensel.relax import op as R
+from tensel.relay.expr import Call, Expr, TupleWrapper
+from tensel.relay.op.op_attrs import ConcatenateAttrs, StackAttrs, TransposeAttrs
+from tensel.relay.op.record import Attrs, Ints
+from tensel.relay.op.table import Site, literal, operator
+
+Tensors = Expr | TupleWrapper | Iterable[Expr]
+
+
+def _tensors(data: Tensors) -> Any:
+    if isinstance(data, Expr | TupleWrapper):
+        return data
+    if not (parts := list(data)):
+        raise ModelError("needs at least one tensor")
+    return parts
+
+
+@operator("concatenate", ConcatenateAttrs)
+def _concatenate(site: Site, attrs: ConcatenateAttrs, parts: relax.Expr) -> Any:
+    return R.concat(site.fields(parts), int(attrs.axis))
+
+
+def concatenate(data: Tensors, axis: int) -> Call:
+    """Joins tensors along an axis. Their dtypes and other dimensions must agree."""
+    return _concatenate(_tensors(data), axis=axis)
+
+
+@operator("stack", StackAttrs)
+def _stack(site: Site, attrs: StackAttrs, parts: relax.Expr) -> Any:
+    return R.stack(site.fields(parts), int(attrs.axis))
+
+
+def stack(data: Tensors, axis: int) -> Call:
+    """Joins tensors of one type along a new axis."""
+    return _stack(_tensors(data), axis=axis)
+
+
+@operator("transpose", TransposeAttrs)
+def _transpose(site: Site, attrs: TransposeAttrs, x: relax.Expr) -> Any:
+    return R.permute_dims(x, attrs.axes)
+
+
+def transpose(data: Expr, axes: Iterable[int] | None = None) -> Call:
+    """Reorders all the axes; reverses them if none are given."""
+    return _transpose(data, axes=axes)
+
+
+class RepeatAttrs(Attrs):
+    repeats: int
+    axis: int | None = None
+
+
+@operator("repeat", RepeatAttrs)
+def _repeat(site: Site, attrs: RepeatAttrs, x: relax.Expr) -> Any:
+    return R.repeat(x, attrs.repeats, attrs.axis)
+
+
+def repeat(data: Expr, repeats: int, axis: int | None) -> Call:
+    """Repeats each element along an axis, or along the flattened tensor."""
+    return _repeat(data, repeats=repeats, axis=axis)
+
+
+class TileAttrs(Attrs):
+    reps: Ints
+
+
+@operator("tile", TileAttrs)
+def _tile(site: Site, attrs: TileAttrs, x: relax.Expr) -> Any:
+    return R.tile(x, attrs.reps)
+
+
+def tile(data: Expr, reps: Iterable[int] | Expr) -> Call:
+    """Repeats the whole tensor along each axis. The counts align with the last axes."""
+    return _tile(data, reps=literal(reps))
+
+
+class ReverseAttrs(Attrs):
+    axis: int
+
+
+@operator("reverse", ReverseAttrs)
+def _reverse(site: Site, attrs: ReverseAttrs, x: relax.Expr) -> Any:
+    return R.flip(x, attrs.axis)
+
+
+def reverse(data: Expr, axis: int) -> Call:
+    """Reverses the order of the elements along an axis."""
+    return _reverse(data, axis=axis)
+
+
+@operator("broadcast_to_like")
+def _broadcast_to_like(site: Site, attrs: None, x: relax.Expr, like: relax.Expr) -> Any:
+    return R.broadcast_to(x, site.dims(like))
+
+
+def broadcast_to_like(data: Expr, broadcast_type: Expr) -> Call:
+    """`broadcast_to` the shape of another tensor."""
+    return _broadcast_to_like(data, broadcast_type)
+
+
+@operator("collapse_sum_like")
+def _collapse_sum_like(site: Site, attrs: None, x: relax.Expr, like: relax.Expr) -> Any:
+    return R.collapse_sum_to(x, site.dims(like))
+
+
+def collapse_sum_like(data: Expr, collapse_type: Expr) -> Call:
+    """Sums over the axes along which another tensor would broadcast to `data`."""
+    return _collapse_sum_like(data, collapse_type)

@@ -1,0 +1,182 @@
+"""Convolutions over one, two and three axes, and their transposes."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import mul
+from typing import Any
+
+from tensel import relax
+from tensel.error import ModelError
+from tensel.relax import op as R
+from tensel.relax.op.shape_rules import need_rank
+from tensel.relay.expr import Call, Expr
+from tensel.relay.op.nn.windows import Window, WindowAttrs, spatial
+from tensel.relay.op.record import Ints
+from tensel.relay.op.table import Site, operator
+
+
+class ConvAttrs(WindowAttrs, abstract=True):
+    groups: int = 1
+    channels: int | None = None
+    kernel_size: Ints | None = None
+    data_layout: str
+    kernel_layout: str
+    out_layout: str = ""
+    out_dtype: str = ""
+
+    def validate(self) -> None:
+        if self.groups < 1:
+            raise ModelError(f"cannot have {self.groups} groups")
+        if self.kernel_size is not None and len(self.kernel_size) != self.rank:
+            raise ModelError(f"kernel_size needs {self.rank} sizes, not {len(self.kernel_size)}")
+
+    def channel_dims(self, inputs: Any) -> dict[str, Any]:
+        """The weight's I and O, from the data's channels."""
+        return {"I": inputs // self.groups, "O": self.channels}
+
+
+class ConvTransposeAttrs(ConvAttrs, abstract=True):
+    output_padding: Ints = (0,)
+
+    def channel_dims(self, inputs: Any) -> dict[str, Any]:
+        return {"I": inputs, "O": self.channels and self.channels // self.groups}
+
+
+class Conv1DAttrs(ConvAttrs):
+    rank, data_layout, kernel_layout = 1, "NCW", "OIW"
+
+
+class Conv2DAttrs(ConvAttrs):
+    rank, data_layout, kernel_layout = 2, "NCHW", "OIHW"
+
+
+class Conv3DAttrs(ConvAttrs):
+    rank, data_layout, kernel_layout = 3, "NCDHW", "OIDHW"
+
+
+class Conv1DTransposeAttrs(ConvTransposeAttrs):
+    rank, data_layout, kernel_layout = 1, "NCW", "IOW"
+
+
+class Conv2DTransposeAttrs(ConvTransposeAttrs):
+    rank, data_layout, kernel_layout = 2, "NCHW", "IOHW"
+
+
+class Conv3DTransposeAttrs(ConvTransposeAttrs):
+    rank, data_layout, kernel_layout = 3, "NCDHW", "IODHW"
+
+
+def _size(layout: str, shape: Sequence[Any], letter: str) -> Any:
+    """The whole size of an axis, which a layout such as NCHW16c holds in two parts."""
+    letters = [each for each in layout if each.isalpha()]
+    need_rank(f"a tensor of layout {layout}", shape, len(letters))
+    parts = [dim for each, dim in zip(letters, shape, strict=True) if each.upper() == letter]
+    if not parts:
+        raise ModelError(f"the layout {layout} has no axis {letter}")
+    return reduce(mul, parts)
+
+
+def _weight(attrs: ConvAttrs, shape: Sequence[Any]) -> Any:
+    if attrs.channels is None or attrs.kernel_size is None:
+        return None
+    sizes = attrs.channel_dims(_size(attrs.data_layout, shape, "C"))
+    sizes |= zip(spatial(attrs.rank), attrs.kernel_size, strict=True)
+    axes = re.findall(r"(\d*)(\D)", attrs.kernel_layout)
+    if any(letter.upper() not in sizes for _, letter in axes):
+        raise ModelError(f"{attrs.kernel_layout} is not the layout of a kernel")
+    blocks = {letter.upper(): int(block) for block, letter in axes if block}
+    return [int(block) if block else sizes[a.upper()] // blocks.get(a, 1) for block, a in axes]
+
+
+def _entry(name: str, record: type[ConvAttrs]) -> Callable[..., Call]:
+    @operator(f"nn.{name}", record, _weight)
+    def entry(site: Site, attrs: ConvAttrs, x: relax.Expr, weight: relax.Expr) -> Any:
+        options = {k: v for k, v in attrs.items() if k not in ("channels", "kernel_size")}
+        dims, inputs = site.dims(weight), _size(attrs.data_layout, site.dims(x), "C")
+        if attrs.kernel_layout.isalpha() and _is_depthwise(site, attrs, dims, inputs):
+            weight = _as_grouped(site, attrs, weight)
+            dims = site.dims(weight)
+        stated = dict(zip(spatial(attrs.rank), attrs.kernel_size or (), strict=False))
+        for letter, size in {**stated, "O": attrs.channel_dims(inputs)["O"]}.items():
+            if size is not None:
+                message = f"by the attributes, the weight's {letter} is {size}, not {{}}"
+                actual = _size(attrs.kernel_layout, dims, letter)
+                site.require(actual == size, message, actual)
+        return getattr(R.nn, name)(x, weight, **options)
+
+    return entry
+
+
+def _is_depthwise(site: Site, attrs: ConvAttrs, weight: Sequence[Any], inputs: Any) -> bool:
+    """Whether the weight has Relay's other form for a group a channel: O groups, I outputs each."""
+    if isinstance(attrs, ConvTransposeAttrs) or attrs.groups == 1:
+        return False
+    groups, each = (_size(attrs.kernel_layout, weight, letter) for letter in "OI")
+    return site.same(inputs, attrs.groups) and site.same(groups, inputs) and not site.same(each, 1)
+
+
+def _as_grouped(site: Site, attrs: ConvAttrs, weight: relax.Expr) -> relax.Expr:
+    layout, dims = attrs.kernel_layout, site.dims(weight)
+    order = [layout.index("O"), layout.index("I")]
+    order += [axis for axis in range(len(dims)) if axis not in order]
+    joined = [dims[order[0]] * dims[order[1]], 1, *(dims[axis] for axis in order[2:])]
+    grouped = R.reshape(R.permute_dims(weight, order), site.shape(joined))
+    return site.emit(R.permute_dims(grouped, map(order.index, range(len(dims)))))
+
+
+def _convolution(record: type[ConvAttrs]) -> Callable[..., Call]:
+    entry = _entry(name := f"conv{record.rank}d", record)
+
+    def build(
+        data: Expr,
+        weight: Expr,
+        strides: Window = 1,
+        padding: Window = 0,
+        dilation: Window = 1,
+        groups: int = 1,
+        channels: int | None = None,
+        kernel_size: Window | None = None,
+        data_layout: str = record.data_layout,
+        kernel_layout: str = record.kernel_layout,
+        out_layout: str = "",
+        out_dtype: str = "",
+    ) -> Call:
+        """The correlation of zero-padded data with weights, computed in `out_dtype` if given."""
+        return entry(data, weight, **record.fields_among(locals()))
+
+    build.__name__ = name
+    return build
+
+
+def _transposed(record: type[ConvAttrs]) -> Callable[..., Call]:
+    entry = _entry(name := f"conv{record.rank}d_transpose", record)
+
+    def build(
+        data: Expr,
+        weight: Expr,
+        strides: Window = 1,
+        padding: Window = 0,
+        dilation: Window = 1,
+        groups: int = 1,
+        channels: int | None = None,
+        kernel_size: Window | None = None,
+        data_layout: str = record.data_layout,
+        kernel_layout: str = record.kernel_layout,
+        out_layout: str = "",
+        output_padding: Window = 0,
+        out_dtype: str = "",
+    ) -> Call:
+        """The gradient of a convolution for its data. `output_padding` widens the far end."""
+        return entry(data, weight, **record.fields_among(locals()))
+
+    build.__name__ = name
+    return build
+
+
+conv1d, conv2d, conv3d = map(_convolution, (Conv1DAttrs, Conv2DAttrs, Conv3DAttrs))
+conv1d_transpose, conv2d_transpose, conv3d_transpose = map(
+    _transposed, (Conv1DTransposeAttrs, Conv2DTransposeAttrs, Conv3DTransposeAttrs)
+)

@@ -1,0 +1,142 @@
+"""Activations, and layers that only move elements."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from tensel import relax
+from tensel.error import ModelError
+from tensel.relax import op as R
+from tensel.relax.op.shape_rules import among, need_rank
+from tensel.relay.expr import Call, Expr, TupleGetItem, const
+from tensel.relay.op.elementwise import converted, unary
+from tensel.relay.op.nn.products import along_axis
+from tensel.relay.op.record import Attrs, Ints
+from tensel.relay.op.table import Site, dtype_of, literal, operator, rank_of
+
+relu = unary("nn.relu", R.nn.relu)
+batch_flatten = unary(
+    "nn.batch_flatten", lambda x: R.expand_dims(x, 1) if rank_of(x) == 1 else R.nn.batch_flatten(x)
+)
+
+
+class LeakyReluAttrs(Attrs):
+    alpha: float = 0.01
+
+
+@operator("nn.leaky_relu", LeakyReluAttrs)
+def _leaky_relu(site: Site, attrs: LeakyReluAttrs, x: relax.Expr) -> Any:
+    return R.nn.leakyrelu(x, attrs.alpha)
+
+
+def leaky_relu(data: Expr, alpha: float = 0.01) -> Call:
+    """Scales the negative elements by `alpha`."""
+    return _leaky_relu(data, alpha=alpha)
+
+
+class PReluAttrs(Attrs):
+    axis: int = 1
+
+
+@operator("nn.prelu", PReluAttrs, along_axis)
+def _prelu(site: Site, attrs: PReluAttrs, x: relax.Expr, alpha: relax.Expr) -> Any:
+    return R.nn.prelu(x, alpha, attrs.axis)
+
+
+def prelu(data: Expr, alpha: Expr, axis: int = 1) -> Call:
+    """`leaky_relu` with a slope for each position along an axis."""
+    return _prelu(data, alpha, axis=axis)
+
+
+class SoftmaxAttrs(Attrs):
+    axis: int = -1
+
+
+@operator("nn.softmax", SoftmaxAttrs)
+def _softmax(site: Site, attrs: SoftmaxAttrs, x: relax.Expr) -> Any:
+    return R.nn.softmax(x, attrs.axis)
+
+
+def softmax(data: Expr, axis: int = -1) -> Call:
+    """`exp(data)`, scaled to sum to 1 along an axis."""
+    return _softmax(data, axis=axis)
+
+
+@operator("nn.log_softmax", SoftmaxAttrs)
+def _log_softmax(site: Site, attrs: SoftmaxAttrs, x: relax.Expr) -> Any:
+    return R.nn.log_softmax(x, attrs.axis)
+
+
+def log_softmax(data: Expr, axis: int = -1) -> Call:
+    """The logarithm of `softmax`."""
+    return _log_softmax(data, axis=axis)
+
+
+class DropoutAttrs(Attrs):
+    rate: float = 0.5
+
+
+@operator("nn.dropout", DropoutAttrs)
+def _dropout(site: Site, attrs: DropoutAttrs, x: relax.Expr) -> Any:
+    return R.nn.dropout(x, attrs.rate)
+
+
+def dropout_raw(data: Expr, rate: float = 0.5) -> Call:
+    """A tuple of the data and a mask of ones: inference drops nothing."""
+    return _dropout(data, rate=rate)
+
+
+def dropout(data: Expr, rate: float = 0.5) -> Expr:
+    """The data: inference drops nothing."""
+    return TupleGetItem(dropout_raw(data, rate), 0)
+
+
+_PAD_MODES = {"constant": "constant", "edge": "replicate", "reflect": "reflect"}
+
+
+class PadAttrs(Attrs):
+    pad_width: tuple[Ints, ...]
+    pad_mode: str = "constant"
+
+    def validate(self) -> None:
+        among("pad_mode", self.pad_mode, _PAD_MODES)
+        if any(len(pair) != 2 for pair in self.pad_width):
+            raise ModelError("pad_width needs a pair, before and after, for each axis")
+
+
+@operator("nn.pad", PadAttrs)
+def _pad(site: Site, attrs: PadAttrs, x: relax.Expr, value: relax.Expr) -> Any:
+    need_rank("the data, by its widths,", site.dims(x), len(attrs.pad_width))
+    need_rank("pad_value", site.dims(value), 0)
+    widths = [max(width, 0) for pair in attrs.pad_width for width in pair]
+    mode = _PAD_MODES[attrs.pad_mode]
+    if mode != "constant":
+        padded = R.nn.pad(x, widths, mode)
+    elif isinstance(value, relax.Constant) and not abs(value.array.item()) > 2**53:
+        padded = R.nn.pad(x, widths, mode, value.array.item())
+    else:
+        is_data = R.nn.pad(R.ones_like(x, "bool"), widths)
+        padded = R.where(is_data, R.nn.pad(x, widths), converted(value, dtype_of(x)))
+    for axis, (before, after) in enumerate(attrs.pad_width):
+        if min(before, after) < 0:
+            end = site.dims(x)[axis] + max(before, 0) + after
+            padded = R.strided_slice(padded, [axis], [max(-before, 0)], [end], assume_inbound=True)
+    return padded
+
+
+def pad(
+    data: Expr,
+    pad_width: Iterable[Iterable[int]] | Expr,
+    pad_value: float | Expr = 0,
+    pad_mode: str = "constant",
+) -> Call:
+    """Widens each axis by a pair, before and after; a negative width crops.
+
+    The modes are "constant", "edge" and "reflect".
+    """
+    if not isinstance(pad_value, Expr):
+        pad_value = const(pad_value, np.asarray(pad_value).dtype.name)
+    return _pad(data, pad_value, pad_width=literal(pad_width), pad_mode=pad_mode)

@@ -1,0 +1,37 @@
+"""What the records of convolutions and pools share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar
+
+from tensel.relay.op.record import Attrs, Ints
+
+Window = int | Iterable[int]
+
+_PER_AXIS = ("strides", "padding", "dilation", "kernel_size", "pool_size", "output_padding")
+
+
+def spatial(rank: int) -> str:
+    return "DHW"[-rank:]
+
+
+class WindowAttrs(Attrs, abstract=True):
+    """A window that slides along `rank` axes."""
+
+    strides: Ints = (1,)
+    padding: Ints = (0,)
+    dilation: Ints = (1,)
+
+    rank: ClassVar[int]
+
+    @classmethod
+    def fields_among(cls, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """The fields among a function's arguments, with a number for each axis or each side."""
+        fields = {name: arguments[name] for name in cls._fields}
+        for name, value in fields.items():
+            if name in _PER_AXIS and value is not None:
+                given = tuple(value) if isinstance(value, Iterable) else (value,)
+                count = cls.rank * (2 if name == "padding" else 1)
+                fields[name] = given * (count // len(given) if len(given) in (1, cls.rank) else 1)
+        return fields

@@ -1,0 +1,131 @@
+"""Attribute records. A subclass declares its fields, and their annotations do the checking."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from numbers import Integral, Real
+from types import NoneType, UnionType
+from typing import Any, get_args, get_origin
+
+import numpy as np
+
+from tensel.error import ModelError
+from tensel.ir import dtype as dtypes
+from tensel.ir.field_types import field_types
+from tensel.ir.traversal import find_all
+from tensel.ir.type import Structural
+from tensel.relay import ty
+from tensel.tir.expr import FloatImm, IntImm, PrimExpr
+
+Ints = tuple[int, ...]
+Sizes = tuple[int | PrimExpr, ...]
+
+
+class Integer(int):
+    """An integer that also reads as an `IntImm` does: programs written for TVM expect either."""
+
+    @property
+    def value(self) -> int:
+        return int(self)
+
+
+class Attrs(Structural):
+    """The attributes of a call. A field's default is its class attribute, if it has one.
+
+    Sequences become tuples, and a lone item a tuple of one. A field named `...dtype` is a dtype.
+    """
+
+    def __init_subclass__(cls, abstract: bool = False) -> None:
+        super().__init_subclass__(key=None if abstract else f"relay.attrs.{cls.__name__}")
+
+    def __init__(self, *, span: None = None, **given: Any) -> None:
+        record = type(self).__name__
+        for name in given:
+            if name not in self._fields:
+                raise ModelError(f"{record} has no field {name!r}, only {', '.join(self._fields)}")
+        for name, wanted in field_types(self.type_key).items():
+            if name not in given and not hasattr(type(self), name):
+                raise ModelError(f"{record} needs the field {name!r}")
+            value = given[name] if name in given else getattr(type(self), name)
+            try:
+                is_dtype = name.endswith("dtype")
+                self._assign(**{name: dtypes.canonical(value) if is_dtype else _as(wanted, value)})
+            except TypeError:
+                words = "a dtype" if is_dtype else _in_words(wanted)
+                raise ModelError(f"{record}.{name} must be {words}, not {value!r}") from None
+        try:
+            self.validate()
+        except ModelError as error:
+            raise ModelError(f"{record}: {error}") from None
+
+    def validate(self) -> None:
+        """Refuses values that no operands could make right."""
+
+    def keys(self) -> list[str]:
+        return list(self._fields)
+
+    def items(self) -> list[tuple[str, Any]]:
+        return [(name, getattr(self, name)) for name in self._fields]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._fields)
+
+    def __getitem__(self, name: str) -> Any:
+        return dict(self.items())[name]
+
+    def get_int(self, key: str) -> int:
+        return int(self[key])
+
+    def get_int_tuple(self, key: str) -> Ints:
+        return tuple(map(int, self[key]))
+
+    def get_str(self, key: str) -> str:
+        return str(self[key])
+
+    def __repr__(self) -> str:
+        fields = ", ".join(f"{name}={value!r}" for name, value in self.items())
+        return f"{self.type_key}({fields})"
+
+
+def _as(wanted: Any, value: Any) -> Any:
+    """`value` in the form that an annotation asks for. Raises `TypeError` if it has none."""
+    if isinstance(value, IntImm | FloatImm):
+        value = value.value
+    elif isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if get_origin(wanted) is UnionType:
+        for choice in sorted(get_args(wanted), key=lambda each: each is not NoneType):
+            with suppress(TypeError):
+                return _as(choice, value)
+    elif get_origin(wanted) is tuple:
+        is_many = isinstance(value, Iterable) and not isinstance(value, str | PrimExpr)
+        return tuple(_as(get_args(wanted)[0], item) for item in (value if is_many else [value]))
+    elif wanted is bool:
+        if isinstance(value, int) and value in (0, 1):
+            return bool(value)
+    elif wanted is int:
+        if isinstance(value, Integral) and not isinstance(value, bool):
+            return Integer(value) if -(2**63) <= int(value) < 2**63 else _as(NoneType, value)
+    elif wanted is float:
+        if isinstance(value, Real):
+            return float(value)
+    elif wanted is PrimExpr:
+        if (
+            isinstance(value, PrimExpr)
+            and dtypes.is_integer(value.dtype)
+            and not find_all(value, ty.Any)
+        ):
+            return value
+    elif isinstance(value, wanted):
+        return value
+    raise TypeError
+
+
+def _in_words(wanted: Any) -> str:
+    if get_origin(wanted) is UnionType:
+        return " or ".join(map(_in_words, get_args(wanted)))
+    if get_origin(wanted) is tuple:
+        return f"a list in which each is {_in_words(get_args(wanted)[0])}"
+    words = {bool: "a boolean", int: "an integer", float: "a number", str: "a string"}
+    return {**words, NoneType: "None", PrimExpr: "a symbolic size"}[wanted]

@@ -1,0 +1,162 @@
+"""Reductions over some axes, or with `exclude` over all the others."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from tensel import relax
+from tensel.error import ModelError
+from tensel.relax import op as R
+from tensel.relax.op.definition import common_dtype
+from tensel.relax.op.shape_rules import normalize_axes
+from tensel.relax.op.statistical import accumulator_of
+from tensel.relay.expr import Call, Expr, Tuple, TupleWrapper
+from tensel.relay.op.create import zeros_like
+from tensel.relay.op.elementwise import add, converted, exp, isfinite, log, sqrt, subtract, where
+from tensel.relay.op.record import Attrs, Ints
+from tensel.relay.op.table import Site, dtype_of, operator, rank_of
+from tensel.tir.op import product
+
+Axes = int | Iterable[int] | None
+
+
+class ReduceAttrs(Attrs):
+    axis: Ints | None = None
+    keepdims: bool = False
+    exclude: bool = False
+
+    def reduced(self, rank: int) -> list[int]:
+        """The axes to reduce, in order. To name none is to name all, whatever `exclude` says."""
+        named = normalize_axes(self.axis or (), rank)
+        return [axis for axis in range(rank) if not named or (axis in named) != self.exclude]
+
+
+def _reduction(name: str, formula: Callable[..., relax.Expr], doc: str) -> Callable[..., Call]:
+    @operator(name, ReduceAttrs)
+    def entry(site: Site, attrs: ReduceAttrs, x: relax.Expr) -> Any:
+        if name in ("all", "any") and dtype_of(x) != "bool":
+            raise ModelError(f"needs booleans, not {dtype_of(x)}")
+        return formula(x, attrs.reduced(rank_of(x)), attrs.keepdims)
+
+    def build(data: Expr, axis: Axes = None, keepdims: bool = False, exclude: bool = False) -> Call:
+        return entry(data, axis=axis, keepdims=keepdims, exclude=exclude)
+
+    build.__name__, build.__doc__ = name, doc
+    return build
+
+
+sum = _reduction("sum", R.sum, "The sum.")
+prod = _reduction("prod", R.prod, "The product.")
+mean = _reduction("mean", R.mean, "The mean. That of integers rounds toward zero.")
+max = _reduction("max", R.max, "The greatest value, or NaN if any is.")
+min = _reduction("min", R.min, "The least value, or NaN if any is.")
+all = _reduction("all", R.min, "Whether every boolean holds.")
+any = _reduction("any", R.max, "Whether some boolean holds.")
+
+
+class ArgReduceAttrs(ReduceAttrs):
+    select_last_index: bool = False
+
+
+def _search(name: str, formula: Callable[..., relax.Expr], doc: str) -> Callable[..., Call]:
+    @operator(name, ArgReduceAttrs)
+    def entry(site: Site, attrs: ArgReduceAttrs, x: relax.Expr) -> Any:
+        dims = site.dims(x)
+        axes = attrs.reduced(len(dims))
+        kept, count = [a for a in range(len(dims)) if a not in axes], product(dims[a] for a in axes)
+        rows = R.reshape(
+            R.permute_dims(x, kept + axes), site.shape([*(dims[a] for a in kept), count])
+        )
+        found = formula(R.flip(rows, -1) if attrs.select_last_index else rows, -1)
+        if attrs.select_last_index:
+            found = R.subtract(R.from_scalars([count - 1], [], "int64"), found)
+        return R.astype(R.expand_dims(found, axes) if attrs.keepdims else found, "int32")
+
+    def build(
+        data: Expr,
+        axis: Axes = None,
+        keepdims: bool = False,
+        exclude: bool = False,
+        select_last_index: bool = False,
+    ) -> Call:
+        return entry(
+            data, axis=axis, keepdims=keepdims, exclude=exclude, select_last_index=select_last_index
+        )
+
+    build.__name__, build.__doc__ = name, f"{doc}, counted in row-major order, as int32."
+    return build
+
+
+argmax = _search("argmax", R.argmax, "Where the first, or last, greatest value lies")
+argmin = _search("argmin", R.argmin, "Where the first, or last, least value lies")
+
+
+class VarianceAttrs(ReduceAttrs):
+    unbiased: bool = False
+
+
+@operator("variance", VarianceAttrs)
+def _variance(site: Site, attrs: VarianceAttrs, x: relax.Expr, center: relax.Expr) -> Any:
+    dims, dtype = site.dims(x), dtype_of(x)
+    axes = attrs.reduced(len(dims))
+    site.broadcast_to(site.dims(center), dims)
+    wide = accumulator_of(common_dtype(dtype, dtype_of(center)))
+    deviation = R.subtract(converted(x, wide), converted(center, wide))
+    count = R.from_scalars([product(dims[a] for a in axes) - int(attrs.unbiased)], [], wide)
+    total = R.sum(R.square(deviation), axes, attrs.keepdims)
+    return converted(site.emit(R.divide(total, count)), dtype)
+
+
+def variance(
+    data: Expr,
+    axis: Axes = None,
+    keepdims: bool = False,
+    exclude: bool = False,
+    unbiased: bool = False,
+    with_mean: Expr | None = None,
+) -> Call:
+    """The mean square of the distance from the mean. If `unbiased`, it divides by one less."""
+    center = mean(data, axis, True, exclude) if with_mean is None else with_mean
+    return _variance(data, center, axis=axis, keepdims=keepdims, exclude=exclude, unbiased=unbiased)
+
+
+def std(
+    data: Expr,
+    axis: Axes = None,
+    keepdims: bool = False,
+    exclude: bool = False,
+    unbiased: bool = False,
+) -> Call:
+    """The square root of the variance."""
+    return sqrt(variance(data, axis, keepdims, exclude, unbiased))
+
+
+def mean_variance(
+    data: Expr,
+    axis: Axes = None,
+    keepdims: bool = False,
+    exclude: bool = False,
+    unbiased: bool = False,
+) -> TupleWrapper:
+    """The mean and the variance."""
+    spread = variance(data, axis, keepdims, exclude, unbiased)
+    return TupleWrapper(Tuple([mean(data, axis, keepdims, exclude), spread]), 2)
+
+
+def mean_std(
+    data: Expr, axis: Axes = None, keepdims: bool = False, exclude: bool = False
+) -> TupleWrapper:
+    """The mean and the standard deviation."""
+    parts = (each(data, axis, keepdims, exclude) for each in (mean, std))
+    return TupleWrapper(Tuple(parts), 2)
+
+
+def logsumexp(data: Expr, axis: Axes = None, keepdims: bool = False) -> Call:
+    """`log(sum(exp(data)))`, without overflow."""
+
+    def shift(keep: bool) -> Expr:
+        peak = max(data, axis, keep)
+        return where(isfinite(peak), peak, zeros_like(peak))
+
+    return add(log(sum(exp(subtract(data, shift(True))), axis, keepdims)), shift(keepdims))

@@ -1,0 +1,155 @@
+"""Operators that cut a tensor along its axes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from itertools import pairwise, zip_longest
+from typing import Any
+
+from tensel import relax, tir
+from tensel.error import ModelError
+from tensel.relax import op as R
+from tensel.relax.op.shape_rules import normalize_axes, normalize_axis
+from tensel.relay.expr import Call, Expr, TupleWrapper, const
+from tensel.relay.op.op_attrs import SplitAttrs, StridedSliceAttrs
+from tensel.relay.op.record import Attrs, Ints
+from tensel.relay.op.table import Site, literal, operator, rank_of
+from tensel.tir.expr import IntImm, PrimExpr
+
+Bounds = Iterable[int | None] | Expr
+
+# A bound past every element.
+_FAR = 2**60
+
+
+@operator("split", SplitAttrs)
+def _split(site: Site, attrs: SplitAttrs, x: relax.Expr) -> Any:
+    axis, given = normalize_axis(attrs.axis, rank_of(x)), attrs.indices_or_sections
+    size = site.dims(x)[axis]
+    points: Sequence[Any]
+    if isinstance(given, int):
+        site.require(size % given == 0, f"{given} sections do not divide a dimension of {{}}", size)
+        points = [size // given * section for section in range(given + 1)]
+    else:
+        for last in given[-1:]:
+            site.require(size > last, f"the cut point {last} is outside a dimension of {{}}", size)
+        points = [0, *given, size]
+    ranges = pairwise(site.shape(points).values)
+    return [R.strided_slice(x, [axis], [a], [b], assume_inbound=True) for a, b in ranges]
+
+
+def split(data: Expr, indices_or_sections: int | Iterable[int], axis: int = 0) -> TupleWrapper:
+    """Parts along an axis: a number of equal ones, or those between increasing points inside it."""
+    call: Any = _split(data, indices_or_sections=indices_or_sections, axis=axis)
+    given = call.attrs.indices_or_sections
+    return TupleWrapper(call, int(given) if isinstance(given, int) else len(given) + 1)
+
+
+def _position(index: int, size: PrimExpr, stride: int) -> PrimExpr:
+    """Where a bound lies once it is wrapped and clamped."""
+    index, back = max(-_FAR, min(index, _FAR)), int(stride < 0)
+    return tir.max(size + index, -back) if index < 0 else tir.min(size - back, index)
+
+
+def _python_slice(
+    site: Site, mode: str, size: PrimExpr, begin: int | None, end: int | None, stride: int | None
+) -> tuple[int, int, int]:
+    if mode == "size":
+        begin = begin or 0
+        is_rest = end is None or end < 0 or begin < 0 <= begin + end
+        return begin, _FAR if is_rest else min(begin + (end or 0), _FAR), 1
+    stride = stride or 1
+    far = _FAR if stride > 0 else -_FAR
+    if begin is not None and end is not None:
+        first, last = _position(begin, size, stride), _position(end, size, stride)
+        # Bounds on one side of 0 that are in order stay so for any size.
+        if (begin < 0) != (end < 0) or (end - begin) * stride < 0:
+            message = f"{begin}:{end} runs against the stride {stride} in a dimension of {{}}"
+            site.require(first <= last if stride > 0 else last <= first, message, size)
+    return -far if begin is None else begin, far if end is None else end, stride
+
+
+@operator("strided_slice", StridedSliceAttrs)
+def _strided_slice(site: Site, attrs: StridedSliceAttrs, x: relax.Expr) -> Any:
+    dims = site.dims(x)
+    axes = range(len(dims)) if attrs.axes is None else normalize_axes(attrs.axes, len(dims))
+    strides = attrs.strides or () if attrs.slice_mode == "end" else ()
+    bounds = list(zip_longest(attrs.begin, attrs.end, () if strides == (1,) else strides))
+    if len(bounds) > len(axes):
+        raise ModelError(f"{len(bounds)} ranges are too many for {len(axes)} axes")
+    cuts = [
+        (axis, *_python_slice(site, attrs.slice_mode, dims[axis], *each))
+        for axis, each in zip(axes, bounds, strict=False)
+    ]
+    return R.strided_slice(x, *map(list, zip(*cuts, strict=True))) if cuts else x
+
+
+@operator("dyn.strided_slice", StridedSliceAttrs)
+def _dynamic_strided_slice(
+    site: Site,
+    attrs: StridedSliceAttrs,
+    x: relax.Expr,
+    begin: relax.Expr,
+    end: relax.Expr,
+    strides: relax.Expr,
+) -> Any:
+    rank = rank_of(x)
+    zero, far = relax.const(0, "int64"), relax.const(_FAR, "int64")
+
+    def padded(vector: relax.Expr, fill: relax.Expr) -> relax.Expr:
+        match site.dims(vector):
+            case [IntImm(value=count)] if count <= rank:
+                rest = R.strided_slice(R.broadcast_to(fill, [rank]), [0], [count], [rank])
+                return R.concat([R.astype(vector, "int64"), rest])
+        raise ModelError(f"bounds must be vectors whose length is a constant up to {rank}")
+
+    if attrs.slice_mode == "size":
+        begin, lengths = padded(begin, zero), padded(end, far)
+        end, strides = R.add(begin, R.minimum(lengths, far)), R.ones([rank], "int64")
+        wraps = R.logical_and(R.less(begin, zero), R.greater_equal(end, zero))
+        end = R.where(R.logical_or(R.less(lengths, zero), wraps), far, end)
+    else:
+        strides = padded(strides, relax.const(1, "int64"))
+        last = R.multiply(R.sign(strides), far)
+        begin, end = padded(begin, R.negative(last)), padded(end, last)
+    return site.named(R.dynamic_strided_slice(x, begin, end, strides))
+
+
+def strided_slice(
+    data: Expr,
+    begin: Bounds,
+    end: Bounds,
+    strides: Bounds | None = None,
+    axes: Iterable[int] | None = None,
+    slice_mode: str = "end",
+) -> Call:
+    """`data[begin:end:stride]` along the first axes, or those given. Short lists take the rest.
+
+    Bounds wrap and clamp as in Python, but a constant range that runs against its stride is an
+    error. In mode "size", `end` holds lengths, negative for the rest, and strides are ignored.
+    """
+    bounds = [literal(each) for each in (begin, end, [1] if strides is None else strides)]
+    if not any(isinstance(each, Expr) for each in bounds):
+        fields = dict(zip(("begin", "end", "strides"), bounds, strict=True))
+        return _strided_slice(data, **fields, slice_mode=slice_mode, axes=axes)
+    if axes is not None:
+        raise ModelError("strided_slice: bounds that are computed cannot be given with axes")
+    vectors = (each if isinstance(each, Expr) else const(each, "int64") for each in bounds)
+    return _dynamic_strided_slice(data, *vectors, begin=(), end=(), slice_mode=slice_mode)
+
+
+class SliceLikeAttrs(Attrs):
+    axes: Ints | None = None
+
+
+@operator("slice_like", SliceLikeAttrs)
+def _slice_like(site: Site, attrs: SliceLikeAttrs, x: relax.Expr, like: relax.Expr) -> Any:
+    rank, others = rank_of(x), site.dims(like)
+    axes = range(min(rank, len(others))) if attrs.axes is None else normalize_axes(attrs.axes, rank)
+    ends = [others[normalize_axis(axis, len(others))] for axis in axes]
+    return R.strided_slice(x, axes, [0] * len(ends), ends, assume_inbound=True)
+
+
+def slice_like(data: Expr, shape_like: Expr, axes: Iterable[int] | None = None) -> Call:
+    """The first elements along some axes, or all, as many as another tensor has there."""
+    return _slice_like(data, shape_like, axes=axes)

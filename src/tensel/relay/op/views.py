@@ -1,0 +1,191 @@
+"""Operators that give the same elements, in the same order, another shape."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from tensel import relax
+from tensel.error import ModelError
+from tensel.relax import op as R
+from tensel.relax.op.shape_rules import normalize_axis
+from tensel.relax.op.views import inferred_dim
+from tensel.relax.struct_info import Dims
+from tensel.relay.expr import Call, Expr
+from tensel.relay.op.op_attrs import ExpandDimsAttrs, ReshapeAttrs, SqueezeAttrs
+from tensel.relay.op.record import Attrs, Sizes
+from tensel.relay.op.table import Site, literal, operator, rank_of
+from tensel.tir.expr import ExprLike, IntImm, PrimExpr
+from tensel.tir.op import product
+
+INFER, COPY_REST, MERGE, SPLIT = -1, -2, -3, -4
+
+
+def _quotient(site: Site, whole: Sequence[PrimExpr], parts: Sequence[Any]) -> PrimExpr:
+    """What -1 stands for beside `parts`, if together they hold the dimensions `whole`."""
+    count, known = product(whole), product(parts)
+    if site.same(known, 0):
+        raise ModelError("-1 cannot be inferred beside a dimension of 0")
+    size = inferred_dim(tuple(whole), site.shape(parts).values)
+    site.require(size * known == count, "{} elements do not divide by {}", count, known)
+    return size
+
+
+def _reshaped(site: Site, source: Dims, newshape: Sizes, allowzero: bool) -> list[Any]:
+    """The dimensions that `newshape` gives, reading both from the left."""
+    result: list[Any] = []
+    entries, position, inferred = iter(newshape), 0, None
+    # Only dimensions that are not carried over decide -1, so it survives an empty or unknown batch.
+    carried: set[int] = set()
+    given: list[Any] = []
+
+    def carry(count: int, entry: int) -> Dims:
+        nonlocal position
+        if position + count > len(source):
+            raise ModelError(f"the entry {entry} reads past the {len(source)} dimensions")
+        carried.update(range(position, position + count))
+        position += count
+        return source[position - count : position]
+
+    for entry in entries:
+        if isinstance(entry, PrimExpr) or entry > 0 or (entry == 0 and allowzero):
+            result.append(entry)
+            given.append(entry)
+            position += 1
+        elif entry == INFER:
+            if inferred is not None:
+                raise ModelError("only one dimension can be -1")
+            inferred, position = len(result), position + 1
+            result.append(None)
+        elif entry == SPLIT:
+            result += _split(site, carry(1, entry), [next(entries, 0), next(entries, 0)])
+        elif entry == COPY_REST:
+            result += carry(len(source) - position, entry) if position < len(source) else ()
+        else:
+            result.append(product(carry(2 if entry == MERGE else 1, entry)))
+    if inferred is not None:
+        rest = [dim for axis, dim in enumerate(source) if axis not in carried]
+        result[inferred] = _quotient(site, rest, given)
+    return result
+
+
+def _split(site: Site, whole: Dims, pair: list[Any]) -> list[Any]:
+    known = [entry for entry in pair if isinstance(entry, PrimExpr) or entry != INFER]
+    if not known or any(isinstance(entry, int) and entry < 1 for entry in known):
+        raise ModelError("-4 needs two sizes after it, of which one may be -1")
+    if len(known) == 2:
+        site.equal(whole[0], product(pair), "a dimension and the product of its parts")
+        return pair
+    return [entry if entry is known[0] else _quotient(site, whole, known) for entry in pair]
+
+
+def _translate_reshape(site: Site, attrs: ReshapeAttrs, x: relax.Expr) -> Any:
+    step = -1 if attrs.reverse else 1
+    dims = _reshaped(site, site.dims(x)[::step], attrs.newshape[::step], attrs.allowzero)
+    return R.reshape(x, site.shape(dims[::step]))
+
+
+_reshape = operator("reshape", ReshapeAttrs)(_translate_reshape)
+_reverse_reshape = operator("contrib_reverse_reshape", ReshapeAttrs)(_translate_reshape)
+
+
+@operator("dyn.reshape", ReshapeAttrs)
+def _dynamic_reshape(site: Site, attrs: ReshapeAttrs, x: relax.Expr, newshape: relax.Expr) -> Any:
+    source, entries = site.dims(x), site.emit(R.astype(newshape, "int64"))
+    match site.dims(entries):
+        case [IntImm(value=rank)]:
+            zero, one = relax.const(0, "int64"), relax.const(1, "int64")
+        case _:
+            raise ModelError("a shape must be a vector of constant length")
+    if not attrs.allowzero:
+        copied = R.from_scalars([*source, *[0] * rank][:rank], [rank], "int64")
+        entries = R.where(R.equal(entries, zero), copied, entries)
+    is_inferred = R.equal(entries, relax.const(INFER, "int64"))
+    known = R.maximum(R.prod(R.where(is_inferred, one, entries)), one)
+    inferred = R.divide(R.from_scalars([product(source)], [], "int64"), known)
+    return R.reshape(x, site.shape(site.sizes(site.emit(R.where(is_inferred, inferred, entries)))))
+
+
+def reshape(data: Expr, newshape: int | Iterable[ExprLike] | Expr, allowzero: bool = False) -> Call:
+    """Another shape, whose entries walk along the dimensions of `data`.
+
+    A positive entry is that size, 0 copies a dimension unless `allowzero`, and one -1 is inferred.
+    -2 copies all the rest, -3 merges the next two, and -4 splits one into the next two entries, of
+    which one may be -1. A `newshape` that is computed has none of those three.
+    """
+    if isinstance(entries := literal(newshape), Expr):
+        return _dynamic_reshape(data, entries, newshape=(), allowzero=allowzero)
+    return _reshape(data, newshape=entries, allowzero=allowzero)
+
+
+def reverse_reshape(data: Expr, newshape: int | Iterable[ExprLike]) -> Call:
+    """`reshape` with the entries and the dimensions both read from the right."""
+    return _reverse_reshape(data, newshape=newshape, reverse=True)
+
+
+class ReshapeLikeAttrs(Attrs):
+    lhs_begin: int = 0
+    lhs_end: int | None = None
+    rhs_begin: int = 0
+    rhs_end: int | None = None
+
+
+@operator("reshape_like", ReshapeLikeAttrs)
+def _reshape_like(site: Site, attrs: ReshapeLikeAttrs, x: relax.Expr, like: relax.Expr) -> Any:
+    def span(rank: int, begin: int, end: int | None) -> slice:
+        axes = range(rank)[begin:end]
+        if any(abs(bound or 0) > rank for bound in (begin, end)) or axes.start > axes.stop:
+            raise ModelError(f"{begin}:{end} is not a range of axes for rank {rank}")
+        return slice(begin, end)
+
+    dims, others = list(site.dims(x)), site.dims(like)
+    taken = others[span(len(others), attrs.rhs_begin, attrs.rhs_end)]
+    dims[span(len(dims), attrs.lhs_begin, attrs.lhs_end)] = taken
+    return R.reshape(x, site.shape(dims))
+
+
+def reshape_like(
+    data: Expr,
+    shape_like: Expr,
+    lhs_begin: int = 0,
+    lhs_end: int | None = None,
+    rhs_begin: int = 0,
+    rhs_end: int | None = None,
+) -> Call:
+    """Replaces a range of the dimensions of `data` by a range of another tensor's."""
+    ends = {"lhs_end": lhs_end, "rhs_end": rhs_end}
+    return _reshape_like(data, shape_like, lhs_begin=lhs_begin, rhs_begin=rhs_begin, **ends)
+
+
+@operator("expand_dims", ExpandDimsAttrs)
+def _expand_dims(site: Site, attrs: ExpandDimsAttrs, x: relax.Expr) -> Any:
+    first = normalize_axis(attrs.axis, rank_of(x) + 1)
+    return R.expand_dims(x, range(first, first + attrs.num_newaxis))
+
+
+def expand_dims(data: Expr, axis: int, num_newaxis: int = 1) -> Call:
+    """Inserts dimensions of 1 before an axis. Axis -1 appends them."""
+    return _expand_dims(data, axis=literal(axis), num_newaxis=num_newaxis)
+
+
+@operator("squeeze", SqueezeAttrs)
+def _squeeze(site: Site, attrs: SqueezeAttrs, x: relax.Expr) -> Any:
+    if attrs.axis is not None:
+        return R.squeeze(x, attrs.axis)
+    ones = []
+    for axis, dim in enumerate(site.dims(x)):
+        if site.same(dim, 1):
+            ones.append(axis)
+        else:
+            site.require(
+                dim != 1, f"squeeze needs its axes named to drop axis {axis}, of {{}}", dim
+            )
+    return R.squeeze(x, ones)
+
+
+def squeeze(data: Expr, axis: int | Iterable[int] | Expr | None = None) -> Call:
+    """Drops dimensions of 1: those at the given axes, or all.
+
+    A rank cannot depend on sizes, so with no axes a symbolic dimension stays, and must not be 1.
+    """
+    return _squeeze(data, axis=literal(axis))
