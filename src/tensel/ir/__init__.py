@@ -1,20 +1,32 @@
 """What the graph IR and the loop IR share: nodes, modules, equality and passes."""
 
+from tensel._lazy import lazy_exports
 from tensel.ir import base, instrument, transform
 from tensel.ir.attrs import DictAttrs
+from tensel.ir.construction import make_node
 from tensel.ir.expr import BaseFunc, EnvFunc, GlobalVar, Op, VDevice
 from tensel.ir.module import IRModule
 from tensel.ir.node import Node
 from tensel.ir.span import SequentialSpan, SourceName, Span
 from tensel.ir.storage import load_json, save_json
 from tensel.ir.structural import assert_structural_equal, structural_equal, structural_hash
-from tensel.ir.type import FuncType, PrimType, TupleType, Type
+from tensel.ir.type import (
+    FuncType,
+    GlobalTypeVar,
+    PrimType,
+    TupleType,
+    Type,
+    TypeCall,
+    TypeKind,
+    TypeVar,
+)
 
 __all__ = [
     "BaseFunc",
     "DictAttrs",
     "EnvFunc",
     "FuncType",
+    "GlobalTypeVar",
     "GlobalVar",
     "IRModule",
     "Node",
@@ -25,13 +37,33 @@ __all__ = [
     "Span",
     "TupleType",
     "Type",
+    "TypeCall",
+    "TypeKind",
+    "TypeVar",
     "VDevice",
     "assert_structural_equal",
     "base",
     "instrument",
     "load_json",
+    "make_node",
     "save_json",
     "structural_equal",
     "structural_hash",
     "transform",
 ]
+
+# Programs written for TVM look for these parts of Relay here.
+_RELAY = (
+    "Constructor",
+    "IncompleteType",
+    "RelayRefType",
+    "TensorType",
+    "TypeConstraint",
+    "TypeData",
+    "TypeRelation",
+)
+
+__getattr__ = lazy_exports(
+    __name__,
+    {"RelayExpr": "tensel.relay:Expr", **{name: f"tensel.relay:{name}" for name in _RELAY}},
+)
