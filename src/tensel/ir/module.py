@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, ClassVar
 
 from tensel.error import ModelError
 from tensel.ir.attrs import AttrsLike, DictAttrs, as_attrs
 from tensel.ir.expr import BaseFunc, GlobalVar
 from tensel.ir.node import Node
-from tensel.ir.type import GlobalTypeVar, TypeDefinition
+from tensel.ir.structural import structural_equal
+from tensel.ir.type import GlobalTypeVar, Readable, TypeDefinition
 
 FunctionName = str | GlobalVar
 
 
-class Definable(Node):
+class Definable(Readable):
     """An expression that says itself how a module holds it."""
 
     def _definition(
@@ -24,13 +25,16 @@ class Definable(Node):
         raise NotImplementedError
 
 
-class IRModule(Node, key="ir.IRModule"):
+class IRModule(Readable, key="ir.IRModule"):
     """The one mutable node. Passes leave their input alone and return a new module."""
 
     definitions: tuple[tuple[str, BaseFunc], ...]
     attrs: DictAttrs
     global_infos: DictAttrs
     data_types: tuple[tuple[str, TypeDefinition], ...]
+
+    # Relay supplies what `import_from_std` can add.
+    _libraries: ClassVar[dict[str, Callable[[], IRModule]]] = {}
 
     def __init__(
         self,
@@ -176,6 +180,18 @@ class IRModule(Node, key="ir.IRModule"):
             other = other.functions
         for name, value in other.items():
             self[name] = value
+
+    def import_from_std(self, file_to_import: str) -> None:
+        """Adds one of Relay's libraries, unless the module uses one of its names otherwise."""
+        if file_to_import not in self._libraries:
+            known = ", ".join(map(repr, self._libraries)) or "none until tensel.relay is imported"
+            raise ModelError(f"there is no library {file_to_import!r}; there are {known}")
+        library = self._libraries[file_to_import]()
+        definitions: dict[Any, Any] = {**library.type_definitions, **library.functions}
+        for name, value in definitions.items():
+            if name in self and not structural_equal(self[name], value):
+                raise ModelError(f"the module and {file_to_import} both define {_text(name)!r}")
+        self.update({name: value for name, value in definitions.items() if name not in self})
 
     def update_func(self, var: GlobalVar, func: BaseFunc) -> None:
         self[var] = func

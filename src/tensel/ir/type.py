@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from enum import IntEnum
+from typing import ClassVar
 
 from tensel.ir import dtype as dtypes
 from tensel.ir.node import Node
@@ -21,7 +22,22 @@ class Structural(Node):
         return structural_hash(self)
 
 
-class Type(Structural):
+class Readable(Node):
+    """A node that prints as Relay's text if it is of that language, and else as script."""
+
+    # Relay supplies the text, or None for a node that is not its own.
+    _text: ClassVar[Callable[[Node, bool], str | None] | None] = None
+
+    def script(self, *, show_meta: bool = False, verbose_expr: bool = False) -> str:
+        text = Readable._text(self, show_meta) if Readable._text else None
+        return text or super().script(show_meta=show_meta, verbose_expr=verbose_expr)
+
+    def astext(self, show_meta_data: bool = True) -> str:
+        """This node as text. With `show_meta_data`, the values of large constants follow."""
+        return self.script(show_meta=show_meta_data)
+
+
+class Type(Structural, Readable):
     """The base of all static types."""
 
 

@@ -1,6 +1,19 @@
 """Relay: a polymorphic functional language that is checked statically and lowered to graphs."""
 
 from tensel._lazy import lazy_exports
+from tensel.ir.span import SequentialSpan, SourceName, Span
+from tensel.relay import (
+    adt,
+    analysis,
+    backend,
+    expr,
+    expr_functor,
+    function,
+    op,
+    prelude,
+    transform,
+    ty,
+)
 from tensel.relay.adt import (
     Clause,
     Constructor,
@@ -30,7 +43,95 @@ from tensel.relay.expr import (
     const,
     var,
 )
+from tensel.relay.expr_functor import ExprFunctor, ExprMutator, ExprVisitor
 from tensel.relay.function import Function
-from tensel.relay.ty import *
+from tensel.relay.op import *  # noqa: F403
+from tensel.relay.prelude import Prelude
+from tensel.relay.scope_builder import ScopeBuilder
+from tensel.relay.ty import (
+    Any,
+    FuncType,
+    GlobalTypeVar,
+    IncompleteType,
+    RefType,
+    RelayRefType,
+    ShapeVar,
+    TensorType,
+    TupleType,
+    Type,
+    TypeCall,
+    TypeConstraint,
+    TypeKind,
+    TypeRelation,
+    TypeVar,
+    scalar_type,
+)
 
-__getattr__ = lazy_exports(__name__, {"create_executor": "tensel.relay_executor:create_executor"})
+__all__ = [
+    "Any",
+    "Call",
+    "Clause",
+    "Constant",
+    "Constructor",
+    "Expr",
+    "ExprFunctor",
+    "ExprMutator",
+    "ExprVisitor",
+    "FuncType",
+    "Function",
+    "GlobalTypeVar",
+    "GlobalVar",
+    "If",
+    "IncompleteType",
+    "Let",
+    "Match",
+    "Pattern",
+    "PatternConstructor",
+    "PatternTuple",
+    "PatternVar",
+    "PatternWildcard",
+    "Prelude",
+    "RefCreate",
+    "RefRead",
+    "RefType",
+    "RefWrite",
+    "RelayRefType",
+    "ScopeBuilder",
+    "SequentialSpan",
+    "ShapeVar",
+    "SourceName",
+    "Span",
+    "TensorType",
+    "Tuple",
+    "TupleGetItem",
+    "TupleType",
+    "TupleWrapper",
+    "Type",
+    "TypeCall",
+    "TypeConstraint",
+    "TypeData",
+    "TypeKind",
+    "TypeRelation",
+    "TypeVar",
+    "Var",
+    "adt",
+    "analysis",
+    "backend",
+    "bind",
+    "const",
+    "expr",
+    "expr_functor",
+    "function",
+    "op",
+    "prelude",
+    "scalar_type",
+    "transform",
+    "ty",
+    "var",
+]
+__all__ += op.__all__
+
+__getattr__ = lazy_exports(
+    __name__,
+    {"create_executor": "tensel.relay_executor:create_executor", "testing": "tensel.relay.testing"},
+)

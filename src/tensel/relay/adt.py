@@ -6,9 +6,8 @@ import zlib
 from collections.abc import Iterable
 
 from tensel.error import ModelError
-from tensel.ir.node import Node
 from tensel.ir.span import Span
-from tensel.ir.type import GlobalTypeVar, Type, TypeDefinition, TypeVar
+from tensel.ir.type import GlobalTypeVar, Readable, Type, TypeDefinition, TypeVar
 from tensel.relay.expr import Expr, Var, as_expr, as_type, as_var
 
 
@@ -84,7 +83,7 @@ class TypeData(TypeDefinition, key="relay.TypeData", binds=("type_vars",)):
 TypeData._compared += ("inputs",)
 
 
-class Pattern(Node):
+class Pattern(Readable):
     """The form of a value, which may name its parts."""
 
 
@@ -139,7 +138,7 @@ class PatternTuple(Pattern, key="relay.PatternTuple"):
         self._assign(patterns=_patterns(patterns), span=span)
 
 
-class Clause(Node, key="relay.Clause", binds=("lhs",)):
+class Clause(Readable, key="relay.Clause", binds=("lhs",)):
     """One case of a `Match`."""
 
     lhs: Pattern

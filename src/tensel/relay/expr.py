@@ -66,11 +66,8 @@ class Expr(Definable, derived=("_checked_type_",)):
         function = as_function(self)
         var = as_expr((old[0] if old else GlobalVar(name)) if isinstance(name, str) else name)
         assert isinstance(var, GlobalVar)
-        if (known := function._checked_type_) is not None:
-            if var._checked_type_ is not None and var._checked_type_ != known:
-                var = GlobalVar(var.name_hint)  # Other modules may share the old one.
-            var._assign(_checked_type_=known)
-        return var, function
+        known = function._checked_type_
+        return var if known is None else var._typed(known), function
 
 
 def as_expr(value: object) -> Expr:
@@ -102,6 +99,12 @@ class Var(Expr, key="relay.Var", hints=("name_hint",), variable=True):
         self, name_hint: str, type_annotation: Type | None = None, span: Span | None = None
     ) -> None:
         self._assign(name_hint=name_hint, type_annotation=as_type(type_annotation), span=span)
+
+    @property
+    def vid(self) -> Var:
+        """What a variable has in common with the copy that `InferType` annotates."""
+        original: Var = vars(self).get("_original", self)
+        return original
 
 
 def as_var(value: object) -> Var:
@@ -137,6 +140,13 @@ class GlobalVar(Expr, ir.GlobalVar, key="relay.GlobalVar"):
         self, name_hint: str, type_annot: Type | None = None, span: Span | None = None
     ) -> None:
         self._assign(name_hint=name_hint, _checked_type_=as_type(type_annot), span=span)
+
+    def _typed(self, known: Type) -> GlobalVar:
+        """This variable with a type. Modules may share it, so one that it has never changes."""
+        if self._checked_type_ is None:
+            self._assign(_checked_type_=known)
+        same = self._checked_type_ is known or self._checked_type_ == known
+        return self if same else GlobalVar(self.name_hint, known, self.span)
 
 
 class Constant(Expr, key="relay.Constant"):
@@ -202,8 +212,8 @@ class TupleWrapper:
     def astuple(self) -> Expr:
         return self.tuple_value
 
-    def astext(self) -> str:
-        return repr(self.tuple_value)
+    def astext(self, show_meta_data: bool = True) -> str:
+        return self.tuple_value.astext(show_meta_data)
 
     def __getitem__(self, index: int) -> TupleGetItem:
         return TupleGetItem(self.tuple_value, range(self.size)[index], self.tuple_value.span)
@@ -218,8 +228,11 @@ class TupleWrapper:
         return f"TupleWrapper({self.tuple_value!r}, {self.size})"
 
 
-class Call(Expr, key="relay.Call"):
-    """A call of an operator, with its `attrs`, or of a function, with its `type_args`."""
+class Call(Expr, key="relay.Call", hints=("type_args",)):
+    """A call of an operator, with its `attrs`, or of a function, with its `type_args`.
+
+    The `type_args` of an operator are the types of its arguments, and equality ignores them.
+    """
 
     op: Expr | Op
     args: tuple[Expr, ...]
@@ -241,6 +254,13 @@ class Call(Expr, key="relay.Call"):
             type_args=tuple(map(as_type, type_args or ())),
             span=span,
         )
+
+    @property
+    def generic_args(self) -> tuple[Type, ...]:
+        return () if isinstance(self.op, Op) else self.type_args
+
+
+Call._compared += ("generic_args",)
 
 
 class Let(Expr, key="relay.Let", binds=("var",)):

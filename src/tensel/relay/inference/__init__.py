@@ -1,0 +1,1 @@
+"""Type inference: `checker` states what a program needs of its types, and `solver` finds them."""

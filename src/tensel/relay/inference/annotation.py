@@ -1,0 +1,69 @@
+"""Writing the types that were found into a copy of the program."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from tensel.ir.module import IRModule
+from tensel.ir.node import Node
+from tensel.ir.type import Type
+from tensel.relay import adt, ty
+from tensel.relay import expr as e
+from tensel.relay.function import Function
+from tensel.relay.inference.checker import FunctionChecker, ModuleChecker
+from tensel.relay.inference.conditions import Site
+from tensel.relay.inference.solver import DimHole
+from tensel.relay.traversal import rebuild
+
+
+def infer_types(module: IRModule) -> IRModule:
+    """A module in which every Relay expression has its type."""
+    checker = ModuleChecker(module)
+    checker.check()
+    names: dict[str, e.GlobalVar] = {}
+    for name, found in checker.functions.items():
+        function, var = module[name], e.as_expr(module.get_global_var(name))
+        assert isinstance(var, e.GlobalVar)
+        for param in function.params:  # The likeliest cause, and the best place to point at.
+            _final(found.types[id(param)], found.site(param))
+        names[name] = var._typed(_final(found.types[id(function)], found.site(function)))
+    result = module.clone()
+    for name, found in checker.functions.items():
+        result[names[name]] = rebuild(module[name], partial(_annotate, found, names))
+    return result
+
+
+def _final(t: Type, site: Site) -> Any:
+    """A type without holes. A size that nothing decides is `Any`."""
+    known, holes = site.solver.resolve(t)
+    if not all(isinstance(hole, DimHole) for hole in holes):
+        raise site.error(f"its type is known only as {known}: add an annotation")
+    for hole in holes:
+        site.solver.fill(hole, ty.Any())
+    return site.solver.resolve(t)[0]
+
+
+def _annotate(found: FunctionChecker, names: dict[str, e.GlobalVar], old: Node, new: Any) -> Any:
+    if not isinstance(old, e.Expr):
+        return new
+    site = found.site(old)
+    if isinstance(old, adt.Constructor):
+        return found.constructor(old, site)
+    if isinstance(old, e.GlobalVar):
+        return names[old.name_hint]
+    known = _final(found.types[id(old)], site)
+    match old:
+        case e.Var() if known is not old.type_annotation:
+            new = old.replace(type_annotation=known)
+            new._assign(_original=old.vid)
+        case e.Var():  # It has this type in any program, so it keeps its identity.
+            pass
+        case e.Call():
+            new = new.replace(type_args=[_final(arg, site) for arg in found.type_args[id(old)]])
+        case Function():
+            new = new.replace(ret_type=known.ret_type)
+        case _ if new is old:
+            new = old.replace()
+    new._assign(_checked_type_=known)
+    return new

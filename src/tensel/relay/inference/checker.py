@@ -1,0 +1,291 @@
+"""The typing rule of each expression and pattern."""
+
+from __future__ import annotations
+
+from collections import Counter, deque
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tensel.ir.expr import Op
+from tensel.ir.module import IRModule
+from tensel.ir.node import Node
+from tensel.ir.type import FuncType, TupleType, Type, TypeCall, TypeKind
+from tensel.relay import adt, analysis, ty
+from tensel.relay import expr as e
+from tensel.relay.function import Function
+from tensel.relay.inference.conditions import Site
+from tensel.relay.inference.solver import Solver, instantiate, symbols
+from tensel.relay.traversal import Steps, run
+from tensel.tir.expr import IntImm
+
+_CONDITION = ty.scalar_type("bool")
+
+
+class ModuleChecker:
+    """Checks a module's functions together, each before its callers where recursion allows."""
+
+    def __init__(self, module: IRModule) -> None:
+        self.module = module
+        self.solver = Solver()
+        self.functions: dict[str, FunctionChecker] = {}
+        # Calls of generic functions whose signatures are still incomplete.
+        self.postponed: deque[Callable[[], None]] = deque()
+        # What must be checked again once every type is known.
+        self.reviews: list[Callable[[], object]] = []
+
+    def check(self) -> None:
+        for _, definition in self.module.data_types:
+            analysis.check_kind(definition, self.module)
+        for name, function in self.module.definitions:
+            if isinstance(function, Function):
+                run(self.signature(name))
+        self.solver.settle()
+        while self.postponed:
+            self.postponed.popleft()()
+            self.solver.settle()
+        for review in self.reviews:
+            review()
+            self.solver.settle()
+
+    def signature(self, name: str) -> Steps[Type]:
+        function = self.module[name]
+        if name not in self.functions:
+            self.functions[name] = FunctionChecker(self, name)
+            yield self.functions[name].check(function)
+        return self.functions[name].types[id(function)]
+
+
+class FunctionChecker:
+    """The types in one global function, by the id of each node. They may have holes."""
+
+    def __init__(self, owner: ModuleChecker, name: str) -> None:
+        self._owner, self._module, self._solver = owner, owner.module, owner.solver
+        self._name = name
+        self.types: dict[int, Any] = {}
+        self.type_args: dict[int, Sequence[Type]] = {}
+        # The symbols that the enclosing functions' parameters give a value.
+        self._symbols: Counter[int] = Counter()
+
+    def site(self, expr: e.Expr) -> Site:
+        return Site(self._solver, self._name, expr)
+
+    def check(self, function: Function) -> Steps[None]:
+        for var in analysis.free_vars(function):
+            raise self.site(function).error(f"%{var.name_hint} is used where nothing binds it")
+        for type_var in analysis.free_type_vars(function):
+            raise self.site(function).error(f"{type_var} is not a type parameter of any function")
+        yield self._visit(function)
+
+    def _annotation(self, given: Type | None, at: e.Expr) -> Type:
+        if given is None:
+            return ty.IncompleteType()
+        kind = self.site(at).attempt(lambda: analysis.check_kind(given, self._module))
+        if kind != TypeKind.Type:
+            raise self.site(at).error(f"{given} has kind {kind.name}, so no value has that type")
+        return given
+
+    def _var(self, var: e.Var) -> Any:
+        if id(var) not in self.types:
+            self.types[id(var)] = self._annotation(var.type_annotation, var)
+        return self.types[id(var)]
+
+    def _visit(self, expr: e.Expr) -> Steps[Any]:
+        if id(expr) not in self.types:
+            self.types[id(expr)] = yield from self._rule(expr, self.site(expr))
+            self._solver.settle()
+        return self.types[id(expr)]
+
+    def _visit_all(self, exprs: Sequence[e.Expr]) -> Steps[list[Type]]:
+        types = []
+        for expr in exprs:
+            types.append((yield self._visit(expr)))
+        return types
+
+    def _rule(self, expr: e.Expr, site: Site) -> Steps[Any]:
+        match expr:
+            case e.Call(Op() as op):
+                self.type_args[id(expr)] = args = yield self._visit_all(expr.args)
+                return site.operator(expr, op, args)
+            case e.Call(e.Expr() as callee):
+                signature, *args = yield self._visit_all([callee, *expr.args])
+                return self._call(expr, self._solver.find(signature), args)
+            case e.Var():
+                return self._var(expr)
+            case e.GlobalVar(name):
+                if not isinstance(site.attempt(lambda: self._module[name]), Function):
+                    raise site.error(f"@{name} is not a Relay function")
+                return (yield self._owner.signature(name))
+            case e.Constant(array):
+                return ty.TensorType(array.shape, array.dtype.name)
+            case adt.Constructor():
+                return self.constructor(expr, site).checked_type
+            case e.Tuple():
+                return TupleType((yield self._visit_all(expr.fields)))
+            case e.TupleGetItem():
+                return site.projection((yield self._visit(expr.tuple_value)), expr.index)
+            case Function():
+                return (yield self._function(expr, None))
+            case e.Let(var, Function() as value) if id(value) not in self.types:
+                yield self._function(value, var)
+                return (yield self._visit(expr.body))
+            case e.Let(var, value):
+                site.expect(
+                    (yield self._visit(value)), self._var(var), f"the value of %{var.name_hint}"
+                )
+                return (yield self._visit(expr.body))
+            case e.If():
+                site.expect((yield self._visit(expr.cond)), _CONDITION, "the condition")
+                branches = yield self._visit_all([expr.true_branch, expr.false_branch])
+                return self._agree(branches, site, "a branch")
+            case adt.Match():
+                return (yield self._match(expr, site))
+            case e.RefCreate():
+                return ty.RefType(self._plain((yield self._visit(expr.value)), site))
+            case e.RefRead() | e.RefWrite():
+                content = ty.IncompleteType()
+                site.expect((yield self._visit(expr.ref)), ty.RefType(content), "the reference")
+                if isinstance(expr, e.RefRead):
+                    return content
+                site.expect((yield self._visit(expr.value)), content, "the value written")
+                return TupleType(())
+        raise site.error(f"{type(expr).__name__} has no typing rule")
+
+    def _function(self, function: Function, name: e.Var | None) -> Steps[Type]:
+        """The signature comes first, so that the body can call the function."""
+        site, params = self.site(function), [self._var(param) for param in function.params]
+        result = self._annotation(function.ret_type, function)
+        self.types[id(function)] = signature = FuncType(params, result, function.type_params)
+        if name is not None:
+            site.expect(signature, self._var(name), f"the value of %{name.name_hint}")
+        own = [id(symbol) for symbol in symbols(TupleType(params))]
+        self._symbols.update(own)
+        site.expect((yield self._visit(function.body)), result, "the body")
+        self._symbols.subtract(own)
+        return signature
+
+    def _plain(self, t: Type, site: Site) -> Type:
+        """A type, with holes for its parameters if it is generic."""
+        if not (isinstance(found := self._solver.find(t), FuncType) and found.type_params):
+            return t
+        holes = [ty.IncompleteType(param.kind) for param in found.type_params]
+        site.constrain(instance := instantiate(self._solver.resolve(found)[0], holes))
+        return instance.replace(type_constraints=())
+
+    def _agree(self, types: Sequence[Type], site: Site, what: str) -> Type:
+        """The one type of all branches. A size that one of them knows holds for `Any` in others."""
+        result: Any = self._plain(types[0], site) if types else ty.IncompleteType()
+        for other in types[1:]:
+            site.expect(other, result, what)
+            a, b = self._solver.find(result), self._solver.find(other)
+            if isinstance(a, ty.TensorType) and ty.is_dynamic(a):
+                pairs = zip(a.shape, b.shape, strict=True)
+                shape = [
+                    y if isinstance(x, ty.Any) and isinstance(y, IntImm) else x for x, y in pairs
+                ]
+                result = ty.TensorType(shape, a.dtype)
+        return result  # type: ignore[no-any-return]
+
+    def _call(self, call: e.Call, callee: Type, args: Sequence[Type]) -> Type:
+        site = self.site(call)
+        if isinstance(callee, ty.IncompleteType):
+            hole, callee = (
+                callee,
+                FuncType([ty.IncompleteType() for _ in args], ty.IncompleteType()),
+            )
+            site.expect(hole, callee, "the callee")
+        if not isinstance(callee, FuncType):
+            raise site.error(f"the callee has type {site.show(callee)}, but a function is expected")
+        if len(args) != len(callee.arg_types) or len(call.type_args) > len(callee.type_params):
+            given = f"{len(args)} arguments" + f" and {len(call.type_args)} types" * bool(
+                call.type_args
+            )
+            raise site.error(f"a function of type {site.show(callee)} cannot take {given}")
+        chosen = [self._annotation(given, call) for given in call.type_args]
+        chosen += [ty.IncompleteType(param.kind) for param in callee.type_params[len(chosen) :]]
+        self.type_args[id(call)] = chosen
+        known, holes = self._solver.resolve(callee)
+        is_global = isinstance(call.op, e.GlobalVar)
+        sizes = [
+            s for s in symbols(TupleType(known.arg_types)) if is_global or not self._symbols[id(s)]
+        ]
+
+        def apply() -> Type:
+            instance = instantiate(self._solver.resolve(callee)[0], chosen, sizes)
+            for place, (arg, param) in enumerate(zip(args, instance.arg_types, strict=True), 1):
+                wants_generic = getattr(self._solver.find(param), "type_params", ())
+                site.expect(
+                    arg if wants_generic else self._plain(arg, site), param, f"argument {place}"
+                )
+            site.constrain(instance)
+            return instance.ret_type
+
+        if holes and (chosen or sizes):
+            return self._postpone(apply, callee, site)
+        return apply()
+
+    def _postpone(self, apply: Callable[[], Type], callee: Type, site: Site) -> Type:
+        """A hole in a generic signature may turn out to hold a parameter, so the call waits.
+
+        If nothing else fills the hole, the call may, and is then checked against the outcome.
+        """
+        result = ty.IncompleteType()
+
+        def finish() -> None:
+            site.expect(apply(), result, "the result")
+
+        def condition() -> Sequence[Node]:
+            if not (holes := self._solver.resolve(callee)[1]):
+                finish()
+            return holes[-1:]
+
+        def force() -> None:
+            if self._solver.pending.pop(condition, None):
+                finish()
+                self._owner.reviews.append(finish)
+
+        self._solver.require(condition)
+        self._owner.postponed.append(force)
+        return result
+
+    def constructor(self, used: adt.Constructor, site: Site) -> adt.Constructor:
+        """The module's own constructor of this name, with its type."""
+        data = site.attempt(lambda: self._module[used.belong_to])
+        if used not in data.constructors:
+            raise site.error(f"{data.header} has no constructor {used.name_hint}")
+        own: adt.Constructor = data.constructors[data.constructors.index(used)]
+        if own._checked_type_ is None:
+            result = TypeCall(data.header, data.type_vars)
+            own._assign(_checked_type_=FuncType(own.inputs, result, data.type_vars))
+        return own
+
+    def _match(self, match: adt.Match, site: Site) -> Steps[Type]:
+        data = yield self._visit(match.data)
+        for clause in match.clauses:
+            yield self._pattern(clause.lhs, data, site)
+        if match.complete and (missing := analysis.unmatched_cases(match, self._module)):
+            raise site.error(f"the match has no case for {', '.join(map(str, missing[::-1]))}")
+        results = yield self._visit_all([clause.rhs for clause in match.clauses])
+        return self._agree(results, site, "a clause")
+
+    def _pattern(self, pattern: adt.Pattern, matched: Type, site: Site) -> Steps[None]:
+        fields: Sequence[Type]
+        match pattern:
+            case adt.PatternVar(var):
+                return site.expect(matched, self._var(var), f"the value of %{var.name_hint}")
+            case adt.PatternTuple():
+                fields = [ty.IncompleteType() for _ in pattern.patterns]
+                whole: Type = TupleType(fields)
+            case adt.PatternConstructor(used):
+                generic = self.constructor(used, site).checked_type
+                made = instantiate(generic, [ty.IncompleteType() for _ in generic.type_params])
+                fields, whole = made.arg_types, made.ret_type
+                if len(fields) != len(pattern.patterns):
+                    raise site.error(
+                        f"the pattern {pattern} does not fit {used}, of type {generic}"
+                    )
+            case _:
+                return None
+        site.expect(matched, whole, "the value matched")
+        for part, field in zip(pattern.patterns, fields, strict=True):
+            yield self._pattern(part, field, site)
+        return None

@@ -1,0 +1,216 @@
+"""Unification with an occurs check, and a worklist of conditions that wait for types.
+
+A *hole* is what is yet to be found: an `IncompleteType`, or a `DimHole` in a shape.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from tensel import arith, tir
+from tensel.error import ModelError
+from tensel.ir.node import Node
+from tensel.ir.structural import structural_equal
+from tensel.ir.traversal import children, map_children, walk
+from tensel.ir.type import FuncType, TupleType, Type, TypeCall
+from tensel.relay import ty
+from tensel.relay.traversal import post_order
+
+
+class DimHole(tir.Var, key=None):
+    """What a symbol of a signature stands for at one call."""
+
+
+Hole = ty.IncompleteType | DimHole
+
+# Does what it can, and returns the holes that keep it from finishing.
+Condition = Callable[[], Sequence[Node]]
+
+
+class Mismatch(ModelError):
+    """Two types cannot be the same. The message says why, if that is not plain to see."""
+
+
+def _with_parts(node: Any, new: Mapping[int, Node]) -> Any:
+    """`node` with some children replaced. Arithmetic on `Any` is `Any`."""
+    result = map_children(node, lambda part: new.get(id(part), part))
+    if result is node or not isinstance(node, tir.PrimExpr):
+        return result
+    if any(isinstance(part, ty.Any) for part in children(result)):
+        return ty.Any()
+    return arith.Analyzer().simplify(result)
+
+
+def substitute(t: Type, values: Mapping[int, Node]) -> Any:
+    """Replaces the variables with these ids, but not under a signature that binds them anew."""
+
+    def hidden(node: Node) -> set[int]:
+        return {*map(id, node.type_params)} & values.keys() if isinstance(node, FuncType) else set()
+
+    done = dict(values)
+    for node in post_order(t, lambda node: () if hidden(node) else children(node)):
+        if own := hidden(node):
+            done[id(node)] = substitute(node, {k: v for k, v in values.items() if k not in own})
+        elif id(node) not in done:
+            done[id(node)] = _with_parts(node, done)
+    return done[id(t)]
+
+
+def instantiate(
+    signature: FuncType, args: Sequence[Type], symbols: Sequence[tir.Var] = ()
+) -> FuncType:
+    """A signature with `args` for its type parameters, and new holes for `symbols`."""
+    values: dict[int, Node] = {id(symbol): DimHole(symbol.name, symbol.dtype) for symbol in symbols}
+    values |= {id(param): arg for param, arg in zip(signature.type_params, args, strict=True)}
+    result: FuncType = (
+        substitute(signature.replace(type_params=()), values) if values else signature
+    )
+    return result
+
+
+class Solver:
+    def __init__(self) -> None:
+        # Both tables go by id, and hold on to the node that has it.
+        self._solutions: dict[int, tuple[Node, Any]] = {}
+        self._complete: dict[int, tuple[Node, Any]] = {}
+        self._waiting: dict[int, list[Condition]] = defaultdict(list)
+        self._ready: deque[Condition] = deque()
+        self.pending: dict[Condition, Sequence[Node]] = {}
+
+    def find(self, node: Any) -> Any:
+        """What a hole is known to be. Anything else is itself."""
+        path = []
+        while id(node) in self._solutions:
+            path.append(node)
+            node = self._solutions[id(node)][1]
+        for hole in path[:-1]:
+            self._solutions[id(hole)] = hole, node
+        return node
+
+    def _parts(self, node: Node) -> Sequence[Node]:
+        if id(node) in self._complete:
+            return ()
+        return [self.find(node)] if id(node) in self._solutions else children(node)
+
+    def resolve(self, root: Node) -> tuple[Any, list[Node]]:
+        """`root` with all that is known filled in, and the holes that are left."""
+        if known := self._complete.get(id(root)):
+            return known[1], []
+        done: dict[int, Any] = {}
+        holes: list[Node] = []
+        for node in post_order(root, self._parts):
+            if known := self._complete.get(id(node)):
+                done[id(node)] = known[1]
+                continue
+            if id(node) in self._solutions:
+                result = done[id(self.find(node))]
+            elif isinstance(node, Hole):
+                holes.append(result := node)
+            else:
+                result = _with_parts(node, done)
+            done[id(node)] = result
+            is_open = isinstance(result, Hole)
+            if not is_open and all(id(part) in self._complete for part in self._parts(node)):
+                self._complete[id(node)] = node, result
+                self._complete[id(result)] = result, result
+        return done[id(root)], holes
+
+    def require(self, condition: Condition) -> None:
+        """Runs a condition now, and again whenever a hole that it waits for is filled."""
+        if holes := condition():
+            self.pending[condition] = holes
+            for hole in holes:
+                self._waiting[id(hole)].append(condition)
+
+    def settle(self) -> None:
+        """Runs conditions until none can go further."""
+        while self._ready:
+            if self.pending.pop(condition := self._ready.popleft(), None):
+                self.require(condition)
+
+    def fill(self, hole: Node, value: Node) -> None:
+        if any(other is hole for other in self.resolve(value)[1]):
+            raise Mismatch("a type cannot contain itself")
+        self._solutions[id(hole)] = hole, value
+        self._ready += self._waiting.pop(id(hole), ())
+
+    def unify(self, actual: Type, expected: Type, later: Callable[[Any, Any], None]) -> None:
+        """Makes two types the same, or raises `Mismatch`. A generic `actual` may be instantiated.
+
+        `later` gets each pair of dimensions that cannot be compared until more is known.
+        """
+        seen: dict[tuple[int, int], object] = {}
+        stack: list[tuple[Any, Any]] = [(actual, expected)]
+        while stack:
+            a, b = map(self.find, stack.pop())
+            if a is b or (id(a), id(b)) in seen:
+                continue
+            seen[id(a), id(b)] = a, b
+            if isinstance(a, tir.PrimExpr):
+                if self.unify_dims(a, b):
+                    later(a, b)
+            elif isinstance(b, ty.IncompleteType):
+                self.fill(b, a)
+            elif isinstance(a, ty.IncompleteType):
+                self.fill(a, b)
+            else:
+                stack += reversed(self._pairs(a, b))
+
+    def _pairs(self, a: Type, b: Type) -> list[tuple[Any, Any]]:
+        """The parts that must agree for two types to."""
+        left: Sequence[Any]
+        right: Sequence[Any]
+        match a, b:
+            case ty.TensorType(), ty.TensorType() if a.dtype == b.dtype:
+                left, right = a.shape, b.shape
+            case (
+                (TupleType(), TupleType()) | (ty.RefType(), ty.RefType()) | (TypeCall(), TypeCall())
+            ):
+                left, right = children(a), children(b)
+            case FuncType(), FuncType():
+                if a.type_params:
+                    holes = [ty.IncompleteType(param.kind) for param in a.type_params]
+                    a = instantiate(self.resolve(a)[0], holes)
+                left = [*b.arg_types, a.ret_type, *a.type_constraints]
+                right = [*a.arg_types, b.ret_type, *b.type_constraints]
+                if len(a.arg_types) != len(b.arg_types):
+                    raise Mismatch("")
+            case ty.TypeRelation(), ty.TypeRelation() if a.func == b.func:
+                left, right = a.args, b.args
+            case _ if a == b:
+                return []
+            case _:
+                raise Mismatch("")
+        if len(left) != len(right):
+            raise Mismatch("")
+        return list(zip(left, right, strict=True))
+
+    def unify_dims(self, a: tir.PrimExpr, b: tir.PrimExpr) -> list[Node]:
+        """Makes two dimensions the same, or returns the holes to wait for. `Any` suits all."""
+        (a, in_a), (b, in_b) = self.resolve(a), self.resolve(b)
+        for hole, value in (b, a), (a, b):
+            if isinstance(hole, DimHole) and hole is not value:
+                self.fill(hole, value if isinstance(value, ty.Any) else value.astype(hole.dtype))
+                return []
+        if isinstance(a, ty.Any) or isinstance(b, ty.Any) or same_dim(a, b):
+            return []
+        if in_a or in_b:
+            return in_a + in_b
+        raise Mismatch("")
+
+
+def same_dim(a: tir.PrimExpr, b: tir.PrimExpr) -> bool:
+    """Whether two dimensions are provably equal, whatever integer dtype their symbols have."""
+    if structural_equal(a, b):
+        return True
+    if isinstance(a, tir.IntImm) and isinstance(b, tir.IntImm):
+        return a.value == b.value
+    analyzer = arith.Analyzer()
+    return analyzer.can_prove_equal(*(analyzer.simplify(dim.astype("int64")) for dim in (a, b)))
+
+
+def symbols(t: Type) -> list[tir.Var]:
+    """The symbols in the shapes of a type."""
+    return [n for n in walk(t) if isinstance(n, tir.Var) and not isinstance(n, DimHole)]

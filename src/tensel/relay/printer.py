@@ -1,0 +1,198 @@
+"""Relay as text for people to read. To store a program, use `ir.save_json`.
+
+def @main(%x: Tensor[(2, ?), float32]) {
+  %0 = exp(%x);
+  let %y = add(%0, %0);
+  (%y, 1f)
+}
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+import numpy as np
+
+from tensel.ir.module import IRModule
+from tensel.ir.node import Node
+from tensel.ir.traversal import walk
+from tensel.ir.type import (
+    PrimType,
+    Readable,
+    Type,
+)
+from tensel.relay import adt
+from tensel.relay import expr as e
+from tensel.relay.analysis.scopes import Scope, Scopes
+from tensel.relay.function import Function
+from tensel.relay.spelling import LEAVES, Speller
+from tensel.relay.traversal import Steps, run, split
+
+# Indentation stops growing here, so that the text of a deep program stays linear in size.
+_MAX_INDENT = 32
+_MAX_EXCERPT_LINES = 12
+
+
+def _results(node: e.Expr) -> list[e.Expr]:
+    """The parts that are written where they stand, unless they are shared."""
+    if isinstance(node, e.Let):
+        return [node.value, node.body]
+    return [part for region in split(node)[1] for part in region.parts]
+
+
+class _Printer(Speller):
+    def __init__(self) -> None:
+        super().__init__()
+        self.lines: list[str] = []
+        self._depth = self._temporaries = 0
+
+    def _line(self, text: str) -> None:
+        self.lines.append("  " * min(self._depth, _MAX_INDENT) + text)
+
+    def module(self, module: IRModule) -> None:
+        for _, definition in module.data_types:
+            self._new_scope()
+            self.lines += [self.type(definition), ""]
+        for name, function in module.definitions:
+            self._new_scope()
+            if isinstance(function, Function):
+                self.expression(function, f"def @{name}")
+            else:
+                self._line(f"@{name} =\n{function}")
+            self._line("")
+
+    def _new_scope(self) -> None:
+        self._forget_names()
+        self._temporaries = 0
+
+    def expression(self, root: e.Expr, head: str = "fn ", *, declare: bool = True) -> None:
+        """Writes `root`. Each operand gets a number, in the scope that holds all its uses."""
+        self._scopes = scopes = Scopes(root)
+        self._members: dict[Scope, list[e.Expr]] = defaultdict(list)
+        in_place = {id(root)}
+        for node in scopes.order:
+            in_place.update(id(part) for part in _results(node) if scopes.uses[id(part)] == 1)
+        for node in scopes.order:
+            if not isinstance(node, LEAVES) and id(node) not in in_place:
+                self._members[scopes.home[id(node)]].append(node)
+            elif declare and isinstance(node, e.Var) and node in scopes.free:
+                self._line(f"free_var {self._binder(node)};")
+        self._in_place = in_place
+        run(
+            self._function(root, head, "")
+            if isinstance(root, Function)
+            else self._scope(scopes.top, root)
+        )
+
+    def _number(self, nodes: Iterable[e.Expr]) -> None:
+        for node in nodes:
+            if id(node) not in self._names:
+                self._names[id(node)] = f"%{self._temporaries}"
+                self._temporaries += 1
+
+    def _scope(self, scope: Scope, result: e.Expr) -> Steps[None]:
+        for node in self._members[scope]:
+            self._number([node])
+            yield self._statement(node, f"{self._operand(node)} = ", ";")
+        yield self._result(result, "", "")
+
+    def _let(self, node: e.Let, inner: Scope) -> Steps[None]:
+        self._number(self._members[inner])  # A recursive function may share them with the body.
+        yield self._result(node.value, f"let {self._binder(node.var)} = ", ";")
+        yield self._scope(inner, node.body)
+
+    def _block(self, steps: Steps[None]) -> Steps[None]:
+        self._depth += 1
+        yield steps
+        self._depth -= 1
+
+    def _result(self, node: e.Expr, before: str, after: str) -> Steps[None]:
+        if id(node) in self._in_place:
+            yield self._statement(node, before, after)
+        else:
+            self._line(before + self._operand(node) + after)
+
+    def _statement(self, node: e.Expr, before: str, after: str) -> Steps[None]:
+        inner = self._scopes.opened.get(id(node), [])
+        match node:
+            case Function():
+                yield self._function(node, f"{before}fn ", after)
+            case e.Let() if before:
+                self._line(f"{before}(")
+                yield self._block(self._statement(node, "", ""))
+                self._line(f"){after}")
+            case e.Let():
+                yield self._let(node, inner[0])
+            case e.If():
+                self._line(f"{before}if ({self._operand(node.cond)}) {{")
+                yield self._block(self._scope(inner[0], node.true_branch))
+                self._line("} else {")
+                yield self._block(self._scope(inner[1], node.false_branch))
+                self._line(f"}}{after}")
+            case adt.Match():
+                self._line(
+                    f"{before}match{'?' * (not node.complete)} ({self._operand(node.data)}) {{"
+                )
+                for clause, scope in zip(node.clauses, inner, strict=True):
+                    yield self._block(self._clause(clause, scope))
+                self._line(f"}}{after}")
+            case _:
+                self._line(before + self._operation(node) + after)
+
+    def _clause(self, clause: adt.Clause, scope: Scope) -> Steps[None]:
+        self._line(f"{self.pattern(clause.lhs)} => {{")
+        yield self._block(self._scope(scope, clause.rhs))
+        self._line("},")
+
+    def _function(self, node: Function, head: str, after: str) -> Steps[None]:
+        generic = f"[{', '.join(map(self.type, node.type_params))}]" if node.type_params else ""
+        params = ", ".join([*map(self._binder, node.params), *self._attributes(node.attrs)])
+        result = "" if node.ret_type is None else f" -> {self.type(node.ret_type)}"
+        self._line(f"{head}{generic}({params}){result} {{")
+        yield self._block(self._scope(self._scopes.opened[id(node)][0], node.body))
+        self._line(f"}}{after}")
+
+
+def _is_relay(node: Node) -> bool:
+    if isinstance(node, IRModule):
+        return bool(node.data_types) or any(isinstance(f, Function) for _, f in node.definitions)
+    if isinstance(node, Type):
+        leaves = (part for part in walk(node) if isinstance(part, Type))
+        return not any(isinstance(t, PrimType) or t.type_key.startswith("relax.") for t in leaves)
+    return True
+
+
+def _text(node: Node, show_meta: bool) -> str | None:
+    if not _is_relay(node):
+        return None
+    printer = _Printer()
+    match node:
+        case Type():
+            return printer.type(node)
+        case adt.Pattern():
+            return printer.pattern(node)
+        case adt.Clause():
+            printer.lines.append(f"{printer.pattern(node.lhs)} =>")
+            printer.expression(node.rhs, declare=False)
+        case IRModule():
+            printer.module(node)
+        case e.Expr():
+            printer.expression(node)
+    for index, array in enumerate(printer.constants if show_meta else ()):
+        values = np.array2string(array, separator=", ")
+        printer.lines.append(f"meta[relay.Constant][{index}]: {array.dtype.name} =\n{values}")
+    return "\n".join(printer.lines).rstrip()
+
+
+def excerpt(expr: e.Expr) -> str:
+    """An expression as an error shows it: indented, and without the middle if it is long."""
+    printer = _Printer()
+    printer.expression(expr, declare=False)
+    lines, half = printer.lines, _MAX_EXCERPT_LINES // 2
+    if len(lines) > _MAX_EXCERPT_LINES:
+        lines[half:-half] = ["..."]
+    return "\n".join(f"    {line}" for line in lines)
+
+
+Readable._text = _text

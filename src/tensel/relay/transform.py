@@ -1,0 +1,75 @@
+"""Passes on Relay modules."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from tensel.ir.module import IRModule
+from tensel.ir.transform import (
+    CallbackPass,
+    ModulePass,
+    Pass,
+    PassContext,
+    PassInfo,
+    Sequential,
+    module_pass,
+)
+from tensel.relay.expr import Expr
+from tensel.relay.function import Function
+from tensel.relay.inference.annotation import infer_types
+
+__all__ = [
+    "FunctionPass",
+    "InferType",
+    "InferTypeLocal",
+    "ModulePass",
+    "Pass",
+    "PassContext",
+    "PassInfo",
+    "Sequential",
+    "function_pass",
+    "module_pass",
+]
+
+
+class InferType(Pass):
+    """Gives every expression its `checked_type`, and fills in what was left unsaid.
+
+    fn (%x: int32) { @id(%x) }    becomes    fn (%x: int32) -> int32 { @id(%x) }
+
+    and the call has the `type_args` `[int32]`. A variable without a full annotation is replaced.
+    """
+
+    def transform(self, module: IRModule) -> IRModule:
+        return infer_types(module)
+
+
+def InferTypeLocal(expr: Expr) -> Any:
+    """The type of an expression that needs no module."""
+    (function,) = infer_types(IRModule.from_expr(expr)).functions.values()
+    assert isinstance(function, Function)
+    return (function if isinstance(expr, Function) else function.body).checked_type
+
+
+class FunctionPass(CallbackPass):
+    """Rewrites each Relay function, and infers the types of the outcome."""
+
+    method = "transform_function"
+
+    def transform(self, module: IRModule) -> IRModule:
+        result = module.clone()
+        for var, function in module.functions_items():
+            if isinstance(function, Function) and not function.attrs.get("SkipOptimization"):
+                result[var] = self._run(Function, function, module)
+        return infer_types(result)
+
+
+def function_pass(
+    pass_func: Any = None,
+    opt_level: int = 0,
+    name: str | None = None,
+    required: Iterable[str] | None = None,
+) -> Any:
+    """Decorates `(function, module, context) -> function`, or a class with `transform_function`."""
+    return FunctionPass.decorate(pass_func, opt_level, name, required)
