@@ -6,6 +6,7 @@ import click
 
 from tensel.cli.bench import bench
 from tensel.cli.demo import demo
+from tensel.cli.profile import profile
 from tensel.cli.run import run
 from tensel.cli.show import show
 from tensel.error import TenselError
@@ -23,7 +24,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[demo, run, bench, show],
+    commands=[demo, run, bench, profile, show],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="tensel", message="tensel %(version)s")

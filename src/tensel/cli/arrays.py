@@ -41,15 +41,12 @@ def read(path: Path) -> np.ndarray | dict[str, np.ndarray]:
 
 def write(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
     """Writes one array as .npy, or any number as .npz. A failure leaves `path` as it was."""
-    try:
-        with _replacing(path.resolve()) as file:
-            if path.suffix.lower() == ".npy":
-                (array,) = arrays.values()
-                npy.write_array(file, array, allow_pickle=False)
-            else:
-                _write_archive(file, arrays)
-    except OSError as error:
-        raise ArgumentError(f"cannot write {path}: {error.strerror or error}") from error
+    with replacing(path) as file:
+        if path.suffix.lower() == ".npy":
+            (array,) = arrays.values()
+            npy.write_array(file, array, allow_pickle=False)
+        else:
+            _write_archive(file, arrays)
 
 
 def _write_archive(file: IO[bytes], arrays: Mapping[str, np.ndarray]) -> None:
@@ -64,8 +61,17 @@ def _write_archive(file: IO[bytes], arrays: Mapping[str, np.ndarray]) -> None:
 
 
 @contextmanager
-def _replacing(path: Path) -> Iterator[IO[bytes]]:
+def replacing(path: Path) -> Iterator[IO[bytes]]:
     """A new file that takes the place of `path` once it is whole."""
+    try:
+        with _draft(path.resolve()) as file:
+            yield file
+    except OSError as error:
+        raise ArgumentError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+@contextmanager
+def _draft(path: Path) -> Iterator[IO[bytes]]:
     # A file in a temporary folder gets ordinary permissions; a temporary file would be private.
     with tempfile.TemporaryDirectory(prefix=".tensel-", dir=path.parent) as folder:
         draft = Path(folder, path.name)

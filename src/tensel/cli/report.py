@@ -32,6 +32,11 @@ def duration(seconds: float) -> str:
     return f"{seconds * scale:.3g} {unit}"
 
 
+def printable(name: str) -> str:
+    """A name whose control characters do not reach the terminal."""
+    return name if name.isprintable() else repr(name)
+
+
 def describe(name: str, array: np.ndarray) -> str:
-    """Such as `input_ids: int64[1, 16]`. A name's control characters never reach the terminal."""
-    return f"{name if name.isprintable() else repr(name)}: {array.dtype}{list(array.shape)}"
+    """Such as `input_ids: int64[1, 16]`."""
+    return f"{printable(name)}: {array.dtype}{list(array.shape)}"

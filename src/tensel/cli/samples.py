@@ -6,10 +6,12 @@ import ast
 import operator
 from collections.abc import Callable, Mapping, Sequence
 
+import click
 import numpy as np
 
-from tensel.error import ArgumentError
-from tensel.runtime import TensorSpec
+from tensel.cli.inputs import Given, bind, signature
+from tensel.error import ArgumentError, TenselError
+from tensel.runtime import Model, TensorSpec
 from tensel.runtime.marshal import numpy_dtype
 
 _OPERATORS: dict[type | str, Callable[[int, int], int]] = {
@@ -87,3 +89,23 @@ def make(
         except ValueError as error:
             raise ArgumentError(f"cannot make {spec.name!r} of shape {shape}: {error}") from error
     return made
+
+
+def complete(
+    model: Model, given: Sequence[Given], sizes: Mapping[str, int]
+) -> dict[str, np.ndarray]:
+    """The given inputs and made-up ones for the rest, in order. The model has run on them."""
+    specs = signature(model)
+    bound = bind(given, specs)
+    sizes, unsized = solve(specs, bound, sizes)
+    if unsized:
+        click.echo(f"Taking 1 for {unsized}; --shape NAME=SIZE sets a size.", err=True)
+    absent = [spec for spec in specs if spec.name not in bound]
+    # 1 is a good mask and divisor, and an index into any table but one of a single row.
+    arguments = bound | make(absent, sizes, integer=1)
+    try:
+        model.run(arguments)
+    except TenselError:
+        arguments = bound | make(absent, sizes, integer=0)
+        model.run(arguments)
+    return {spec.name: arguments[spec.name] for spec in specs}

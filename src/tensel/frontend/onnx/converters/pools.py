@@ -65,7 +65,9 @@ def _max_pool(
 
 def _places(window: Window, x: Expr, peaks: Expr, kernel: Sequence[int]) -> Expr:
     """Where in its image, row by row, each window first has its peak."""
-    taps, place, inside = x, const(0, "int64"), const(True)
+    taps = x
+    place: Expr = const(0, "int64")
+    inside: Expr = const(True)
     for axis, (size, count) in enumerate(zip(window.sizes, shape_of(peaks)[2:], strict=True)):
         starts = op.multiply(op.arange(count), const(window.strides[axis], "int64"))
         steps = op.arange(0, window.spans[axis], window.dilations[axis])

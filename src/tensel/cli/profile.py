@@ -1,0 +1,58 @@
+"""`tensel profile`."""
+
+import json
+from functools import partial
+from pathlib import Path
+
+import click
+
+from tensel.cli import options
+from tensel.cli.report import describe, duration
+
+_TIMED_SECONDS = 1.0
+
+
+@click.command()
+@options.model
+@options.inputs
+@options.shape("The size of a symbolic dimension in the inputs that are made up.")
+@options.threads
+@click.option("--calls", "each_call", is_flag=True, help="List every call of a kernel, in order.")
+@click.option(
+    "--trace",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Also write one run to this file, as a Chrome trace.",
+)
+def profile(
+    source: Path,
+    inputs: tuple[str, ...],
+    sizes: dict[str, int],
+    threads: int | None,
+    each_call: bool,
+    trace: Path | None,
+) -> None:
+    """Print each kernel's time and speed, beside the machine's limits.
+
+    Each INPUT is a file as for `tensel run`. Inputs that no file gives are made up.
+    """
+    from tensel import driver
+    from tensel.cli import arrays, samples
+    from tensel.cli.inputs import read
+    from tensel.cli.profiling import limits, views
+    from tensel.cli.profiling.calls import take_profile
+
+    given = read(inputs)
+    model, tracer = driver.compile_traced(source, threads=threads)
+    arguments = samples.complete(model, given, sizes)
+    taken = take_profile(tracer, partial(model.run, arguments), _TIMED_SECONDS)
+    most = limits.measure(model.threads)
+    if trace is not None:
+        with arrays.replacing(trace) as file:
+            file.write(json.dumps(views.chrome_trace(taken, most)).encode())
+
+    for name, array in arguments.items():
+        click.echo(f"input    {describe(name, array)}")
+    click.echo(f"threads  {model.threads}")
+    click.echo(f"limits   {most.operations / 1e9:.0f} GFLOP/s, {most.bytes / 1e9:.1f} GB/s")
+    click.echo(f"median   {duration(taken.seconds)} over {taken.runs} calls\n")
+    click.echo("\n".join(views.table(taken, most, each_call)))

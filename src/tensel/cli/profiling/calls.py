@@ -1,0 +1,84 @@
+"""The calls of kernels that one call of a model makes, timed over many."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from statistics import median, median_low
+
+from tensel.cli.profiling.work import Work, work_of
+from tensel.codegen.tracing import Event, Sizes, Tracer
+from tensel.ir.span import SequentialSpan, Span
+
+# Enough for a steady median. The logs of more would only fill memory.
+_MOST_RUNS = 200
+
+
+@dataclass(frozen=True)
+class KernelCall:
+    """`seconds` is a median. `start` and `end` are from the start of the median run."""
+
+    kernel: str
+    nodes: tuple[str, ...]
+    sizes: Sizes
+    work: Work
+    seconds: float
+    start: float
+    end: float
+
+
+@dataclass(frozen=True)
+class Profile:
+    """`seconds` is the median time of the Python call."""
+
+    calls: list[KernelCall]
+    seconds: float
+    runs: int
+
+
+def take_profile(tracer: Tracer, run: Callable[[], object], budget: float) -> Profile:
+    """Calls `run` at least five times, for `budget` seconds after a warm-up."""
+    _runs(tracer, run, budget / 5, at_least=1)
+    runs = _runs(tracer, run, budget, at_least=5)
+    seconds = median_low(each for each, _ in runs)
+    events = next(events for each, events in runs if each == seconds)
+    # Random draws can lead runs down different paths.
+    alike = [others for _, others in runs if _path(others) == _path(events)]
+    works: dict[object, Work] = {}
+    calls = []
+    for position, event in enumerate(events):
+        module, kernel, span, _ = tracer.sites[event.site]
+        if (key := (module[kernel], event.sizes)) not in works:
+            works[key] = work_of(module, kernel, event.sizes)
+        typical = median(run[position].end - run[position].start for run in alike) / 1e9
+        start, end = ((moment - events[0].start) / 1e9 for moment in (event.start, event.end))
+        calls.append(KernelCall(kernel, _nodes(span), event.sizes, works[key], typical, start, end))
+    return Profile(calls, seconds, len(runs))
+
+
+def _runs(
+    tracer: Tracer, run: Callable[[], object], budget: float, at_least: int
+) -> list[tuple[float, list[Event]]]:
+    runs: list[tuple[float, list[Event]]] = []
+    deadline, seconds = time.perf_counter() + budget, 0.0
+
+    def timed() -> None:
+        nonlocal seconds
+        start = time.perf_counter()
+        run()
+        seconds = time.perf_counter() - start
+
+    while len(runs) < at_least or (time.perf_counter() < deadline and len(runs) < _MOST_RUNS):
+        events = tracer.record(timed)
+        runs.append((seconds, events))
+    return runs
+
+
+def _path(events: list[Event]) -> list[tuple[int, Sizes]]:
+    return [(event.site, event.sizes) for event in events]
+
+
+def _nodes(span: Span | None) -> tuple[str, ...]:
+    spans = span.spans if isinstance(span, SequentialSpan) else [span] if span else []
+    return tuple(dict.fromkeys(s.describe() if s.line else str(s.source_name) for s in spans))

@@ -1,0 +1,98 @@
+"""The machine's limits, measured by loops that Tensel compiles."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from tensel import driver, tir
+from tensel.target import Target
+from tensel.tir.builder import NestBuilder
+from tensel.tir.expr import PrimExpr
+from tensel.tir.stmt import ForKind
+
+# Far more than the caches hold, read as several streams at once, which prefetchers follow best.
+_MEMORY_BYTES, _STREAMS = 512 * 2**20, 4
+# A task takes about a tenth of a millisecond, and each thread gets many, so that all end together.
+_STEPS, _TASKS_PER_THREAD = 2**14, 64
+
+
+class Limits(NamedTuple):
+    """For each second: float32 operations on registers, and bytes read from main memory."""
+
+    operations: float
+    bytes: float
+
+
+class Probe(NamedTuple):
+    """A call that does nothing but `amount` operations, or reads so many bytes."""
+
+    run: Callable[[], object]
+    amount: int
+
+    def best_rate(self, seconds: float) -> float:
+        """The amount for each second in the fastest call, of at least three."""
+        times: list[float] = []
+        deadline = time.perf_counter() + seconds
+        while len(times) < 3 or time.perf_counter() < deadline:
+            start = time.perf_counter()
+            self.run()
+            times.append(time.perf_counter() - start)
+        return self.amount / min(times)
+
+
+def measure(threads: int, seconds: float = 0.25) -> Limits:
+    return Limits(*(probe(threads).best_rate(seconds) for probe in (arithmetic, memory)))
+
+
+def arithmetic(threads: int) -> Probe:
+    """Independent chains of multiply-adds, in three quarters of the registers."""
+    target = Target()
+    shape = threads * _TASKS_PER_THREAD, target.vector_registers * 3 // 4, target.lanes()
+    factor = tir.Buffer([2], "float32", "factor")
+    function = _accumulating(shape, factor, lambda held, *_: held * factor[0] + factor[1])
+    sums = np.zeros(shape, np.float32)
+    run = partial(driver.compile(function, threads=threads), np.array([0.5, 1], np.float32), sums)
+    return Probe(run, 2 * _STEPS * sums.size)
+
+
+def memory(threads: int) -> Probe:
+    """The sum of a large array."""
+    lanes = Target().lanes()
+    tasks = _MEMORY_BYTES // (4 * _STREAMS * _STEPS * lanes)
+    data = np.ones((tasks, _STREAMS, _STEPS, lanes), np.float32)
+    source = tir.Buffer(data.shape, "float32", "source")
+    function = _accumulating((tasks, _STREAMS, lanes), source, lambda held, *i: held + source[i])
+    sums = np.zeros((tasks, _STREAMS, lanes), np.float32)
+    return Probe(partial(driver.compile(function, threads=threads), data, sums), data.nbytes)
+
+
+def _accumulating(
+    shape: tuple[int, int, int], operand: tir.Buffer, update: Callable[..., PrimExpr]
+) -> tir.PrimFunc:
+    """Each task holds its vectors in registers, for `update(held, task, vector, step, lane)`."""
+    (tasks, vectors, lanes), nest = shape, NestBuilder()
+    sums = tir.Buffer(shape, "float32", "sums")
+
+    @contextmanager
+    def elements() -> Iterator[tuple[PrimExpr, PrimExpr]]:
+        with (
+            nest.loop(vectors, "vector", ForKind.UNROLLED) as vector,
+            nest.loop(lanes, "lane", ForKind.VECTORIZED) as lane,
+        ):
+            yield vector, lane
+
+    with nest.loop(tasks, "task", ForKind.PARALLEL) as task:
+        held = nest.allocate([vectors, lanes], "float32", "held")
+        with elements() as at:
+            nest.store(held, at, sums[task, *at])
+        with nest.loop(_STEPS, "step") as step, elements() as at:
+            nest.store(held, at, update(held[at], task, at[0], step, at[1]))
+        with elements() as at:
+            nest.store(sums, [task, *at], held[at])
+    return tir.PrimFunc([operand, sums], nest.finish())
