@@ -2,33 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from tensel.codegen import NativeModule
+from tensel.codegen.tracing import Tracer
 from tensel.error import ArgumentError, ModelError, UnsupportedError
 from tensel.frontend.sources import as_module
 from tensel.ir.module import IRModule
 from tensel.ir.transform import Pass
 from tensel.optimize.bind_symbolic_vars import BindSymbolicVars
+from tensel.optimize.channels_last import ChannelsLast
+from tensel.optimize.check_bounds import CheckBounds
 from tensel.optimize.dead_code_elimination import DeadCodeElimination
 from tensel.optimize.eliminate_common_subexpr import EliminateCommonSubexpr
 from tensel.optimize.fold_constant import FoldConstant
 from tensel.optimize.fuse_ops import FuseOps
 from tensel.optimize.fuse_tir import FuseTIR
+from tensel.optimize.hoist_reshapes import HoistReshapes
 from tensel.optimize.legalize_ops import LegalizeOps
+from tensel.optimize.merge_projections import MergeProjections
 from tensel.optimize.normalize import Normalize
 from tensel.optimize.outline_segments import OutlineSegments
 from tensel.optimize.pack_weights import PackWeights
+from tensel.optimize.recognize_attention import RecognizeAttention
 from tensel.optimize.refine_struct_info import RefineStructInfo
+from tensel.optimize.restore_views import RestoreViews
 from tensel.optimize.schedule_kernels import ScheduleKernels
 from tensel.optimize.simplify_algebra import SimplifyAlgebra
 from tensel.optimize.specialize import only_functions, specialize
 from tensel.relax.analysis.well_formed import violations
 from tensel.runtime.artifact import Artifact
 from tensel.runtime.executable import Executable
+from tensel.runtime.keys import Keys
 from tensel.runtime.model import Model, thread_count
 from tensel.target import Target
 
@@ -44,6 +53,7 @@ class Options:
     shapes: tuple[tuple[Any, int], ...] = ()
     # The user's passes, each with the stage that it follows.
     passes: tuple[tuple[str, Pass], ...] = ()
+    tracer: Tracer | None = None
 
     def passes_after(self, stage: str) -> list[Pass]:
         return [_UserPass(step) for after, step in self.passes if after == stage]
@@ -57,7 +67,8 @@ class _UserPass(Pass):
         self._step = step
 
     def transform(self, module: IRModule) -> IRModule:
-        return _checked(self._step(module), f"the pass {self.info.name} made a module that")
+        changed = _checked(self._step(module), f"the pass {self.info.name} made a module that")
+        return CheckBounds(trusted=set(module.functions.values())).transform(changed)
 
 
 def _checked(module: IRModule, subject: str) -> IRModule:
@@ -72,26 +83,43 @@ def pipeline(options: Options) -> dict[str, list[Pass]]:
     return {
         "graph": [
             BindSymbolicVars(dict(options.shapes)),
+            CheckBounds(),
             *options.passes_after("import"),
             RefineStructInfo(),
+            ChannelsLast(),
             FoldConstant(),
+            HoistReshapes(),
             SimplifyAlgebra(),
             EliminateCommonSubexpr(),
+            DeadCodeElimination(),
+            RecognizeAttention(),
+            DeadCodeElimination(),
+            MergeProjections(),
             DeadCodeElimination(),
             *options.passes_after("graph"),
         ],
         "fused": [
             OutlineSegments(),
             PackWeights(options.target),
-            LegalizeOps(keep_views=True),
+            LegalizeOps(),
             FuseOps(),
-            FuseTIR(),
+            FuseTIR(native_only=True),
+            RestoreViews(),
             *options.passes_after("fused"),
         ],
         "loops": [ScheduleKernels(options.target), *options.passes_after("loops")],
     }
 
 
+@contextmanager
+def _bounded_nesting() -> Iterator[None]:
+    try:
+        yield
+    except RecursionError:
+        raise UnsupportedError("the program nests its expressions or branches too deeply") from None
+
+
+@_bounded_nesting()
 def compile(
     source: Any,
     target: str | Target | None = "host",
@@ -100,29 +128,42 @@ def compile(
     precision: str = "float32",
     shapes: Mapping[str, int] | None = None,
     passes: Sequence[Pass] | Mapping[str, Sequence[Pass]] = (),
+    seed: int = 0,
 ) -> Model:
     """Compiles a model once, for all sizes.
 
     `source` is the path of an ONNX file, a script or stored IR, an `onnx.ModelProto`, an
     `IRModule`, or a graph or loop function. `shapes` pins symbolic dimensions by name. `threads`
     changes no code; by default there is one for each processor. `passes` run before Tensel's own;
-    in a dict, each list runs after the stage that is its key.
+    in a dict, each list runs after the stage that is its key. `seed` starts the random draws.
     """
     options, threads = _options(target, precision, shapes, passes), thread_count(threads)
+    return _build(source, options, threads, Keys(seed))
+
+
+@_bounded_nesting()
+def compile_traced(source: Any, *, threads: int | None = None) -> tuple[Model, Tracer]:
+    """A model for this machine that logs each call of a kernel, and what reads that log."""
+    tracer = Tracer()
+    return _build(source, Options(Target(), tracer=tracer), thread_count(threads), Keys(0)), tracer
+
+
+def _build(source: Any, options: Options, threads: int, keys: Keys) -> Model:
     module = _run_to("loops", _checked(as_module(source), "the module"), options)
-    artifact = NativeModule(module, options.target).artifact()
+    artifact = NativeModule(module, options.target, options.tracer).artifact()
     generic = [name for name, each in artifact.functions.items() if not each.symbol]
     kept = only_functions(module, [name for name in generic if name not in artifact.programs])
     plain = replace(options, shapes=(), passes=())
-    return Model(Executable(artifact, threads, partial(_variant, kept, plain)))
+    return Model(Executable(artifact, threads, partial(_variant, kept, plain)), keys)
 
 
 def _variant(module: IRModule, options: Options, name: str, structure: Hashable) -> Artifact:
     """A generic function, compiled for the ranks and dtypes that it has been called with."""
     lowered = _run_to("loops", specialize(module, name, structure), options)
-    return NativeModule(lowered, options.target).artifact()
+    return NativeModule(lowered, options.target, options.tracer).artifact()
 
 
+@_bounded_nesting()
 def show(
     source: Any,
     stage: str,
@@ -165,6 +206,8 @@ def _run_to(last: str, module: IRModule, options: Options) -> IRModule:
     for stage, passes in pipeline(options).items():
         for step in passes:
             module = step.transform(module.clone())
+        if stage == "fused" and options.tracer:
+            options.tracer.unscheduled = module
         if stage == last:
             break
     return module

@@ -3,11 +3,12 @@ from programs import graph, n, tensor
 from tensel.arith import Analyzer
 from tensel.codegen.memory_plan import plan_memory
 from tensel.optimize.legalize_ops import LegalizeOps
+from tensel.optimize.restore_views import RestoreViews
 from tensel.relax import op
 
 
 def slots(body):
-    module = LegalizeOps(keep_views=True)(graph(body, x=tensor(n, 16)))
+    module = RestoreViews()(LegalizeOps()(graph(body, x=tensor(n, 16))))
     (segment,) = plan_memory(module["main"].body).segments
     return segment.slots
 

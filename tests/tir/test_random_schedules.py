@@ -15,6 +15,8 @@ from tensel.ir.traversal import find_all
 
 FIRST = int(os.environ.get("TENSEL_TEST_FIRST_SEED", "0"))
 SEEDS = range(FIRST, FIRST + int(os.environ.get("TENSEL_TEST_SEEDS", "40")))
+# These split a reduction whose length depends on the element, and then cut the loops around it.
+TRIANGULAR = [1438, 1495, 3064, 3577]
 SIZES = [(7, 13), (1, 1), (0, 5), (3, 0), (19, 2), (1, 37)]
 
 parity = te.comm_reducer(lambda a, b: a ^ b, lambda dtype: tir.const(0, dtype))
@@ -133,7 +135,7 @@ def take_a_step(choose, sch):
     choose.choice(steps)()
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", [*SEEDS, *TRIANGULAR])
 def test_accepted_steps_keep_the_result_and_stay_inside_the_buffers(seed):
     choose = random.Random(seed)
     sizes = SIZES if seed % 3 else [choose.choice(SIZES)]

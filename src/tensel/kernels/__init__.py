@@ -2,41 +2,44 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from tensel import tir
-from tensel.ir.expr import GlobalVar
-from tensel.kernels.inlining import inline_stages
+from tensel.kernels.attention import attention_nest
+from tensel.kernels.inlining import align_layouts, inline_stages
 from tensel.kernels.matmul import matmul_nest
+from tensel.kernels.microkernel import Share
 from tensel.kernels.rows import schedule_rows
 from tensel.target import Target
+from tensel.tir.draws import bind_draws
 from tensel.tir.stage import function_of_nests, stages_of
 from tensel.tir.widening import widen_indices
 
 __all__ = ["schedule"]
 
 
-def schedule(
-    function: tir.PrimFunc, target: Target, share: Callable[[tir.PrimFunc, str], GlobalVar]
-) -> tir.PrimFunc:
-    """A fast form of `function`, or the function itself if it already has a schedule.
-
-    `share` adds a micro-kernel to the module, once for all kernels that call it.
-    """
-    wide = widen_indices(function)
-    stages = stages_of(wide)
-    if not stages:
+def schedule(function: tir.PrimFunc, target: Target, share: Share) -> tir.PrimFunc:
+    """A fast form of `function`, or the function itself if it already has a schedule."""
+    wide = widen_indices(bind_draws(function))
+    if isinstance(check := wide.body, tir.AssertStmt):
+        inner = schedule(wide.with_body(check.body), target, share)
+        return inner.with_body(check.replace(body=inner.body))
+    if not (stages := stages_of(wide)):
         return function
     outputs = set(wide.buffers)
+    remaining = align_layouts(inline_stages(stages, outputs), outputs)
+    attention = attention_nest(remaining, outputs, target, share)
     nests, plain = [], []
-    remaining = inline_stages(stages, outputs)
     while remaining:
-        stage = remaining.pop(0)
-        nest = matmul_nest(stage, remaining, outputs, target, share)
-        if nest is None:
-            plain.append(stage)
-        elif nest.epilogue is not None:
-            remaining.remove(nest.epilogue)
-        nests.append(stage.loop_nest() if nest is None else nest.body)
+        if attention is not None and remaining[0] in attention.stages:
+            done = remaining[:1]
+            nests += (
+                [] if any(each in attention.stages for each in remaining[1:]) else [attention.body]
+            )
+        elif (nest := matmul_nest(remaining, outputs, target, share)) is not None:
+            done = nest.stages
+            nests.append(nest.body)
+        else:
+            plain += (done := remaining[:1])
+            nests.append(done[0].loop_nest())
+        remaining = [stage for stage in remaining if stage not in done]
     scheduled = schedule_rows(function_of_nests(wide.arguments, nests), plain, outputs, target)
     return scheduled.replace(attrs=function.attrs)

@@ -1,18 +1,21 @@
-"""Recognises a matrix product in a stage, from its loads alone."""
+"""Recognises a matrix product or a convolution in a stage, from its loads alone."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from tensel import tir
+from tensel.arith import Analyzer
 from tensel.ir import dtype as dtypes
-from tensel.tir.analysis import loads, variables
-from tensel.tir.expr import is_constant
+from tensel.tir.analysis import loads, uses, variables
+from tensel.tir.expr import ExprLike, PrimExpr, as_expr, is_constant
+from tensel.tir.op import product, unravel
 from tensel.tir.stage import Stage
 
 
 class Contraction(NamedTuple):
-    """`result[..., column] = sum over depth of left * right`, where only `right` has the column.
+    """`result[..., column] = sum over depths of left * right`, where only `right` has the column.
 
     Only `left` has the rows. Batches are the other axes.
     """
@@ -22,19 +25,28 @@ class Contraction(NamedTuple):
     batches: list[tir.IterVar]
     rows: list[tir.IterVar]
     column: tir.IterVar
-    depth: tir.IterVar
+    depths: list[tir.IterVar]
+
+    def analyzer(self) -> Analyzer:
+        """Knows the range of each axis."""
+        analyzer = Analyzer()
+        for axis in (*self.batches, *self.rows, self.column, *self.depths):
+            analyzer.bind(axis.var, axis.dom)
+        return analyzer
 
 
 def as_contraction(stage: Stage) -> Contraction | None:
-    term, dtype = stage.value, stage.buffer.dtype
-    if len(stage.reduced) != 1 or not stage.spatial or dtypes.is_half(dtype) or dtype == "bool":
+    term, dtype, depths = stage.value, stage.buffer.dtype, stage.reduced
+    if stage.init is None or not stage.spatial or dtypes.is_half(dtype) or dtype == "bool":
         return None
     if not isinstance(stage.store.value, tir.Add) or not isinstance(term, tir.Mul):
         return None
-    assert stage.init is not None
-    start, (*outer, column), depth = stage.init.value, stage.spatial, stage.reduced[0]
-    if getattr(start, "value", None) != 0 or not is_constant(depth.dom.min, 0):
+    is_box = all(is_constant(axis.dom.min, 0) for axis in depths)
+    if uses([axis.dom for axis in depths], {axis.var for axis in stage.axes}):
         return None
+    if getattr(stage.init.value, "value", None) != 0 or not is_box:
+        return None
+    *outer, column = stage.spatial
     for left, right in (term.a, term.b), (term.b, term.a):
         if isinstance(left, tir.BufferLoad) and isinstance(right, tir.BufferLoad):
             in_left, in_right = set(variables(left.indices)), set(variables(right.indices))
@@ -42,9 +54,25 @@ def as_contraction(stage: Stage) -> Contraction | None:
             if is_plain and column.var in in_right and column.var not in in_left:
                 rows = [axis for axis in outer if axis.var not in in_right]
                 batches = [axis for axis in outer if axis.var in in_right]
-                return Contraction(left, right, batches, rows, column, depth)
+                return Contraction(left, right, batches, rows, column, depths)
     return None
 
 
 def is_contraction(stage: Stage) -> bool:
     return as_contraction(stage) is not None
+
+
+def points(axes: Sequence[tir.IterVar]) -> PrimExpr:
+    return product(axis.dom.extent for axis in axes)
+
+
+def at(axes: Sequence[tir.IterVar], indices: Sequence[ExprLike]) -> dict[tir.Var, PrimExpr]:
+    """The substitution that puts the axes at some indices."""
+    return {axis.var: as_expr(i, "int64") for axis, i in zip(axes, indices, strict=True)}
+
+
+def at_point(axes: Sequence[tir.IterVar], position: ExprLike) -> dict[tir.Var, PrimExpr]:
+    """The substitution that puts the axes at one of their points, counted row-major."""
+    if is_constant(position := as_expr(position, "int64"), 0):
+        return at(axes, [0] * len(axes))
+    return at(axes, unravel(position, [axis.dom.extent for axis in axes]))

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 from tensel import tir
+from tensel.arith import Analyzer
 from tensel.ir.names import NameSupply
 from tensel.ir.structural import exact_key
-from tensel.ir.traversal import walk
+from tensel.ir.traversal import find_all, rewrite, walk
 from tensel.kernels.contraction import is_contraction
+from tensel.kernels.epilogue import readers_of, reads_each_once
 from tensel.tir.analysis import loads, variables
 from tensel.tir.expr import is_constant
 from tensel.tir.schedule.placement import inline
@@ -50,13 +53,27 @@ def inline_stages(stages: list[Stage], outputs: set[tir.Buffer]) -> list[Stage]:
     names = NameSupply(["root"], separator="_")
     stages, kept = list(stages), []
     while stages:
-        stage = stages.pop(0)
+        stage = _with_plain_indices(stages.pop(0))
         readers = [each for each in stages if loads(each.value, stage.buffer)]
         if stage.buffer in outputs or (readers and not _is_worth_inlining(stage, readers)):
             kept.append(replace(stage, name=names.fresh(stage.name)))
         elif readers:
             stages = [replace(each, store=inline(each.store, stage.store)) for each in stages]
     return kept
+
+
+def _with_plain_indices(stage: Stage) -> Stage:
+    """Most of a reshape's divisions cancel, given the ranges of the axes."""
+    if (
+        not only_moves(stage)
+        or not find_all(stage.value, tir.FloorDiv)
+        or find_all(stage.value, tir.Let)
+    ):
+        return stage
+    analyzer = Analyzer()
+    for axis in stage.axes:
+        analyzer.bind(axis.var, axis.dom)
+    return replace(stage, store=stage.store.replace(value=analyzer.simplify(stage.value)))
 
 
 def _is_worth_inlining(stage: Stage, readers: list[Stage]) -> bool:
@@ -67,3 +84,38 @@ def _is_worth_inlining(stage: Stage, readers: list[Stage]) -> bool:
     if _is_free(stage):
         return True
     return _is_read_once(stage, readers) and _size(stage) + _size(readers[0]) <= _LARGEST_FORMULA
+
+
+def align_layouts(stages: list[Stage], outputs: set[tir.Buffer]) -> list[Stage]:
+    """Gives a reduction its one reader's order of axes, as for a pool in another layout."""
+    stages = list(stages)
+    for position, stage in enumerate(stages):
+        readers = readers_of(stage.buffer, stages)
+        if (
+            not stage.reduced
+            or stage.buffer in outputs
+            or len(readers) != 1
+            or is_contraction(stage)
+        ):
+            continue
+        if not reads_each_once(reader := readers[0], stage.buffer):
+            continue
+        rank: dict[object, int] = {axis.var: place for place, axis in enumerate(reader.axes)}
+        read = loads(reader.value, stage.buffer)[0].indices
+        order = sorted(range(len(read)), key=lambda dim: rank.get(read[dim], -1))
+        if order != sorted(order) and all(index in rank for index in read):
+            stages[position], stages[stages.index(reader)] = _permuted(stage, reader, order)
+    return stages
+
+
+def _permuted(stage: Stage, reader: Stage, order: list[int]) -> tuple[Stage, Stage]:
+    buffer = stage.buffer.replace(shape=[stage.buffer.shape[dim] for dim in order])
+
+    def move(node: Any) -> Any:
+        if isinstance(node, tir.BufferLoad | tir.BufferStore) and node.buffer is stage.buffer:
+            return node.replace(buffer=buffer, indices=[node.indices[dim] for dim in order])
+        return node
+
+    store, init, read = rewrite((stage.store, stage.init, reader.store), move)
+    axes = *(stage.spatial[dim] for dim in order), *stage.reduced
+    return replace(stage, axes=axes, store=store, init=init), replace(reader, store=read)

@@ -1,107 +1,71 @@
-"""The loops around the micro-kernel of a matrix product, with the epilogue on each tile.
+"""The loops around the micro-kernel of a product or a convolution, with the epilogue on each tile.
 
 for batch, block of rows, panel of columns, part of the block:      # parallel
-    panel = right[:, columns], packed here unless it already is
-    for tile of rows:
-        sums = left[rows, :] @ panel                                # the micro-kernel
-        result[rows, columns] = epilogue(sums)
+    for slab of the depth:
+        panel = right[slab, columns], packed here unless it already is
+        for tile of rows:
+            sums[tile] += left[rows, slab] @ panel                  # the micro-kernel
+            after the last slab: result[rows, columns] = epilogue(sums[tile])
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Container
 from typing import NamedTuple
 
 from tensel import tir
-from tensel.arith import Analyzer
 from tensel.ir import dtype as dtypes
-from tensel.ir.expr import GlobalVar
-from tensel.ir.structural import exact_key
 from tensel.ir.traversal import substitute
-from tensel.kernels.contraction import Contraction, as_contraction
-from tensel.kernels.microkernel import line_elements, micro_kernel
-from tensel.kernels.operands import find_panels, find_rows, points
+from tensel.kernels.contraction import Contraction, as_contraction, at, at_point, points
+from tensel.kernels.epilogue import Nest, find_epilogue
+from tensel.kernels.microkernel import Left, Matrix, Share, line_elements, multiply
+from tensel.kernels.operands import find_panels, find_walk
+from tensel.kernels.packing import pack, padded_depth, runs_along
 from tensel.target import Target
 from tensel.tir.analysis import loads
 from tensel.tir.builder import NestBuilder
 from tensel.tir.expr import ExprLike, PrimExpr, Var, as_expr, is_constant
-from tensel.tir.op import address_of, product, unravel
+from tensel.tir.op import product, unravel
 from tensel.tir.stage import Stage
 from tensel.tir.stmt import ForKind
 
 # A product is cut into at least this many tasks where it can be, so that threads finish together.
+_TASKS = 24
 # A task keeps at least so many tiles, so that it is worth fetching the panel for.
-_TASKS, _TILES_IN_TASK = 24, 4
-
-
-class Nest(NamedTuple):
-    body: tir.Stmt
-    # The later stage that the nest computes too.
-    epilogue: Stage | None
+_TILES_IN_TASK = 4
+# A block has at least so many tiles, so that fetching a panel is a small part of its work.
+_TILES_IN_BLOCK = 48
 
 
 def matmul_nest(
-    stage: Stage,
-    later: list[Stage],
-    outputs: set[tir.Buffer],
-    target: Target,
-    share: Callable[[tir.PrimFunc, str], GlobalVar],
+    stages: list[Stage], outputs: Container[tir.Buffer], target: Target, share: Share
 ) -> Nest | None:
-    """The nest for `stage`, if that is a matrix product."""
+    """The nest for the first of the stages, if that is a product."""
+    stage, *later = stages
     if (contraction := as_contraction(stage)) is None:
         return None
-    epilogue = None if stage.buffer in outputs else _epilogue(stage, later)
-    finish = tir.BufferStore(stage.buffer, stage.buffer[stage.store.indices], stage.store.indices)
-    if epilogue is not None:
-        read = loads(epilogue.value, stage.buffer)[0]
-        axes = dict(zip(read.indices, stage.store.indices, strict=True))
-        finish = substitute(epilogue.store, {a: b for a, b in axes.items() if isinstance(a, Var)})
-        finish = substitute(finish, {axis.var: axis.dom.min for axis in epilogue.axes})
-    writer = _Writer(contraction, stage.buffer, finish, target)
-    return Nest(writer.write(share(micro_kernel(writer.tile), writer.tile.name)), epilogue)
-
-
-def _epilogue(stage: Stage, later: list[Stage]) -> Stage | None:
-    """The one reader of a product, if each of its elements needs just its own element of that."""
-    readers = [each for each in later if loads(each.value, stage.buffer)]
-    if len(readers) != 1 or readers[0].reduced:
-        return None
-    unfinished = {each.buffer for each in later}
-    if any(load.buffer in unfinished for load in loads(readers[0].value)):
-        return None
-    return readers[0] if reads_each_once(readers[0], stage.buffer) else None
-
-
-def reads_each_once(stage: Stage, buffer: tir.Buffer) -> bool:
-    """Whether the stage's points and the buffer's elements pair off, in any order of the axes."""
-    reads = loads(stage.value, buffer)
-    if stage.reduced or len({exact_key(read.indices) for read in reads}) != 1:
-        return False
-    extents: dict[PrimExpr, PrimExpr] = {axis.var: axis.dom.extent for axis in stage.axes}
-    for index, dim in zip(reads[0].indices, buffer.shape, strict=True):
-        if is_constant(index, 0) and is_constant(dim, 1):
-            continue
-        if index not in extents or not Analyzer().can_prove_equal(extents.pop(index), dim):
-            return False
-    return all(is_constant(extent, 1) for extent in extents.values())
+    epilogue = find_epilogue(stage, later, outputs)
+    writer = _Writer(contraction, stage.buffer, epilogue.store, target, share)
+    return Nest(writer.write(), [stage, *epilogue.stages])
 
 
 def _with_dense_left(nest: NestBuilder, contraction: Contraction) -> Contraction:
     """Gives a left operand that no strides describe a copy."""
-    axes = [*contraction.batches, *contraction.rows, contraction.depth]
-    shape = [axis.dom.extent for axis in axes]
-    copy = nest.allocate(shape, contraction.left.dtype, "left")
+    outer, depths = contraction.batches + contraction.rows, contraction.depths
+    copy = nest.allocate(
+        [axis.dom.extent for axis in outer + depths], contraction.left.dtype, "left"
+    )
+    dense = tir.BufferLoad(copy, [axis.var for axis in outer + depths])
+    # A vector of a few lanes costs more than as many single loads.
+    is_short = isinstance(last := depths[-1].dom.extent, tir.IntImm) and last.value <= 4
     with (
-        nest.loop(product(shape[:-1]), "row", ForKind.PARALLEL) as row,
-        nest.loop(shape[-1], "k", ForKind.VECTORIZED) as k,
+        nest.loop(points(outer), "row", ForKind.PARALLEL) as row,
+        nest.loop(points(depths[:-1]), "tap") as tap,
+        nest.loop(last, "k", ForKind.UNROLLED if is_short else ForKind.VECTORIZED) as k,
     ):
-        index = [*unravel(row, shape[:-1]), k]
-        nest.store(copy, index, substitute(contraction.left, _at(axes, index)))
-    return contraction._replace(left=tir.BufferLoad(copy, [axis.var for axis in axes]))
-
-
-def _at(axes: Sequence[tir.IterVar], indices: Sequence[ExprLike]) -> dict[Var, PrimExpr]:
-    return {axis.var: as_expr(i, "int64") for axis, i in zip(axes, indices, strict=True)}
+        place = at_point(outer, row) | at_point(depths[:-1], tap) | at(depths[-1:], [k])
+        nest.emit(substitute(tir.BufferStore(copy, contraction.left, dense.indices), place))
+    return contraction._replace(left=dense)
 
 
 class _Task(NamedTuple):
@@ -116,91 +80,158 @@ class _Task(NamedTuple):
     parts: PrimExpr
 
 
+class _Slab(NamedTuple):
+    """Some whole taps, or a stretch of the only one."""
+
+    first_tap: ExprLike
+    taps: ExprLike
+    start: ExprLike
+    depth: ExprLike
+
+
 class _Writer:
     def __init__(
-        self, contraction: Contraction, result: tir.Buffer, finish: tir.BufferStore, target: Target
+        self,
+        contraction: Contraction,
+        result: tir.Buffer,
+        finish: tir.BufferStore,
+        target: Target,
+        share: Share,
     ) -> None:
-        self._nest = NestBuilder()
-        if find_rows(contraction) is None:
-            contraction = _with_dense_left(self._nest, contraction)
-        rows = find_rows(contraction)
-        assert rows is not None
-        self._product, self._rows, self._result, self._finish = contraction, rows, result, finish
-        self._cache_bytes = target.cache_bytes
-        self.tile, self._panel_stride = find_panels(contraction, target)
-        self._depth, self._columns = contraction.depth.dom.extent, contraction.column.dom.extent
-        self._panels = tir.ceildiv(self._columns, self.tile.width)
+        self._nest, self._share = NestBuilder(), share
+        if (walk := find_walk(contraction)) is None:
+            walk = find_walk(contraction := _with_dense_left(self._nest, contraction))
+        assert walk is not None
+        self._product, self._walk, self._result, self._finish = contraction, walk, result, finish
+        self._tile, self._panel_stride = find_panels(contraction, target)
+        self._depth, self._columns = points(contraction.depths), contraction.column.dom.extent
+        self._panels = tir.ceildiv(self._columns, self._tile.width)
+        # A slab of the panel, the next one and a block of rows each get a quarter of the cache.
+        self._room = target.cache_bytes // 4 // dtypes.itemsize(result.dtype)
+        self._slabs = tir.max(tir.ceildiv(self._depth, self._room // self._tile.width), 1)
+        if walk.taps:
+            self._slabs = tir.max(tir.min(self._slabs, points(walk.taps)), 1)
 
-    def write(self, kernel: GlobalVar) -> tir.Stmt:
-        nest, tile, depth = self._nest, self.tile, self._depth
-        merged = set(self._rows.axes)
-        batches = [a for a in self._product.batches + self._product.rows if a not in merged]
-        with nest.when(points(batches) * points(self._rows.axes) * self._columns > 0):
-            tiles = nest.let("tiles", tir.ceildiv(points(self._rows.axes), tile.rows))
-            # A block of rows is read again for each panel, so it gets a quarter of the cache.
-            tile_bytes = tir.max(depth, 1) * (tile.rows * dtypes.itemsize(tile.dtype))
-            fitting = tir.max(self._cache_bytes // 4 // tile_bytes, 2 * _TILES_IN_TASK)
+    def write(self) -> tir.Stmt:
+        nest, tile, depth = self._nest, self._tile, self._depth
+        batches, height = self._product.batches, points(self._product.rows)
+        with nest.when(points(batches) * height * self._columns > 0):
+            tiles = nest.let("tiles", tir.ceildiv(height, tile.rows))
+            # The taps of a convolution overlap, so a row is as large as one of them.
+            row = tir.max(points(self._walk.run.axes), tile.width)
+            fitting = tir.max(self._room // tile.rows // row, _TILES_IN_BLOCK)
             blocks = nest.let("blocks", tir.ceildiv(tiles, fitting))
             wanted = tir.ceildiv(_TASKS, points(batches) * blocks * self._panels)
             # Each part packs the panel again, if it has to be packed.
             least = _TILES_IN_TASK * (8 if self._panel_stride is None else 1)
             parts = nest.let("parts", tir.max(tir.min(wanted, tiles // (blocks * least)), 1))
             pieces = blocks * parts
+            self._most_tiles = nest.let("most", tir.ceildiv(tiles, pieces))
             grid = [*(axis.dom.extent for axis in batches), blocks, self._panels, parts]
-            cost = {"cost": tiles // pieces * (depth + 16) * (tile.rows * tile.vectors // 2)}
+            cost = {"cost": self._most_tiles * (depth + 16) * tile.cycles}
             with nest.loop(product(grid), "task", ForKind.PARALLEL, cost) as task:
                 names = [*(axis.var.name for axis in batches), "block", "panel", "part"]
                 *batch, block, panel, part = map(nest.let, names, unravel(task, grid))
                 first = nest.let("first", (block * parts + part) * tiles // pieces)
                 count = nest.let("count", (block * parts + part + 1) * tiles // pieces - first)
-                self._task(kernel, _Task(_at(batches, batch), panel, first, count, part, parts))
+                self._task(_Task(at(batches, batch), panel, first, count, part, parts))
         return nest.finish()
 
     def _right(self, task: _Task, k: ExprLike, column: PrimExpr) -> tir.BufferLoad:
-        place = _at([self._product.depth, self._product.column], [k, column])
+        place = at_point(self._product.depths, k) | at([self._product.column], [column])
         return substitute(self._product.right, task.batch | place)
 
+    def _slab(self, index: PrimExpr) -> _Slab:
+        taps, depth, nest = points(self._walk.taps), points(self._walk.run.axes), self._nest
+        whole = taps if self._walk.taps else depth
+        first = nest.let("start", index * whole // self._slabs)
+        count = nest.let("length", (index + 1) * whole // self._slabs - first)
+        return _Slab(first, count, 0, depth) if self._walk.taps else _Slab(0, 1, first, count)
+
+    def _task(self, task: _Task) -> None:
+        nest, tile, walk = self._nest, self._tile, self._walk
+        is_single = is_constant(self._slabs, 1)
+        sums = nest.allocate(
+            [1 if is_single else self._most_tiles, tile.rows, tile.width], tile.dtype, "sums"
+        )
+        tap_offsets = nest.allocate([points(walk.taps)], "int64", "tap_offsets")
+        row_offsets = nest.allocate([tile.rows], "int64", "row_offsets")
+        stride = substitute(walk.run.stride, task.batch)
+        with nest.loop(self._slabs, "slab") as index:
+            slab = self._slab(index)
+            with nest.loop(slab.taps, "tap") as tap:
+                offset = substitute(
+                    walk.tap_offset, task.batch | at_point(walk.taps, slab.first_tap + tap)
+                )
+                nest.store(tap_offsets, [tap], offset + slab.start * stride)
+            panel, upcoming = self._panel(task, index, slab)
+            with nest.loop(task.tiles, "tile") as step:
+                top = nest.let("top", (task.first_tile + step) * tile.rows)
+                height = nest.let("rows", tir.min(points(self._product.rows) - top, tile.rows))
+                with nest.loop(height, "i") as i:
+                    nest.store(
+                        row_offsets, [i], substitute(walk.row_offset, self._row(task, top + i))
+                    )
+                own, size = 0 if is_single else step, (height, slab.taps, slab.depth)
+                left = Left(self._product.left.buffer, row_offsets[0], tap_offsets[0], stride)
+                fetched = (task.part * task.tiles + step) * upcoming.stride * slab.taps * slab.depth
+                ahead = Matrix(_further(upcoming.corner, fetched), upcoming.stride)
+                tile_sums = Matrix(sums[own, 0, 0], tile.width)
+                nest.emit(
+                    multiply(self._share, tile, size, left, panel, tile_sums, index > 0, ahead)
+                )
+                with nest.when(index == self._slabs - 1), nest.loop(height, "i") as i:
+                    self._finish_row(task, top + i, sums, [own, i])
+
     def _row(self, task: _Task, row: PrimExpr) -> dict[Var, PrimExpr]:
-        axes = self._rows.axes
-        return task.batch | _at(axes, unravel(row, [axis.dom.extent for axis in axes]))
+        return task.batch | at_point(self._product.rows, row)
 
-    def _task(self, kernel: GlobalVar, task: _Task) -> None:
-        nest, tile, depth, rows = self._nest, self.tile, self._depth, self._rows
-        start = task.panel * tile.width
-        width = tir.min(self._columns - start, tile.width)
-        stride, pace = self._panel_stride, as_expr(0, "int64")
-        panel = upcoming = self._right(task, 0, start)
-        if stride is None:
-            panel = upcoming = tir.BufferLoad(self._pack(task, start, width), [0, 0])
-            stride = as_expr(tile.width, "int64")
-        elif is_constant(stride, tile.width):
-            # The next panel is one stretch of memory. Fetching it is spread over this one.
-            upcoming = self._right(task, 0, (task.panel + 1) % self._panels * tile.width)
-            even = tir.ceildiv(tile.width, task.tiles * task.parts)
-            pace = nest.let("pace", tir.min(even, line_elements(tile.dtype)))
-        strides = substitute([rows.stride, rows.depth_stride, stride], task.batch)
-        sums = nest.allocate([tile.rows, tile.width], tile.dtype, "sums")
-        with nest.loop(task.tiles, "tile") as step:
-            top = nest.let("top", (task.first_tile + step) * tile.rows)
-            height = nest.let("rows", tir.min(points(rows.axes) - top, tile.rows))
-            corner = self._row(task, top) | _at([self._product.depth], [0])
-            *outer, last = upcoming.indices
-            fetched = (task.part * task.tiles + step) * pace * depth
-            ahead = tir.BufferLoad(upcoming.buffer, [*outer, last + fetched])
-            left, sum_tile = substitute(self._product.left, corner), tir.BufferLoad(sums, [0, 0])
-            addresses = map(address_of, (left, panel, sum_tile, ahead))
-            nest.evaluate(tir.Call("int32", kernel, [*addresses, height, depth, *strides, pace]))
-            with nest.loop(height, "i") as i, nest.loop(width, "j", ForKind.VECTORIZED) as j:
-                taken = dict.fromkeys(loads(self._finish, self._result), sums[i, j])
-                place = self._row(task, top + i) | _at([self._product.column], [start + j])
-                nest.emit(substitute(self._finish, taken | place))
+    def _width(self, task: _Task) -> PrimExpr:
+        return tir.min(self._columns - task.panel * self._tile.width, self._tile.width)
 
-    def _pack(self, task: _Task, start: PrimExpr, width: PrimExpr) -> tir.Buffer:
-        nest, tile = self._nest, self.tile
-        packed = nest.allocate([self._depth, tile.width], tile.dtype, "packed")
-        with nest.loop(self._depth, "k") as k:
-            with nest.loop(tile.width, "j", ForKind.VECTORIZED) as j:
-                nest.store(packed, [k, j], 0)
-            with nest.loop(width, "j", ForKind.VECTORIZED) as j:
-                nest.store(packed, [k, j], self._right(task, k, start + j))
-        return packed
+    def _finish_row(
+        self, task: _Task, row: PrimExpr, sums: tir.Buffer, index: list[ExprLike]
+    ) -> None:
+        with self._nest.loop(self._width(task), "j", ForKind.VECTORIZED) as j:
+            taken = dict.fromkeys(loads(self._finish, self._result), sums[*index, j])
+            column = at([self._product.column], [task.panel * self._tile.width + j])
+            self._nest.emit(substitute(self._finish, taken | self._row(task, row) | column))
+
+    def _panel(self, task: _Task, index: PrimExpr, slab: _Slab) -> tuple[Matrix, Matrix]:
+        """The slab of the panel, and what to fetch meanwhile."""
+        nest, tile, start = self._nest, self._tile, task.panel * self._tile.width
+        top = slab.first_tap * points(self._walk.run.axes) + slab.start
+        depth = as_expr(slab.taps, "int64") * slab.depth
+        if self._panel_stride is None:
+            run = points(self._walk.run.axes) if self._walk.taps else 1
+            most = tir.ceildiv(self._depth // tir.max(run, 1), self._slabs) * run
+            packed = nest.allocate([padded_depth(tile, most), tile.width], tile.dtype, "packed")
+            right, last = self._product.right, self._product.depths[-1].var
+            is_transposed = len(self._product.depths) == 1 and runs_along(
+                right, last, self._product.analyzer()
+            )
+            size = depth, self._width(task)
+            pack(
+                nest,
+                self._share,
+                tile,
+                lambda k, j: packed[k, j],
+                lambda k, j: self._right(task, top + k, start + j),
+                size,
+                is_transposed,
+            )
+            return Matrix(packed[0, 0], tile.width), Matrix(packed[0, 0], 0)
+        stride = substitute(self._panel_stride, task.batch)
+        panel = Matrix(_further(self._right(task, 0, start), top * stride), stride)
+        if not is_constant(stride, tile.width):
+            return panel, Matrix(panel.corner, 0)
+        # Packed slabs follow one another in memory. Fetching the next is spread over this one.
+        even = tir.ceildiv(tile.width, task.tiles * task.parts)
+        pace = nest.let("pace", tir.min(even, line_elements(tile.dtype)))
+        return panel, Matrix(_further(panel.corner, depth * stride), pace)
+
+
+def _further(element: PrimExpr, distance: ExprLike) -> PrimExpr:
+    """The element that lies some way on in memory, which may be past the end of its row."""
+    assert isinstance(element, tir.BufferLoad)
+    return element.buffer[*element.indices[:-1], element.indices[-1] + distance]

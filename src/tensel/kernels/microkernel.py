@@ -1,4 +1,4 @@
-"""The innermost loop of a matrix product: a tile of sums that stays in registers."""
+"""The innermost loop of a product: a tile of sums that stays in registers."""
 
 from __future__ import annotations
 
@@ -8,13 +8,17 @@ from typing import NamedTuple
 
 from tensel import tir
 from tensel.ir import dtype as dtypes
+from tensel.ir.expr import GlobalVar
 from tensel.target import Target
 from tensel.tir.builder import NestBuilder
-from tensel.tir.expr import PrimExpr
-from tensel.tir.op import address_of, prefetch
+from tensel.tir.expr import ExprLike, PrimExpr, as_expr
+from tensel.tir.op import address_of, prefetch, product
 from tensel.tir.stmt import ForKind
 
 CACHE_LINE = 64
+
+# Adds a function to the module, once for all kernels that call it.
+Share = Callable[[tir.PrimFunc, str], GlobalVar]
 
 
 class Tile(NamedTuple):
@@ -30,8 +34,9 @@ class Tile(NamedTuple):
         return self.vectors * self.lanes
 
     @property
-    def name(self) -> str:
-        return f"tile_{self.dtype}_{self.rows}x{self.width}"
+    def cycles(self) -> int:
+        """What one step along the depth takes, at two multiply-adds a cycle."""
+        return self.rows * self.vectors // 2
 
 
 def choose_tile(target: Target, dtype: str, columns: PrimExpr | int) -> Tile:
@@ -40,9 +45,10 @@ def choose_tile(target: Target, dtype: str, columns: PrimExpr | int) -> Tile:
     # An eighth of the registers across leaves room for six rows, and loads least for each FMA.
     vectors = target.vector_registers // 8
     if isinstance(columns, int | tir.IntImm):
-        # Panels as few as that allows, and as even as they can be, so that little is padding.
+        # The widest tile that pads the columns by a sixteenth at most, or else the least.
         needed = max(1, -(-int(columns) // lanes))
-        vectors = -(-needed // -(-needed // vectors))
+        choices = range(min(vectors, needed), min(2, needed) - 1, -1)
+        vectors = min(choices, key=lambda count: max(-needed % count, needed // 16))
     return tile_of(target, dtype, vectors)
 
 
@@ -53,21 +59,81 @@ def tile_of(target: Target, dtype: str, vectors: int) -> Tile:
     return Tile(dtype, rows, vectors, target.lanes(dtype))
 
 
-@cache
-def micro_kernel(tile: Tile) -> tir.PrimFunc:
-    """`sums[:rows] = left[:rows] @ panel`, with one version of the loop for each count of rows.
+def line_elements(dtype: str) -> int:
+    return CACHE_LINE // dtypes.itemsize(dtype)
 
-    Meanwhile it asks for the lines at `upcoming[0]`, `upcoming[pace]`, ..., one for each step.
+
+class Left(NamedTuple):
+    """Element `k` of tap `t` of row `i` lies at `rows[i] + taps[t] + k * stride` in `buffer`.
+
+    A matrix has one tap. A convolution has one for each stretch of its window that is contiguous.
     """
-    rows, depth, row_stride, depth_stride, panel_stride, pace = (
-        tir.Var(name, "int64")
-        for name in ("rows", "depth", "row_stride", "depth_stride", "panel_stride", "pace")
+
+    buffer: tir.Buffer
+    rows: PrimExpr
+    taps: PrimExpr
+    stride: ExprLike
+
+
+class Matrix(NamedTuple):
+    """A first element, and how far apart the rows from there are."""
+
+    corner: PrimExpr
+    stride: ExprLike
+
+
+def multiply(
+    share: Share,
+    tile: Tile,
+    size: tuple[ExprLike, ExprLike, ExprLike],
+    left: Left,
+    panel: Matrix,
+    sums: Matrix,
+    resume: ExprLike = False,
+    upcoming: Matrix | None = None,
+) -> tir.Stmt:
+    """`sums = left @ panel`, or `+=` to resume. `size` is the rows, the taps and a tap's depth.
+
+    Meanwhile it asks the cache for one line of `upcoming` at each step.
+    """
+    kernel = share(_micro_kernel(tile), f"tile_{tile.dtype}_{tile.rows}x{tile.width}")
+    ahead = upcoming or Matrix(panel.corner, 0)
+    origin = left.buffer[[0] * left.buffer.ndim]
+    elements = origin, left.rows, left.taps, panel.corner, sums.corner, ahead.corner
+    numbers = (
+        *size,
+        product(left.buffer.shape),
+        left.stride,
+        panel.stride,
+        sums.stride,
+        ahead.stride,
     )
-    one, width = tir.const(1, "int64"), tir.const(tile.width, "int64")
-    left = tir.Buffer([rows, depth], tile.dtype, "left", [row_stride, depth_stride])
-    panel = tir.Buffer([depth, width], tile.dtype, "panel", [panel_stride, one])
-    upcoming = tir.Buffer([depth], tile.dtype, "upcoming", [pace])
-    sums = tir.Buffer([rows, width], tile.dtype, "sums")
+    args = [*map(address, elements), *(as_expr(each, "int64") for each in numbers), resume]
+    return tir.Evaluate(tir.Call("int32", kernel, args))
+
+
+def address(element: PrimExpr) -> PrimExpr:
+    assert isinstance(element, tir.BufferLoad)
+    return address_of(element)
+
+
+@cache
+def _micro_kernel(tile: Tile) -> tir.PrimFunc:
+    """It has one version of the loop for each count of rows."""
+    names = ["rows", "taps", "depth", "size", "depth_stride", "panel_stride", "sums_stride", "pace"]
+    numbers = [tir.Var(name, "int64") for name in names]
+    rows, taps, depth, size, depth_stride, panel_stride, sums_stride, pace = numbers
+    one, width, resume = (
+        as_expr(1, "int64"),
+        as_expr(tile.width, "int64"),
+        tir.Var("resume", "bool"),
+    )
+    left = tir.Buffer([size], tile.dtype, "left")
+    row_offsets = tir.Buffer([rows], "int64", "row_offsets")
+    tap_offsets = tir.Buffer([taps], "int64", "tap_offsets")
+    panel = tir.Buffer([taps * depth, width], tile.dtype, "panel", [panel_stride, one])
+    sums = tir.Buffer([rows, width], tile.dtype, "sums", [sums_stride, one])
+    upcoming = tir.Buffer([taps * depth], tile.dtype, "upcoming", [pace])
     nest = NestBuilder()
 
     def for_each_element(count: int, write: Callable[[PrimExpr, PrimExpr], None]) -> None:
@@ -81,20 +147,22 @@ def micro_kernel(tile: Tile) -> tir.PrimFunc:
     def version(count: int) -> None:
         held = nest.allocate([count, width], tile.dtype, "held")
         for_each_element(count, lambda i, j: nest.store(held, [i, j], 0))
-        with nest.loop(depth, "k") as k:
-            nest.evaluate(prefetch(address_of(tir.BufferLoad(upcoming, [k]))))
-            for_each_element(
-                count, lambda i, j: nest.store(held, [i, j], held[i, j] + left[i, k] * panel[k, j])
-            )
+        with nest.when(resume):
+            for_each_element(count, lambda i, j: nest.store(held, [i, j], sums[i, j]))
+        with nest.loop(taps, "tap") as tap, nest.loop(depth, "k") as k:
+            step = tap * depth + k
+            nest.evaluate(prefetch(address(upcoming[step])))
+
+            def accumulate(i: PrimExpr, j: PrimExpr) -> None:
+                factor = left[row_offsets[i] + tap_offsets[tap] + k * depth_stride]
+                nest.store(held, [i, j], held[i, j] + factor * panel[step, j])
+
+            for_each_element(count, accumulate)
         for_each_element(count, lambda i, j: nest.store(sums, [i, j], held[i, j]))
 
     for count in range(tile.rows, 0, -1):
         with nest.when(rows == count):
             version(count)
-    sizes = [rows, depth, row_stride, depth_stride, panel_stride, pace]
-    arguments: list[tir.Buffer | tir.Var] = [left, panel, sums, upcoming, *sizes]
+    buffers = [left, row_offsets, tap_offsets, panel, sums, upcoming]
+    arguments: list[tir.Buffer | tir.Var] = [*buffers, *numbers, resume]
     return tir.PrimFunc(arguments, nest.finish(), attrs={"tir.noalias": True})
-
-
-def line_elements(dtype: str) -> int:
-    return CACHE_LINE // dtypes.itemsize(dtype)

@@ -8,23 +8,62 @@ from tensel import tir
 from tensel.arith import Analyzer
 from tensel.ir import dtype as dtypes
 from tensel.ir.traversal import substitute
-from tensel.kernels.contraction import Contraction
+from tensel.kernels.contraction import Contraction, at_point, points
 from tensel.kernels.microkernel import Tile, choose_tile, tile_of
 from tensel.target import Target
 from tensel.tir.analysis import uses
-from tensel.tir.expr import PrimExpr, Var, is_constant
-from tensel.tir.op import product
+from tensel.tir.expr import PrimExpr, is_constant
 
 # Rows further apart than this share few cache sets, and cost more to read again than to pack.
 _NEAR_BYTES = 2048
+# Taps shallower than this spend more on their loop than a dense copy would cost.
+_SHALLOW = 8
 
 
-class Rows(NamedTuple):
-    """Axes that the left operand walks as one, its stride along them, and along the depth."""
+class Run(NamedTuple):
+    """The last of some axes, as many as an offset walks with one stride, and that stride."""
 
     axes: list[tir.IterVar]
     stride: PrimExpr
-    depth_stride: PrimExpr
+
+
+def _run(
+    analyzer: Analyzer, offset: PrimExpr, axes: list[tir.IterVar], moving: set[tir.Var]
+) -> Run:
+    run, has_stride = Run([], tir.const(1, "int64")), False
+    for axis in reversed(axes):
+        if not is_constant(axis.dom.extent, 1):
+            split = analyzer.split_linear(offset, axis.var)
+            if split is None or uses(split[0], moving):
+                break
+            if has_stride and not analyzer.can_prove_equal(split[0], points(run.axes) * run.stride):
+                break
+            run, has_stride = run._replace(stride=run.stride if has_stride else split[0]), True
+        run = run._replace(axes=[axis, *run.axes])
+    return run
+
+
+class Walk(NamedTuple):
+    """The left operand's offset as a part for the row, a part for the tap, and a run of depth."""
+
+    row_offset: PrimExpr
+    tap_offset: PrimExpr
+    taps: list[tir.IterVar]
+    run: Run
+
+
+def find_walk(contraction: Contraction) -> Walk | None:
+    """None if the left operand has to be copied."""
+    analyzer, left, depths = contraction.analyzer(), contraction.left, contraction.depths
+    offset, rows = analyzer.simplify(left.buffer.offset_of(left.indices)), contraction.rows
+    run = _run(analyzer, offset, depths, {axis.var for axis in rows + depths})
+    taps = depths[: len(depths) - len(run.axes)]
+    row_offset = analyzer.simplify(substitute(offset, at_point(depths, 0)))
+    tap_offset = analyzer.simplify(substitute(offset, at_point(run.axes, 0)) - row_offset)
+    is_shallow = taps and analyzer.can_prove(points(run.axes) < _SHALLOW)
+    if is_shallow or uses(tap_offset, {axis.var for axis in rows}):
+        return None
+    return Walk(row_offset, tap_offset, taps, run)
 
 
 class Panels(NamedTuple):
@@ -34,46 +73,8 @@ class Panels(NamedTuple):
     stride: PrimExpr | None
 
 
-def points(axes: list[tir.IterVar]) -> PrimExpr:
-    return product(axis.dom.extent for axis in axes)
-
-
-def _analyzer(contraction: Contraction) -> Analyzer:
-    analyzer = Analyzer()
-    for axis in (*contraction.batches, *contraction.rows, contraction.column, contraction.depth):
-        analyzer.bind(axis.var, axis.dom)
-    return analyzer
-
-
-def _stride(
-    analyzer: Analyzer, load: tir.BufferLoad, var: Var, others: set[Var]
-) -> PrimExpr | None:
-    """How far a load moves with each step of `var`, if that does not depend on `others`."""
-    split = analyzer.split_linear(load.buffer.offset_of(load.indices), var)
-    return None if split is None or uses(split[0], others) else split[0]
-
-
-def find_rows(contraction: Contraction) -> Rows | None:
-    """As many of the innermost row axes as share a stride; None if not even one has a stride."""
-    analyzer, left = _analyzer(contraction), contraction.left
-    moving = {axis.var for axis in (*contraction.rows, contraction.depth)}
-    if (depth_stride := _stride(analyzer, left, contraction.depth.var, moving)) is None:
-        return None
-    rows = Rows([], tir.const(0, "int64"), depth_stride)
-    for axis in reversed(contraction.rows):
-        if is_constant(axis.dom.extent, 1):
-            continue
-        own = _stride(analyzer, left, axis.var, moving)
-        if own is None:
-            return rows if rows.axes else None
-        if rows.axes and not analyzer.can_prove_equal(own, points(rows.axes) * rows.stride):
-            break
-        rows = Rows([axis, *rows.axes], rows.stride if rows.axes else own, depth_stride)
-    return rows
-
-
 def find_panels(contraction: Contraction, target: Target) -> Panels:
-    analyzer, right, column = _analyzer(contraction), contraction.right, contraction.column
+    analyzer, right, column = contraction.analyzer(), contraction.right, contraction.column
     tile = choose_tile(target, right.dtype, column.dom.extent)
     match right.indices[-1]:
         case tir.FloorMod(a, tir.IntImm(value=width)) if a is column.var:  # Packed already.
@@ -83,11 +84,15 @@ def find_panels(contraction: Contraction, target: Target) -> Panels:
     panel, lane = tir.SizeVar("panel", "int64"), tir.SizeVar("lane", "int64")
     read = substitute(right, {column.var: panel * tile.width + lane})
     analyzer.assume(lane < tile.width)
-    down = _stride(analyzer, read, contraction.depth.var, {lane})
-    if down is None or not is_constant(_stride(analyzer, read, lane, set()), 1):
+    offset, depths = right.buffer.offset_of(read.indices), contraction.depths
+    across = analyzer.split_linear(offset, lane)
+    down = _run(analyzer, offset, depths, {lane, panel, *(axis.var for axis in depths)})
+    if len(down.axes) < len(depths) or across is None or not is_constant(across[0], 1):
         return Panels(tile, None)
     # A last panel that is not full is still read whole, so its padding must be there.
     is_padded = (read.indices[-1] == lane) & (right.buffer.shape[-1] >= tile.width)
     is_whole = column.dom.extent % tile.width == 0
-    is_near = down * dtypes.itemsize(right.dtype) <= _NEAR_BYTES
-    return Panels(tile, down if analyzer.can_prove((is_whole | is_padded) & is_near) else None)
+    is_near = down.stride * dtypes.itemsize(right.dtype) <= _NEAR_BYTES
+    return Panels(
+        tile, down.stride if analyzer.can_prove((is_whole | is_padded) & is_near) else None
+    )

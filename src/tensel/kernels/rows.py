@@ -24,6 +24,7 @@ from tensel.tir.stage import Stage
 _VECTORS_IN_PIECE = 256
 # Fewer rows than this leave threads idle, so stages do better each with its own loops.
 _FEW_ROWS = 2
+_FEW_LANES = 3
 
 
 @dataclass
@@ -161,11 +162,13 @@ def _schedule_alone(schedule: Schedule, stage: Stage, loops: list[LoopRV], targe
         # A reduction walks a piece once for each term, so short ones keep more threads busy.
         piece = target.lanes() * (_VECTORS_IN_PIECE // 32 if reduced else _VECTORS_IN_PIECE)
         extent = schedule.get(row).extent
+        # A vector of a few lanes costs more than as many single elements.
+        is_short = isinstance(extent, tir.IntImm) and extent.value <= _FEW_LANES and bool(outer)
         if not isinstance(extent, tir.IntImm) or extent.value > piece:
             pieces, row = schedule.split(row, [None, piece])
             outer.append(pieces)
         _attempt(schedule.reorder, *reduced, row)
-        _attempt(schedule.vectorize, row)
+        _attempt(schedule.unroll if is_short else schedule.vectorize, row)
     else:
         _vectorize(schedule, stage, reduced)
     if outer:

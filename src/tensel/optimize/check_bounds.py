@@ -16,7 +16,7 @@ from tensel.ir.structural import exact_key
 from tensel.ir.transform import Pass
 from tensel.ir.traversal import map_children, rewrite, substitute, walk
 from tensel.relax.op.shape_rules import as_template
-from tensel.tir.analysis import conjuncts, variables
+from tensel.tir.analysis import conjuncts, reducing_variables, variables
 from tensel.tir.data import Data
 from tensel.tir.draws import bind_draws
 from tensel.tir.expr import PrimExpr, is_constant
@@ -145,8 +145,7 @@ class _Checker:
 
     def _init(self, realize: tir.BlockRealize, init: tir.Stmt) -> tir.Stmt:
         """An `init` runs even when the reduction is empty, so it knows nothing of those loops."""
-        reduced = [realize.bindings[a.var] for a in realize.block.iter_vars if a.is_reduction]
-        driving = set(variables(reduced)) & self._loops.keys()
+        driving = reducing_variables(realize) & self._loops.keys()
         saved = self._analyzer, self._loops
         self._loops = {var: each for var, each in self._loops.items() if var not in driving}
         self._analyzer = Analyzer()

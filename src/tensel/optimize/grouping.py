@@ -5,13 +5,16 @@ A group has one result, its last member's, so it can run where that member stood
 1. Each matrix product takes the maps after it that need its elements one at a time: the epilogue.
 2. From the end backwards, a call joins the group that holds all its readers. A product's group
    takes only calls that move data: anything else would be computed again for each tile.
+
+The two products of an attention are one group. A reshape joins only a product, and only if more
+moves come before it: elsewhere it costs nothing as it is.
 """
 
 from __future__ import annotations
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from tensel import relax
 from tensel.optimize.kernel_calls import KernelCall, KernelCalls
@@ -31,24 +34,25 @@ def find_groups(
         if call.formula.is_product:
             members = graph.with_epilogue(position, groups)
             groups.update(dict.fromkeys(members, members))
-    products = {id(members) for members in groups.values()}
+    attentions, products = set(graph.join_attentions(groups)), set(groups)
     for position, call in reversed(graph.calls.items()):
         if position in groups:
             continue
-        group = groups[position] = [position]
+        groups[position] = [position]
         readers = graph.readers[position]
-        if graph.is_private(position, set(readers)) and readers:
-            home = groups[readers[0]]
-            is_welcome = call.formula.only_moves or id(home) not in products
-            if (
-                is_welcome
-                and len(home) < _LARGEST_GROUP
-                and all(groups[r] is home for r in readers)
-            ):
-                home += group
-                groups[position] = home
+        if not readers or not graph.is_private(position, set(readers)):
+            continue
+        home, formula = groups[readers[0]], call.formula
+        if home[0] in attentions:
+            is_welcome = formula.only_moves or graph.is_scaling(position)
+        else:
+            is_welcome = formula.only_moves if home[0] in products else not formula.is_view
+        is_whole = all(groups[reader] is home for reader in readers)
+        if is_welcome and is_whole and len(home) < _LARGEST_GROUP and not graph.is_view(home[0]):
+            home.append(position)
+            groups[position] = home
     distinct = {id(members): sorted(members) for members in groups.values()}
-    return list(distinct.values())
+    return [graph.without_leading_views(members) for members in distinct.values()]
 
 
 class _Graph:
@@ -77,6 +81,41 @@ class _Graph:
         """Whether only `members` use a call's result."""
         readers = self.readers[position]
         return len(readers) == self._uses[self._vars[position]] and members.issuperset(readers)
+
+    def is_view(self, position: int) -> bool:
+        return self.calls[position].formula.is_view
+
+    def is_scaling(self, position: int) -> bool:
+        """Whether a call is a map of one tensor that only a product reads."""
+        call, readers = self.calls[position], self.readers[position]
+        is_operand = len(readers) == 1 and self.calls[readers[0]].formula.is_product
+        return is_operand and call.formula.is_map and len(call.inputs) == 1
+
+    def without_leading_views(self, members: list[int]) -> list[int]:
+        kept: dict[relax.Expr, int] = {}
+        for member in members:
+            if not self.is_view(member) or self.calls[member].inputs[0] in kept:
+                kept[self._vars[member]] = member
+        return list(kept.values())
+
+    def join_attentions(self, groups: dict[int, list[int]]) -> Iterator[int]:
+        """Joins the group that makes scores to the call that weighs by them, and yields that."""
+        made: dict[relax.Expr, list[int]] = {
+            self._vars[members[-1]]: members for members in groups.values()
+        }
+        for position, call in self.calls.items():
+            if (scores := call.formula.scores) is None or call.inputs[scores] not in made:
+                continue
+            first, home = made[call.inputs[scores]], groups[position]
+            is_plain = all(self.calls[member].formula.scores is None for member in first)
+            if (
+                is_plain
+                and self.is_private(first[-1], {position})
+                and len(self.readers[first[-1]]) == 1
+            ):
+                home += first
+                groups.update(dict.fromkeys(first, home))
+                yield position
 
     def with_epilogue(self, product: int, taken: dict[int, list[int]]) -> list[int]:
         members, best = [product], 1

@@ -8,10 +8,12 @@ from typing import NamedTuple
 from tensel import relax, tir
 from tensel.arith import Analyzer
 from tensel.ir.module import IRModule
+from tensel.ir.structural import structural_equal
 from tensel.ir.traversal import substitute
 from tensel.kernels.contraction import is_contraction
+from tensel.kernels.epilogue import reads_each_once
 from tensel.kernels.inlining import only_moves
-from tensel.kernels.matmul import reads_each_once
+from tensel.kernels.softmax_product import find_softmax_product
 from tensel.optimize.annotate_tir_op_pattern import OpPatternKind
 from tensel.relax.op.base import CallTIR
 from tensel.relax.op.definition import operator_of
@@ -19,6 +21,7 @@ from tensel.relax.struct_info import dims_of
 from tensel.tir.analysis import loads
 from tensel.tir.draws import bind_draws
 from tensel.tir.expr import PrimExpr
+from tensel.tir.op import product, ravel, unravel
 from tensel.tir.stage import Stage, stages_of
 from tensel.tir.widening import widen_indices
 
@@ -32,6 +35,30 @@ class Formula:
     @cached_property
     def is_product(self) -> bool:
         return any(map(is_contraction, self.stages))
+
+    @cached_property
+    def scores(self) -> int | None:
+        """If it is the second half of an attention, the position of the input that holds scores."""
+        found = find_softmax_product(self.stages) if self.is_product else None
+        inputs = self.function.buffers
+        return inputs.index(found.scores) if found and found.scores in inputs else None
+
+    @cached_property
+    def is_map(self) -> bool:
+        return not any(stage.reduced for stage in self.stages)
+
+    @cached_property
+    def is_view(self) -> bool:
+        """Whether it is a reshape."""
+        stage, source = self.stages[0], self.function.buffers[0]
+        if len(self.stages) > 1 or len(self.function.buffers) != 2 or not self.only_moves:
+            return False
+        position = ravel(stage.store.indices, stage.buffer.shape)
+        is_in_order = structural_equal(stage.value, source[unravel(position, source.shape)])
+        return (
+            is_in_order
+            and Analyzer().decide(product(source.shape) == product(stage.buffer.shape)) is not False
+        )
 
     @cached_property
     def only_moves(self) -> bool:

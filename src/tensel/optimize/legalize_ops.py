@@ -33,8 +33,8 @@ class LegalizeOps(Pass):
     y = R.add(a, b)    # (n,), (m,)   ->   R.require(n == m or n == 1 or m == 1, ...)
                                            y = R.call_tir(cls.add, (a, b), ...)
 
-    With `keep_views`, so is one that only gives its operand's memory another shape, and so are
-    those named in `skip_ops`. `customize_legalize_map` gives some operators, by name, a rule
+    So are those named in `skip_ops`.
+    `customize_legalize_map` gives some operators, by name, a rule
     `(builder, call) -> expression` of their own. `enable_warning` logs what is left unasked.
     """
 
@@ -43,16 +43,14 @@ class LegalizeOps(Pass):
         customize_legalize_map: Mapping[str, Rule] | None = None,
         skip_ops: Iterable[str] | None = None,
         enable_warning: bool = False,
-        *,
-        keep_views: bool = False,
     ) -> None:
         super().__init__()
         self._rules = {Op.get(name): rule for name, rule in (customize_legalize_map or {}).items()}
         self._rules |= {Op.get(name): lambda builder, call: call for name in skip_ops or ()}
-        self._keep_views, self._warns = keep_views, enable_warning
+        self._warns = enable_warning
 
     def transform(self, module: IRModule) -> IRModule:
-        return _Legalizer(module, self._rules, self._keep_views, self._warns).apply()
+        return _Legalizer(module, self._rules, self._warns).apply()
 
 
 class _Traced(NamedTuple):
@@ -63,12 +61,10 @@ class _Traced(NamedTuple):
 
 
 class _Legalizer(Rewriter):
-    def __init__(
-        self, mod: IRModule, rules: Mapping[Any, Rule], keep_views: bool, warns: bool
-    ) -> None:
+    def __init__(self, mod: IRModule, rules: Mapping[Any, Rule], warns: bool) -> None:
         super().__init__(mod)
         self._rules = dict(rules)
-        self._keep_views, self._warns = keep_views, warns
+        self._warns = warns
         self._requirements: dict[Hashable, list[Requirement]] = {}
         self._traced: dict[Hashable, _Traced] = {}
 
@@ -93,8 +89,6 @@ class _Legalizer(Rewriter):
             assert isinstance(value, relax.Call)
         key = exact_key((value.op, value.attrs, [_description(arg) for arg in args]))
         self._check(value, operator, key)
-        if operator.is_view and self._keep_views:
-            return value
         decompose = partial(operator.decompose, self.builder_, *value.args)
         if (parts := self._expanded(value, decompose)) is not None:
             return parts

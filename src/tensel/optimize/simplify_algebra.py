@@ -4,15 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from tensel import relax
+from tensel import relax, tir
 from tensel.ir.expr import Op
 from tensel.optimize.rewriter import RewritePass, Rewriter
 from tensel.relax import op
+from tensel.relax.expr import static_shape
 from tensel.relax.lattice import is_base_of
 from tensel.relax.op.definition import OPERATORS, operator_of
 from tensel.relax.op.manipulate import PermuteDims
+from tensel.relax.op.shape_rules import ShapeRules
+from tensel.relax.op.slices import Split
 from tensel.relax.op.views import View
 from tensel.relax.struct_info import dims_of
+from tensel.tir.op import product
 
 Rule = Callable[[relax.Call, Rewriter], relax.Expr | None]
 
@@ -61,8 +65,40 @@ def _permutation(call: relax.Call, rewriter: Rewriter) -> relax.Expr | None:
     return None if x is call.args[0] else op.permute_dims(x, order)
 
 
+def _reshape(call: relax.Call, rewriter: Rewriter) -> relax.Expr | None:
+    """A view of a view is one view, if it is certain that the inner one has as many elements."""
+    source, dims = rewriter.source_of(call.args[0]), dims_of(call.struct_info)
+    if (
+        isinstance(source, relax.Call)
+        and isinstance(operator_of(source), View)
+        and dims is not None
+    ):
+        inner, middle = dims_of(source.args[0].struct_info), dims_of(source.struct_info)
+        if (
+            inner is not None
+            and middle is not None
+            and ShapeRules().same(product(inner), product(middle))
+        ):
+            x = source.args[0]
+            return x if _stands_for(x, call) else op.reshape(x, relax.ShapeExpr(dims))
+    return _unchanged(call, rewriter)
+
+
+def _part_of_split(split: relax.Expr, index: int) -> relax.Expr | None:
+    """A part as a slice, which can fuse into whatever reads it."""
+    if not isinstance(split, relax.Call) or not isinstance(operator := operator_of(split), Split):
+        return None
+    assert isinstance(split.struct_info, relax.TupleStructInfo)
+    shapes = [dims_of(info) for info in (*split.struct_info.fields, split.args[0].struct_info)]
+    sizes = static_shape(dims[operator.axis] if dims else tir.Var("?", "int64") for dims in shapes)
+    if sizes is None or sum(sizes[:-1]) != sizes[-1]:
+        return None
+    start = sum(sizes[:index])
+    return op.strided_slice(split.args[0], [operator.axis], [start], [start + sizes[index]])
+
+
 _RULES: dict[str, Rule] = {
-    **{name: _unchanged for name, kind in OPERATORS.items() if issubclass(kind, View)},
+    **{name: _reshape for name, kind in OPERATORS.items() if issubclass(kind, View)},
     "relax.astype": _unchanged,
     "relax.broadcast_to": _unchanged,
     "relax.multiply": _by_one,
@@ -77,6 +113,8 @@ class _Simplifier(Rewriter):
         if isinstance(value, relax.Call) and isinstance(value.op, Op) and value.op.name in _RULES:
             simpler = _RULES[value.op.name](value, self)
             return value if simpler is None else simpler
+        if isinstance(value, relax.TupleGetItem):
+            return _part_of_split(self.source_of(value.tuple_value), value.index) or value
         return value
 
 

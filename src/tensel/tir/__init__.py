@@ -33,6 +33,7 @@ from tensel.tir.expr import (
     PrimExpr,
     Ramp,
     Select,
+    Shuffle,
     SizeVar,
     StringImm,
     Sub,
@@ -83,6 +84,7 @@ from tensel.tir.op import (
     truncmod,
 )
 from tensel.tir.stmt import (
+    Allocate,
     AssertStmt,
     Block,
     BlockRealize,
@@ -110,6 +112,7 @@ __all__ = [
     "LT",
     "NE",
     "Add",
+    "Allocate",
     "And",
     "AssertStmt",
     "Block",
@@ -146,6 +149,7 @@ __all__ = [
     "ScheduleError",
     "Select",
     "SeqStmt",
+    "Shuffle",
     "SizeVar",
     "Stmt",
     "StringImm",

@@ -11,7 +11,7 @@ from tensel.ir.structural import structural_equal
 from tensel.ir.traversal import walk
 from tensel.tir.buffer import Buffer, BufferLoad
 from tensel.tir.expr import Add, And, BinaryOp, Call, Max, Min, Mul, Or, PrimExpr, Var, const
-from tensel.tir.stmt import BufferStore, Stmt
+from tensel.tir.stmt import BlockRealize, BufferStore, Stmt
 
 
 def _outside_buffers(node: Node) -> bool:
@@ -45,6 +45,13 @@ def draws(root: object) -> bool:
     """Whether `root` holds a `rand`, and so has another value each time it is evaluated."""
     nodes = walk(root, _outside_buffers)
     return any(isinstance(node, Call) and node.intrinsic == "rand" for node in nodes)
+
+
+def reducing_variables(realize: BlockRealize) -> set[Var]:
+    """What moves only the reduction axes of a block. Their ranges may depend on the others."""
+    axes = list(zip(realize.block.iter_vars, realize.iter_values, strict=True))
+    reduced, spatial = ([v for a, v in axes if a.is_reduction == kind] for kind in (True, False))
+    return set(variables(reduced)) - set(variables(spatial))
 
 
 def conjuncts(condition: PrimExpr) -> list[PrimExpr]:

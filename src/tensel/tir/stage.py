@@ -29,7 +29,7 @@ from tensel.tir.stmt import (
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Stage:
     """`buffer[spatial axes] = value`, or, with `init`, an accumulation over the other axes."""
 

@@ -110,7 +110,11 @@ def widen_indices(function: PrimFunc) -> PrimFunc:
                 return with_guard(node, "condition")
             case Call(intrinsic="if_then_else", args=(condition, *values)):
                 widened_guard = guard(condition)
-                return node if widened_guard is condition else node.replace(args=[widened_guard, *values])
+                return (
+                    node
+                    if widened_guard is condition
+                    else node.replace(args=[widened_guard, *values])
+                )
         rebuilt: Node = node
         return rebuilt
 

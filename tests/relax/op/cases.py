@@ -7,10 +7,11 @@ from relax.op.layer_cases import LAYERS
 
 from tensel import relax
 from tensel.relax import op
+from tensel.relax.op.attend import SoftmaxMatmul
 from tensel.relax.op.definition import OPERATORS
 from tensel.relax.op.elementwise import DOMAINS, Elementwise
 from tensel.relax.op.index import CheckIndices
-from tensel.relax.op.linear_algebra import PackedMatmul
+from tensel.relax.op.panels import UnpackPanels
 from tensel.relax.op.ranges import ResolveSlices
 from tensel.relax.op.sets import FindNonzero, GroupEqual
 
@@ -84,7 +85,9 @@ CASES = [
     Case(op.matmul, T((n, 1, 2, m), values="finite"), T((3, m, n), values="finite")),
     Case(op.matmul, ROW, ROW),
     Case(lambda a, b: op.matmul(a, b, "int32"), T(dtype="int8"), T((m,), "int8")),
-    Case(PackedMatmul("", 20).call, T((n, 5), values="finite"), T((2, 5, 16), values="finite")),
+    Case(UnpackPanels(20).call, T((2, n, 16))),
+    Case(SoftmaxMatmul(False).call, T((2, n, m), values="finite"), T((m, 3), values="finite")),
+    Case(SoftmaxMatmul(True).call, T((n, m)), T((m, 3), values="finite")),
     Case(lambda i: CheckIndices().call(i, m + 3), T((n,), "int32", range(-3, 3))),
     Case(lambda x, i: op.take(x, i, 0), T((4, m)), T((n, 2), "int64", range(-4, 4))),
     Case(lambda x, i: op.take(x, i, 1, "clip"), T((n, 4)), T((m,), "int32")),

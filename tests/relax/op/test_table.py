@@ -25,7 +25,14 @@ MOVES = [
 ] + [f"relax.{name}" for name in ("flip", "repeat", "slice_scatter", "meshgrid")]
 SIZED_BY_DATA = ["relax.unique", "relax.nonzero", "relax.dynamic_strided_slice"]
 # Only passes make calls of these, so they have no function.
-INTERNAL = ["check_indices", "packed_matmul", "group_equal", "find_nonzero", "resolve_slices"]
+INTERNAL = [
+    "check_indices",
+    "unpack_panels",
+    "softmax_matmul",
+    "group_equal",
+    "find_nonzero",
+    "resolve_slices",
+]
 TOLERANCES = {"float64": 1e-12, "float32": 1e-5, "float16": 1e-3, "bfloat16": 8e-3}
 
 

@@ -12,9 +12,10 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from tensel import tir
+from tensel.arith import Analyzer
 from tensel.ir.node import Node
 from tensel.ir.traversal import map_children, substitute
-from tensel.tir.analysis import conjuncts, uses, variables
+from tensel.tir.analysis import conjuncts, reducing_variables, uses, variables
 from tensel.tir.expr import Var, is_constant
 from tensel.tir.stmt import Allocate, BlockRealize, For, IfThenElse, SeqStmt, Stmt, sequence
 
@@ -68,8 +69,7 @@ def _lower_block(realize: BlockRealize, loops: list[For]) -> tuple[Stmt, list[_I
     if block.init is not None:
         init = lower_blocks(substitute(block.init, bindings))
         reduced = [axis for axis in block.iter_vars if axis.is_reduction]
-        driving = frozenset(variables([bindings[axis.var] for axis in reduced]))
-        driving &= {loop.loop_var for loop in loops}
+        driving = frozenset(reducing_variables(realize) & {loop.loop_var for loop in loops})
         if _can_hoist(realize, init, driving, loops):
             guards = [each for each in conjuncts(realize.predicate) if not uses(each, driving)]
             inits.append(_Init(_guarded(tir.all(*guards), init), driving))
@@ -87,12 +87,18 @@ def _can_hoist(
     """Whether the loops that drive the reduction are all in reach, and drive nothing else."""
     if not driving or realize.block.alloc_buffers or uses(init, driving):
         return False
-    axes = zip(realize.block.iter_vars, realize.iter_values, strict=True)
-    sizes = variables([[loop.min, loop.extent] for loop in loops])
-    sizes += variables([axis.dom for axis in realize.block.iter_vars])
-    values = variables([value for axis, value in axes if axis.is_reduction])
+    starts = {loop.loop_var: loop.min for loop in loops if loop.loop_var in driving}
+    sizes = variables([[loop.min, loop.extent] for loop in loops if loop.loop_var in driving])
+    for axis, value in zip(realize.block.iter_vars, realize.iter_values, strict=True):
+        first = substitute(value, starts) - substitute(axis.dom.min, realize.bindings)
+        # Where the first term depends on another loop, that one carries the reduction too.
+        moving = (
+            set(variables(Analyzer().simplify(first))) - set(sizes) if axis.is_reduction else set()
+        )
+        if moving - set(variables(axis.dom)):
+            return False
     others = [[loop.min, loop.extent] for loop in loops if loop.loop_var not in driving]
-    return driving.union(sizes).issuperset(values) and not uses(others, driving)
+    return not uses(others, driving)
 
 
 def _guarded(condition: tir.PrimExpr, body: Stmt) -> Stmt:

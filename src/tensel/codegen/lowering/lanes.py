@@ -26,7 +26,17 @@ from tensel.tir.expr import (
     Sub,
     Var,
 )
-from tensel.tir.stmt import BufferStore, For, ForKind, IfThenElse, LetStmt, SeqStmt, Stmt, sequence
+from tensel.tir.stmt import (
+    BufferStore,
+    Evaluate,
+    For,
+    ForKind,
+    IfThenElse,
+    LetStmt,
+    SeqStmt,
+    Stmt,
+    sequence,
+)
 
 
 class NoVectorForm(Exception):
@@ -82,6 +92,8 @@ class Lanes:
             case LetStmt():
                 var, inner = self._name(stmt.var, value := self.expression(stmt.value))
                 return LetStmt(var, value, inner.statement(stmt.body))
+            case Evaluate(value=Call(intrinsic="check_index") as check):
+                return Evaluate(self.expression(check))
             case IfThenElse():
                 return self._branch(stmt)
             case For() if stmt.kind != ForKind.PARALLEL:
@@ -146,6 +158,14 @@ class Lanes:
                 first = self._wide(self._under(condition).expression(a))
                 second = self._wide(self._under(Not(condition)).expression(b))
                 return Select(condition, first, second)
+            case Call(intrinsic="check_index", args=(index, size, active, message)):
+                index, size, active = map(self.expression, (index, size, active))
+                if self.mask is not None and (self.may_be_idle or _is_vector(index)):
+                    active = active & self.mask
+                dtype = dtypes.with_lanes(
+                    index.dtype, max(dtypes.lanes(e.dtype) for e in (index, size, active))
+                )
+                return Call(dtype, expr.op, [index.astype(dtype), size, active, message])
             case Call(intrinsic=None | "address_of" | "prefetch"):
                 raise NoVectorForm
             case Call():

@@ -12,13 +12,13 @@ from typing import Any, TypeVar
 from tensel import tir
 from tensel.arith import Analyzer
 from tensel.ir.node import Node
-from tensel.ir.traversal import map_children, rewrite, substitute, walk
+from tensel.ir.traversal import map_children, rewrite, substitute
 from tensel.tir.buffer import BufferLoad
+from tensel.tir.data import Data
 from tensel.tir.expr import (
     Add,
     Call,
     IntImm,
-    Let,
     Logical,
     Mul,
     PrimExpr,
@@ -50,20 +50,7 @@ class _Simplifier:
     def __init__(self, body: Stmt, dims: Iterable[PrimExpr]) -> None:
         self._analyzer = Analyzer()
         self._analyzer.assume_shape(dims)
-        self._data: set[Var] = set()
-        for node in walk(body):
-            if isinstance(node, Let) or (isinstance(node, LetStmt) and self._is_data(node.value)):
-                self._data.add(node.var)
-
-    def _is_data(self, expr: PrimExpr) -> bool:
-        return any(
-            isinstance(node, BufferLoad | Let)
-            or node in self._data
-            or (isinstance(node, Call) and node.intrinsic not in ("broadcast_dim", "if_then_else"))
-            or (isinstance(node, PrimExpr) and node.dtype not in ("int64", "bool", "int32"))
-            or (isinstance(node, Add | Sub | Mul) and node.dtype == "int32")
-            for node in walk(expr)
-        )
+        self._is_data = Data(body).enters
 
     def index(self, expr: PrimExpr) -> PrimExpr:
         if isinstance(expr, Ramp):
@@ -116,7 +103,7 @@ class _Simplifier:
                 return self._loop(stmt)
             case IfThenElse():
                 return self._branch(stmt)
-            case LetStmt() if stmt.var not in self._data and stmt.var.dtype == "int64":
+            case LetStmt() if not self._is_data(stmt.var) and stmt.var.dtype == "int64":
                 value = self.index(stmt.value)
                 if isinstance(value, IntImm | Var):
                     return self.statement(substitute(stmt.body, {stmt.var: value}))

@@ -79,7 +79,9 @@ def _vectorize(loop: For, target: Target) -> Stmt:
 
     extent = nest.let("extent", tir.max(loop.extent, 0))
     whole, rest = extent // width, extent % width
-    is_small = sum(1 for _ in walk(loop.body)) <= _UNROLLED_NODES
+    is_small = (
+        sum(1 for _ in walk(loop.body, lambda n: not isinstance(n, tir.Buffer))) <= _UNROLLED_NODES
+    )
     if isinstance(whole, IntImm) and whole.value <= (_UNROLLED_VECTORS if is_small else 1):
         for position in range(whole.value):
             vector(position)

@@ -1,6 +1,10 @@
 """The graph's operators. Each function builds a call; the builder infers its struct info."""
 
-from tensel.relax.op import image, nn
+from tensel.relax.op import (
+    image,
+    nn,
+    panels,  # noqa: F401  (It enters the table, and has no function.)
+)
 from tensel.relax.op.arithmetic import (
     abs,
     acos,

@@ -10,11 +10,12 @@ import numpy as np
 from tensel import te, tir
 from tensel.error import ModelError
 from tensel.relax.expr import Call, Expr
+from tensel.relax.op.attend import attend
 from tensel.relax.op.definition import Operands, Operator, Shape
 from tensel.relax.op.elementwise import in_domain
 from tensel.relax.op.shape_rules import ShapeRules, among, broadcast_indices, need_rank
 from tensel.relax.op.softmaxes import Softmax
-from tensel.relax.op.statistical import converted, widened, widened_array
+from tensel.relax.op.statistical import accumulator_of, converted, widened, widened_array
 from tensel.relax.struct_info import Dims
 from tensel.tir.expr import FloatImm, IntImm, PrimExpr
 
@@ -60,10 +61,11 @@ class Attention(Operator, name="nn.attention"):
         (batch, queries, heads, _), (_, keys, shared, features) = shape, k.shape
         square = batch, heads, queries, keys
         sharing = 1 if heads == shared else tir.max(heads // tir.max(shared, 1), 1)
-        f, t = te.reduce_axis((0, features), "f"), te.reduce_axis((0, keys), "t")
+        f, dtype = te.reduce_axis((0, features), "f"), q.dtype
+        q, k, v = (converted(each, accumulator_of(dtype)) for each in (q, k, v))
 
         def product(b: PrimExpr, h: PrimExpr, i: PrimExpr, j: PrimExpr) -> PrimExpr:
-            return te.sum(widened(q[b, i, h, f]) * widened(k[b, j, h // sharing, f]), f)
+            return te.sum(q[b, i, h, f] * k[b, j, h // sharing, f], f)
 
         products = te.compute(square, product, "products")
         usual = tir.rsqrt(tir.max(features, 1).astype(products.dtype))
@@ -75,12 +77,9 @@ class Attention(Operator, name="nn.attention"):
             is_visible = self.causal_mask is None or self._is_visible(at[2], at[3], queries, keys)
             return tir.Select.of(is_visible, value, -math.inf)
 
-        weights = Softmax(-1).compute(square, te.compute(square, score, "scores"))
-
-        def mixed(b: PrimExpr, i: PrimExpr, h: PrimExpr, j: PrimExpr) -> PrimExpr:
-            return te.sum(weights[b, h, i, t] * widened(v[b, t, h // sharing, j]), t)
-
-        return converted(te.compute(shape, mixed, "attention"), q.dtype)
+        scores = te.compute(square, score, "scores")
+        mixed = attend(scores, lambda b, h, t, j: v[b, t, h // sharing, j], shape[3])
+        return te.compute(shape, lambda b, i, h, j: mixed[b, h, i, j].astype(dtype), "attention")
 
     def evaluate(self, *arrays: np.ndarray) -> Any:
         q, k, v, *bias = map(widened_array, arrays)

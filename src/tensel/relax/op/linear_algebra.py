@@ -97,26 +97,3 @@ class Outer(Operator, name="outer"):
 def outer(x1: Expr, x2: Expr) -> Call:
     """The matrix of all products of an element of one vector with one of the other."""
     return Outer().call(x1, x2)
-
-
-class PackedMatmul(Matmul, name="packed_matmul"):
-    """A product with a matrix of `columns` columns that `pack_panels` has laid out."""
-
-    columns: int
-
-    def result_shape(self, rules: ShapeRules, a: te.Tensor, b: te.Tensor) -> Shape:
-        if not a.ndim or b.ndim != 3:
-            raise ModelError("needs a vector or matrices, and panels of rank 3")
-        panels, depth, width = b.shape
-        rules.equal(a.shape[-1], depth, "the contracted dimensions")
-        rules.require(panels * width >= self.columns, "{} columns are too few", panels * width)
-        return (*a.shape[:-1], self.columns)
-
-    def term(self, shape: Dims, a: te.Tensor, b: te.Tensor, index: Dims, k: PrimExpr) -> PrimExpr:
-        width = b.shape[2]
-        return a[*index[:-1], k] * b[index[-1] // width, k, index[-1] % width]
-
-    def evaluate(self, a: np.ndarray, b: np.ndarray) -> Any:
-        panels, depth, width = b.shape
-        matrix = b.transpose(1, 0, 2).reshape(depth, panels * width)
-        return super().evaluate(a, matrix[:, : self.columns])

@@ -17,12 +17,17 @@ from tensel.tir.stage import Stage
 from tensel.tir.stmt import BlockRealize, BufferStore, IterVar, Range, Stmt, sequence
 
 
-def _choose(site: Site[BlockRealize], buffers: list[Buffer], which: int | str, refusal: str) -> Buffer:
+def _choose(
+    site: Site[BlockRealize], buffers: list[Buffer], which: int | str, refusal: str
+) -> Buffer:
     distinct = list(dict.fromkeys(buffers))
     found = [b for index, b in enumerate(distinct) if which in (index, b.name)]
     if not found:
         raise ScheduleError(f"{refusal}: {which!r} is not among {[b.name for b in distinct]}")
-    if any(found[0] in allocated_by(stmt) for stmt in [*site.around[site.depth_of_nest :], site.stmt.block]):
+    if any(
+        found[0] in allocated_by(stmt)
+        for stmt in [*site.around[site.depth_of_nest :], site.stmt.block]
+    ):
         raise ScheduleError(f"{refusal}: {found[0].name} exists only inside its loops")
     return found[0]
 
@@ -33,7 +38,10 @@ def _cache_of(site: Site[BlockRealize], buffer: Buffer, scope: str) -> Buffer:
 
 
 def _copy(name: str, source: Buffer, target: Buffer, box: Sequence[Range]) -> Stmt:
-    axes = [IterVar(span, Var(f"v_ax{i}", span.extent.dtype), IterVar.DataPar) for i, span in enumerate(box)]
+    axes = [
+        IterVar(span, Var(f"v_ax{i}", span.extent.dtype), IterVar.DataPar)
+        for i, span in enumerate(box)
+    ]
     index = [axis.var for axis in axes]
     return Stage(name, tuple(axes), BufferStore(target, source[index], index)).loop_nest()
 
@@ -48,7 +56,9 @@ def cache_read(site: Site[BlockRealize], which: int | str, scope: str) -> tuple[
     block = site.stmt.block
     refusal = f"cannot cache a read of the block {block.name_hint!r}"
     own = {store.buffer for store in stores(block)}
-    buffer = _choose(site, [load.buffer for load in loads(block) if load.buffer not in own], which, refusal)
+    buffer = _choose(
+        site, [load.buffer for load in loads(block) if load.buffer not in own], which, refusal
+    )
     if stores(site.nest.stmt, buffer):
         raise ScheduleError(f"{refusal}: {buffer.name} is written inside its loops")
     cache = _cache_of(site, buffer, scope)

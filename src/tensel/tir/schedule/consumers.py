@@ -34,7 +34,9 @@ def _check_moves_up(
     ours, theirs = [*site.around, site.stmt], [*place.around, place.stmt]
     shared = sum(a is b for a, b in zip(ours, theirs, strict=False))
     parent = ours[shared - 1]
-    if not isinstance(parent, SeqStmt) or parent.seq.index(theirs[shared]) > parent.seq.index(ours[shared]):
+    if not isinstance(parent, SeqStmt) or parent.seq.index(theirs[shared]) > parent.seq.index(
+        ours[shared]
+    ):
         raise ScheduleError(f"{refusal}: the block must come after it, outside")
     if stores(ours[shared]) != stores(site.stmt) or any(isinstance(s, For) for s in ours[:shared]):
         raise ScheduleError(f"{refusal}: it shares its loops with another block")
@@ -56,7 +58,11 @@ def _provided(
         raise ScheduleError(f"{refusal}: the reduction {name!r} is not finished there")
     inner = producer.loops[len(outer) :]
     reducing = {each.loop_var for each in inner if drives_reduction(each.loop_var, realize)}
-    spatial = {e.loop_var: Range.from_min_extent(e.min, e.extent) for e in inner if e.loop_var not in reducing}
+    spatial = {
+        e.loop_var: Range.from_min_extent(e.min, e.extent)
+        for e in inner
+        if e.loop_var not in reducing
+    }
     guards = [guard for guard in conjuncts(realize.predicate) if not uses(guard, reducing)]
     indices = substitute(stores(realize.block.body)[0].indices, realize.bindings)
     box = dense_box(indices, spatial, place.analyzer())
@@ -74,7 +80,12 @@ def _holds(analyzer: Analyzer, outer: Range | None, inner: Range | None) -> bool
 
 
 def _served(
-    block: Block, producer: Block, buffer: Buffer, box: list[Range], analyzer: Analyzer, refusal: str
+    block: Block,
+    producer: Block,
+    buffer: Buffer,
+    box: list[Range],
+    analyzer: Analyzer,
+    refusal: str,
 ) -> dict[Var, Range]:
     """The part of the block's domain that needs no more of the buffer than the box."""
     written: dict[PrimExpr, Range] = {axis.var: axis.dom for axis in producer.iter_vars}
@@ -118,13 +129,18 @@ def reverse_compute_at(
     bind_loop(analyzer, target, Range.from_min_extent(loop.min, loop.extent))
     box, guards = provided[0]
     regions = _served(block, writers[-1].stmt.block, buffer, box, analyzer, refusal)
-    nest, rest = nest_over(block, regions, analyzer, keep_unit_loops, guards), site.replaced(SeqStmt([]))
+    nest, rest = (
+        nest_over(block, regions, analyzer, keep_unit_loops, guards),
+        site.replaced(SeqStmt([])),
+    )
     # With no other reader, one iteration's part is all that needs to exist at a time.
     own_reads = sum(len(loads(writer.stmt, buffer)) for writer in writers)
     is_private = buffer not in function.buffers and len(loads(rest.body, buffer)) == own_reads
     place = find_loop(without_allocation(rest, buffer) if is_private else rest, target)
     body = _appended(place.stmt.body, nest)
-    function = place.replaced(place.stmt.replace(body=Allocate(buffer, body) if is_private else body))
+    function = place.replaced(
+        place.stmt.replace(body=Allocate(buffer, body) if is_private else body)
+    )
     for each in [*place.loops, place.stmt]:
         check_kind(find_loop(function, each.loop_var), each.kind, "add a block to")
     return function
@@ -140,18 +156,26 @@ def reverse_compute_inline(site: Site[BlockRealize], partial: Container[str]) ->
     function, block = site.function, site.stmt.block
     refusal = f"cannot inline the block {block.name_hint!r} into its producer"
     store = definition_in(site, refusal)
-    inputs = [b for b in dict.fromkeys(load.buffer for load in loads(store)) if writers_of(function, b)]
+    inputs = [
+        b for b in dict.fromkeys(load.buffer for load in loads(store)) if writers_of(function, b)
+    ]
     if len(inputs) != 1 or len(writers := writers_of(function, buffer := inputs[0])) != 1:
         raise ScheduleError(f"{refusal}: it must have exactly one")
     (producer,), reads = writers, loads(store, buffer)
     source, definition = producer.stmt.block, definition_in(producer, refusal)
     if any(axis.is_reduction for axis in block.iter_vars + source.iter_vars):
         raise ScheduleError(f"{refusal}: one of them is a reduction")
-    if buffer in function.buffers or loads(function.body, buffer) != reads or source.name_hint in partial:
+    if (
+        buffer in function.buffers
+        or loads(function.body, buffer) != reads
+        or source.name_hint in partial
+    ):
         raise ScheduleError(f"{refusal}: {buffer.name} is needed elsewhere, or is written in part")
     ours, theirs = ({a.var: a.dom for a in each.iter_vars} for each in (block, source))
     axes = dict(zip(reads[0].indices, definition.indices, strict=True))
-    is_paired = set(axes) == set(ours) and all(structural_equal(r.indices, reads[0].indices) for r in reads)
+    is_paired = set(axes) == set(ours) and all(
+        structural_equal(r.indices, reads[0].indices) for r in reads
+    )
     if not is_paired or not all(structural_equal(ours[a], theirs[b]) for a, b in axes.items()):  # type: ignore[index]
         raise ScheduleError(f"{refusal}: their elements do not pair off")
     _check_moves_up(site, producer, buffer, refusal)

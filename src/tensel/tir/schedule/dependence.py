@@ -44,7 +44,9 @@ class Dependence(NamedTuple):
             if block.annotations.get("identities"):
                 return True
             stmt = block.body if block.init is not None else stmt
-        if stmt is not self.other.stmt and (block is None or stmt is not block.body or block is not self.other.block):
+        if stmt is not self.other.stmt and (
+            block is None or stmt is not block.body or block is not self.other.block
+        ):
             return False
         return isinstance(stmt, BufferStore) and as_accumulation(stmt) is not None
 

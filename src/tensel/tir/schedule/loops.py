@@ -140,7 +140,9 @@ def reorder(function: PrimFunc, nest: Sequence[Var]) -> PrimFunc:
         before, after = (
             [each for each in loops if each.loop_var in carriers] for loops in (band, order)
         )
-        if before != after and not (dependence.is_accumulation or _same_way(dependence, before, after)):
+        if before != after and not (
+            dependence.is_accumulation or _same_way(dependence, before, after)
+        ):
             names = " and ".join(repr(loop.loop_var.name) for loop in before)
             raise ScheduleError(f"cannot reorder the loops {names}: {dependence.describe()}")
     function = sites[0].replaced(nest_in(order, band[-1].body))

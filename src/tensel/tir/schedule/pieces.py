@@ -29,7 +29,9 @@ def cut(site: Site[For], count: PrimExpr, suffix: str) -> tuple[PrimFunc, Var, V
         return node
 
     count = analyzer.simplify(count)
-    rest = loop.replace(extent=analyzer.simplify(loop.extent - count), body=rewrite(loop.body, continued))
+    rest = loop.replace(
+        extent=analyzer.simplify(loop.extent - count), body=rewrite(loop.body, continued)
+    )
     rest = renewed(rest, names_in(site.function), suffix)
     var = Var(loop.loop_var.name + suffix, loop.loop_var.dtype)
     rest = rest.replace(loop_var=var, body=substitute(rest.body, {rest.loop_var: var + count}))
@@ -51,7 +53,9 @@ def whole_multiples(site: Site[For], factor: ExprLike) -> tuple[PrimFunc, Var, V
 def _check_order(site: Site[For], refusal: str) -> None:
     """Refuses unless the loop means the same as one loop for each statement of its body."""
     loop = site.stmt
-    part_of = {id(s): i for i, part in enumerate(statements(loop.body)) for s in statements_in(part)}
+    part_of = {
+        id(s): i for i, part in enumerate(statements(loop.body)) for s in statements_in(part)
+    }
     for dependence in dependences(site):
         gap = part_of[id(dependence.other.stmt)] - part_of[id(dependence.write.stmt)]
         if gap and loop.loop_var in set(dependence.carriers):
@@ -66,7 +70,10 @@ def distribute(site: Site[For]) -> tuple[PrimFunc, list[Var]]:
     if not isinstance(loop.body, SeqStmt):
         raise ScheduleError(f"{refusal}: its body is not a sequence of statements")
     _check_order(site, refusal)
-    copies = [substitute(loop.replace(body=part), {loop.loop_var: loop.loop_var.replace()}) for part in loop.body]
+    copies = [
+        substitute(loop.replace(body=part), {loop.loop_var: loop.loop_var.replace()})
+        for part in loop.body
+    ]
     return site.replaced(sequence(*copies)), [copy.loop_var for copy in copies]
 
 

@@ -62,14 +62,22 @@ def definition_in(site: Site[BlockRealize], refusal: str) -> BufferStore:
     if not (isinstance(block.body, BufferStore) or is_custom) or block.alloc_buffers:
         raise ScheduleError(f"{refusal}: its body is not a single store")
     store, spatial = own[0], {axis.var for axis in block.iter_vars if not axis.is_reduction}
-    if set(store.indices) != spatial or len(store.indices) != len(spatial) or store.predicate is not None:
+    if (
+        set(store.indices) != spatial
+        or len(store.indices) != len(spatial)
+        or store.predicate is not None
+    ):
         raise ScheduleError(f"{refusal}: it does not index {store.buffer.name} by its spatial axes")
     accumulation = as_accumulation(store) if block.init is not None else None
-    if not is_custom and loads([accumulation.term if accumulation else store.value, block.init], store.buffer):
+    if not is_custom and loads(
+        [accumulation.term if accumulation else store.value, block.init], store.buffer
+    ):
         raise ScheduleError(f"{refusal}: it reads {store.buffer.name}, which it also writes")
     if is_custom and block.init is None:
         raise ScheduleError(f"{refusal}: another block starts its reduction")
-    around = {getattr(s, name) for s in site.around for name in ("loop_var", "var") if hasattr(s, name)}
+    around = {
+        getattr(s, name) for s in site.around for name in ("loop_var", "var") if hasattr(s, name)
+    }
     if uses(block, around):
         raise ScheduleError(f"{refusal}: it uses a variable that is not one of its axes")
     return store
@@ -192,7 +200,9 @@ def compute_at(site: Site[BlockRealize], target: Var, keep_unit_loops: bool) -> 
     loop, analyzer = place.stmt, place.analyzer()
     reads = [access for access in accesses(loop.body) if access.buffer is buffer]
     if len(reads) < sum(access.buffer is buffer for access in accesses(rest.body)) or not reads:
-        raise ScheduleError(f"{refusal}: it must hold every read of {buffer.name}, and one at least")
+        raise ScheduleError(
+            f"{refusal}: it must hold every read of {buffer.name}, and one at least"
+        )
     if _starts_outside(reads, [*place.loops, loop], rest):
         raise ScheduleError(f"{refusal}: an init that reads {buffer.name} runs outside that loop")
     bind_loop(analyzer, target, Range.from_min_extent(loop.min, loop.extent))
@@ -221,7 +231,10 @@ def nest_over(
     values: dict[Var, PrimExpr] = {}
     for axis in block.iter_vars:
         domain = substitute(axis.dom, values)
-        region, var = regions.get(axis.var) or domain, Var(axis.var.name.removeprefix("v_"), axis.dtype)
+        region, var = (
+            regions.get(axis.var) or domain,
+            Var(axis.var.name.removeprefix("v_"), axis.dtype),
+        )
         has_loop = keep_unit_loops or axis.is_reduction or not is_constant(region.extent, 1)
         value = values[axis.var] = analyzer.simplify(region.min) + (var if has_loop else 0)
         loops += [For(var, 0, region.extent, ForKind.SERIAL, SeqStmt([]))] * has_loop

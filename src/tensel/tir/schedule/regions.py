@@ -24,9 +24,15 @@ def dense_box(
         digits = {var: analyzer.split_linear(index, var) for var in loops if uses(index, {var})}
         size = tir.const(1, index.dtype)
         while digits:
-            fitting = (v for v, split in digits.items() if split and analyzer.can_prove_equal(split[0], size))
+            fitting = (
+                v
+                for v, split in digits.items()
+                if split and analyzer.can_prove_equal(split[0], size)
+            )
             # Several digits have the same weight when some of them have one value only.
-            var = min(fitting, key=lambda v: not analyzer.can_prove(loops[v].extent == 1), default=None)
+            var = min(
+                fitting, key=lambda v: not analyzer.can_prove(loops[v].extent == 1), default=None
+            )
             if var is None or var not in left:
                 return None
             size *= left.pop(var).extent
@@ -61,6 +67,8 @@ def leaves_gaps(site: Site[BlockRealize]) -> bool:
     for var, domain in loops.items():
         bind_loop(analyzer, var, domain)
     return box is not None and not all(
-        analyzer.can_prove((span.min <= a.dom.min) & (span.min + span.extent >= a.dom.min + a.dom.extent))
+        analyzer.can_prove(
+            (span.min <= a.dom.min) & (span.min + span.extent >= a.dom.min + a.dom.extent)
+        )
         for span, a in zip(box, realize.block.iter_vars, strict=True)
     )

@@ -37,4 +37,6 @@ def renewed(stmt: S, names: NameSupply, suffix: str) -> S:
             return node.replace(name_hint=names.fresh(node.name_hint + suffix))
         return node.replace() if isinstance(node, Buffer) and node in defined else node
 
-    return rewrite(stmt, renew, before=lambda node: fresh.get(node) if isinstance(node, Var) else None)
+    return rewrite(
+        stmt, renew, before=lambda node: fresh.get(node) if isinstance(node, Var) else None
+    )

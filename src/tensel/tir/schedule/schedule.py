@@ -38,7 +38,15 @@ def _step(
         except ScheduleError:
             vars(self).update(vars(before))
             raise
-        self._steps = (*before._steps, Step(method.__name__, tuple(map(_kept, args)), {k: _kept(v) for k, v in kwargs.items()}, _kept(result)))
+        self._steps = (
+            *before._steps,
+            Step(
+                method.__name__,
+                tuple(map(_kept, args)),
+                {k: _kept(v) for k, v in kwargs.items()},
+                _kept(result),
+            ),
+        )
         return result
 
     return traced
@@ -56,7 +64,9 @@ class Schedule:
 
     def __init__(self, mod: IRModule | PrimFunc, *, debug_mask: object = None) -> None:
         if not isinstance(mod, IRModule | PrimFunc):
-            raise ScheduleError(f"only a loop function or a module has a schedule, not {type(mod).__name__}")
+            raise ScheduleError(
+                f"only a loop function or a module has a schedule, not {type(mod).__name__}"
+            )
         self._original = IRModule({"main": mod}) if isinstance(mod, PrimFunc) else mod.clone()
         self._module = self._original.clone()
         names = [name for name, each in self._module.definitions if isinstance(each, PrimFunc)]
@@ -118,7 +128,9 @@ class Schedule:
         return find_loop(self._function, loop.var)
 
     def _blocks(self) -> list[Site[BlockRealize]]:
-        return find(self._function, lambda s: isinstance(s, BlockRealize) and s is not self._function.body)
+        return find(
+            self._function, lambda s: isinstance(s, BlockRealize) and s is not self._function.body
+        )
 
     def _partial(self) -> set[str]:
         """The blocks that do not run over all of their domain."""
@@ -130,7 +142,9 @@ class Schedule:
         """A block for a step that gives it new loops over its domain."""
         site = self._block(block)
         if (name := site.stmt.block.name_hint) in self._partial():
-            raise ScheduleError(f"cannot {step} the block {name!r}: it runs over a part of its domain")
+            raise ScheduleError(
+                f"cannot {step} the block {name!r}: it runs over a part of its domain"
+            )
         return site
 
     def _mark_cut(self, *names: str) -> None:
@@ -172,10 +186,16 @@ class Schedule:
     def get_child_blocks(self, block_or_loop: BlockLike | LoopRV) -> list[BlockRV]:
         """The outermost blocks inside a block or a loop."""
         is_loop = isinstance(block_or_loop, LoopRV)
-        site: Site[Any] = self._loop(block_or_loop) if isinstance(block_or_loop, LoopRV) else self._block(block_or_loop)
+        site: Site[Any] = (
+            self._loop(block_or_loop)
+            if isinstance(block_or_loop, LoopRV)
+            else self._block(block_or_loop)
+        )
         inside = (each for each in self._blocks() if site.stmt in each.around)
         depth = len(site.around) + (not is_loop)
-        direct = (e for e in inside if not any(isinstance(s, BlockRealize) for s in e.around[depth:]))
+        direct = (
+            e for e in inside if not any(isinstance(s, BlockRealize) for s in e.around[depth:])
+        )
         return [BlockRV(each.stmt.block.name_hint) for each in direct]
 
     @_step
@@ -191,7 +211,11 @@ class Schedule:
     def _related(self, realize: BlockRealize, ours: Any, theirs: Any) -> list[BlockRV]:
         buffers = {access.buffer for access in ours(realize)}
         others = (site.stmt for site in self._blocks() if site.stmt is not realize)
-        return [BlockRV(o.block.name_hint) for o in others if any(a.buffer in buffers for a in theirs(o))]
+        return [
+            BlockRV(o.block.name_hint)
+            for o in others
+            if any(a.buffer in buffers for a in theirs(o))
+        ]
 
     @_step
     def split(self, loop: LoopRV, factors: Sequence[ExprLike | None]) -> list[LoopRV]:
@@ -229,7 +253,10 @@ class Schedule:
         """Splits two loops by a factor each, and puts the loops over tiles outside."""
         if len(factors) != 2:
             raise ScheduleError(f"tile needs two factors, not {len(factors)}")
-        (i0, i1), (j0, j1) = self.split(outer, [None, factors[0]]), self.split(inner, [None, factors[1]])
+        (i0, i1), (j0, j1) = (
+            self.split(outer, [None, factors[0]]),
+            self.split(inner, [None, factors[1]]),
+        )
         self.reorder(i0, j0, i1, j1)
         return [i0, j0, i1, j1]
 
@@ -244,7 +271,9 @@ class Schedule:
             raise ScheduleError("merge needs at least two loops")
         merged = self._loop(siblings[0]).stmt.loop_var
         for other in siblings[1:]:
-            self._function, merged = pieces.merge(self._function, merged, self._loop(other).stmt.loop_var)
+            self._function, merged = pieces.merge(
+                self._function, merged, self._loop(other).stmt.loop_var
+            )
         return LoopRV(merged)
 
     @_step
@@ -262,13 +291,17 @@ class Schedule:
         """
         if not nest:
             raise ScheduleError("fuse needs at least one loop")
-        self._function, fused = loops.fuse(self._function, [self._loop(loop).stmt.loop_var for loop in nest])
+        self._function, fused = loops.fuse(
+            self._function, [self._loop(loop).stmt.loop_var for loop in nest]
+        )
         return LoopRV(fused)
 
     @_step
     def reorder(self, *ordered_loops: LoopRV) -> None:
         """Puts loops of one nest in this order. Other loops among them keep their places."""
-        self._function = loops.reorder(self._function, [self._loop(loop).stmt.loop_var for loop in ordered_loops])
+        self._function = loops.reorder(
+            self._function, [self._loop(loop).stmt.loop_var for loop in ordered_loops]
+        )
 
     @_step
     def parallel(self, loop: LoopRV) -> None:
@@ -297,7 +330,9 @@ class Schedule:
     @_step
     def reverse_compute_inline(self, block: BlockLike) -> None:
         """Like inlining the block's one producer, but it is the producer's loops that remain."""
-        self._function = consumers.reverse_compute_inline(self._whole(block, "inline"), self._partial())
+        self._function = consumers.reverse_compute_inline(
+            self._whole(block, "inline"), self._partial()
+        )
 
     @_step
     def compute_at(self, block: BlockLike, loop: LoopRV, preserve_unit_loops: bool = False) -> None:
@@ -311,23 +346,33 @@ class Schedule:
         self._function = placement.compute_at(site, target, preserve_unit_loops)
 
     @_step
-    def reverse_compute_at(self, block: BlockLike, loop: LoopRV, preserve_unit_loops: bool = False) -> None:
+    def reverse_compute_at(
+        self, block: BlockLike, loop: LoopRV, preserve_unit_loops: bool = False
+    ) -> None:
         """Computes, in each iteration of its producer's loop, the part of a block that is ready."""
         site, target = self._whole(block, "move"), self._loop(loop).stmt.loop_var
-        self._function = consumers.reverse_compute_at(site, target, self._partial(), preserve_unit_loops)
+        self._function = consumers.reverse_compute_at(
+            site, target, self._partial(), preserve_unit_loops
+        )
 
     @_step
-    def cache_read(self, block: BlockLike, read_buffer_index: int | str, storage_scope: str = "local") -> BlockRV:
+    def cache_read(
+        self, block: BlockLike, read_buffer_index: int | str, storage_scope: str = "local"
+    ) -> BlockRV:
         """Makes a block read a copy of a buffer, given by name or position. Returns the copying.
 
         y[i] = f(x[i])            ->    x_local[i] = x[i]
                                         y[i] = f(x_local[i])
         """
-        self._function, name = caching.cache_read(self._block(block), read_buffer_index, storage_scope)
+        self._function, name = caching.cache_read(
+            self._block(block), read_buffer_index, storage_scope
+        )
         return BlockRV(name)
 
     @_step
-    def cache_write(self, block: BlockLike, write_buffer_index: int | str, storage_scope: str = "local") -> BlockRV:
+    def cache_write(
+        self, block: BlockLike, write_buffer_index: int | str, storage_scope: str = "local"
+    ) -> BlockRV:
         """Makes a block write to a new buffer, which is then copied. Returns the copying.
 
         y[i] = f(x[i])            ->    y_local[i] = f(x[i])
@@ -347,7 +392,9 @@ class Schedule:
         target, inside = self._loop(loop).stmt.loop_var, self.get_child_blocks(loop)
         if len(inside) != 1:
             raise ScheduleError(f"cannot factor the loop {target.name!r}: it must hold one block")
-        self._function, name = reductions.rfactor(self._whole(inside[0], "factor"), target, factor_axis)
+        self._function, name = reductions.rfactor(
+            self._whole(inside[0], "factor"), target, factor_axis
+        )
         if leaves_gaps(self._block(name)):
             self._mark_cut(name)
         return BlockRV(name)

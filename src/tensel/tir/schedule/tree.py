@@ -9,12 +9,22 @@ from typing import Any, Generic, TypeVar
 from tensel.arith import Analyzer
 from tensel.error import ScheduleError
 from tensel.ir.traversal import children, map_children, walk
-from tensel.tir.analysis import loads, uses
+from tensel.tir.analysis import loads, reducing_variables
 from tensel.tir.buffer import Buffer
 from tensel.tir.expr import Var
 from tensel.tir.function import PrimFunc
 from tensel.tir.stage import root_block
-from tensel.tir.stmt import Allocate, Block, BlockRealize, BufferStore, For, Range, SeqStmt, Stmt, sequence
+from tensel.tir.stmt import (
+    Allocate,
+    Block,
+    BlockRealize,
+    BufferStore,
+    For,
+    Range,
+    SeqStmt,
+    Stmt,
+    sequence,
+)
 
 S = TypeVar("S", bound=Stmt, covariant=True)
 
@@ -117,13 +127,14 @@ def writers_of(function: PrimFunc, buffer: Buffer) -> list[Site[BlockRealize]]:
 
 
 def statements_in(stmt: Stmt) -> list[Stmt]:
-    return [node for node in walk(stmt, lambda node: isinstance(node, Stmt)) if isinstance(node, Stmt)]
+    return [
+        node for node in walk(stmt, lambda node: isinstance(node, Stmt)) if isinstance(node, Stmt)
+    ]
 
 
 def drives_reduction(var: Var, realize: BlockRealize) -> bool:
     """Whether a loop's variable moves a reduction axis of a block."""
-    axes = zip(realize.block.iter_vars, realize.iter_values, strict=True)
-    return any(axis.is_reduction and uses(value, {var}) for axis, value in axes)
+    return var in reducing_variables(realize)
 
 
 def with_intermediates(function: PrimFunc, buffers: Sequence[Buffer]) -> PrimFunc:
