@@ -1,7 +1,7 @@
 """Relay's operators. Each is translated into those of `tensel.relax.op`."""
 
 from tensel.ir.expr import Op
-from tensel.relay.op import nn, op_attrs
+from tensel.relay.op import image, nn, op_attrs
 from tensel.relay.op.create import (
     arange,
     broadcast_to,
@@ -86,11 +86,14 @@ from tensel.relay.op.manipulate import (
     broadcast_to_like,
     collapse_sum_like,
     concatenate,
+    einsum,
+    meshgrid,
     repeat,
     reverse,
     stack,
     tile,
     transpose,
+    trilu,
 )
 from tensel.relay.op.reduce import (
     all,
@@ -148,6 +151,7 @@ __all__ = [
     "cumprod",
     "cumsum",
     "divide",
+    "einsum",
     "equal",
     "erf",
     "exp",
@@ -161,6 +165,7 @@ __all__ = [
     "gather_nd",
     "greater",
     "greater_equal",
+    "image",
     "isfinite",
     "isinf",
     "isnan",
@@ -180,6 +185,7 @@ __all__ = [
     "mean",
     "mean_std",
     "mean_variance",
+    "meshgrid",
     "min",
     "minimum",
     "mod",
@@ -225,6 +231,7 @@ __all__ = [
     "tile",
     "topk",
     "transpose",
+    "trilu",
     "trunc",
     "trunc_divide",
     "trunc_mod",

@@ -11,7 +11,7 @@ from tensel.relax import op as R
 from tensel.relay.expr import Call, Expr, TupleWrapper
 from tensel.relay.op.op_attrs import ConcatenateAttrs, StackAttrs, TransposeAttrs
 from tensel.relay.op.record import Attrs, Ints
-from tensel.relay.op.table import Site, literal, operator
+from tensel.relay.op.table import Site, literal, operator, rank_of
 
 Tensors = Expr | TupleWrapper | Iterable[Expr]
 
@@ -95,6 +95,51 @@ def _reverse(site: Site, attrs: ReverseAttrs, x: relax.Expr) -> Any:
 def reverse(data: Expr, axis: int) -> Call:
     """Reverses the order of the elements along an axis."""
     return _reverse(data, axis=axis)
+
+
+class TriluAttrs(Attrs):
+    upper: bool = True
+    k: int = 0
+
+
+@operator("trilu", TriluAttrs)
+def _trilu(site: Site, attrs: TriluAttrs, x: relax.Expr) -> Any:
+    return (R.triu if attrs.upper else R.tril)(x, attrs.k)
+
+
+def trilu(data: Expr, k: int | Expr, upper: bool = True) -> Call:
+    """The upper or lower triangle of each matrix, from the diagonal `k`, with zeros elsewhere."""
+    return _trilu(data, upper=upper, k=literal(k))
+
+
+class MeshgridAttrs(Attrs):
+    indexing: str = "ij"
+
+
+@operator("meshgrid", MeshgridAttrs)
+def _meshgrid(site: Site, attrs: MeshgridAttrs, parts: relax.Expr) -> Any:
+    vectors = [x if rank_of(x) else R.flatten(x) for x in site.fields(parts)]
+    return R.meshgrid(vectors, attrs.indexing)
+
+
+def meshgrid(data: Iterable[Expr], indexing: str = "ij") -> TupleWrapper:
+    """Each vector, spread over the grid that all of them span."""
+    vectors = list(data)
+    return TupleWrapper(_meshgrid(vectors, indexing=indexing), len(vectors))
+
+
+class EinsumAttrs(Attrs):
+    equation: str
+
+
+@operator("einsum", EinsumAttrs)
+def _einsum(site: Site, attrs: EinsumAttrs, parts: relax.Expr) -> Any:
+    return R.einsum(site.fields(parts), attrs.equation)
+
+
+def einsum(data: Tensors, equation: str) -> Call:
+    """A sum of products in Einstein's notation."""
+    return _einsum(_tensors(data), equation=equation)
 
 
 @operator("broadcast_to_like")

@@ -13,8 +13,8 @@ from tensel.relax.op.shape_rules import normalize_axes, normalize_axis
 from tensel.relay.expr import Call, Expr, TupleWrapper, const
 from tensel.relay.op.op_attrs import SplitAttrs, StridedSliceAttrs
 from tensel.relay.op.record import Attrs, Ints
-from tensel.relay.op.table import Site, literal, operator, rank_of
-from tensel.tir.expr import IntImm, PrimExpr
+from tensel.relay.op.table import Site, length_of, literal, operator, rank_of
+from tensel.tir.expr import PrimExpr
 
 Bounds = Iterable[int | None] | Expr
 
@@ -74,6 +74,7 @@ def _strided_slice(site: Site, attrs: StridedSliceAttrs, x: relax.Expr) -> Any:
     dims = site.dims(x)
     axes = range(len(dims)) if attrs.axes is None else normalize_axes(attrs.axes, len(dims))
     strides = attrs.strides or () if attrs.slice_mode == "end" else ()
+    # The default, a lone stride of 1, suits a scalar too.
     bounds = list(zip_longest(attrs.begin, attrs.end, () if strides == (1,) else strides))
     if len(bounds) > len(axes):
         raise ModelError(f"{len(bounds)} ranges are too many for {len(axes)} axes")
@@ -81,7 +82,8 @@ def _strided_slice(site: Site, attrs: StridedSliceAttrs, x: relax.Expr) -> Any:
         (axis, *_python_slice(site, attrs.slice_mode, dims[axis], *each))
         for axis, each in zip(axes, bounds, strict=False)
     ]
-    return R.strided_slice(x, *map(list, zip(*cuts, strict=True))) if cuts else x
+    columns: Any = zip(*cuts, strict=True)
+    return R.strided_slice(x, *columns) if cuts else x
 
 
 @operator("dyn.strided_slice", StridedSliceAttrs)
@@ -97,11 +99,10 @@ def _dynamic_strided_slice(
     zero, far = relax.const(0, "int64"), relax.const(_FAR, "int64")
 
     def padded(vector: relax.Expr, fill: relax.Expr) -> relax.Expr:
-        match site.dims(vector):
-            case [IntImm(value=count)] if count <= rank:
-                rest = R.strided_slice(R.broadcast_to(fill, [rank]), [0], [count], [rank])
-                return R.concat([R.astype(vector, "int64"), rest])
-        raise ModelError(f"bounds must be vectors whose length is a constant up to {rank}")
+        if (count := length_of(vector)) > rank:
+            raise ModelError(f"{count} ranges are too many for {rank} axes")
+        rest = R.strided_slice(R.broadcast_to(fill, [rank]), [0], [count], [rank])
+        return R.concat([R.astype(vector, "int64"), rest])
 
     if attrs.slice_mode == "size":
         begin, lengths = padded(begin, zero), padded(end, far)

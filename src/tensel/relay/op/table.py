@@ -47,11 +47,8 @@ class Site(ShapeRules):
 
     def sizes(self, vector: relax.Expr) -> Dims:
         """New symbols for the dimensions that a vector of integers holds."""
-        match self.dims(vector):
-            case [IntImm(value=rank)]:
-                self.check()
-                return named_sizes(self.builder, vector, *["size"] * rank)
-        raise ModelError("a shape must be a vector of constant length")
+        self.check()
+        return named_sizes(self.builder, vector, *["size"] * length_of(vector))
 
     def named(self, expr: relax.Expr) -> relax.Expr:
         """A tensor whose shape depends on data, with a new symbol for each dimension."""
@@ -91,6 +88,14 @@ def rank_of(tensor: relax.Expr) -> int:
     return _tensor_info(tensor).ndim
 
 
+def length_of(vector: relax.Expr) -> int:
+    """The length of a shape or a list of bounds that is given as data."""
+    match dims_of(_tensor_info(vector)):
+        case [IntImm(value=length)]:
+            return length
+    raise ModelError(f"needs a vector of constant length, not {describe(vector.struct_info)}")
+
+
 @dataclass(frozen=True)
 class Operator:
     op: Op
@@ -110,7 +115,7 @@ class Operator:
         if type(attrs) is not self.record:
             wanted = self.record.__name__ if self.record else "no attributes"
             raise ModelError(f"takes {wanted}, not {type(attrs).__name__}")
-        return attrs  # type: ignore[no-any-return]
+        return attrs
 
 
 def operator(

@@ -14,8 +14,8 @@ from tensel.relax.struct_info import Dims
 from tensel.relay.expr import Call, Expr
 from tensel.relay.op.op_attrs import ExpandDimsAttrs, ReshapeAttrs, SqueezeAttrs
 from tensel.relay.op.record import Attrs, Sizes
-from tensel.relay.op.table import Site, literal, operator, rank_of
-from tensel.tir.expr import ExprLike, IntImm, PrimExpr
+from tensel.relay.op.table import Site, length_of, literal, operator, rank_of
+from tensel.tir.expr import ExprLike, PrimExpr
 from tensel.tir.op import product
 
 INFER, COPY_REST, MERGE, SPLIT = -1, -2, -3, -4
@@ -92,14 +92,10 @@ _reverse_reshape = operator("contrib_reverse_reshape", ReshapeAttrs)(_translate_
 @operator("dyn.reshape", ReshapeAttrs)
 def _dynamic_reshape(site: Site, attrs: ReshapeAttrs, x: relax.Expr, newshape: relax.Expr) -> Any:
     source, entries = site.dims(x), site.emit(R.astype(newshape, "int64"))
-    match site.dims(entries):
-        case [IntImm(value=rank)]:
-            zero, one = relax.const(0, "int64"), relax.const(1, "int64")
-        case _:
-            raise ModelError("a shape must be a vector of constant length")
+    rank, zero, one = length_of(entries), relax.const(0, "int64"), relax.const(1, "int64")
     if not attrs.allowzero:
-        copied = R.from_scalars([*source, *[0] * rank][:rank], [rank], "int64")
-        entries = R.where(R.equal(entries, zero), copied, entries)
+        copied = (source[axis] if axis < len(source) else 0 for axis in range(rank))
+        entries = R.where(R.equal(entries, zero), R.from_scalars(copied, [rank], "int64"), entries)
     is_inferred = R.equal(entries, relax.const(INFER, "int64"))
     known = R.maximum(R.prod(R.where(is_inferred, one, entries)), one)
     inferred = R.divide(R.from_scalars([product(source)], [], "int64"), known)

@@ -19,7 +19,9 @@ from tensel.relay.op.nn.layers import (
     relu,
     softmax,
 )
+from tensel.relay.op.nn.losses import cross_entropy, cross_entropy_with_logits, nll_loss
 from tensel.relay.op.nn.norms import batch_norm, group_norm, instance_norm, l2_normalize, layer_norm
+from tensel.relay.op.nn.pixels import depth_to_space, space_to_depth, upsampling
 from tensel.relay.op.nn.pooling import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
@@ -52,7 +54,10 @@ __all__ = [
     "conv2d_transpose",
     "conv3d",
     "conv3d_transpose",
+    "cross_entropy",
+    "cross_entropy_with_logits",
     "dense",
+    "depth_to_space",
     "dropout",
     "dropout_raw",
     "global_avg_pool2d",
@@ -67,8 +72,11 @@ __all__ = [
     "max_pool1d",
     "max_pool2d",
     "max_pool3d",
+    "nll_loss",
     "pad",
     "prelu",
     "relu",
     "softmax",
+    "space_to_depth",
+    "upsampling",
 ]

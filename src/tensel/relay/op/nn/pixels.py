@@ -1,0 +1,110 @@
+"""Layers that change the resolution of an image."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import Any
+
+from tensel import relax
+from tensel.error import ModelError
+from tensel.relax import op as R
+from tensel.relax.op.shape_rules import among, need_rank
+from tensel.relay.expr import Call, Expr
+from tensel.relay.op.record import Attrs
+from tensel.relay.op.table import Site, literal, operator
+from tensel.tir.op import product
+
+_METHODS = {"nearest_neighbor": "nearest_neighbor", "bilinear": "linear", "bicubic": "cubic"}
+
+
+class UpSamplingAttrs(Attrs):
+    scale_h: float = 1.0
+    scale_w: float = 1.0
+    layout: str = "NCHW"
+    method: str = "nearest_neighbor"
+    align_corners: bool = False
+
+    def validate(self) -> None:
+        among("the method", self.method, _METHODS)
+        if not all(0 < scale < 2**31 for scale in (self.scale_h, self.scale_w)):
+            raise ModelError("the scales must be positive")
+        if not {"H", "W"} <= set(self.layout):
+            raise ModelError(f"the layout {self.layout} must have H and W")
+
+
+@operator("nn.upsampling", UpSamplingAttrs)
+def _upsampling(site: Site, attrs: UpSamplingAttrs, x: relax.Expr) -> Any:
+    letters, size = [each for each in attrs.layout if each.isalpha()], []
+    need_rank(f"a tensor of layout {attrs.layout}", site.dims(x), len(letters))
+    for letter, scale in ("H", attrs.scale_h), ("W", attrs.scale_w):
+        over, under = Fraction(scale).limit_denominator().as_integer_ratio()
+        size.append((site.dims(x)[letters.index(letter)] * over + under // 2) // under)
+    mode = "align_corners" if attrs.align_corners else "asymmetric"
+    method = _METHODS[attrs.method]
+    return R.image.resize2d(x, site.shape(size), None, attrs.layout, method, mode, "", -0.5)
+
+
+def upsampling(
+    data: Expr,
+    scale_h: float | Expr = 1,
+    scale_w: float | Expr = 1,
+    layout: str = "NCHW",
+    method: str = "nearest_neighbor",
+    align_corners: bool = False,
+) -> Call:
+    """Scales the height and the width, by "nearest_neighbor", "bilinear" or "bicubic"."""
+    scales = {"scale_h": literal(scale_h), "scale_w": literal(scale_w)}
+    return _upsampling(data, **scales, layout=layout, method=method, align_corners=align_corners)
+
+
+class SubPixelAttrs(Attrs):
+    block_size: int
+    layout: str = "NCHW"
+    mode: str = "DCR"
+
+    def validate(self) -> None:
+        among("the layout", self.layout, ("NCHW", "NHWC"))
+        among("the mode", self.mode, ("DCR", "CRD"))
+        if self.block_size < 1:
+            raise ModelError(f"a block cannot have size {self.block_size}")
+
+
+def _regrouped(
+    site: Site, x: relax.Expr, attrs: SubPixelAttrs, before: Sequence[str], after: Sequence[str]
+) -> relax.Expr:
+    """Each side spells the parts of N, C, H and W, where i and j run over a block."""
+    need_rank("the data", site.dims(x), 4)
+    order = list(map("NCHW".index, attrs.layout))
+    before, after = ([side[axis] for axis in order] for side in (before, after))
+    sizes: dict[str, Any] = dict.fromkeys("ij", attrs.block_size)
+    for parts, dim in zip(before, site.dims(x), strict=True):
+        block = attrs.block_size ** (len(parts) - 1)
+        site.require(dim % block == 0, f"a dimension of {{}} does not divide by {block}", dim)
+        sizes[parts.strip("ij")] = dim // block
+    source = "".join(before)
+    split = R.reshape(x, site.shape([sizes[part] for part in source]))
+    moved = R.permute_dims(split, map(source.index, "".join(after)))
+    return R.reshape(moved, site.shape([product(map(sizes.__getitem__, each)) for each in after]))
+
+
+@operator("nn.depth_to_space", SubPixelAttrs)
+def _depth_to_space(site: Site, attrs: SubPixelAttrs, x: relax.Expr) -> Any:
+    channels = "ijc" if attrs.mode == "DCR" else "cij"
+    return _regrouped(site, x, attrs, ("n", channels, "h", "w"), ("n", "c", "hi", "wj"))
+
+
+def depth_to_space(data: Expr, block_size: int, layout: str = "NCHW", mode: str = "DCR") -> Call:
+    """Trades channels for square blocks of pixels. In mode "CRD", those of a block adjoin."""
+    return _depth_to_space(data, block_size=block_size, layout=layout, mode=mode)
+
+
+@operator("nn.space_to_depth", SubPixelAttrs)
+def _space_to_depth(site: Site, attrs: SubPixelAttrs, x: relax.Expr) -> Any:
+    channels = "ijc" if attrs.mode == "DCR" else "cij"
+    return _regrouped(site, x, attrs, ("n", "c", "hi", "wj"), ("n", channels, "h", "w"))
+
+
+def space_to_depth(data: Expr, block_size: int, layout: str = "NCHW") -> Call:
+    """Undoes `depth_to_space`."""
+    return _space_to_depth(data, block_size=block_size, layout=layout)
