@@ -29,6 +29,7 @@ _PACKAGES = (
     "frontend",
     "ir",
     "relax",
+    "relay",
     "runtime",
     "script",
     "target",
@@ -43,6 +44,7 @@ __getattr__ = lazy_exports(
     {
         "IRModule": "tensel.ir:IRModule",
         "compile": "tensel.driver:compile",
+        "instrument": "tensel.ir.instrument",
         "cpu": "tensel.runtime:cpu",
         "get_global_func": "tensel.runtime.registry:get_global_func",
         "register_global_func": "tensel.runtime.registry:register_global_func",

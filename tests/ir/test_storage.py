@@ -167,8 +167,8 @@ def test_bad_input_is_refused(message, text):
 
 
 def test_a_newer_version_is_refused():
-    with pytest.raises(UnsupportedError, match="version 2, and this Tensel reads up to 1"):
-        load_json(document(version=2))
+    with pytest.raises(UnsupportedError, match="version 3, and this Tensel reads up to 2"):
+        load_json(document(version=3))
 
 
 def test_what_would_not_load_is_not_saved():

@@ -18,6 +18,7 @@ from tensel.error import ModelError, TenselError, UnsupportedError
 from tensel.ir import dtype as dtypes
 from tensel.ir.expr import Op, RelaxExpr, StructInfo
 from tensel.ir.field_types import field_types, fits
+from tensel.ir.module import Definable
 from tensel.ir.node import NODE_CLASSES, Node
 from tensel.ir.span import Span
 from tensel.ir.traversal import children, nodes_in
@@ -66,6 +67,11 @@ def _check_depth(depth: int, limit: int, what: str) -> int:
     return depth
 
 
+def _node_depth(kind: type[Node], deepest_part: int) -> int:
+    """A Relay program is as deep as it is long, and nothing recurses on that: it does not count."""
+    return _check_depth(deepest_part + (not issubclass(kind, Definable)), MAX_NODE_DEPTH, "nodes")
+
+
 class _Writer:
     def __init__(self) -> None:
         self.rows: list[dict[str, Any]] = []
@@ -86,8 +92,8 @@ class _Writer:
     def _add_row(self, node: Node, parts: list[Node]) -> None:
         if NODE_CLASSES.get(getattr(node, "type_key", "")) is not type(node):
             raise UnsupportedError(f"{type(node).__name__} has no key, so it cannot be stored")
-        depth = 1 + max((self._depths[self._places[id(part)]] for part in parts), default=0)
-        self._depths.append(_check_depth(depth, MAX_NODE_DEPTH, "nodes"))
+        deepest = max((self._depths[self._places[id(part)]] for part in parts), default=0)
+        self._depths.append(_node_depth(type(node), deepest))
         fields = {name: self.value(getattr(node, name)) for name in node._fields}
         extras = {name: self.value(value) for name, value in _extras(node).items()}
         self._places[id(node)] = len(self.rows)
@@ -206,7 +212,7 @@ class _Reader:
         self._deepest_part = 0
         fields = {name: self._value(stored) for name, stored in row["fields"].items()}
         span, info = self._value(row.get("span")), self._value(row.get("struct_info"))
-        self._depths.append(_check_depth(self._deepest_part + 1, MAX_NODE_DEPTH, "nodes"))
+        self._depths.append(_node_depth(kind, self._deepest_part))
         wanted = {
             **field_types(kind.type_key),
             " span": Span | None,

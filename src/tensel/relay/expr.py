@@ -44,8 +44,8 @@ class Expr(Definable, derived=("_checked_type_",)):
     def __neg__(self) -> Call:
         return Call(Op.get("negative"), [self])
 
-    def __call__(self, *args: Any) -> Any:
-        return Call(self, args)
+    def __call__(self, *args: Any, attrs: Any = None) -> Any:
+        return Call(self, args, attrs)
 
     def astype(self, dtype: str) -> Expr:
         from tensel.relay import op
@@ -77,7 +77,7 @@ def as_expr(value: object) -> Expr:
     if isinstance(value, TupleWrapper):
         return value.astuple()
     if isinstance(value, ir.GlobalVar):
-        return GlobalVar(value.name_hint, value.span)
+        return GlobalVar(value.name_hint, span=value.span)
     advice = ": wrap it in relay.const" * isinstance(value, int | float | np.ndarray | np.generic)
     raise ModelError(f"expected a Relay expression, not {type(value).__name__}{advice}")
 

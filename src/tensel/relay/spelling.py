@@ -124,7 +124,7 @@ class Speller:
                 return self._binder(pattern.var)
             case adt.PatternTuple():
                 return _tuple(map(self.pattern, pattern.patterns))
-            case adt.PatternConstructor(constructor, patterns):
+            case adt.PatternConstructor(constructor=constructor, patterns=patterns):
                 fields = ", ".join(map(self.pattern, patterns))
                 return f"{constructor.name_hint}({fields})" if fields else constructor.name_hint
         return "_"
@@ -143,7 +143,7 @@ class Speller:
                 return node.name_hint
             case Op():
                 return node.name
-            case e.Constant(array) if array.ndim == 0:
+            case e.Constant(array=array) if array.ndim == 0:
                 dtype = array.dtype.name
                 suffix = _SUFFIXES.get(dtype, f"{dtype[0]}{8 * array.itemsize}")
                 return str(array[()]).removesuffix(".0") + (

@@ -8,7 +8,7 @@ from typing import Any
 from tensel.ir.module import IRModule
 from tensel.ir.node import Node
 from tensel.ir.type import Type
-from tensel.relay import adt, ty
+from tensel.relay import adt, analysis, ty
 from tensel.relay import expr as e
 from tensel.relay.function import Function
 from tensel.relay.inference.checker import FunctionChecker, ModuleChecker
@@ -27,7 +27,13 @@ def infer_types(module: IRModule) -> IRModule:
         assert isinstance(var, e.GlobalVar)
         for param in function.params:  # The likeliest cause, and the best place to point at.
             _final(found.types[id(param)], found.site(param))
-        names[name] = var._typed(_final(found.types[id(function)], found.site(function)))
+        site = found.site(function)
+        signature = _final(found.types[id(function)], site)
+        if stray := analysis.free_type_vars(signature):
+            raise site.error(
+                f"its type {signature} would need a caller's type parameter, {stray[0]}"
+            )
+        names[name] = var._typed(signature)
     result = module.clone()
     for name, found in checker.functions.items():
         result[names[name]] = rebuild(module[name], partial(_annotate, found, names))
@@ -42,6 +48,17 @@ def _final(t: Type, site: Site) -> Any:
     for hole in holes:
         site.solver.fill(hole, ty.Any())
     return site.solver.resolve(t)[0]
+
+
+def _check_generic(function: Function, site: Site) -> None:
+    """Each call chooses the type parameters anew, so nothing that outlives one can have them."""
+    for var in analysis.free_vars(function) if function.type_params else ():
+        for param in analysis.free_type_vars(var.checked_type):
+            if param in function.type_params:
+                raise site.error(
+                    f"the type parameter {param} escapes into %{var.name_hint}, "
+                    f"of type {var.checked_type}"
+                )
 
 
 def _annotate(found: FunctionChecker, names: dict[str, e.GlobalVar], old: Node, new: Any) -> Any:
@@ -63,6 +80,7 @@ def _annotate(found: FunctionChecker, names: dict[str, e.GlobalVar], old: Node, 
             new = new.replace(type_args=[_final(arg, site) for arg in found.type_args[id(old)]])
         case Function():
             new = new.replace(ret_type=known.ret_type)
+            _check_generic(new, site)
         case _ if new is old:
             new = old.replace()
     new._assign(_checked_type_=known)

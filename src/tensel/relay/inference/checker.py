@@ -47,7 +47,7 @@ class ModuleChecker:
             review()
             self.solver.settle()
 
-    def signature(self, name: str) -> Steps[Type]:
+    def signature(self, name: str) -> Steps[Any]:
         function = self.module[name]
         if name not in self.functions:
             self.functions[name] = FunctionChecker(self, name)
@@ -103,19 +103,19 @@ class FunctionChecker:
 
     def _rule(self, expr: e.Expr, site: Site) -> Steps[Any]:
         match expr:
-            case e.Call(Op() as op):
+            case e.Call(op=Op() as op):
                 self.type_args[id(expr)] = args = yield self._visit_all(expr.args)
                 return site.operator(expr, op, args)
-            case e.Call(e.Expr() as callee):
+            case e.Call(op=e.Expr() as callee):
                 signature, *args = yield self._visit_all([callee, *expr.args])
                 return self._call(expr, self._solver.find(signature), args)
             case e.Var():
                 return self._var(expr)
-            case e.GlobalVar(name):
+            case e.GlobalVar(name_hint=name):
                 if not isinstance(site.attempt(lambda: self._module[name]), Function):
                     raise site.error(f"@{name} is not a Relay function")
                 return (yield self._owner.signature(name))
-            case e.Constant(array):
+            case e.Constant(array=array):
                 return ty.TensorType(array.shape, array.dtype.name)
             case adt.Constructor():
                 return self.constructor(expr, site).checked_type
@@ -125,10 +125,10 @@ class FunctionChecker:
                 return site.projection((yield self._visit(expr.tuple_value)), expr.index)
             case Function():
                 return (yield self._function(expr, None))
-            case e.Let(var, Function() as value) if id(value) not in self.types:
+            case e.Let(var=var, value=Function() as value) if id(value) not in self.types:
                 yield self._function(value, var)
                 return (yield self._visit(expr.body))
-            case e.Let(var, value):
+            case e.Let(var=var, value=value):
                 site.expect(
                     (yield self._visit(value)), self._var(var), f"the value of %{var.name_hint}"
                 )
@@ -171,7 +171,7 @@ class FunctionChecker:
         site.constrain(instance := instantiate(self._solver.resolve(found)[0], holes))
         return instance.replace(type_constraints=())
 
-    def _agree(self, types: Sequence[Type], site: Site, what: str) -> Type:
+    def _agree(self, types: Sequence[Type], site: Site, what: str) -> Any:
         """The one type of all branches. A size that one of them knows holds for `Any` in others."""
         result: Any = self._plain(types[0], site) if types else ty.IncompleteType()
         for other in types[1:]:
@@ -183,7 +183,7 @@ class FunctionChecker:
                     y if isinstance(x, ty.Any) and isinstance(y, IntImm) else x for x, y in pairs
                 ]
                 result = ty.TensorType(shape, a.dtype)
-        return result  # type: ignore[no-any-return]
+        return result
 
     def _call(self, call: e.Call, callee: Type, args: Sequence[Type]) -> Type:
         site = self.site(call)
@@ -258,7 +258,7 @@ class FunctionChecker:
             own._assign(_checked_type_=FuncType(own.inputs, result, data.type_vars))
         return own
 
-    def _match(self, match: adt.Match, site: Site) -> Steps[Type]:
+    def _match(self, match: adt.Match, site: Site) -> Steps[Any]:
         data = yield self._visit(match.data)
         for clause in match.clauses:
             yield self._pattern(clause.lhs, data, site)
@@ -270,12 +270,12 @@ class FunctionChecker:
     def _pattern(self, pattern: adt.Pattern, matched: Type, site: Site) -> Steps[None]:
         fields: Sequence[Type]
         match pattern:
-            case adt.PatternVar(var):
+            case adt.PatternVar(var=var):
                 return site.expect(matched, self._var(var), f"the value of %{var.name_hint}")
             case adt.PatternTuple():
                 fields = [ty.IncompleteType() for _ in pattern.patterns]
                 whole: Type = TupleType(fields)
-            case adt.PatternConstructor(used):
+            case adt.PatternConstructor(constructor=used):
                 generic = self.constructor(used, site).checked_type
                 made = instantiate(generic, [ty.IncompleteType() for _ in generic.type_params])
                 fields, whole = made.arg_types, made.ret_type

@@ -19,7 +19,7 @@ from tensel.relay import ty
 from tensel.relay.traversal import post_order
 
 
-class DimHole(tir.Var, key=None):
+class DimHole(tir.Var):
     """What a symbol of a signature stands for at one call."""
 
 
@@ -35,12 +35,17 @@ class Mismatch(ModelError):
 
 def _with_parts(node: Any, new: Mapping[int, Node]) -> Any:
     """`node` with some children replaced. Arithmetic on `Any` is `Any`."""
-    result = map_children(node, lambda part: new.get(id(part), part))
-    if result is node or not isinstance(node, tir.PrimExpr):
-        return result
-    if any(isinstance(part, ty.Any) for part in children(result)):
+    if not isinstance(node, tir.PrimExpr):
+        return map_children(node, lambda part: new.get(id(part), part))
+    if any(isinstance(new.get(id(part)), ty.Any) for part in children(node)):
         return ty.Any()
-    return arith.Analyzer().simplify(result)
+
+    def operand(old: Node) -> Any:
+        part: Any = new.get(id(old), old)
+        return part.astype(old.dtype) if isinstance(old, tir.PrimExpr) else part
+
+    result = map_children(node, operand)
+    return result if result is node else arith.Analyzer().simplify(result)
 
 
 def substitute(t: Type, values: Mapping[int, Node]) -> Any:
@@ -192,7 +197,7 @@ class Solver:
         (a, in_a), (b, in_b) = self.resolve(a), self.resolve(b)
         for hole, value in (b, a), (a, b):
             if isinstance(hole, DimHole) and hole is not value:
-                self.fill(hole, value if isinstance(value, ty.Any) else value.astype(hole.dtype))
+                self.fill(hole, value)
                 return []
         if isinstance(a, ty.Any) or isinstance(b, ty.Any) or same_dim(a, b):
             return []
