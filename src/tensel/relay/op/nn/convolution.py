@@ -115,7 +115,9 @@ def _is_depthwise(site: Site, attrs: ConvAttrs, weight: Sequence[Any], inputs: A
     if isinstance(attrs, ConvTransposeAttrs) or attrs.groups == 1:
         return False
     groups, each = (_size(attrs.kernel_layout, weight, letter) for letter in "OI")
-    return site.same(inputs, attrs.groups) and site.same(groups, inputs) and not site.same(each, 1)
+    # The usual form has O equal to the groups too, if each group gives one output.
+    is_stated = attrs.channels not in (None, attrs.groups) or site.same(inputs, groups)
+    return is_stated and site.same(groups, attrs.groups) and not site.same(each, 1)
 
 
 def _as_grouped(site: Site, attrs: ConvAttrs, weight: relax.Expr) -> relax.Expr:

@@ -1,0 +1,329 @@
+"""A call and its NumPy meaning for each operator outside the eleven, grouped for compiling."""
+
+import math
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from relay.op.harness import Case
+
+from tensel import relay
+from tensel.relay import nn
+
+rng = np.random.default_rng(0)
+
+
+def floats(*shape, low=-2, high=2):
+    return rng.uniform(low, high, shape).astype("float32")
+
+
+def ints(*shape, low=-5, high=6):
+    return rng.integers(low, high, shape).astype("int32")
+
+
+def vector(*values):
+    return np.array(values, "int32")
+
+
+def named(names, arrays, **meanings):
+    """Operators that NumPy has under the same names, and others with their meanings."""
+    meanings |= {name: getattr(np, name) for name in names.split()}
+    return [Case(getattr(relay, name), meaning, arrays) for name, meaning in meanings.items()]
+
+
+def both(name, array, *args, **options):
+    build, meaning = getattr(relay, name), getattr(np, name)
+    return Case(
+        lambda x: build(x, *args, **options), lambda x: meaning(x, *args, **options), [array]
+    )
+
+
+def softmax(x, axis):
+    return np.exp(x) / np.exp(x).sum(axis, keepdims=True)
+
+
+def standard(x, axes):
+    return (x - x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + 1e-5)
+
+
+def windows(x, size, stride=1, padding=0, fill=0):
+    rank = x.ndim - 2
+    x = np.pad(x, [(0, 0)] * 2 + [(padding, padding)] * rank, constant_values=fill)
+    views = sliding_window_view(x, [size] * rank, range(2, x.ndim))
+    strided = views[:, :, *[slice(None, None, stride)] * rank]
+    return strided.reshape(*strided.shape[: x.ndim], -1)
+
+
+def convolve(x, w, stride=1, padding=0):
+    taps = windows(x, w.shape[-1], stride, padding)
+    return np.einsum("nc...k,ock->no...", taps, w.reshape(*w.shape[:2], -1))
+
+
+def transposed(x, w):
+    return convolve(x, np.flip(w.swapaxes(0, 1), range(2, w.ndim)), 1, w.shape[-1] - 1)
+
+
+def scattered(x, index, updates):
+    x = x.copy()
+    np.add.at(x, index, updates)
+    return x
+
+
+def sliding(rank):
+    x, w = floats(1, 2, *[4] * rank), floats(2, 2, *[2] * rank)
+    conv, back, peak, mean, adaptive = (
+        getattr(nn, name.format(rank))
+        for name in [
+            "conv{}d",
+            "conv{}d_transpose",
+            "max_pool{}d",
+            "avg_pool{}d",
+            "adaptive_avg_pool{}d",
+        ]
+    )
+    return [
+        Case(lambda x, w: conv(x, w, 2, 1), lambda x, w: convolve(x, w, 2, 1), [x, w], (1,)),
+        Case(lambda x, w: back(x, w, channels=2, kernel_size=2), transposed, [x, w], (1,)),
+        Case(lambda x: peak(x, 2, 2, 1, 1), lambda x: windows(x, 2, 2, 1, -np.inf).max(-1), [x]),
+        Case(lambda x: mean(x, 3), lambda x: windows(x, 3).mean(-1), [x]),
+        Case(lambda x: adaptive(x, 2), lambda x: windows(x, 2, 2).mean(-1), [x]),
+    ]
+
+
+X, CUBE, IMAGE, UNIT = (
+    floats(3, 4),
+    floats(2, 3, 4),
+    floats(2, 4, 2, 4),
+    floats(3, 4, low=0.1, high=1),
+)
+TIES, HALF, CHANNELS = ints(2, 3, 4, low=0, high=3), np.array(0.5, "float32"), floats(4, low=0.5)
+SPECIAL = np.array([0, np.inf, np.nan, -np.inf], "float32")
+PER_CHANNEL = np.s_[:, None, None]
+
+ELEMENTWISE = [
+    *named("copy negative abs sign floor ceil trunc round zeros_like ones_like", [X]),
+    *named(
+        "sqrt exp log log2 log10 sin cos tan asin acos atan sinh cosh tanh asinh atanh",
+        [UNIT],
+        rsqrt=lambda x: x**-0.5,
+        sigmoid=lambda x: 1 / (1 + np.exp(-x)),
+        erf=np.vectorize(math.erf, ["float32"]),
+    ),
+    *named("acosh", [UNIT + 1]),
+    *named("isnan isinf isfinite", [SPECIAL]),
+    *named("logical_not bitwise_not", [X > 0]),
+    *named("add subtract multiply divide power maximum minimum", [UNIT, floats(4)]),
+    *named(
+        "equal not_equal less less_equal greater greater_equal logical_and logical_or logical_xor "
+        "bitwise_and bitwise_or bitwise_xor left_shift right_shift floor_divide",
+        [ints(3, 4), ints(3, 1, low=1)],
+        floor_mod=np.mod,
+        mod=np.fmod,
+        trunc_mod=np.fmod,
+        trunc_divide=lambda a, b: (a / b).astype("int32"),
+    ),
+    *named("where", [TIES, X, floats(4)]),
+    *named("", [X, TIES], cast_like=lambda x, _: x.astype("int32")),
+]
+
+CREATION = [
+    Case(lambda: relay.zeros((2, 3), "int8"), lambda: np.zeros((2, 3), "int8"), []),
+    Case(lambda: relay.ones(3, "bool"), lambda: np.ones(3, "bool"), []),
+    Case(lambda v: relay.full(v, (2, 3)), lambda v: np.full((2, 3), v), [HALF]),
+    Case(relay.full_like, np.full_like, [X, HALF]),
+    Case(lambda: relay.arange(5), lambda: np.arange(5, dtype="float32"), []),
+    Case(lambda: relay.arange(20, 1, -1.5), lambda: np.arange(20, 1, -1.5, "float32"), []),
+    both("broadcast_to", X[:, :1], (2, 3, 4)),
+    Case(relay.broadcast_to_like, lambda x, y: np.broadcast_to(x, y.shape), [X, CUBE]),
+    Case(lambda x: relay.collapse_sum_to(x, (3, 1)), lambda x: x.sum((0, 2))[:, None], [CUBE]),
+    Case(relay.collapse_sum_like, lambda x, _: x.sum(0), [CUBE, X]),
+    Case(relay.shape_of, lambda x: vector(*x.shape), [CUBE]),
+    Case(relay.ndarray_size, lambda x: np.int32(x.size), [CUBE]),
+    Case(
+        lambda i, on: relay.one_hot(i, on, relay.const(-1), 3, 1, "float32"),
+        lambda i, on: np.where(i[:, None] == np.arange(3)[:, None], on, -1),
+        [TIES[0], HALF],
+    ),
+]
+
+COMPUTED_SHAPES = [
+    Case(lambda s: relay.zeros(s, "int8"), lambda s: np.zeros(s, "int8"), [vector(2, 3)], (0,)),
+    Case(lambda s: relay.ones(s, "int8"), lambda s: np.ones(s, "int8"), [vector(2, 0)], (0,)),
+    Case(relay.full, lambda v, s: np.full(s, v), [HALF, vector(2, 3)], (1,)),
+    Case(relay.broadcast_to, np.broadcast_to, [X, vector(2, 3, 4)], (1,)),
+    Case(relay.collapse_sum_to, lambda x, _: x.sum(0), [X, vector(4)], (1,)),
+    Case(relay.reshape, lambda x, _: x.reshape(2, 2, 6), [CUBE, vector(0, -1, 6)], (1,)),
+    Case(lambda a: relay.arange(a, 3, 0.75), lambda a: np.arange(a, 3, 0.75, "float32"), [HALF]),
+    Case(
+        lambda a: relay.arange(a, -1, -3, "int32"),
+        lambda a: np.arange(a, -1, -3, "int32"),
+        [np.array(9, "int32")],
+    ),
+    Case(
+        lambda x, begin: relay.strided_slice(x, begin, [2], [1, -1]),
+        lambda x, _: x[1:2, -2::-1],
+        [CUBE, vector(1, -2)],
+        (1,),
+    ),
+    Case(
+        lambda x, sizes: relay.strided_slice(x, [1, -2, 1], sizes, slice_mode="size"),
+        lambda x, _: x[1:, -2:, 1:3],
+        [CUBE, vector(-1, 2, 2)],
+        (1,),
+    ),
+    Case(relay.argwhere, lambda x: np.argwhere(x).astype("int32"), [TIES]),
+]
+
+MOVES = [
+    both("repeat", X, 2, 1),
+    both("tile", X, (2, 1, 2)),
+    Case(lambda x: relay.reverse(x, -1), lambda x: x[:, ::-1], [X]),
+    Case(lambda x: relay.trilu(x, 1, False), lambda x: np.tril(x, 1), [X]),
+    Case(
+        lambda x, y: relay.reshape_like(x, y, 0, 1),
+        lambda x, _: x.reshape(3, 4, 2),
+        [floats(12, 2), X],
+    ),
+    Case(lambda x, y: relay.slice_like(x, y, [0]), lambda x, _: x[:2], [X, CUBE]),
+    Case(lambda *x: relay.meshgrid(x, "xy"), lambda *x: list(np.meshgrid(*x)), [X[0], X[:, 0]]),
+    Case(
+        lambda x, i: relay.gather(x, 1, i), lambda x, i: np.take_along_axis(x, i, 1), [X, TIES[0]]
+    ),
+    Case(relay.gather_nd, lambda x, i: x[*i], [X, TIES], (1,)),
+    Case(lambda *x: relay.adv_index(x), lambda x, i: x[i], [X, TIES]),
+    Case(
+        lambda *x: relay.scatter_nd(*x, "add"),
+        lambda x, i, u: scattered(x, tuple(i), u),
+        [X, TIES, UNIT],
+        (1,),
+    ),
+    Case(
+        lambda *x: relay.scatter_elements(*x, 0, "add"),
+        lambda x, i, u: scattered(x, (i, np.arange(4)), u),
+        [X, TIES[0], UNIT],
+    ),
+]
+
+REDUCTIONS = [
+    *(both(name, CUBE, (0, -1), keepdims=True) for name in ("sum", "prod", "mean", "max", "min")),
+    *(both(name, TIES > 0, 0) for name in ("all", "any")),
+    both("std", CUBE, 1),
+    both("cumsum", X, 1),
+    both("cumprod", X),
+    both("sort", X, 0),
+    Case(lambda x: relay.sum(x, 1, exclude=True), lambda x: x.sum((0, 2)), [CUBE]),
+    Case(lambda x: relay.variance(x, 2, unbiased=True), lambda x: x.var(2, ddof=1), [CUBE]),
+    Case(relay.mean_variance, lambda x: [x.mean(), x.var()], [X]),
+    Case(relay.mean_std, lambda x: [x.mean(), x.std()], [X]),
+    Case(relay.logsumexp, lambda x: np.logaddexp.reduce(x.ravel()), [X * 100]),
+    Case(
+        lambda x: relay.argmax(x, (2, 0), True),
+        lambda x: np.int32(x.swapaxes(0, 1).reshape(3, 8).argmax(1)[None, :, None]),
+        [TIES],
+    ),
+    Case(
+        lambda x: relay.argmin(x, 1, select_last_index=True),
+        lambda x: np.int32(2 - x[:, ::-1].argmin(1)),
+        [TIES],
+    ),
+    Case(lambda x: relay.argsort(x, is_ascend=False), lambda x: np.int32(np.argsort(-x)), [X]),
+    Case(
+        lambda x: relay.topk(x, 2),
+        lambda x: [-np.sort(-x)[:, :2], np.int32(np.argsort(-x)[:, :2])],
+        [X],
+    ),
+]
+
+PRODUCTS = [
+    Case(lambda x, w: nn.dense(x, w, 3), lambda x, w: x @ w.T, [CUBE, X]),
+    Case(
+        lambda x, w: nn.dense(x, w, out_dtype="int32"),
+        lambda x, w: x.astype("int32") @ w.T,
+        [np.int8(ints(2, 4) * 20), np.int8(ints(3, 4) * 20)],
+    ),
+    Case(lambda a, b: nn.matmul(a, b, transpose_a=True), lambda a, b: a.T @ b, [X, UNIT]),
+    Case(nn.batch_matmul, lambda a, b: a @ b.mT, [CUBE, floats(1, 5, 4)]),
+    Case(nn.bias_add, lambda x, b: x + b[PER_CHANNEL], [IMAGE, CHANNELS]),
+    Case(lambda *x: relay.einsum(x, "ij,ij->i"), lambda a, b: (a * b).sum(1), [X, UNIT]),
+]
+
+LAYERS = [
+    Case(nn.relu, lambda x: x.clip(0), [X]),
+    Case(lambda x: nn.leaky_relu(x, 0.5), lambda x: np.maximum(x, x / 2), [X]),
+    Case(nn.prelu, lambda x, a: np.where(x < 0, x * a, x), [X, CHANNELS]),
+    Case(nn.softmax, lambda x: softmax(x, -1), [X]),
+    Case(lambda x: nn.log_softmax(x, 0), lambda x: np.log(softmax(x, 0)), [X]),
+    Case(nn.dropout, np.copy, [X]),
+    Case(nn.batch_flatten, lambda x: x.reshape(2, 12), [CUBE]),
+    Case(
+        lambda x: nn.pad(x, ((1, -1), (-2, 2)), 0.1),
+        lambda x: np.pad(x[:-1, 2:], ((1, 0), (0, 2)), constant_values=0.1),
+        [X],
+    ),
+    Case(
+        lambda x, v: nn.pad(x, [(1, 1)] * 2, v),
+        lambda x, v: np.pad(x, 1, constant_values=v),
+        [X, HALF],
+    ),
+    Case(lambda x: nn.pad(x, [(2, 2)] * 2, pad_mode="edge"), lambda x: np.pad(x, 2, "edge"), [X]),
+    Case(
+        lambda x, v: nn.batch_norm(x, v, -v, v + v, v * v),
+        lambda x, v: [(x - 2 * v) / np.sqrt(v * v + 1e-5) * v - v, 2 * v, v * v],
+        [X, CHANNELS],
+    ),
+    Case(lambda x, v: nn.layer_norm(x, v, -v), lambda x, v: standard(x, -1) * v - v, [X, CHANNELS]),
+    Case(
+        lambda x, v: nn.instance_norm(x, v, v, center=False),
+        lambda x, v: standard(x, (2, 3)) * v[PER_CHANNEL],
+        [IMAGE, CHANNELS],
+    ),
+    Case(
+        lambda x, v: nn.group_norm(x, v, v, 2, scale=False),
+        lambda x, v: standard(x.reshape(2, 2, -1), -1).reshape(x.shape) + v[PER_CHANNEL],
+        [IMAGE, CHANNELS],
+    ),
+    Case(lambda x: nn.l2_normalize(x, 1e-3, 0), lambda x: x / np.linalg.norm(x, axis=0), [X]),
+    Case(nn.cross_entropy, lambda p, t: -(np.log(p) * t).sum() / 3, [UNIT, X]),
+    Case(nn.cross_entropy_with_logits, lambda p, t: -(p * t).sum() / 3, [UNIT, X]),
+    Case(
+        lambda *x: nn.nll_loss(*x, "none"),
+        lambda p, t, w: -p[range(3), t] * w[t],
+        [X, vector(3, 0, 1), CHANNELS],
+    ),
+]
+
+IMAGES = [
+    Case(nn.global_max_pool2d, lambda x: x.max((2, 3), keepdims=True), [IMAGE]),
+    Case(
+        lambda x: nn.global_avg_pool2d(x, "NHWC"), lambda x: x.mean((1, 2), keepdims=True), [IMAGE]
+    ),
+    Case(lambda x: nn.upsampling(x, 2, 3), lambda x: x.repeat(2, 2).repeat(3, 3), [IMAGE]),
+    Case(lambda x: relay.image.resize2d(x, (1, 2)), lambda x: windows(x, 2, 2).mean(-1), [IMAGE]),
+    Case(
+        lambda x: nn.depth_to_space(x, 2, mode="CRD"),
+        lambda x: x.reshape(2, 2, 2, 2, 2, 4).transpose(0, 1, 4, 2, 5, 3).reshape(2, 2, 4, 8),
+        [floats(2, 8, 2, 4)],
+    ),
+    Case(
+        lambda x: nn.space_to_depth(x, 2, "NHWC"),
+        lambda x: x.reshape(2, 2, 2, 1, 2, 4).swapaxes(2, 3).reshape(2, 2, 1, 16),
+        [IMAGE],
+    ),
+    Case(
+        lambda x, w: nn.conv2d(x, w, groups=4, channels=8, kernel_size=2),
+        lambda x, w: np.hstack([convolve(x[:, [c]], w[c, :, None]) for c in range(4)]),
+        [IMAGE, floats(4, 2, 2, 2)],
+        (1,),
+    ),
+]
+
+GROUPS = {
+    "elementwise": ELEMENTWISE,
+    "creation": CREATION,
+    "computed shapes": COMPUTED_SHAPES,
+    "moves": MOVES,
+    "reductions": REDUCTIONS,
+    "products": PRODUCTS,
+    "layers": LAYERS,
+    "images": IMAGES,
+    **{f"windows in {rank}": sliding(rank) for rank in (1, 2, 3)},
+}

@@ -1,0 +1,36 @@
+"""Every operator outside the eleven types and runs as NumPy says."""
+
+import pytest
+from relay.op.cases import GROUPS
+from relay.op.draws import DRAWS
+from relay.op.harness import check_type, check_values
+
+from tensel import ir
+from tensel.ir.traversal import find_all
+from tensel.relay.op.table import OPERATORS
+
+each_group = pytest.mark.parametrize("cases", GROUPS.values(), ids=GROUPS)
+
+
+def test_every_operator_has_a_case():
+    calls = [case.program("static")[1] for cases in GROUPS.values() for case in cases]
+    covered = {op.name for op in find_all(calls, ir.Op)} | {draw.__name__ for draw in DRAWS}
+    assert set(OPERATORS) - covered == {"contrib_reverse_reshape"}  # Drawn with `reshape`.
+
+
+@each_group
+@pytest.mark.parametrize("sizes", ["static", "symbolic", "any"])
+def test_types(cases, sizes):
+    for case in cases:
+        check_type(case, sizes)
+
+
+@each_group
+def test_values(cases):
+    check_values(cases, "symbolic", tolerance=1e-5)
+
+
+@each_group
+def test_calls_are_stored_whole(cases):
+    calls = [case.program("static")[1] for case in cases]
+    ir.assert_structural_equal(ir.load_json(ir.save_json(calls)), calls, map_free_vars=True)
