@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-install lint bench
+.PHONY: demo test test-install lint bench bench-all
 
 demo: $(VENV)/.installed
 	$(BIN)/python -m tensel demo
@@ -20,8 +20,14 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/.installed-dev
-	$(BIN)/python -m benchmarks
+bench: $(VENV)/.installed-bench
+	$(BIN)/python -m benchmarks speed
+
+bench-all: $(VENV)/.installed-bench
+	$(BIN)/python -m benchmarks speed --chart docs/speed.svg
+	for each in pinned threads call cold memory attention; do \
+		echo && $(BIN)/python -m benchmarks $$each || exit; \
+	done
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
@@ -33,3 +39,9 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/pip
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
 	touch $@ $(VENV)/.installed
+
+# OpenVINO's own dependencies would bring its telemetry package.
+$(VENV)/.installed-bench: pyproject.toml | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --editable '.[dev,bench]'
+	$(BIN)/python -m pip install --quiet --no-deps openvino
+	touch $@ $(VENV)/.installed-dev $(VENV)/.installed

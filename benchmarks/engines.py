@@ -2,12 +2,16 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+import tempfile
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
 from importlib import metadata
+from typing import Any
 
 import numpy as np
 
+from benchmarks.exports import Export
 from benchmarks.suite import Arrays
 
 # An engine's public call, which gives the outputs in the model's order.
@@ -16,9 +20,14 @@ Call = Callable[[Arrays], Iterable[np.ndarray]]
 
 @dataclass(frozen=True)
 class Engine:
+    """`load` takes a thread count and what `prepare`, which is not timed, makes of a path."""
+
     name: str
     package: str
-    load: Callable[[str, int], Call]
+    load: Callable[[Any, int], Call]
+    prepare: Callable[[str], Any] = str
+    # In place of the race's count.
+    threads: int | None = None
 
     @property
     def version(self) -> str | None:
@@ -29,10 +38,10 @@ class Engine:
             return None
 
 
-def _tensel(path: str, threads: int) -> Call:
+def _tensel(path: str, threads: int, shapes: Mapping[str, int] | None = None) -> Call:
     import tensel
 
-    model = tensel.compile(path, threads=threads)
+    model = tensel.compile(path, threads=threads, shapes=shapes)
     return lambda inputs: model.run(inputs).values()
 
 
@@ -60,8 +69,34 @@ def _openvino(path: str, threads: int) -> Call:
     return lambda inputs: request.infer(inputs, share_inputs=True).to_tuple()
 
 
+def _pytorch_module(export: Export, caches: str, _path: str) -> Any:
+    os.environ["TORCHINDUCTOR_FORCE_DISABLE_CACHES"] = "1"
+    # Compiled C++ and its headers are kept in these places even so.
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.environ["TMPDIR"] = tempfile.tempdir = caches
+    return export.module(export.is_seeded)
+
+
+def _torch_compile(module: Any, threads: int) -> Call:
+    import torch
+
+    torch.set_num_threads(threads)
+    torch.set_grad_enabled(False)
+    compiled = torch.compile(module)
+    return lambda inputs: [compiled(*map(torch.from_numpy, inputs.values())).numpy()]
+
+
 TENSEL = Engine("Tensel", "tensel", _tensel)
 # A second process of the same engine: a difference within its distance from the first is a tie.
 TENSEL_AGAIN = Engine("Tensel again", "tensel", _tensel)
 ONNX_RUNTIME = Engine("ONNX Runtime", "onnxruntime", _onnxruntime)
 OPENVINO = Engine("OpenVINO", "openvino", _openvino)
+TORCH_COMPILE = Engine("torch.compile", "torch", _torch_compile)
+
+
+def pinned_tensel(shapes: Mapping[str, int]) -> Engine:
+    return replace(TENSEL, name="Tensel pinned", load=partial(_tensel, shapes=shapes))
+
+
+def torch_compile(export: Export, caches: str) -> Engine:
+    """For the module that a file was exported from. `caches` is an empty folder."""
+    return replace(TORCH_COMPILE, prepare=partial(_pytorch_module, export, caches))

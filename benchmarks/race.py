@@ -1,6 +1,8 @@
 """One model's race: load, compare outputs, then time in turns."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from statistics import median
@@ -10,9 +12,14 @@ import numpy as np
 
 from benchmarks.engines import Engine
 from benchmarks.suite import Arrays, Entry
-from benchmarks.worker import Worker, spawn
+from benchmarks.worker import Outputs, Worker, spawn
 
 TOLERANCE = 1e-4
+
+
+def cores() -> int:
+    """How many this process may run on."""
+    return len(os.sched_getaffinity(0))
 
 
 @dataclass(frozen=True)
@@ -35,18 +42,20 @@ def relative_error(outputs: Sequence[np.ndarray], expected: Sequence[np.ndarray]
     return float(np.max(errors))
 
 
+def agreed_error(outputs: Mapping[str, Outputs], name: str, reference: str, case: str) -> float:
+    """One engine's error against another's outputs. Too large a one ends the benchmark."""
+    if not (error := relative_error(outputs[name], outputs[reference])) <= TOLERANCE:
+        raise click.ClickException(f"{name} differs from {reference} by {error:.1e} at {case}")
+    return error
+
+
 def _compare(workers: Sequence[Worker], cases: dict[str, Arrays]) -> dict[str, float]:
     """Each engine's worst error against the first engine."""
     worst = {worker.name: 0.0 for worker in workers}
     for case, inputs in cases.items():
-        expected = workers[0].ask("outputs", inputs)
-        for worker in workers[1:]:
-            error = relative_error(worker.ask("outputs", inputs), expected)
-            if not error <= TOLERANCE:
-                raise click.ClickException(
-                    f"{worker.name} differs from {workers[0].name} by {error:.1e} at {case}"
-                )
-            worst[worker.name] = max(worst[worker.name], error)
+        outputs = {worker.name: worker.ask("outputs", inputs) for worker in workers}
+        for name in worst:
+            worst[name] = max(worst[name], agreed_error(outputs, name, workers[0].name, case))
     return worst
 
 
@@ -57,21 +66,34 @@ def _take_turns(
     for number in range(rounds):
         first = number % len(workers)  # so that drift within a round favours nobody
         for worker in (*workers[first:], *workers[:first]):
-            medians[worker.name].append(median(worker.ask("turn", inputs, seconds)))
+            medians[worker.name].append(worker.ask("turn", inputs, seconds))
     return {name: median(times) for name, times in medians.items()}
 
 
 def race(
-    entry: Entry, engines: Sequence[Engine], *, threads: int, rounds: int, seconds: float
+    entry: Entry,
+    engines: Sequence[Engine],
+    *,
+    threads: int,
+    rounds: int,
+    seconds: float,
+    together: bool = False,
 ) -> dict[str, Result]:
-    """Results by engine. Nothing is timed unless all agree with the first engine's outputs."""
+    """Results by engine. Nothing is timed unless all agree with the first engine's outputs.
+
+    With `together` the engines load on all cores at once, so the times of that mean nothing.
+    """
     path = entry.path()
     cases = {case: make() for case, make in entry.cases.items()}
     with ExitStack() as stack:
-        workers, loads = [], {}
+        loaders = stack.enter_context(ThreadPoolExecutor(cores()))
+        workers, loading = [], {}
         for engine in engines:
             workers.append(stack.enter_context(spawn(engine.name)))
-            loads[engine.name] = workers[-1].ask("load", engine, path, threads)
+            loading[engine.name] = loaders.submit(workers[-1].ask, "load", engine, path, threads)
+            if not together:
+                loading[engine.name].result()
+        loads = {name: each.result() for name, each in loading.items()}
         errors = _compare(workers, cases)
         times = {case: _take_turns(workers, cases[case], rounds, seconds) for case in cases}
     return {

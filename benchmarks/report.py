@@ -1,21 +1,17 @@
 """Results as Markdown, as docs/speed.md holds them."""
 
-import os
 import platform
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from statistics import geometric_mean
 
-from benchmarks.race import Result
+from benchmarks.race import Result, cores
 
 # By model, then by engine.
 Results = Mapping[str, Mapping[str, Result]]
-
-
-def cores() -> int:
-    """How many this process may run on."""
-    return len(os.sched_getaffinity(0))
+# Seconds by case, then by engine. The first engine is the one that the others are set against.
+Times = Mapping[str, Mapping[str, float]]
 
 
 def machine() -> str:
@@ -35,34 +31,62 @@ def _table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
 
 
-def tables(results: Results, subject: str) -> str:
-    """Times, the speed of `subject` over each other engine's, cold starts and errors."""
-    engines = [subject, *(name for name in next(iter(results.values())) if name != subject)]
-    others = engines[1:]
-    times = {
-        f"{model} {case}": {name: result.seconds[case] for name, result in by_engine.items()}
+def figures(heading: Sequence[str], rows: Mapping[str, Iterable[float]], form: str) -> str:
+    return _table(heading, ([name, *(format(x, form) for x in row)] for name, row in rows.items()))
+
+
+def _subject_first(results: Results, subject: str) -> list[str]:
+    return [subject, *(name for name in next(iter(results.values())) if name != subject)]
+
+
+def by_case(results: Results, subject: str) -> dict[str, dict[str, float]]:
+    engines = _subject_first(results, subject)
+    return {
+        f"{model} {case}": {name: by_engine[name].seconds[case] for name in engines}
         for model, by_engine in results.items()
         for case in by_engine[subject].seconds
     }
-    ratios = {case: [row[name] / row[subject] for name in others] for case, row in times.items()}
-    ratios["geometric mean"] = list(map(geometric_mean, zip(*ratios.values(), strict=True)))
 
-    milliseconds = [
-        [case, *(f"{row[name] * 1e3:.2f}" for name in engines)] for case, row in times.items()
-    ]
-    speeds = [[case, *(f"{ratio:.3f}" for ratio in row)] for case, row in ratios.items()]
-    starts = [
-        [model, *(f"{row[name].load_seconds:.2f}" for name in engines)]
-        for model, row in results.items()
-    ]
-    errors = [
-        [model, *(f"{row[name].error:.1e}" for name in engines)] for model, row in results.items()
-    ]
-    return "\n\n".join(
-        [
-            _table(["Median, ms", *engines], milliseconds),
-            _table([f"{subject}'s speed over", *others], speeds),
-            _table(["Cold import and compile, s", *engines], starts),
-            _table(["Largest relative error", *engines], errors),
-        ]
+
+def medians(times: Times, unit: str = "ms") -> str:
+    scale = {"ms": 1e3, "us": 1e6}[unit]
+    rows = {case: [each * scale for each in row.values()] for case, row in times.items()}
+    return figures([f"Median, {unit}", *next(iter(times.values()))], rows, ".2f")
+
+
+def ratios(times: Times, peers: Sequence[str] = ()) -> str:
+    """The first engine's speed over each other's, and over that of the faster of `peers`."""
+    subject, *others = next(iter(times.values()))
+    columns = ({"the faster peer": peers} if peers else {}) | {name: [name] for name in others}
+    rows = {
+        case: [min(row[name] for name in names) / row[subject] for names in columns.values()]
+        for case, row in times.items()
+    }
+    if len(rows) > 1:
+        rows["geometric mean"] = list(map(geometric_mean, zip(*rows.values(), strict=True)))
+    return figures([f"{subject}'s speed over", *columns], rows, ".3f")
+
+
+def shares(
+    times: Times, engines: Sequence[str], operations: Mapping[str, int], limit: float
+) -> str:
+    """How near each engine comes to `limit`, in operations for each second."""
+    rows = (
+        [case, f"{count / 1e9:.2f}", *(f"{count / times[case][n] / limit:.0%}" for n in engines)]
+        for case, count in operations.items()
     )
+    return _table([f"Share of {limit / 1e9:.0f} GFLOP/s", "GFLOP", *engines], rows)
+
+
+def errors(results: Results, subject: str) -> str:
+    engines = _subject_first(results, subject)
+    rows = {model: [row[name].error for name in engines] for model, row in results.items()}
+    return figures(["Largest relative error", *engines], rows, ".1e")
+
+
+def tables(results: Results, subject: str) -> str:
+    """Times, the speed of `subject` over each other engine's, cold starts and errors."""
+    times, engines = by_case(results, subject), _subject_first(results, subject)
+    loads = {model: [row[name].load_seconds for name in engines] for model, row in results.items()}
+    starts = figures(["Cold import and compile, s", *engines], loads, ".2f")
+    return "\n\n".join([medians(times), ratios(times), starts, errors(results, subject)])

@@ -1,12 +1,16 @@
 """An engine in a process of its own. It is stopped between requests, since thread pools spin."""
 
+import ctypes
 import multiprocessing
 import os
+import re
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from multiprocessing.connection import Connection
+from pathlib import Path
+from statistics import median
 from typing import Any
 
 import click
@@ -14,6 +18,15 @@ import numpy as np
 
 from benchmarks.engines import Call, Engine
 from benchmarks.suite import Arrays
+
+Outputs = list[np.ndarray]
+
+
+def _peak_memory() -> int:
+    """The most bytes that have been resident since the last call, or since the start."""
+    (kibibytes,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+    Path("/proc/self/clear_refs").write_text("5")
+    return int(kibibytes) * 1024
 
 
 class _Server:
@@ -23,17 +36,53 @@ class _Server:
 
     def load(self, engine: Engine, path: str, threads: int) -> float:
         """The seconds from before the engine's import to a model that is ready to call."""
+        source = engine.prepare(path)
         start = time.perf_counter()
-        self.call = engine.load(path, threads)
+        self.call = engine.load(source, engine.threads or threads)
         return time.perf_counter() - start
 
-    def outputs(self, inputs: Arrays) -> list[np.ndarray]:
+    def outputs(self, inputs: Arrays) -> Outputs:
         return [np.array(output) for output in self.call(inputs)]
 
-    def turn(self, inputs: Arrays, seconds: float) -> list[float]:
-        """The times of calls, after a warm-up that wakes the pool and refills the caches."""
+    def turn(self, inputs: Arrays, seconds: float) -> float:
+        """The median time of a call, after a warm-up that wakes the pool and refills the caches."""
         self._times(inputs, seconds / 4, at_least=1)
-        return self._times(inputs, seconds, at_least=3)
+        return median(self._times(inputs, seconds, at_least=3))
+
+    def first_result(
+        self, engine: Engine, path: str, threads: int, inputs: Arrays
+    ) -> tuple[float, Outputs]:
+        seconds = self.load(engine, path, threads)
+        start = time.perf_counter()
+        outputs = list(self.call(inputs))
+        return seconds + time.perf_counter() - start, outputs
+
+    def peaks(
+        self, engine: Engine, path: str, threads: int, cases: Sequence[Arrays]
+    ) -> tuple[tuple[int, int], Outputs]:
+        """The peak memory up to a loaded model, and then over three calls of each case."""
+        self.load(engine, path, threads)
+        loading = _peak_memory()
+        for inputs in cases:
+            self._times(inputs, 0, at_least=3)
+        return (loading, _peak_memory()), self.outputs(cases[0])
+
+    def growth(
+        self, engine: Engine, path: str, threads: int, small: Arrays, inputs: Arrays
+    ) -> tuple[int, Outputs]:
+        """The peak memory that a call adds to that of a model that has run on `small`."""
+        self.load(engine, path, threads)
+        self.call(small)
+        ctypes.CDLL(None).malloc_trim(0)  # or the call could hide in what the compiler has freed
+        _, before = _peak_memory(), _peak_memory()
+        outputs = list(self.call(inputs))
+        return _peak_memory() - before, outputs
+
+    def limit(self, threads: int) -> float:
+        """The machine's float32 operations for each second."""
+        from tensel.cli.profiling.limits import arithmetic
+
+        return arithmetic(threads).best_rate(seconds=0.5)
 
     def _times(self, inputs: Arrays, seconds: float, at_least: int) -> list[float]:
         times: list[float] = []

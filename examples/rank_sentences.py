@@ -9,8 +9,8 @@ The first run downloads the model (90 MB) from Hugging Face.
 import sys
 
 import numpy as np
+import tokenizers
 from huggingface_hub import hf_hub_download
-from tokenizers import Padding, Tokenizer, Truncation
 
 import tensel
 from tensel.runtime import Model
@@ -26,9 +26,20 @@ SENTENCES = [
 ]
 
 
-def embed(model: Model, tokenizer: Tokenizer, texts: list[str]) -> np.ndarray:
+def encode(texts: list[str]) -> list:
+    """Tokens, padded to the longest text: the compiled model takes any length."""
+    tokenizer = tokenizers.Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
+    if tokenizers.__version__.startswith("0."):  # which is what transformers 5 installs
+        tokenizer.enable_padding()
+        tokenizer.enable_truncation(512)
+        return tokenizer.encode_batch(texts)
+    tokenizer.padding, tokenizer.truncation = tokenizers.Padding(), tokenizers.Truncation(512)
+    return tokenizer.compile().encode_batch(texts)
+
+
+def embed(model: Model, texts: list[str]) -> np.ndarray:
     """A unit vector for each text: the direction of the mean of its tokens' vectors."""
-    encodings = tokenizer.compile().encode_batch(texts)
+    encodings = encode(texts)
     ids = np.array([encoding.ids for encoding in encodings], np.int64)
     mask = np.array([encoding.attention_mask for encoding in encodings], np.int64)
     tokens = model(input_ids=ids, attention_mask=mask, token_type_ids=np.zeros_like(ids))
@@ -38,12 +49,8 @@ def embed(model: Model, tokenizer: Tokenizer, texts: list[str]) -> np.ndarray:
 
 def main(query: str = QUERY, *sentences: str) -> None:
     model = tensel.compile(hf_hub_download(REPOSITORY, "onnx/model.onnx"))
-    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
-    tokenizer.padding = Padding()  # to the longest text: the compiled model takes any length
-    tokenizer.truncation = Truncation(512)
-
     candidates = list(sentences) or SENTENCES
-    vectors = embed(model, tokenizer, [query, *candidates])
+    vectors = embed(model, [query, *candidates])
     similarities = vectors[1:] @ vectors[0]
     print(query)
     for index in np.argsort(-similarities):

@@ -4,15 +4,19 @@ import multiprocessing
 import os
 import sys
 from pathlib import Path
+from xml.etree import ElementTree
 
 import click
 import numpy as np
+import onnx
 import pytest
+from click.testing import CliRunner
 
-from benchmarks import report
+from benchmarks import chart, facts, report, synthetic
+from benchmarks.__main__ import main
 from benchmarks.engines import Engine
 from benchmarks.race import Result, race, relative_error
-from benchmarks.suite import Entry
+from benchmarks.suite import SUITE, Entry
 from benchmarks.worker import spawn
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmark needs Linux")
@@ -77,3 +81,54 @@ def test_a_ratio_above_1_means_that_the_subject_is_faster():
     }
     rows = report.tables({"m": results}, "ours").replace(" ", "").splitlines()
     assert {"|ma|1.00|8.00|", "|ma|8.000|", "|mb|0.500|", "|geometricmean|2.000|"} <= set(rows)
+
+
+TIMES = {"a<b": {"ours": 1, "p": 4, "q": 8}, "c": {"ours": 2, "p": 8, "q": 2}}
+
+
+def test_the_faster_peer_is_chosen_for_each_case():
+    rows = report.ratios(TIMES, ["p", "q"]).replace(" ", "").splitlines()
+    assert rows[-1] == "|geometricmean|2.000|4.000|2.828|"
+
+
+def test_a_bar_is_as_long_as_its_speed_over_the_faster_peer():
+    drawn = ElementTree.fromstring(chart.draw(TIMES, "R&D"))
+    widths = [float(each.get("width")) for each in drawn.findall("{*}rect")[-6:]]
+    assert [width / widths[1] for width in widths] == [4, 1, 0.5, 1, 0.25, 1]
+    assert {"a<b", "R&D"} <= {each.text for each in drawn.findall("{*}text")}
+
+
+def test_a_file_tells_its_operations_weights_and_symbols(tmp_path):
+    text = """<ir_version: 8, opset_import: ["": 17]>
+        g (float[n, 4, 6] x) => (y) <float[2, 2, 2] w = {1, 2, 3, 4, 5, 6, 7, 8}, float[5] v = {1, 2, 3, 4, 5}> {
+            a = Conv<group = 2>(x, w)
+            y = MatMul(a, v)
+        }"""  # noqa: E501
+    onnx.save(onnx.parser.parse_model(text), path := str(tmp_path / "model.onnx"))
+    inputs = {"x": np.ones((3, 4, 6))}
+    assert facts.operations(path, {"case": inputs}) == {"case": 2 * (3 * 2 * 5 * 4 + 3 * 2 * 5)}
+    assert (facts.weight_bytes(path), facts.symbols(path, inputs)) == (4 * 13, {"n": 3})
+
+
+def test_memory_that_a_call_frees_again_is_counted():
+    hungry = engine("hungry", "[(b'x' * int(inputs['size']))[:1]]")
+    with spawn("hungry") as worker:
+        growth, _ = worker.ask("growth", hungry, "unused", 1, {"size": 2**28}, {"size": 2**26})
+    assert growth == pytest.approx(2**26, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("command", "row"),
+    [
+        ("speed MiniLM --rounds 5 --seconds 0", "| MiniLM 1x4 "),
+        ("pinned MiniLM --rounds 5 --seconds 0", "| Tensel pinned |"),
+        ("memory MiniLM", "| Peak while running, MB "),
+        ("attention --lengths 16 32", "| factor, for 2 times the length "),
+    ],
+)
+def test_a_command_prints_its_table(command, row, monkeypatch):
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    with synthetic.trivial() as entry:
+        monkeypatch.setitem(SUITE, "MiniLM", entry)
+        result = CliRunner().invoke(main, command.split(), catch_exceptions=False)
+    assert row in result.output
