@@ -12,7 +12,7 @@ _STYLE = """
     .e0 { fill: #4493f8 } .e1 { fill: #b1bac4 } .e2 { fill: #656c76 }
   }
 """
-_WIDTH, _LEFT, _LONGEST, _TOP, _BAR, _GAP = 800, 240, 440, 68, 14, 12
+_WIDTH, _LEFT, _LONGEST, _TOP, _BAR, _GAP = 800, 270, 392, 68, 14, 12
 
 
 def draw(times: Mapping[str, Mapping[str, float]], caption: str) -> str:
