@@ -16,14 +16,15 @@ from tensel.error import UnsupportedError
 from tensel.ir.module import IRModule
 from tensel.ir.names import NameSupply
 from tensel.ir.traversal import substitute
-from tensel.relax.lattice import is_base_of
-from tensel.relax.op import external
+from tensel.relax.lattice import definable_symbols, is_base_of
+from tensel.relax.op import external, objects
 from tensel.relax.op.base import output_infos
 from tensel.relax.op.definition import operator_of
 from tensel.relax.op.shape_rules import as_template
 from tensel.relax.struct_info import dims_of
 from tensel.runtime.builtins import BUILTINS
-from tensel.runtime.program import Builtin, Close, Instruction, Invoke, Jump, Load, Program, Return
+from tensel.runtime.objects import ConstructorName
+from tensel.runtime.program import Builtin, Close, Field, Instruction, Invoke, Jump, Program, Return
 from tensel.tir.analysis import variables
 from tensel.tir.expr import PrimExpr
 
@@ -70,6 +71,7 @@ class _Translator:
         self._registers: dict[Any, int] = {}
         self._captured: list[Any] = []
         self._count = 0
+        self._constants: dict[int, Any] = {}
         # The registers that hold functions written here, whose results need no check.
         self._closures = {0}
 
@@ -78,11 +80,17 @@ class _Translator:
         self._count = 1 + len(function.params)
         self._registers = {itself: 0, **{p: i for i, p in enumerate(function.params, 1)}}
         self._returns = function.ret_struct_info
-        self._match([(f"input {p.name_hint!r}", p, self._registers[p]) for p in function.params])
+        # The callers of a typed function are known to be right, so it only reads its symbols.
+        self._is_typed = bool(function.attrs.get("Typed"))
+        matched = [
+            p for p in function.params if not self._is_typed or definable_symbols([p.struct_info])
+        ]
+        self._match([(f"input {p.name_hint!r}", p, self._registers[p]) for p in matched])
         self._sequence(function.body, None)
         arity, taken = len(function.params), len(self._captured)
         code = tuple(_renumbered(step, arity, taken) for step in self._code)
-        self._programs.written[self._name] = Program(arity + taken, self._count + taken, code)
+        initial = tuple(map(self._constants.get, range(1 + arity, self._count)))
+        self._programs.written[self._name] = Program(arity + taken, initial, code)
         return self._captured
 
     def _is_visible(self, var: Any) -> bool:
@@ -100,22 +108,35 @@ class _Translator:
         self._count += 1
         return self._count - 1
 
+    def _constant(self, value: Any) -> int:
+        self._constants[self._count] = value
+        self._count += 1
+        return self._count - 1
+
     def _builtin(self, name: str, *operands: int, settings: tuple[Any, ...] = ()) -> int:
         return self._emit(Builtin, name, settings, operands)
 
-    def _global(self, name: str) -> int:
-        if isinstance(function := self._programs.module[name], relax.ExternFunc):
+    def _callee(self, expr: relax.Expr) -> int | str:
+        """A function of the artifact by its name, and any other by its register."""
+        if not isinstance(expr, relax.GlobalVar):
+            return self._value(expr)
+        if isinstance(function := self._programs.module[expr], relax.ExternFunc):
             return self._value(function)
-        self._programs.called.append(name)
-        return self._emit(Close, name, ())
+        self._programs.called.append(expr.name_hint)
+        return expr.name_hint
+
+    def _invocation(self, call: relax.Call) -> tuple[int | str, tuple[int, ...]]:
+        callee, *args = call.args if call.op is objects.Apply.op else (call.op, *call.args)
+        return self._callee(callee), tuple(map(self._value, args))
 
     def _scalar(self, expr: PrimExpr) -> int:
         if isinstance(expr, tir.Var):
             return self._lookup(expr)
         if isinstance(expr, tir.IntImm | tir.FloatImm | tir.StringImm):
-            return self._emit(Load, bool(expr.value) if expr.dtype == "bool" else expr.value)
+            return self._constant(bool(expr.value) if expr.dtype == "bool" else expr.value)
         name, symbols = self._programs.scalar_function(expr)
-        return self._emit(Invoke, self._global(name), tuple(map(self._lookup, symbols)))
+        self._programs.called.append(name)
+        return self._emit(Invoke, name, tuple(map(self._lookup, symbols)))
 
     def _match(self, named: Sequence[tuple[str, relax.Var, int]]) -> None:
         """Binds variables to registers, once those have the variables' struct info."""
@@ -136,7 +157,7 @@ class _Translator:
                 self._builtin("expect", register, wanted, settings=(template,))
 
     def _conformed(self, register: int, info: relax.StructInfo, place: str) -> int:
-        if isinstance(info, relax.ObjectStructInfo | relax.FuncStructInfo):
+        if self._is_typed or isinstance(info, relax.ObjectStructInfo | relax.FuncStructInfo):
             return register
         return self._builtin("conform", register, settings=(spec_of(info, place), place))
 
@@ -144,7 +165,7 @@ class _Translator:
         match info:
             case relax.TupleStructInfo():
                 for index, field in enumerate(info.fields):
-                    held = self._builtin("field", register, settings=(index,))
+                    held = self._emit(Field, register, index)
                     yield from self._slots(held, field, f"field {index} of {place}")
             case relax.PrimStructInfo(value=PrimExpr() as value):
                 yield _Slot(value, register, place)
@@ -154,7 +175,7 @@ class _Translator:
                 if isinstance(info, relax.TensorStructInfo):
                     register = self._builtin("shape_of", register)
                 for axis, dim in enumerate(dims):
-                    held = self._builtin("field", register, settings=(axis,))
+                    held = self._emit(Field, register, axis)
                     yield _Slot(dim, held, f"dimension {axis} of {place}")
 
     def _checked(self, register: int, info: relax.StructInfo, place: str) -> int:
@@ -176,8 +197,7 @@ class _Translator:
                 self._branch(value, None)
                 return
             elif is_last and isinstance(value, relax.Call) and self._is_trusted(value):
-                callee, args = self._value(value.op), tuple(map(self._value, value.args))
-                self._code.append(Invoke(None, callee, args))
+                self._code.append(Invoke(None, *self._invocation(value)))
                 return
             else:
                 self._registers[var] = self._value(value, var)
@@ -190,7 +210,9 @@ class _Translator:
             )
 
     def _branch(self, branch: relax.If, target: int | None) -> None:
-        condition, exits = self._builtin("truth", self._value(branch.cond)), []
+        condition, info, exits = self._value(branch.cond), branch.cond.struct_info, []
+        if not isinstance(info, relax.PrimStructInfo) and dims_of(info) != ():
+            condition = self._builtin("truth", condition)
         for body, unless in (branch.true_branch, condition), (branch.false_branch, None):
             exits.append(len(self._code))
             self._code.append(Jump(0, unless))
@@ -207,9 +229,9 @@ class _Translator:
                 return self._lookup(expr)
             case relax.Constant():
                 (array := expr.array.copy()).flags.writeable = False
-                return self._emit(Load, array)
+                return self._constant(array)
             case relax.StringImm() | relax.DataTypeImm():
-                return self._emit(Load, expr.value)
+                return self._constant(expr.value)
             case relax.PrimValue():
                 return self._scalar(expr.value)
             case relax.ShapeExpr():
@@ -217,9 +239,10 @@ class _Translator:
             case relax.Tuple():
                 return self._builtin("tuple", *map(self._value, expr.fields))
             case relax.TupleGetItem():
-                return self._builtin("field", self._value(expr.tuple_value), settings=(expr.index,))
+                return self._emit(Field, self._value(expr.tuple_value), expr.index)
             case relax.GlobalVar():
-                return self._global(expr.name_hint)
+                callee = self._callee(expr)
+                return self._emit(Close, callee, ()) if isinstance(callee, str) else callee
             case relax.ExternFunc():
                 return self._builtin("registered", settings=(expr.global_symbol,))
             case relax.Function():
@@ -228,11 +251,10 @@ class _Translator:
                 self._closures.add(self._emit(Close, name, tuple(map(self._lookup, captured))))
                 return self._count - 1
             case relax.If():
-                self._branch(expr, target := self._emit(Load, None))
+                self._branch(expr, target := self._constant(None))
                 return target
-            case relax.Call() if operator_of(expr) is None:
-                args = tuple(map(self._value, expr.args))
-                result = self._emit(Invoke, self._value(expr.op), args)
+            case relax.Call() if isinstance(operator_of(expr), objects.Apply | None):
+                result = self._emit(Invoke, *self._invocation(expr))
                 return result if self._is_trusted(expr) else self._returned(result, expr, expr.op)
             case relax.Call():
                 return self._operator(expr)
@@ -242,6 +264,8 @@ class _Translator:
         """Whether the callee gives what the call's struct info says, without a check here."""
         if isinstance(call.op, relax.GlobalVar):
             return not isinstance(self._programs.module[call.op], relax.ExternFunc)
+        if call.op is objects.Apply.op:
+            return True
         is_known = isinstance(call.op, relax.Var) and self._is_local_function(call.op)
         return is_known or (
             operator_of(call) is None and isinstance(call.struct_info, relax.ObjectStructInfo)
@@ -258,11 +282,22 @@ class _Translator:
         return self._checked(register, call.struct_info, f"the result of {name!r}")
 
     def _operator(self, call: relax.Call) -> int:
-        operator, args = operator_of(call), [self._value(arg) for arg in call.args]
+        operator = operator_of(call)
         assert operator is not None
+        match operator, call.args:
+            case external.MakeClosure(), [
+                relax.GlobalVar() as function,
+                relax.Tuple(fields=fields),
+            ]:
+                if isinstance(callee := self._callee(function), str):
+                    return self._emit(Close, callee, tuple(map(self._value, fields)))
+        args = [self._value(arg) for arg in call.args]
         match operator:
             case external.NullValue():
-                return self._emit(Load, None)
+                return self._constant(None)
+            case objects.Construct(constructor, tag):
+                settings = (ConstructorName(constructor, tag),)
+                return self._builtin("construct", *args, settings=settings)
             case external.CallPurePacked():
                 inputs = tuple(self._builtin("read_only", arg) for arg in args[1:])
                 return self._returned(self._emit(Invoke, args[0], inputs), call, call.args[0])
@@ -288,7 +323,7 @@ class _Translator:
     def _fields(self, register: int, expr: relax.Expr) -> tuple[int, ...]:
         assert isinstance(expr.struct_info, relax.TupleStructInfo)
         count = len(expr.struct_info.fields)
-        return tuple(self._builtin("field", register, settings=(i,)) for i in range(count))
+        return tuple(self._emit(Field, register, i) for i in range(count))
 
 
 def _renumbered(step: Instruction, arity: int, taken: int) -> Instruction:
@@ -297,7 +332,7 @@ def _renumbered(step: Instruction, arity: int, taken: int) -> Instruction:
     def move(register: Any) -> Any:
         if isinstance(register, tuple):
             return tuple(map(move, register))
-        if register is None or 0 <= register <= arity:
+        if not isinstance(register, int) or 0 <= register <= arity:
             return register
         return arity - register if register < 0 else register + taken
 

@@ -3,24 +3,31 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import onnx
 
-from tensel import relax, tir
+from tensel import relax, relay, tir
 from tensel.error import ArgumentError, ModelError, TenselError
 from tensel.frontend.onnx import from_onnx
 from tensel.ir.module import IRModule
 from tensel.ir.storage import load_json
+from tensel.optimize.dataflow import ConvertToDataflow
+from tensel.relay.lowering import entry_points, lower
+from tensel.relay.transform import InferType
 from tensel.script.text import from_file
+
+_Function = relax.Function | relay.Function | tir.PrimFunc
 
 
 def as_module(source: Any) -> IRModule:
     if isinstance(source, IRModule):
-        return source
-    if isinstance(source, relax.Function | tir.PrimFunc):
-        return IRModule.from_expr(source)
+        entries = entry_points(source)
+        return _from_relay(source, entries) if entries else source
+    if isinstance(source, _Function):
+        return as_module(IRModule.from_expr(source))
     if isinstance(source, str | os.PathLike) and os.fspath(source).lower().endswith(".py"):
         return from_file(source)
     if isinstance(source, str | os.PathLike) and os.fspath(source).lower().endswith(".json"):
@@ -29,17 +36,28 @@ def as_module(source: Any) -> IRModule:
         return from_onnx(source)
     raise ArgumentError(
         f"cannot compile a {type(source).__name__}: give the path of a model, an onnx.ModelProto, "
-        "an IRModule, or a graph or loop function"
+        "an IRModule, or a graph, Relay or loop function"
     )
 
 
-def _stored(path: Path) -> IRModule | relax.Function | tir.PrimFunc:
+def _from_relay(module: IRModule, entries: Sequence[str]) -> IRModule:
+    """The graph module whose public functions are these of a Relay module."""
+    for name, function in module.definitions:
+        if not isinstance(function, relay.Function):
+            raise ModelError(f"the module mixes Relay with another kind of function, {name!r}")
+    lowered = lower(InferType()(module), entries)
+    for name, function in lowered.definitions:  # One by one: the pass copies its module for each.
+        lowered[name] = ConvertToDataflow(min_size=1).transform(IRModule({name: function}))[name]
+    return lowered
+
+
+def _stored(path: Path) -> IRModule | _Function:
     try:
         stored = load_json(path.read_bytes())
     except OSError as error:
         raise ArgumentError(f"cannot read {path}: {error.strerror}") from None
     except TenselError as error:
         raise type(error)(f"{path}: {error}") from None
-    if not isinstance(stored, IRModule | relax.Function | tir.PrimFunc):
+    if not isinstance(stored, IRModule | _Function):
         raise ModelError(f"{path} holds a {type(stored).__name__}, not a module or a function")
     return stored

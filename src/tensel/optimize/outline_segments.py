@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import Counter
-from itertools import groupby
 from typing import Any
 
 from tensel import relax, tir
@@ -14,6 +13,7 @@ from tensel.relax.analysis.native import is_computation, is_data, native_functio
 from tensel.relax.analysis.variables import count_uses, used_vars
 from tensel.relax.lattice import definable_symbols, erase, is_base_of
 from tensel.relax.op.definition import operator_of
+from tensel.relax.op.objects import Construct, Unpack
 from tensel.tir.analysis import variables
 
 
@@ -42,9 +42,22 @@ def _belongs(binding: relax.Binding) -> bool:
     return is_computation(value) or isinstance(value, relax.Tuple | relax.Var)
 
 
+def _only_moves(binding: relax.Binding) -> bool:
+    """Whether a binding packs or unpacks values. It cannot fail, so it may run early."""
+    value = binding.value
+    return isinstance(binding, relax.VarBinding) and (
+        isinstance(value, relax.Tuple | relax.TupleGetItem | relax.Var)
+        or isinstance(operator_of(value), Construct | Unpack)
+    )
+
+
 class _Outliner(relax.PyExprMutator):
     _name: str
     _uses: Counter[relax.Var]
+
+    def __init__(self, mod: IRModule) -> None:
+        super().__init__(mod)
+        self._copier = _Copier(mod)
 
     def outline(self, name: str, function: relax.Function) -> None:
         self._name, self._uses = name, count_uses(function)
@@ -54,21 +67,29 @@ class _Outliner(relax.PyExprMutator):
 
     def _visit_bindings(self, block: relax.BindingBlock, begin: Any) -> relax.BindingBlock:
         begin()
-        for belongs, group in groupby(block.bindings, _belongs):
-            run = list(group)
-            if belongs and any(operator_of(binding.value) is not None for binding in run):
-                self._call_segment(run)
+        run: dict[relax.Var, relax.Binding] = {}
+        for binding in block.bindings:
+            # Going ahead of the run, it neither cuts that in two nor has native code copy a tensor.
+            if _only_moves(binding) and run.keys().isdisjoint(used_vars(binding)):
+                self.visit_binding(binding)
+            elif _belongs(binding):
+                run[binding.var] = binding
             else:
-                for binding in run:
-                    self.visit_binding(binding)
+                self._call_segment(list(run.values()))
+                self.visit_binding(binding)
+                run.clear()
+        self._call_segment(list(run.values()))
         return self.builder_._end_block()
 
     def _call_segment(self, run: list[relax.Binding]) -> None:
+        if all(operator_of(binding.value) is None for binding in run):
+            for binding in run:
+                self.visit_binding(binding)
+            return
         inside = Counter(var for binding in run for var in used_vars(binding))
         own = {binding.var for binding in run}
         results = [b.var for b in run if self._uses[b.var] > inside[b.var]]
-        copier = _Copier(self.builder_.get())
-        function, args = copier.copy(run, [var for var in inside if var not in own], results)
+        function, args = self._copier.copy(run, [var for var in inside if var not in own], results)
         name = self.builder_.add_func(function, f"{self._name}_segment")
         call = self.visit_expr(name(*args))
         if not results:  # It only makes checks. A cast keeps it from being dead code.
@@ -100,7 +121,7 @@ class _Copier(relax.PyExprMutator):
         self, run: list[relax.Binding], inputs: list[relax.Var], results: list[relax.Var]
     ) -> tuple[relax.Function, list[relax.Expr]]:
         """The function, and the arguments that stand for its parameters where the run was."""
-        builder = self.builder_
+        builder, self._symbols, self._remap = self.builder_, {}, {}
         params = [relax.Var(v.name_hint, erase(v.struct_info, self._symbol)) for v in inputs]
         for old, new in zip(inputs, params, strict=True):
             self.set_var_remap(old, new)

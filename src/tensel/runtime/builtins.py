@@ -3,23 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from tensel.error import AllocationError, ArgumentError, FailedAssertion
-from tensel.runtime import marshal
+from tensel.runtime import boundary, marshal, tables
 from tensel.runtime.artifact import Spec
 from tensel.runtime.marshal import ShapeTuple
+from tensel.runtime.objects import ConstructorName, ConstructorValue, RefValue, name_of
 from tensel.runtime.registry import get_global_func
 
 BUILTINS: dict[str, Any] = {
     "move": lambda value: value,
     "tuple": lambda *fields: fields,
-    "field": lambda index, value: value[index],
     "shape": lambda *sizes: ShapeTuple(sizes),
     "shape_of": lambda array: ShapeTuple(array.shape),
     "registered": get_global_func,
+    "unpack": attrgetter("fields"),
+    "ref_create": RefValue,
+    "ref_read": attrgetter("value"),
+    "admit": boundary.admit,
+    "export": boundary.export,
+    "call_on_tables": tables.call_on_tables,
 }
 
 
@@ -70,6 +77,42 @@ def _read_only(value: Any) -> Any:
         value = value.view()
         value.flags.writeable = False
     return tuple(map(_read_only, value)) if type(value) is tuple else value
+
+
+@_builtin
+def _construct(constructor: ConstructorName, *fields: Any) -> ConstructorValue:
+    return ConstructorValue(constructor.tag, fields, constructor)
+
+
+@_builtin
+def _has_tags(tests: tuple[tuple[tuple[int, ...], int], ...], value: Any) -> bool:
+    for path, tag in tests:
+        part = value
+        for position in path:
+            part = part[position]
+        if part.tag != tag:
+            return False
+    return True
+
+
+@_builtin
+def _no_match(function: str, value: Any) -> None:
+    raise ArgumentError(f"in {function!r}, no clause of a match takes {_sketch(value, 3)}")
+
+
+def _sketch(value: Any, depth: int) -> str:
+    """The outer constructors of a value."""
+    if not depth or not isinstance(value, ConstructorValue | tuple):
+        return "_"
+    fields = ", ".join(_sketch(field, depth - 1) for field in value)
+    name = "" if isinstance(value, tuple) else name_of(value)
+    return f"{name}({fields})" if fields or not name else name
+
+
+@_builtin
+def _ref_write(reference: RefValue, value: Any) -> tuple[()]:
+    reference.value = value
+    return ()
 
 
 def _render(value: Any) -> str:

@@ -11,7 +11,8 @@ import numpy as np
 from tensel.error import ArgumentError
 from tensel.runtime import marshal
 from tensel.runtime.artifact import Artifact
-from tensel.runtime.evaluator import Closure, Evaluator
+from tensel.runtime.evaluator import Closure, Evaluator, link
+from tensel.runtime.keys import Keys
 from tensel.runtime.marshal import ShapeTuple
 from tensel.runtime.native import NativeCode
 
@@ -32,39 +33,36 @@ def structure_of(value: Any) -> Hashable:
 
 
 class Executable:
-    """Any number of threads may call it at once."""
+    """The code of a model. Any number of threads may call it at once."""
 
     def __init__(self, artifact: Artifact, threads: int, specialize: Specializer) -> None:
         self.artifact, self.threads = artifact, threads
-        self._code = NativeCode(artifact, threads)
+        self._code, self._routines = NativeCode(artifact, threads), link(artifact.programs)
 
         @lru_cache(_VARIANTS)
         def variant(name: str, structure: Hashable) -> NativeCode:
             return NativeCode(specialize(name, structure), threads)
 
-        self._evaluator = Evaluator(artifact.programs, partial(_call_native, self._code, variant))
+        self._variant = variant
 
-    def call(self, name: str, args: Sequence[Any]) -> Any:
+    def call(self, name: str, args: Sequence[Any], keys: Keys) -> Any:
         """Runs a function on one argument for each of its inputs."""
         if name not in self.artifact.programs:
-            return self._code.call(name, args)
+            return self._code.call(name, args, keys.take())
         specs = self.artifact.functions[name].inputs
         args = [marshal.conform(arg, spec) for arg, spec in zip(args, specs, strict=True)]
-        result = self._evaluator.call(Closure(self._evaluator, name, ()), args)
-        return _owned(result, _arrays_in(tuple(args)))
+        evaluator = Evaluator(self._routines, partial(self._call_native, keys))
+        return _owned(evaluator.call(Closure(evaluator, name, ()), args), _arrays_in(tuple(args)))
 
-
-def _call_native(
-    code: NativeCode,
-    variant: Callable[[str, Hashable], NativeCode],
-    name: str,
-    args: Sequence[Any],
-) -> Any:
-    signature = code.artifact.functions[name]
-    if len(args) != len(signature.inputs):
-        raise ArgumentError(f"{name!r} takes {len(signature.inputs)} arguments, not {len(args)}")
-    result = (code if signature.symbol else variant(name, structure_of(args))).call(name, args)
-    return () if result is None else result
+    def _call_native(self, keys: Keys, name: str, args: Sequence[Any]) -> Any:
+        signature = self.artifact.functions[name]
+        if len(args) != len(signature.inputs):
+            raise ArgumentError(
+                f"{name!r} takes {len(signature.inputs)} arguments, not {len(args)}"
+            )
+        code = self._code if signature.symbol else self._variant(name, structure_of(args))
+        result = code.call(name, args, keys.take())
+        return () if result is None else result
 
 
 def _arrays_in(value: Any) -> list[np.ndarray]:

@@ -5,11 +5,6 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 
-class Load(NamedTuple):
-    target: int
-    value: Any
-
-
 class Builtin(NamedTuple):
     """Applies a function of `runtime.builtins` to some settings, then to the operands."""
 
@@ -17,6 +12,14 @@ class Builtin(NamedTuple):
     name: str
     settings: tuple[Any, ...]
     operands: tuple[int, ...]
+
+
+class Field(NamedTuple):
+    """Takes an item of a tuple or a shape."""
+
+    target: int
+    operand: int
+    position: int
 
 
 class Close(NamedTuple):
@@ -28,10 +31,10 @@ class Close(NamedTuple):
 
 
 class Invoke(NamedTuple):
-    """Calls a function. Without a target it is a tail call."""
+    """Calls a function in a register, or a named one. Without a target it is a tail call."""
 
     target: int | None
-    callee: int
+    callee: int | str
     operands: tuple[int, ...]
 
 
@@ -46,12 +49,15 @@ class Return(NamedTuple):
     operand: int
 
 
-Instruction = Load | Builtin | Close | Invoke | Jump | Return
+Instruction = Builtin | Field | Close | Invoke | Jump | Return
 
 
 class Program(NamedTuple):
-    """A function. Its first registers hold itself, its arguments, and what it captured."""
+    """A function. Its first registers hold itself, its arguments, and what it captured.
+
+    The others start as `initial` says, which is how constants get there.
+    """
 
     arity: int
-    registers: int
+    initial: tuple[Any, ...]
     instructions: tuple[Instruction, ...]

@@ -1,0 +1,59 @@
+"""A pattern as tests of tags, and then as bindings of its variables."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tensel import relax
+from tensel.relax.op.objects import Unpack
+from tensel.relay.adt import Pattern, PatternConstructor, PatternTuple, PatternVar
+from tensel.relay.expr import Var
+from tensel.relay.lowering.representation import TypeArguments, struct_info_of
+
+
+def tag_tests(
+    pattern: Pattern, path: tuple[int, ...] = ()
+) -> Iterator[tuple[tuple[int, ...], int]]:
+    """The tag wanted at each path of fields, outer ones first."""
+    if isinstance(pattern, PatternConstructor):
+        yield path, pattern.constructor.tag
+    for index, part in enumerate(_parts(pattern)):
+        yield from tag_tests(part, (*path, index))
+
+
+def bind_pattern(
+    pattern: Pattern, value: relax.Expr, builder: relax.BlockBuilder, types: TypeArguments
+) -> Iterator[tuple[Var, relax.Expr]]:
+    """The leaf for each variable of a pattern that `value` is known to match."""
+    if isinstance(pattern, PatternVar):
+        yield pattern.var, value
+        return
+    used = [(index, part) for index, part in enumerate(_parts(pattern)) if _has_variables(part)]
+    if used and isinstance(pattern, PatternConstructor):
+        infos = relax.TupleStructInfo(_struct_info(part, types) for part in pattern.patterns)
+        value = builder.emit(Unpack().call(value, sinfo_args=[infos]))
+    for index, part in used:
+        yield from bind_pattern(part, field_of(value, index, builder), builder, types)
+
+
+def field_of(value: relax.Expr, index: int, builder: relax.BlockBuilder) -> relax.Expr:
+    if isinstance(value, relax.Tuple):
+        return value.fields[index]
+    return builder.emit(relax.TupleGetItem(value, index))
+
+
+def _parts(pattern: Pattern) -> tuple[Pattern, ...]:
+    return pattern.patterns if isinstance(pattern, PatternConstructor | PatternTuple) else ()
+
+
+def _has_variables(pattern: Pattern) -> bool:
+    return isinstance(pattern, PatternVar) or any(map(_has_variables, _parts(pattern)))
+
+
+def _struct_info(pattern: Pattern, types: TypeArguments) -> relax.StructInfo:
+    """As much as a pattern needs of the values that it matches."""
+    if isinstance(pattern, PatternTuple):
+        return relax.TupleStructInfo(_struct_info(part, types) for part in pattern.patterns)
+    if isinstance(pattern, PatternVar):
+        return struct_info_of(pattern.var.checked_type, types)
+    return relax.ObjectStructInfo()

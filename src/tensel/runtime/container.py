@@ -1,0 +1,27 @@
+"""TVM's names for the values that have fields."""
+
+from __future__ import annotations
+
+from abc import ABCMeta
+from collections.abc import Iterable
+from typing import Any
+
+from tensel.runtime.marshal import ShapeTuple
+from tensel.runtime.objects import ConstructorValue
+
+__all__ = ["ADT", "ShapeTuple", "tuple_object"]
+
+
+class ADT(metaclass=ABCMeta):  # noqa: B024 - it has registered subclasses, and no methods
+    """A tuple or a `ConstructorValue`. Calling it makes the latter."""
+
+    def __new__(cls, tag: int, fields: Iterable[Any]) -> Any:
+        return ConstructorValue(tag, fields)
+
+
+ADT.register(tuple)
+ADT.register(ConstructorValue)
+
+
+def tuple_object(fields: Iterable[Any] | None = None) -> tuple[Any, ...]:
+    return tuple(fields or ())
