@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -34,6 +35,7 @@ from tensel.optimize.restore_views import RestoreViews
 from tensel.optimize.schedule_kernels import ScheduleKernels
 from tensel.optimize.simplify_algebra import SimplifyAlgebra
 from tensel.optimize.specialize import only_functions, specialize
+from tensel.optimize.use_winograd import UseWinograd
 from tensel.relax.analysis.well_formed import violations
 from tensel.runtime.artifact import Artifact
 from tensel.runtime.executable import Executable
@@ -100,6 +102,7 @@ def pipeline(options: Options) -> dict[str, list[Pass]]:
         ],
         "fused": [
             OutlineSegments(),
+            UseWinograd(),
             PackWeights(options.target),
             LegalizeOps(),
             FuseOps(),
@@ -112,14 +115,20 @@ def pipeline(options: Options) -> dict[str, list[Pass]]:
 
 
 @contextmanager
-def _bounded_nesting() -> Iterator[None]:
+def _compiling() -> Iterator[None]:
+    """IR has hardly any cycles, and looking for them would take a fifth of the time."""
+    was_collecting = gc.isenabled()
+    gc.disable()
     try:
         yield
     except RecursionError:
         raise UnsupportedError("the program nests its expressions or branches too deeply") from None
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
-@_bounded_nesting()
+@_compiling()
 def compile(
     source: Any,
     target: str | Target | None = "host",
@@ -141,7 +150,7 @@ def compile(
     return _build(source, options, threads, Keys(seed))
 
 
-@_bounded_nesting()
+@_compiling()
 def compile_traced(source: Any, *, threads: int | None = None) -> tuple[Model, Tracer]:
     """A model for this machine that logs each call of a kernel, and what reads that log."""
     tracer = Tracer()
@@ -163,7 +172,7 @@ def _variant(module: IRModule, options: Options, name: str, structure: Hashable)
     return NativeModule(lowered, options.target, options.tracer).artifact()
 
 
-@_bounded_nesting()
+@_compiling()
 def show(
     source: Any,
     stage: str,

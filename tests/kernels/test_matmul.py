@@ -59,3 +59,24 @@ def test_padding_does_not_spread_infinities():
     w = np.ones((2, 3), np.float32)
     model = tensel.compile(graph(lambda x: op.matmul(x, relax.const(w)), x=tensor(n, 2)))
     assert model([[np.inf, 1.0], [1.0, 1.0]]).tolist() == [[np.inf] * 3, [2] * 3]
+
+
+@pytest.mark.parametrize("target", runnable_targets())
+def test_a_deep_product_with_a_transposed_operand(target):
+    module = graph(lambda a, b: op.matmul(a, op.permute_dims(b)), a=tensor(n, k), b=tensor(m, k))
+    model = tensel.compile(module, target)
+    for rows, depth, columns in (1, 1, 1), (7, 17, 65), (3, 0, 2), (40, 9001, 70):
+        a, b = normal(rows, depth), normal(columns, depth, seed=1)
+        assert_close(model(a, b), a.astype(np.float64) @ b.T)
+
+
+def test_reshapes_around_a_product_do_not_part_it_from_its_epilogue():
+    w, bias = normal(9000, 20), normal(20, seed=1)
+
+    def body(x):
+        rows = op.matmul(op.reshape(x, [-1, 9000]), relax.const(w)) + relax.const(bias)
+        return op.nn.relu(op.reshape(rows, [n, m, 20]))
+
+    module, x = graph(body, x=tensor(n, m, 9000)), normal(2, 11, 9000)
+    assert show(module, "fused").count("call_tir") == 1
+    assert_close(tensel.compile(module)(x), np.maximum(x.astype(np.float64) @ w + bias, 0))

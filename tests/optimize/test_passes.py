@@ -110,3 +110,8 @@ def test_shapes_pin_symbols():
         tensel.compile(module, shapes={"batch": 2})
     with pytest.raises(ArgumentError, match="size of 0 or more"):
         tensel.compile(module, shapes={"n": -1})
+
+
+def test_a_scalar_spread_over_a_shape_is_no_view():
+    model = tensel.compile(graph(lambda x, v: op.full([n, m], v), x=tensor(n, m), v=tensor()))
+    assert model(normal(2, 3), 7).tolist() == [[7] * 3] * 2

@@ -254,10 +254,7 @@ class Arithmetic:
         if dtypes.is_float(dtype):
             return self._instruction(f"f{name}", a, b)
         if not known:
-            nonzero = b != tir.const(0, dtype)
-            is_vector = dtypes.lanes(dtype) > 1
-            fine = self._all_lanes(nonzero) if is_vector else self.operand(nonzero)
-            self.text.require(fine, "integer division by zero")
+            self.text.require(self.reduced("and", b != tir.const(0, dtype)), "integer division by zero")
         if not is_signed or known not in (None, -1):
             return self._instruction(f"{'s' if is_signed else 'u'}{name}", a, b)
         # The least integer over -1 traps, where it should wrap.
@@ -267,9 +264,12 @@ class Arithmetic:
             return result
         return self.operand(tir.Select(negates, 0 - a, self.given(result, dtype)))
 
-    def _all_lanes(self, mask: PrimExpr) -> str:
-        name = f"llvm.vector.reduce.and.{type_suffix(mask.dtype)}"
-        return self.text.pure(f"call i1 @{name}({self.typed(mask)})")
+    def reduced(self, name: str, vector: PrimExpr) -> str:
+        """The lanes combined by one of LLVM's reductions. A scalar is left as it is."""
+        if dtypes.lanes(vector.dtype) == 1:
+            return self.operand(vector)
+        kind, suffix = value_type(dtypes.element(vector.dtype)), type_suffix(vector.dtype)
+        return self.text.pure(f"call {kind} @llvm.vector.reduce.{name}.{suffix}({self.typed(vector)})")
 
     def _intrinsic(self, call: tir.Call) -> str:
         name, args, dtype = call.intrinsic or "", call.args, call.dtype

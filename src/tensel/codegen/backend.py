@@ -35,7 +35,7 @@ class Backend:
             raise InternalError(f"Tensel generated invalid LLVM IR: {error}") from None
         self._module.data_layout = str(self._machine.target_data)
         # The code is already as vectorised and as unrolled as it should be.
-        options = llvm.create_pipeline_tuning_options(speed_level=2)
+        options = llvm.create_pipeline_tuning_options(speed_level=1)
         options.loop_vectorization = options.slp_vectorization = False
         options.loop_unrolling = options.loop_interleaving = False
         builder = llvm.create_pass_builder(self._machine, options)

@@ -7,22 +7,24 @@ from tensel.codegen.arithmetic import Arithmetic
 from tensel.codegen.host import HOST_PARAMS, HOST_TRAITS, Host, byte_size, written_arguments
 from tensel.codegen.text import FunctionText
 from tensel.codegen.values import Tensor, Words, spec_of
+from tensel.ir.module import IRModule
 from tensel.relax.struct_info import prim_func_struct_info
 from tensel.runtime.artifact import Signature, Spec, TupleSpec
 
 
-def signature_of(function: relax.Function | tir.PrimFunc, symbol: str = "") -> Signature:
+def signature_of(module: IRModule, name: str, symbol: str = "") -> Signature:
+    function = module[name]
     if isinstance(function, tir.PrimFunc):
         infos = prim_func_struct_info(function).params or ()
         inputs = tuple(map(spec_of, infos, (each.name for each in function.arguments)))
-        return Signature(symbol, inputs, None, written_arguments(function))
+        return Signature(symbol, inputs, None, written_arguments(function, module))
     inputs = tuple(spec_of(param.struct_info, param.name_hint) for param in function.params)
     return Signature(symbol, inputs, _result_spec(function))
 
 
 def write_entry(host: Host, name: str) -> Signature:
     symbol = host.module.new_symbol("tensel", name)
-    signature = signature_of(host.source[name], symbol)
+    signature = signature_of(host.source, name, symbol)
     arguments = ", ".join(HOST_PARAMS)
 
     run = FunctionText(host.module)

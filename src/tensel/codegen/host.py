@@ -7,6 +7,7 @@ its arguments and gives one with each result, so a tail call is a jump.
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 
 from tensel import relax, tir
 from tensel.codegen.arithmetic import Arithmetic
@@ -15,6 +16,7 @@ from tensel.codegen.matching import match
 from tensel.codegen.memory import Memory
 from tensel.codegen.memory_plan import MemoryPlan, Segment, Slot, plan_memory
 from tensel.codegen.text import FunctionText, ModuleText
+from tensel.codegen.tracing import Tracer
 from tensel.codegen.values import (
     Scalar,
     Shape,
@@ -29,6 +31,8 @@ from tensel.codegen.weights import Weights
 from tensel.error import ModelError, UnsupportedError
 from tensel.ir import dtype as dtypes
 from tensel.ir.module import IRModule
+from tensel.ir.span import Span
+from tensel.ir.traversal import find_all
 from tensel.relax.analysis.variables import used_vars
 from tensel.relax.lattice import is_base_of
 from tensel.relax.op.base import CallTIR, Require, ShapeOf, TensorToShape, output_infos
@@ -36,7 +40,7 @@ from tensel.relax.op.definition import Operator, operator_of
 from tensel.relax.struct_info import prim_func_struct_info
 from tensel.runtime.abi import BLOCK_HEADER, LASTING, TRANSIENT, Context
 from tensel.runtime.artifact import Spec
-from tensel.tir.analysis import stores
+from tensel.tir.analysis import loads, stores
 from tensel.tir.expr import PrimExpr
 from tensel.tir.op import product
 from tensel.tir.widening import widen_indices
@@ -49,12 +53,13 @@ HOST_PARAMS = ("ptr %context", "ptr %words")
 class Host:
     """What the native functions of one module share."""
 
-    def __init__(self, source: IRModule, module: ModuleText) -> None:
-        self.source, self.module = source, module
+    def __init__(self, source: IRModule, module: ModuleText, tracer: Tracer | None) -> None:
+        self.source, self.module, self.tracer = source, module, tracer
         self.kernels, self.weights = Kernels(source, module), Weights()
         self.words = 1
         self._symbols: dict[str, str] = {}
         self._unwritten: list[str] = []
+        self.written: dict[str, tuple[int, ...]] = {}
         self._signatures: dict[str, tir.PrimFunc] = {}
 
     def symbol(self, name: str) -> str:
@@ -75,6 +80,7 @@ class Host:
             if not isinstance(function := self.source[name], tir.PrimFunc):
                 raise ModelError(f"call_tir needs a loop function, which {name!r} is not")
             self._signatures[name] = widen_indices(function)
+            self.written[name] = written_arguments(function, self.source)
         return self._signatures[name]
 
     def finish(self) -> None:
@@ -88,8 +94,13 @@ class Host:
             writer.text.finish(self._symbols[name], "i32", HOST_PARAMS, traits=HOST_TRAITS)
 
 
-def written_arguments(function: tir.PrimFunc) -> tuple[int, ...]:
+def written_arguments(function: tir.PrimFunc, module: IRModule) -> tuple[int, ...]:
+    """The positions of the buffers that a loop function writes, itself or through its callees."""
     written = {store.buffer for store in stores(function.body)}
+    for call in find_all(function.body, tir.Call):
+        if isinstance(call.op, relax.GlobalVar) and module[call.op] is not function:
+            passed = [call.args[index] for index in written_arguments(module[call.op], module)]
+            written.update(element.buffer for address in passed for element in loads(address)[:1])
     return tuple(index for index, each in enumerate(function.arguments) if each in written)
 
 
@@ -117,7 +128,7 @@ class _Writer:
         function = self._host.kernel(name)
         names = [each.name for each in function.arguments]
         args = self._arguments(names, prim_func_struct_info(function).params or ())
-        self._call_kernel(name, args, [f"input {each!r}" for each in names])
+        self._call_kernel(name, args, [f"input {each!r}" for each in names], function.span)
 
     def function(self, function: relax.Function) -> None:
         params, text = function.params, self.text
@@ -308,12 +319,12 @@ class _Writer:
         self._hold(var, tuple(outputs))
         args: list[Value] = [*inputs, *outputs]
         function = self._host.kernel(callee.name_hint)
-        if any(index < len(inputs) for index in written_arguments(function)):
+        if any(index < len(inputs) for index in self._host.written[callee.name_hint]):
             raise ModelError(f"call_tir: {callee.name_hint!r} writes to one of its inputs")
         if len(call.args) > 2:
             args += self._scalars(call.args[2], function.arguments[len(args) :])
         names = [f"{each.name!r} of {callee.name_hint!r}" for each in function.arguments]
-        self._call_kernel(callee.name_hint, args, names)
+        self._call_kernel(callee.name_hint, args, names, call.span)
         return tuple(outputs) if isinstance(call.struct_info, relax.TupleStructInfo) else outputs[0]
 
     def _scalars(self, shape: relax.Expr, params: Sequence[tir.Var | tir.Buffer]) -> list[Scalar]:
@@ -327,7 +338,9 @@ class _Writer:
         pairs = zip(values, params, strict=True)
         return [Scalar(self._symbols.size(v.astype(p.dtype)), p.dtype) for v, p in pairs]
 
-    def _call_kernel(self, name: str, args: Sequence[Value], names: Sequence[str]) -> None:
+    def _call_kernel(
+        self, name: str, args: Sequence[Value], names: Sequence[str], span: Span | None
+    ) -> None:
         function, sizes = self._host.kernel(name), Arithmetic(self.text)
         infos = prim_func_struct_info(function).params or ()
         match(sizes, zip(names, args, infos, strict=True), {})
@@ -339,9 +352,10 @@ class _Writer:
                 )
             assert isinstance(value, Tensor | Scalar)
             operands.append(value.data if isinstance(value, Tensor) else value.operand)
-        self._host.kernels.call(
-            self.text, name, operands + [sizes.names[v] for v in function.shape_vars]
-        )
+        operands += [sizes.names[var] for var in function.shape_vars]
+        tracer = self._host.tracer
+        with tracer.call(self.text, name, span, args) if tracer else nullcontext():
+            self._host.kernels.call(self.text, name, operands)
 
     def _prepare_call(self, call: relax.Call) -> str:
         callee = call.op

@@ -7,6 +7,7 @@ from tensel.codegen.arithmetic import Arithmetic
 from tensel.codegen.text import constant, storage_dtype, type_suffix, value_type
 from tensel.error import ModelError
 from tensel.ir import dtype as dtypes
+from tensel.runtime.abi import Context
 from tensel.tir.expr import PrimExpr, is_constant
 
 
@@ -24,7 +25,25 @@ class Memory(Arithmetic):
                     f"call void @llvm.prefetch.p0({self.typed(address)}, i32 0, i32 2, i32 1)"
                 )
                 return "0"
+            case tir.Call(intrinsic="check_index", args=(index, size, active, tir.StringImm() as text)):
+                return self._check(index, size, active, text.value)
+            case tir.Call(intrinsic="rand_key"):
+                return self._next_key()
         return super().translate(expr)
+
+    def _check(self, index: PrimExpr, size: PrimExpr, active: PrimExpr, message: str) -> str:
+        is_wrong = ((index < 0) | (index >= size)) & active
+        shown = [tir.Select.of(is_wrong, each.astype(index.dtype), 0) for each in (index, size)]
+        wrong, *values = (self.reduced("umax", each) for each in (is_wrong, *shown))
+        self.text.require(self.text.pure(f"xor i1 {wrong}, true"), message, *values)
+        return self.operand(index)
+
+    def _next_key(self) -> str:
+        """Each run of a kernel that draws takes the context's key, and moves it on."""
+        address = self.text.offset("%context", Context.key.offset)
+        key = self.text.assign(f"load i64, ptr {address}")
+        self.text.line(f"store i64 {self.text.assign(f'add i64 {key}, 1')}, ptr {address}")
+        return key
 
     def _address(self, buffer: tir.Buffer, index: PrimExpr) -> str:
         if buffer not in self.names:

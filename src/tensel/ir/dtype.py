@@ -46,49 +46,60 @@ def canonical(dtype: Any) -> str:
     return name
 
 
+@cache
 def lanes(dtype: str) -> int:
     return parse(dtype).lanes
 
 
+@cache
 def element(dtype: str) -> str:
     """The dtype of one lane."""
     return dtype.partition("x")[0]
 
 
+@cache
 def with_lanes(dtype: str, count: int) -> str:
     return element(dtype) if count == 1 else f"{element(dtype)}x{count}"
 
 
+@cache
 def bits(dtype: str) -> int:
     return parse(dtype).bits
 
 
+@cache
 def itemsize(dtype: str) -> int:
     """Bytes that one lane takes in memory."""
     return (bits(dtype) + 7) // 8
 
 
+@cache
 def is_float(dtype: str) -> bool:
     return parse(dtype).kind in ("float", "bfloat")
 
 
+@cache
 def is_integer(dtype: str) -> bool:
     return parse(dtype).kind in ("int", "uint")
 
 
+@cache
 def is_signed(dtype: str) -> bool:
     return parse(dtype).kind == "int"
 
 
+@cache
 def is_bool(dtype: str) -> bool:
     return parse(dtype).kind == "bool"
 
 
+@cache
 def is_half(dtype: str) -> bool:
     """Whether `dtype` is one of the 16-bit floats, which are computed in float32."""
     return is_float(dtype) and bits(dtype) == 16
 
 
+@cache
 def integer_range(dtype: str) -> tuple[int, int]:
     """The least and the greatest value of an integer or boolean dtype."""
     size = 1 << bits(dtype)

@@ -37,6 +37,8 @@ class Node:
     _exports: ClassVar[bool] = False
     _is_scope: ClassVar[bool] = False
     _is_variable: ClassVar[bool] = False
+    # Whether every field is a plain scalar, so that traversals need not look.
+    _is_leaf: ClassVar[bool] = False
 
     span: Span | None = None
 
@@ -58,6 +60,9 @@ class Node:
         )
         cls._fields += declared
         cls._compared += tuple(name for name in declared if name not in hints)
+        annotations = inspect.get_annotations(cls)
+        is_plain = all(annotations[name] in ("str", "int", "float") for name in declared)
+        cls._is_leaf = is_plain and (cls._is_leaf or declared == cls._fields)
         cls._binds += binds
         cls._patterns += patterns
         cls._exports |= exports

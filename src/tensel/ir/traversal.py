@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
@@ -10,12 +11,18 @@ from tensel.ir.node import Node
 T = TypeVar("T")
 N = TypeVar("N", bound=Node)
 
+_SEQUENCES = (tuple, list)
+
 
 def children(node: Node) -> list[Node]:
     """The nodes that the fields of `node` hold, in order."""
     found: list[Node] = []
     for name in node._fields:
-        _collect(getattr(node, name), found)
+        value = getattr(node, name)
+        if isinstance(value, Node):
+            found.append(value)
+        elif isinstance(value, _SEQUENCES):
+            _collect(value, found)
     return found
 
 
@@ -29,7 +36,7 @@ def nodes_in(value: object) -> list[Node]:
 def _collect(value: object, found: list[Node]) -> None:
     if isinstance(value, Node):
         found.append(value)
-    elif isinstance(value, tuple | list):
+    elif isinstance(value, _SEQUENCES):
         for item in value:
             _collect(item, found)
 
@@ -44,11 +51,11 @@ def walk(root: object, descend: Callable[[Node], bool] | None = None) -> Iterato
     seen: set[int] = set()
     while stack:
         node = stack.pop()
-        if id(node) not in seen:
-            seen.add(id(node))
+        if (identity := id(node)) not in seen:
+            seen.add(identity)
             yield node
-            if descend is None or descend(node):
-                stack.extend(reversed(children(node)))
+            if not node._is_leaf and (descend is None or descend(node)):
+                stack += children(node)[::-1]
 
 
 def find_all(root: object, kind: type[N]) -> list[N]:
@@ -61,7 +68,12 @@ def map_children(node: N, function: Callable[[Any], Any]) -> N:
     changes = {}
     for name in node._fields:
         old = getattr(node, name)
-        new = _map_value(old, function)
+        if isinstance(old, Node):
+            new = function(old)
+        elif isinstance(old, _SEQUENCES):
+            new = _map_value(old, function)
+        else:
+            continue
         if new is not old:
             changes[name] = new
     return node.replace(**changes) if changes else node
@@ -70,9 +82,9 @@ def map_children(node: N, function: Callable[[Any], Any]) -> N:
 def _map_value(value: Any, function: Callable[[Any], Any]) -> Any:
     if isinstance(value, Node):
         return function(value)
-    if isinstance(value, tuple | list):
+    if isinstance(value, _SEQUENCES):
         items = [_map_value(item, function) for item in value]
-        if any(new is not old for new, old in zip(items, value, strict=True)):
+        if any(map(operator.is_not, items, value)):
             return type(value)(items)
     return value
 
@@ -95,7 +107,7 @@ def rewrite(
         if result is None:
             result = before(node) if before else None
             if result is None:
-                result = map_children(node, visit)
+                result = node if node._is_leaf else map_children(node, visit)
                 if after:
                     result = after(result)
             done[id(node)] = result

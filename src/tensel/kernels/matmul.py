@@ -120,6 +120,11 @@ class _Writer:
             # The taps of a convolution overlap, so a row is as large as one of them.
             row = tir.max(points(self._walk.run.axes), tile.width)
             fitting = tir.max(self._room // tile.rows // row, _TILES_IN_BLOCK)
+            # Weights that all stay in the cache can be read again at will. Small blocks then finish
+            # each row of the result while it is near.
+            is_resident = depth * self._columns <= self._room
+            if self._panel_stride is not None:
+                fitting = tir.Select.of(is_resident, 2 * _TILES_IN_TASK, fitting)
             blocks = nest.let("blocks", tir.ceildiv(tiles, fitting))
             wanted = tir.ceildiv(_TASKS, points(batches) * blocks * self._panels)
             # Each part packs the panel again, if it has to be packed.

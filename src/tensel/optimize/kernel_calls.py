@@ -54,11 +54,9 @@ class Formula:
         if len(self.stages) > 1 or len(self.function.buffers) != 2 or not self.only_moves:
             return False
         position = ravel(stage.store.indices, stage.buffer.shape)
-        is_in_order = structural_equal(stage.value, source[unravel(position, source.shape)])
-        return (
-            is_in_order
-            and Analyzer().decide(product(source.shape) == product(stage.buffer.shape)) is not False
-        )
+        if not structural_equal(stage.value, source[unravel(position, source.shape)]):
+            return False
+        return Analyzer().can_prove_equal(product(source.shape), product(stage.buffer.shape))
 
     @cached_property
     def only_moves(self) -> bool:

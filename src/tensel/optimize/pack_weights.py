@@ -33,7 +33,7 @@ class _Packer(Rewriter):
     def __init__(self, mod: IRModule, target: Target) -> None:
         super().__init__(mod)
         self._target = target
-        self._panels: dict[relax.Constant, relax.Constant] = {}
+        self._panels: dict[tuple[relax.Constant, int], relax.Constant] = {}
 
     def rewrite(self, value: relax.Expr) -> relax.Expr:
         operator = operator_of(value)
@@ -49,7 +49,12 @@ class _Packer(Rewriter):
         # A single column is a vector, and weights that must be converted are copied anyway.
         if columns < 2 or dtypes.is_half(dtype) or operator.out_dtype not in ("", dtype):
             return value
-        if weight not in self._panels:
+        batches = 0 if is_convolution else weight.array.ndim - 2
+        if (weight, batches) not in self._panels:
             width = choose_tile(self._target, dtype, columns).width
-            self._panels[weight] = relax.Constant(pack_panels(weight.array, width))
-        return value.replace(args=[x, UnpackPanels(columns).call(self._panels[weight])])
+            self._panels[weight, batches] = relax.Constant(
+                pack_panels(weight.array, width, batches)
+            )
+        return value.replace(
+            args=[x, UnpackPanels(columns, batches).call(self._panels[weight, batches])]
+        )

@@ -35,6 +35,7 @@ class Context(ctypes.Structure):
         ("message", ctypes.c_int64),
         ("site", ctypes.c_int64),
         ("values", ctypes.c_int64 * ERROR_VALUES),
+        ("key", ctypes.c_uint64),
     )
 
 

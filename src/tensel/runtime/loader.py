@@ -13,6 +13,7 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from tensel.error import UnsupportedError
+from tensel.runtime import bridge
 from tensel.runtime.abi import SUPPORT
 from tensel.runtime.artifact import Artifact
 
@@ -56,8 +57,12 @@ class _Support:
         triple = llvm.get_process_triple()
         machine = llvm.Target.from_triple(triple).create_target_machine(reloc="pic", opt=1)
         self._linker = llvm.create_lljit_compiler(machine, use_jit_link=True)
-        source = llvm.parse_assembly(support_source(triple), llvm.create_context())
-        code = machine.emit_object(source)
+        code, glue = (
+            machine.emit_object(llvm.parse_assembly(text, llvm.create_context()))
+            for text in (support_source(triple), bridge.source())
+        )
+        self._bridge = self.link(glue, [bridge.SYMBOL], bridge.imports())
+        self.bridge = bridge.CALL(self._bridge[bridge.SYMBOL])
         self._library = self.link(code, [*SUPPORT, "tensel_dispose", "tensel_free"], {})
         self.addresses = {name: self._library[name] for name in SUPPORT}
         self.dispose = _RELEASE(self._library["tensel_dispose"])
@@ -88,7 +93,12 @@ class Library:
                 support.link(artifact.code, symbols, support.addresses) if symbols else {}
             )
         self.entries = {symbol: _ENTRY(self._linked[symbol]) for symbol in symbols}
-        self.dispose, self.free = support.dispose, support.free
+        self.dispose, self.free, self.bridge = support.dispose, support.free, support.bridge
+        self.plans = {
+            name: bridge.plan(signature, self._linked[signature.symbol])
+            for name, signature in artifact.functions.items()
+            if signature.symbol
+        }
 
 
 def _check_runnable(artifact: Artifact) -> None:

@@ -1,7 +1,8 @@
 ; The context of a call, and the memory that it owns. One thread at a time uses a context.
 
-; weights, threads, process, stack floor, blocks in use, spare blocks of each kind, error record
-%Context = type { ptr, i64, i64, i64, ptr, [2 x ptr], [10 x i64] }
+; weights, threads, process, stack floor, blocks in use, spare blocks of each kind, error record,
+; the key of the next random draws
+%Context = type { ptr, i64, i64, i64, ptr, [2 x ptr], [10 x i64], i64 }
 
 ; references, capacity, kind, next block, the link that points here. The data follows at byte 64.
 ; Kind 0 is for arenas and scratch. Kind 1 is for tensors that may end up with the caller.

@@ -12,6 +12,7 @@ from typing import Any
 from tensel.error import ArgumentError
 from tensel.runtime.artifact import Signature, Spec, TensorSpec, TupleSpec
 from tensel.runtime.executable import Executable
+from tensel.runtime.keys import Keys
 from tensel.runtime.marshal import show_dims
 
 
@@ -31,9 +32,9 @@ class Model:
     It may be called from several threads at once.
     """
 
-    def __init__(self, executable: Executable, function: str | None = None) -> None:
+    def __init__(self, executable: Executable, keys: Keys, function: str | None = None) -> None:
         names = executable.artifact.public
-        self._executable = executable
+        self._executable, self._keys = executable, keys
         self._name = function or (names[0] if len(names) == 1 else "main")
 
     @cached_property
@@ -63,26 +64,30 @@ class Model:
 
     def __getitem__(self, name: str) -> Model:
         """The same model, with another of its functions as the one that a call runs."""
-        model = Model(self._executable, name)
+        model = Model(self._executable, self._keys, name)
         model._signature  # noqa: B018 - an unknown name fails here, not at the call
         return model
 
     def session(self) -> Model:
         """A callable like this one that owns whatever state is kept between its calls."""
-        return Model(self._executable, self._name)
+        return Model(self._executable, Keys(self._keys.seed), self._name)
+
+    def seed(self, seed: int) -> None:
+        """Starts the random draws afresh. The same seed and calls give the same numbers."""
+        self._keys.restart(seed)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Takes inputs by position or name. Gives one output as it is, several as a named tuple."""
-        result = self._executable.call(self._name, self._arrange(args, kwargs))
+        result = self._executable.call(self._name, self._arrange(args, kwargs), self._keys)
         return result if self._record is None else self._record._make(result)
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """Takes inputs by name, and gives outputs by name."""
-        if not isinstance(inputs, Mapping):
+        if not isinstance(inputs, (dict, Mapping)):
             raise ArgumentError(f"run takes a dict of inputs, not {type(inputs).__name__}")
-        result = self._executable.call(self._name, self._arrange((), inputs))
+        result = self._executable.call(self._name, self._arrange((), inputs), self._keys)
         values = (result,) if self._record is None else result
-        return {spec.name: value for spec, value in zip(self.outputs, values, strict=False)}
+        return dict(zip(self._output_names, values, strict=False))
 
     @cached_property
     def _record(self) -> Any:
@@ -95,8 +100,20 @@ class Model:
     def _names(self) -> list[str]:
         return [spec.name for spec in self.inputs]
 
+    @cached_property
+    def _name_set(self) -> frozenset[str]:
+        return frozenset(self._names)
+
+    @cached_property
+    def _output_names(self) -> list[str]:
+        return [spec.name for spec in self.outputs]
+
     def _arrange(self, args: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Any]:
         names = self._names
+        if not named and len(args) == len(names):
+            return args
+        if not args and named.keys() == self._name_set:
+            return [named[name] for name in names]
         if len(args) > len(names):
             raise ArgumentError(f"got {len(args)} inputs, but the model takes {_listed(names)}")
         rest = names[len(args) :]

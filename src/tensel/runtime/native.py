@@ -10,7 +10,7 @@ import numpy as np
 
 from tensel import error
 from tensel.error import ArgumentError
-from tensel.runtime import marshal
+from tensel.runtime import bridge, marshal
 from tensel.runtime.abi import Context
 from tensel.runtime.artifact import Artifact, Signature
 from tensel.runtime.loader import Library
@@ -37,24 +37,38 @@ class NativeCode:
         self._library = Library(artifact)
         self._idle: list[_Frame] = []
 
-    def call(self, name: str, args: Sequence[Any]) -> Any:
-        """Runs a function on one argument for each of its inputs."""
+    def call(self, name: str, args: Sequence[Any], key: int = 0) -> Any:
+        """Runs a function on one argument for each of its inputs. `key` decides its draws."""
+        plan = self._library.plans[name]
+        if plan is not None and len(args) == plan[bridge.INPUTS]:
+            frame = self._frame()
+            frame.context.key = key
+            result = self._library.bridge(plan, frame.address, frame.words, args)
+            failure = self._failure(frame.context) if result is False else None
+            self._idle.append(frame)
+            if failure is not None:
+                raise failure
+            if result is not None:
+                return result
         signature = self.artifact.functions[name]
         if signature.written:
-            return self._call_in_place(signature, args)
-        return self._call(signature, args)
+            return self._call_in_place(signature, args, key)
+        return self._call(signature, args, key)
 
-    def _call(self, signature: Signature, args: Sequence[Any]) -> Any:
+    def _frame(self) -> _Frame:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return _Frame(self.artifact, self._library, self.threads)
+
+    def _call(self, signature: Signature, args: Sequence[Any], key: int) -> Any:
         words: list[int] = []
         alive: list[np.ndarray] = []
         for value, spec in zip(args, signature.inputs, strict=True):
             marshal.write(marshal.conform(value, spec), words, alive)
+        frame = self._frame()
         try:
-            frame = self._idle.pop()
-        except IndexError:
-            frame = _Frame(self.artifact, self._library, self.threads)
-        try:
-            frame.words[: len(words)] = words
+            frame.words[: len(words)], frame.context.key = words, key
             if self._library.entries[signature.symbol](frame.address, frame.words):
                 raise self._failure(frame.context)
             if signature.result is None:
@@ -63,7 +77,7 @@ class NativeCode:
         finally:
             self._idle.append(frame)
 
-    def _call_in_place(self, signature: Signature, args: Sequence[Any]) -> None:
+    def _call_in_place(self, signature: Signature, args: Sequence[Any], key: int) -> None:
         """Kernels take their buffers to be dense and apart, so the others work on a copy."""
         given = [
             marshal.conform(value, spec) for value, spec in zip(args, signature.inputs, strict=True)
@@ -77,7 +91,7 @@ class NativeCode:
             overlaps = any(np.may_share_memory(array, other) for other in others)
             if overlaps or not (array.flags.carray and array.dtype.isnative):
                 passed[position] = np.array(array, array.dtype.newbyteorder("="), order="C")
-        self._call(signature, passed)
+        self._call(signature, passed, key)
         for position in signature.written:
             if passed[position] is not given[position]:
                 given[position][...] = passed[position]

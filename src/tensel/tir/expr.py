@@ -198,7 +198,7 @@ def _adopt(number: Any, dtype: str) -> PrimExpr:
 
 def _pair(a: ExprLike, b: ExprLike) -> tuple[PrimExpr, PrimExpr]:
     if isinstance(a, PrimExpr):
-        return as_expr(a), _adopt(b, a.dtype)
+        return as_expr(a), as_expr(b) if isinstance(b, PrimExpr) else _adopt(b, a.dtype)
     b = as_expr(b)
     return _adopt(a, b.dtype), b
 

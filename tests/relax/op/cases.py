@@ -14,6 +14,7 @@ from tensel.relax.op.index import CheckIndices
 from tensel.relax.op.panels import UnpackPanels
 from tensel.relax.op.ranges import ResolveSlices
 from tensel.relax.op.sets import FindNonzero, GroupEqual
+from tensel.relax.op.winograd import WinogradInput, WinogradOutput
 
 
 def _elementwise():
@@ -85,7 +86,15 @@ CASES = [
     Case(op.matmul, T((n, 1, 2, m), values="finite"), T((3, m, n), values="finite")),
     Case(op.matmul, ROW, ROW),
     Case(lambda a, b: op.matmul(a, b, "int32"), T(dtype="int8"), T((m,), "int8")),
-    Case(UnpackPanels(20).call, T((2, n, 16))),
+    Case(UnpackPanels(20, 0).call, T((2, n, 16))),
+    Case(UnpackPanels(3, 1).call, T((m, 1, n, 4))),
+    Case(WinogradInput((1, 0, 2, 1)).call, T((n, 5, m + 2, 3), values="finite")),
+    Case(
+        WinogradOutput((1, 1, 1, 1)).call,
+        T((36, n * 2, m), values="finite"),
+        T((n, 3, 6, 2), values="finite"),
+        T((3, 3, 2, m), values="finite"),
+    ),
     Case(SoftmaxMatmul(False).call, T((2, n, m), values="finite"), T((m, 3), values="finite")),
     Case(SoftmaxMatmul(True).call, T((n, m)), T((m, 3), values="finite")),
     Case(lambda i: CheckIndices().call(i, m + 3), T((n,), "int32", range(-3, 3))),

@@ -28,6 +28,8 @@ SIZED_BY_DATA = ["relax.unique", "relax.nonzero", "relax.dynamic_strided_slice"]
 INTERNAL = [
     "check_indices",
     "unpack_panels",
+    "winograd_input",
+    "winograd_output",
     "softmax_matmul",
     "group_equal",
     "find_nonzero",

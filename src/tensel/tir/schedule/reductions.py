@@ -167,7 +167,7 @@ def rfactor(site: Site[BlockRealize], target: Var, factor_axis: int) -> tuple[Pr
     }
     if uses(list(old.values()), moving):
         raise ScheduleError(f"{refusal}: its domain is not a box")
-    # A guard on the factored loop alone would keep the init from its element, so it guards the term.
+    # A guard on the factored loop alone would also skip the init, so it guards the term.
     others = {loop.loop_var for loop in reducing if loop is not factored}
     guards = conjuncts(realize.predicate)
     lone = [guard for guard in guards if uses(guard, {target}) and not uses(guard, others)]

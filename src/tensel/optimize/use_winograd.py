@@ -1,0 +1,58 @@
+"""Computes 3 by 3 convolutions with a quarter of the products, where that is faster."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from tensel import relax
+from tensel.optimize.rewriter import RewritePass, Rewriter
+from tensel.relax import op
+from tensel.relax.expr import static_shape
+from tensel.relax.op.convolution import Convolution
+from tensel.relax.op.definition import operator_of
+from tensel.relax.op.winograd import OUTPUTS, WinogradInput, WinogradOutput, transform_weights
+from tensel.relax.struct_info import dims_of
+
+# The transforms cost about as much as this many channels of products.
+_LEAST_CHANNELS = 32
+# The weights become four times as large. With fewer tiles, fetching them takes what was saved.
+_LEAST_TILES = 12
+# For images of any size: so many pairs of channels are cheap to fetch even for a few tiles.
+_FEW_PAIRS = 256 * 256
+
+
+def _is_worthwhile(call: relax.Call, weights: np.ndarray) -> bool:
+    dims, channels = dims_of(call.struct_info), weights.shape[2:]
+    if dims is None or min(channels) < _LEAST_CHANNELS:
+        return False
+    if (sizes := static_shape(dims[1:3])) is None:
+        return math.prod(channels) <= _FEW_PAIRS
+    return math.prod(sizes) >= _LEAST_TILES * OUTPUTS**2
+
+
+class _Replacer(Rewriter):
+    def rewrite(self, value: relax.Expr) -> relax.Expr:
+        match operator_of(value), value:
+            case (
+                Convolution(
+                    is_channels_last=True, strides=(1, 1), dilation=(1, 1), groups=1
+                ) as conv,
+                relax.Call(args=(x, relax.Constant(array=array) as w)),
+            ) if array.shape[:2] == (3, 3) and array.dtype == np.float32 and not conv.out_dtype:
+                assert isinstance(value, relax.Call)
+                if _is_worthwhile(value, array) and np.isfinite(array).all():
+                    planes = WinogradInput(conv.padding).call(x)
+                    products = op.matmul(planes, relax.Constant(transform_weights(array)))
+                    return WinogradOutput(conv.padding).call(products, x, w)
+        return value
+
+
+class UseWinograd(RewritePass):
+    """Applies to channels-last convolutions with constant float32 weights and a stride of 1.
+
+    y = R.nn.conv2d(x, w)       ->      y = R.winograd_output(R.winograd_input(x) @ planes, x, w)
+    """
+
+    rewriter = _Replacer

@@ -1,0 +1,173 @@
+; Calls an entry on NumPy arrays and makes arrays of its results, without a step in Python.
+
+; NumPy's array after the object header: data, rank, dimensions, strides, base, dtype, flags
+%Array = type { ptr, i32, ptr, ptr, ptr, ptr, i32 }
+
+; What `bridge.py` states of a function: its entry, the size of an object's header, the array type,
+; None, the number of inputs and of outputs, whether they form a tuple, then each one's dtype and rank
+%Plan = type { ptr, i64, ptr, ptr, i64, i64, i64, [0 x { ptr, i64 }] }
+
+declare void @free(ptr)
+declare void @Py_IncRef(ptr)
+declare void @Py_DecRef(ptr)
+declare ptr @PyObject_Type(ptr)
+declare ptr @PySequence_GetItem(ptr, i64)
+declare ptr @PyTuple_New(i64)
+declare i32 @PyTuple_SetItem(ptr, i64, ptr)
+declare ptr @PyBool_FromLong(i64)
+declare ptr @PyCapsule_New(ptr, ptr, ptr)
+declare ptr @PyCapsule_GetPointer(ptr, ptr)
+declare ptr @PyEval_SaveThread()
+declare void @PyEval_RestoreThread(ptr)
+declare ptr @PyArray_NewFromDescr(ptr, ptr, i32, ptr, ptr, ptr, i32, ptr)
+declare i32 @PyArray_SetBaseObject(ptr, ptr)
+
+define internal void @release(ptr %capsule) {
+  %block = call ptr @PyCapsule_GetPointer(ptr %capsule, ptr null)
+  call void @free(ptr %block)
+  ret void
+}
+
+; Writes an argument's words and returns the next, or null unless it is a dense array as planned.
+define internal ptr @take(ptr %plan, i64 %index, ptr %object, ptr %words) {
+  %type = call ptr @PyObject_Type(ptr %object)
+  call void @Py_DecRef(ptr %type)
+  %ndarray.at = getelementptr %Plan, ptr %plan, i64 0, i32 2
+  %ndarray = load ptr, ptr %ndarray.at
+  %is_array = icmp eq ptr %type, %ndarray
+  br i1 %is_array, label %inspect, label %refuse
+inspect:
+  %header.at = getelementptr %Plan, ptr %plan, i64 0, i32 1
+  %header = load i64, ptr %header.at
+  %fields = getelementptr i8, ptr %object, i64 %header
+  %array = load %Array, ptr %fields
+  %wanted.at = getelementptr %Plan, ptr %plan, i64 0, i32 7, i64 %index
+  %wanted = load { ptr, i64 }, ptr %wanted.at
+  %wanted.dtype = extractvalue { ptr, i64 } %wanted, 0
+  %rank = extractvalue { ptr, i64 } %wanted, 1
+  %dtype = extractvalue %Array %array, 5
+  %narrow = extractvalue %Array %array, 1
+  %ndim = sext i32 %narrow to i64
+  %flags = extractvalue %Array %array, 6
+  %layout = and i32 %flags, 257 ; C-contiguous and aligned
+  %has_dtype = icmp eq ptr %dtype, %wanted.dtype
+  %has_rank = icmp eq i64 %ndim, %rank
+  %is_dense = icmp eq i32 %layout, 257
+  %has_both = and i1 %has_dtype, %has_rank
+  %fits = and i1 %has_both, %is_dense
+  br i1 %fits, label %write, label %refuse
+write:
+  %data = extractvalue %Array %array, 0
+  %dims = extractvalue %Array %array, 2
+  %data.at = getelementptr i64, ptr %words, i64 1
+  %dims.at = getelementptr i64, ptr %words, i64 2
+  %bytes = shl i64 %rank, 3
+  store ptr null, ptr %words
+  store ptr %data, ptr %data.at
+  call void @llvm.memcpy.p0.p0.i64(ptr %dims.at, ptr %dims, i64 %bytes, i1 false)
+  %next = getelementptr i64, ptr %dims.at, i64 %rank
+  ret ptr %next
+refuse:
+  ret ptr null
+}
+
+; The array for a result, which owns its block; null, with an exception set, if Python has no memory.
+define internal ptr @give(ptr %plan, ptr %dtype, i64 %rank, ptr %words) {
+  %block = load ptr, ptr %words
+  %owner = call ptr @PyCapsule_New(ptr %block, ptr null, ptr @release)
+  %unowned = icmp eq ptr %owner, null
+  br i1 %unowned, label %fail, label %wrap
+wrap:
+  %ndarray.at = getelementptr %Plan, ptr %plan, i64 0, i32 2
+  %ndarray = load ptr, ptr %ndarray.at
+  %data.at = getelementptr i64, ptr %words, i64 1
+  %data = load ptr, ptr %data.at
+  %dims = getelementptr i64, ptr %words, i64 2
+  %ndim = trunc i64 %rank to i32
+  call void @Py_IncRef(ptr %dtype)
+  ; 1281 is C-contiguous, aligned and writable.
+  %array = call ptr @PyArray_NewFromDescr(ptr %ndarray, ptr %dtype, i32 %ndim, ptr %dims, ptr null, ptr %data, i32 1281, ptr null)
+  %missing = icmp eq ptr %array, null
+  br i1 %missing, label %drop, label %attach
+attach:
+  call i32 @PyArray_SetBaseObject(ptr %array, ptr %owner)
+  ret ptr %array
+drop:
+  call void @Py_DecRef(ptr %owner)
+  br label %fail
+fail:
+  ret ptr null
+}
+
+; The result; False if the entry failed; None, before it ran, if an argument needs converting.
+define ptr @tensel_bridge(ptr %plan, ptr %context, ptr %words, ptr %args) {
+start:
+  %inputs.at = getelementptr %Plan, ptr %plan, i64 0, i32 4
+  %inputs = load i64, ptr %inputs.at
+  %outputs.at = getelementptr %Plan, ptr %plan, i64 0, i32 5
+  %outputs = load i64, ptr %outputs.at
+  br label %next_input
+next_input:
+  %index = phi i64 [ 0, %start ], [ %next.index, %input ]
+  %cursor = phi ptr [ %words, %start ], [ %next.cursor, %input ]
+  %more = icmp ult i64 %index, %inputs
+  br i1 %more, label %input, label %run
+input:
+  %object = call ptr @PySequence_GetItem(ptr %args, i64 %index)
+  call void @Py_DecRef(ptr %object) ; The caller's sequence keeps it alive.
+  %next.cursor = call ptr @take(ptr %plan, i64 %index, ptr %object, ptr %cursor)
+  %next.index = add i64 %index, 1
+  %refused = icmp eq ptr %next.cursor, null
+  br i1 %refused, label %decline, label %next_input
+decline:
+  %none.at = getelementptr %Plan, ptr %plan, i64 0, i32 3
+  %none = load ptr, ptr %none.at
+  call void @Py_IncRef(ptr %none)
+  ret ptr %none
+run:
+  %entry = load ptr, ptr %plan
+  %thread = call ptr @PyEval_SaveThread()
+  %status = call i32 %entry(ptr %context, ptr %words)
+  call void @PyEval_RestoreThread(ptr %thread)
+  %fine = icmp eq i32 %status, 0
+  br i1 %fine, label %results, label %failed
+failed:
+  %false = call ptr @PyBool_FromLong(i64 0)
+  ret ptr %false
+results:
+  %is_tuple.at = getelementptr %Plan, ptr %plan, i64 0, i32 6
+  %is_tuple = load i64, ptr %is_tuple.at
+  %is_single = icmp eq i64 %is_tuple, 0
+  br i1 %is_single, label %output, label %several
+several:
+  %new = call ptr @PyTuple_New(i64 %outputs)
+  %no_tuple = icmp eq ptr %new, null
+  br i1 %no_tuple, label %abandon, label %output
+output:
+  %tuple = phi ptr [ null, %results ], [ %new, %several ], [ %tuple, %keep ]
+  %position = phi i64 [ 0, %results ], [ 0, %several ], [ %next.position, %keep ]
+  %source = phi ptr [ %words, %results ], [ %words, %several ], [ %next.source, %keep ]
+  %slot = add i64 %inputs, %position
+  %made.at = getelementptr %Plan, ptr %plan, i64 0, i32 7, i64 %slot
+  %made = load { ptr, i64 }, ptr %made.at
+  %dtype = extractvalue { ptr, i64 } %made, 0
+  %rank = extractvalue { ptr, i64 } %made, 1
+  %array = call ptr @give(ptr %plan, ptr %dtype, i64 %rank, ptr %source)
+  %no_array = icmp eq ptr %array, null
+  %is_last = or i1 %no_array, %is_single
+  br i1 %is_last, label %single, label %keep
+single:
+  call void @Py_DecRef(ptr %tuple)
+  ret ptr %array
+keep:
+  call i32 @PyTuple_SetItem(ptr %tuple, i64 %position, ptr %array)
+  %size = add i64 %rank, 2
+  %next.source = getelementptr i64, ptr %source, i64 %size
+  %next.position = add i64 %position, 1
+  %again = icmp ult i64 %next.position, %outputs
+  br i1 %again, label %output, label %done
+done:
+  ret ptr %tuple
+abandon:
+  ret ptr null
+}

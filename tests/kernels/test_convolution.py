@@ -1,0 +1,112 @@
+import numpy as np
+import pytest
+from programs import assert_close, graph, k, m, n, normal, runnable_targets, tensor
+
+import tensel
+from tensel.driver import show
+from tensel.relax import const, op
+from tensel.relax.op.definition import definition_of
+
+
+def meaning(call, *arrays):
+    return definition_of(call).evaluate(*arrays)
+
+
+def convolve(rank):
+    return {1: op.nn.conv1d, 2: op.nn.conv2d, 3: op.nn.conv3d}[rank]
+
+
+@pytest.mark.parametrize(
+    ("weights", "options"),
+    [
+        ((40, 12, 1, 1), {"strides": 2}),
+        ((24, 3, 7, 7), {"strides": 2, "padding": 3}),
+        ((20, 3, 4, 4), {"strides": 4}),
+        ((70, 16, 3, 2), {"dilation": (2, 3), "padding": (1, 0, 2, 2)}),
+        ((64, 200, 3, 3), {"strides": 2, "padding": 1}),
+        ((36, 1, 3, 3), {"groups": 36, "padding": 1, "strides": (1, 2)}),
+        ((12, 1, 9, 9), {"groups": 6, "padding": 4}),
+        ((30, 4, 3, 3), {"groups": 3, "padding": 1}),
+        ((17, 9, 5), {"padding": 2}),
+        ((16, 8, 2, 3, 3), {"padding": 1}),
+        ((48, 32, 3, 3), {"padding": (1, 0, 1, 2)}),
+    ],
+)
+def test_any_size_with_an_epilogue(weights, options):
+    w, rank = normal(*weights, seed=1), len(weights) - 2
+    channels, bias = weights[1] * options.get("groups", 1), normal(weights[0], *[1] * rank, seed=2)
+    call = convolve(rank)(const(w), const(w), **options)
+
+    def body(x):
+        return op.nn.relu(convolve(rank)(x, const(w), **options) + const(bias))
+
+    target = runnable_targets()[sum(weights) % len(runnable_targets())]
+    model = tensel.compile(graph(body, x=tensor(k, channels, *[4, n, m][-rank:])), target)
+    for batch, *sizes in (1, 4, 13, 9), (2, 4, 4, 23), (0, 4, 8, 8):
+        x = normal(batch, channels, *sizes[-rank:])
+        assert_close(model(x), np.maximum(meaning(call, x, w) + bias, 0), 2e-5)
+
+
+def test_weights_that_are_inputs():
+    module = graph(
+        lambda x, w: op.nn.conv2d(x, w, padding=1), x=tensor(n, 20, 6, 7), w=tensor(m, 20, 3, 3)
+    )
+    x, w = normal(2, 20, 6, 7), normal(33, 20, 3, 3, seed=1)
+    assert_close(
+        tensel.compile(module)(x, w), meaning(op.nn.conv2d(const(w), const(w), padding=1), x, w)
+    )
+
+
+@pytest.mark.parametrize("special", [np.nan, np.inf, 3e38])
+def test_winograd_keeps_what_is_not_finite_where_it_belongs(special):
+    w, x = normal(32, 32, 3, 3) / 30, normal(1, 32, 17, 18, seed=1)
+    module = graph(lambda x: op.nn.conv2d(x, const(w), padding=1), x=tensor(n, 32, 17, 18))
+    assert "winograd" in show(module, "fused")
+    x[0, 3, 5, 6] = special
+    expected = meaning(op.nn.conv2d(const(w), const(w), padding=1), x, w)
+    np.testing.assert_allclose(tensel.compile(module)(x), expected, rtol=1e-4, atol=1e-4)
+
+
+def test_a_network_changes_its_layout_only_at_the_edges():
+    first, second, gate = (
+        normal(16, 3, 3, 3),
+        normal(32, 32, 1, 1, seed=1),
+        normal(32, 32, 1, 1, seed=2) / 9,
+    )
+    steps = [
+        lambda x, run: run(op.nn.conv2d, x, first, padding=1),
+        lambda x, run: run(op.nn.max_pool2d, x, pool_size=3, strides=2, padding=1),
+        lambda x, run: run(op.nn.pad, x, pad_width=[0, 0, 0, 0, 1, 2, 0, 1]),
+        lambda x, run: run(op.concat, [x, run(op.nn.relu, x)], axis=1),
+        lambda x, run: run(
+            op.multiply,
+            x,
+            run(op.sigmoid, run(op.nn.conv2d, run(op.mean, x, axis=[2, 3], keepdims=True), gate)),
+        ),
+        lambda x, run: run(op.add, run(op.nn.conv2d, x, second), x),
+        lambda x, run: run(op.mean, x, axis=[2, 3]),
+    ]
+
+    def network(x, run):
+        for step in steps:
+            x = step(x, run)
+        return x
+
+    def wrapped(arg):
+        return (
+            [wrapped(each) for each in arg]
+            if isinstance(arg, list)
+            else const(arg)
+            if isinstance(arg, np.ndarray)
+            else arg
+        )
+
+    def build(function, *args, **options):
+        return function(*map(wrapped, args), **options)
+
+    def evaluate(function, *args, **options):
+        return meaning(build(function, *args, **options), *args).astype(np.float32)
+
+    module, x = graph(lambda x: network(x, build), x=tensor(k, 3, n, m)), normal(2, 3, 11, 14)
+    assert show(module, "graph").count("permute_dims") == 1
+    assert_close(tensel.compile(module)(x), network(x, evaluate))
