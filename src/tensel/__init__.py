@@ -45,6 +45,7 @@ __getattr__ = lazy_exports(
         "IRModule": "tensel.ir:IRModule",
         "compile": "tensel.driver:compile",
         "instrument": "tensel.ir.instrument",
+        "nd": "tensel.runtime.ndarray",
         "cpu": "tensel.runtime:cpu",
         "get_global_func": "tensel.runtime.registry:get_global_func",
         "register_global_func": "tensel.runtime.registry:register_global_func",

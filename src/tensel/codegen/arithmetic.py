@@ -254,7 +254,9 @@ class Arithmetic:
         if dtypes.is_float(dtype):
             return self._instruction(f"f{name}", a, b)
         if not known:
-            self.text.require(self.reduced("and", b != tir.const(0, dtype)), "integer division by zero")
+            self.text.require(
+                self.reduced("and", b != tir.const(0, dtype)), "integer division by zero"
+            )
         if not is_signed or known not in (None, -1):
             return self._instruction(f"{'s' if is_signed else 'u'}{name}", a, b)
         # The least integer over -1 traps, where it should wrap.
@@ -269,7 +271,9 @@ class Arithmetic:
         if dtypes.lanes(vector.dtype) == 1:
             return self.operand(vector)
         kind, suffix = value_type(dtypes.element(vector.dtype)), type_suffix(vector.dtype)
-        return self.text.pure(f"call {kind} @llvm.vector.reduce.{name}.{suffix}({self.typed(vector)})")
+        return self.text.pure(
+            f"call {kind} @llvm.vector.reduce.{name}.{suffix}({self.typed(vector)})"
+        )
 
     def _intrinsic(self, call: tir.Call) -> str:
         name, args, dtype = call.intrinsic or "", call.args, call.dtype
@@ -298,7 +302,8 @@ class Arithmetic:
             return self.operand(formulas.FOR_ANY_FLOAT[name](*args))
         if name in formulas.FOR_FLOAT32 and dtypes.bits(dtype) == 32:
             return self._apply(formulas.FOR_FLOAT32[name], args[0], "float32")
-        return self._each_lane(lambda *lane: self._library_call(name, lane), args)
+        symbol = name.removesuffix("_below_zero")
+        return self._each_lane(lambda *lane: self._library_call(symbol, lane), args)
 
     def _choose(self, condition: PrimExpr, first: PrimExpr, second: PrimExpr) -> str:
         if dtypes.lanes(condition.dtype) > 1:

@@ -57,6 +57,17 @@ def exp(x: PrimExpr) -> PrimExpr:
     return Select.of(vanishes, 0.0, series * halves[0] * halves[1])
 
 
+def exp_below_zero(x: PrimExpr) -> PrimExpr:
+    """With no overflow and no subnormal to allow for, 2^n is one factor."""
+    vanishes = x < -87.0
+    x = tir.max(x, -87.0)
+    rounded = x * math.log2(math.e) + (_ROUNDER + 127)
+    n = rounded - (_ROUNDER + 127)
+    r = x - n * _LN2_HIGH - n * _LN2_LOW
+    series = _polynomial(r, [1, 1, 0.499992318, 0.166671145, 0.0418901151, 0.00831252545])
+    return Select.of(vanishes, 0.0, series * _bits("float32", _bits("int32", rounded) << 23))
+
+
 def log(x: PrimExpr) -> PrimExpr:
     """x = 2^n m with m near 1, and ln m = 2 atanh((m - 1) / (m + 1))."""
     is_subnormal = x < 2.0**-126
@@ -93,7 +104,7 @@ def tanh(x: PrimExpr) -> PrimExpr:
 
 
 FOR_FLOAT32: dict[str, Callable[[PrimExpr], PrimExpr]] = {
-    each.__name__: each for each in (exp, log, erf, tanh)
+    each.__name__: each for each in (exp, exp_below_zero, log, erf, tanh)
 }
 
 FOR_ANY_FLOAT: dict[str, Callable[[PrimExpr], PrimExpr]] = {

@@ -25,7 +25,9 @@ class Memory(Arithmetic):
                     f"call void @llvm.prefetch.p0({self.typed(address)}, i32 0, i32 2, i32 1)"
                 )
                 return "0"
-            case tir.Call(intrinsic="check_index", args=(index, size, active, tir.StringImm() as text)):
+            case tir.Call(
+                intrinsic="check_index", args=(index, size, active, tir.StringImm() as text)
+            ):
                 return self._check(index, size, active, text.value)
             case tir.Call(intrinsic="rand_key"):
                 return self._next_key()

@@ -17,7 +17,7 @@ from collections.abc import Container
 from typing import Any, NamedTuple
 
 from tensel import tir
-from tensel.ir.traversal import substitute
+from tensel.ir.traversal import rewrite, substitute
 from tensel.kernels.contraction import as_contraction, at, at_point, points
 from tensel.kernels.epilogue import Nest, find_epilogue, over_axes_of, readers_of, reads_each_once
 from tensel.kernels.microkernel import Left, Matrix, Share, Tile, choose_tile, multiply
@@ -26,7 +26,8 @@ from tensel.kernels.softmax_product import SoftmaxProduct, find_softmax_product
 from tensel.target import Target
 from tensel.tir.analysis import loads, uses
 from tensel.tir.builder import NestBuilder
-from tensel.tir.expr import ExprLike, PrimExpr, Var, is_constant
+from tensel.tir.expr import ExprLike, PrimExpr, Ramp, Var, as_expr, is_constant
+from tensel.tir.op import exp_below_zero, fold_lanes
 from tensel.tir.schedule.placement import inline
 from tensel.tir.stage import Stage
 from tensel.tir.stmt import ForKind
@@ -111,6 +112,27 @@ def _is_own_position(indices: tuple[PrimExpr, ...], axes: list[tir.IterVar]) -> 
         index is axis.var or (is_constant(index, 0) and is_constant(axis.dom.extent, 1))
         for index, axis in zip(indices, axes, strict=True)
     )
+
+
+def _higher(peak: PrimExpr, score: PrimExpr) -> PrimExpr:
+    """A maximum in one instruction. It passes over NaN, which reaches the total all the same."""
+    return tir.Select(score > peak, score, peak)
+
+
+def _weight(x: PrimExpr) -> PrimExpr:
+    return exp_below_zero(x) if x.dtype == "float32" else tir.exp(x)
+
+
+def _with_reciprocals(formula: PrimExpr) -> PrimExpr:
+    """A score is rounded far more by its sum than by multiplying where it says to divide."""
+
+    def visit(node: Any) -> Any:
+        is_scaling = isinstance(node, tir.Div) and isinstance(node.b, tir.FloatImm)
+        return (
+            node.a * (1 / node.b.value) if is_scaling and 1e-9 < abs(node.b.value) < 1e9 else node
+        )
+
+    return rewrite(formula, visit)
 
 
 class _Writer:
@@ -255,27 +277,42 @@ class _Writer:
     ) -> None:
         """Turns products into weights. Each pass is a loop of its own, so that rows overlap."""
         nest, peaks, totals = self._nest, self._peaks, self._totals
-        before = nest.allocate([self._rows], self._dtype, "before")
+        before, lanes = nest.allocate([self._rows], self._dtype, "before"), self._key_tile.lanes
+        formula = _with_reciprocals(self._of.score)
         with nest.loop(rows, "i") as i:
             nest.store(before, [i], peaks[top + i])
-            with nest.loop(count, "j", ForKind.VECTORIZED) as j:
-                product = dict.fromkeys(loads(self._of.score, self._of.first.buffer), scores[i, j])
-                score = nest.let(
-                    "score",
-                    substitute(self._of.score, product | self._in_first(top + i, start + j, 0)),
-                )
-                nest.store(scores, [i, j], score)
-                nest.store(peaks, [top + i], tir.max(peaks[top + i], score))
+            highest = nest.allocate([lanes], self._dtype, "highest")
+
+            def vector(first: PrimExpr, is_whole: bool) -> None:
+                with nest.loop(lanes, "lane", ForKind.VECTORIZED) as lane:
+                    j = first + lane
+                    product = dict.fromkeys(loads(formula, self._of.first.buffer), scores[i, j])
+                    value = substitute(formula, product | self._in_first(top + i, start + j, 0))
+                    score = nest.let(
+                        "score", tir.if_then_else(is_whole or j < count, value, -math.inf)
+                    )
+                    nest.store(scores, [i, j], score)
+                    nest.store(highest, [lane], _higher(highest[lane], score))
+
+            with nest.loop(lanes, "lane", ForKind.VECTORIZED) as lane:
+                nest.store(highest, [lane], before[i])
+            with nest.loop(count // lanes, "v") as v:
+                vector(v * lanes, is_whole=True)
+            with nest.when(count % lanes > 0):
+                vector(count // lanes * lanes, is_whole=False)
+            nest.store(
+                peaks, [top + i], fold_lanes(highest[Ramp(as_expr(0, "int64"), 1, lanes)], _higher)
+            )
         with nest.loop(rows, "i") as i:
             # While a row has seen only -inf, its weights are 0 and not NaN: later keys may count.
             peak = nest.let("peak", tir.Select.of(peaks[top + i] == -math.inf, 0, peaks[top + i]))
             with nest.when(start > 0):
-                scale = nest.let("scale", tir.exp(before[i] - peak))
+                scale = nest.let("scale", _weight(before[i] - peak))
                 nest.store(totals, [top + i], totals[top + i] * scale)
                 with nest.loop(self._mixed.shape[1], "e", ForKind.VECTORIZED) as e:
                     nest.store(self._mixed, [top + i, e], self._mixed[top + i, e] * scale)
-            with nest.loop(count, "j", ForKind.VECTORIZED) as j:
-                weight = nest.let("weight", tir.exp(scores[i, j] - peak))
+            with nest.loop(tir.ceildiv(count, lanes) * lanes, "j", ForKind.VECTORIZED) as j:
+                weight = nest.let("weight", _weight(scores[i, j] - peak))
                 nest.store(scores, [i, j], weight)
                 nest.store(totals, [top + i], totals[top + i] + weight)
 

@@ -25,6 +25,7 @@ _VECTORS_IN_PIECE = 256
 # Fewer rows than this leave threads idle, so stages do better each with its own loops.
 _FEW_ROWS = 2
 _FEW_LANES = 3
+_SHORT_ROWS = 16
 
 
 @dataclass
@@ -167,6 +168,9 @@ def _schedule_alone(schedule: Schedule, stage: Stage, loops: list[LoopRV], targe
         if not isinstance(extent, tir.IntImm) or extent.value > piece:
             pieces, row = schedule.split(row, [None, piece])
             outer.append(pieces)
+        elif outer and extent.value * _SHORT_ROWS <= piece * 2:
+            # Finding a row's place takes divisions, so short rows are taken several at a time.
+            outer[-1] = schedule.split(outer[-1], [None, _SHORT_ROWS])[0]
         _attempt(schedule.reorder, *reduced, row)
         _attempt(schedule.unroll if is_short else schedule.vectorize, row)
     else:

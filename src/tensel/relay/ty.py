@@ -5,6 +5,7 @@ from __future__ import annotations
 import typing
 from collections.abc import Iterable
 
+from tensel.arith import Analyzer
 from tensel.error import ModelError
 from tensel.ir import dtype as dtypes
 from tensel.ir.expr import EnvFunc
@@ -12,7 +13,7 @@ from tensel.ir.node import Node
 from tensel.ir.span import Span
 from tensel.ir.traversal import walk
 from tensel.ir.type import FuncType, GlobalTypeVar, TupleType, Type, TypeCall, TypeKind, TypeVar
-from tensel.tir.expr import ExprLike, IntImm, PrimExpr, as_expr
+from tensel.tir.expr import BinaryOp, ExprLike, IntImm, PrimExpr, as_expr
 
 __all__ = [
     "Any",
@@ -46,6 +47,8 @@ def _dimension(value: ExprLike) -> PrimExpr:
     dim = as_expr(value, "int64")
     if not dtypes.is_integer(dim.dtype) or isinstance(value, float):
         raise ModelError(f"a dimension must be an integer, not {value!r}")
+    if isinstance(dim, BinaryOp):  # In normal form, so that `n + n` and `n * 2` are one type.
+        dim = Analyzer().simplify(dim)
     if not isinstance(dim, IntImm):
         return dim
     if dim.value < 0:

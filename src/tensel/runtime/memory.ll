@@ -11,6 +11,30 @@
 declare ptr @aligned_alloc(i64, i64)
 declare void @free(ptr)
 declare i32 @getpid()
+declare i32 @madvise(ptr, i64, i32)
+
+; A large arena asks for pages of 2 MiB, which Linux numbers 14. Kernels that stream through one
+; would otherwise miss the address cache every few rows. Where that is refused, nothing is lost.
+define internal ptr @allocate(i64 %bytes, i64 %kind) {
+  %transient = icmp eq i64 %kind, 0
+  %large = icmp uge i64 %bytes, 1048576
+  %huge = and i1 %transient, %large
+  br i1 %huge, label %pages, label %plain
+plain:
+  %small = call ptr @aligned_alloc(i64 64, i64 %bytes)
+  ret ptr %small
+pages:
+  %padded = add i64 %bytes, 2097151
+  %whole = and i64 %padded, -2097152
+  %memory = call ptr @aligned_alloc(i64 2097152, i64 %whole)
+  %refused = icmp eq ptr %memory, null
+  br i1 %refused, label %done, label %advise
+advise:
+  call i32 @madvise(ptr %memory, i64 %whole, i32 14)
+  br label %done
+done:
+  ret ptr %memory
+}
 
 define internal void @link(ptr %head, ptr %block) {
   %first = load ptr, ptr %head
@@ -89,7 +113,7 @@ discard:
   br label %allocate
 allocate:
   %total = add i64 %needed, 64
-  %new = call ptr @aligned_alloc(i64 64, i64 %total)
+  %new = call ptr @allocate(i64 %total, i64 %kind)
   %refused = icmp eq ptr %new, null
   br i1 %refused, label %fail, label %describe
 describe:

@@ -27,6 +27,7 @@ from tensel.tir.expr import (
     Or,
     PrimExpr,
     Select,
+    Shuffle,
     StringImm,
     Var,
     as_expr,
@@ -78,6 +79,8 @@ asinh = _float_function("asinh")
 acosh = _float_function("acosh")
 atanh = _float_function("atanh")
 log1p = _float_function("log1p")
+# `exp` for the weights of a softmax: x is not positive, and a subnormal result may be 0.
+exp_below_zero = _float_function("exp_below_zero")
 floor = _float_function("floor", keeps_integers=True)
 ceil = _float_function("ceil", keeps_integers=True)
 trunc = _float_function("trunc", keeps_integers=True)
@@ -180,6 +183,14 @@ def max_value(dtype: str) -> PrimExpr:
     if dtypes.is_float(dtype):
         return const(ml_dtypes.finfo(dtypes.to_numpy(dtype)).max, dtype)
     return const(dtypes.integer_range(dtype)[1], dtype)
+
+
+def fold_lanes(vector: PrimExpr, combine: Callable[[PrimExpr, PrimExpr], PrimExpr]) -> PrimExpr:
+    """The lanes of a vector, combined half with half."""
+    while (count := dtypes.lanes(vector.dtype)) > 1:
+        halves = Shuffle(vector, range(count // 2)), Shuffle(vector, range(count // 2, count))
+        vector = combine(*halves)
+    return vector
 
 
 def product(factors: Iterable[ExprLike]) -> PrimExpr:

@@ -14,13 +14,13 @@ from typing import Any
 
 from tensel import tir
 from tensel.codegen.lowering.lanes import Lanes, NoVectorForm, Partial
-from tensel.ir import dtype as dtypes
 from tensel.ir.traversal import find_all, rewrite, walk
 from tensel.target import Target
 from tensel.tir.analysis import as_accumulation, identity_of, loads, stores, uses
 from tensel.tir.buffer import BufferLoad
 from tensel.tir.builder import NestBuilder
-from tensel.tir.expr import BinaryOp, IntImm, PrimExpr, Ramp, Shuffle, is_constant
+from tensel.tir.expr import BinaryOp, IntImm, PrimExpr, Ramp, is_constant
+from tensel.tir.op import fold_lanes
 from tensel.tir.stmt import BufferStore, For, ForKind, LetStmt, Stmt
 
 # So few vectors, of so small a body, are written out, so that a tile can stay in registers.
@@ -94,13 +94,9 @@ def _vectorize(loop: For, target: Target) -> Stmt:
     with nest.when(extent > 0):
         for store, partial in partials.items():
             total = BufferLoad(store.buffer, store.indices)
-            nest.emit(store.replace(value=partial.combine(total, _fold_lanes(partial))))
+            nest.emit(
+                store.replace(
+                    value=partial.combine(total, fold_lanes(partial.value, partial.combine))
+                )
+            )
     return nest.finish()
-
-
-def _fold_lanes(partial: Partial) -> PrimExpr:
-    value = partial.value
-    while (count := dtypes.lanes(value.dtype)) > 1:
-        halves = Shuffle(value, range(count // 2)), Shuffle(value, range(count // 2, count))
-        value = partial.combine(*halves)
-    return value

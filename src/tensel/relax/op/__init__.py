@@ -3,7 +3,8 @@
 from tensel.relax.op import (
     image,
     nn,
-    panels,  # noqa: F401  (These two enter the table, and have no functions.)
+    objects,  # noqa: F401
+    panels,  # noqa: F401  (These enter the table, and have no functions.)
     winograd,  # noqa: F401
 )
 from tensel.relax.op.arithmetic import (
