@@ -75,7 +75,7 @@ class _Task(NamedTuple):
     panel: PrimExpr
     first_tile: PrimExpr
     tiles: PrimExpr
-    # Which of how many tasks this is, among those of one block and panel.
+    # Which of how many tasks this is, among those that fetch what comes next.
     part: PrimExpr
     parts: PrimExpr
 
@@ -139,7 +139,14 @@ class _Writer:
                 *batch, block, panel, part = map(nest.let, names, unravel(task, grid))
                 first = nest.let("first", (block * parts + part) * tiles // pieces)
                 count = nest.let("count", (block * parts + part + 1) * tiles // pieces - first)
-                self._task(_Task(at(batches, batch), panel, first, count, part, parts))
+                # The parts of a panel share the fetching of the next. With several slabs, each part
+                # needs the whole of the next slab itself.
+                turn = (
+                    (part, parts)
+                    if is_constant(self._slabs, 1)
+                    else (as_expr(0, "int64"), as_expr(1, "int64"))
+                )
+                self._task(_Task(at(batches, batch), panel, first, count, *turn))
         return nest.finish()
 
     def _right(self, task: _Task, k: ExprLike, column: PrimExpr) -> tir.BufferLoad:
