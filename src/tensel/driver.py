@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import gc
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -44,6 +45,9 @@ from tensel.runtime.model import Model, thread_count
 from tensel.target import Target
 
 STAGES = ("graph", "fused", "loops", "llvm", "asm")
+
+# glibc keeps the memory that LLVM has freed until it is asked to give it back.
+_trim = getattr(ctypes.pythonapi, "malloc_trim", lambda _: 0)
 
 
 @dataclass(frozen=True)
@@ -126,6 +130,7 @@ def _compiling() -> Iterator[None]:
     finally:
         if was_collecting:
             gc.enable()
+        _trim(0)
 
 
 @_compiling()

@@ -80,3 +80,16 @@ def test_reshapes_around_a_product_do_not_part_it_from_its_epilogue():
     module, x = graph(body, x=tensor(n, m, 9000)), normal(2, 11, 9000)
     assert show(module, "fused").count("call_tir") == 1
     assert_close(tensel.compile(module)(x), np.maximum(x.astype(np.float64) @ w + bias, 0))
+
+
+def test_an_embedding_table_that_is_also_the_last_weights_is_kept_once():
+    table = normal(1001, 48)
+
+    def body(ids):
+        weights = relax.const(table)
+        return op.matmul(op.take(weights, ids, 0), op.permute_dims(weights))
+
+    module, ids = graph(body, ids=tensor(n, dtype="int64")), np.array([0, 1000, 64, 63, -2])
+    assert_close(tensel.compile(module)(ids), table[ids] @ table.T)
+    assert show(module, "fused").count("call_tir") <= 3  # The check, the rows and the product.
+    assert "(1001, 48)" not in show(module, "loops")

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
+
+import numpy as np
+
 from tensel import relax
 from tensel.ir import dtype as dtypes
 from tensel.ir.module import IRModule
@@ -10,7 +14,9 @@ from tensel.kernels.microkernel import choose_tile
 from tensel.optimize.rewriter import Rewriter
 from tensel.relax.op.convolution import Convolution
 from tensel.relax.op.definition import operator_of
+from tensel.relax.op.index import Take
 from tensel.relax.op.linear_algebra import Matmul
+from tensel.relax.op.manipulate import permute_dims
 from tensel.relax.op.panels import UnpackPanels, pack_panels
 from tensel.target import Target
 
@@ -26,7 +32,12 @@ class PackWeights(Pass):
         self._target = target
 
     def transform(self, module: IRModule) -> IRModule:
-        return _Packer(module, self._target).apply()
+        packer = _Packer(module, self._target)
+        return _TableSharer(packer.apply(), packer.transposes).apply()
+
+
+def _memory_of(array: np.ndarray) -> Hashable:
+    return array.ctypes.data, array.shape, array.strides, array.dtype
 
 
 class _Packer(Rewriter):
@@ -34,6 +45,8 @@ class _Packer(Rewriter):
         super().__init__(mod)
         self._target = target
         self._panels: dict[tuple[relax.Constant, int], relax.Constant] = {}
+        # The panels of each packed matrix, under the memory of its transpose.
+        self.transposes: dict[Hashable, relax.Constant] = {}
 
     def rewrite(self, value: relax.Expr) -> relax.Expr:
         operator = operator_of(value)
@@ -55,6 +68,24 @@ class _Packer(Rewriter):
             self._panels[weight, batches] = relax.Constant(
                 pack_panels(weight.array, width, batches)
             )
+            if weight.array.ndim == 2:
+                self.transposes[_memory_of(weight.array.T)] = self._panels[weight, batches]
         return value.replace(
             args=[x, UnpackPanels(columns, batches).call(self._panels[weight, batches])]
         )
+
+
+class _TableSharer(Rewriter):
+    """A language model's embeddings are often its last weights, transposed: one copy serves."""
+
+    def __init__(self, mod: IRModule, transposes: dict[Hashable, relax.Constant]) -> None:
+        super().__init__(mod)
+        self._transposes = transposes
+
+    def rewrite(self, value: relax.Expr) -> relax.Expr:
+        match operator_of(value), value:
+            case Take(), relax.Call(args=(relax.Constant(array=table), indices)) as call:
+                if (panels := self._transposes.get(_memory_of(table))) is not None:
+                    weights = UnpackPanels(len(table), 0).call(panels)
+                    return call.replace(args=[permute_dims(weights), indices])
+        return value

@@ -21,6 +21,7 @@ declare ptr @PyEval_SaveThread()
 declare void @PyEval_RestoreThread(ptr)
 declare ptr @PyArray_NewFromDescr(ptr, ptr, i32, ptr, ptr, ptr, i32, ptr)
 declare i32 @PyArray_SetBaseObject(ptr, ptr)
+declare i8 @PyArray_EquivTypes(ptr, ptr)
 
 define internal void @release(ptr %capsule) {
   %block = call ptr @PyCapsule_GetPointer(ptr %capsule, ptr null)
@@ -50,7 +51,9 @@ inspect:
   %ndim = sext i32 %narrow to i64
   %flags = extractvalue %Array %array, 6
   %layout = and i32 %flags, 257 ; C-contiguous and aligned
-  %has_dtype = icmp eq ptr %dtype, %wanted.dtype
+  ; An unpickled array has an equal dtype, not the same one.
+  %equal = call i8 @PyArray_EquivTypes(ptr %dtype, ptr %wanted.dtype)
+  %has_dtype = icmp ne i8 %equal, 0
   %has_rank = icmp eq i64 %ndim, %rank
   %is_dense = icmp eq i32 %layout, 257
   %has_both = and i1 %has_dtype, %has_rank

@@ -18,7 +18,7 @@ INPUTS = 4
 CALL = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3, ctypes.py_object)
 
 # Positions in NumPy's table of C functions, which its binary interface fixes.
-_NUMPY = {"PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282}
+_NUMPY = {"PyArray_NewFromDescr": 94, "PyArray_EquivTypes": 182, "PyArray_SetBaseObject": 282}
 
 
 def source() -> str:
