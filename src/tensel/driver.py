@@ -13,7 +13,7 @@ from typing import Any
 from tensel.codegen import NativeModule
 from tensel.codegen.tracing import Tracer
 from tensel.error import ArgumentError, ModelError, UnsupportedError
-from tensel.frontend.sources import as_module
+from tensel.frontend.sources import as_module, is_onnx
 from tensel.ir.module import IRModule
 from tensel.ir.transform import Pass
 from tensel.optimize.bind_symbolic_vars import BindSymbolicVars
@@ -39,10 +39,11 @@ from tensel.optimize.specialize import only_functions, specialize
 from tensel.optimize.use_winograd import UseWinograd
 from tensel.relax.analysis.well_formed import violations
 from tensel.runtime.artifact import Artifact
-from tensel.runtime.executable import Executable
+from tensel.runtime.executable import Executable, Functions
 from tensel.runtime.keys import Keys
 from tensel.runtime.model import Model, thread_count
 from tensel.target import Target
+from tensel.variants import compile_onnx
 
 STAGES = ("graph", "fused", "loops", "llvm", "asm")
 
@@ -143,6 +144,7 @@ def compile(
     shapes: Mapping[str, int] | None = None,
     passes: Sequence[Pass] | Mapping[str, Sequence[Pass]] = (),
     seed: int = 0,
+    extra_outputs: Sequence[str] = (),
 ) -> Model:
     """Compiles a model once, for all sizes.
 
@@ -150,25 +152,37 @@ def compile(
     `IRModule`, or a graph or loop function. `shapes` pins symbolic dimensions by name. `threads`
     changes no code; by default there is one for each processor. `passes` run before Tensel's own;
     in a dict, each list runs after the stage that is its key. `seed` starts the random draws.
+    `extra_outputs` names tensors inside an ONNX model, which follow its own outputs.
     """
     options, threads = _options(target, precision, shapes, passes), thread_count(threads)
-    return _build(source, options, threads, Keys(seed))
+    return Model(_build(source, options, threads, extra_outputs), Keys(seed))
 
 
 @_compiling()
 def compile_traced(source: Any, *, threads: int | None = None) -> tuple[Model, Tracer]:
     """A model for this machine that logs each call of a kernel, and what reads that log."""
     tracer = Tracer()
-    return _build(source, Options(Target(), tracer=tracer), thread_count(threads), Keys(0)), tracer
+    functions = _build(source, Options(Target(), tracer=tracer), thread_count(threads), ())
+    return Model(functions, Keys(0)), tracer
 
 
-def _build(source: Any, options: Options, threads: int, keys: Keys) -> Model:
-    module = _run_to("loops", _checked(as_module(source), "the module"), options)
+def _build(source: Any, options: Options, threads: int, extra_outputs: Sequence[str]) -> Functions:
+    build = partial(_executable, options, threads)
+    if is_onnx(source):
+        return compile_onnx(source, extra_outputs, build, threads)
+    if extra_outputs:
+        raise ArgumentError("only an ONNX model has named tensors for extra_outputs")
+    return build(as_module(source))
+
+
+@_compiling()
+def _executable(options: Options, threads: int, module: IRModule) -> Executable:
+    module = _run_to("loops", _checked(module, "the module"), options)
     artifact = NativeModule(module, options.target, options.tracer).artifact()
     generic = [name for name, each in artifact.functions.items() if not each.symbol]
     kept = only_functions(module, [name for name in generic if name not in artifact.programs])
     plain = replace(options, shapes=(), passes=())
-    return Model(Executable(artifact, threads, partial(_variant, kept, plain)), keys)
+    return Executable(artifact, threads, partial(_variant, kept, plain))
 
 
 def _variant(module: IRModule, options: Options, name: str, structure: Hashable) -> Artifact:

@@ -45,6 +45,12 @@ class FailedAssertion(TenselError, AssertionError):
     """The condition of an `assert_op` does not hold."""
 
 
+class WrongVariant(ArgumentError):
+    """Specialised code met arguments that need another variant. `values` are what a guard saw."""
+
+    values: tuple[int, ...] = ()
+
+
 class InternalError(TenselError):
     """A bug in Tensel."""
 

@@ -1,4 +1,4 @@
-# ruff: noqa: F841, RET504, RUF059, SIM108  (A script is not read as Python is.)
+# ruff: noqa: F841, RET504, RUF059  (A script is not read as Python is.)
 """What the statements of a graph function mean."""
 
 import numpy as np

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from tensel import relax, tir
 from tensel.codegen.arithmetic import Arithmetic
 from tensel.codegen.host import HOST_PARAMS, HOST_TRAITS, Host, byte_size, written_arguments
@@ -9,7 +11,7 @@ from tensel.codegen.text import FunctionText
 from tensel.codegen.values import Tensor, Words, spec_of
 from tensel.ir.module import IRModule
 from tensel.relax.struct_info import prim_func_struct_info
-from tensel.runtime.artifact import Signature, Spec, TupleSpec
+from tensel.runtime.artifact import AbsentSpec, SequenceSpec, Signature, Spec, TensorSpec, TupleSpec
 
 
 def signature_of(module: IRModule, name: str, symbol: str = "") -> Signature:
@@ -18,8 +20,26 @@ def signature_of(module: IRModule, name: str, symbol: str = "") -> Signature:
         infos = prim_func_struct_info(function).params or ()
         inputs = tuple(map(spec_of, infos, (each.name for each in function.arguments)))
         return Signature(symbol, inputs, None, written_arguments(function, module))
-    inputs = tuple(spec_of(param.struct_info, param.name_hint) for param in function.params)
-    return Signature(symbol, inputs, _result_spec(function))
+    given = [spec_of(param.struct_info, param.name_hint) for param in function.params]
+    inputs = _as_kinds(given, function.attrs.get("input_kinds", ()))
+    result, kinds = _result_spec(function), function.attrs.get("output_kinds", ())
+    if len(kinds) == 1:
+        (result,) = _as_kinds([result], kinds)
+    elif isinstance(result, TupleSpec):
+        result = TupleSpec(result.name, _as_kinds(result.fields, kinds))
+    return Signature(symbol, inputs, result)
+
+
+def _as_kinds(specs: Sequence[Spec], kinds: Sequence[str]) -> tuple[Spec, ...]:
+    """To Python, some tuples are lists of tensors, and some are None."""
+    shown = list(specs)
+    for position, kind in enumerate(kinds):
+        match kind, specs[position]:
+            case "sequence", TupleSpec(name, (TensorSpec(dtype=dtype), _)):
+                shown[position] = SequenceSpec(name, dtype)
+            case "absent", TupleSpec(name):
+                shown[position] = AbsentSpec(name)
+    return tuple(shown)
 
 
 def write_entry(host: Host, name: str) -> Signature:
@@ -30,7 +50,7 @@ def write_entry(host: Host, name: str) -> Signature:
     run = FunctionText(host.module)
     run.propagate(run.assign(f"call i32 @{host.symbol(name)}({arguments})"))
     if signature.result is not None:
-        _isolate(run, Words(run), signature.result)
+        _isolate(run, Words(run), spec_of(host.source[name].ret_struct_info, "output"))
     run.finish(f"{symbol}.run", "i32", HOST_PARAMS, traits=HOST_TRAITS)
 
     entry = FunctionText(host.module)
@@ -43,7 +63,7 @@ def write_entry(host: Host, name: str) -> Signature:
 
 def _result_spec(function: relax.Function) -> Spec:
     names = function.attrs.get("output_names", ())
-    if isinstance(function.ret_struct_info, relax.TupleStructInfo):
+    if isinstance(function.ret_struct_info, relax.TupleStructInfo) and len(names) != 1:
         return spec_of(function.ret_struct_info, "output", names)
     return spec_of(function.ret_struct_info, names[0] if names else "output")
 

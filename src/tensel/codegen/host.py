@@ -37,6 +37,7 @@ from tensel.relax.analysis.variables import used_vars
 from tensel.relax.lattice import is_base_of
 from tensel.relax.op.base import CallTIR, Require, ShapeOf, TensorToShape, output_infos
 from tensel.relax.op.definition import Operator, operator_of
+from tensel.relax.op.host import Append, ScalarsOf
 from tensel.relax.struct_info import prim_func_struct_info
 from tensel.runtime.abi import BLOCK_HEADER, LASTING, TRANSIENT, Context
 from tensel.runtime.artifact import Spec
@@ -208,7 +209,8 @@ class _Writer:
                 self._locate(binding)
                 condition, *shown = (arg.value for arg in binding.value.args)  # type: ignore[attr-defined]
                 values = [self._symbols.size(each.astype("int64")) for each in shown]
-                text.require(self._symbols.size(condition), check.message, *values)
+                holds = self._symbols.size(condition)
+                text.require(holds, check.message, *values, error=check.error)
         if segment.slots:
             text.site, offsets = 0, ["0"]
             for slot in segment.slots:
@@ -292,9 +294,29 @@ class _Writer:
                 return Shape(x.dims)
             case TensorToShape(), [Tensor() as x], relax.ShapeStructInfo(ndim=rank):
                 return Shape(self._dims(size.astype("int64") for size in self._elements(x, rank)))
+            case ScalarsOf(), [Tensor() as x], relax.TupleStructInfo(fields=fields):
+                read = map(self._symbols.value, self._elements(x, len(fields)))
+                return tuple(Scalar(operand, x.dtype) for operand in read)
+            case Append(), [Tensor() as x], _ if isinstance(
+                more := self._leaf(call.args[1]), Tensor
+            ):
+                self._hold(var, joined := self._append(x, more))
+                return joined
             case Operator(is_view=True), [Tensor() as x], info:
                 return Tensor(x.block, x.data, self._shape_of(info), x.dtype)
         raise UnsupportedError(f"there is no native code for {call.op}")
+
+    def _append(self, x: Tensor, more: Tensor) -> Tensor:
+        text, symbols = self.text, self._symbols
+        length = symbols.size(
+            symbols.given(x.dims[0], "int64") + symbols.given(more.dims[0], "int64")
+        )
+        old, new, total = (
+            byte_size(symbols, each, x.dtype) for each in (x.dims, more.dims, [length])
+        )
+        block = text.call("tensel_append", "%context", x.block, x.data, old, more.data, new)
+        text.require_memory(block, total)
+        return Tensor(block, text.offset(block, BLOCK_HEADER), (length,), x.dtype)
 
     def _elements(self, vector: Tensor, count: int) -> list[PrimExpr]:
         buffer = tir.Buffer([count], vector.dtype)

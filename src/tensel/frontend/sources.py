@@ -22,6 +22,12 @@ from tensel.script.text import from_file
 _Function = relax.Function | relay.Function | tir.PrimFunc
 
 
+def is_onnx(source: Any) -> bool:
+    if isinstance(source, str | os.PathLike):
+        return not os.fspath(source).lower().endswith((".py", ".json"))
+    return isinstance(source, onnx.ModelProto)
+
+
 def as_module(source: Any) -> IRModule:
     if isinstance(source, IRModule):
         entries = entry_points(source)
@@ -32,7 +38,7 @@ def as_module(source: Any) -> IRModule:
         return from_file(source)
     if isinstance(source, str | os.PathLike) and os.fspath(source).lower().endswith(".json"):
         return as_module(_stored(Path(source)))
-    if isinstance(source, str | os.PathLike | onnx.ModelProto):
+    if is_onnx(source):
         return from_onnx(source)
     raise ArgumentError(
         f"cannot compile a {type(source).__name__}: give the path of a model, an onnx.ModelProto, "

@@ -45,6 +45,7 @@ SUPPORT = {
     "tensel_retain": ("void", "ptr"),
     "tensel_release": ("void", "ptr", "ptr"),
     "tensel_isolate": ("ptr", "ptr", "ptr", "i64"),
+    "tensel_append": ("ptr", "ptr", "ptr", "ptr", "i64", "ptr", "i64"),
     "tensel_begin": ("void", "ptr"),
     "tensel_end": ("void", "ptr", "i32"),
     "tensel_parallel": ("i32", "ptr", "ptr", "ptr", "i64", "i64"),

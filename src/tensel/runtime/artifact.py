@@ -48,7 +48,20 @@ class ObjectSpec(NamedTuple):
     name: str
 
 
-Spec = TensorSpec | ShapeSpec | ScalarSpec | TupleSpec | ObjectSpec
+class SequenceSpec(NamedTuple):
+    """A list of tensors, of any shapes, that a function takes or gives."""
+
+    name: str
+    dtype: str
+
+
+class AbsentSpec(NamedTuple):
+    """An optional that holds nothing, which is None."""
+
+    name: str
+
+
+Spec = TensorSpec | ShapeSpec | ScalarSpec | TupleSpec | ObjectSpec | SequenceSpec | AbsentSpec
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from tensel.error import ArgumentError
 from tensel.runtime import marshal
-from tensel.runtime.artifact import Artifact
+from tensel.runtime.artifact import Artifact, Signature
 from tensel.runtime.evaluator import Closure, Evaluator, link
 from tensel.runtime.keys import Keys
 from tensel.runtime.marshal import ShapeTuple
@@ -20,7 +20,7 @@ from tensel.runtime.native import NativeCode
 Specializer = Callable[[str, Hashable], Artifact]
 
 # How many variants of its generic functions a model keeps.
-_VARIANTS = 64
+MOST_VARIANTS = 64
 
 
 def structure_of(value: Any) -> Hashable:
@@ -32,6 +32,19 @@ def structure_of(value: Any) -> Hashable:
     return tuple(map(structure_of, value)) if isinstance(value, tuple | list) else None
 
 
+class Functions(Protocol):
+    """What a model calls."""
+
+    threads: int
+
+    @property
+    def public(self) -> Sequence[str]: ...
+
+    def signature(self, name: str) -> Signature: ...
+
+    def call(self, name: str, args: Sequence[Any], keys: Keys) -> Any: ...
+
+
 class Executable:
     """The code of a model. Any number of threads may call it at once."""
 
@@ -39,11 +52,14 @@ class Executable:
         self.artifact, self.threads = artifact, threads
         self._code, self._routines = NativeCode(artifact, threads), link(artifact.programs)
 
-        @lru_cache(_VARIANTS)
+        @lru_cache(MOST_VARIANTS)
         def variant(name: str, structure: Hashable) -> NativeCode:
             return NativeCode(specialize(name, structure), threads)
 
-        self._variant = variant
+        self._variant, self.public, self.call_native = variant, artifact.public, self._code.call
+
+    def signature(self, name: str) -> Signature:
+        return self.artifact.functions[name]
 
     def call(self, name: str, args: Sequence[Any], keys: Keys) -> Any:
         """Runs a function on one argument for each of its inputs."""

@@ -12,7 +12,17 @@ import ml_dtypes
 import numpy as np
 
 from tensel.error import ArgumentError
-from tensel.runtime.artifact import Dim, ScalarSpec, ShapeSpec, Spec, TensorSpec, TupleSpec
+from tensel.runtime import sequences
+from tensel.runtime.artifact import (
+    AbsentSpec,
+    Dim,
+    ScalarSpec,
+    SequenceSpec,
+    ShapeSpec,
+    Spec,
+    TensorSpec,
+    TupleSpec,
+)
 
 _DTYPES = {
     *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)),
@@ -46,6 +56,12 @@ def conform(value: Any, spec: Spec, place: str = "") -> Any:
         case TupleSpec():
             fields = enumerate(zip(_items(value, spec.fields, place), spec.fields, strict=True))
             return tuple(conform(*pair, f"field {index} of {place}") for index, pair in fields)
+        case SequenceSpec():
+            item, items = TensorSpec("", spec.dtype, None), enumerate(_items(value, None, place))
+            arrays = [_as_array(each, item, f"item {index} of {place}") for index, each in items]
+            return sequences.pack(arrays, numpy_dtype(spec.dtype), place)
+        case AbsentSpec():
+            return ()
     return value
 
 
@@ -147,6 +163,11 @@ def read(spec: Spec, words: Iterator[int], free: Callable[[int], None]) -> Any:
             return ShapeTuple(next(words) for _ in spec.values or ())
         case TupleSpec():
             return tuple(read(field, words, free) for field in spec.fields)
+        case SequenceSpec():
+            data = read(TensorSpec("", spec.dtype, ("?",)), words, free)
+            return sequences.unpack(data, read(TensorSpec("", "int64", ("?", "?")), words, free))
+        case AbsentSpec():
+            return None
     assert isinstance(spec, ScalarSpec)
     word = next(words)
     if "float" in spec.dtype:

@@ -4,9 +4,10 @@
 ; the key of the next random draws
 %Context = type { ptr, i64, i64, i64, ptr, [2 x ptr], [10 x i64], i64 }
 
-; references, capacity, kind, next block, the link that points here. The data follows at byte 64.
+; references, capacity, kind, next block, the link that points here, and how many bytes are filled
+; if `tensel_append` made it, or else -1. The data follows at byte 64.
 ; Kind 0 is for arenas and scratch. Kind 1 is for tensors that may end up with the caller.
-%Block = type { i64, i64, i64, ptr, ptr }
+%Block = type { i64, i64, i64, ptr, ptr, i64 }
 
 declare ptr @aligned_alloc(i64, i64)
 declare void @free(ptr)
@@ -125,6 +126,8 @@ describe:
 take:
   %block = phi ptr [ %spare, %measure ], [ %new, %describe ]
   store i64 1, ptr %block
+  %filled.at = getelementptr %Block, ptr %block, i64 0, i32 5
+  store i64 -1, ptr %filled.at
   %used = getelementptr %Context, ptr %context, i64 0, i32 4
   call void @link(ptr %used, ptr %block)
   ret ptr %block
@@ -192,6 +195,46 @@ copy:
   br label %done
 done:
   ret ptr %new
+}
+
+; A reference to a block that holds a tensor's bytes and then %more, or null. That is the tensor's
+; own block if the tensor ends where the block is filled to, and there is room.
+define ptr @tensel_append(ptr %context, ptr %block, ptr %data, i64 %bytes, ptr %more, i64 %count) {
+start:
+  %total = add i64 %bytes, %count
+  %borrowed = icmp eq ptr %block, null
+  br i1 %borrowed, label %allocate, label %measure
+measure:
+  %capacity.at = getelementptr %Block, ptr %block, i64 0, i32 1
+  %capacity = load i64, ptr %capacity.at
+  %old.at = getelementptr %Block, ptr %block, i64 0, i32 5
+  %old = load i64, ptr %old.at
+  %is_last = icmp eq i64 %old, %bytes
+  %has_room = icmp ule i64 %total, %capacity
+  %fits = and i1 %is_last, %has_room
+  br i1 %fits, label %share, label %allocate
+share:
+  call void @tensel_retain(ptr %block)
+  br label %write
+allocate:
+  %twice = call i64 @llvm.uadd.sat.i64(i64 %total, i64 %bytes)
+  %new = call ptr @tensel_acquire(ptr %context, i64 %twice, i64 1)
+  %refused = icmp eq ptr %new, null
+  br i1 %refused, label %fail, label %copy
+copy:
+  %front = getelementptr i8, ptr %new, i64 64
+  call void @llvm.memcpy.p0.p0.i64(ptr %front, ptr %data, i64 %bytes, i1 false)
+  br label %write
+write:
+  %result = phi ptr [ %block, %share ], [ %new, %copy ]
+  %first = getelementptr i8, ptr %result, i64 64
+  %end = getelementptr i8, ptr %first, i64 %bytes
+  call void @llvm.memcpy.p0.p0.i64(ptr %end, ptr %more, i64 %count, i1 false)
+  %filled.at = getelementptr %Block, ptr %result, i64 0, i32 5
+  store i64 %total, ptr %filled.at
+  ret ptr %result
+fail:
+  ret ptr null
 }
 
 ; Starts a call. Recursion may use one mebibyte of stack from here.

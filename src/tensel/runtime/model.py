@@ -11,7 +11,7 @@ from typing import Any
 
 from tensel.error import ArgumentError
 from tensel.runtime.artifact import Signature, Spec, TensorSpec, TupleSpec
-from tensel.runtime.executable import Executable
+from tensel.runtime.executable import Functions
 from tensel.runtime.keys import Keys
 from tensel.runtime.marshal import show_dims
 
@@ -32,19 +32,19 @@ class Model:
     It may be called from several threads at once.
     """
 
-    def __init__(self, executable: Executable, keys: Keys, function: str | None = None) -> None:
-        names = executable.artifact.public
+    def __init__(self, executable: Functions, keys: Keys, function: str | None = None) -> None:
+        names = executable.public
         self._executable, self._keys = executable, keys
         self._name = function or (names[0] if len(names) == 1 else "main")
 
     @cached_property
     def _signature(self) -> Signature:
-        functions = self._executable.artifact.public
+        functions = self._executable.public
         if self._name not in functions:
             raise ArgumentError(
                 f"the model has no function {self._name!r}; it has {_listed(functions)}"
             )
-        return self._executable.artifact.functions[self._name]
+        return self._executable.signature(self._name)
 
     @property
     def inputs(self) -> tuple[Spec, ...]:
@@ -131,7 +131,7 @@ class Model:
         return [*args, *(named[name] for name in rest)]
 
     def __repr__(self) -> str:
-        functions = self._executable.artifact.public
+        functions = self._executable.public
         if self._name not in functions:
             return f"<Model with the functions {_listed(functions)}>"
         return f"<Model {self._name}({_summary(self.inputs)}) -> ({_summary(self.outputs)})>"

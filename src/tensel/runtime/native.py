@@ -100,4 +100,6 @@ class NativeCode:
         message, site = self.artifact.messages[context.message], self.artifact.sites[context.site]
         text = message.template.format(*context.values)
         failure: Exception = getattr(error, message.error)(f"{site}: {text}" if site else text)
+        if isinstance(failure, error.WrongVariant):
+            failure.values = tuple(context.values)
         return failure

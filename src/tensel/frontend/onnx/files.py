@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +31,9 @@ _DTYPES: dict[int, str] = {
     TensorProto.DOUBLE: "float64",
 }
 
+# It is stored dense, so a few bytes of a file could otherwise ask for all memory.
+_LARGEST_SPARSE = 1 << 31
+
 
 def dtype_of_code(code: int) -> str:
     """The dtype that ONNX numbers so."""
@@ -41,6 +45,10 @@ def dtype_of_code(code: int) -> str:
     raise UnsupportedError(
         f"the dtype {TensorProto.DataType.Name(code).lower() if is_known else code}"
     )
+
+
+def code_of_dtype(dtype: str) -> int:
+    return next(code for code, name in _DTYPES.items() if name == dtype)
 
 
 def read_model(path: Path) -> onnx.ModelProto:
@@ -58,15 +66,17 @@ def read_model(path: Path) -> onnx.ModelProto:
     return model
 
 
-def check_names(graph: onnx.GraphProto) -> None:
-    """Protobuf hands over bytes for a name that is not UTF-8."""
-    names: list[str | bytes] = [each.name for each in (*graph.input, *graph.output)]
-    names += (dim.dim_param for each in graph.input for dim in each.type.tensor_type.shape.dim)
-    names += (name for node in graph.node for name in (node.name, node.op_type, *node.output))
-    names += (entry.value for tensor in graph.initializer for entry in tensor.external_data)
-    for name in names:
-        if isinstance(name, bytes):
-            raise ModelError(f"the model is damaged: the name {name!r} is not UTF-8")
+def dense(sparse: onnx.SparseTensorProto, read: Callable[[TensorProto], np.ndarray]) -> np.ndarray:
+    values, indices, shape = read(sparse.values), read(sparse.indices), tuple(sparse.dims)
+    if math.prod(shape) > _LARGEST_SPARSE:
+        raise UnsupportedError(f"a sparse tensor of over {_LARGEST_SPARSE:,} elements")
+    try:
+        array = np.zeros(shape, values.dtype)
+        flat = np.ravel_multi_index(tuple(indices.T), shape) if indices.ndim == 2 else indices
+        array.reshape(-1)[flat] = values
+    except (IndexError, TypeError, ValueError) as error:
+        raise ModelError(f"the sparse tensor is damaged: {error}") from None
+    return array
 
 
 def read_tensor(tensor: TensorProto, model_path: Path | None) -> np.ndarray:

@@ -1,159 +1,230 @@
-"""From an ONNX model to a module: its inputs, its weights, then each node by its converter."""
+"""From an ONNX model to a module: its inputs, its graph, and its outputs."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import onnx
 
 from tensel import relax, tir
 from tensel.error import ArgumentError, ModelError, UnsupportedError
-from tensel.frontend.onnx.files import check_names, dtype_of_code, read_model, read_tensor
-from tensel.frontend.onnx.node import Node
-from tensel.frontend.onnx.ordering import name_of, ordered_nodes
-from tensel.frontend.onnx.schemas import DEFAULT_DOMAINS, OLDEST_OPSET, operation_of
+from tensel.frontend.onnx import sequence
+from tensel.frontend.onnx.files import dtype_of_code
+from tensel.frontend.onnx.node import Node, shape_of
+from tensel.frontend.onnx.program import Decisions, Program, Unsettled
+from tensel.frontend.onnx.scope import Import, Scope, TooLarge, Unknown
+from tensel.frontend.onnx.sequence import Absent, Packed, Value
+from tensel.frontend.onnx.source import Source
 from tensel.ir import IRModule
 from tensel.ir.names import NameSupply
+from tensel.optimize.dataflow import ConvertToDataflow
+from tensel.runtime.artifact import ObjectSpec, SequenceSpec, Spec, TensorSpec
+from tensel.runtime.sequences import ROW
 
 # What some tools write as the name of every dimension that has none.
 _PLACEHOLDERS = ("", "?", "*", "-1", "None")
 
+# By input: its dimensions, with None or a name for a symbolic one; None for an absent optional.
+Shapes = Mapping[str, Sequence[int | str | None] | None]
 
-def from_onnx(model: str | os.PathLike[str] | onnx.ModelProto) -> IRModule:
+
+class Imported(NamedTuple):
+    """If something is `needed`, the module only runs as far as the guard that finds it out."""
+
+    module: IRModule
+    decisions: Decisions
+    guards: Sequence[tuple[Hashable, int]]
+    needed: str
+
+
+def from_onnx(
+    model: str | os.PathLike[str] | onnx.ModelProto,
+    shape_dict: Mapping[str, Sequence[int | str | None]] | None = None,
+    *,
+    extra_outputs: Iterable[str] = (),
+) -> IRModule:
     """An ONNX model, or the one at a path, as a module with the function "main".
 
     Its parameters have the inputs' names, and its attribute "output_names" those of the outputs.
-    Initializers are constants, even if they are listed as inputs. Dimensions stay symbolic.
+    Initializers are constants, even if they are listed as inputs. Dimensions stay symbolic, but
+    for the inputs in `shape_dict`. `extra_outputs` names further tensors of the main graph.
     One `UnsupportedError` lists all that Tensel cannot import.
     """
-    if isinstance(model, onnx.ModelProto):
-        return _Importer(model, None).run()
-    if not isinstance(model, str | os.PathLike):
-        raise ArgumentError(f"expected a path or an onnx.ModelProto, not {type(model).__name__}")
-    return _Importer(read_model(Path(model)), Path(model)).run()
-
-
-def _opset(model: onnx.ModelProto) -> int:
-    newest = onnx.defs.onnx_opset_version()
-    if not model.opset_import and not 0 < model.ir_version < 3:
-        raise ModelError("the model names no opset")
-    versions = [each.version for each in model.opset_import if each.domain in DEFAULT_DOMAINS]
-    opset = max(versions, default=newest if model.opset_import else 1)
-    if not OLDEST_OPSET <= opset <= newest:
+    imported = import_model(Source(model), shape_dict or {}, extra_outputs, {})
+    if imported.needed:
         raise UnsupportedError(
-            f"the model has opset {opset}; Tensel imports opsets {OLDEST_OPSET} to {newest}"
+            f"the model is no single module, since its structure depends on {imported.needed}; "
+            "tensel.compile takes it, and specialises it when it is called"
         )
-    return opset
+    return imported.module
 
 
-class _Importer:
-    def __init__(self, model: onnx.ModelProto, path: Path | None) -> None:
-        if not model.graph.output:
-            raise ModelError("the model has no outputs")
-        check_names(model.graph)
-        self._graph, self._path, self._opset = model.graph, path, _opset(model)
-        self._builder = relax.BlockBuilder()
-        # What follows from something unsupported has no entry.
-        self._values: dict[str, relax.Expr] = {}
-        self._unsupported: dict[str, list[str]] = {}
-        self._symbols: dict[str, tir.SizeVar] = {}
-        shapes = (each.type.tensor_type.shape for each in model.graph.input)
-        self._names = NameSupply((dim.dim_param for shape in shapes for dim in shape.dim), "_")
-
-    def run(self) -> IRModule:
-        nodes, builder = ordered_nodes(self._graph), self._builder
-        names = [output.name for output in self._graph.output]
-        with builder.function("main", self._parameters(), {"output_names": names}):
-            for tensor in self._graph.initializer:
-                with self._place(f"initializer {tensor.name!r}"):
-                    self._values[tensor.name] = relax.Constant(read_tensor(tensor, self._path))
-            for sparse in self._graph.sparse_initializer:
-                self._refuse("a sparse tensor", f"initializer {sparse.values.name!r}")
-            with builder.dataflow():
-                for node in nodes:
-                    with self._place(f"node {name_of(node)!r}"):
-                        self._convert(node)
-                if self._unsupported:
-                    raise UnsupportedError(self._report())
-                outputs = [self._values[name] for name in names]
-                result = builder.emit_output(outputs if len(outputs) > 1 else outputs[0])
-            builder.emit_func_output(result)
-        return builder.finalize()
-
-    @contextmanager
-    def _place(self, place: str) -> Iterator[None]:
-        """Names `place` in an error. What is unsupported is noted, and the import goes on."""
+def import_model(
+    source: Source, shapes: Shapes, extra_outputs: Iterable[str], decisions: Decisions
+) -> Imported:
+    shared = Import(source, program := Program(decisions))
+    scope, builder, needed = Scope(shared, source.opsets), program.builder, ""
+    names = output_names(source, extra_outputs)
+    params, kinds = _Inputs(source, shapes).declare(scope)
+    attrs = {"global_symbol": "main", "output_names": names}
+    if any(kind != "tensor" for kind in kinds):
+        attrs["input_kinds"] = kinds
+    with program.scope(params) as bindings:
+        results: list[relax.Expr] = []
         try:
-            yield
-        except UnsupportedError as error:
-            self._refuse(str(error), place)
-        except (ModelError, ArgumentError) as error:
-            raise ModelError(f"{place}: {error}") from None
+            if len(params) == len(source.main.inputs) and (vague := open_inputs(source, shapes)):
+                raise Unsettled(f"the rank of the input {vague[0]!r}")
+            scope.run(source.main, ())
+            node = Node(program, "outputs", "outputs", 0, 0)
+            results, kinds = _results(node, scope.read(names))
+            if any(kind != "tensor" for kind in kinds):
+                attrs["output_kinds"] = kinds
+        except Unsettled as unsettled:
+            needed, attrs["output_names"] = str(unsettled), []
+        except Unknown:
+            pass
+        except TooLarge as limit:
+            raise UnsupportedError(str(limit)) from None
+        shared.refusals.check()
+        result = builder.emit(results[0] if len(results) == 1 else relax.Tuple(results))
+    body = relax.SeqExpr([relax.BindingBlock(bindings)], result)
+    main = builder.normalize(relax.Function(params, body, attrs=attrs))
+    assert isinstance(main, relax.Function)
+    module = IRModule({"main": main, **program.functions})
+    module = ConvertToDataflow(min_size=1).transform(module)
+    return Imported(module, program.decisions, program.guards, needed)
 
-    def _refuse(self, feature: str, place: str) -> None:
-        self._unsupported.setdefault(feature, []).append(place)
 
-    def _report(self) -> str:
-        lines = ["the model uses what Tensel does not support:"]
-        for feature, (first, *others) in self._unsupported.items():
-            lines.append(
-                f"  {feature}, in {first}" + (f" and {len(others)} more" if others else "")
-            )
-        return "\n".join(lines)
+def output_names(source: Source, extra_outputs: Iterable[str]) -> list[str]:
+    if isinstance(extra_outputs, str):
+        raise ArgumentError("extra_outputs must be a list of names, not one string")
+    main, graph = source.main, source.model.graph
+    names = list(main.outputs)
+    known = {name for entry in main.entries for name in entry.proto.output if name}
+    known.update(main.inputs, (each.name for each in graph.initializer))
+    for name in extra_outputs:
+        if name not in known:
+            raise ArgumentError(f"the model's main graph has no tensor {name!r}")
+        if name not in names:
+            names.append(name)
+    return names
 
-    def _parameters(self) -> list[relax.Var]:
-        weights = {tensor.name for tensor in self._graph.initializer}
-        parameters = []
-        for value in self._graph.input:
-            if value.name in self._values:
+
+def _results(node: Node, values: Iterable[Value | None]) -> tuple[list[relax.Expr], list[str]]:
+    results, kinds = list[relax.Expr](), []
+    for value in values:
+        if isinstance(value, relax.Expr):
+            results.append(value)
+            kinds.append("tensor")
+        elif isinstance(value, Absent | None):
+            results.append(relax.Tuple([]))
+            kinds.append("absent")
+        else:
+            held = sequence.packed(node, value, None)
+            results.append(relax.Tuple([held.data, held.table]))
+            kinds.append("sequence")
+    return results, kinds
+
+
+def _content(kind: onnx.TypeProto) -> onnx.TypeProto:
+    return kind.optional_type.elem_type if kind.HasField("optional_type") else kind
+
+
+def _declared(source: Source) -> list[onnx.ValueInfoProto]:
+    names = set(source.main.inputs)
+    return [value for value in source.model.graph.input if value.name in names]
+
+
+def open_inputs(source: Source, shapes: Shapes) -> list[str]:
+    """The inputs of which only a call shows the rank, or whether they are there."""
+    return [
+        value.name
+        for value in _declared(source)
+        if value.name not in shapes
+        and not value.type.HasField("sequence_type")
+        and not value.type.tensor_type.HasField("shape")
+    ]
+
+
+def declared_specs(source: Source, names: Iterable[str]) -> tuple[Spec, ...]:
+    """What the file itself says of some inputs or outputs."""
+    graph = source.model.graph
+    kinds = {value.name: value.type for value in (*graph.output, *graph.input)}
+
+    def spec(name: str, kind: onnx.TypeProto) -> Spec:
+        if code := kind.sequence_type.elem_type.tensor_type.elem_type:
+            return SequenceSpec(name, dtype_of_code(code))
+        if not (tensor := kind.tensor_type).elem_type:
+            return ObjectSpec(name)
+        dims = tuple(
+            d.dim_value if d.HasField("dim_value") else d.dim_param or "?" for d in tensor.shape.dim
+        )
+        return TensorSpec(
+            name, dtype_of_code(tensor.elem_type), dims if tensor.HasField("shape") else None
+        )
+
+    return tuple(spec(name, kinds.get(name, onnx.TypeProto())) for name in names)
+
+
+class _Inputs:
+    def __init__(self, source: Source, shapes: Shapes) -> None:
+        self._values, self._shapes = _declared(source), shapes
+        for name in shapes.keys() - set(source.main.inputs):
+            raise ArgumentError(f"the model has no input {name!r}")
+        self._symbols: dict[str, tir.SizeVar] = {}
+        declared = (_content(value.type).tensor_type.shape for value in self._values)
+        self._names = NameSupply((dim.dim_param for shape in declared for dim in shape.dim), "_")
+
+    def declare(self, scope: Scope) -> tuple[list[relax.Var], list[str]]:
+        """The parameters, and the kind of each. Their values go into the scope."""
+        params, kinds = [], []
+        for value in self._values:
+            if value.name in scope.values:
                 raise ModelError(f"the input {value.name!r} is listed twice")
-            if value.name not in weights:
-                with self._place(f"input {value.name!r}"):
-                    parameters.append(relax.Var(value.name, self._struct_info(value)))
-                    self._values[value.name] = parameters[-1]
-        return parameters
+            with scope.shared.refusals.at(f"input {value.name!r}"):
+                info, kind = self._struct_info(value.name, _content(value.type))
+                params.append(param := relax.Var(value.name, info))
+                kinds.append(kind)
+                if kind == "sequence":
+                    scope.values[value.name] = _packed(param)
+                elif kind == "absent":
+                    scope.values[value.name] = Absent()
+                elif isinstance(info, relax.TensorStructInfo) and info.ndim >= 0:
+                    scope.values[value.name] = param
+        return params, kinds
 
-    def _struct_info(self, value: onnx.ValueInfoProto) -> relax.TensorStructInfo:
-        if (kind := value.type.WhichOneof("value")) not in ("tensor_type", None):
-            raise UnsupportedError(f"a value of {kind.replace('_', ' ')}")
-        tensor = value.type.tensor_type
-        dtype = dtype_of_code(tensor.elem_type)
-        if not tensor.HasField("shape"):
-            raise UnsupportedError("a tensor of unknown rank")
-        hints = (f"{value.name}_dim{axis}" for axis in range(len(tensor.shape.dim)))
-        return relax.TensorStructInfo(map(self._dimension, tensor.shape.dim, hints), dtype)
+    def _struct_info(self, name: str, kind: onnx.TypeProto) -> tuple[relax.StructInfo, str]:
+        if self._shapes.get(name, ()) is None:
+            return relax.TupleStructInfo([]), "absent"
+        element = kind.sequence_type.elem_type if kind.HasField("sequence_type") else kind
+        if (case := element.WhichOneof("value")) not in ("tensor_type", None):
+            raise UnsupportedError(f"a value of {case.replace('_', ' ')}")
+        dtype, shape = dtype_of_code(element.tensor_type.elem_type), element.tensor_type.shape
+        if element is not kind:
+            total, count = (self._dimension(None, f"{name}_{part}") for part in ("total", "count"))
+            parts = (
+                relax.TensorStructInfo([total], dtype),
+                relax.TensorStructInfo([count, ROW], "int64"),
+            )
+            return relax.TupleStructInfo(parts), "sequence"
+        given = self._shapes.get(name)
+        if element.tensor_type.HasField("shape") and not given:
+            given = [d.dim_value if d.HasField("dim_value") else d.dim_param for d in shape.dim]
+        if given is None:
+            return relax.TensorStructInfo(None, dtype), "tensor"
+        dims = (self._dimension(dim, f"{name}_dim{axis}") for axis, dim in enumerate(given))
+        return relax.TensorStructInfo(dims, dtype), "tensor"
 
-    def _dimension(self, dim: onnx.TensorShapeProto.Dimension, hint: str) -> tir.PrimExpr | int:
-        if dim.HasField("dim_value") and dim.dim_value >= 0:
-            return dim.dim_value
-        name = self._names.fresh(hint) if dim.dim_param in _PLACEHOLDERS else dim.dim_param
+    def _dimension(self, dim: int | str | None, hint: str) -> tir.PrimExpr | int:
+        if dim is not None and not isinstance(dim, str) and dim >= 0:
+            return int(dim)
+        name = dim if isinstance(dim, str) and dim not in _PLACEHOLDERS else self._names.fresh(hint)
         return self._symbols.setdefault(name, tir.SizeVar(name, "int64"))
 
-    def _convert(self, proto: onnx.NodeProto) -> None:
-        operation = operation_of(proto, self._opset)
-        unknown = list(operation.unknown_attributes(proto))
-        for name in unknown:
-            self._refuse(f"the attribute {name!r} of {proto.op_type}", f"node {name_of(proto)!r}")
-        if unknown:
-            return
-        operation.check_arity(proto)
-        attributes = operation.attributes(proto)
-        for name, value in attributes.items():
-            if isinstance(value, onnx.TensorProto):
-                attributes[name] = read_tensor(value, self._path)
-        if any(name and name not in self._values for name in proto.input):
-            return
-        node = Node(self._builder, name_of(proto), self._opset, len(proto.output))
-        if operation.takes_node:
-            attributes["node"] = node
-        result = operation.converter(*map(self._values.get, proto.input), **attributes)
-        outputs = [result] if isinstance(result, relax.Expr) else result
-        for position, name in enumerate(proto.output):
-            if name and position >= len(outputs):
-                raise UnsupportedError(f"output {position} of {proto.op_type}")
-            if name:
-                self._values[name] = node.emit(outputs[position])
-        node.emit_requirements()
+
+def _packed(param: relax.Var) -> Packed:
+    data, table = param[0], param[1]
+    assert isinstance(data.struct_info, relax.TensorStructInfo)
+    return Packed(data.struct_info.dtype, shape_of(table)[0], None, data, table)

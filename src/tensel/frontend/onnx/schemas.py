@@ -1,83 +1,170 @@
-"""Matching a node with its converter, by the operator's definition in the model's opset."""
+"""What a node's operator means: a converter, or a function of other operators."""
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache, cached_property
 from typing import Any
 
 import onnx
 from onnx import AttributeProto, defs
 
 from tensel.error import ModelError, UnsupportedError
+from tensel.frontend.onnx.body import Body
 from tensel.frontend.onnx.converters import CONVERTERS
+from tensel.frontend.onnx.node import Converter
+from tensel.frontend.onnx.sequence import Absent, Value
+from tensel.relax import Expr
 
 OLDEST_OPSET = 7
-DEFAULT_DOMAINS = ("", "ai.onnx")
+
+# By domain, with "" for ONNX's own.
+Opsets = Mapping[str, int]
+
+# ONNX Runtime's optimiser writes these into files whose opset is older than they are.
+_EARLY = ("LayerNormalization",)
+
+
+def domain_of(name: str) -> str:
+    return "" if name == "ai.onnx" else name
+
+
+def full_name(domain: str, op_type: str) -> str:
+    return f"{domain}.{op_type}" if domain_of(domain) else op_type
+
+
+def opsets_of(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
+    ordered = sorted(imports, key=lambda each: each.version)
+    return {domain_of(each.domain): each.version for each in ordered}
 
 
 class Operation:
-    """An operator as one opset defines it, and what its converter takes of that."""
+    """An operator as one opset defines it, and what its converter takes of that.
 
-    def __init__(self, op_type: str, opset: int) -> None:
-        try:
-            self._schema = defs.get_schema(op_type, opset)
-        except defs.SchemaError:
-            raise ModelError(f"opset {opset} has no operator {op_type}") from None
-        self.converter = CONVERTERS[op_type]
-        parameters = inspect.signature(self.converter).parameters
-        self.takes_node = "node" in parameters
-        self._attributes = {n: a for n, a in self._schema.attributes.items() if n in parameters}
-        self._defaults = {
-            name: _value(attribute.default_value)
-            for name, attribute in self._attributes.items()
-            if attribute.default_value.type
+    Without a converter it stands for its function body. Without a schema, the converter's own
+    signature says what the inputs and the attributes are.
+    """
+
+    def __init__(self, schema: Any, converter: Converter | None, opset: int) -> None:
+        self.schema, self.converter, self.opset = schema, converter, opset
+        self._signature = inspect.signature(converter or (lambda **attributes: None))
+        self.parameters = self._signature.parameters
+        self._takes_any = any(each.kind is each.VAR_KEYWORD for each in self.parameters.values())
+        self._declared: dict[str, Any] = {} if schema is None else dict(schema.attributes)
+        self.defaults: dict[str, AttributeProto] = {
+            name: declared.default_value
+            for name, declared in self._declared.items()
+            if declared.default_value.type and self.takes(name)
         }
 
-    def unknown_attributes(self, node: onnx.NodeProto) -> Iterator[str]:
-        return (each.name for each in node.attribute if each.name not in self._attributes)
+    def takes(self, attribute: str) -> bool:
+        if self.schema is None:
+            kind = getattr(self.parameters.get(attribute), "kind", None)
+            is_keyword = kind is inspect.Parameter.KEYWORD_ONLY
+            return attribute not in ("node", "builder") and (self._takes_any or is_keyword)
+        return attribute in self._declared and (self._takes_any or attribute in self.parameters)
 
-    def attributes(self, node: onnx.NodeProto) -> dict[str, Any]:
-        """The node's attributes, with the opset's defaults for those that it leaves out."""
-        given = dict(self._defaults)
-        for attribute in node.attribute:
-            if attribute.type != (wanted := int(self._attributes[attribute.name].type)):  # type: ignore[call-overload]
+    def check_attributes(self, given: Mapping[str, AttributeProto]) -> None:
+        for name, declared in self._declared.items():
+            if name in given and given[name].type != (wanted := int(declared.type)):
                 kind = AttributeProto.AttributeType.Name(wanted).lower()
-                raise ModelError(f"the attribute {attribute.name!r} must be of type {kind}")
-            given[attribute.name] = _value(attribute)
-        for name, declared in self._attributes.items():
+                raise ModelError(f"the attribute {name!r} must be of type {kind}")
             if declared.required and name not in given:
                 raise ModelError(f"the attribute {name!r} is missing")
-        return given
 
-    def check_arity(self, node: onnx.NodeProto) -> None:
-        schema = self._schema
-        for kind, count, least, most in (
-            ("inputs", len(node.input), schema.min_input, schema.max_input),
-            ("outputs", len(node.output), schema.min_output, schema.max_output),
+    @cached_property
+    def _formals(self) -> list[tuple[str, bool, set[str]]]:
+        """Each input's name, whether it may be left out, and the kinds of value that it takes."""
+        formals = []
+        for formal in self.schema.inputs:
+            kinds = {"sequence" if "seq(" in each else "tensor" for each in formal.types}
+            kinds |= {"empty optional" for each in formal.types if "optional(" in each}
+            is_optional = formal.option == defs.OpSchema.FormalParameterOption.Optional
+            formals.append((formal.name, is_optional, kinds))
+        return formals
+
+    def check_values(self, inputs: Sequence[Value | None], outputs: int) -> None:
+        if (schema := self.schema) is None:
+            if not all(isinstance(value, Expr | None) for value in inputs):
+                raise ModelError("the inputs must be tensors")
+            return
+        for what, count, least, most in (
+            ("inputs", len(inputs), schema.min_input, schema.max_input),
+            ("outputs", outputs, schema.min_output, schema.max_output),
         ):
             if not least <= count <= most:
                 limit = f"at least {least}" if count < least else f"at most {most}"
-                raise ModelError(f"the number of {kind} must be {limit}, not {count}")
-        for position, name in enumerate(node.input):
-            if not name:
-                formal = schema.inputs[min(position, len(schema.inputs) - 1)]
-                if formal.option != defs.OpSchema.FormalParameterOption.Optional:
-                    raise ModelError(f"the input {formal.name!r} is missing")
+                raise ModelError(f"the number of {what} must be {limit}, not {count}")
+        for position, value in enumerate(inputs):
+            name, is_optional, kinds = self._formals[min(position, len(self._formals) - 1)]
+            if value is None:
+                if not is_optional:
+                    raise ModelError(f"the input {name!r} is missing")
+                continue
+            kind = "empty optional" if isinstance(value, Absent) else "sequence"
+            if (kind := "tensor" if isinstance(value, Expr) else kind) not in kinds:
+                raise ModelError(f"the input {name!r} cannot be a {kind}".replace("a e", "an e"))
+
+    def convert(self, inputs: Sequence[Value | None], keywords: Mapping[str, Any]) -> Any:
+        assert self.converter is not None
+        if self.schema is None:
+            while inputs and inputs[-1] is None:
+                inputs = inputs[:-1]
+            try:
+                bound = self._signature.bind(*inputs, **keywords)
+            except TypeError as error:
+                raise ModelError(f"wrong inputs or attributes: {error}") from None
+            for name, value in bound.arguments.items():
+                if value is None and self.parameters[name].default is inspect.Parameter.empty:
+                    raise ModelError(f"the input {name!r} is missing")
+        return self.converter(*inputs, **keywords)
+
+    def function(self, node: onnx.NodeProto, types: Iterable[onnx.TypeProto]) -> Body:
+        """The body for a node whose inputs have these types."""
+        schema = self.schema
+        if not schema.has_context_dependent_function:
+            return self._plain_function
+        version = self._nearest(schema.context_dependent_function_opset_versions)
+        encoded = schema.get_context_dependent_function_with_opset_version(
+            version, node.SerializeToString(), [each.SerializeToString() for each in types]
+        )
+        if not encoded:
+            raise UnsupportedError(f"{node.op_type} with these inputs and attributes")
+        return Body(onnx.FunctionProto.FromString(encoded)).closed()
+
+    @cached_property
+    def _plain_function(self) -> Body:
+        version = self._nearest(self.schema.function_opset_versions)
+        encoded = self.schema.get_function_with_opset_version(version)
+        return Body(onnx.FunctionProto.FromString(encoded)).closed()
+
+    def _nearest(self, versions: Sequence[int]) -> int:
+        return max((each for each in versions if each <= self.opset), default=min(versions))
 
 
-_operation = cache(Operation)
+def has_function(schema: Any) -> bool:
+    return bool(schema.has_function or schema.has_context_dependent_function)
 
 
-def operation_of(node: onnx.NodeProto, opset: int) -> Operation:
-    is_standard = node.domain in DEFAULT_DOMAINS
-    if not is_standard or node.op_type not in CONVERTERS:
-        prefix = "" if is_standard else f"{node.domain}."
-        raise UnsupportedError(f"the operator {prefix}{node.op_type}")
-    return _operation(node.op_type, opset)
+@cache
+def _operation(domain: str, op_type: str, opset: int, converter: Converter | None) -> Operation:
+    schema = None
+    if defs.has(op_type, domain):
+        if op_type in _EARLY and not defs.has(op_type, opset, domain):
+            opset = defs.get_schema(op_type, domain).since_version
+        if not defs.has(op_type, opset, domain):
+            raise ModelError(f"opset {opset} has no operator {op_type}")
+        schema = defs.get_schema(op_type, opset, domain)
+        is_old = not domain and opset < OLDEST_OPSET
+        if is_old and schema.since_version != defs.get_schema(op_type, OLDEST_OPSET).since_version:
+            raise UnsupportedError(f"{op_type} as it was before opset {OLDEST_OPSET}")
+    if converter is None and (schema is None or not has_function(schema)):
+        raise UnsupportedError(f"the operator {full_name(domain, op_type)}")
+    return Operation(schema, converter, opset)
 
 
-def _value(attribute: AttributeProto) -> Any:
-    value = onnx.helper.get_attribute_value(attribute)
-    return value.decode(errors="replace") if isinstance(value, bytes) else value
+def operation_of(node: onnx.NodeProto, opsets: Opsets) -> Operation:
+    domain = domain_of(node.domain)
+    converter = CONVERTERS.get(full_name(domain, node.op_type))
+    return _operation(domain, node.op_type, opsets.get(domain, 1), converter)

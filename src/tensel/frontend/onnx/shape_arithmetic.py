@@ -28,7 +28,7 @@ from tensel.relax.struct_info import update_struct_info
 from tensel.tir.expr import Division, FloatImm, IntImm, PrimExpr
 
 # A shape has one entry for each axis, and a list of pads two. Anything much larger is data.
-_MOST_ELEMENTS = 64
+MOST_ELEMENTS = 64
 # Nodes of one symbolic element. Reusing a value doubles this, so a long chain must become kernels.
 _LARGEST_EXPRESSION = 128
 
@@ -110,7 +110,7 @@ def _symbolic_operand(operand: Expr) -> Any:
 def _is_small(operand: Expr) -> bool:
     if isinstance(operand, Tuple):
         return all(map(_is_small, operand.fields))
-    return not isinstance(operand, Constant) or operand.array.size <= _MOST_ELEMENTS
+    return not isinstance(operand, Constant) or operand.array.size <= MOST_ELEMENTS
 
 
 def _kept_wide(value: PrimExpr) -> PrimExpr:
@@ -133,7 +133,7 @@ def fold(call: Call, rules: ShapeRules) -> Expr | None:
     info = operator.apply_rules(call, ShapeRules())
     if not isinstance(info, TensorStructInfo) or (dims := info.get_shape()) is None:
         return None
-    if (shape := static_shape(dims)) is None or math.prod(shape) > _MOST_ELEMENTS:
+    if (shape := static_shape(dims)) is None or math.prod(shape) > MOST_ELEMENTS:
         return None
     numbers = list(map(_number_operand, call.args))
     if all(number is not None for number in numbers):

@@ -25,6 +25,7 @@ from tensel.relax.inference import is_pure
 from tensel.relax.lattice import definable_symbols
 from tensel.relax.normalizer import merge_blocks
 from tensel.relax.op.base import Require
+from tensel.relax.op.definition import operator_of
 
 E = TypeVar("E", bound=Expr)
 
@@ -53,7 +54,8 @@ def remove_all_unused(func: E) -> E:
 def _matters(binding: Binding) -> bool:
     """Whether a binding does more than give a value."""
     return isinstance(binding, MatchCast) or any(
-        call.op is Require.op or not is_pure(call) for call in _calls(binding.value)
+        isinstance(operator_of(call), Require) or not is_pure(call)
+        for call in _calls(binding.value)
     )
 
 

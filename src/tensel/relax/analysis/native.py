@@ -19,6 +19,7 @@ from tensel.relax.expr import (
 )
 from tensel.relax.op.base import CallTIR, Require, ShapeOf, TensorToShape
 from tensel.relax.op.definition import Operator, operator_of
+from tensel.relax.op.host import Append, ScalarsOf
 from tensel.relax.struct_info import (
     PrimStructInfo,
     ShapeExpr,
@@ -42,7 +43,7 @@ def is_data(info: StructInfo, settled: bool = False) -> bool:
 
 def is_computation(value: Expr) -> bool:
     """Whether `value` is tensor work, which only native code does."""
-    return isinstance(operator_of(value), Operator | CallTIR | Require)
+    return isinstance(operator_of(value), Operator | CallTIR | Require | Append | ScalarsOf)
 
 
 def native_functions(module: IRModule) -> set[str]:

@@ -1,6 +1,7 @@
 """The graph's operators. Each function builds a call; the builder infers its struct info."""
 
 from tensel.relax.op import (
+    host,  # noqa: F401
     image,
     nn,
     objects,  # noqa: F401

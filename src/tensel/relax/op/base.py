@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from tensel.error import ModelError
 from tensel.ir.dtype import is_integer
@@ -125,6 +125,8 @@ class Require(Definition, name="require"):
     """
 
     message: str
+
+    error: ClassVar[str] = "ArgumentError"
 
     def infer(self, call: Call, builder: Any) -> StructInfo:
         if not call.args or not all(isinstance(arg, PrimValue) for arg in call.args):

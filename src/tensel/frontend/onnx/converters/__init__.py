@@ -1,9 +1,10 @@
-"""The converter of each operator in ONNX's default domain."""
+"""The converter of each operator. Outside ONNX's own domain, its name starts with the domain."""
 
 from tensel.frontend.onnx.converters import (
     activations,
     channel_norms,
     constants,
+    control_flow,
     convolutions,
     elementwise,
     layers,
@@ -12,6 +13,7 @@ from tensel.frontend.onnx.converters import (
     pools,
     reductions,
     reshaping,
+    sequences,
 )
 from tensel.frontend.onnx.node import Converter
 
@@ -19,6 +21,7 @@ CONVERTERS: dict[str, Converter] = {
     **activations.CONVERTERS,
     **channel_norms.CONVERTERS,
     **constants.CONVERTERS,
+    **control_flow.CONVERTERS,
     **convolutions.CONVERTERS,
     **elementwise.CONVERTERS,
     **layers.CONVERTERS,
@@ -27,4 +30,5 @@ CONVERTERS: dict[str, Converter] = {
     **pools.CONVERTERS,
     **reductions.CONVERTERS,
     **reshaping.CONVERTERS,
+    **sequences.CONVERTERS,
 }

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from tensel.frontend.onnx.converters.elementwise import cast
 from tensel.frontend.onnx.converters.windows import per_channel, spatial_axes
-from tensel.frontend.onnx.node import Converter, Node, dtype_of, scalar, shape_of
+from tensel.frontend.onnx.node import Converter, Node, cast, dtype_of, scalar, shape_of
 from tensel.relax import Expr, op
 
 

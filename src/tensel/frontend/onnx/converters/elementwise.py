@@ -9,13 +9,9 @@ import numpy as np
 
 from tensel.error import ModelError
 from tensel.frontend.onnx.files import dtype_of_code
-from tensel.frontend.onnx.node import Converter, Node, dtype_of, scalar
+from tensel.frontend.onnx.node import Converter, Node, cast, dtype_of, scalar
 from tensel.ir import dtype as dtypes
 from tensel.relax import Constant, Expr, op
-
-
-def cast(x: Expr, dtype: str) -> Expr:
-    return x if dtype_of(x) == dtype else op.astype(x, dtype)
 
 
 # `saturate` and `round_mode` concern only the 8-bit floats, which are refused as dtypes.

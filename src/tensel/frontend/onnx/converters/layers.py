@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from tensel.error import ModelError, UnsupportedError
-from tensel.frontend.onnx.converters.elementwise import cast
 from tensel.frontend.onnx.files import dtype_of_code
-from tensel.frontend.onnx.node import Converter, Node, dtype_of, scalar, shape_of, single
+from tensel.frontend.onnx.node import Converter, Node, cast, dtype_of, scalar, shape_of
 from tensel.relax import Expr, op
 from tensel.relax.op.shape_rules import normalize_axis
 from tensel.relax.struct_info import Dims
-from tensel.tir.expr import is_constant
 
 
 def _gemm(
@@ -93,7 +91,10 @@ def _dropout(
     x: Expr, ratio: object = None, training_mode: Expr | None = None, *, seed: int = 0, node: Node
 ) -> list[Expr]:
     """At inference nothing is dropped, whatever the ratio."""
-    if training_mode is not None and not is_constant(single(training_mode, "a training mode"), 0):
+    if (
+        training_mode is not None
+        and node.settle([node.single(training_mode, "a mode")], "a mode")[0]
+    ):
         raise UnsupportedError("Dropout in training mode")
     return [x, op.ones_like(x, "bool" if node.opset >= 10 else None)]
 

@@ -6,11 +6,20 @@ from itertools import pairwise
 
 from tensel import tir
 from tensel.error import ModelError
-from tensel.frontend.onnx.node import Converter, Integers, Node, dims, integers, shape_of, single
+from tensel.frontend.onnx.node import Converter, Integers, Node, is_from_data, shape_of
 from tensel.relax import Expr, ShapeExpr, op
 from tensel.relax.expr import static_shape
 from tensel.relax.op.shape_rules import normalize_axes, normalize_axis
-from tensel.relax.struct_info import as_dims
+from tensel.relax.struct_info import Dims, as_dims
+
+# Past the end of any axis.
+_FAR = 1 << 60
+
+
+def _bounds(values: Integers, node: Node) -> Dims:
+    """Data says "to the end" with the largest integers, which sums must not see."""
+    dims = node.dims(values, "a slice")
+    return tuple(tir.min(tir.max(d, -_FAR), _FAR) if is_from_data(d) else d for d in dims)
 
 
 def _slice(
@@ -22,15 +31,15 @@ def _slice(
     *,
     node: Node,
 ) -> Expr:
-    shape, begins = shape_of(x), list(dims(starts, "a slice"))
-    chosen = range(len(begins)) if axes is None else integers(axes, "axes")
-    strides = as_dims([1] * len(begins)) if steps is None else dims(steps, "a slice")
+    shape, begins = shape_of(x), list(_bounds(starts, node))
+    chosen = range(len(begins)) if axes is None else node.integers(axes, "axes")
+    strides = as_dims([1] * len(begins)) if steps is None else _bounds(steps, node)
     cuts = zip(normalize_axes(chosen, len(shape)), begins, strides, strict=False)
     for position, (axis, begin, stride) in enumerate(cuts):
         # Walking backward from before the first element, ONNX takes that one, and Python none.
         if not node.rules.analyzer.can_prove((stride > 0) | (begin >= -1)):
             begins[position] = tir.max(begin, -shape[axis])
-    return op.strided_slice(x, chosen, begins, dims(ends, "a slice"), strides)
+    return op.strided_slice(x, chosen, begins, _bounds(ends, node), strides)
 
 
 def _split(
@@ -39,7 +48,7 @@ def _split(
     shape, count = shape_of(x), node.outputs
     size = shape[normalize_axis(axis, len(shape))]
     if split is not None:
-        sizes = dims(split, "the sizes of a split")
+        sizes = node.dims(split, "the sizes of a split")
     elif num_outputs is None:
         sizes = (size // count,) * count
     else:
@@ -54,14 +63,14 @@ def _split(
 
 def _expand(x: Expr, shape: Expr, *, node: Node) -> Expr:
     """Unlike `broadcast_to`, a 1 in the given shape keeps the tensor's dimension."""
-    target = dims(shape, "a shape")
+    target = node.dims(shape, "a shape")
     for dim in target:
         node.rules.require(dim >= 0, "a dimension cannot be negative, but got {}", dim)
     return op.broadcast_to(x, node.rules.broadcast(shape_of(x), target))
 
 
-def _tile(x: Expr, repeats: Expr) -> Expr:
-    shape, counts = shape_of(x), dims(repeats, "repeats")
+def _tile(x: Expr, repeats: Expr, *, node: Node) -> Expr:
+    shape, counts = shape_of(x), node.dims(repeats, "repeats")
     if len(counts) != len(shape):
         raise ModelError(f"{len(counts)} repeats do not suit a tensor of rank {len(shape)}")
     if (fixed := static_shape(counts)) is not None:
@@ -72,8 +81,8 @@ def _tile(x: Expr, repeats: Expr) -> Expr:
     return op.reshape(copies, ShapeExpr(count * dim for count, dim in pairs))
 
 
-def _trilu(x: Expr, k: Expr | None = None, *, upper: int) -> Expr:
-    return (op.triu if upper else op.tril)(x, 0 if k is None else single(k, "a diagonal"))
+def _trilu(x: Expr, k: Expr | None = None, *, upper: int, node: Node) -> Expr:
+    return (op.triu if upper else op.tril)(x, 0 if k is None else node.single(k, "a diagonal"))
 
 
 CONVERTERS: dict[str, Converter] = {

@@ -8,9 +8,8 @@ from tensel.frontend.onnx.node import (
     Converter,
     Integers,
     Node,
-    dims,
+    dimension,
     dtype_of,
-    integers,
     scalar,
     shape_of,
 )
@@ -21,11 +20,6 @@ from tensel.relax.struct_info import Dims, as_dims
 from tensel.tir.expr import PrimExpr, is_constant
 
 _MODES = {"constant": "constant", "reflect": "reflect", "edge": "replicate", "wrap": "circular"}
-
-
-def dimension(size: PrimExpr) -> Expr:
-    """A dimension as a tensor."""
-    return op.from_scalars([size], [], "int64")
 
 
 def padded(node: Node, x: Expr, widths: Dims, fill: Expr, mode: str = "constant") -> Expr:
@@ -88,8 +82,8 @@ def _pad(
     node: Node,
 ) -> Expr:
     among("the mode", mode, _MODES)
-    rank, given = len(shape_of(x)), dims(pads, "pads")
-    chosen = range(rank) if axes is None else normalize_axes(integers(axes, "axes"), rank)
+    rank, given = len(shape_of(x)), node.dims(pads, "pads")
+    chosen = range(rank) if axes is None else normalize_axes(node.integers(axes, "axes"), rank)
     if len(given) != 2 * len(chosen):
         raise ModelError(f"{len(chosen)} axes need {2 * len(chosen)} pads, not {len(given)}")
     widths = list(as_dims([0] * 2 * rank))

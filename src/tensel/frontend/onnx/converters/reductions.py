@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from tensel.frontend.onnx.converters.elementwise import cast
-from tensel.frontend.onnx.node import Converter, Integers, Node, dtype_of, integers, scalar
+from tensel.frontend.onnx.node import Converter, Integers, Node, cast, dtype_of, scalar
 from tensel.ir import dtype as dtypes
 from tensel.relax import Expr, op
 
@@ -24,7 +23,7 @@ def _reduction(reduce: Reduce, in_floats: bool = False) -> Converter:
         noop_with_empty_axes: int = 0,
         node: Node,
     ) -> Expr:
-        chosen = () if axes is None else integers(axes, "axes")
+        chosen = () if axes is None else node.integers(axes, "axes")
         dtype = inner = dtype_of(x)
         if in_floats and dtype != "float32":
             inner = "float32" if dtypes.is_half(dtype) else "float64"

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tensel import tir
 from tensel.error import ModelError
-from tensel.frontend.onnx.node import Converter, Integers, Node, dims, integers, shape_of
+from tensel.frontend.onnx.node import Converter, Integers, Node, is_from_data, shape_of
 from tensel.relax import Expr, ShapeExpr, op
 from tensel.relax.op.shape_rules import ShapeRules
 from tensel.relax.op.views import inferred_dim
@@ -16,9 +16,11 @@ from tensel.tir.op import product
 
 
 def _reshape(x: Expr, shape: Expr, *, allowzero: int = 0, node: Node) -> Expr:
-    source, target, rules = shape_of(x), list(dims(shape, "a shape")), node.rules
+    source, target, rules = shape_of(x), list(node.dims(shape, "a shape")), node.rules
     if sum(is_constant(dim, -1) for dim in target) > 1:
         raise ModelError("only one dimension can be -1")
+    if any(map(is_from_data, target)):
+        return op.reshape(x, ShapeExpr(_from_data(node, source, target, allowzero)))
     if not allowzero:
         if any(is_constant(dim, 0) for dim in target[len(source) :]):
             raise ModelError(f"a 0 copies a dimension, but the input has only {len(source)}")
@@ -26,6 +28,26 @@ def _reshape(x: Expr, shape: Expr, *, allowzero: int = 0, node: Node) -> Expr:
         target[: len(source)] = (old if is_constant(new, 0) else new for new, old in pairs)
         target = _with_symbolic_zeros(rules, source, target)
     return op.reshape(x, ShapeExpr(_completed(rules, source, target)))
+
+
+def _from_data(node: Node, source: Dims, target: list[PrimExpr], allowzero: int) -> list[PrimExpr]:
+    """Any entry that comes from data may turn out to be 0 or -1."""
+    if not allowzero:
+        for axis, new in enumerate(target):
+            if axis < len(source):
+                target[axis] = tir.Select.of(new == 0, source[axis], new)
+            else:
+                node.rules.require(new != 0, "a 0 copies a dimension that the input lacks")
+    target, total = list(node.rules.simplify(target)), product(source)
+    for dim in target:
+        node.rules.require(dim >= -1, "a dimension cannot be negative, but got {}", dim)
+    gaps = sum(((dim == -1).astype("int64") for dim in target), tir.const(0, "int64"))
+    node.rules.require(gaps <= 1, "only one dimension can be -1")
+    known = node.size(product(tir.abs(dim) for dim in target))
+    node.rules.require((gaps == 0) | (known > 0), "a -1 is ambiguous beside a dimension of 0")
+    rest = total // tir.max(known, 1)
+    dims = node.rules.simplify(tir.Select.of(dim == -1, rest, dim) for dim in target)
+    return [dim if isinstance(dim, tir.IntImm | tir.SizeVar) else node.size(dim) for dim in dims]
 
 
 def _completed(rules: ShapeRules, source: Dims, target: Sequence[PrimExpr]) -> Dims:
@@ -74,19 +96,17 @@ def flatten(x: Expr, *, axis: int) -> Expr:
 
 
 def _squeeze(x: Expr, axes: Integers | None = None, *, node: Node) -> Expr:
-    if axes is not None and (chosen := integers(axes, "axes")):
+    if axes is not None and (chosen := node.integers(axes, "axes")):
         return op.squeeze(x, chosen)
     shape = shape_of(x)
-    units = [axis for axis, dim in enumerate(shape) if is_constant(dim, 1)]
-    for dim in shape:
-        if not is_constant(dim, 1):
-            node.rules.require(dim != 1, "Squeeze needs axes to drop the dimension {}", dim)
-    return op.squeeze(x, units)
+    guess = [is_constant(dim, 1) for dim in shape]
+    units = node.settle((dim == 1 for dim in shape), "the dimensions to squeeze", guess)
+    return op.reshape(x, ShapeExpr(dim for dim, unit in zip(shape, units, strict=True) if not unit))
 
 
 CONVERTERS: dict[str, Converter] = {
     "Flatten": flatten,
     "Reshape": _reshape,
     "Squeeze": _squeeze,
-    "Unsqueeze": lambda x, axes: op.expand_dims(x, integers(axes, "axes")),
+    "Unsqueeze": lambda x, axes, *, node: op.expand_dims(x, node.integers(axes, "axes")),
 }

@@ -1,0 +1,108 @@
+"""Sequences and optionals."""
+
+from __future__ import annotations
+
+from itertools import pairwise
+
+from tensel import tir
+from tensel.error import ModelError
+from tensel.frontend.onnx import sequence
+from tensel.frontend.onnx.control import Step, joined, moved, repeat
+from tensel.frontend.onnx.files import dtype_of_code
+from tensel.frontend.onnx.node import Converter, Node, dimension, dtype_of, shape_of
+from tensel.frontend.onnx.sequence import Absent, Listed, Packed, Tensors, Value
+from tensel.frontend.onnx.shape_arithmetic import MOST_ELEMENTS
+from tensel.relax import Expr, const, op
+from tensel.relax.op.shape_rules import normalize_axis, replaced
+from tensel.tir.expr import IntImm, PrimExpr, is_constant
+
+
+def _position(position: Expr, node: Node) -> PrimExpr:
+    return node.single(position, "a position").astype("int64")
+
+
+def _construct(*items: Expr) -> Listed:
+    if len(dtypes := dict.fromkeys(map(dtype_of, items))) > 1:
+        raise ModelError(f"the tensors must have one dtype, but are {' and '.join(dtypes)}")
+    return Listed(dtype_of(items[0]), items)
+
+
+def _insert(tensors: Tensors, item: Expr, position: Expr | None = None, *, node: Node) -> Tensors:
+    at = None if position is None else _position(position, node)
+    return sequence.inserted(node, tensors, item, at)
+
+
+def _erase(tensors: Tensors, position: Expr | None = None, *, node: Node) -> Tensors:
+    return sequence.erased(node, tensors, _position(position or const(-1, "int64"), node))
+
+
+def _concat(tensors: Tensors, *, axis: int, new_axis: int, node: Node) -> Expr:
+    node.rules.require(tensors.count > 0, "the sequence is empty")
+    return joined(node, tensors, axis, bool(new_axis))
+
+
+def _split(x: Expr, split: Expr | None = None, *, axis: int, keepdims: int, node: Node) -> Tensors:
+    shape, rules = shape_of(x), node.rules
+    axis = normalize_axis(axis, len(shape))
+    size, dtype = shape[axis], dtype_of(x)
+    drops_axis = split is None and not keepdims
+
+    def part(begin: PrimExpr, end: PrimExpr) -> Expr:
+        piece = op.strided_slice(x, [axis], [begin], [end], assume_inbound=True)
+        return node.with_plain_shape(node.emit(op.squeeze(piece, [axis]) if drops_axis else piece))
+
+    step: PrimExpr
+    is_vector = split is not None and bool(shape_of(split))
+    if split is not None and is_vector:
+        (count, *_), step = shape_of(split), IntImm("int64", 0)
+    else:
+        (step,) = node.dims(split or [1], "the size of a part")
+        rules.require(step > 0, "a part must have a positive size, not {}", step)
+        (count,) = rules.simplify([tir.ceildiv(size, tir.max(step, 1))])
+    if isinstance(count, IntImm) and count.value <= MOST_ELEMENTS:
+        if split is not None and is_vector:
+            points = rules.running_sums(node.dims(split, "the sizes of a split"))
+            rules.equal(points[-1], size, "the parts' total and the dimension")
+        else:
+            points = rules.simplify(tir.min(step * i, size) for i in range(count.value + 1))
+        return Listed(dtype, tuple(part(*pair) for pair in pairwise(points)))
+    if is_constant(step, 1):
+        dims = (*shape[:axis], *shape[axis + 1 :]) if drops_axis else replaced(shape, axis, step)
+        data = sequence.flat(node, node.emit(moved(x, axis, 0, len(shape))))
+        return Packed(dtype, size, dims, data, None)
+
+    def cut(index: PrimExpr, carried: list[Value]) -> Step:
+        assert isinstance(carried[0], Expr)
+        begin = node.single(carried[0], "a position")
+        if split is not None and is_vector:
+            end = begin + node.dims(op.take(split, dimension(index), 0), "a part's size")[0]
+        else:
+            end = tir.min(begin + step, size)
+        rules.require((begin <= end) & (end <= size), "cannot cut {} to {} of {}", begin, end, size)
+        return Step([node.known_tensor([end], [])], [part(begin, end)])
+
+    (last,), (parts,) = repeat(node, count, [const(0, "int64")], cut)
+    assert isinstance(last, Expr)
+    rules.equal(node.single(last, "a position"), size, "the parts' total and the dimension")
+    return parts
+
+
+def _content(optional: Value) -> Value:
+    if isinstance(optional, Absent):
+        raise ModelError("the optional holds nothing")
+    return optional
+
+
+CONVERTERS: dict[str, Converter] = {
+    "ConcatFromSequence": _concat,
+    "Optional": lambda value=None, *, type=None: Absent() if value is None else value,
+    "OptionalGetElement": _content,
+    "OptionalHasElement": lambda value=None: const(not isinstance(value, Absent | None), "bool"),
+    "SequenceAt": lambda tensors, at, *, node: sequence.item_at(node, tensors, _position(at, node)),
+    "SequenceConstruct": _construct,
+    "SequenceEmpty": lambda *, dtype=1: Listed(dtype_of_code(dtype)),
+    "SequenceErase": _erase,
+    "SequenceInsert": _insert,
+    "SequenceLength": lambda tensors, *, node: node.known_tensor([tensors.count], []),
+    "SplitToSequence": _split,
+}

@@ -1,0 +1,220 @@
+"""The values that are not tensors: sequences, and the optional that holds nothing.
+
+An optional that holds something is that thing. A sequence is a Python list while its length is
+known. Otherwise it is one vector of all its elements, which `Append` lets grow in linear time.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from tensel import tir
+from tensel.error import ModelError, UnsupportedError
+from tensel.frontend.onnx.node import Node, dimension, dtype_of, shape_of
+from tensel.relax import Expr, ShapeExpr, op
+from tensel.relax.op.host import Append
+from tensel.relax.op.shape_rules import ShapeRules
+from tensel.relax.struct_info import Dims, as_dims
+from tensel.runtime.sequences import HIGHEST_RANK, ROW
+from tensel.tir.expr import ExprLike, IntImm, PrimExpr
+from tensel.tir.op import product
+
+# The dimensions that some tensors share, None for each that they do not; None if the ranks differ.
+Shared = tuple[PrimExpr | None, ...] | None
+
+_ZERO = IntImm("int64", 0)
+
+
+@dataclass(frozen=True)
+class Absent:
+    """An optional without a value."""
+
+
+@dataclass(frozen=True, eq=False)
+class Listed:
+    """A sequence of known length."""
+
+    dtype: str
+    items: tuple[Expr, ...] = ()
+
+    @property
+    def count(self) -> PrimExpr:
+        return IntImm("int64", len(self.items))
+
+
+@dataclass(frozen=True, eq=False)
+class Packed:
+    """A sequence as `runtime.sequences` lays it out. It needs no table if all shapes are alike."""
+
+    dtype: str
+    count: PrimExpr
+    shared: Shared
+    data: Expr
+    table: Expr | None
+
+
+Tensors = Listed | Packed
+Value = Expr | Tensors | Absent
+
+
+def is_whole(shared: Shared) -> bool:
+    return shared is not None and all(dim is not None for dim in shared)
+
+
+def whole(shared: Shared) -> Dims:
+    assert shared is not None
+    return tuple(dim for dim in shared if dim is not None)
+
+
+def common(a: Shared, b: Shared) -> Shared:
+    if a is None or b is None or len(a) != len(b):
+        return None
+    rules, pairs = ShapeRules(), zip(a, b, strict=True)
+    return tuple(
+        x if x is not None and y is not None and rules.same(x, y) else None for x, y in pairs
+    )
+
+
+def shared_by(sequence: Tensors) -> Shared:
+    """Of a sequence that is not known to be empty."""
+    if isinstance(sequence, Packed):
+        return sequence.shared
+    shared: Shared = shape_of(sequence.items[0])
+    for item in sequence.items[1:]:
+        shared = common(shared, shape_of(item))
+    return shared
+
+
+def is_empty(sequence: Tensors) -> bool:
+    return isinstance(sequence, Listed) and not sequence.items
+
+
+def flat(node: Node, tensor: Expr) -> Expr:
+    return node.emit(op.reshape(tensor, ShapeExpr([product(shape_of(tensor))])))
+
+
+def _part(node: Node, x: Expr, begin: ExprLike, end: ExprLike) -> Expr:
+    return node.emit(op.strided_slice(x, [0], [begin], [end], assume_inbound=True))
+
+
+def _row(node: Node, start: PrimExpr, dims: Dims) -> Expr:
+    if len(dims) > HIGHEST_RANK:
+        raise UnsupportedError(f"a sequence of tensors with a rank above {HIGHEST_RANK}")
+    ones = [1] * (HIGHEST_RANK - len(dims))
+    return node.known_tensor(as_dims([start, len(dims), *dims, *ones]), [1, ROW])
+
+
+def _shifted(node: Node, rows: Expr, amounts: Expr) -> Expr:
+    """Rows of a table with later starts."""
+    is_start = node.known_tensor(as_dims([1] + [0] * (ROW - 1)), [ROW])
+    return node.emit(op.add(rows, op.multiply(amounts, is_start)))
+
+
+def packed(node: Node, sequence: Tensors, shared: Shared) -> Packed:
+    """The sequence in the form that stands for all whose tensors have `shared` in common."""
+    dtype, count, table = sequence.dtype, sequence.count, None
+    if isinstance(sequence, Packed):
+        if sequence.table is not None or is_whole(shared):
+            return replace(sequence, shared=shared)
+        dims = whole(sequence.shared)
+        starts = op.multiply(op.expand_dims(op.arange(count), [1]), dimension(product(dims)))
+        return Packed(
+            dtype, count, shared, sequence.data, _shifted(node, _row(node, _ZERO, dims), starts)
+        )
+    parts = [node.emit(op.zeros([0], dtype)), *(flat(node, item) for item in sequence.items)]
+    if not is_whole(shared):
+        starts_at = node.rules.running_sums(shape_of(part)[0] for part in parts[1:])
+        rows = [
+            _row(node, *each)
+            for each in zip(starts_at, map(shape_of, sequence.items), strict=False)
+        ]
+        table = node.emit(op.concat([op.zeros([0, ROW], "int64"), *rows]))
+    return Packed(dtype, count, shared, node.emit(op.concat(parts)), table)
+
+
+def _position(node: Node, sequence: Tensors, position: PrimExpr, past: int) -> PrimExpr:
+    """A position counted from the front. It may be `past` beyond the last."""
+    count = sequence.count
+    is_valid = (-count <= position) & (position < count + past)
+    node.rules.require(is_valid, "position {} is outside a sequence of {}", position, count)
+    return node.rules.simplify([tir.Select.of(position < 0, position + count, position)])[0]
+
+
+def _entry(node: Node, sequence: Packed, position: PrimExpr) -> list[PrimExpr]:
+    assert sequence.table is not None
+    return node.known(op.take(sequence.table, dimension(position), 0, "clip"), "a tensor's shape")
+
+
+def _start(node: Node, sequence: Packed, position: PrimExpr) -> PrimExpr:
+    """Where a tensor's elements start; for the position past the last, where all end."""
+    if sequence.table is None:
+        return position * product(whole(sequence.shared))
+    end = _row(node, shape_of(sequence.data)[0], ())
+    closed = replace(sequence, table=node.emit(op.concat([sequence.table, end])))
+    return node.size(_entry(node, closed, position)[0])
+
+
+def item_at(node: Node, sequence: Tensors, position: PrimExpr) -> Expr:
+    position = _position(node, sequence, position, 0)
+    if isinstance(sequence, Listed):
+        if isinstance(position, IntImm):
+            return sequence.items[position.value]
+        if not sequence.items:
+            raise ModelError("the sequence is empty")
+        sequence = packed(node, sequence, shared_by(sequence))
+    if sequence.table is None:
+        start, dims = _start(node, sequence, position), whole(sequence.shared)
+    else:
+        start, rank, *found = _entry(node, sequence, position)
+        if (shared := sequence.shared) is None:
+            shared = (None,) * node.settle([rank], "the rank of a tensor in a sequence")[0]
+        dims = tuple(node.size(f) if s is None else s for s, f in zip(shared, found, strict=False))
+    elements = _part(node, sequence.data, start, start + product(dims))
+    return node.emit(op.reshape(elements, ShapeExpr(dims)))
+
+
+def inserted(
+    node: Node, sequence: Tensors, item: Expr, position: PrimExpr | None = None
+) -> Tensors:
+    if dtype_of(item) != sequence.dtype:
+        raise ModelError(f"a sequence of {sequence.dtype} cannot hold {dtype_of(item)}")
+    count, dims = sequence.count, shape_of(item)
+    position = count if position is None else _position(node, sequence, position, 1)
+    if isinstance(sequence, Listed) and (isinstance(position, IntImm) or not sequence.items):
+        at = position.value if isinstance(position, IntImm) else 0
+        return replace(sequence, items=(*sequence.items[:at], item, *sequence.items[at:]))
+    old = packed(node, sequence, common(shared_by(sequence), dims))
+    (total,), new, table = shape_of(old.data), flat(node, item), old.table
+    if node.rules.same(position, count):
+        data = node.emit(Append().call(old.data, new))
+        if table is not None:
+            rows = Append().call(flat(node, table), flat(node, _row(node, total, dims)))
+            table = node.emit(op.reshape(rows, ShapeExpr([count + 1, ROW])))
+    else:
+        start = _start(node, old, position)
+        data = op.concat(
+            [_part(node, old.data, 0, start), new, _part(node, old.data, start, total)]
+        )
+        if table is not None:
+            after = _shifted(node, _part(node, table, position, count), dimension(product(dims)))
+            before = _part(node, table, 0, position)
+            table = node.emit(op.concat([before, _row(node, start, dims), after]))
+    return Packed(old.dtype, count + 1, old.shared, node.emit(data), table)
+
+
+def erased(node: Node, sequence: Tensors, position: PrimExpr) -> Tensors:
+    position = _position(node, sequence, position, 0)
+    if isinstance(sequence, Listed):
+        if isinstance(position, IntImm):
+            at = position.value
+            return replace(sequence, items=(*sequence.items[:at], *sequence.items[at + 1 :]))
+        if not sequence.items:
+            raise ModelError("the sequence is empty")
+        sequence = packed(node, sequence, shared_by(sequence))
+    start, end = (_start(node, sequence, each) for each in (position, position + 1))
+    data, table, count = sequence.data, sequence.table, sequence.count
+    data = op.concat([_part(node, data, 0, start), _part(node, data, end, shape_of(data)[0])])
+    if table is not None:
+        after = _shifted(node, _part(node, table, position + 1, count), dimension(start - end))
+        table = node.emit(op.concat([_part(node, table, 0, position), after]))
+    return replace(sequence, count=count - 1, data=node.emit(data), table=table)

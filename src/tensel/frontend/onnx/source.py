@@ -1,0 +1,126 @@
+"""A model that has been read and looked over, ready to be imported any number of times."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from tensel.error import ArgumentError, ModelError, UnsupportedError
+from tensel.frontend.onnx.body import Body, check_depth, check_text, name_of
+from tensel.frontend.onnx.files import read_model, read_tensor
+from tensel.frontend.onnx.schemas import Opsets, domain_of, operation_of, opsets_of
+
+# With each function counted as often as it is called.
+MOST_NODES = 1_000_000
+
+
+class Refusals:
+    """What a model uses that is not supported, and where."""
+
+    def __init__(self) -> None:
+        self._places: dict[str, dict[str, None]] = {}
+
+    def add(self, feature: str, place: str) -> None:
+        self._places.setdefault(feature, {})[place] = None
+
+    def check(self) -> None:
+        lines = [
+            f"  {feature}, in {first}" + (f" and {len(others)} more" if others else "")
+            for feature, (first, *others) in self._places.items()
+        ]
+        if lines:
+            heading = "the model uses what Tensel does not support:"
+            raise UnsupportedError("\n".join([heading, *lines]))
+
+    @contextmanager
+    def at(self, place: str) -> Iterator[None]:
+        """Names `place` in an error. What is unsupported is noted, and the work goes on."""
+        try:
+            yield
+        except UnsupportedError as error:
+            self.add(str(error), place)
+        except (ModelError, ArgumentError) as error:
+            raise ModelError(f"{place}: {error}") from None
+
+
+class Source:
+    def __init__(self, model: str | os.PathLike[str] | onnx.ModelProto) -> None:
+        self._path = None
+        if isinstance(model, str | os.PathLike):
+            model = read_model(path := Path(model))
+            self._path = path
+        elif not isinstance(model, onnx.ModelProto):
+            raise ArgumentError(
+                f"expected a path or an onnx.ModelProto, not {type(model).__name__}"
+            )
+        if not model.graph.output:
+            raise ModelError("the model has no outputs")
+        self.model, self.opsets = model, _opsets(model)
+        check_text(d.dim_param for x in model.graph.input for d in x.type.tensor_type.shape.dim)
+        self.main = Body(model.graph).closed()
+        self._protos = {(domain_of(f.domain), f.name, f.overload): f for f in model.functions}
+        self._functions: dict[Hashable, Body] = {}
+        self._external: dict[bytes, np.ndarray] = {}
+        self._sizes: dict[Body, int] = {}
+
+    def function(self, node: onnx.NodeProto) -> Body | None:
+        """The model's own function that a node calls, if it calls one."""
+        if (key := (domain_of(node.domain), node.op_type, node.overload)) not in self._protos:
+            return None
+        if key not in self._functions:
+            self._functions[key] = Body(self._protos[key]).closed()
+        return self._functions[key]
+
+    def tensor(self, proto: onnx.TensorProto) -> np.ndarray:
+        """Other files are read once: they may be gone when the model is specialised."""
+        if proto.data_location != onnx.TensorProto.EXTERNAL:
+            return read_tensor(proto, self._path)
+        check_text(entry.value for entry in proto.external_data)
+        if (key := proto.SerializeToString()) not in self._external:
+            self._external[key] = read_tensor(proto, self._path)
+        return self._external[key]
+
+    def survey(self, refusals: Refusals) -> int:
+        """Notes every unknown operator and attribute, and returns the number of nodes."""
+        self._sizes = {}
+        return self._survey(self.main, self.opsets, refusals, 0)
+
+    def _survey(self, body: Body, opsets: Opsets, refusals: Refusals, depth: int) -> int:
+        check_depth(depth)
+        if body in self._sizes:
+            return self._sizes[body]
+        size = len(body.entries)
+        for node, graphs in body.entries:
+            size += sum(self._survey(each, opsets, refusals, depth + 1) for each in graphs.values())
+            if (function := self.function(node)) is not None:
+                size += self._survey(function, inner_opsets(function, opsets), refusals, depth + 1)
+                continue
+            with refusals.at(place := f"node {name_of(node)!r}"):
+                operation = operation_of(node, opsets)
+                for each in node.attribute:
+                    if not operation.takes(each.name):
+                        refusals.add(f"the attribute {each.name!r} of {node.op_type}", place)
+        if size > MOST_NODES:
+            raise UnsupportedError(f"the model has over {MOST_NODES:,} nodes, with its functions")
+        self._sizes[body] = size
+        return size
+
+
+def inner_opsets(function: Body, outer: Opsets) -> Opsets:
+    assert isinstance(function.proto, onnx.FunctionProto)
+    return {**outer, **opsets_of(function.proto.opset_import)}
+
+
+def _opsets(model: onnx.ModelProto) -> Opsets:
+    newest = onnx.defs.onnx_opset_version()
+    if not model.opset_import and not 0 < model.ir_version < 3:
+        raise ModelError("the model names no opset")
+    opsets = {"": newest if model.opset_import else 1} | opsets_of(model.opset_import)
+    if not 1 <= opsets[""] <= newest:
+        raise UnsupportedError(f"the model has opset {opsets['']}; the newest known is {newest}")
+    return opsets

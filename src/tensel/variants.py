@@ -1,0 +1,124 @@
+"""An ONNX model whose structure depends on its arguments: ranks, axes, or a path that it takes.
+
+Each variant is compiled for some such values, and its guards compare them with those of the call.
+A guard that fails reports what it found, which names the next variant to try. One that lacks a
+value ends at the guard for it. So the first call compiles a few short variants and a whole one,
+and later calls run that alone.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from tensel.error import ArgumentError, ModelError, UnsupportedError, WrongVariant
+from tensel.frontend.onnx.importer import (
+    Imported,
+    declared_specs,
+    import_model,
+    open_inputs,
+    output_names,
+)
+from tensel.frontend.onnx.source import Source
+from tensel.ir.module import IRModule
+from tensel.runtime import marshal
+from tensel.runtime.artifact import Signature, TensorSpec, TupleSpec
+from tensel.runtime.executable import MOST_VARIANTS, Executable, Functions
+from tensel.runtime.keys import Keys
+
+Build = Callable[[IRModule], Executable]
+# For each input that the file leaves open, its rank, or None if it is absent.
+_Ranks = tuple[int | None, ...]
+_Decided = frozenset[tuple[Hashable, tuple[int, ...]]]
+
+
+class _Variant(NamedTuple):
+    executable: Executable
+    decisions: dict[Hashable, tuple[int, ...]]
+    guards: Sequence[tuple[Hashable, int]]
+
+    def after(self, failure: WrongVariant) -> _Decided:
+        """The decisions that held, and the one that the failed guard found."""
+        number, *found = failure.values
+        place, count = self.guards[number]
+        held = {
+            key: self.decisions[key] for key, _ in self.guards[:number] if key in self.decisions
+        }
+        return frozenset((held | {place: tuple(found[:count])}).items())
+
+
+def compile_onnx(model: Any, extra_outputs: Sequence[str], build: Build, threads: int) -> Functions:
+    first = import_model(source := Source(model), {}, extra_outputs, {})
+    if not first.needed and not first.guards:
+        del source  # The file's bytes are not needed while the module compiles.
+        return build(first.module)
+    return Variants(source, extra_outputs, build, threads, first)
+
+
+class Variants:
+    """Any number of threads may call it at once."""
+
+    public = ("main",)
+
+    def __init__(
+        self,
+        source: Source,
+        extra_outputs: Sequence[str],
+        build: Build,
+        threads: int,
+        first: Imported,
+    ) -> None:
+        self.threads = threads
+        self._open = {name: source.main.inputs.index(name) for name in open_inputs(source, {})}
+        self._latest: dict[_Ranks, _Decided] = {}
+        ready = [] if first.needed else [first]
+
+        @lru_cache(MOST_VARIANTS)
+        def variant(ranks: _Ranks, decided: _Decided) -> _Variant:
+            pairs = zip(self._open, ranks, strict=True)
+            shapes = {name: None if rank is None else [None] * rank for name, rank in pairs}
+            try:
+                imported = (
+                    ready.pop()
+                    if ready
+                    else import_model(source, shapes, extra_outputs, dict(decided))
+                )
+            except ModelError as error:
+                raise ArgumentError(str(error)) from None
+            return _Variant(build(imported.module), dict(imported.decisions), imported.guards)
+
+        self._variant = variant
+        if ready:
+            self._signature = variant((), frozenset()).executable.signature("main")
+        else:
+            outputs = declared_specs(source, output_names(source, extra_outputs))
+            result = outputs[0] if len(outputs) == 1 else TupleSpec("output", outputs)
+            self._signature = Signature("", declared_specs(source, source.main.inputs), result)
+
+    def signature(self, name: str) -> Signature:
+        return self._signature
+
+    def call(self, name: str, args: Sequence[Any], keys: Keys) -> Any:
+        ranks = tuple(self._rank(args, position) for position in self._open.values())
+        decided, key, tried = self._latest.get(ranks, frozenset()), keys.take(), set()
+        while decided not in tried:
+            tried.add(decided)
+            variant = self._variant(ranks, decided)
+            try:
+                result = variant.executable.call_native(name, args, key)
+            except WrongVariant as failure:
+                decided, cause = variant.after(failure), str(failure)
+            else:
+                self._latest[ranks] = decided
+                return result
+        raise UnsupportedError(f"{cause}, which change within one call")
+
+    def _rank(self, args: Sequence[Any], position: int) -> int | None:
+        value, spec = args[position], self._signature.inputs[position]
+        if isinstance(spec, TensorSpec):
+            return int(marshal.conform(value, spec).ndim)
+        # An optional has the rank that the file declares, if it does.
+        if value is None or isinstance(value, list):
+            return None if value is None else 0
+        return int(marshal.conform(value, TensorSpec(spec.name, "", None)).ndim)
