@@ -14,6 +14,8 @@ from tensel.relax import op
 FUNCTIONS = {
     "exp": (np.exp, 2),
     "log": (np.log, 3),
+    "expm1": (np.expm1, 3),
+    "log1p": (np.log1p, 5),
     "tanh": (np.tanh, 6),
     "erf": (np.vectorize(math.erf), 6),
     "sigmoid": (lambda x: 1 / (1 + np.exp(-x)), 3),
@@ -36,7 +38,8 @@ def test_vector_functions_are_within_a_few_units_in_the_last_place(name, target)
     (meaning, units), x = FUNCTIONS[name], floats()
     if name == "sigmoid":
         x = x[~((x < -87) & (x > -104))]  # A subnormal result is the reciprocal of infinity.
-    actual, exact = elementwise(getattr(tir, name), x, target=target), meaning(x.astype(np.float64))
+    actual = elementwise(getattr(tir.op, name), x, target=target)
+    exact = meaning(x.astype(np.float64))
     rounded = exact.astype(np.float32)
     finite = np.isfinite(rounded)
     np.testing.assert_array_equal(actual[~finite], rounded[~finite])

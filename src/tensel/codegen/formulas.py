@@ -82,6 +82,18 @@ def log(x: PrimExpr) -> PrimExpr:
     return Select.of((x > 0) & (x < math.inf), n * _LN2_HIGH + (s * 2 + tail), special)
 
 
+def expm1(x: PrimExpr) -> PrimExpr:
+    """Near 0, where the subtraction would cancel, it is Taylor's series."""
+    series = _polynomial(x, [1 / math.factorial(power) for power in range(1, 10)])
+    return Select.of(tir.abs(x) < 0.7, x * series, tir.exp(x) - 1)
+
+
+def log1p(x: PrimExpr) -> PrimExpr:
+    """ln(1 + x) / x changes slowly, so it is taken at the x for which 1 + x is exact."""
+    total = x + 1
+    return Select.of((total == 1) | (x == math.inf), x, tir.log(total) * (x / (total - 1)))
+
+
 def _saturating(
     x: PrimExpr, limit: float, above: Sequence[float], below: Sequence[float]
 ) -> PrimExpr:
@@ -104,7 +116,7 @@ def tanh(x: PrimExpr) -> PrimExpr:
 
 
 FOR_FLOAT32: dict[str, Callable[[PrimExpr], PrimExpr]] = {
-    each.__name__: each for each in (exp, exp_below_zero, log, erf, tanh)
+    each.__name__: each for each in (exp, exp_below_zero, expm1, log, log1p, erf, tanh)
 }
 
 FOR_ANY_FLOAT: dict[str, Callable[[PrimExpr], PrimExpr]] = {

@@ -78,6 +78,7 @@ cosh = _float_function("cosh")
 asinh = _float_function("asinh")
 acosh = _float_function("acosh")
 atanh = _float_function("atanh")
+expm1 = _float_function("expm1")
 log1p = _float_function("log1p")
 # `exp` for the weights of a softmax: x is not positive, and a subnormal result may be 0.
 exp_below_zero = _float_function("exp_below_zero")

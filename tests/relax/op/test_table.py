@@ -27,6 +27,8 @@ SIZED_BY_DATA = ["relax.unique", "relax.nonzero", "relax.dynamic_strided_slice"]
 # Only passes make calls of these, so they have no function.
 INTERNAL = [
     "check_indices",
+    "expm1",
+    "log1p",
     "unpack_panels",
     "winograd_input",
     "winograd_output",

@@ -12,6 +12,7 @@ from tensel.frontend.onnx.files import dtype_of_code
 from tensel.frontend.onnx.node import Converter, Node, cast, dtype_of, scalar
 from tensel.ir import dtype as dtypes
 from tensel.relax import Constant, Expr, op
+from tensel.relax.op.arithmetic import expm1, log1p
 
 
 # `saturate` and `round_mode` concern only the 8-bit floats, which are refused as dtypes.
@@ -100,6 +101,7 @@ CONVERTERS: dict[str, Converter] = {
     "Equal": op.equal,
     "Erf": op.erf,
     "Exp": op.exp,
+    "Expm1": expm1,
     "Floor": op.floor,
     "Greater": op.greater,
     "GreaterOrEqual": op.greater_equal,
@@ -109,6 +111,7 @@ CONVERTERS: dict[str, Converter] = {
     "Less": op.less,
     "LessOrEqual": op.less_equal,
     "Log": op.log,
+    "Log1p": log1p,
     "Max": _variadic(op.maximum),
     "Mean": _mean,
     "Min": _variadic(op.minimum),
