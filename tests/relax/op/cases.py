@@ -4,16 +4,21 @@ import math
 
 from relax.op.case import NOT_EMPTY, SIZES, Case, T, m, n
 from relax.op.layer_cases import LAYERS
+from relax.op.vision_cases import VISION
 
 from tensel import relax
 from tensel.relax import op
+from tensel.relax.op.arithmetic import Reinterpret
 from tensel.relax.op.attend import SoftmaxMatmul
+from tensel.relax.op.caches import ExtendCache, MaskOutside
 from tensel.relax.op.definition import OPERATORS
 from tensel.relax.op.elementwise import DOMAINS, Elementwise
 from tensel.relax.op.index import CheckIndices
 from tensel.relax.op.panels import UnpackPanels
 from tensel.relax.op.ranges import ResolveSlices
+from tensel.relax.op.scans import LogCumSumExp
 from tensel.relax.op.sets import FindNonzero, GroupEqual
+from tensel.relax.op.sorting import Extremes, SearchRows
 from tensel.relax.op.winograd import WinogradInput, WinogradOutput
 
 
@@ -67,6 +72,8 @@ CASES = [
     Case(op.where, T((n, 1), "bool"), T(), T((m,))),
     *(Case(lambda x, d=d: op.astype(x, d), T()) for d in ("int8", "uint32", "bool", "float16")),
     Case(lambda x: op.astype(x, "float32"), T(dtype="int64")),
+    Case(Reinterpret("int32").call, T()),
+    Case(Reinterpret("bool").call, T(dtype="int8")),
     Case(lambda x: op.clip(x, -1, 1.5), T()),
     Case(lambda x: op.clip(x, 2, 1), T()),
     Case(lambda x: op.clip(x, -1000, m), T(dtype="int8")),
@@ -97,6 +104,13 @@ CASES = [
     ),
     Case(SoftmaxMatmul(False).call, T((2, n, m), values="finite"), T((m, 3), values="finite")),
     Case(SoftmaxMatmul(True).call, T((n, m)), T((m, 3), values="finite")),
+    Case(MaskOutside().call, T((2, n, m)), T((n, 1), "int64"), T((2, 1, 1), "int32")),
+    Case(
+        lambda past, new, kept: ExtendCache().call(past, new, kept, m + 1),
+        T((n, 2, m, 3)),
+        T((n, 2, 2, 3)),
+        T((n,), "int32"),
+    ),
     Case(lambda i: CheckIndices().call(i, m + 3), T((n,), "int32", range(-3, 3))),
     Case(lambda x, i: op.take(x, i, 0), T((4, m)), T((n, 2), "int64", range(-4, 4))),
     Case(lambda x, i: op.take(x, i, 1, "clip"), T((n, 4)), T((m,), "int32")),
@@ -190,6 +204,8 @@ CASES = [
     Case(lambda x: op.cumsum(x, 1, "int64", True), T(dtype="bool")),
     Case(lambda x: op.cumsum(x, 1), T(dtype="float16", values="finite")),
     Case(lambda x: op.cumprod(x, 0, exclusive=True), T()),
+    Case(LogCumSumExp(1, "", False).call, T()),
+    Case(SearchRows(False, True).call, T((n, 3)), T(values="ascending")),
     Case(op.argmax, T(), sizes=NOT_EMPTY),
     Case(lambda x: op.argmax(x, 0), T(dtype="bool"), sizes=NOT_EMPTY),
     Case(lambda x: op.argmin(x, -1, True), T(), sizes=NOT_EMPTY),
@@ -197,6 +213,7 @@ CASES = [
     Case(lambda x: op.argsort(x, 0, True), T((m * 5, n), "float16")),
     Case(lambda x: op.topk(x, 2), T((n, m + 2), "uint8")),
     Case(lambda x: op.topk(x, 0, 0, "indices", False, "int64"), T()),
+    Case(lambda x: Extremes(0, False).call(x, m), T((m * 3 + n, 2), "float16")),
     Case(op.bucketize, T(), T((m,), values="ascending")),
     Case(lambda x, b: op.bucketize(x, b, True, True), T(), T((m,), "int8", "ascending")),
     Case(op.unique, T()),
@@ -214,4 +231,5 @@ CASES = [
         *(T(s, "int8") for s in [(2, n, m), (1, m), ()]),
     ),
     *LAYERS,
+    *VISION,
 ]

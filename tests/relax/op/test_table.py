@@ -29,13 +29,21 @@ INTERNAL = [
     "check_indices",
     "expm1",
     "log1p",
+    "reinterpret",
     "unpack_panels",
     "winograd_input",
     "winograd_output",
     "softmax_matmul",
+    "mask_outside",
+    "extend_cache",
     "group_equal",
     "find_nonzero",
+    "extremes",
+    "search_rows",
+    "log_cumsum_exp",
     "resolve_slices",
+    "resample",
+    "local_response_norm",
 ]
 TOLERANCES = {"float64": 1e-12, "float32": 1e-5, "float16": 1e-3, "bfloat16": 8e-3}
 

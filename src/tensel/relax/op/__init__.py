@@ -1,8 +1,10 @@
 """The graph's operators. Each function builds a call; the builder infers its struct info."""
 
 from tensel.relax.op import (
+    caches,  # noqa: F401
     host,  # noqa: F401
     image,
+    local_response,  # noqa: F401
     nn,
     objects,  # noqa: F401
     panels,  # noqa: F401  (These enter the table, and have no functions.)
@@ -106,6 +108,7 @@ from tensel.relax.op.logic import (
 )
 from tensel.relax.op.manipulate import broadcast_to, concat, permute_dims, tile, tril, triu
 from tensel.relax.op.patterns import eye, eye_like, hamming_window, meshgrid, one_hot
+from tensel.relax.op.quantization import dequantize, quantize
 from tensel.relax.op.ranges import dynamic_strided_slice, slice_scatter
 from tensel.relax.op.scans import argmax, argmin, cumprod, cumsum
 from tensel.relax.op.scatter import index_put, scatter_elements, scatter_nd
@@ -149,6 +152,7 @@ __all__ = [
     "cosh",
     "cumprod",
     "cumsum",
+    "dequantize",
     "divide",
     "dynamic_strided_slice",
     "einsum",
@@ -216,6 +220,7 @@ __all__ = [
     "power",
     "print",
     "prod",
+    "quantize",
     "repeat",
     "reshape",
     "right_shift",

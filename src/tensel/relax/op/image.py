@@ -3,53 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from tensel import te, tir
+from tensel import te
 from tensel.error import ModelError
 from tensel.ir import dtype as dtypes
 from tensel.relax.expr import Call, Expr
-from tensel.relax.op.arithmetic import AsType
-from tensel.relax.op.elementwise import in_domain
-from tensel.relax.op.layout import Layout, filler, filler_array
-from tensel.relax.op.shape_rules import ShapeRules, among, as_shape, replaced
+from tensel.relax.op.layout import Layout
+from tensel.relax.op.resampling import Resample
+from tensel.relax.op.shape_rules import ShapeRules, among, as_shape
 from tensel.relax.op.windows import Spatial
 from tensel.relax.struct_info import Dims
-from tensel.tir.expr import ExprLike, PrimExpr
+from tensel.tir.expr import ExprLike
 
 __all__ = ["resize2d"]
 
-# The formulas below serve both meanings: `f` is one of these, and all numbers are float64.
-_TIR = SimpleNamespace(floor=tir.floor, ceil=tir.ceil, abs=tir.abs, where=tir.Select.of)
-
-_TAPS = {"nearest_neighbor": 1, "linear": 2, "cubic": 4}
-
-# Where position `i` of `new` lies among `old`. Each divides last, so that ties are exact.
-_COORDINATES: dict[str, Any] = {
-    "half_pixel": lambda f, i, old, new: (i + 0.5) * old / new - 0.5,
-    "pytorch_half_pixel": lambda f, i, old, new: f.where(new > 1, (i + 0.5) * old / new - 0.5, 0.0),
-    "tf_half_pixel_for_nn": lambda f, i, old, new: (i + 0.5) * old / new,
-    "asymmetric": lambda f, i, old, new: i * old / new,
-    "align_corners": lambda f, i, old, new: f.where(new > 1, i * (old - 1) / (new - 1), 0.0),
-    "tf_crop_and_resize": lambda f, i, old, new: f.where(
-        new > 1, i * (old - 1) / (new - 1), (old - 1) / 2
-    ),
-}
-
-_ROUNDINGS: dict[str, Any] = {
-    "round": lambda f, x: f.floor(x + 0.5),
-    "round_prefer_ceil": lambda f, x: f.floor(x + 0.5),
-    "round_prefer_floor": lambda f, x: f.ceil(x - 0.5),
-    "floor": lambda f, x: f.floor(x),
-    "ceil": lambda f, x: f.ceil(x),
-}
+_METHODS = {"nearest_neighbor": "nearest", "linear": "linear", "cubic": "cubic"}
 
 
 class Resize2D(Spatial, name="image.resize2d"):
-    """Resamples the rows, then the columns. Taps outside the image read its edge."""
+    """`Resample` for the height and the width of an image in some layout."""
 
     roi: tuple[float, ...]
     layout: str
@@ -66,11 +41,21 @@ class Resize2D(Spatial, name="image.resize2d"):
     def layouts(self) -> list[Layout]:
         return [self.image_layout(self.layout)] * 2
 
+    def _general(self, axes: tuple[int, ...] = (2, 3)) -> Resample:
+        method = _METHODS[among("the method", self.method, _METHODS)]
+        return Resample(
+            axes,
+            method,
+            self.coordinate_transformation_mode,
+            self.rounding_method,
+            self.cubic_alpha,
+            exclude_outside=method == "cubic" and bool(self.cubic_exclude),
+            extrapolation_value=self.extrapolation_value,
+        )
+
     def result_dtype(self, *operands: str) -> str:
-        among("the mode", self.coordinate_transformation_mode, _COORDINATES)
-        among("the rounding method", self.rounding_method, _ROUNDINGS)
-        is_copy = _TAPS[among("the method", self.method, _TAPS)] == 1
-        return self.out_dtype or in_domain("any" if is_copy else "numbers", *operands)
+        dtype = self._general().result_dtype("" if self.out_dtype else operands[0])
+        return self.out_dtype or dtype
 
     def plain_shape(self, rules: ShapeRules, *shapes: Dims) -> Dims:
         shape, size = shapes
@@ -80,91 +65,24 @@ class Resize2D(Spatial, name="image.resize2d"):
             rules.require((old > 0) | (new == 0), "cannot resize an empty axis to {}", new)
         return shape[:2] + size
 
-    @property
-    def _crops(self) -> bool:
-        return self.coordinate_transformation_mode == "tf_crop_and_resize"
+    def _resampled(self, x: te.Tensor, size: Dims, axes: tuple[int, ...]) -> te.Tensor:
+        general = self._general(axes)
+        stretches = general.stretches(x.shape, size, None, self.roi)
+        return general.resampled(x, stretches, self.result_dtype(x.dtype))
 
-    def _coordinate(self, f: Any, axis: int, i: Any, old: Any, new: Any) -> Any:
-        x = _COORDINATES[self.coordinate_transformation_mode](f, i, old, new)
-        start, end = self.roi[axis - 2], self.roi[axis]
-        return start * (old - 1) + x * (end - start) if self._crops else x
+    def compute(self, shape: Dims, *args: Any) -> te.Tensor:
+        if not self.layout.isalpha():
+            return super().compute(shape, *args)
+        x, size = args  # Without blocks, every step can stay in the layout.
+        return self._resampled(x, size, tuple(map(self.layout.index, "HW")))
 
-    def _tap(self, f: Any, x: Any, tap: Any, old: Any) -> tuple[Any, Any]:
-        """The position and the weight of one tap for the coordinate `x`."""
-        if (taps := _TAPS[self.method]) == 1:
-            return _ROUNDINGS[self.rounding_method](f, x), None
-        position = f.floor(x) + (tap - (taps // 2 - 1))
-        d, a = f.abs(x - position), self.cubic_alpha
-        if taps == 2:
-            return position, 1 - d
-        weight = f.where(
-            d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, (((d - 5) * d + 8) * d - 4) * a
-        )
-        is_inside = (position >= 0) & (position < old)
-        return position, f.where(is_inside, weight, 0.0) if self.cubic_exclude else weight
-
-    def _resample(self, x: te.Tensor, axis: int, size: PrimExpr, dtype: str) -> te.Tensor:
-        old, new, taps = x.shape[axis].astype("float64"), size.astype("float64"), _TAPS[self.method]
-        shape, k = replaced(x.shape, axis, size), te.reduce_axis((tir.const(0, "int64"), taps), "k")
-
-        def where(i: PrimExpr) -> Any:
-            return self._coordinate(_TIR, axis, i.astype("float64"), old, new)
-
-        def tap(i: PrimExpr, t: PrimExpr) -> tuple[Any, Any]:
-            return self._tap(_TIR, coordinates[i], t.astype("float64"), old)
-
-        def read(i: Dims, t: Any) -> PrimExpr:
-            index = tir.max(tir.min(positions[i[axis], t], x.shape[axis] - 1), 0)
-            return x[replaced(i, axis, index)].astype(dtype)
-
-        coordinates = te.compute([size], where, "coordinates")
-        positions = te.compute([size, taps], lambda i, t: tap(i, t)[0].astype("int64"), "positions")
-        if taps == 1:
-            return te.compute(shape, lambda *i: read(i, 0), "resized")
-        totals = te.compute([size], lambda i: te.sum(tap(i, k.var)[1], k), "totals")
-        weights = te.compute(
-            [size, taps], lambda i, t: (tap(i, t)[1] / totals[i]).astype(dtype), "weights"
-        )
-        return te.compute(shape, lambda *i: te.sum(read(i, k) * weights[i[axis], k], k), "resized")
-
-    def _working_dtype(self, result: str) -> str:
-        """Integers are mixed in float64, and rounded to the nearest at the end."""
-        if _TAPS[self.method] == 1:
-            return result
-        return "float32" if dtypes.is_float(result) and result != "float64" else "float64"
-
-    def _is_outside(self, f: Any, index: Any, old: Any, new: Any) -> Any:
-        found = list(map(self._coordinate, (f, f), (2, 3), index, old, new))
-        return (found[0] < 0) | (found[0] > old[0] - 1) | (found[1] < 0) | (found[1] > old[1] - 1)
-
-    def plain_compute(self, shape: Dims, x: te.Tensor, _: Dims) -> te.Tensor:
-        dtype = self.result_dtype(x.dtype)
-        working = self._working_dtype(dtype)
-        resized = self._resample(self._resample(x, 2, shape[2], working), 3, shape[3], working)
-
-        def at(*i: PrimExpr) -> PrimExpr:
-            value = (resized[i] if dtypes.is_float(dtype) else tir.round(resized[i])).astype(dtype)
-            if not self._crops:
-                return value
-            parts = ([n.astype("float64") for n in each[2:]] for each in (i, x.shape, shape))
-            fill = filler(self.extrapolation_value, dtype)
-            return tir.Select.of(self._is_outside(_TIR, *parts), fill, value)
-
-        return te.compute(shape, at, "resize")
+    def plain_compute(self, shape: Dims, x: te.Tensor, size: Dims) -> te.Tensor:
+        return self._resampled(x, size, (2, 3))
 
     def plain_evaluate(self, x: np.ndarray, size: tuple[int, ...]) -> Any:
-        dtype, taps = self.out_dtype or x.dtype.name, np.arange(_TAPS[self.method])
-        olds, news = np.array([x.shape[2:], size], np.float64)
-        x = x.astype(np.float64) if len(taps) > 1 else AsType(dtype).evaluate(x)
-        for axis, old, new in zip((2, 3), olds, news, strict=True):
-            found = self._coordinate(np, axis, np.arange(new)[:, None], old, new)
-            positions, weights = self._tap(np, found, taps, old)
-            x = x.swapaxes(axis, 3)[..., np.clip(positions, 0, old - 1).astype(np.int64)]
-            x = x[..., 0] if weights is None else (x * weights).sum(-1) / weights.sum(-1)
-            x = x.swapaxes(axis, 3)
-        x = AsType(dtype).evaluate(x if dtypes.is_float(dtype) or len(taps) == 1 else np.rint(x))
-        is_outside = self._crops and self._is_outside(np, np.indices(size), olds, news)
-        return np.where(is_outside, filler_array((), self.extrapolation_value, dtype), x)
+        general = self._general()
+        stretches = general.stretches(x.shape, size, None, self.roi)
+        return general.resampled_array(x, stretches, self.out_dtype or x.dtype.name)
 
 
 def resize2d(

@@ -1,10 +1,18 @@
-"""Normalisations with a scale and a shift for each channel."""
+"""Normalisations of images: by the batch, the channel, or its neighbours."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+from tensel import tir
+from tensel.error import ModelError
 from tensel.frontend.onnx.converters.windows import per_channel, spatial_axes
-from tensel.frontend.onnx.node import Converter, Node, cast, dtype_of, scalar, shape_of
+from tensel.frontend.onnx.files import dtype_of_code
+from tensel.frontend.onnx.node import Converter, Node, cast, dimension, dtype_of, scalar, shape_of
 from tensel.relax import Expr, op
+from tensel.relax.op.local_response import LocalResponseNorm
+from tensel.relax.op.statistical import accumulator_of
+from tensel.relax.struct_info import as_dims
 
 
 def _batch_norm(
@@ -52,7 +60,50 @@ def _instance_norm(x: Expr, scale: Expr, bias: Expr, *, epsilon: float) -> Expr:
     return op.nn.instance_norm(x, scale, bias, 1, spatial_axes(x), epsilon)
 
 
+def _group_norm(
+    x: Expr,
+    scale: Expr,
+    bias: Expr,
+    *,
+    epsilon: float,
+    num_groups: int,
+    stash_type: int = 1,
+    node: Node,
+) -> Expr:
+    """Before opset 21 there is a scale and a bias for each group, not for each channel."""
+    shape, dtype = shape_of(x), dtype_of(x)
+    if len(shape) < 2 or num_groups < 1:
+        raise ModelError(f"cannot make {num_groups} groups in a tensor of rank {len(shape)}")
+    # Statistics are never kept in less than float32, nor in less than the data.
+    wide = "float64" if dtype_of_code(stash_type) == "float64" else dtype
+    weights = [cast(each, wide) for each in (scale, bias)]
+    if node.opset < 21:
+        for each in scale, bias:
+            node.rules.same_shape(as_dims([num_groups]), shape_of(each), "the groups and weights")
+        groups = op.floor_divide(op.arange(shape[1]), dimension(tir.max(shape[1] // num_groups, 1)))
+        weights = [op.take(each, groups, 0, "clip") for each in weights]
+    axes = range(2, len(shape))
+    result = op.nn.group_norm(cast(x, wide), weights[0], weights[1], num_groups, 1, axes, epsilon)
+    return cast(node.emit(result), dtype)
+
+
+def _mean_variance_norm(x: Expr, *, axes: Sequence[int], epsilon: float = 1e-9, node: Node) -> Expr:
+    """The older opsets' function subtracts two squares, which fails around a large mean."""
+    wide = node.emit(cast(x, accumulator_of(dtype_of(x))))
+    centered = op.subtract(wide, op.mean(wide, axes or None, True))
+    deviation = op.sqrt(op.mean(op.square(centered), axes or None, True))
+    result = op.divide(centered, op.add(deviation, scalar(epsilon, wide)))
+    return cast(node.emit(result), dtype_of(x))
+
+
+def _lrn(x: Expr, *, alpha: float, beta: float, bias: float, size: int) -> Expr:
+    return LocalResponseNorm(1, size, alpha, beta, bias).call(x)
+
+
 CONVERTERS: dict[str, Converter] = {
     "BatchNormalization": _batch_norm,
     "InstanceNormalization": _instance_norm,
+    "GroupNormalization": _group_norm,
+    "LRN": _lrn,
+    "MeanVarianceNormalization": _mean_variance_norm,
 }
