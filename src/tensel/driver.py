@@ -21,6 +21,7 @@ from tensel.optimize.channels_last import ChannelsLast
 from tensel.optimize.check_bounds import CheckBounds
 from tensel.optimize.dead_code_elimination import DeadCodeElimination
 from tensel.optimize.eliminate_common_subexpr import EliminateCommonSubexpr
+from tensel.optimize.expand_einsum import ExpandEinsum
 from tensel.optimize.fold_constant import FoldConstant
 from tensel.optimize.fuse_ops import FuseOps
 from tensel.optimize.fuse_tir import FuseTIR
@@ -93,6 +94,7 @@ def pipeline(options: Options) -> dict[str, list[Pass]]:
             CheckBounds(),
             *options.passes_after("import"),
             RefineStructInfo(),
+            ExpandEinsum(),
             ChannelsLast(),
             FoldConstant(),
             HoistReshapes(),

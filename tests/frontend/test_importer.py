@@ -74,31 +74,28 @@ def test_a_long_graph_needs_no_recursion():
 
 
 def test_one_message_lists_all_that_is_unsupported():
-    body = """a = Det(x); b = Det(a); c = Relu<slope = 2.0>(b); d = com.example.Relu(c)
-    e = Cast<to = 8>(x); f = Reshape(x, shape); y = Add(d, f)"""
-    model = model_of(body, "float[n, m] x, int64[2] shape, seq(float[1]) items, float[] any")
+    body = """a = StringConcat(x, x); b = StringConcat(a, a); c = Relu<slope = 2.0>(b)
+    d = com.example.Relu(c); e = Cast<to = 8>(x); y = Add(d, x)"""
+    model = model_of(body, "float[n, m] x, map(int64, float[1]) items")
     with pytest.raises(UnsupportedError) as caught:
         from_onnx(model)
     assert str(caught.value).splitlines() == [
         "the model uses what Tensel does not support:",
-        "  a value of sequence type, in input 'items'",
-        "  a tensor of unknown rank, in input 'any'",
-        "  the operator Det, in node 'Det a' and 1 more",
+        "  the operator StringConcat, in node 'StringConcat a' and 1 more",
         "  the attribute 'slope' of Relu, in node 'Relu c'",
         "  the operator com.example.Relu, in node 'Relu d'",
+        "  a value of map type, in input 'items'",
         "  the dtype string, in node 'Cast e'",
-        "  a shape computed from a tensor's data, in node 'Reshape f'",
     ]
 
 
 @pytest.mark.parametrize(
     ("body", "opset", "message"),
     [
-        ("y = Relu(x)", 6, "has opset 6"),
+        ("y = Add(x, x)", 6, "Add as it was before opset 7"),
         ("y = Relu(x)", 999, "has opset 999"),
         ("y = Unsqueeze<axes = [0]>(x)", 13, "the attribute 'axes' of Unsqueeze"),
-        ("t = Cast<to = 9>(1); y = Dropout(x, 0.5, t)", 13, "training mode"),
-        ("s = Shape(x); y = ReduceSum(x, s)", 13, "axes computed from a symbolic dimension"),
+        ("s = Shape(x); y = ReduceSum(x, s)", 13, "its structure depends on axes"),
     ],
 )
 def test_what_is_not_understood_is_refused(body, opset, message):

@@ -94,6 +94,13 @@ class NestBuilder:
         with ExitStack() as loops:
             yield [loops.enter_context(self.loop(n, f"i{axis}")) for axis, n in enumerate(shape)]
 
+    @contextmanager
+    def rows(self, shape: Sequence[ExprLike]) -> Iterator[list[Var]]:
+        """A `grid` whose last loop is vectorised, so its iterations must be independent."""
+        with self.grid(shape[:-1]) as outer, ExitStack() as loops:
+            lanes = (self.loop(n, "lane", ForKind.VECTORIZED) for n in shape[-1:])
+            yield [*outer, *map(loops.enter_context, lanes)]
+
     def when(self, condition: ExprLike) -> AbstractContextManager[None]:
         return self.scope(lambda body: IfThenElse(condition, body), None)
 

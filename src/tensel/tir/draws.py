@@ -8,15 +8,22 @@ computed: any schedule, and any number of threads, gives the same numbers.
 from __future__ import annotations
 
 import itertools
+from collections.abc import Iterable
 from typing import Any
 
 from tensel.ir.node import Node
 from tensel.ir.traversal import map_children, rewrite, walk
 from tensel.tir.analysis import draws, variables
 from tensel.tir.buffer import Buffer
-from tensel.tir.expr import Call, IntImm, PrimExpr
+from tensel.tir.expr import Call, ExprLike, IntImm, PrimExpr, as_expr
 from tensel.tir.function import PrimFunc
 from tensel.tir.stmt import Allocate, BlockRealize, BufferStore, For, While, sequence
+
+
+def rand_at(dtype: str, site: int, position: Iterable[ExprLike]) -> Call:
+    """A draw that is already bound. Within one run of a kernel, equal ones give one number."""
+    coordinates = (as_expr(each, "int64") for each in position)
+    return Call(dtype, "tir.rand_at", [IntImm("int64", site), *coordinates])
 
 
 def bound_draws(root: object) -> list[Call]:
@@ -41,7 +48,7 @@ def bind_draws(function: PrimFunc) -> PrimFunc:
             return node
         match node:
             case Call(intrinsic="rand"):
-                return Call(node.dtype, "tir.rand_at", [IntImm("int64", next(sites)), *position])
+                return rand_at(node.dtype, next(sites), position)
             case For():
                 outside = map_children(node.replace(body=sequence()), lambda c: visit(c, position))
                 return outside.replace(body=visit(node.body, [*position, node.loop_var]))

@@ -32,7 +32,7 @@ class Program:
         self.guards: list[tuple[Hashable, int]] = []
         # What is known of the bindings that are certain to have run before the next one.
         self.seen: dict[Hashable, Any] = {}
-        self.functions: dict[relax.GlobalVar, relax.Function] = {}
+        self.functions: dict[relax.GlobalVar, relax.Function | tir.PrimFunc] = {}
 
     @contextmanager
     def scope(

@@ -54,7 +54,7 @@ def _magnitude(x: PrimExpr) -> PrimExpr:
     return tir.abs(x if dtypes.is_float(x.dtype) else x.astype("float32"))
 
 
-def _log_add_exp(a: PrimExpr, b: PrimExpr) -> PrimExpr:
+def log_of_exp_sum(a: PrimExpr, b: PrimExpr) -> PrimExpr:
     gap = tir.Select.of(a == b, 0.0, tir.abs(a - b))  # Equal infinities have no difference.
     return tir.max(a, b) + tir.log1p(tir.exp(-gap))
 
@@ -71,7 +71,7 @@ floor_divide = binary("floor_divide", tir.floordiv, lambda a, b: a // _divisor(b
 mod = binary("mod", tir.truncmod, lambda a, b: np.fmod(a, _divisor(b, a)))
 floor_mod = binary("floor_mod", tir.floormod, lambda a, b: a % _divisor(b, a))
 power = binary("power", tir.pow, _power)
-log_add_exp = binary("log_add_exp", _log_add_exp, np.logaddexp, takes="floats")
+log_add_exp = binary("log_add_exp", log_of_exp_sum, np.logaddexp, takes="floats")
 minimum = binary("minimum", tir.min, np.minimum, takes="any")
 maximum = binary("maximum", tir.max, np.maximum, takes="any")
 
@@ -179,7 +179,10 @@ class AsType(Elementwise, name="astype"):
         return x.astype(self.dtype)
 
     def evaluate(self, x: np.ndarray) -> Any:
+        x = x.astype(dtypes.widened(x.dtype.name), copy=False) if x.dtype != self.dtype else x
         target = dtypes.to_numpy(self.dtype)
+        if dtypes.is_narrow(self.dtype):
+            return x if x.dtype == target else _narrowed(x, self.dtype)
         if not dtypes.is_float(x.dtype.name) or not dtypes.is_integer(self.dtype):
             return x.astype(target)
         low, high = (target.type(end) for end in dtypes.integer_range(self.dtype))
@@ -187,9 +190,47 @@ class AsType(Elementwise, name="astype"):
         return np.where(wide >= high, high, np.where(wide <= low, low, wide.astype(target)))
 
 
+def _narrowed(x: np.ndarray, dtype: str) -> np.ndarray:
+    if dtypes.is_float(dtypes.widened(dtype)):
+        x = x if x.dtype == np.float64 else x.astype(np.float32)
+    elif dtypes.is_float(x.dtype.name):
+        (low, high), x = dtypes.integer_range(dtype), x.astype(np.float64)
+        x = np.where((x > low - 1) & (x < high + 1), x, 0).astype(np.int8)
+    return x.astype(dtypes.to_numpy(dtype))
+
+
 def astype(x: Expr, dtype: str) -> Call:
-    """Converts each element. Floats become integers by truncation, saturating, with NaN as 0."""
+    """Converts each element. Floats become integers by truncation, saturating, with NaN as 0.
+
+    To a narrow dtype it is as ml_dtypes converts.
+    """
     return AsType(dtypes.canonical(dtype)).call(x)
+
+
+class Reinterpret(Elementwise, name="reinterpret"):
+    """The bits of each element as another dtype of that width. A boolean counts as a byte."""
+
+    dtype: str
+
+    def result_dtype(self, *operands: str) -> str:
+        if operands[0] and len({dtypes.bits(_as_byte(d)) for d in (self.dtype, *operands)}) > 1:
+            raise ModelError(f"cannot reinterpret {operands[0]} as {self.dtype}: the widths differ")
+        return self.dtype
+
+    def element(self, x: PrimExpr) -> PrimExpr:
+        if dtypes.bits(self.dtype) in (2, 4):  # The rest of the byte may hold anything.
+            x = tir.reinterpret(bits := f"uint{dtypes.bits(self.dtype)}", x)
+            x = x.astype("uint8").astype(bits)
+        return tir.reinterpret(_as_byte(self.dtype), x.astype(_as_byte(x.dtype))).astype(self.dtype)
+
+    def evaluate(self, x: np.ndarray) -> Any:
+        if dtypes.bits(self.dtype) in (2, 4):
+            x = np.asarray(x.view(np.uint8) % (1 << dtypes.bits(self.dtype)))
+        return x.view(dtypes.to_numpy(_as_byte(self.dtype))).astype(dtypes.to_numpy(self.dtype))
+
+
+def _as_byte(dtype: str) -> str:
+    return "uint8" if dtype == "bool" else dtype
 
 
 class WrapParam(AsType, name="wrap_param"):

@@ -10,15 +10,21 @@ import numpy as np
 from tensel import te, tir
 from tensel.ir import dtype as dtypes
 from tensel.relax.expr import Call, Expr
-from tensel.relax.op.arithmetic import AsType
+from tensel.relax.op.arithmetic import AsType, log_of_exp_sum
 from tensel.relax.op.definition import Operator, Shape
 from tensel.relax.op.elementwise import in_domain
 from tensel.relax.op.shape_rules import ShapeRules, normalize_axis, replaced
-from tensel.relax.op.statistical import Reduction, reduce_over, widened, widened_array
+from tensel.relax.op.statistical import (
+    Reduction,
+    accumulator_of,
+    reduce_over,
+    widened,
+    widened_array,
+)
 from tensel.relax.struct_info import UNKNOWN_RANK, Dims
 from tensel.te.tensor import extern
 from tensel.tir.builder import NestBuilder
-from tensel.tir.expr import BinaryOp, PrimExpr
+from tensel.tir.expr import PrimExpr
 from tensel.tir.op import product, ravel, unravel
 
 
@@ -27,8 +33,13 @@ class Scan(Operator):
     dtype: str
     exclusive: bool
 
-    combiner: ClassVar[type[BinaryOp]]
     meaning: ClassVar[np.ufunc]
+
+    def combiner(self, total: PrimExpr, term: PrimExpr) -> PrimExpr:
+        raise NotImplementedError
+
+    def accumulator(self, dtype: str) -> str:
+        return accumulator_of(dtype)
 
     def result_dtype(self, *operands: str) -> str:
         return in_domain("numbers", self.dtype or operands[0])
@@ -47,18 +58,27 @@ class Scan(Operator):
 
     def compute(self, shape: Dims, x: te.Tensor) -> te.Tensor:
         axis, dtype = normalize_axis(self.axis or 0, len(shape)), self.result_dtype(x.dtype)
-        start = widened(tir.const(self.meaning.identity, dtype))
+        start = tir.const(self.meaning.identity, self.accumulator(dtype))
+        # The totals along the last axis advance together, unless that is the one to walk.
+        across = shape[axis + 1 :][-1:]
+        others = replaced(shape, axis, 1)[: len(shape) - len(across)]
 
         def write(result: te.Tensor) -> tir.Stmt:
             nest = NestBuilder()
-            total = nest.allocate([1], start.dtype, "total")
-            with nest.grid(replaced(shape, axis, 1)) as row:
-                nest.store(total, [0], start)
-                with nest.loop(shape[axis], "k") as k:
-                    at, before = replaced(row, axis, k), nest.let("before", total[0])
+            total = nest.allocate(across, start.dtype, "total")
+            with nest.grid(others) as row:
+                with nest.rows(across) as lane:
+                    nest.store(total, lane, start)
+                with nest.loop(shape[axis], "k") as k, nest.rows(across) as lane:
+                    at = *replaced(row, axis, k), *lane
                     term = x[unravel(k, x.shape) if self.axis is None else at].astype(dtype)
-                    nest.store(total, [0], self.combiner.of(before, widened(term)))
-                    nest.store(result, at, before if self.exclusive else total[0])
+                    if self.exclusive:
+                        nest.store(result, at, total[tuple(lane)])
+                    nest.store(
+                        total, lane, self.combiner(total[tuple(lane)], term.astype(start.dtype))
+                    )
+                    if not self.exclusive:
+                        nest.store(result, at, total[tuple(lane)])
             return nest.finish()
 
         return extern([(shape, dtype)], write, "running")[0]
@@ -72,11 +92,33 @@ class Scan(Operator):
 
 
 class CumSum(Scan, name="cumsum"):
-    combiner, meaning = tir.Add, np.add
+    meaning = np.add
+
+    def combiner(self, total: PrimExpr, term: PrimExpr) -> PrimExpr:
+        return total + term
 
 
 class CumProd(Scan, name="cumprod"):
-    combiner, meaning = tir.Mul, np.multiply
+    meaning = np.multiply
+
+    def combiner(self, total: PrimExpr, term: PrimExpr) -> PrimExpr:
+        return total * term
+
+
+class LogCumSumExp(Scan, name="log_cumsum_exp"):
+    """The logarithm of the running sum of exponentials."""
+
+    meaning = np.logaddexp
+
+    def combiner(self, total: PrimExpr, term: PrimExpr) -> PrimExpr:
+        return log_of_exp_sum(total, term)
+
+    def accumulator(self, dtype: str) -> str:
+        """Late terms add far less than a unit in the last place of float32."""
+        return "float64"
+
+    def result_dtype(self, *operands: str) -> str:
+        return in_domain("floats", self.dtype or operands[0])
 
 
 def cumsum(

@@ -68,7 +68,11 @@ class Scatter(Operator):
         """The shape of the places that are updated, to which the updates broadcast."""
         raise NotImplementedError
 
-    def target(self, at: Sequence[PrimExpr], places: Dims, x: te.Tensor, indices: Any) -> Any:
+    def indexed_axes(self, indices: Any) -> int:
+        """Along how many leading axes of the places the indices vary."""
+        raise NotImplementedError
+
+    def target(self, at: Sequence[Any], places: Dims, x: te.Tensor, indices: Any) -> Any:
         """The index in the data of the place `at`, not yet checked."""
         raise NotImplementedError
 
@@ -90,19 +94,25 @@ class Scatter(Operator):
 
     def compute(self, shape: Dims, x: te.Tensor, indices: Any, updates: te.Tensor) -> te.Tensor:
         places = self.places(ShapeRules(), x, indices, updates)
+        outer = self.indexed_axes(indices)
+        inner = len(places) - outer
         combine, _ = _REDUCTIONS[self.combination()]
 
         def write(result: te.Tensor) -> tir.Stmt:
             nest = NestBuilder()
-            with nest.grid(shape) as at:
+            with nest.rows(shape) as at:
                 nest.store(result, at, x[at])
-            with nest.grid(places) as at:
-                target = [
-                    index if index in set(at) else checked_index(nest, index, size)
-                    for index, size in zip(self.target(at, places, x, indices), shape, strict=True)
+            with nest.grid(places[:outer]) as row:
+                # Indices are checked once for each slice, whose elements are then vectors.
+                target = self.target([*row, *[0] * inner], places, x, indices)[: x.ndim - inner]
+                start = [
+                    index if index in set(row) else checked_index(nest, index, size)
+                    for index, size in zip(target, shape, strict=False)
                 ]
-                update = updates[broadcast_indices(at, updates.shape, places)]
-                nest.store(result, target, combine(result[target], update))
+                start = [nest.let("start", index) for index in start]
+                with nest.rows(places[outer:]) as rest:
+                    update = updates[broadcast_indices([*row, *rest], updates.shape, places)]
+                    nest.store(result, [*start, *rest], combine(result[*start, *rest], update))
             return nest.finish()
 
         return extern([(shape, x.dtype)], write, "scattered")[0]
@@ -125,6 +135,9 @@ class ScatterElements(Scatter, name="scatter_elements"):
     def places(self, rules: ShapeRules, x: te.Tensor, indices: Any, updates: te.Tensor) -> Dims:
         shape = element_shape(rules, x, indices, self.axis)
         return rules.same_shape(shape, updates.shape, "the indices and the updates")
+
+    def indexed_axes(self, indices: Any) -> int:
+        return int(indices.ndim)
 
     def target(self, at: Sequence[PrimExpr], places: Dims, x: te.Tensor, indices: Any) -> Any:
         return replaced(at, normalize_axis(self.axis, x.ndim), indices[at])
@@ -156,6 +169,9 @@ class ScatterND(Scatter, name="scatter_nd"):
         shape = indices.shape[:-1] + x.shape[depth:]
         return rules.same_shape(shape, updates.shape, "the indexed slices and the updates")
 
+    def indexed_axes(self, indices: Any) -> int:
+        return int(indices.ndim - 1)
+
     def target(self, at: Sequence[PrimExpr], places: Dims, x: te.Tensor, indices: Any) -> Any:
         row, rest = at[: indices.ndim - 1], at[indices.ndim - 1 :]
         return *(indices[*row, axis] for axis in range(x.ndim - len(rest))), *rest
@@ -181,8 +197,11 @@ class IndexPut(Scatter, name="index_put"):
         rules.broadcast_to(updates.shape, shape := indexed_shape(rules, x, indices))
         return shape
 
+    def indexed_axes(self, indices: Any) -> int:
+        return int(max(index.ndim for index in indices))
+
     def target(self, at: Sequence[PrimExpr], places: Dims, x: te.Tensor, indices: Any) -> Any:
-        rank = max(index.ndim for index in indices)
+        rank = self.indexed_axes(indices)
         found = (each[broadcast_indices(at[:rank], each.shape, places[:rank])] for each in indices)
         return *found, *at[rank:]
 

@@ -40,7 +40,7 @@ def _thresholded_relu(x: Expr, *, alpha: float) -> Expr:
     return op.where(op.greater(x, scalar(alpha, x)), x, scalar(0, x))
 
 
-def _along_axis(function: Callable[[Expr, int], Expr]) -> Converter:
+def along_axis(function: Callable[[Expr, int], Expr]) -> Converter:
     def convert(x: Expr, *, axis: int, node: Node) -> Expr:
         shape = shape_of(x)
         if node.opset >= 13 or normalize_axis(axis, len(shape)) == len(shape) - 1:
@@ -58,13 +58,13 @@ CONVERTERS: dict[str, Converter] = {
     "HardSigmoid": _hard_sigmoid,
     "HardSwish": lambda x: op.multiply(x, _hard_sigmoid(x, alpha=1 / 6, beta=0.5)),
     "LeakyRelu": op.nn.leakyrelu,
-    "LogSoftmax": _along_axis(op.nn.log_softmax),
+    "LogSoftmax": along_axis(op.nn.log_softmax),
     "Mish": lambda x: op.multiply(x, op.tanh(op.nn.softplus(x))),
     "PRelu": lambda x, slope: op.where(op.less(x, scalar(0, x)), op.multiply(x, slope), x),
     "Relu": op.nn.relu,
     "Selu": lambda x, *, alpha, gamma: _times(_elu(x, alpha=alpha), gamma, x),
     "Sigmoid": op.sigmoid,
-    "Softmax": _along_axis(op.nn.softmax),
+    "Softmax": along_axis(op.nn.softmax),
     "Softplus": lambda x: op.nn.softplus(x, threshold=40),
     "Softsign": lambda x: op.divide(x, op.add(op.abs(x), scalar(1, x))),
     "Swish": lambda x, *, alpha: op.multiply(x, op.sigmoid(_times(x, alpha, x))),

@@ -1,4 +1,4 @@
-"""Matrix products, normalisation and dropout."""
+"""Matrix products and normalisation."""
 
 from __future__ import annotations
 
@@ -87,20 +87,7 @@ def _rms_norm(
     return op.multiply(cast(unit, dtype_of(scale)), scale)
 
 
-def _dropout(
-    x: Expr, ratio: object = None, training_mode: Expr | None = None, *, seed: int = 0, node: Node
-) -> list[Expr]:
-    """At inference nothing is dropped, whatever the ratio."""
-    if (
-        training_mode is not None
-        and node.settle([node.single(training_mode, "a mode")], "a mode")[0]
-    ):
-        raise UnsupportedError("Dropout in training mode")
-    return [x, op.ones_like(x, "bool" if node.opset >= 10 else None)]
-
-
 CONVERTERS: dict[str, Converter] = {
-    "Dropout": _dropout,
     "Gemm": _gemm,
     "LayerNormalization": _layer_norm,
     "MatMul": op.matmul,

@@ -1,0 +1,154 @@
+"""Operators that write to, or read from, places that the data chooses."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from tensel import tir
+from tensel.error import ModelError
+from tensel.frontend.onnx.node import Converter, Node, cast, dimension, dtype_of, scalar, shape_of
+from tensel.ir import dtype as dtypes
+from tensel.relax import Expr, ShapeExpr, const, op
+from tensel.relax.op.shape_rules import among, need_rank, normalize_axis, replaced
+from tensel.relax.struct_info import as_dims
+from tensel.tir.expr import PrimExpr, is_constant
+
+# Of the data, the updates and a graph operator's reduction.
+Scatter = Callable[[Expr, Expr, str], Expr]
+
+
+def _scattered(
+    scatter: Scatter, gather: Callable[[Expr], Expr], x: Expr, updates: Expr, reduction: str
+) -> Expr:
+    among("the reduction", reduction, ("none", "add", "mul", "max", "min", "mean"))
+    if (dtype := dtype_of(x)) != dtype_of(updates):
+        raise ModelError(f"cannot update {dtype} with {dtype_of(updates)}")
+    if dtype == "bool":
+        reduction = {"add": "max", "mul": "min"}.get(reduction, reduction)
+    if reduction != "mean":
+        return scatter(x, updates, "update" if reduction == "none" else reduction)
+    if dtype == "bool":
+        raise ModelError("booleans have no mean")
+    wide = "float64" if dtypes.is_float(dtype) else "uint64" if dtype == "uint64" else "int64"
+    counts = scatter(op.ones_like(x, wide), op.ones_like(updates, wide), "add")
+    x, updates = cast(x, wide), cast(updates, wide)
+    if dtypes.is_float(dtype):
+        return op.astype(op.divide(scatter(x, updates, "add"), counts), dtype)
+    # A sum could wrap, so quotients and remainders are summed apart.
+    whole, rest = (
+        scatter(part(x, counts), part(updates, gather(counts)), "add")
+        for part in (op.floor_divide, op.floor_mod)
+    )
+    return op.astype(op.add(whole, op.floor_divide(rest, counts)), dtype)
+
+
+def _scatter_elements(
+    x: Expr, indices: Expr, updates: Expr, *, axis: int, reduction: str = "none"
+) -> Expr:
+    return _scattered(
+        lambda data, new, how: op.scatter_elements(data, indices, new, axis, how),
+        lambda data: op.gather_elements(data, indices, axis),
+        x,
+        updates,
+        reduction,
+    )
+
+
+def _scatter_nd(
+    x: Expr, indices: Expr, updates: Expr, *, reduction: str = "none", node: Node
+) -> Expr:
+    if not shape_of(indices):
+        raise ModelError("the indices cannot be a scalar")
+    *rows, given = shape_of(indices)
+    if not isinstance(given, tir.IntImm):
+        depth = len(shape_of(x)) + len(rows) - len(shape_of(updates))
+        node.rules.require(given == depth, f"a row needs {depth} indices, but has {{}}", given)
+        indices = node.emit(op.reshape(indices, ShapeExpr([*rows, depth])))
+    if is_constant(shape_of(indices)[-1], 0):  # Each row stands for the whole tensor.
+        x, indices = node.emit(op.expand_dims(x, [0])), node.emit(op.zeros([*rows, 1], "int64"))
+        return op.squeeze(_scatter_nd(x, indices, updates, reduction=reduction, node=node), [0])
+    return _scattered(
+        lambda data, new, how: op.scatter_nd(data, indices, new, how),
+        lambda data: op.gather_nd(data, indices),
+        x,
+        updates,
+        reduction,
+    )
+
+
+def _along(axis: int, rank: int, vector: Expr) -> Expr:
+    """A vector, to be broadcast."""
+    return op.expand_dims(vector, [other for other in range(rank) if other != axis])
+
+
+def _require_up_to(node: Node, values: Expr, most: PrimExpr, what: str) -> None:
+    """Demands that each of some integers is at least 0 and at most `most`."""
+    values, zero = cast(values, "int64"), const(0, "int64")
+    least, greatest = op.minimum(op.min(values), zero), op.maximum(op.max(values), zero)
+    found = node.single(op.where(op.less(least, zero), least, greatest), what)
+    fits = (found >= 0) & (found <= most)
+    node.rules.require(fits, f"{what} must be from 0 to {{}}, not {{}}", most, found)
+
+
+def _tensor_scatter(
+    cache: Expr, update: Expr, starts: Expr | None = None, *, axis: int, mode: str, node: Node
+) -> Expr:
+    shape = shape_of(cache)
+    if not (axis := normalize_axis(axis, len(shape))):
+        raise ModelError("axis 0 is the batch, and cannot be the sequence")
+    need_rank("the update", shape_of(update), len(shape))
+    size, length = shape[axis], shape_of(update)[axis]
+    node.rules.same_shape(
+        replaced(shape, axis, length), shape_of(update), "the cache and the update"
+    )
+    node.rules.require(length <= size, "cannot write {} places of {}", length, size)
+    among("the mode", mode, ("linear", "circular"))
+    if starts is None:
+        return op.slice_scatter(cache, update, 0, length, 1, axis)
+    node.rules.same_shape(shape[:1], shape_of(starts), "the batch and the write indices")
+    ring = dimension(tir.max(size, 1))
+    if mode == "linear":
+        _require_up_to(node, starts, size - length, "a write index")
+    first = _along(0, axis + 1, op.floor_mod(starts, ring))
+    places = op.floor_mod(op.add(first, _along(axis, axis + 1, op.arange(length))), ring)
+    leading = [_along(other, axis + 1, op.arange(shape[other])) for other in range(axis)]
+    return op.index_put(cache, [*leading, places], update)
+
+
+def _reverse_sequence(
+    x: Expr, lengths: Expr, *, batch_axis: int, time_axis: int, node: Node
+) -> Expr:
+    if {batch_axis, time_axis} != {0, 1} or len(shape := shape_of(x)) < 2:
+        raise ModelError("the batch and the time must be axes 0 and 1, in either order")
+    node.rules.same_shape([shape[batch_axis]], shape_of(lengths), "the batch and the lengths")
+    _require_up_to(node, lengths, shape[time_axis], "a length")
+    time, ends = _along(time_axis, 2, op.arange(shape[time_axis])), _along(batch_axis, 2, lengths)
+    mirrored = op.subtract(op.subtract(ends, time), scalar(1, lengths))
+    indices = [_along(batch_axis, 2, op.arange(shape[batch_axis]))]
+    indices.insert(time_axis, op.where(op.less(time, ends), mirrored, time))
+    return op.index_tensor(x, indices)
+
+
+def _one_hot(indices: Expr, depth: Expr, values: Expr, *, axis: int, node: Node) -> Expr:
+    rank, size = len(shape_of(indices)) + 1, node.single(cast(depth, "int64"), "the depth")
+    axis = normalize_axis(axis, rank)
+    node.rules.require(size >= 0, "the depth cannot be negative, but got {}", size)
+    node.rules.same_shape(shape_of(values), as_dims([2]), "the values and a pair")
+    if dtype_of(indices) == "uint64":
+        indices = node.emit(op.minimum(indices, scalar(2**63 - 1, indices)))
+    chosen = op.expand_dims(cast(indices, "int64"), [axis])
+    is_on = op.equal(chosen, _along(axis, rank, op.arange(size)))
+    if node.opset >= 11:
+        is_on = op.logical_or(is_on, op.equal(chosen, _along(axis, rank, op.arange(-size, 0))))
+    off, on = (op.take(values, const(index, "int64"), 0, "clip") for index in range(2))
+    return op.where(is_on, on, off)
+
+
+CONVERTERS: dict[str, Converter] = {
+    "OneHot": _one_hot,
+    "ReverseSequence": _reverse_sequence,
+    "Scatter": _scatter_elements,
+    "ScatterElements": _scatter_elements,
+    "ScatterND": _scatter_nd,
+    "TensorScatter": _tensor_scatter,
+}
