@@ -17,21 +17,47 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tensel", "benchmarks")
 
 
+# The shape of each input, with a name for each symbolic dimension.
+_SHAPES: dict[str, tuple[int | str, ...]] = {
+    "input_ids": ("batch", "length"),
+    "attention_mask": ("batch", "length"),
+    "token_type_ids": ("batch", "length"),
+    "decoder_input_ids": ("batch", "steps"),
+    "pixel_values": ("batch", 3, 224, 224),
+}
+# A symbol's size in the example that is traced, and its largest.
+_SYMBOLS = {
+    "batch": (2, None),
+    "length": (9, 512),
+    "steps": (5, 448),
+    "height": (320, None),
+    "width": (416, None),
+}
+
+
 @dataclass(frozen=True)
 class Export:
     """A repository of Hugging Face, the class that loads it, and its inputs. Calling gives a path.
 
-    `settings` are where its configuration differs from the class's default one.
+    `settings` are where its configuration differs from the class's default one, and `shapes` where
+    its inputs differ from the usual. `part` names a submodule to export alone. Without `dynamo`,
+    PyTorch's older exporter traces it. `attention` is for a model that does not export with the
+    default implementation.
     """
 
     repository: str
     architecture: str
     inputs: tuple[str, ...]
     settings: dict[str, Any] = field(default_factory=dict)
+    shapes: dict[str, tuple[int | str, ...]] = field(default_factory=dict)
+    part: str = ""
+    dynamo: bool = True
+    attention: str | None = None
 
     @property
     def _folder(self) -> Path:
-        return cache_folder() / self.repository.replace("/", "--")
+        words = [*self.repository.split("/"), self.part, "" if self.dynamo else "traced"]
+        return cache_folder() / "--".join(filter(None, words))
 
     @property
     def is_seeded(self) -> bool:
@@ -61,8 +87,25 @@ class Export:
             def forward(self, *inputs: Any) -> Any:
                 return self.model(**dict(zip(names, inputs, strict=True)))[0]
 
-        model = self._seeded(kind) if seeded else kind.from_pretrained(self.repository)
-        return FirstOutput(model).eval()
+        model = self._seeded(kind) if seeded else self._published(kind)
+        return FirstOutput(model.get_submodule(self.part)).eval()
+
+    def _published(self, kind: Any) -> Any:
+        return kind.from_pretrained(self.repository, attn_implementation=self.attention)
+
+    def examples(self) -> tuple[tuple[Any, ...], tuple[dict[int, Any], ...]]:
+        """Inputs to trace with, and their symbolic dimensions as `torch.export` takes them."""
+        import torch
+
+        dims = {name: torch.export.Dim(name, max=most) for name, (_, most) in _SYMBOLS.items()}
+        tensors, symbols = [], []
+        for name in self.inputs:
+            shape = (_SHAPES | self.shapes)[name]
+            sizes = [_SYMBOLS[dim][0] if isinstance(dim, str) else dim for dim in shape]
+            is_text = name.endswith(("ids", "mask"))
+            tensors.append(torch.ones(sizes, dtype=torch.int64) if is_text else torch.randn(sizes))
+            symbols.append({axis: dims[d] for axis, d in enumerate(shape) if isinstance(d, str)})
+        return tuple(tensors), tuple(symbols)
 
     def _seeded(self, kind: Any) -> Any:
         """Batch norms get the statistics of random images, or the signal would die out."""
@@ -87,23 +130,20 @@ class Export:
             module, seeded = self.module(seeded=False), False
         except OSError:
             module, seeded = self.module(seeded=True), True
-        batch, length = torch.export.Dim("batch"), torch.export.Dim("length", max=512)
-        if self.inputs == ("pixel_values",):
-            examples, symbols = [torch.randn(2, 3, 224, 224)], {0: batch}
-        else:
-            examples = [torch.ones(2, 9, dtype=torch.int64) for _ in self.inputs]
-            symbols = {0: batch, 1: length}
+        examples, symbols = self.examples()
+        names = ({axis: dim.__name__ for axis, dim in each.items()} for each in symbols)
+        axes = {"dynamic_axes": dict(zip(self.inputs, names, strict=True))}
         cache_folder().mkdir(parents=True, exist_ok=True)
         unfinished = Path(tempfile.mkdtemp(dir=cache_folder()))
         try:
             torch.onnx.export(
                 module,
-                tuple(examples),
+                examples,
                 unfinished / "model.onnx",
-                input_names=self.inputs,
-                dynamo=True,
-                dynamic_shapes=((symbols,) * len(examples),),
+                input_names=list(self.inputs),
+                dynamo=self.dynamo,
                 verbose=False,
+                **({"dynamic_shapes": (symbols,)} if self.dynamo else axes),
             )
             if seeded:
                 (unfinished / "seeded").touch()

@@ -27,6 +27,7 @@ def convolve(rank):
         ((36, 1, 3, 3), {"groups": 36, "padding": 1, "strides": (1, 2)}),
         ((12, 1, 9, 9), {"groups": 6, "padding": 4}),
         ((30, 4, 3, 3), {"groups": 3, "padding": 1}),
+        ((200, 24, 3, 3), {"groups": 2, "padding": 1}),
         ((17, 9, 5), {"padding": 2}),
         ((16, 8, 2, 3, 3), {"padding": 1}),
         ((48, 32, 3, 3), {"padding": (1, 0, 1, 2)}),
@@ -45,6 +46,29 @@ def test_any_size_with_an_epilogue(weights, options):
     for batch, *sizes in (1, 4, 13, 9), (2, 4, 4, 23), (0, 4, 8, 8):
         x = normal(batch, channels, *sizes[-rank:])
         assert_close(model(x), np.maximum(meaning(call, x, w) + bias, 0), 2e-5)
+
+
+@pytest.mark.parametrize(
+    ("weights", "options"),
+    [
+        ((40, 24, 16), {"strides": 8, "padding": 4}),
+        ((32, 32, 3, 3), {"padding": 1}),
+        ((9, 70, 3, 4), {"strides": (2, 3), "padding": (1, 0, 0, 2), "output_padding": (1, 2)}),
+        ((8, 5, 2, 3), {"strides": 2, "dilation": (2, 3), "groups": 2}),
+        ((20, 1, 4, 4), {"strides": 2, "padding": 1, "groups": 20}),
+        ((6, 4, 1, 2, 2), {"strides": 3}),
+    ],
+)
+def test_transposed(weights, options):
+    w, rank = normal(*weights, seed=1), len(weights) - 2
+    spread = getattr(op.nn, f"conv{rank}d_transpose")
+    module = graph(
+        lambda x: spread(x, const(w), **options), x=tensor(k, len(w), *[2, n, m][-rank:])
+    )
+    model, call = tensel.compile(module), spread(const(w), const(w), **options)
+    for batch, *sizes in (1, 2, 13, 9), (2, 2, 1, 1), (0, 2, 8, 8):
+        x = normal(batch, len(w), *sizes[-rank:])
+        assert_close(model(x), meaning(call, x, w), 2e-5)
 
 
 def test_weights_that_are_inputs():

@@ -99,6 +99,11 @@ class _Writer:
         share: Share,
     ) -> None:
         self._nest, self._share = NestBuilder(), share
+        if contraction.batches:  # A group and its column come apart again.
+            indices = map(contraction.analyzer().simplify, contraction.right.indices)
+            contraction = contraction._replace(
+                right=contraction.right.replace(indices=list(indices))
+            )
         if (walk := find_walk(contraction)) is None:
             walk = find_walk(contraction := _with_dense_left(self._nest, contraction))
         assert walk is not None

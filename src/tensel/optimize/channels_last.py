@@ -15,7 +15,7 @@ from tensel.ir.module import IRModule
 from tensel.optimize.rewriter import RewritePass, Rewriter
 from tensel.relax import op
 from tensel.relax.op.channel_norms import InstanceNorm
-from tensel.relax.op.convolution import Convolution, Transposed
+from tensel.relax.op.convolution import Convolution
 from tensel.relax.op.definition import operator_of
 from tensel.relax.op.elementwise import Elementwise
 from tensel.relax.op.manipulate import Concat
@@ -46,7 +46,7 @@ class _Converter(Rewriter):
     def rewrite(self, value: relax.Expr) -> relax.Expr:
         if not isinstance(value, relax.Call) or (operator := operator_of(value)) is None:
             return value
-        if isinstance(operator, Convolution) and not isinstance(operator, Transposed):
+        if isinstance(operator, Convolution):
             result = self._convolution(operator, *value.args)
         else:
             result = self._follow(operator, value)

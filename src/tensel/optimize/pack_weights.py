@@ -12,12 +12,13 @@ from tensel.ir.module import IRModule
 from tensel.ir.transform import Pass
 from tensel.kernels.microkernel import choose_tile
 from tensel.optimize.rewriter import Rewriter
-from tensel.relax.op.convolution import Convolution
+from tensel.relax.op.convolution import Convolution, Transposed
 from tensel.relax.op.definition import operator_of
 from tensel.relax.op.index import Take
 from tensel.relax.op.linear_algebra import Matmul
 from tensel.relax.op.manipulate import permute_dims
 from tensel.relax.op.panels import UnpackPanels, pack_panels
+from tensel.relax.op.views import reshape
 from tensel.target import Target
 
 
@@ -50,29 +51,40 @@ class _Packer(Rewriter):
 
     def rewrite(self, value: relax.Expr) -> relax.Expr:
         operator = operator_of(value)
-        is_convolution = isinstance(operator, Convolution) and operator.is_channels_last
         if not isinstance(operator, Matmul | Convolution) or not isinstance(value, relax.Call):
-            return value
-        if isinstance(operator, Convolution) and not (is_convolution and operator.groups == 1):
             return value
         x, weight = value.args
         if not isinstance(weight, relax.Constant) or weight.array.ndim < 2:
             return value
-        dtype, columns = weight.array.dtype.name, weight.array.shape[-1]
-        # A single column is a vector, and weights that must be converted are copied anyway.
-        if columns < 2 or dtypes.is_half(dtype) or operator.out_dtype not in ("", dtype):
+        dtype, (*outer, columns) = weight.array.dtype.name, weight.array.shape
+        # Weights that must be converted are copied anyway.
+        if dtypes.is_half(dtype) or operator.out_dtype not in ("", dtype):
             return value
-        batches = 0 if is_convolution else weight.array.ndim - 2
+        groups = 1
+        if isinstance(operator, Convolution):
+            groups, is_transposed = operator.groups, isinstance(operator, Transposed)
+            if not operator.is_channels_last or (groups > 1 and (is_transposed or outer[-1] == 1)):
+                return value
+        if columns // groups < 2:  # A single column is a vector.
+            return value
+        if groups == 1:
+            is_window = isinstance(operator, Convolution) and not is_transposed
+            return value.replace(args=[x, self._packed(weight, 0 if is_window else len(outer) - 1)])
+        apart = np.moveaxis(weight.array.reshape(*outer, groups, -1), -2, 0)
+        order = [*range(1, len(outer) + 1), 0, len(outer) + 1]
+        together = permute_dims(self._packed(relax.Constant(apart), 1), order)
+        return value.replace(args=[x, reshape(together, weight.array.shape)])
+
+    def _packed(self, weight: relax.Constant, batches: int) -> relax.Call:
+        columns = weight.array.shape[-1]
         if (weight, batches) not in self._panels:
-            width = choose_tile(self._target, dtype, columns).width
+            width = choose_tile(self._target, weight.array.dtype.name, columns).width
             self._panels[weight, batches] = relax.Constant(
                 pack_panels(weight.array, width, batches)
             )
             if weight.array.ndim == 2:
                 self.transposes[_memory_of(weight.array.T)] = self._panels[weight, batches]
-        return value.replace(
-            args=[x, UnpackPanels(columns, batches).call(self._panels[weight, batches])]
-        )
+        return UnpackPanels(columns, batches).call(self._panels[weight, batches])
 
 
 class _TableSharer(Rewriter):

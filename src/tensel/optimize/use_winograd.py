@@ -10,7 +10,7 @@ from tensel import relax
 from tensel.optimize.rewriter import RewritePass, Rewriter
 from tensel.relax import op
 from tensel.relax.expr import static_shape
-from tensel.relax.op.convolution import Convolution
+from tensel.relax.op.convolution import Convolution, Transposed
 from tensel.relax.op.definition import operator_of
 from tensel.relax.op.winograd import OUTPUTS, WinogradInput, WinogradOutput, transform_weights
 from tensel.relax.struct_info import dims_of
@@ -42,7 +42,8 @@ class _Replacer(Rewriter):
                 relax.Call(args=(x, relax.Constant(array=array) as w)),
             ) if array.shape[:2] == (3, 3) and array.dtype == np.float32 and not conv.out_dtype:
                 assert isinstance(value, relax.Call)
-                if _is_worthwhile(value, array) and np.isfinite(array).all():
+                is_plain = not isinstance(conv, Transposed) and np.isfinite(array).all()
+                if is_plain and _is_worthwhile(value, array):
                     planes = WinogradInput(conv.padding).call(x)
                     products = op.matmul(planes, relax.Constant(transform_weights(array)))
                     return WinogradOutput(conv.padding).call(products, x, w)

@@ -14,7 +14,7 @@ from tensel.relax.expr import Call, Expr
 from tensel.relax.op.arithmetic import AsType
 from tensel.relax.op.elementwise import in_domain
 from tensel.relax.op.layout import Layout
-from tensel.relax.op.pixel_products import channels_last_convolution
+from tensel.relax.op.pixel_products import channels_last_convolution, channels_last_transposed
 from tensel.relax.op.shape_rules import ShapeRules
 from tensel.relax.op.statistical import accumulator_of, converted, widened_array
 from tensel.relax.op.windows import Sizes, Sliding, per_axis, spatial_letters, window_attributes
@@ -77,18 +77,17 @@ class Convolution(Sliding):
         """Whether the layouts are those in which it is a product with pixels for rows."""
         space = spatial_letters(self.rank)
         layouts = self.data_layout, self.kernel_layout, self.out_layout
-        return not isinstance(self, Transposed) and layouts == (
-            f"N{space}C",
-            f"{space}IO",
-            f"N{space}C",
-        )
+        return layouts == (f"N{space}C", f"{space}IO", f"N{space}C")
 
     def compute(self, shape: Dims, *args: Any) -> te.Tensor:
         if not self.is_channels_last:
             return super().compute(shape, *args)
         dtype = self.result_dtype(*(each.dtype for each in args))
         x, w = (converted(each, accumulator_of(dtype)) for each in args)
-        return converted(channels_last_convolution(shape, x, w, self.slides(), self.groups), dtype)
+        return converted(self._by_pixels(shape, x, w), dtype)
+
+    def _by_pixels(self, shape: Dims, x: te.Tensor, w: te.Tensor) -> te.Tensor:
+        return channels_last_convolution(shape, x, w, self.slides(), self.groups)
 
     def plain_compute(self, shape: Dims, x: te.Tensor, w: te.Tensor) -> Any:
         read, depth = self.padded(x, shape[2:], w.shape[2:], tir.const(0, x.dtype)), w.shape[1]
@@ -120,6 +119,9 @@ class Transposed(Convolution):
 
     def layouts(self, channels: str = "IO") -> list[Layout]:
         return super().layouts(channels)
+
+    def _by_pixels(self, shape: Dims, x: te.Tensor, w: te.Tensor) -> te.Tensor:
+        return channels_last_transposed(shape, x, w, self.slides(), self.groups)
 
     def _sizes(self, counts: Any, kernel: Any) -> list[Any]:
         axes = zip(self.slides(), counts, kernel, self.output_padding, strict=True)
