@@ -107,6 +107,8 @@ def exact_integers(dtype: str) -> tuple[int, int]:
 
 def _is_needless(source: str, middle: str, target: str) -> bool:
     """Whether a cast gives the same with and without a stop at `middle`."""
+    if any(map(dtypes.is_narrow, (source, middle, target))):
+        return False
     if dtypes.is_float(source):
         return dtypes.is_float(middle) and dtypes.bits(middle) > dtypes.bits(source)
     low, high = dtypes.integer_range(source)

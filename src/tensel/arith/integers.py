@@ -155,6 +155,8 @@ class Integers:
         source, room = cast.value, dtypes.integer_range(cast.dtype)
         # A stop at a dtype that holds the value changes nothing.
         while isinstance(source, Cast) and source.value.dtype in _WHOLE_NUMBERS:
+            if dtypes.is_narrow(source.dtype):
+                return None
             is_float = dtypes.is_float(source.dtype)
             stop = (exact_integers if is_float else dtypes.integer_range)(source.dtype)
             if not self._fits(self.value(source.value), intervals.intersect(stop, room)):

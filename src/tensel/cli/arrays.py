@@ -44,9 +44,15 @@ def write(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
     with replacing(path) as file:
         if path.suffix.lower() == ".npy":
             (array,) = arrays.values()
-            npy.write_array(file, array, allow_pickle=False)
+            _write_array(file, array)
         else:
             _write_archive(file, arrays)
+
+
+def _write_array(file: IO[bytes], array: np.ndarray) -> None:
+    # The types of ml_dtypes go as bytes. NumPy would give float8_e5m2 a name that it cannot read.
+    stored = array.view(f"V{array.itemsize}") if array.dtype.isbuiltin == 2 else array
+    npy.write_array(file, stored, allow_pickle=False)
 
 
 def _write_archive(file: IO[bytes], arrays: Mapping[str, np.ndarray]) -> None:
@@ -57,7 +63,7 @@ def _write_archive(file: IO[bytes], arrays: Mapping[str, np.ndarray]) -> None:
             if member.filename != f"{name}.npy":
                 raise ArgumentError(f"a .npz file cannot hold the name {name!r}")
             with archive.open(member, "w", force_zip64=True) as stream:
-                npy.write_array(stream, array, allow_pickle=False)
+                _write_array(stream, array)
 
 
 @contextmanager

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from tensel import tir
-from tensel.codegen import formulas
+from tensel.codegen import formulas, narrow
 from tensel.codegen.text import FunctionText, constant, type_suffix, value_type
 from tensel.error import ModelError, UnsupportedError
 from tensel.ir import dtype as dtypes
@@ -135,6 +136,8 @@ class Arithmetic:
 
     def _cast(self, value: PrimExpr, dtype: str) -> str:
         source, kind = value.dtype, value_type(dtype)
+        if dtypes.is_narrow(source) or dtypes.is_narrow(dtype):
+            return self._cast_narrow(value, dtype)
         if dtypes.is_bool(dtype):
             return self.operand(value != tir.const(0, source))
         if dtypes.element(dtype) == "float16" and dtypes.element(source) == "float64":
@@ -156,6 +159,26 @@ class Arithmetic:
             name = "trunc" if narrows else "sext" if dtypes.is_signed(source) else "zext"
         return self.text.pure(f"{name} {self.typed(value)} to {kind}")
 
+    def _cast_narrow(self, value: PrimExpr, dtype: str) -> str:
+        source, target = dtypes.element(value.dtype), dtypes.element(dtype)
+        if source == target:
+            return self.operand(value)
+        if dtypes.is_narrow(source):
+            byte, wide = (
+                self.given(self.operand(value), _like("uint8", dtype)),
+                dtypes.widened(source),
+            )
+            decoded = self._apply(partial(narrow.decode, source), byte, wide, f"decode.{source}")
+            return self._cast(self.given(decoded, _like(wide, dtype)), dtype)
+        single = _like("float32", dtype)
+        if source == "float64":
+            value = self.given(self._apply(formulas.round_to_odd, value, "float32"), single)
+        elif dtypes.is_float(source) or dtypes.is_float(dtypes.widened(target)):
+            value = value.astype(single)
+        else:
+            value = value.astype(_like("uint8", dtype))
+        return self._apply(partial(narrow.encode, target), value, "uint8", f"encode.{target}")
+
     def widen(self, bits: str, dtype: str) -> str:
         """The value of a 16-bit float with these bits."""
         formula = formulas.HALVES[dtypes.element(dtype)][0]
@@ -174,9 +197,11 @@ class Arithmetic:
         wide = build(*(operand.astype(_like("float32", dtype)) for operand in operands))
         return self._rounded(self.operand(wide), dtype)
 
-    def _apply(self, formula: Callable[[PrimExpr], PrimExpr], x: PrimExpr, gives: str) -> str:
+    def _apply(
+        self, formula: Callable[[PrimExpr], PrimExpr], x: PrimExpr, gives: str, name: str = ""
+    ) -> str:
         """Calls a formula, which is written once for each width and inlined by LLVM."""
-        symbol = f"{formula.__name__}.{type_suffix(x.dtype)}"
+        symbol = f"{name or formula.__name__}.{type_suffix(x.dtype)}"
         kind = value_type(_like(gives, x.dtype))
 
         def write() -> None:

@@ -13,11 +13,11 @@ from tensel.ir import dtype as dtypes
 from tensel.tir.expr import PrimExpr, Select
 
 
-def _as(dtype: str, x: PrimExpr) -> PrimExpr:
+def convert(dtype: str, x: PrimExpr) -> PrimExpr:
     return x.astype(dtypes.with_lanes(dtype, dtypes.lanes(x.dtype)))
 
 
-def _bits(dtype: str, x: PrimExpr) -> PrimExpr:
+def reinterpret(dtype: str, x: PrimExpr) -> PrimExpr:
     return tir.reinterpret(dtypes.with_lanes(dtype, dtypes.lanes(x.dtype)), x)
 
 
@@ -50,10 +50,10 @@ def exp(x: PrimExpr) -> PrimExpr:
     r = x - n * _LN2_HIGH - n * _LN2_LOW
     series = _polynomial(r, [1, 1, 0.499999935, 0.166665207, 0.0416683874, 0.00836871, 0.00138146])
     # 2^n may be out of range when the result is not, so it is applied in two halves.
-    whole = _bits("int32", rounded)
+    whole = reinterpret("int32", rounded)
     first = (whole >> 1) << 23
     second = (whole << 23) - first
-    halves = [_bits("float32", half + (127 << 23)) for half in (first, second)]
+    halves = [reinterpret("float32", half + (127 << 23)) for half in (first, second)]
     return Select.of(vanishes, 0.0, series * halves[0] * halves[1])
 
 
@@ -65,16 +65,18 @@ def exp_below_zero(x: PrimExpr) -> PrimExpr:
     n = rounded - (_ROUNDER + 127)
     r = x - n * _LN2_HIGH - n * _LN2_LOW
     series = _polynomial(r, [1, 1, 0.499992318, 0.166671145, 0.0418901151, 0.00831252545])
-    return Select.of(vanishes, 0.0, series * _bits("float32", _bits("int32", rounded) << 23))
+    return Select.of(
+        vanishes, 0.0, series * reinterpret("float32", reinterpret("int32", rounded) << 23)
+    )
 
 
 def log(x: PrimExpr) -> PrimExpr:
     """x = 2^n m with m near 1, and ln m = 2 atanh((m - 1) / (m + 1))."""
     is_subnormal = x < 2.0**-126
-    bits = _bits("int32", Select.of(is_subnormal, x * 2.0**24, x))
+    bits = reinterpret("int32", Select.of(is_subnormal, x * 2.0**24, x))
     exponent = (bits - 0x3F3504F3) >> 23  # The constant is the square root of a half.
-    m = _bits("float32", bits - (exponent << 23))
-    n = _as("float32", Select.of(is_subnormal, exponent - 24, exponent))
+    m = reinterpret("float32", bits - (exponent << 23))
+    n = convert("float32", Select.of(is_subnormal, exponent - 24, exponent))
     s = (m - 1) / (m + 1)
     z = s * s
     tail = s * z * _polynomial(z, [2 / 3, 2 / 5, 2 / 7, 2 / 9]) + n * _LN2_LOW
@@ -149,44 +151,47 @@ def broadcast_dim(a: PrimExpr, b: PrimExpr) -> PrimExpr:
 
 # The 16-bit floats are uint16 in memory. LLVM's own conversions may call routines that a process
 # lacks, so these are integer code. Narrowing rounds to the nearest value, and ties to even.
+# A NaN keeps its payload, so that moving an element changes none of its bits.
 
 
 def round_to_odd(x: PrimExpr) -> PrimExpr:
     """A float64 as a float32 that rounds on to 16 bits as if there had been no step between."""
-    nearest = _as("float32", x)
-    bits, back = _bits("uint32", nearest), _as("float64", nearest)
-    truncated = bits - _as("uint32", tir.abs(back) > tir.abs(x))
-    return _bits("float32", Select(back != x, truncated | 1, bits))
+    nearest = convert("float32", x)
+    bits, back = reinterpret("uint32", nearest), convert("float64", nearest)
+    truncated = bits - convert("uint32", tir.abs(back) > tir.abs(x))
+    return reinterpret("float32", Select(back != x, truncated | 1, bits))
 
 
 def widen_bfloat16(bits: PrimExpr) -> PrimExpr:
-    return _bits("float32", _as("uint32", bits) << 16)
+    return reinterpret("float32", convert("uint32", bits) << 16)
 
 
 def narrow_bfloat16(x: PrimExpr) -> PrimExpr:
-    bits = _bits("uint32", x)
+    bits = reinterpret("uint32", x)
     rounded = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
-    return _as("uint16", Select.of(x != x, (bits >> 16) | 0x40, rounded))
+    nan = tir.max((bits >> 16) & 0x7FFF, 0x7F81) | ((bits >> 16) & 0x8000)
+    return convert("uint16", Select.of(x != x, nan, rounded))
 
 
 def widen_float16(bits: PrimExpr) -> PrimExpr:
-    word = _as("uint32", bits)
+    word = convert("uint32", bits)
     magnitude = word & 0x7FFF
     rebiased = (magnitude << 13) + (112 << 23)
     normal = Select.of(magnitude >= 0x7C00, rebiased + (112 << 23), rebiased)
-    subnormal = _bits("uint32", _as("float32", magnitude) * 2.0**-24)
+    subnormal = reinterpret("uint32", convert("float32", magnitude) * 2.0**-24)
     sign = (word & 0x8000) << 16
-    return _bits("float32", Select.of(magnitude < 0x400, subnormal, normal) | sign)
+    return reinterpret("float32", Select.of(magnitude < 0x400, subnormal, normal) | sign)
 
 
 def narrow_float16(x: PrimExpr) -> PrimExpr:
-    bits, size = _bits("uint32", x), tir.abs(x)
-    magnitude = _bits("uint32", size)
+    bits, size = reinterpret("uint32", x), tir.abs(x)
+    magnitude = reinterpret("uint32", size)
     normal = (magnitude - (112 << 23) + 0xFFF + ((magnitude >> 13) & 1)) >> 13
     # Beside 0.5 the last place of a float32 is that of a subnormal float16.
-    subnormal = _bits("uint32", size + 0.5) & 0x7FF
+    subnormal = reinterpret("uint32", size + 0.5) & 0x7FF
     finite = tir.min(Select.of(size < 2.0**-14, subnormal, normal), 0x7C00)
-    return _as("uint16", Select.of(x != x, 0x7E00, finite) | ((bits >> 16) & 0x8000))
+    nan = tir.max((magnitude >> 13) & 0x7FFF, 0x7C01)
+    return convert("uint16", Select.of(x != x, nan, finite) | ((bits >> 16) & 0x8000))
 
 
 HALVES = {

@@ -97,7 +97,7 @@ class Memory(Arithmetic):
         if dtypes.is_half(dtype):
             bits = self.narrow(self.value(store.value), dtype)
         else:
-            bits = self.value(store.value.astype(stored))
+            bits = self.value(store.value.astype(stored) if dtypes.is_bool(dtype) else store.value)
         kind, (where, suffix, is_dense) = value_type(stored), self._pointers(store)
         if is_dense and store.predicate is None:
             self.text.line(f"store {kind} {bits}, {_plain(where)}")

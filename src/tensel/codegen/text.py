@@ -22,6 +22,8 @@ def _vector_of(element: str, lanes: int) -> str:
 def value_type(dtype: str) -> str:
     """How a value is held in registers. 16-bit floats are float32 there, rounded at each step."""
     kind, bits, lanes = dtypes.parse(dtype)
+    if kind == "narrow":
+        return _vector_of("i8", lanes)
     if kind == "handle":
         return _vector_of("ptr", lanes)
     return _vector_of(f"i{bits}" if "float" not in kind else _FLOATS[max(bits, 32)], lanes)
@@ -29,7 +31,8 @@ def value_type(dtype: str) -> str:
 
 def storage_dtype(dtype: str) -> str:
     """The dtype that stands for `dtype` in memory."""
-    stored = "uint8" if dtypes.is_bool(dtype) else "uint16" if dtypes.is_half(dtype) else dtype
+    is_byte = dtypes.is_bool(dtype) or dtypes.is_narrow(dtype)
+    stored = "uint8" if is_byte else "uint16" if dtypes.is_half(dtype) else dtype
     return dtypes.with_lanes(stored, dtypes.lanes(dtype))
 
 

@@ -11,13 +11,27 @@ import numpy as np
 
 from tensel.error import ModelError
 
+# Storage, under the names of ml_dtypes and with one element in each byte: their values can be
+# moved and cast, but have no arithmetic. They count neither as floats nor as integers.
+NARROW = {
+    **{f"float8_{kind}": 8 for kind in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")},
+    "float6_e2m3fn": 6,
+    "float6_e3m2fn": 6,
+    "float4_e2m1fn": 4,
+    "int4": 4,
+    "uint4": 4,
+    "int2": 2,
+    "uint2": 2,
+}
+
 _PATTERN = re.compile(
-    r"(?:(u?int)(8|16|32|64)|(float)(16|32|64)|(bfloat)(16)|(bool))(?:x([2-9]|[1-9][0-9]+))?"
+    rf"(?:(u?int)(8|16|32|64)|(float)(16|32|64)|(bfloat)(16)|(bool)|({'|'.join(NARROW)}))"
+    r"(?:x([2-9]|[1-9][0-9]+))?"
 )
 
 
 class DataType(NamedTuple):
-    """The parts of a dtype. `kind` is int, uint, float, bfloat, bool, handle or void."""
+    """The parts of a dtype. `kind` is int, uint, float, bfloat, bool, narrow, handle or void."""
 
     kind: str
     bits: int
@@ -33,7 +47,9 @@ def parse(dtype: str) -> DataType:
     if match is None:
         raise ModelError(f"unknown dtype {dtype!r}")
     kind, *bits = (group for group in match.groups()[:-1] if group)
-    return DataType(kind, int(bits[0]) if bits else 1, int(match[8] or 1))
+    if kind in NARROW:
+        return DataType("narrow", NARROW[kind], int(match[9] or 1))
+    return DataType(kind, int(bits[0]) if bits else 1, int(match[9] or 1))
 
 
 def canonical(dtype: Any) -> str:
@@ -100,10 +116,30 @@ def is_half(dtype: str) -> bool:
 
 
 @cache
+def is_narrow(dtype: str) -> bool:
+    return parse(dtype).kind == "narrow"
+
+
+@cache
+def widened(dtype: str) -> str:
+    """A dtype with arithmetic that holds every value of `dtype`: itself, unless it is narrow."""
+    if not is_narrow(dtype):
+        return dtype
+    wide = {"f": "float32", "i": "int8", "u": "uint8"}[dtype[0]]
+    return with_lanes(wide, lanes(dtype))
+
+
+def check_arithmetic(dtype: str) -> None:
+    if is_narrow(dtype):
+        name = element(dtype)
+        raise ModelError(f"{name} is storage and has no arithmetic: cast it to {widened(name)}")
+
+
+@cache
 def integer_range(dtype: str) -> tuple[int, int]:
-    """The least and the greatest value of an integer or boolean dtype."""
+    """The least and the greatest value of an integer or boolean dtype, be it narrow."""
     size = 1 << bits(dtype)
-    return (-size // 2, size // 2 - 1) if is_signed(dtype) else (0, size - 1)
+    return (-size // 2, size // 2 - 1) if is_signed(widened(dtype)) else (0, size - 1)
 
 
 def wrap(value: int, dtype: str) -> int:
@@ -113,4 +149,4 @@ def wrap(value: int, dtype: str) -> int:
 
 
 def to_numpy(dtype: str) -> np.dtype:
-    return np.dtype(ml_dtypes.bfloat16 if dtype == "bfloat16" else dtype)
+    return np.dtype(getattr(ml_dtypes, dtype, dtype))

@@ -32,7 +32,7 @@ _DTYPES = {
 
 @cache
 def numpy_dtype(name: str) -> np.dtype:
-    return np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
+    return np.dtype(getattr(ml_dtypes, name, name))
 
 
 def show_dims(dims: Sequence[Dim] | None) -> str:
@@ -156,7 +156,8 @@ def read(spec: Spec, words: Iterator[int], free: Callable[[int], None]) -> Any:
         case TensorSpec():
             block, data, dtype = next(words), next(words), numpy_dtype(spec.dtype)
             shape = tuple([next(words) for _ in spec.shape or ()])
-            interface = {"version": 3, "data": (data, False), "shape": shape, "typestr": dtype.str}
+            kind = dtype.str if dtype.isbuiltin == 1 else f"V{dtype.itemsize}"
+            interface = {"version": 3, "data": (data, False), "shape": shape, "typestr": kind}
             array = np.asarray(_Block(block, free, interface))
             return array if array.dtype == dtype else array.view(dtype)
         case ShapeSpec():

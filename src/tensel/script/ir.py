@@ -61,7 +61,7 @@ def lookup_vdevice(target_kind: str, device_index: int = 0) -> Any:
 
 def array(dtype: str, shape: Sequence[int], data: str) -> np.ndarray:
     """An array from its little-endian bytes in base 64."""
-    stored = np.dtype(dtype) if dtype != "bfloat16" else to_numpy(dtype)
+    stored = to_numpy(dtype)
     flat = np.frombuffer(base64.b64decode(data, validate=True), stored.newbyteorder("<"))
     return flat.astype(stored, copy=False).reshape(shape)
 

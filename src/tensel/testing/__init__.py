@@ -41,8 +41,7 @@ def assert_allclose(
     if actual.shape != desired.shape:
         raise AssertionError(f"the shape is {actual.shape}, but should be {desired.shape}")
     actual, desired = (
-        each.astype("float32") if each.dtype.name == "bfloat16" else each
-        for each in (actual, desired)
+        each.astype("float32") if each.dtype.isbuiltin == 2 else each for each in (actual, desired)
     )
     np.testing.assert_allclose(actual, desired, rtol, atol, verbose=verbose)
 

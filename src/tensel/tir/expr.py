@@ -71,6 +71,7 @@ class PrimExpr(Node, derived=("dtype",)):
     def __invert__(self) -> PrimExpr:
         if dtypes.is_bool(self.dtype):
             return Not.of(self)
+        dtypes.check_arithmetic(self.dtype)
         return Call(self.dtype, "tir.bitwise_not", [self])
 
     def __bool__(self) -> bool:
@@ -169,6 +170,8 @@ def const(value: Any, dtype: str | None = None) -> PrimExpr:
             )
     if (lanes := dtypes.lanes(dtype)) > 1:
         return Broadcast(const(value, dtypes.element(dtype)), lanes)
+    if dtypes.is_narrow(dtype):
+        return Cast(dtype, const(value, dtypes.widened(dtype)))
     return FloatImm(dtype, value) if dtypes.is_float(dtype) else IntImm(dtype, value)
 
 
@@ -189,7 +192,7 @@ def _adopt(number: Any, dtype: str) -> PrimExpr:
     """A Python number takes the dtype of the expression beside it, if it fits."""
     if isinstance(number, PrimExpr | bool | np.bool_) or dtypes.is_bool(dtype):
         return as_expr(number)
-    if dtypes.is_float(dtype):
+    if dtypes.is_float(dtype) or dtypes.is_narrow(dtype):
         return const(number, dtype)
     low, high = dtypes.integer_range(dtype)
     fits = isinstance(number, int | np.integer) and low <= number <= high
@@ -212,6 +215,9 @@ def promote(a: ExprLike, b: ExprLike) -> tuple[PrimExpr, PrimExpr]:
     def rank(dtype: str) -> tuple[bool, int, bool]:
         return dtypes.is_float(dtype), dtypes.bits(dtype), not dtypes.is_signed(dtype)
 
+    if dtypes.element(a.dtype) != dtypes.element(b.dtype):
+        dtypes.check_arithmetic(a.dtype)
+        dtypes.check_arithmetic(b.dtype)
     lanes = max(dtypes.lanes(a.dtype), dtypes.lanes(b.dtype))
     dtype = max(a.dtype, b.dtype, key=rank)
     if {dtypes.element(a.dtype), dtypes.element(b.dtype)} == {"float16", "bfloat16"}:
@@ -221,7 +227,10 @@ def promote(a: ExprLike, b: ExprLike) -> tuple[PrimExpr, PrimExpr]:
 
 
 class Cast(PrimExpr, key="tir.Cast"):
-    """A conversion. Floats become integers by truncation, saturating, with NaN as 0."""
+    """A conversion. Floats become integers by truncation, saturating, with NaN as 0.
+
+    To a narrow dtype it is as ml_dtypes converts: see `codegen/narrow.py`.
+    """
 
     dtype: str
     value: PrimExpr
@@ -239,7 +248,7 @@ class Cast(PrimExpr, key="tir.Cast"):
             return value
         if (lanes := dtypes.lanes(dtype)) > 1 and dtypes.lanes(value.dtype) == 1:
             return Broadcast(Cast.of(dtypes.element(dtype), value), lanes)
-        if isinstance(value, IntImm | FloatImm):
+        if isinstance(value, IntImm | FloatImm) and not dtypes.is_narrow(dtype):
             if dtypes.is_bool(dtype):
                 return IntImm(dtype, value.value != 0)
             if dtype == "float32" and isinstance(value, IntImm):  # Rounds once, not through double.
@@ -271,6 +280,7 @@ class BinaryOp(PrimExpr):
         if a.dtype != b.dtype:
             name = type(self).__name__
             raise ModelError(f"{name} needs operands of one dtype, not {a.dtype} and {b.dtype}")
+        dtypes.check_arithmetic(a.dtype)
         self._assign(a=a, b=b, dtype=self._result_dtype(a.dtype), span=span)
 
     @classmethod

@@ -49,6 +49,7 @@ def _float_function(name: str, keeps_integers: bool = False) -> Callable[[ExprLi
 
     def build(x: ExprLike) -> PrimExpr:
         x = as_expr(x)
+        dtypes.check_arithmetic(x.dtype)
         if not dtypes.is_float(x.dtype):
             if keeps_integers:
                 return x
@@ -99,6 +100,7 @@ def ceildiv(a: ExprLike, b: ExprLike) -> PrimExpr:
 
 def abs(x: ExprLike) -> PrimExpr:
     x = as_expr(x)
+    dtypes.check_arithmetic(x.dtype)
     if dtypes.is_float(x.dtype):
         return Call(x.dtype, "tir.fabs", [x])
     return _once(x, lambda x: Select.of(x < 0, -x, x)) if dtypes.is_signed(x.dtype) else x
@@ -107,6 +109,7 @@ def abs(x: ExprLike) -> PrimExpr:
 def pow(x: ExprLike, y: ExprLike) -> PrimExpr:
     """`x` to the power `y`. For integers, a negative power is the truncated reciprocal."""
     x, y = promote(x, y)
+    dtypes.check_arithmetic(x.dtype)
     return Call(x.dtype, "tir.pow", [x, y])
 
 

@@ -40,8 +40,9 @@ class T(NamedTuple):
                 array = np.where(random.random(shape) < 0.3, random.choice(SPECIAL, shape), array)
         else:
             low, high = dtypes.integer_range(self.dtype)
-            wide = random.integers(low, high, shape, self.dtype, endpoint=True)
-            small = random.integers(max(low, -9), min(high, 9), shape, self.dtype, endpoint=True)
+            dtype = dtypes.widened(self.dtype)
+            wide = random.integers(low, high, shape, dtype, endpoint=True)
+            small = random.integers(max(low, -9), min(high, 9), shape, dtype, endpoint=True)
             array = np.where(random.random(shape) < 0.3, wide, small)
             array = np.where(array == 0, 3, array) if self.values == "nonzero" else array
         array = np.sort(array) if self.values == "ascending" else array

@@ -12,7 +12,9 @@ from tensel.relax.op.arithmetic import Reinterpret
 from tensel.relax.op.attend import SoftmaxMatmul
 from tensel.relax.op.caches import ExtendCache, MaskOutside
 from tensel.relax.op.definition import OPERATORS
+from tensel.relax.op.determinant import Determinant
 from tensel.relax.op.elementwise import DOMAINS, Elementwise
+from tensel.relax.op.fourier import Fourier
 from tensel.relax.op.index import CheckIndices
 from tensel.relax.op.panels import UnpackPanels
 from tensel.relax.op.ranges import ResolveSlices
@@ -74,6 +76,20 @@ CASES = [
     Case(lambda x: op.astype(x, "float32"), T(dtype="int64")),
     Case(Reinterpret("int32").call, T()),
     Case(Reinterpret("bool").call, T(dtype="int8")),
+    Case(op.quantize, T(), T((m,), values="positive"), T((), "int8")),
+    Case(
+        lambda x, s, z: op.quantize(x, s, z, 1, "uint4", 4),
+        T(dtype="float16"),
+        T((n, (m + 3) // 4), "float16", "positive"),
+        T((n, (m + 3) // 4), "uint4"),
+    ),
+    Case(lambda x, s, z: op.dequantize(x, s, z, 0), T(dtype="uint8"), T((n,)), T((n,), "uint8")),
+    Case(
+        lambda x, s, z: op.dequantize(x, s, z, 0, "float16", 2),
+        T(dtype="int4"),
+        T(((n + 1) // 2, 1), "float16"),
+        T((), "int4"),
+    ),
     Case(lambda x: op.clip(x, -1, 1.5), T()),
     Case(lambda x: op.clip(x, 2, 1), T()),
     Case(lambda x: op.clip(x, -1000, m), T(dtype="int8")),
@@ -223,6 +239,9 @@ CASES = [
     Case(op.nonzero, T()),
     Case(op.nonzero, T((), "bool")),
     Case(FindNonzero().call, T(dtype="bool")),
+    Case(Determinant().call, T((n, m, m), "float64", "finite")),
+    Case(lambda x: Fourier(1, False, True).call(x, n + 5), T((n, m, 1), values="finite")),
+    Case(lambda x: Fourier(0, True, False).call(x, 12), T((m, n, 2), "float64", "finite")),
     Case(op.outer, T((n,)), T((m,))),
     Case(lambda *xs: op.einsum(xs, "ij,kj"), F, T((4, m), values="finite")),
     Case(lambda x: op.einsum(x, "i...i->...i"), T((n, m, n))),

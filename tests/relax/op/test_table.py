@@ -39,11 +39,18 @@ INTERNAL = [
     "group_equal",
     "find_nonzero",
     "extremes",
+    "det",
+    "dft",
     "search_rows",
     "log_cumsum_exp",
     "resolve_slices",
     "resample",
     "local_response_norm",
+    "sample_points",
+    "roi_align",
+    "roi_max_pool",
+    "suppress_boxes",
+    "reframe",
 ]
 TOLERANCES = {"float64": 1e-12, "float32": 1e-5, "float16": 1e-3, "bfloat16": 8e-3}
 
@@ -95,7 +102,7 @@ def test_inferred_dtype_holds_the_numpy_meaning(case):
     arrays = raw if isinstance(result, relax.TupleStructInfo) else [raw]
     for array, info in zip(arrays, results(result), strict=True):
         if not dtypes.is_float(info.dtype) and np.size(array):
-            assert np.asarray(array).dtype.kind in "biu"
+            assert not dtypes.is_float(dtypes.widened(np.asarray(array).dtype.name))
 
 
 @each_case

@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx import TensorProto, numpy_helper
 
 from tensel.error import ArgumentError, ModelError, UnsupportedError
-from tensel.ir.dtype import to_numpy
+from tensel.ir.dtype import NARROW, to_numpy
 
 _DTYPES: dict[int, str] = {
     TensorProto.BOOL: "bool",
@@ -29,6 +29,12 @@ _DTYPES: dict[int, str] = {
     TensorProto.BFLOAT16: "bfloat16",
     TensorProto.FLOAT: "float32",
     TensorProto.DOUBLE: "float64",
+}
+# Which of these there are depends on the version of onnx.
+_DTYPES |= {
+    code: name
+    for code in onnx.helper.get_all_tensor_dtypes()
+    if (name := onnx.helper.tensor_dtype_to_np_dtype(code).name) in NARROW
 }
 
 # It is stored dense, so a few bytes of a file could otherwise ask for all memory.
@@ -58,7 +64,9 @@ def read_model(path: Path) -> onnx.ModelProto:
     except (OSError, ValueError) as error:
         reason = error.strerror if isinstance(error, OSError) else error
         raise ArgumentError(f"cannot read {path}: {reason}") from None
-    except DecodeError:
+    except DecodeError as error:
+        if "depth" in str(error).lower():
+            raise UnsupportedError(f"{path} nests its graphs too deeply to be read") from None
         model = onnx.ModelProto()
     # Other bytes may well decode, and so does a file that is cut between two fields.
     if not model.HasField("graph") or not (model.opset_import or 0 < model.ir_version < 3):
@@ -103,13 +111,20 @@ def _read_external(tensor: TensorProto, dtype: np.dtype, model_path: Path | None
     folders = map(os.path.realpath, (model_path.parent, model_path.resolve().parent))
     if not any(Path(os.path.realpath(path)).is_relative_to(folder) for folder in folders):
         raise ModelError(f"the weights file {location!r} is outside the model's folder")
-    size = count * dtype.itemsize
+    bits = NARROW.get(dtype.name, 8 * dtype.itemsize)
+    size = -(-count * bits // 8)
     if offset < 0 or int(entries.get("length", size)) != size:
         raise ValueError(f"its place in {location!r} does not suit its {size} bytes")
     try:
         with path.open("rb") as file:
             if os.fstat(file.fileno()).st_size < offset + size:
                 raise ModelError(f"the weights file {path} is truncated")
+            if bits < 8:
+                file.seek(offset)
+                packed = TensorProto(
+                    data_type=tensor.data_type, dims=tensor.dims, raw_data=file.read(size)
+                )
+                return numpy_helper.to_array(packed)
             return np.fromfile(file, dtype, count, offset=offset).reshape(tensor.dims)
     except OSError as error:
         raise ModelError(f"cannot read the weights file {path}: {error.strerror}") from None

@@ -138,7 +138,7 @@ def fold(call: Call, rules: ShapeRules) -> Expr | None:
     numbers = list(map(_number_operand, call.args))
     if all(number is not None for number in numbers):
         return Constant(evaluate(operator, numbers, info)[0])
-    if not all(map(_is_small, call.args)):
+    if dtypes.is_narrow(info.dtype) or not all(map(_is_small, call.args)):
         return None
     if (result := _evaluate_symbolically(operator, call.args, numbers[1:])) is None:
         return None

@@ -27,6 +27,7 @@ DOMAINS: dict[str, Callable[[str], bool]] = {
 def in_domain(domain: str, *operands: str) -> str:
     """The dtype that the operands share, which must be in a domain."""
     for dtype in operands:
+        dtypes.check_arithmetic(dtype)
         if dtype and not DOMAINS[domain](dtype):
             raise ModelError(f"needs {domain}, not {dtype}")
     return common_dtype(*operands)

@@ -16,7 +16,7 @@ from tensel import te, tir
 from tensel.error import ModelError
 from tensel.relax.expr import Call, Expr
 from tensel.relax.op.arithmetic import truncated_quotient
-from tensel.relax.op.definition import Operands, Operator, Shape
+from tensel.relax.op.definition import Operands, Operator, Shape, common_dtype
 from tensel.relax.op.elementwise import in_domain
 from tensel.relax.op.gather import (
     checked_arrays,
@@ -84,8 +84,9 @@ class Scatter(Operator):
         data, *indices, updates = operands
         for dtype in indices:
             in_domain("integers", dtype)
-        is_arithmetic = self.combination() in ("add", "mul", "mean")
-        in_domain("numbers" if is_arithmetic else "any", data, updates)
+        if self.combination() in ("add", "mul", "mean"):
+            in_domain("numbers", data, updates)
+        common_dtype(data, updates)
         return data
 
     def result_shape(self, rules: ShapeRules, x: te.Tensor, *args: Any) -> Shape:

@@ -1,4 +1,4 @@
-"""Arithmetic, comparisons, logic and conversions."""
+"""Arithmetic, comparisons and logic."""
 
 from __future__ import annotations
 
@@ -8,20 +8,11 @@ from functools import reduce
 import numpy as np
 
 from tensel.error import ModelError
-from tensel.frontend.onnx.files import dtype_of_code
+from tensel.frontend.onnx.converters.casts import widened
 from tensel.frontend.onnx.node import Converter, Node, cast, dtype_of, scalar
 from tensel.ir import dtype as dtypes
 from tensel.relax import Constant, Expr, op
 from tensel.relax.op.arithmetic import expm1, log1p
-
-
-# `saturate` and `round_mode` concern only the 8-bit floats, which are refused as dtypes.
-def _cast(x: Expr, *, to: int, saturate: int = 1, round_mode: str = "up") -> Expr:
-    return cast(x, dtype_of_code(to))
-
-
-def _cast_like(x: Expr, like: Expr, *, saturate: int = 1, round_mode: str = "up") -> Expr:
-    return cast(x, dtype_of(like))
 
 
 def _variadic(combine: Callable[[Expr, Expr], Expr]) -> Callable[..., Expr]:
@@ -62,7 +53,8 @@ def _mod(a: Expr, b: Expr, *, fmod: int) -> Expr:
     return op.mod(a, b) if fmod else op.floor_mod(a, b)
 
 
-def _is_inf(x: Expr, *, detect_negative: int, detect_positive: int) -> Expr:
+def _is_inf(x: Expr, *, detect_negative: int, detect_positive: int, node: Node) -> Expr:
+    x = node.emit(widened(x))
     if detect_negative and detect_positive:
         return op.isinf(x)
     if detect_negative or detect_positive:
@@ -91,8 +83,6 @@ CONVERTERS: dict[str, Converter] = {
     "BitwiseNot": op.bitwise_not,
     "BitwiseOr": op.bitwise_or,
     "BitwiseXor": op.bitwise_xor,
-    "Cast": _cast,
-    "CastLike": _cast_like,
     "Ceil": op.ceil,
     "Clip": _clip,
     "Cos": op.cos,
@@ -107,7 +97,7 @@ CONVERTERS: dict[str, Converter] = {
     "GreaterOrEqual": op.greater_equal,
     "Identity": lambda x: x,
     "IsInf": _is_inf,
-    "IsNaN": op.isnan,
+    "IsNaN": lambda x: op.isnan(widened(x)),
     "Less": op.less,
     "LessOrEqual": op.less_equal,
     "Log": op.log,

@@ -1,0 +1,141 @@
+"""ONNX Runtime's operators on weights that are quantised in blocks, several codes to a byte."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tensel.error import ModelError, UnsupportedError
+from tensel.frontend.onnx.node import Converter, Node, dimension, dtype_of, scalar, shape_of
+from tensel.ir import dtype as dtypes
+from tensel.relax import Constant, Expr, const, op
+from tensel.relax.op.shape_rules import normalize_axis
+from tensel.relax.struct_info import as_dims
+from tensel.tir.expr import ExprLike, is_constant
+
+
+def _unpacked(node: Node, packed: Expr, bits: int, count: ExprLike | None = None) -> Expr:
+    """The codes in the bytes of each row, low bits first, as far as `count`."""
+    if bits not in (2, 4, 8):
+        raise UnsupportedError(f"codes of {bits} bits")
+    if dtype_of(packed := node.emit(packed)) != "uint8":
+        raise ModelError(f"packed codes must be uint8, not {dtype_of(packed)}")
+    (*rows, size), shifts = shape_of(packed), np.arange(0, 8, bits, dtype=np.uint8)
+    if isinstance(packed, Constant):  # Folding would leave alone a weight that grows.
+        fields: Expr = Constant(
+            (packed.array[..., None] >> shifts).astype(dtypes.to_numpy(f"uint{bits}"))
+        )
+    else:
+        shifted = op.right_shift(op.expand_dims(packed, -1), Constant(shifts))
+        fields = op.astype(shifted, f"uint{bits}")
+    codes = op.reshape(fields, [*rows, size * len(shifts)])
+    return node.emit(codes if count is None else op.strided_slice(codes, [-1], [0], [count]))
+
+
+def _reshaped(x: Expr, *shape: int) -> Expr:
+    """Keeps a constant one."""
+    if isinstance(x, Constant) and x.array.size == np.prod(shape):
+        return Constant(x.array.reshape(shape))
+    return op.reshape(x, shape)
+
+
+def _matmul_n_bits(
+    a: Expr,
+    b: Expr,
+    scales: Expr,
+    zero_points: Expr | None = None,
+    groups: Expr | None = None,
+    bias: Expr | None = None,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    bits: int = 4,
+    accuracy_level: int = 0,
+    weight_prepacked: int = 0,
+    node: Node,
+) -> Expr:
+    """`accuracy_level` is the least precision allowed for `a`, and that keeps its own."""
+    if weight_prepacked:
+        raise UnsupportedError("weights that were packed for one of ONNX Runtime's providers")
+    if min(K, N, block_size) < 1 or block_size % 8:
+        raise ModelError("K and N must be positive, and block_size a positive multiple of 8")
+    dtype, blocks = dtype_of(a), -(-K // block_size)
+    if any(is_constant(dim, 0) for dim in shape_of(b)):  # The projection is left out.
+        result = op.zeros([*shape_of(a)[:-1], N], dtype)
+    else:
+        codes = _unpacked(node, _reshaped(b, N, blocks * block_size * bits // 8), bits, K)
+        scales = _reshaped(scales, N, blocks)
+        if zero_points is None:
+            zeros: Expr = const(1 << (bits - 1), dtype_of(codes))
+        elif dtype_of(zero_points) == "uint8":
+            zeros = _unpacked(node, _reshaped(zero_points, N, -(-blocks * bits // 8)), bits, blocks)
+        else:
+            zeros = _reshaped(zero_points, N, blocks)
+        if groups is not None:  # It names the block of each input feature.
+            groups = op.strided_slice(groups, [0], [0], [K])
+            scales, block_size = op.take(scales, groups, 1), 1
+            zeros = zeros if zero_points is None else op.take(zeros, groups, 1)
+        weights = op.dequantize(codes, scales, zeros, 1, dtype, block_size)
+        result = op.matmul(a, op.permute_dims(weights))
+    if bias is None:
+        return result
+    node.rules.same_shape(shape_of(bias), as_dims([N]), "the bias and a row")
+    return op.add(result, bias)
+
+
+def _gather_block_quantized(
+    data: Expr,
+    indices: Expr,
+    scales: Expr,
+    zero_points: Expr | None = None,
+    *,
+    bits: int = 4,
+    block_size: int = 128,
+    gather_axis: int = 0,
+    quantize_axis: int = 1,
+    node: Node,
+) -> Expr:
+    """Only what is gathered is decoded. An index out of range gives zeros."""
+    shape, dtype, is_packed = shape_of(data), dtype_of(scales), dtype_of(data) == "uint8"
+    axis, blocked = (normalize_axis(each, len(shape)) for each in (gather_axis, quantize_axis))
+    is_packed = is_packed and bits != 8
+    if is_packed and (axis == blocked or axis == len(shape) - 1):
+        raise ModelError("packed codes cannot be gathered along their blocks or their bytes")
+    if block_size < 0:
+        raise ModelError(f"the block size cannot be {block_size}")
+    # One block for the whole axis is as good as a block that is longer than any.
+    block_size = block_size or 1 << 62
+    size, given = dimension(shape[axis]), node.emit(op.astype(indices, "int64"))
+    zero = scalar(0, given)
+    place = node.emit(op.where(op.less(given, zero), op.add(given, size), given))
+
+    def gathered(x: Expr, positions: Expr) -> Expr:
+        return node.emit(op.take(x, positions, axis, "clip"))
+
+    rows: Expr = place
+    if axis == blocked:
+        node.rules.equal(shape_of(scales)[axis], -(-shape[axis] // block_size), "the blocks")
+        rows, block_size = op.floor_divide(place, scalar(block_size, given)), 1
+    else:
+        node.rules.broadcast_to(shape_of(scales)[axis : axis + 1], shape[axis : axis + 1])
+    codes, scales = gathered(data, place), gathered(scales, rows)
+    if zero_points is None:
+        zeros: Expr = const(1 << (bits - 1) if dtype_of(data) == "uint8" else 0, "int32")
+    else:
+        zeros = gathered(zero_points, rows)
+    if is_packed:
+        codes = _unpacked(node, codes, bits)
+        if zero_points is not None:
+            zeros = _unpacked(node, zeros, bits, shape_of(scales)[-1])
+    along = blocked if blocked < axis else blocked - len(shape) if blocked > axis else 0
+    values = op.dequantize(codes, scales, zeros, along, dtype, block_size)
+    inside = op.logical_and(op.greater_equal(place, zero), op.less(place, size))
+    return op.where(
+        op.expand_dims(inside, range(axis + 1 - len(shape), 0)), values, const(0, dtype)
+    )
+
+
+CONVERTERS: dict[str, Converter] = {
+    "com.microsoft.GatherBlockQuantized": _gather_block_quantized,
+    "com.microsoft.MatMulNBits": _matmul_n_bits,
+}
