@@ -2,12 +2,18 @@
 
 from tensel.relax.op import (
     caches,  # noqa: F401
+    determinant,  # noqa: F401
+    fourier,  # noqa: F401
+    framing,  # noqa: F401
     host,  # noqa: F401
     image,
     local_response,  # noqa: F401
     nn,
     objects,  # noqa: F401
     panels,  # noqa: F401  (These enter the table, and have no functions.)
+    regions,  # noqa: F401
+    sampling,  # noqa: F401
+    suppression,  # noqa: F401
     winograd,  # noqa: F401
 )
 from tensel.relax.op.arithmetic import (

@@ -11,7 +11,7 @@ from tensel.relax.expr import Call, Expr
 from tensel.relax.op.definition import Operator, Shape
 from tensel.relax.op.elementwise import in_domain
 from tensel.relax.op.shape_rules import ShapeRules, normalize_axis
-from tensel.relax.op.statistical import per_row, reduce_over, widened, widened_array
+from tensel.relax.op.statistical import accumulator_of, per_row, reduce_over, widened, widened_array
 from tensel.relax.struct_info import Dims
 from tensel.tir.expr import PrimExpr
 
@@ -54,8 +54,16 @@ class LogSoftmax(Softmax, name="nn.log_softmax"):
         def shifted(*i: PrimExpr) -> PrimExpr:
             return widened(x[i]) - peak(*i)
 
-        total = reduce_over(te.sum, shape, axes, lambda *i: tir.exp(shifted(*i)), "total")
-        offset = per_row(shape, axes, lambda *i: tir.log(total(*i)), "offset")
+        def lesser(*i: PrimExpr) -> PrimExpr:
+            return tir.Select.of(shifted(*i) == 0, 0.0, tir.exp(shifted(*i)))
+
+        def is_peak(*i: PrimExpr) -> PrimExpr:
+            return (shifted(*i) == 0).astype(accumulator_of(x.dtype))
+
+        # The 1 of a peak is kept out of the sum, where it would swallow a small rest.
+        rest = reduce_over(te.sum, shape, axes, lesser, "rest")
+        peaks = reduce_over(te.sum, shape, axes, is_peak, "peaks")
+        offset = per_row(shape, axes, lambda *i: tir.log1p(rest(*i) + (peaks(*i) - 1)), "offset")
         return te.compute(
             shape, lambda *i: (shifted(*i) - offset(*i)).astype(x.dtype), "log_softmax"
         )
@@ -63,7 +71,7 @@ class LogSoftmax(Softmax, name="nn.log_softmax"):
     def evaluate(self, x: np.ndarray) -> Any:
         x = widened_array(x)
         shifted = x - x.max(self.axis, keepdims=True, initial=-np.inf)
-        return shifted - np.log(np.exp(shifted).sum(self.axis, keepdims=True))
+        return shifted - np.logaddexp.reduce(shifted, self.axis, keepdims=True)
 
 
 def log_softmax(data: Expr, axis: int = -1) -> Call:

@@ -6,8 +6,9 @@ from collections.abc import Callable
 
 from tensel.error import ModelError
 from tensel.frontend.onnx.converters.reshaping import flatten
-from tensel.frontend.onnx.node import Converter, Node, scalar, shape_of
-from tensel.relax import Expr, ShapeExpr, op
+from tensel.frontend.onnx.node import Converter, Node, dtype_of, scalar, shape_of
+from tensel.ir import dtype as dtypes
+from tensel.relax import Expr, ShapeExpr, const, op
 from tensel.relax.op.shape_rules import normalize_axis
 
 
@@ -40,13 +41,26 @@ def _thresholded_relu(x: Expr, *, alpha: float) -> Expr:
     return op.where(op.greater(x, scalar(alpha, x)), x, scalar(0, x))
 
 
+def _shrink(x: Expr, *, bias: float, lambd: float) -> Expr:
+    """The function body would round both attributes for integers, and negate an unsigned one."""
+    dtype = dtype_of(x)
+    real = x if dtypes.is_float(dtype) else op.astype(x, "float64")
+    limit = const(lambd, dtype if real is x else "float64")
+    if real is x or not bias % 1:
+        moved = [move(x, scalar(bias, x)) for move in (op.add, op.subtract)]
+    else:
+        moved = [op.astype(op.add(real, const(each, "float64")), dtype) for each in (bias, -bias)]
+    above = op.where(op.greater(real, limit), moved[1], scalar(0, x))
+    return op.where(op.less(real, op.negative(limit)), moved[0], above)
+
+
 def along_axis(function: Callable[[Expr, int], Expr]) -> Converter:
     def convert(x: Expr, *, axis: int, node: Node) -> Expr:
         shape = shape_of(x)
         if node.opset >= 13 or normalize_axis(axis, len(shape)) == len(shape) - 1:
             return function(x, axis)
         # Earlier opsets take all axes from `axis` on as one.
-        return op.reshape(function(flatten(x, axis=axis), 1), ShapeExpr(shape))
+        return op.reshape(function(node.emit(flatten(x, axis=axis)), 1), ShapeExpr(shape))
 
     return convert
 
@@ -63,6 +77,7 @@ CONVERTERS: dict[str, Converter] = {
     "PRelu": lambda x, slope: op.where(op.less(x, scalar(0, x)), op.multiply(x, slope), x),
     "Relu": op.nn.relu,
     "Selu": lambda x, *, alpha, gamma: _times(_elu(x, alpha=alpha), gamma, x),
+    "Shrink": _shrink,
     "Sigmoid": op.sigmoid,
     "Softmax": along_axis(op.nn.softmax),
     "Softplus": lambda x: op.nn.softplus(x, threshold=40),

@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
+from tensel import tir
 from tensel.error import ModelError
+from tensel.frontend.onnx import control
+from tensel.frontend.onnx.converters.ordering import nonzero
+from tensel.frontend.onnx.converters.scatters import require_up_to
 from tensel.frontend.onnx.files import dtype_of_code
-from tensel.frontend.onnx.node import Converter, Node, cast, dtype_of, scalar
-from tensel.relax import Expr, op
+from tensel.frontend.onnx.node import Converter, Node, cast, dimension, dtype_of, scalar, shape_of
+from tensel.frontend.onnx.sequence import Value
+from tensel.relax import Expr, ShapeExpr, op
+from tensel.relax.op.determinant import Determinant
+from tensel.relax.op.shape_rules import need_rank
 from tensel.relax.op.statistical import accumulator_of
+from tensel.tir.expr import PrimExpr
 
 
 def _lp_normalization(x: Expr, *, axis: int, p: int, node: Node) -> Expr:
@@ -18,8 +26,45 @@ def _lp_normalization(x: Expr, *, axis: int, p: int, node: Node) -> Expr:
     return op.astype(op.where(op.equal(norm, zero), zero, op.divide(wide, norm)), dtype_of(x))
 
 
+def _grouped_matmul(
+    x: Expr, weights: Expr, groups: Expr, bias: Expr | None = None, *, transB: int, node: Node
+) -> Expr:
+    """One product for each group in use. The function body would copy a matrix for each row."""
+    for what, tensor, rank in ("input", x, 2), ("weights", weights, 3), ("indices", groups, 2):
+        need_rank(f"the {what}", shape_of(tensor), rank)
+    (count, *matrix), (tokens, choices) = shape_of(weights), shape_of(groups)
+    depth, width = matrix[::-1] if transB else matrix
+    node.rules.same_shape(shape_of(x), [tokens, depth], "the input and what the others need of it")
+    if bias is not None:
+        node.rules.same_shape(shape_of(bias), [count, width], "the bias and the weights")
+    require_up_to(node, groups, tir.max(count - 1, 0), "a group index")
+    node.rules.require((count > 0) | (tokens * choices == 0), "there is no group to choose")
+    flat = node.emit(op.flatten(cast(groups, "int64")))
+    used = node.emit(op.unique(flat))
+
+    def multiply(index: PrimExpr, _: list[Value]) -> control.Step:
+        chosen = node.emit(op.take(used, dimension(index), 0, "clip"))
+        group = node.size(node.single(chosen, "a group"))
+        places = op.squeeze(nonzero(node.emit(op.equal(flat, chosen)), node=node), [0])
+        rows = op.take(x, op.floor_divide(places, dimension(tir.max(choices, 1))), 0, "clip")
+        own = op.strided_slice(weights, [0], [group], [group + 1], assume_inbound=True)
+        product = op.matmul(rows, op.permute_dims(own, [0, 2, 1]) if transB else own)
+        if bias is not None:
+            product = op.add(product, op.take(bias, chosen, 0, "clip"))
+        return control.Step([], [node.emit(op.flatten(product))])
+
+    _, (products,) = control.repeat(node, shape_of(used)[0], [], multiply)
+    rows = op.reshape(
+        control.joined(node, products, 0, False), ShapeExpr([tokens * choices, width])
+    )
+    ranks = op.argsort(op.argsort(flat, dtype="int64"), dtype="int64")
+    return op.reshape(op.take(rows, ranks, 0, "clip"), ShapeExpr([tokens, choices, width]))
+
+
 CONVERTERS: dict[str, Converter] = {
+    "Det": lambda x: Determinant().call(x),
     "Einsum": lambda *inputs, equation: op.einsum(inputs, equation),
     "EyeLike": lambda x, *, k, dtype=0: op.eye_like(x, k, dtype_of_code(dtype) if dtype else None),
+    "GroupedMatMul": _grouped_matmul,
     "LpNormalization": _lp_normalization,
 }

@@ -11,6 +11,7 @@ from tensel import te
 from tensel.error import ModelError
 from tensel.frontend.onnx import control
 from tensel.frontend.onnx.files import dtype_of_code
+from tensel.frontend.onnx.kernels import emit_kernel
 from tensel.frontend.onnx.node import Converter, Node, cast, dtype_of, scalar, shape_of
 from tensel.frontend.onnx.sequence import Value
 from tensel.ir import dtype as dtypes
@@ -19,7 +20,6 @@ from tensel.relax.op.shape_rules import need_rank
 from tensel.relax.op.sorting import SearchRows
 from tensel.relax.op.statistical import accumulator_of
 from tensel.relax.struct_info import Dims
-from tensel.relax.te_call import KernelScope
 from tensel.tir.draws import rand_at
 from tensel.tir.expr import ExprLike
 
@@ -27,17 +27,13 @@ from tensel.tir.expr import ExprLike
 def _draw(node: Node, shape: Iterable[ExprLike], dtype: str, seed: float | None) -> Expr:
     """A tensor that is uniform in [0, 1). The node's seed is one more coordinate of each draw."""
     stream = [] if seed is None else [int(np.float64(seed).view(np.int64))]
-    scope, dims = KernelScope(), node.rules.simplify(shape)
-    for dim in dims:
+    for dim in (dims := node.rules.simplify(shape)):
         node.rules.require(dim >= 0, "a dimension cannot be negative, but got {}", dim)
-    node.emit_requirements()
-    local: Dims = scope.convert(ShapeExpr(dims))
-    kernel = scope.trace(
-        lambda: te.compute(local, lambda *i: rand_at(dtype, 0, [*stream, *i]), "drawn")
-    )
-    name = node.builder.add_func(kernel.function, "draw")
-    node.program.functions[name] = kernel.function
-    return node.builder.emit(kernel.call(name, []).replace(span=node.span))
+
+    def drawn(sizes: Dims) -> te.Tensor:
+        return te.compute(sizes, lambda *i: rand_at(dtype, 0, [*stream, *i]), "drawn")
+
+    return emit_kernel(node, "draw", drawn, ShapeExpr(dims))
 
 
 def _floats(dtype: str) -> str:

@@ -47,7 +47,7 @@ def _hardmax(x: Expr, axis: int) -> Expr:
     return op.astype(op.equal(places, op.argmax(padded, axis, True)), dtype_of(x))
 
 
-def _nonzero(x: Expr, *, node: Node) -> Expr:
+def nonzero(x: Expr, *, node: Node) -> Expr:
     rank = len(shape_of(x))
     if isinstance(x, Constant):
         found: Expr = Constant(Nonzero().evaluate(x.array))
@@ -59,7 +59,7 @@ def _nonzero(x: Expr, *, node: Node) -> Expr:
 
 def _compress(x: Expr, condition: Expr, *, axis: int | None = None, node: Node) -> Expr:
     need_rank("the condition", shape_of(condition), 1)
-    chosen = op.squeeze(_nonzero(condition, node=node), [0])
+    chosen = op.squeeze(nonzero(condition, node=node), [0])
     return op.take(op.flatten(x), chosen, 0) if axis is None else op.take(x, chosen, axis)
 
 
@@ -78,7 +78,7 @@ CONVERTERS: dict[str, Converter] = {
     "ArgMin": _search(op.argmin),
     "Compress": _compress,
     "Hardmax": along_axis(_hardmax),
-    "NonZero": _nonzero,
+    "NonZero": nonzero,
     "TopK": _top_k,
     "Unique": _unique,
 }

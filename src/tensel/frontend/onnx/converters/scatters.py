@@ -81,7 +81,7 @@ def _along(axis: int, rank: int, vector: Expr) -> Expr:
     return op.expand_dims(vector, [other for other in range(rank) if other != axis])
 
 
-def _require_up_to(node: Node, values: Expr, most: PrimExpr, what: str) -> None:
+def require_up_to(node: Node, values: Expr, most: PrimExpr, what: str) -> None:
     """Demands that each of some integers is at least 0 and at most `most`."""
     values, zero = cast(values, "int64"), const(0, "int64")
     least, greatest = op.minimum(op.min(values), zero), op.maximum(op.max(values), zero)
@@ -108,7 +108,7 @@ def _tensor_scatter(
     node.rules.same_shape(shape[:1], shape_of(starts), "the batch and the write indices")
     ring = dimension(tir.max(size, 1))
     if mode == "linear":
-        _require_up_to(node, starts, size - length, "a write index")
+        require_up_to(node, starts, size - length, "a write index")
     first = _along(0, axis + 1, op.floor_mod(starts, ring))
     places = op.floor_mod(op.add(first, _along(axis, axis + 1, op.arange(length))), ring)
     leading = [_along(other, axis + 1, op.arange(shape[other])) for other in range(axis)]
@@ -121,7 +121,7 @@ def _reverse_sequence(
     if {batch_axis, time_axis} != {0, 1} or len(shape := shape_of(x)) < 2:
         raise ModelError("the batch and the time must be axes 0 and 1, in either order")
     node.rules.same_shape([shape[batch_axis]], shape_of(lengths), "the batch and the lengths")
-    _require_up_to(node, lengths, shape[time_axis], "a length")
+    require_up_to(node, lengths, shape[time_axis], "a length")
     time, ends = _along(time_axis, 2, op.arange(shape[time_axis])), _along(batch_axis, 2, lengths)
     mirrored = op.subtract(op.subtract(ends, time), scalar(1, lengths))
     indices = [_along(batch_axis, 2, op.arange(shape[batch_axis]))]
