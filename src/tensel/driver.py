@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import gc
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -166,6 +166,18 @@ def compile_traced(source: Any, *, threads: int | None = None) -> tuple[Model, T
     tracer = Tracer()
     functions = _build(source, Options(Target(), tracer=tracer), thread_count(threads), ())
     return Model(functions, Keys(0)), tracer
+
+
+def variant_for(source: Any, call: Callable[[Model], object]) -> IRModule:
+    """The module that an ONNX model is imported as in the end, once `call` has run it."""
+    modules = []
+
+    def build(module: IRModule) -> Executable:
+        modules.append(module)
+        return _executable(Options(Target()), 1, module)
+
+    call(Model(compile_onnx(source, (), build, 1), Keys(0)))
+    return modules[-1]
 
 
 def _build(source: Any, options: Options, threads: int, extra_outputs: Sequence[str]) -> Functions:

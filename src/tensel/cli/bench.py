@@ -7,7 +7,7 @@ import click
 
 import tensel
 from tensel.cli import options
-from tensel.cli.report import describe, duration, median_time
+from tensel.cli.report import duration, median_time
 
 _WARM_UP_SECONDS = 0.2
 _TIMED_SECONDS = 1.0
@@ -27,6 +27,7 @@ def bench(
     """
     from tensel.cli import samples
     from tensel.cli.inputs import read
+    from tensel.cli.values import heading, leaves
 
     given = read(inputs)
     start = time.perf_counter()
@@ -36,8 +37,8 @@ def bench(
     arguments = samples.complete(model, given, sizes)
     median_time(lambda: model.run(arguments), _WARM_UP_SECONDS)
     seconds, calls = median_time(lambda: model.run(arguments), _TIMED_SECONDS)
-    for name, array in arguments.items():
-        click.echo(f"input    {describe(name, array)}")
+    for name, leaf in leaves(arguments):
+        click.echo(f"input    {heading(name, leaf)}")
     click.echo(f"threads  {model.threads}")
     click.echo(f"compile  {duration(compile_seconds)}")
     click.echo(f"median   {duration(seconds)} over {calls} calls")

@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-import ml_dtypes
+import click
 import numpy as np
 
 from tensel.cli import arrays
+from tensel.cli.values import item_of
 from tensel.error import ArgumentError, UnsupportedError
-from tensel.runtime import Model, TensorSpec
+from tensel.runtime import Model
+from tensel.runtime.artifact import ObjectSpec, SequenceSpec, Spec, TensorSpec
+from tensel.runtime.marshal import numpy_dtype
+
+# An optional may hold a tensor, a sequence or nothing, so it is any object.
+_FROM_FILES = TensorSpec | SequenceSpec | ObjectSpec
 
 
 @dataclass(frozen=True)
@@ -49,31 +56,68 @@ def _split(argument: str) -> tuple[str | None, Path]:
     return argument[:cut], Path(endings[cut])
 
 
-def signature(model: Model) -> list[TensorSpec]:
-    """The model's inputs, which must be tensors for files to give them."""
-    if others := [spec.name for spec in model.inputs if not isinstance(spec, TensorSpec)]:
+def signature(model: Model) -> Sequence[Spec]:
+    """The model's inputs, which must be tensors, sequences or optionals for files to give them."""
+    if others := [spec.name for spec in model.inputs if not isinstance(spec, _FROM_FILES)]:
         raise UnsupportedError(f"the inputs {others} are not tensors: call this model from Python")
-    return [spec for spec in model.inputs if isinstance(spec, TensorSpec)]
+    return model.inputs
 
 
-def bind(given: Sequence[Given], specs: Sequence[TensorSpec]) -> dict[str, np.ndarray]:
-    """Arrays by input. A bare .npy is for the input it is named after, or else the next free one.
+def bind(given: Sequence[Given], specs: Sequence[Spec]) -> dict[str, Any]:
+    """Values by input. A bare .npy is for the input it is named after, or else the next free one.
 
     Going by the file's name keeps `*.npy`, which a shell sorts, from swapping inputs.
     """
-    dtypes = {spec.name: spec.dtype for spec in specs}
+    inputs = {spec.name: spec for spec in specs}
+    lists: dict[str, dict[int, np.ndarray]] = {
+        spec.name: {} for spec in specs if not isinstance(spec, TensorSpec)
+    }
+
+    def owner(name: str) -> str | None:
+        if name in inputs:
+            return name
+        return item[0] if (item := item_of(name)) and item[0] in lists else None
+
     names = [
-        item.path.stem if item.name is None and item.path.stem in dtypes else item.name
+        item.path.stem if item.name is None and owner(item.path.stem) else item.name
         for item in given
     ]
-    free = (name for name in dtypes if name not in names)
-    bound: dict[str, np.ndarray] = {}
+    taken = {owner(name) for name in names if name is not None}
+    free = (name for name in inputs if name not in taken)
+    bound: dict[str, Any] = {}
     for item, name in zip(given, names, strict=True):
         if name is None and (name := next(free, None)) is None:
-            raise ArgumentError(f"no input is left for {item.path}: the model takes {list(dtypes)}")
+            raise ArgumentError(f"no input is left for {item.path}: the model takes {list(inputs)}")
         if name in bound:
             raise ArgumentError(f"the input {name!r} is given twice")
-        # The .npy format has no name for bfloat16, and stores it as pairs of bytes.
-        is_raw = item.array.dtype == "V2" and dtypes.get(name) == "bfloat16"
-        bound[name] = item.array.view(ml_dtypes.bfloat16) if is_raw else item.array
+        spec = inputs.get(owner(name) or name)
+        if isinstance(spec, SequenceSpec) and name == spec.name:
+            raise ArgumentError(f"{name!r} is a sequence: give its items as '{name}[0]=FILE', ...")
+        bound[name] = _typed(item.array, getattr(spec, "dtype", ""))
+    for name in [name for name in bound if name not in inputs]:
+        if (place := item_of(name)) and place[0] in lists:
+            lists[place[0]][place[1]] = bound.pop(name)
+    for name, items in lists.items():
+        if name not in bound:
+            bound[name] = _collected(inputs[name], items)
+        elif items:
+            raise ArgumentError(f"the input {name!r} is given twice")
     return bound
+
+
+def _typed(array: np.ndarray, dtype: str) -> np.ndarray:
+    """The .npy format has no names for the types of ml_dtypes, and stores them as bytes."""
+    wanted = numpy_dtype(dtype or "bool")
+    is_raw = wanted.isbuiltin != 1 and array.dtype == f"V{wanted.itemsize}"
+    return array.view(wanted) if is_raw else array
+
+
+def _collected(spec: Spec, items: Mapping[int, np.ndarray]) -> list[np.ndarray] | None:
+    if gaps := set(range(len(items))) - items.keys():
+        raise ArgumentError(f"item {min(gaps)} of the sequence {spec.name!r} is missing")
+    if items:
+        return [items[index] for index in range(len(items))]
+    is_sequence = isinstance(spec, SequenceSpec)
+    state = "empty" if is_sequence else "absent"
+    click.echo(f"No file gives {spec.name!r}, so it is {state}.", err=True)
+    return [] if is_sequence else None

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from tensel.cli import options
-from tensel.cli.report import describe, duration
+from tensel.cli.report import duration
 
 _TIMED_SECONDS = 1.0
 
@@ -40,6 +40,7 @@ def profile(
     from tensel.cli.inputs import read
     from tensel.cli.profiling import limits, views
     from tensel.cli.profiling.calls import take_profile
+    from tensel.cli.values import heading, leaves
 
     given = read(inputs)
     model, tracer = driver.compile_traced(source, threads=threads)
@@ -50,8 +51,8 @@ def profile(
         with arrays.replacing(trace) as file:
             file.write(json.dumps(views.chrome_trace(taken, most)).encode())
 
-    for name, array in arguments.items():
-        click.echo(f"input    {describe(name, array)}")
+    for name, leaf in leaves(arguments):
+        click.echo(f"input    {heading(name, leaf)}")
     click.echo(f"threads  {model.threads}")
     click.echo(f"limits   {most.operations / 1e9:.0f} GFLOP/s, {most.bytes / 1e9:.1f} GB/s")
     click.echo(f"median   {duration(taken.seconds)} over {taken.runs} calls\n")

@@ -1,13 +1,18 @@
 """`tensel run`."""
 
+import math
+from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 import tensel
 from tensel.cli import options
-from tensel.cli.report import describe
 from tensel.error import ArgumentError
+
+if TYPE_CHECKING:
+    from tensel.runtime import Model
 
 
 def _writable(_context: click.Context, _flag: click.Parameter, path: Path | None) -> Path | None:
@@ -16,6 +21,12 @@ def _writable(_context: click.Context, _flag: click.Parameter, path: Path | None
     if path is not None and not path.parent.is_dir():
         raise click.BadParameter(f"the folder {path.parent} does not exist")
     return path
+
+
+def _finite(_context: click.Context, _flag: click.Parameter, error: float | None) -> float | None:
+    if error is not None and not 0 <= error < math.inf:
+        raise click.BadParameter(f"{error} is not a finite number of 0 or more")
+    return error
 
 
 @click.command()
@@ -28,12 +39,41 @@ def _writable(_context: click.Context, _flag: click.Parameter, path: Path | None
     callback=_writable,
     help="A .npz file for all outputs, or a .npy file for the only one. By default they print.",
 )
+@click.option(
+    "--extra-output",
+    "extra_outputs",
+    multiple=True,
+    metavar="NAME",
+    help="A tensor inside an ONNX model, to follow its own outputs. May be repeated.",
+)
+@click.option(
+    "--check",
+    "checks",
+    is_flag=True,
+    help="Compare with a reference. If outputs differ, name the first node that does, and fail.",
+)
+@click.option(
+    "--reference",
+    type=click.Choice(["onnx.reference", "onnxruntime"]),
+    help="What --check compares with; by default, onnx.reference.",
+)
+@click.option(
+    "--tolerance",
+    type=float,
+    callback=_finite,
+    metavar="ERROR",
+    help="The relative error that --check allows; by default 1e-4, or more for 16-bit floats.",
+)
 @options.shape()
 @options.threads
 def run(
     source: Path,
     inputs: tuple[str, ...],
     output: Path | None,
+    extra_outputs: tuple[str, ...],
+    checks: bool,
+    reference: str | None,
+    tolerance: float | None,
     sizes: dict[str, int],
     threads: int | None,
 ) -> None:
@@ -43,17 +83,44 @@ def run(
     the input it is named after, or else for the next input not given otherwise.
     """
     from tensel.cli import arrays
+    from tensel.cli.check import check
     from tensel.cli.inputs import bind, read, signature
+    from tensel.cli.values import flatten, heading, leaves
+    from tensel.frontend.sources import is_onnx
+
+    if not checks and (reference or tolerance is not None):
+        raise click.UsageError("--reference and --tolerance need --check")
+    if checks and not is_onnx(source):
+        raise ArgumentError("--check needs an ONNX model, since the references run nothing else")
+
+    def compiled(further: Sequence[str]) -> "Model":
+        names = [*extra_outputs, *further]
+        return tensel.compile(source, threads=threads, shapes=sizes or None, extra_outputs=names)
 
     given = read(inputs)
-    model = tensel.compile(source, threads=threads, shapes=sizes or None)
-    names = [spec.name for spec in model.outputs]
+    model = compiled(())
+    if len(model.outputs) != 1:
+        _require_room(output, [spec.name for spec in model.outputs])
+    results = model.run(arguments := bind(given, signature(model)))
+    if output is not None:
+        _require_room(output, list(flat := flatten(results)))
+        arrays.write(output, flat)
+    for name, leaf in leaves(results):
+        click.echo(heading(name, leaf))
+        if output is None and not isinstance(leaf, str):
+            click.echo(str(leaf))
+    if checks:
+        verdict = check(
+            source,
+            arguments,
+            results,
+            lambda names: compiled(names).run(arguments),
+            reference or "onnx.reference",
+            tolerance,
+        )
+        click.echo(verdict)
+
+
+def _require_room(output: Path | None, names: list[str]) -> None:
     if output is not None and output.suffix.lower() == ".npy" and len(names) != 1:
         raise ArgumentError(f"a .npy file holds one array, but the outputs are {names}: use .npz")
-    results = model.run(bind(given, signature(model)))
-    if output is not None:
-        arrays.write(output, results)
-    for name, array in results.items():
-        click.echo(describe(name, array))
-        if output is None:
-            click.echo(str(array))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import click
 import numpy as np
@@ -60,7 +61,7 @@ def solve(
     for spec in specs:
         actual = given[spec.name].shape if spec.name in given else ()
         for dim, size in zip(spec.shape or (), actual, strict=False):  # the model checks the rank
-            if isinstance(dim, str) and known.setdefault(dim, size) != size:
+            if isinstance(dim, str) and dim != "?" and known.setdefault(dim, size) != size:
                 raise ArgumentError(f"{dim!r} is {known[dim]}, but {size} in {spec.name!r}")
     symbols = {dim: known.get(dim, 1) for dim in dims if dim.isidentifier()}
     for dim in dims:
@@ -91,12 +92,10 @@ def make(
     return made
 
 
-def complete(
-    model: Model, given: Sequence[Given], sizes: Mapping[str, int]
-) -> dict[str, np.ndarray]:
+def complete(model: Model, given: Sequence[Given], sizes: Mapping[str, int]) -> dict[str, Any]:
     """The given inputs and made-up ones for the rest, in order. The model has run on them."""
-    specs = signature(model)
-    bound = bind(given, specs)
+    bound = bind(given, signature(model))
+    specs = [spec for spec in model.inputs if isinstance(spec, TensorSpec)]
     sizes, unsized = solve(specs, bound, sizes)
     if unsized:
         click.echo(f"Taking 1 for {unsized}; --shape NAME=SIZE sets a size.", err=True)
@@ -108,4 +107,4 @@ def complete(
     except TenselError:
         arguments = bound | make(absent, sizes, integer=0)
         model.run(arguments)
-    return {spec.name: arguments[spec.name] for spec in specs}
+    return {spec.name: arguments[spec.name] for spec in model.inputs}

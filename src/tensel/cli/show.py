@@ -13,6 +13,7 @@ LANGUAGES = {"graph": "python", "fused": "python", "loops": "python", "llvm": "l
 
 @click.command()
 @options.model
+@options.inputs
 @click.option(
     "--stage",
     type=click.Choice(list(LANGUAGES)),
@@ -21,11 +22,14 @@ LANGUAGES = {"graph": "python", "fused": "python", "loops": "python", "llvm": "l
     help="The graph before or after fusion, the scheduled loops, LLVM IR, or assembly.",
 )
 @options.shape()
-def show(source: Path, stage: str, sizes: dict[str, int]) -> None:
-    """Print a model at one stage of compilation."""
+def show(source: Path, inputs: tuple[str, ...], stage: str, sizes: dict[str, int]) -> None:
+    """Print a model at one stage of compilation.
+
+    If its structure depends on its inputs, this is the variant for those of `tensel bench`.
+    """
     from tensel import driver
 
-    text = driver.show(source, stage, shapes=sizes or None).rstrip("\n")
+    text = driver.show(_variant(source, inputs, sizes), stage, shapes=sizes or None).rstrip("\n")
     if not sys.stdout.isatty():
         click.echo(text)
         return
@@ -37,3 +41,21 @@ def show(source: Path, stage: str, sizes: dict[str, int]) -> None:
     highlighted = Syntax("", LANGUAGES[stage], theme="ansi_dark").highlight(text)
     highlighted.rstrip()
     Console().print(highlighted, soft_wrap=True)
+
+
+def _variant(source: Path, inputs: tuple[str, ...], sizes: dict[str, int]) -> object:
+    from tensel import driver
+    from tensel.cli import samples
+    from tensel.cli.inputs import read
+    from tensel.frontend.onnx.importer import import_model
+    from tensel.frontend.onnx.source import Source
+    from tensel.frontend.sources import is_onnx
+
+    given = read(inputs)
+    if not is_onnx(source):
+        return source
+    first = import_model(Source(source), {}, (), {})
+    if not first.needed and not (first.guards and given):
+        return first.module
+    click.echo("The model's structure depends on its inputs; this is one variant.", err=True)
+    return driver.variant_for(source, lambda model: samples.complete(model, given, sizes))

@@ -158,9 +158,10 @@ def declared_specs(source: Source, names: Iterable[str]) -> tuple[Spec, ...]:
             return SequenceSpec(name, dtype_of_code(code))
         if not (tensor := kind.tensor_type).elem_type:
             return ObjectSpec(name)
-        dims = tuple(
-            d.dim_value if d.HasField("dim_value") else d.dim_param or "?" for d in tensor.shape.dim
+        written = (
+            d.dim_value if d.HasField("dim_value") else d.dim_param for d in tensor.shape.dim
         )
+        dims = tuple("?" if str(dim) in _PLACEHOLDERS else dim for dim in written)
         return TensorSpec(
             name, dtype_of_code(tensor.elem_type), dims if tensor.HasField("shape") else None
         )

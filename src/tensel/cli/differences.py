@@ -1,0 +1,54 @@
+"""How far a result is from the one that was wanted."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensel.cli.values import heading, leaves
+
+# Larger numbers mostly stand for infinity in a mask, and say nothing of a tensor's scale.
+_LARGEST_ORDINARY = 1e9
+
+
+class Difference(NamedTuple):
+    """`error` is infinite where no tolerance could excuse it."""
+
+    error: float
+    text: str
+
+
+def difference(name: str, found: Any, wanted: Any) -> Difference:
+    """The worst difference between two tensors, sequences or optionals."""
+    ours, theirs = (list(leaves({name: value})) for value in (found, wanted))
+    if len(ours) != len(theirs):
+        return Difference(math.inf, f"{name!r} has {len(ours)} items, not {len(theirs)}")
+    differences = []
+    for (part, a), (other, b) in zip(ours, theirs, strict=True):
+        if (form := heading(part, a)) != (wanted_form := heading(other, b)):
+            return Difference(math.inf, f"it gives {form}, not {wanted_form}")
+        if not isinstance(a, str) and not isinstance(b, str) and a.size:
+            differences.append(_worst_element(part, a, b))
+    return max(differences, default=Difference(0, ""))
+
+
+def _worst_element(name: str, found: np.ndarray, wanted: np.ndarray) -> Difference:
+    is_float = "float" in wanted.dtype.name
+    errors = _errors(found, wanted) if is_float else np.where(found == wanted, 0, math.inf)
+    at = tuple(map(int, np.unravel_index(errors.argmax(), errors.shape)))
+    text = f"{name!r} is {found[at]!s} at {list(at)}, not {wanted[at]!s}"
+    if math.isinf(error := float(errors[at])):
+        return Difference(error, f"{text}; {np.isinf(errors).sum()} of {errors.size} are unlike")
+    return Difference(error, f"{text}, an error of {error:.1e}")
+
+
+def _errors(found: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Relative to the element's magnitude plus the mean one, since sums cancel."""
+    with np.errstate(all="ignore"):
+        a, b = found.astype(np.float64), wanted.astype(np.float64)
+        ordinary = np.abs(b[np.abs(b) < _LARGEST_ORDINARY])
+        scale = np.maximum(np.abs(a), np.abs(b)) + (ordinary.mean() if ordinary.size else 0)
+        errors = np.nan_to_num(np.abs(a - b) / scale, nan=math.inf, posinf=math.inf)
+    return np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, errors)

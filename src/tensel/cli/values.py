@@ -1,0 +1,43 @@
+"""Sequences and optionals as named arrays: item 2 of the sequence `s` is the array `s[2]`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from tensel.cli.report import describe, printable
+from tensel.error import ArgumentError
+
+
+def leaves(values: Mapping[str, Any]) -> Iterator[tuple[str, np.ndarray | str]]:
+    """Each array, and a word for each value that holds none."""
+    for name, value in values.items():
+        if value is None:
+            yield name, "absent"
+        elif not isinstance(value, list | tuple):
+            yield name, np.asarray(value)
+        elif value:
+            yield from leaves({f"{name}[{index}]": item for index, item in enumerate(value)})
+        else:
+            yield name, "empty"
+
+
+def flatten(values: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    arrays: dict[str, np.ndarray] = {}
+    for name, leaf in leaves(values):
+        if not isinstance(leaf, str) and arrays.setdefault(name, leaf) is not leaf:
+            raise ArgumentError(f"{name!r} names both a tensor and an item of a sequence")
+    return arrays
+
+
+def heading(name: str, leaf: np.ndarray | str) -> str:
+    return f"{printable(name)}: {leaf}" if isinstance(leaf, str) else describe(name, leaf)
+
+
+def item_of(name: str) -> tuple[str, int] | None:
+    """The sequence and the position, if the name has that form."""
+    found = re.fullmatch(r"(.*)\[(0|[1-9][0-9]{0,17})\]", name, re.DOTALL)
+    return (found[1], int(found[2])) if found else None
