@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-install lint bench bench-all
+.PHONY: demo test test-install conformance fuzz operators lint bench bench-all
 
 demo: $(VENV)/.installed
 	$(BIN)/python -m tensel demo
@@ -13,6 +13,15 @@ test: $(VENV)/.installed-dev
 
 test-install: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -m install
+
+conformance: $(VENV)/.installed-dev
+	PYTHONPATH=tests $(BIN)/python -m frontend.conformance $(ARGS)
+
+fuzz: $(VENV)/.installed-dev
+	PYTHONPATH=tests $(BIN)/python -m frontend.fuzz $(ARGS)
+
+operators: $(VENV)/.installed-dev
+	PYTHONPATH=tests $(BIN)/python -m frontend.operator_table
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -4,11 +4,9 @@ import numpy as np
 import onnx
 import pytest
 from frontend.graphs import EMPTY_BATCH, SIZES, check, inputs_of, model_of
-from frontend.image_cases import IMAGE_CASES
 from onnx.reference import ReferenceEvaluator
 
 import tensel
-from tensel.frontend.onnx.converters import CONVERTERS
 
 PAIR, CUBE = "float[n, m] x, float[m] z", "float[n, m, 4] x"
 INTEGERS, BYTES = "int32[n, m] x, int32[m] z", "uint8[n, m] x, uint8[m] z"
@@ -132,11 +130,6 @@ CASES = [
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case[0])
 def test_the_result_is_that_of_onnx_runtime(case):
     check(model_of(*case), [*SIZES, EMPTY_BATCH])
-
-
-def test_every_converter_has_a_case():
-    models = [model_of(*case) for case in (*CASES, *IMAGE_CASES)]
-    assert {node.op_type for model in models for node in model.graph.node} == {*CONVERTERS}
 
 
 @pytest.mark.parametrize(
