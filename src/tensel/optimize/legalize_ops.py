@@ -68,6 +68,15 @@ class _Legalizer(Rewriter):
         self._requirements: dict[Hashable, list[Requirement]] = {}
         self._traced: dict[Hashable, _Traced] = {}
 
+    def visit_match_cast_(self, binding: relax.MatchCast) -> None:
+        """An operator that is cast at once gets a binding of its own, where `rewrite` sees it."""
+        if isinstance(operator_of(binding.value), Operator):
+            kind = relax.DataflowVar if self.builder_.current_block_is_dataflow() else relax.Var
+            var = kind(self.builder_.get_unique_name("uncast"), binding.value.struct_info)
+            self.visit_binding(relax.VarBinding(var, binding.value))
+            binding = binding.replace(value=var)
+        super().visit_match_cast_(binding)
+
     def rewrite(self, value: relax.Expr) -> relax.Expr:
         operator = operator_of(value)
         if isinstance(value, relax.Call) and value.op in self._rules:
