@@ -1,0 +1,175 @@
+"""The steps that all attention operators share, on tensors of (batch, head, position, feature).
+
+Whatever is done to the scores is a map of them, so both products and the softmax are one kernel.
+"""
+
+from __future__ import annotations
+
+import math
+
+from tensel import tir
+from tensel.error import ModelError, UnsupportedError
+from tensel.frontend.onnx.node import Node, cast, dimension, dtype_of, scalar, shape_of
+from tensel.ir import dtype as dtypes
+from tensel.relax import Expr, ShapeExpr, op
+from tensel.relax.op.shape_rules import need_rank
+from tensel.tir.expr import ExprLike, IntImm, PrimExpr
+
+_SWAP = [0, 2, 1, 3]
+
+
+def refuse(**features: object) -> None:
+    """Refuses, by name, each input that is given and each attribute that is not 0."""
+    if names := [name for name, value in features.items() if isinstance(value, Expr) or value]:
+        raise UnsupportedError(f"this operator with {' and '.join(names)}")
+
+
+def widened(node: Node, x: Expr) -> Expr:
+    """16-bit floats in float32."""
+    x = node.emit(x)
+    return node.emit(cast(x, "float32")) if dtypes.is_half(dtype_of(x)) else x
+
+
+def part(node: Node, x: Expr, axis: int, begin: ExprLike, end: ExprLike) -> Expr:
+    return node.emit(op.strided_slice(x, [axis], [begin], [end], assume_inbound=True))
+
+
+def parts(node: Node, x: Expr, sizes: list[PrimExpr], what: str) -> list[Expr]:
+    """A tensor cut along its last axis."""
+    x, ends = node.emit(x), node.rules.running_sums(sizes)
+    node.rules.same_shape(shape_of(x)[-1:], ends[-1:], f"{what} and its parts")
+    return [part(node, x, -1, ends[i], ends[i + 1]) for i in range(len(sizes))]
+
+
+def split_heads(node: Node, x: Expr, heads: ExprLike | None) -> Expr:
+    """From (batch, position, all features)."""
+    need_rank("a tensor whose heads are joined", shape := shape_of(x := node.emit(x)), 3)
+    if heads is None:
+        raise ModelError("an input of rank 3 needs the number of its heads")
+    (count,) = node.rules.simplify([heads])
+    divides = (count > 0) & (shape[2] % tir.max(count, 1) == 0)
+    node.rules.require(divides, "{} features cannot be cut into {} heads", shape[2], count)
+    cut = ShapeExpr(node.rules.simplify([*shape[:2], count, shape[2] // tir.max(count, 1)]))
+    return node.emit(op.permute_dims(op.reshape(x, cut), _SWAP))
+
+
+def join_heads(node: Node, x: Expr) -> Expr:
+    batch, heads, length, features = shape_of(x := node.emit(x))
+    joined = ShapeExpr(node.rules.simplify([batch, length, heads * features]))
+    return node.emit(op.reshape(op.permute_dims(x, _SWAP), joined))
+
+
+def after_past(node: Node, new: list[Expr], past: list[Expr | None]) -> list[Expr]:
+    """The keys and the values, each behind its cache."""
+    cached = [each for each in past if each is not None]
+    if not cached:
+        return new
+    if len(cached) < len(new):
+        raise ModelError("past keys and past values must be given together")
+    return [node.emit(op.concat(pair, 2)) for pair in zip(cached, new, strict=True)]
+
+
+def for_each_head(node: Node, x: Expr, heads: PrimExpr) -> Expr:
+    """Keys or values, repeated for the heads of queries that share them. No copy is made."""
+    batch, shared, *rest = shape_of(x)
+    if node.rules.same(heads, shared):
+        return x
+    (group,) = node.rules.simplify([heads // tir.max(shared, 1)])
+    message = "{} heads cannot share {} heads of keys"
+    node.rules.require(group * shared == heads, message, heads, shared)
+    copies = op.broadcast_to(op.expand_dims(x, 2), [batch, shared, group, *rest])
+    return node.emit(op.reshape(copies, ShapeExpr([batch, heads, *rest])))
+
+
+def check_operands(node: Node, query: Expr, key: Expr, value: Expr) -> None:
+    q, k, v = map(shape_of, (query, key, value))
+    for shape in q, k, v:
+        need_rank("the query, key and value", shape, 4)
+    node.rules.equal(q[0], k[0], "the batch sizes of the query and the key")
+    node.rules.equal(q[3], k[3], "the features of the query and the key")
+    node.rules.same_shape(k[:3], v[:3], "the key and the value")
+
+
+def usual_scale(node: Node, query: Expr, power: float = 1) -> Expr:
+    """A power of `1 / sqrt(features)`, in the dtype of the query."""
+    if isinstance(features := shape_of(query)[3], IntImm):
+        return scalar(max(features.value, 1) ** (-power / 2), query)
+    count = node.emit(op.astype(dimension(tir.max(features, 1)), "float64"))
+    return node.emit(op.astype(op.power(count, scalar(-power / 2, count)), dtype_of(query)))
+
+
+def products(node: Node, query: Expr, key: Expr) -> Expr:
+    """Each query times each key: (batch, head, query, key)."""
+    batch, heads, *_ = shape_of(query := node.emit(query))
+    key = for_each_head(node, with_batch(node, key, batch), heads)
+    return node.emit(op.matmul(query, op.permute_dims(key, [0, 1, 3, 2])))
+
+
+def with_batch(node: Node, x: Expr, batch: PrimExpr) -> Expr:
+    """A tensor whose batch size, which is known to be that one, goes by the same name."""
+    first, *rest = shape_of(x := node.emit(x))
+    return x if node.rules.same(first, batch) else node.emit(op.reshape(x, [batch, *rest]))
+
+
+def capped(node: Node, scores: Expr, softcap: float) -> Expr:
+    if softcap <= 0:
+        return scores
+    cap = scalar(softcap, scores)
+    return node.emit(op.multiply(op.tanh(op.divide(scores, cap)), cap))
+
+
+def biased(node: Node, scores: Expr, bias: Expr | None) -> Expr:
+    if bias is None:
+        return scores
+    bias = node.emit(cast(node.emit(bias), dtype_of(scores)))
+    node.rules.broadcast_to(shape_of(bias), shape_of(scores))
+    return node.emit(op.add(scores, bias))
+
+
+def as_bias(is_visible: Expr, like: Expr, penalty: float = -math.inf) -> Expr:
+    return op.where(is_visible, scalar(0.0, like), scalar(penalty, like))
+
+
+def per_member(node: Node, vector: Expr, batch: PrimExpr, what: str) -> Expr:
+    """An integer for each member of the batch, as int64 that broadcasts against the scores."""
+    if not dtypes.is_integer(dtype := dtype_of(vector := node.emit(vector))):
+        raise ModelError(f"expected integers for {what}, not {dtype}")
+    node.rules.same_shape([batch], shape_of(vector), f"the batch and {what}")
+    return node.emit(op.reshape(cast(vector, "int64"), ShapeExpr([batch, 1, 1, 1])))
+
+
+def positions(node: Node, count: PrimExpr, first: Expr) -> Expr:
+    """Those of the queries among the keys, as a column."""
+    return node.emit(op.add(op.expand_dims(op.arange(0, count, dtype="int64"), 1), first))
+
+
+def mixed(node: Node, weights: Expr, value: Expr) -> Expr:
+    batch, heads, *_ = shape_of(weights := node.emit(weights))
+    return node.emit(op.matmul(weights, for_each_head(node, with_batch(node, value, batch), heads)))
+
+
+def rotated(node: Node, x: Expr, cos: Expr, sin: Expr, width: PrimExpr, interleaved: int) -> Expr:
+    """Turns pairs among the first `width` features, by angles that are (batch, position, pair)."""
+    batch, heads, length, features = shape_of(x)
+    is_valid = (width >= 0) & (width <= features) & (width % 2 == 0)
+    node.rules.require(is_valid, "cannot rotate {} of {} features in pairs", width, features)
+    (half,) = node.rules.simplify([width // 2])
+    for table in map(shape_of, map(node.emit, (cos, sin))):
+        need_rank("the angles of a rotation", table, 3)
+        node.rules.broadcast_to(table[:2], [batch, length])
+        node.rules.equal(table[2], half, "the angles and the rotated pairs")
+    cos, sin = (op.expand_dims(table, 1) for table in (cos, sin))
+    if interleaved:
+        a, b = (node.emit(op.strided_slice(x, [3], [start], [width], [2])) for start in (0, 1))
+    else:
+        a, b = part(node, x, 3, 0, half), part(node, x, 3, half, width)
+    turned: list[Expr] = [
+        op.subtract(op.multiply(a, cos), op.multiply(b, sin)),
+        op.add(op.multiply(a, sin), op.multiply(b, cos)),
+    ]
+    if interleaved:
+        turned = [op.reshape(op.stack(turned, 4), ShapeExpr([batch, heads, length, width]))]
+    if not node.rules.same(width, features):
+        turned.append(part(node, x, 3, width, features))
+    result = node.emit(op.concat(turned, 3) if len(turned) > 1 else turned[0])
+    return node.emit(op.reshape(result, ShapeExpr(shape_of(x))))

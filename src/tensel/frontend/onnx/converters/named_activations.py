@@ -1,0 +1,52 @@
+"""Activations that an attribute names, as in recurrent layers and fused operators."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from tensel.error import ModelError, UnsupportedError
+from tensel.frontend.onnx.converters.activations import CONVERTERS
+from tensel.frontend.onnx.node import Converter, scalar
+from tensel.relax import Expr, op
+
+Activation = Callable[[Expr], Expr]
+
+
+def _affine(x: Expr, *, alpha: float, beta: float) -> Expr:
+    return op.add(op.multiply(x, scalar(alpha, x)), scalar(beta, x))
+
+
+def _scaled_tanh(x: Expr, *, alpha: float, beta: float) -> Expr:
+    return op.multiply(op.tanh(op.multiply(x, scalar(beta, x))), scalar(alpha, x))
+
+
+# Each one's parameters in order, with the defaults of the operator of that name.
+_NAMED: dict[str, tuple[Converter, dict[str, float | None]]] = {
+    "affine": (_affine, {"alpha": 1.0, "beta": 0.0}),
+    "clip": (op.clip, {"min": None, "max": None}),
+    "elu": (CONVERTERS["Elu"], {"alpha": 1.0}),
+    "hardsigmoid": (CONVERTERS["HardSigmoid"], {"alpha": 0.2, "beta": 0.5}),
+    "hardswish": (CONVERTERS["HardSwish"], {}),
+    "leakyrelu": (CONVERTERS["LeakyRelu"], {"alpha": 0.01}),
+    "relu": (CONVERTERS["Relu"], {}),
+    "scaledtanh": (_scaled_tanh, {"alpha": None, "beta": None}),
+    "selu": (CONVERTERS["Selu"], {"alpha": 1.6732632423543772, "gamma": 1.0507009873554805}),
+    "sigmoid": (CONVERTERS["Sigmoid"], {}),
+    "softplus": (CONVERTERS["Softplus"], {}),
+    "softsign": (CONVERTERS["Softsign"], {}),
+    "tanh": (CONVERTERS["Tanh"], {}),
+    "thresholdedrelu": (CONVERTERS["ThresholdedRelu"], {"alpha": 1.0}),
+}
+
+
+def activation(name: str, *supplies: Iterator[float]) -> Activation:
+    """Its first parameter is the next of the first supply, and its second that of the second."""
+    if name.lower() not in _NAMED:
+        raise UnsupportedError(f"the activation {name!r}")
+    function, defaults = _NAMED[name.lower()]
+    pairs = zip(defaults.items(), supplies, strict=False)
+    values = {key: next(supply, default) for (key, default), supply in pairs}
+    if None in values.values():
+        raise ModelError(f"the activation {name} needs its {' and '.join(values)}")
+    return partial(function, **values)
