@@ -134,3 +134,18 @@ def test_a_network_changes_its_layout_only_at_the_edges():
     module, x = graph(lambda x: network(x, build), x=tensor(k, 3, n, m)), normal(2, 3, 11, 14)
     assert show(module, "graph").count("permute_dims") == 1
     assert_close(tensel.compile(module)(x), network(x, evaluate))
+
+
+def test_shuffles_and_slices_of_channels_keep_the_layout():
+    w = normal(12, 12, 1, 1)
+
+    def body(x):
+        groups = op.reshape(op.nn.conv2d(x, const(w)), [k, 3, 4, n, m])
+        shuffled = op.reshape(op.permute_dims(groups, [0, 2, 1, 3, 4]), [k, 12, n, m])
+        return op.nn.conv2d(op.strided_slice(op.flip(shuffled, 1), [2], [1], [5]), const(w))
+
+    module, x = graph(body, x=tensor(k, 12, n, m)), normal(2, 12, 6, 7)
+    assert show(module, "graph").count("permute_dims") == 2
+    groups = np.einsum("nchw,oc->nohw", x, w[..., 0, 0]).reshape(2, 3, 4, 6, 7)
+    between = groups.swapaxes(1, 2).reshape(x.shape)[:, ::-1, 1:5]
+    assert_close(tensel.compile(module)(x), np.einsum("nchw,oc->nohw", between, w[..., 0, 0]))

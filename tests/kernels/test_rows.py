@@ -3,9 +3,12 @@ import pytest
 from programs import assert_close, graph, k, m, n, normal, tensor
 
 import tensel
-from tensel import te
-from tensel.driver import show
+from tensel import te, tir
+from tensel.codegen.lowering import lower
+from tensel.driver import Options, _run_to, show
+from tensel.ir.traversal import find_all
 from tensel.relax import op
+from tensel.target import Target
 
 
 def test_a_softmax_is_one_parallel_loop_over_rows():
@@ -48,3 +51,14 @@ def test_a_reduction_whose_length_is_computed():
     function = te.create_prim_func([x, count, te.compute([], lambda: te.sum(x[r], r))])
     tensel.compile(function)(np.ones(8, np.float32), [2], total := np.empty((), np.float32))
     assert total == 3
+
+
+def test_rows_of_symbolic_length_are_cut_without_a_test_for_each_element():
+    module = graph(lambda x: op.permute_dims(x), x=tensor(n, m))
+    (kernel,) = (
+        f
+        for f in _run_to("loops", module, Options(Target())).functions.values()
+        if isinstance(f, tir.PrimFunc)
+    )
+    loops = find_all(lower(kernel, Target()).body, tir.For)
+    assert not any(isinstance(loop.extent, tir.IntImm) for loop in loops)

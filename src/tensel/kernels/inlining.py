@@ -12,6 +12,7 @@ from tensel.ir.structural import exact_key
 from tensel.ir.traversal import find_all, rewrite, walk
 from tensel.kernels.contraction import is_contraction
 from tensel.kernels.epilogue import readers_of, reads_each_once
+from tensel.kernels.packing import runs_along
 from tensel.tir.analysis import loads, variables
 from tensel.tir.expr import is_constant
 from tensel.tir.schedule.placement import inline
@@ -19,6 +20,7 @@ from tensel.tir.stage import Stage
 
 # Formulas stop growing here. LLVM's time and Python's recursion both follow their size.
 _LARGEST_FORMULA = 160
+_MOST_GATHERS = 3
 
 
 def only_moves(stage: Stage) -> bool:
@@ -42,6 +44,16 @@ def _is_read_once(stage: Stage, readers: list[Stage]) -> bool:
     axes = {axis.var for axis in readers[0].axes if not is_constant(axis.dom.extent, 1)}
     is_one_place = len({exact_key(read.indices) for read in reads}) == 1
     return len(readers) == 1 and is_one_place and axes <= set(variables(reads[0].indices))
+
+
+def _is_gathered_often(stage: Stage, readers: list[Stage]) -> bool:
+    """Whether a transpose would be done again for each tap of a window that is written out."""
+    places = {
+        exact_key(read.indices) for each in readers for read in loads(each.value, stage.buffer)
+    }
+    if len(places) <= _MOST_GATHERS or not only_moves(stage) or not stage.spatial:
+        return False
+    return not runs_along(stage.value, stage.spatial[-1].var, Analyzer())
 
 
 def _size(stage: Stage) -> int:
@@ -82,7 +94,7 @@ def _is_worth_inlining(stage: Stage, readers: list[Stage]) -> bool:
     if any(map(is_contraction, readers)):
         return only_moves(stage)
     if _is_free(stage):
-        return True
+        return not _is_gathered_often(stage, readers)
     return _is_read_once(stage, readers) and _size(stage) + _size(readers[0]) <= _LARGEST_FORMULA
 
 

@@ -10,23 +10,35 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
-from tensel import relax
+import numpy as np
+
+from tensel import relax, tir
 from tensel.ir.module import IRModule
 from tensel.optimize.rewriter import RewritePass, Rewriter
 from tensel.relax import op
+from tensel.relax.expr import static_shape
+from tensel.relax.op.arrange import Flip
 from tensel.relax.op.channel_norms import InstanceNorm
 from tensel.relax.op.convolution import Convolution
 from tensel.relax.op.definition import operator_of
 from tensel.relax.op.elementwise import Elementwise
-from tensel.relax.op.manipulate import Concat
+from tensel.relax.op.local_response import LocalResponseNorm
+from tensel.relax.op.manipulate import Concat, PermuteDims
 from tensel.relax.op.padding import Pad
-from tensel.relax.op.shape_rules import normalize_axes
+from tensel.relax.op.shape_rules import ShapeRules, normalize_axes
+from tensel.relax.op.slices import StridedSlice
 from tensel.relax.op.statistical import Reduction
+from tensel.relax.op.views import View
 from tensel.relax.op.windows import Spatial, spatial_letters
+from tensel.relax.struct_info import dims_of
 
 
 def _rank(expr: relax.Expr) -> int:
     return int(getattr(expr.struct_info, "ndim", -1))
+
+
+def _value(prim: relax.Expr) -> tir.PrimExpr:
+    return prim.value if isinstance(prim, relax.PrimValue) else tir.Var("?", "int64")
 
 
 def _order(rank: int) -> list[int]:
@@ -48,6 +60,8 @@ class _Converter(Rewriter):
             return value
         if isinstance(operator, Convolution):
             result = self._convolution(operator, *value.args)
+        elif isinstance(operator, View):
+            result = self._shuffle(value)
         else:
             result = self._follow(operator, value)
         if result is None:
@@ -94,6 +108,33 @@ class _Converter(Rewriter):
         moved = op.permute_dims(x, _order(operator.rank + 2))
         return dataclasses.replace(operator, **layouts).call(self._existing(x) or moved, weights)  # type: ignore[arg-type]
 
+    def _shuffle(self, joined: relax.Call) -> relax.Call | None:
+        """Channels that are split into groups, transposed and joined again are one gather."""
+        turned = self.source_of(joined.args[0])
+        if not isinstance(turn := operator_of(turned), PermuteDims):
+            return None
+        assert isinstance(turned, relax.Call)
+        if not isinstance(operator_of(split := self.source_of(turned.args[0])), View):
+            return None
+        assert isinstance(split, relax.Call)
+        whole, parts, last = (dims_of(each.struct_info) for each in (split.args[0], split, joined))
+        if (x := self._existing(split.args[0])) is None or not (whole and parts and last):
+            return None
+        end = len(parts) - len(whole) + 2
+        order, groups = turn.order(len(parts)), static_shape(parts[1:end])
+        kept = [0, *range(end, len(parts))]
+        if end < 3 or groups is None or any(order[axis] != axis for axis in kept):
+            return None
+        expected = whole[0], tir.const(int(np.prod(groups)), "int64"), *parts[end:]
+        same = ShapeRules().same
+        if len(last) != len(whole) or not same(parts[0], whole[0]):
+            return None
+        if not all(map(same, expected * 2, whole + last)):
+            return None
+        channels = np.arange(np.prod(groups), dtype=np.int32).reshape(groups)
+        shuffled = channels.transpose([axis - 1 for axis in order[1:end]]).ravel()
+        return op.take(x, relax.Constant(shuffled), -1, "clip")
+
     def _follow(self, operator: Any, call: relax.Call) -> relax.Call | None:
         """The call in the layout of its operands, if one of them has changed and it can too."""
         first = call.args[0] if call.args else None
@@ -129,6 +170,12 @@ class _Converter(Rewriter):
                 2,
             ) and (keepdims or sorted(moved(*axes)) == list(range(1, rank - 1))):
                 return changed_to(axis=moved(*axes))
+            case StridedSlice() if isinstance(given := operands[1], relax.Tuple):
+                if (fixed := static_shape(map(_value, given.fields))) is not None:
+                    cut = relax.Tuple(map(relax.PrimValue, moved(*fixed)))
+                    return operator.call(converted[0], cut, *operands[2:])
+            case Flip(axis=int() as axis) | LocalResponseNorm(axis=axis):
+                return changed_to(axis=moved(axis)[0])
             case Pad():
                 return changed_to(
                     pad_width=tuple(

@@ -26,6 +26,7 @@ from tensel.tir.expr import (
     Sub,
     Var,
 )
+from tensel.tir.op import fold_lanes
 from tensel.tir.stmt import (
     BufferStore,
     Evaluate,
@@ -199,8 +200,12 @@ class Lanes:
         if load.predicate is not None:
             raise NoVectorForm
         index = self.expression(load.indices[0])
-        if not _is_vector(index) and not self.may_be_idle:
-            return BufferLoad(load.buffer, [index])
+        if not _is_vector(index):
+            shared = BufferLoad(load.buffer, [index])
+            if not self.may_be_idle or self.mask is None:
+                return shared
+            is_wanted = fold_lanes(self.mask, tir.Or)
+            return tir.if_then_else(is_wanted, shared, tir.const(0, load.dtype))
 
         def at(position: PrimExpr) -> PrimExpr:
             return BufferLoad(load.buffer, [self._wide(position)], self.mask)

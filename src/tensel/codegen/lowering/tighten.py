@@ -26,10 +26,12 @@ def _tighten(loop: Any) -> Any:
         return loop
     if loop.body.else_case is not None:
         return loop
-    extent, inside, outside = loop.extent, [], []
+    extent, inside, outside = loop.extent, list[PrimExpr](), []
     for guard in conjuncts(loop.body.condition):
         divisors = [division.b for division in find_all(guard, Division)]
-        if loads(guard) or not all(isinstance(divisor, IntImm) for divisor in divisors):
+        # A division may fail, so it moves only if it was certain to run.
+        is_reached = isinstance(extent, IntImm) and extent.value > 0 and not inside
+        if loads(guard) or not (is_reached or all(isinstance(d, IntImm) for d in divisors)):
             inside.append(guard)
         elif not uses(guard, {loop.loop_var}):
             outside.append(guard)
