@@ -12,6 +12,10 @@ IMAGE_CASES = [
     ("y = Conv<pads = [1, 0, 2, 1], strides = [2, 1]>(x, w, b)", f"{FILTERS}, {BIAS}"),
     ("y = Conv<group = 2, dilations = [2, 1]>(x, w)", f"{IMAGE}, float[6, 2, 3, 3] w"),
     ('y = Conv<auto_pad = "VALID">(x, w)', f"{VOLUME}, float[3, 2, 2, 3, 2] w", 22),
+    (
+        "y = Conv<group = 2, pads = [1, 0, 0, 1, 0, 0, 1, 0], strides = [2, 1, 1, 2]>(x, w)",
+        "float[n, 2, 3, 2, 2, m] x, float[4, 1, 2, 2, 1, 3] w",
+    ),
     *((f"y = Conv<{same}>(x, w)", FILTERS) for same in SAME),
     *((f"y = Conv<{same}, {WINDOW}>(x, w)", FILTERS) for same in SAME),
     ("y = ConvTranspose<dilations = [2]>(x, w, b)", f"{LINE}, float[4, 4, 2] w, {BIAS}", 7),

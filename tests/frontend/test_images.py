@@ -34,6 +34,7 @@ def test_a_stated_output_shape_holds_for_any_size():
     model = tensel.compile(model_of(body, "float[1, 1, m] x"))
     assert model(np.float32([[[1, 2, 3, 4]]])).tolist() == [[[12, 23, 34, 40]]]
     assert model(np.float32([[[1, 2]]])).tolist() == [[[1, 12, 20, 0]]]
+    assert model(np.float32([[[1]]])).tolist() == [[[1, 10, 0, 0]]]
 
 
 @pytest.mark.parametrize(
@@ -43,7 +44,7 @@ def test_a_stated_output_shape_holds_for_any_size():
         ("Conv<kernel_shape = [3, 3]>(x, w)", FILTERS, ModelError, "kernel_shape"),
         ('Conv<auto_pad = "SAME">(x, w)', FILTERS, ModelError, "auto_pad"),
         ("Conv(x, w, b)", f"{FILTERS}, float[1] b", ModelError, "channels"),
-        ("Conv(x, x)", "float[1, 1, 1, 1, 1, 1] x", UnsupportedError, "4 dimensions"),
+        ("ConvTranspose(x, x)", "float[1, 1, 1, 1, 1, 1] x", UnsupportedError, "4 dimensions"),
         ("GlobalMaxPool(x)", "float[n, m] x", ModelError, "rank 2"),
         ("Pad(x, [1, 1])", IMAGE, ModelError, "need 8 pads"),
         ("Pad(x, [-2, -2])", "float[3] x", ModelError, "cannot crop"),

@@ -4,8 +4,12 @@ from relax.op.case import Case, T, m, n
 from relax.op.layer_cases import finite
 
 from tensel.relax import ShapeExpr
+from tensel.relax.op.framing import Reframe
 from tensel.relax.op.local_response import LocalResponseNorm
+from tensel.relax.op.regions import RoiAlign, RoiMaxPool
 from tensel.relax.op.resampling import Resample
+from tensel.relax.op.sampling import SamplePoints
+from tensel.relax.op.suppression import SuppressBoxes
 
 
 def _resample(operator, sizes, *more, dtype="float32"):
@@ -14,7 +18,35 @@ def _resample(operator, sizes, *more, dtype="float32"):
     return Case(lambda x, *rest: operator.call(x, ShapeExpr(sizes), *rest), x, *vectors)
 
 
+def _sample(method, outside, dtype="float32"):
+    operator, points = SamplePoints(method, outside), T((n, m), values="finite")
+    x = finite(n, 2, (m + 1) * 2, dtype=dtype)
+    return Case(lambda x, *at: operator.call(x, ShapeExpr([m + 1, 2]), at), x, points, points)
+
+
+def _regions(operator):
+    operands = T((2, 3, m + 1, m), values="finite"), T((n, 4), values=range(-3, 12))
+    return Case(operator.call, *operands, T((n,), "int64", range(2)))
+
+
+def _suppress(is_centered, thresholds):
+    def build(boxes, scores, *limits):
+        return SuppressBoxes(is_centered).call(boxes, scores, ShapeExpr([m * 2]), *limits)
+
+    limits = [T((), values=range(1)), T((), values="finite")][:thresholds]
+    return Case(build, T((n, m * 9, 4), values=range(9)), T((n, 2, m * 9)), *limits)
+
+
 VISION = [
+    _sample("linear", "zeros"),
+    _sample("cubic", "symmetric"),
+    _sample("nearest", "reflect", "int8"),
+    _regions(RoiAlign((2, 3), 0.5, 0, True, False)),
+    _regions(RoiAlign((2, 1), 0.5, 2, False, True)),
+    _regions(RoiMaxPool((2, 4), 0.5)),
+    _suppress(False, 1),
+    _suppress(True, 2),
+    Case(lambda x, fill: Reframe().call(x, fill, ShapeExpr([m, n + 2]), [n - 2, 1]), T(), T(())),
     _resample(Resample((-1, 0), "cubic", antialias=True, exclude_outside=True), [3, n]),
     _resample(Resample((2,), "nearest"), [(m + 1) * 3 // 4], [0.75], dtype="int64"),
     _resample(Resample((0,), coordinates="tf_crop_and_resize"), [5], [1], [0.25, 1.25]),

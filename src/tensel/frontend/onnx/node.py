@@ -103,6 +103,13 @@ class Node:
         shared: PrimExpr = self.program.seen[key]
         return shared
 
+    def sizes(self, dims: Iterable[PrimExpr]) -> Dims:
+        """Integers as dimensions: checked, and with a symbol for each that comes from data."""
+        simple = self.rules.simplify(dims)
+        for dim in simple:
+            self.rules.require(dim >= 0, "a dimension cannot be negative, but got {}", dim)
+        return tuple(self.size(dim) if is_from_data(dim) else dim for dim in simple)
+
     def emit_requirements(self) -> None:
         for requirement in self.rules.pending:
             self.builder.emit(require(requirement).replace(span=self.span))

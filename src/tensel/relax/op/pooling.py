@@ -70,7 +70,7 @@ class Pool(Sliding):
     def plain_shape(self, rules: ShapeRules, *shapes: Dims) -> Dims:
         batch, channels, *sizes = shapes[0]
         for slide, size, taps in zip(self.slides(), sizes, self.pool_size, strict=True):
-            slide.check(rules, size, taps)
+            slide.check(rules, size, taps, slide.stride - 1 if self.ceil_mode else 0)
         return batch, channels, *self._counts(sizes, tir.min)
 
     def _reduce(self, shape: Dims, x: te.Tensor, fill: PrimExpr, reducer: Any) -> te.Tensor:

@@ -94,10 +94,10 @@ class Slide(NamedTuple):
         """How far the window can move."""
         return size + self.before + self.after - self.span(taps)
 
-    def check(self, rules: ShapeRules, size: PrimExpr, taps: Any) -> None:
+    def check(self, rules: ShapeRules, size: PrimExpr, taps: Any, overhang: int = 0) -> None:
         message = "a window of {} does not fit in {}, with the padding"
         padded = size + (self.before + self.after)
-        rules.require(self.slack(size, taps) >= 0, message, self.span(taps), padded)
+        rules.require(self.slack(size, taps) >= -overhang, message, self.span(taps), padded)
 
 
 class Sliding(Spatial):

@@ -26,7 +26,8 @@ def _batch_norm(
 ) -> list[Expr]:
     """One multiplication and one addition, whose operands fold where the statistics are constant.
 
-    Before opset 14 it is in training if it has several outputs. Without `spatial`, each element of
+    Before opset 14 it is in training if it has several outputs, of which the last two are the
+    batch's own statistics. Without `spatial`, each element of
     an image has statistics of its own.
     """
     wide = "float64" if "float64" in map(dtype_of, (x, *given)) else "float32"
@@ -49,6 +50,9 @@ def _batch_norm(
             kept = op.multiply(old, scalar(momentum, data))
             total = op.add(kept, op.multiply(new, scalar(1 - momentum, data)))
             moved.append(cast(node.emit(total), dtype_of(like)))
+        moved += [cast(node.emit(each), dtype_of(x)) for each in (mean, variance)]
+        # Nothing folds here, and a large mean is better taken off first.
+        data, mean = node.emit(op.subtract(data, spread(mean))), scalar(0, data)
     factor = op.divide(scale, op.sqrt(op.add(variance, scalar(epsilon, data))))
     shift = op.subtract(bias, op.multiply(mean, factor))
     result = op.add(op.multiply(data, spread(factor)), spread(shift))

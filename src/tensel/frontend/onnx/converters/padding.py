@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from tensel import tir
 from tensel.error import ModelError
 from tensel.frontend.onnx.node import (
@@ -10,12 +12,14 @@ from tensel.frontend.onnx.node import (
     Node,
     dimension,
     dtype_of,
+    is_from_data,
     scalar,
     shape_of,
 )
-from tensel.relax import Constant, Expr, ShapeExpr, op
+from tensel.relax import Constant, Expr, ShapeExpr, const, op
 from tensel.relax.expr import static_shape
-from tensel.relax.op.shape_rules import among, normalize_axes
+from tensel.relax.op.framing import Reframe
+from tensel.relax.op.shape_rules import among, normalize_axes, replaced
 from tensel.relax.struct_info import Dims, as_dims
 from tensel.tir.expr import PrimExpr, is_constant
 
@@ -24,24 +28,39 @@ _MODES = {"constant": "constant", "reflect": "reflect", "edge": "replicate", "wr
 
 def padded(node: Node, x: Expr, widths: Dims, fill: Expr, mode: str = "constant") -> Expr:
     """`widths` has the amounts before each axis, then those after. A negative one crops first."""
-    rank = len(shape_of(x))
-    for axis, size in enumerate(shape_of(x)):
-        begin, cut = node.rules.simplify(tir.max(-width, 0) for width in widths[axis::rank])
-        if not (is_constant(begin, 0) and is_constant(cut, 0)):
-            node.rules.require(begin + cut <= size, "cannot crop {} from {}", begin + cut, size)
-            x = node.emit(op.strided_slice(x, [axis], [begin], [size - cut], assume_inbound=True))
-    widths = node.rules.simplify(tir.max(width, 0) for width in widths)
-    pairs = [widths[axis::rank] for axis in range(rank)]
+    shape, widths = shape_of(x), node.rules.simplify(widths)
+    pairs = [widths[axis :: len(shape)] for axis in range(len(shape))]
+    changed = [axis for axis, pair in enumerate(pairs) if static_shape(pair) != (0, 0)]
+    if not changed:
+        return x
+    holds = node.rules.analyzer.can_prove
+    only_widens = all(holds(width >= 0) for width in widths)
     fixed = static_shape([width for pair in pairs for width in pair])
-    if fixed is not None and any(fixed) and (value := _as_attribute(fill)) is not None:
+    if only_widens and fixed is not None and (value := _as_attribute(fill)) is not None:
         # `nn.pad` reflects just once.
-        limits = (tir.max(*pair) < size for pair, size in zip(pairs, shape_of(x), strict=True))
-        if mode != "reflect" or all(map(node.rules.analyzer.can_prove, limits)):
+        limits = (tir.max(*pairs[axis]) < shape[axis] for axis in changed)
+        if mode != "reflect" or all(map(holds, limits)):
             return node.emit(op.nn.pad(x, fixed, _MODES[mode], value))
-    for axis, (before, after) in enumerate(pairs):
-        if not (is_constant(before, 0) and is_constant(after, 0)):
-            x = node.emit(_widened(node, x, axis, before, after, fill, mode))
+    totals = [size + before + after for size, (before, after) in zip(shape, pairs, strict=True)]
+    for axis in changed:
+        cut = shape[axis] - totals[axis]
+        node.rules.require(totals[axis] >= 0, "cannot crop {} from {}", cut, shape[axis])
+    sizes = node.sizes(totals)
+    if mode == "constant" and (not only_widens or any(map(is_from_data, widths))):
+        return node.emit(_reframed(x, sizes, widths[: len(shape)], fill))
+    for axis in changed:
+        if mode == "constant":
+            ends = (replaced(shape_of(x), axis, width) for width in pairs[axis])
+            first, last = (op.broadcast_to(fill, each) for each in ends)
+            x = node.emit(op.concat([first, x, last], axis))
+        else:
+            sources = _sources(node, shape[axis], sizes[axis], pairs[axis], mode)
+            x = node.emit(op.take(x, sources, axis, "clip"))
     return x
+
+
+def _reframed(x: Expr, shape: Dims, starts: Sequence[PrimExpr], fill: Expr) -> Expr:
+    return Reframe().call(x, fill, ShapeExpr(shape), list(starts))
 
 
 def _as_attribute(fill: Expr) -> float | None:
@@ -52,23 +71,20 @@ def _as_attribute(fill: Expr) -> float | None:
     return float(value) if float(value) == value else None
 
 
-def _widened(
-    node: Node, x: Expr, axis: int, before: PrimExpr, after: PrimExpr, fill: Expr, mode: str
-) -> Expr:
-    shape = shape_of(x)
-    if mode == "constant":
-        shapes = ([*shape[:axis], width, *shape[axis + 1 :]] for width in (before, after))
-        first, last = (op.broadcast_to(fill, each) for each in shapes)
-        return op.concat([first, x, last], axis)
-    size = shape[axis]
-    node.rules.require((size > 0) | (before + after == 0), f"an empty axis has nothing to {mode}")
-    positions = op.subtract(op.arange(before + size + after), dimension(before))
-    if mode != "edge":
-        period = dimension(tir.max(size if mode == "wrap" else 2 * size - 2, 1))
+def _sources(node: Node, old: PrimExpr, new: PrimExpr, widths: Dims, mode: str) -> Expr:
+    """The element of an axis that each element of the result repeats."""
+    begin, cut = (tir.max(-width, 0) for width in widths)
+    kept = old - begin - cut
+    node.rules.require((kept > 0) | (new == 0), f"an empty axis has nothing to {mode}")
+    positions = op.subtract(op.arange(new), dimension(tir.max(widths[0], 0)))
+    if mode == "edge":
+        positions = op.minimum(op.maximum(positions, const(0, "int64")), dimension(kept - 1))
+    else:
+        period = dimension(tir.max(kept if mode == "wrap" else 2 * kept - 2, 1))
         positions = op.floor_mod(positions, period)
         if mode == "reflect":
             positions = op.minimum(positions, op.subtract(period, positions))
-    return op.take(x, positions, axis, "clip")
+    return op.add(positions, dimension(begin))
 
 
 def _pad(
@@ -89,11 +105,28 @@ def _pad(
     widths = list(as_dims([0] * 2 * rank))
     for position, axis in enumerate(chosen):
         widths[axis::rank] = given[position :: len(chosen)]
-    if fill is None or mode != "constant":
+    if fill is None or mode != "constant" or any(is_constant(dim, 0) for dim in shape_of(fill)):
         fill = scalar(value, x)
     if dtype_of(fill) != dtype_of(x):
         raise ModelError(f"cannot pad {dtype_of(x)} with {dtype_of(fill)}")
     return padded(node, x, tuple(widths), node.emit(op.reshape(fill, ShapeExpr([]))), mode)
 
 
-CONVERTERS: dict[str, Converter] = {"Pad": _pad}
+def _center_crop_pad(
+    x: Expr, shape: Expr, *, axes: Sequence[int] | None = None, node: Node
+) -> Expr:
+    """An odd element is cut from the end, or added there."""
+    old, given = shape_of(x), node.sizes(node.dims(shape, "the shape"))
+    chosen = normalize_axes(axes or range(len(old)), len(old))
+    if len(given) != len(chosen):
+        raise ModelError(f"{len(chosen)} axes need as many sizes, not {len(given)}")
+    new = tuple(
+        given[chosen.index(axis)] if axis in chosen else dim for axis, dim in enumerate(old)
+    )
+    starts = (
+        tir.max(b - a, 0) // 2 - tir.max(a - b, 0) // 2 for a, b in zip(old, new, strict=True)
+    )
+    return _reframed(x, new, node.rules.simplify(starts), scalar(0, x))
+
+
+CONVERTERS: dict[str, Converter] = {"CenterCropPad": _center_crop_pad, "Pad": _pad}

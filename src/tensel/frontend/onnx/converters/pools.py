@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 
 from tensel import tir
 from tensel.error import ModelError
@@ -10,7 +11,7 @@ from tensel.frontend.onnx.converters.windows import PerAxis, Window, spatial_axe
 from tensel.frontend.onnx.node import Converter, Node, cast, dimension, dtype_of, scalar, shape_of
 from tensel.ir import dtype as dtypes
 from tensel.relax import Constant, Expr, const, op
-from tensel.relax.op.statistical import extremes
+from tensel.relax.op.statistical import accumulator_of, extremes
 from tensel.tir.op import product
 
 
@@ -105,12 +106,51 @@ def _average_pool(
     return op.divide(means, _pooled("avg", window, ones, *how))
 
 
-def _global_lp_pool(x: Expr, *, p: int, node: Node) -> Expr:
+def _norm(node: Node, x: Expr, p: int, total: Callable[[Expr], Expr]) -> Expr:
+    """The root of `total` of the powers."""
     if p < 1:
         raise ModelError(f"p must be at least 1, not {p}")
-    wide = node.emit(cast(x, "float32") if dtypes.is_half(dtype_of(x)) else x)
-    total = op.sum(op.power(op.abs(wide), scalar(p, wide)), spatial_axes(x), True)
-    return cast(node.emit(op.power(total, scalar(1 / p, wide))), dtype_of(x))
+    wide = node.emit(cast(x, accumulator_of(dtype_of(x))))
+    if p == 1:
+        result = total(node.emit(op.abs(wide)))
+    elif p == 2:
+        result = op.sqrt(total(node.emit(op.square(wide))))
+    else:
+        powers = node.emit(op.power(op.abs(wide), scalar(p, wide)))
+        result = op.power(total(powers), scalar(1 / p, wide))
+    return cast(node.emit(result), dtype_of(x))
+
+
+def _lp_pool(
+    x: Expr,
+    *,
+    auto_pad: str,
+    kernel_shape: Sequence[int],
+    p: int,
+    ceil_mode: int = 0,
+    dilations: PerAxis = None,
+    pads: PerAxis = None,
+    strides: PerAxis = None,
+    node: Node,
+) -> Expr:
+    window = Window(node, x, kernel_shape, auto_pad, pads, strides, dilations)
+
+    def total(powers: Expr) -> Expr:
+        zero, axes = scalar(0, powers), spatial_axes(x)
+        means = node.emit(_pooled("avg", window, powers, zero, kernel_shape, ceil_mode, 1))
+        if ceil_mode:  # With more padding, the last windows are whole too.
+            ends, rank = shape_of(means)[2:], window.rank
+            more = [0] * rank + [stride - 1 for stride in window.strides]
+            window.pads = node.rules.simplify(map(tir.Add.of, window.pads, more))
+            means = _pooled("avg", window, powers, zero, kernel_shape, 0, 1)
+            means = op.strided_slice(means, axes, [0] * rank, ends, assume_inbound=True)
+        return op.multiply(means, scalar(math.prod(kernel_shape), powers))
+
+    return _norm(node, x, p, total)
+
+
+def _global_lp_pool(x: Expr, *, p: int, node: Node) -> Expr:
+    return _norm(node, x, p, lambda powers: op.sum(powers, spatial_axes(x), True))
 
 
 CONVERTERS: dict[str, Converter] = {
@@ -118,5 +158,6 @@ CONVERTERS: dict[str, Converter] = {
     "GlobalAveragePool": lambda x: op.mean(x, spatial_axes(x), True),
     "GlobalLpPool": _global_lp_pool,
     "GlobalMaxPool": lambda x: op.max(x, spatial_axes(x), True),
+    "LpPool": _lp_pool,
     "MaxPool": _max_pool,
 }

@@ -9,7 +9,7 @@ import numpy as np
 
 from tensel import tir
 from tensel.error import ModelError
-from tensel.frontend.onnx.node import Converter, Node, dtype_of, is_from_data, shape_of
+from tensel.frontend.onnx.node import Converter, Node, dtype_of, shape_of
 from tensel.frontend.onnx.shape_arithmetic import elements
 from tensel.relax import Call, Constant, Expr, ShapeExpr, Tuple, const, op
 from tensel.relax.expr import static_shape
@@ -80,9 +80,7 @@ def _named(node: Node, size: PrimExpr) -> PrimExpr:
 def _stated(node: Node, sizes: Expr, count: int) -> list[PrimExpr]:
     if len(dims := node.dims(sizes, "sizes")) != count:
         raise ModelError(f"{count} axes need as many sizes, not {len(dims)}")
-    for dim in dims:
-        node.rules.require(dim >= 0, "a size cannot be negative, but got {}", dim)
-    return [node.size(dim) if is_from_data(dim) else dim for dim in dims]
+    return list(node.sizes(dims))
 
 
 def _resize(

@@ -8,8 +8,8 @@ from typing import Any
 from tensel import tir
 from tensel.error import ModelError, UnsupportedError
 from tensel.frontend.onnx.converters.padding import padded
-from tensel.frontend.onnx.node import Node, shape_of
-from tensel.relax import Expr, op
+from tensel.frontend.onnx.node import Node, dimension, shape_of
+from tensel.relax import Expr, const, op
 from tensel.relax.expr import static_shape
 from tensel.relax.op.shape_rules import among
 from tensel.relax.struct_info import Dims, as_dims
@@ -25,29 +25,37 @@ def spatial_axes(x: Expr) -> range:
     return range(2, rank)
 
 
+def along(vector: Expr, axis: int, rank: int) -> Expr:
+    """A vector that lies along one axis of a tensor."""
+    return op.expand_dims(vector, [each for each in range(rank) if each != axis])
+
+
 class Window:
     """A node's attributes, checked. `pads` has the amounts before each axis, then those after."""
 
     def __init__(
         self,
         node: Node,
-        x: Expr,
+        x: Expr | Dims,
         kernel: Sequence[PrimExpr | int],
         auto_pad: str,
         pads: PerAxis,
         strides: PerAxis,
         dilations: PerAxis,
     ) -> None:
-        self._node, self.sizes, self.rank = node, shape_of(x)[2:], len(spatial_axes(x))
-        if self.rank > 3:
-            raise UnsupportedError(f"windows of {self.rank} dimensions")
+        """`x` is a batch of images, or just their size."""
+        self.sizes = tuple(shape_of(x)[a] for a in spatial_axes(x)) if isinstance(x, Expr) else x
+        self._node, self.rank = node, len(self.sizes)
         if len(kernel) != self.rank:
             raise ModelError(f"a window of {len(kernel)} dimensions cannot slide over {self.rank}")
+        self.kernel = as_dims(kernel)
+        for taps in self.kernel:
+            node.rules.require(taps > 0, "a window needs at least one element, not {}", taps)
         self.mode = auto_pad or "NOTSET"
         among("auto_pad", self.mode, ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"))
         self.strides = self.per_axis("strides", strides, 1)
         self.dilations = self.per_axis("dilations", dilations, 1)
-        self.spans = [(k - 1) * d + 1 for k, d in zip(as_dims(kernel), self.dilations, strict=True)]
+        self.spans = [(k - 1) * d + 1 for k, d in zip(self.kernel, self.dilations, strict=True)]
         self.pads = as_dims(self.per_axis("pads", pads if self.mode == "NOTSET" else None, 0, 2))
         if self.mode.startswith("SAME"):
             axes = zip(self.spans, self.sizes, self.strides, strict=True)
@@ -67,8 +75,38 @@ class Window:
             less + more if self.mode == "SAME_UPPER" else more + less
         )
 
+    def padded_sizes(self) -> list[PrimExpr]:
+        return [size + sum(self.pads[axis :: self.rank]) for axis, size in enumerate(self.sizes)]
+
+    def counts(self) -> Dims:
+        """How many whole windows there are along each axis."""
+        axes = list(zip(self.padded_sizes(), self.spans, self.strides, strict=True))
+        for size, span, _ in axes:
+            message = "a window of {} does not fit in {}, with the padding"
+            self._node.rules.require(span <= size, message, span, size)
+        return self._node.rules.simplify((size - span) // stride + 1 for size, span, stride in axes)
+
+    def places(self, counts: Dims) -> list[Expr]:
+        """For each axis, where in the padded image (taps..., windows...) lie, to be broadcast."""
+        places: list[Expr] = []
+        for axis in range(self.rank):
+            taps = op.multiply(op.arange(self.kernel[axis]), const(self.dilations[axis], "int64"))
+            starts = op.multiply(op.arange(counts[axis]), const(self.strides[axis], "int64"))
+            both = 2 * self.rank
+            places.append(op.add(along(taps, axis, both), along(starts, self.rank + axis, both)))
+        return places
+
+    def offsets(self, counts: Dims) -> Expr:
+        """The same as one vector of positions in the flattened image."""
+        offset: Expr = const(0, "int64")
+        for size, place in zip(self.padded_sizes(), self.places(counts), strict=True):
+            offset = op.add(op.multiply(offset, dimension(size)), place)
+        return op.flatten(offset)
+
     def operator(self, name: str) -> Any:
         """The function of `nn` for this rank, which goes in place of `{}`."""
+        if self.rank > 3:
+            raise UnsupportedError(f"windows of {self.rank} dimensions")
         return getattr(op.nn, name.format(self.rank))
 
     def widened(self, x: Expr, widths: Sequence[PrimExpr], fill: Expr) -> Expr:

@@ -1,0 +1,58 @@
+"""Padding and cropping by amounts that are known only at run time."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tensel import te, tir
+from tensel.relax.op.definition import Operator, Shape
+from tensel.relax.op.shape_rules import ShapeRules, need_rank
+from tensel.relax.struct_info import Dims
+from tensel.tir.expr import PrimExpr
+
+
+class Reframe(Operator, name="reframe"):
+    """Operands: the data, a scalar for all around it, the new shape, and where the data starts.
+
+    What falls outside the new shape is lost, so a negative start crops.
+    """
+
+    operands, like = ("tensor", "tensor", "shape", "prims"), 2
+
+    def result_shape(
+        self, rules: ShapeRules, x: te.Tensor, fill: te.Tensor, shape: Dims, starts: Dims
+    ) -> Shape:
+        need_rank("the fill value", fill.shape, 0)
+        need_rank("the new shape", shape, x.ndim)
+        need_rank("the start", starts, x.ndim)
+        return shape
+
+    def compute(self, shape: Dims, x: te.Tensor, fill: te.Tensor, _: Any, starts: Dims) -> Any:
+        rules = ShapeRules()
+        rules.assume_shape([*shape, *x.shape])
+        holds = rules.analyzer.can_prove
+
+        def at(*index: PrimExpr) -> PrimExpr:
+            source, inside = [], []
+            for i, start, old, new in zip(index, starts, x.shape, shape, strict=True):
+                source.append(i - start)
+                inside += [] if holds(start <= 0) else [i >= start]
+                inside += [] if holds(new <= start + old) else [i < start + old]
+            return tir.if_then_else(tir.all(*inside), x[source], fill[()])
+
+        return te.compute(shape, at, "reframe")
+
+    def evaluate(
+        self, x: np.ndarray, fill: np.ndarray, shape: tuple[int, ...], starts: Sequence[int]
+    ) -> Any:
+        result, sources, targets = np.full(shape, fill), [], []
+        for start, old, new in zip(starts, x.shape, shape, strict=True):
+            first = max(start, 0)
+            last = max(min(start + old, new), first)
+            sources.append(slice(first - start, last - start))
+            targets.append(slice(first, last))
+        result[*targets] = x[*sources]
+        return result
