@@ -3,7 +3,9 @@ import pytest
 from tensel import tir
 from tensel.arith import Analyzer
 from tensel.ir import assert_structural_equal
-from tensel.tir.op import broadcast_dim
+from tensel.ir.traversal import substitute
+from tensel.tir.expr import BinaryOp
+from tensel.tir.op import broadcast_dim, product
 
 x, y = tir.Var("x", "int64"), tir.Var("y", "int64")
 n, m = tir.SizeVar("n", "int64"), tir.SizeVar("m", "int64")
@@ -116,3 +118,17 @@ def test_divisors_whose_product_would_wrap_stay_apart():
 def test_the_two_parts_of_a_slice_add_up_to_the_whole():
     size = tir.SizeVar("size", "int64")
     assert Analyzer().simplify(tir.max(size - 1, 0) + tir.min(size, 1)) is size
+
+
+def test_a_product_of_sums_is_not_a_deep_expression():
+    def depth(expr):
+        return 1 + max(depth(expr.a), depth(expr.b)) if isinstance(expr, BinaryOp) else 0
+
+    sizes = [tir.SizeVar(f"n{index}", "int64") for index in range(12)]
+    volume = product(a + b - 1 for a, b in zip(sizes[::2], sizes[1::2], strict=True))
+    expanded = Analyzer().simplify(volume)
+    assert depth(expanded) < 70  # It has 3**6 terms.
+    assert (
+        Analyzer().simplify(substitute(expanded, dict.fromkeys(sizes, tir.const(2, "int64")))).value
+        == 3**6
+    )

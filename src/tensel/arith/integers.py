@@ -15,7 +15,7 @@ from tensel.arith.algebra import Algebra
 from tensel.arith.bitwise import BITWISE, as_arithmetic
 from tensel.arith.floats import exact_integers
 from tensel.arith.intervals import Interval
-from tensel.arith.polynomial import INDEX_DTYPES, ZERO, Factor, Polynomial
+from tensel.arith.polynomial import INDEX_DTYPES, ZERO, Factor, Monomial, Polynomial
 from tensel.arith.recombine import recombine
 from tensel.ir import dtype as dtypes
 from tensel.tir import op
@@ -49,6 +49,8 @@ _OPERATIONS: dict[type, Callable[[Algebra, Polynomial, Polynomial], Polynomial]]
     Min: lambda algebra, a, b: algebra.extremum("min", a, b),
     Max: lambda algebra, a, b: algebra.extremum("max", a, b),
 }
+_LONGEST_CHAIN = 32
+
 _BUILDERS: dict[str, Callable[[PrimExpr, PrimExpr], PrimExpr]] = {
     "floordiv": FloorDiv,
     "floormod": FloorMod,
@@ -185,16 +187,22 @@ class Integers:
         )
 
     def expression(self, polynomial: Polynomial, dtype: str) -> PrimExpr:
-        def literal(value: int) -> PrimExpr:
-            return IntImm(dtype, dtypes.wrap(value, dtype))
-
         if polynomial == ZERO:
-            return literal(0)
+            return IntImm(dtype, 0)
         if factor := polynomial.lone_factor:
             return self._factor(factor, dtype)
         terms = polynomial.sorted_terms()
         if terms[0][1] < 0 < polynomial.offset:
             terms.insert(0, terms.pop())
+        # A product of sums has hundreds of terms, and one chain of them is too deep to walk.
+        length = max(_LONGEST_CHAIN, math.isqrt(len(terms)))
+        chains = (terms[start : start + length] for start in range(0, len(terms), length))
+        return reduce(Add, (self._sum(chain, dtype) for chain in chains))
+
+    def _sum(self, terms: list[tuple[Monomial, int]], dtype: str) -> PrimExpr:
+        def literal(value: int) -> PrimExpr:
+            return IntImm(dtype, dtypes.wrap(value, dtype))
+
         total: PrimExpr | None = None
         for monomial, coefficient in terms:
             parts = [self._factor(factor, dtype) for factor in monomial]

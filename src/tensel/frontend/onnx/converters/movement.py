@@ -85,12 +85,20 @@ def _trilu(x: Expr, k: Expr | None = None, *, upper: int, node: Node) -> Expr:
     return (op.triu if upper else op.tril)(x, 0 if k is None else node.single(k, "a diagonal"))
 
 
+def _gather_nd(x: Expr, indices: Expr, *, batch_dims: int = 0, node: Node) -> Expr:
+    """The length of a row of indices decides the result's rank."""
+    if (shape := shape_of(indices)) and not isinstance(shape[-1], tir.IntImm):
+        depth = node.settle(shape[-1:], "the length of a row of indices")
+        indices = op.reshape(indices, ShapeExpr([*shape[:-1], *depth]))
+    return op.gather_nd(x, indices, batch_dims)
+
+
 CONVERTERS: dict[str, Converter] = {
     "Concat": lambda *inputs, axis: op.concat(inputs, axis),
     "Expand": _expand,
     "Gather": lambda x, indices, *, axis: op.take(x, indices, axis),
     "GatherElements": lambda x, indices, *, axis: op.gather_elements(x, indices, axis),
-    "GatherND": lambda x, indices, *, batch_dims=0: op.gather_nd(x, indices, batch_dims),
+    "GatherND": _gather_nd,
     "Slice": _slice,
     "Split": _split,
     "Tile": _tile,
