@@ -29,7 +29,8 @@ LEAST_PASSED = 0.95
 
 # Cases that miss their own tolerance, and why. They do not count as passed, and they are wrong if
 # they are further off than a few units in the last place of the largest element.
-ROUNDING = {}
+_NOISY_ZERO = "it expects 1.9e-7, the error of NumPy's float32 FFT, where the exact result is 0"
+ROUNDING = {"test_dft_inverse": _NOISY_ZERO, "test_dft_inverse_opset19": _NOISY_ZERO}
 LAST_PLACES = 4
 
 DRAWS = 400

@@ -1,0 +1,1 @@
+"""Random ONNX graphs with symbolic sizes, checked against ONNX Runtime and `onnx.reference`."""
