@@ -11,7 +11,6 @@ from tensel.ir.names import NameSupply
 from tensel.ir.structural import exact_key
 from tensel.ir.traversal import find_all, rewrite, walk
 from tensel.kernels.contraction import is_contraction
-from tensel.kernels.epilogue import readers_of, reads_each_once
 from tensel.kernels.packing import runs_along
 from tensel.tir.analysis import loads, variables
 from tensel.tir.expr import is_constant
@@ -99,28 +98,23 @@ def _is_worth_inlining(stage: Stage, readers: list[Stage]) -> bool:
 
 
 def align_layouts(stages: list[Stage], outputs: set[tir.Buffer]) -> list[Stage]:
-    """Gives a reduction its one reader's order of axes, as for a pool in another layout."""
+    """Gives a reduction the order of axes of what it reads, as for a pool in another layout."""
     stages = list(stages)
-    for position, stage in enumerate(stages):
-        readers = readers_of(stage.buffer, stages)
-        if (
-            not stage.reduced
-            or stage.buffer in outputs
-            or len(readers) != 1
-            or is_contraction(stage)
-        ):
+    for position in range(len(stages)):
+        stage = stages[position]
+        if not stage.reduced or stage.buffer in outputs or is_contraction(stage):
             continue
-        if not reads_each_once(reader := readers[0], stage.buffer):
-            continue
-        rank: dict[object, int] = {axis.var: place for place, axis in enumerate(reader.axes)}
-        read = loads(reader.value, stage.buffer)[0].indices
-        order = sorted(range(len(read)), key=lambda dim: rank.get(read[dim], -1))
-        if order != sorted(order) and all(index in rank for index in read):
-            stages[position], stages[stages.index(reader)] = _permuted(stage, reader, order)
+        widest = max(loads(stage.value), key=lambda load: len(load.indices), default=None)
+        indices = enumerate(widest.indices if widest is not None else ())
+        rank = {var: place for place, index in indices for var in variables(index)}
+        order = sorted(range(len(stage.spatial)), key=lambda d: rank.get(stage.spatial[d].var, -1))
+        long = [dim for dim in order if not is_constant(stage.spatial[dim].dom.extent, 1)]
+        if long != sorted(long) and all(stage.spatial[dim].var in rank for dim in long):
+            stages = _permuted(stages, stage, order)
     return stages
 
 
-def _permuted(stage: Stage, reader: Stage, order: list[int]) -> tuple[Stage, Stage]:
+def _permuted(stages: list[Stage], stage: Stage, order: list[int]) -> list[Stage]:
     buffer = stage.buffer.replace(shape=[stage.buffer.shape[dim] for dim in order])
 
     def move(node: Any) -> Any:
@@ -128,6 +122,10 @@ def _permuted(stage: Stage, reader: Stage, order: list[int]) -> tuple[Stage, Sta
             return node.replace(buffer=buffer, indices=[node.indices[dim] for dim in order])
         return node
 
-    store, init, read = rewrite((stage.store, stage.init, reader.store), move)
-    axes = *(stage.spatial[dim] for dim in order), *stage.reduced
-    return replace(stage, axes=axes, store=store, init=init), replace(reader, store=read)
+    def moved(each: Stage) -> Stage:
+        store, init, axes = rewrite((each.store, each.init, each.axes), move)
+        if each is stage:
+            axes = *(stage.spatial[dim] for dim in order), *stage.reduced
+        return replace(each, axes=axes, store=store, init=init)
+
+    return list(map(moved, stages))
