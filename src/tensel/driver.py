@@ -13,7 +13,7 @@ from typing import Any
 from tensel.codegen import NativeModule
 from tensel.codegen.tracing import Tracer
 from tensel.error import ArgumentError, ModelError, UnsupportedError
-from tensel.frontend.sources import as_module, is_onnx
+from tensel.frontend.sources import as_module, is_exported, is_onnx
 from tensel.ir.module import IRModule
 from tensel.ir.transform import Pass
 from tensel.optimize.bind_symbolic_vars import BindSymbolicVars
@@ -37,10 +37,11 @@ from tensel.optimize.restore_views import RestoreViews
 from tensel.optimize.schedule_kernels import ScheduleKernels
 from tensel.optimize.simplify_algebra import SimplifyAlgebra
 from tensel.optimize.specialize import only_functions, specialize
+from tensel.optimize.update_in_place import UpdateInPlace
 from tensel.optimize.use_winograd import UseWinograd
 from tensel.relax.analysis.well_formed import violations
 from tensel.runtime.artifact import Artifact
-from tensel.runtime.executable import Executable, Functions
+from tensel.runtime.executable import Executable
 from tensel.runtime.keys import Keys
 from tensel.runtime.model import Model, thread_count
 from tensel.target import Target
@@ -117,7 +118,7 @@ def pipeline(options: Options) -> dict[str, list[Pass]]:
             RestoreViews(),
             *options.passes_after("fused"),
         ],
-        "loops": [ScheduleKernels(options.target), *options.passes_after("loops")],
+        "loops": [ScheduleKernels(options.target), *options.passes_after("loops"), UpdateInPlace()],
     }
 
 
@@ -150,22 +151,22 @@ def compile(
 ) -> Model:
     """Compiles a model once, for all sizes.
 
-    `source` is the path of an ONNX file, a script or stored IR, an `onnx.ModelProto`, an
-    `IRModule`, or a graph or loop function. `shapes` pins symbolic dimensions by name. `threads`
+    `source` is the path of an ONNX or .pt2 file, a script or stored IR; an `onnx.ModelProto`, a
+    torch `ExportedProgram`, an `IRModule`, or a graph or loop function.
+    `shapes` pins symbolic dimensions by name. `threads`
     changes no code; by default there is one for each processor. `passes` run before Tensel's own;
     in a dict, each list runs after the stage that is its key. `seed` starts the random draws.
     `extra_outputs` names tensors inside an ONNX model, which follow its own outputs.
     """
     options, threads = _options(target, precision, shapes, passes), thread_count(threads)
-    return Model(_build(source, options, threads, extra_outputs), Keys(seed))
+    return _build(source, options, threads, Keys(seed), extra_outputs)
 
 
 @_compiling()
 def compile_traced(source: Any, *, threads: int | None = None) -> tuple[Model, Tracer]:
     """A model for this machine that logs each call of a kernel, and what reads that log."""
     tracer = Tracer()
-    functions = _build(source, Options(Target(), tracer=tracer), thread_count(threads), ())
-    return Model(functions, Keys(0)), tracer
+    return _build(source, Options(Target(), tracer=tracer), thread_count(threads), Keys(0)), tracer
 
 
 def variant_for(source: Any, call: Callable[[Model], object]) -> IRModule:
@@ -180,13 +181,19 @@ def variant_for(source: Any, call: Callable[[Model], object]) -> IRModule:
     return modules[-1]
 
 
-def _build(source: Any, options: Options, threads: int, extra_outputs: Sequence[str]) -> Functions:
+def _build(
+    source: Any, options: Options, threads: int, keys: Keys, extra_outputs: Sequence[str] = ()
+) -> Model:
     build = partial(_executable, options, threads)
     if is_onnx(source):
-        return compile_onnx(source, extra_outputs, build, threads)
+        return Model(compile_onnx(source, extra_outputs, build, threads), keys)
     if extra_outputs:
         raise ArgumentError("only an ONNX model has named tensors for extra_outputs")
-    return build(as_module(source))
+    if is_exported(source):
+        from tensel.frontend.torch.calling import compile_exported
+
+        return compile_exported(source, build, keys)
+    return Model(build(as_module(source)), keys)
 
 
 @_compiling()

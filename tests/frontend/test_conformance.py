@@ -61,7 +61,7 @@ def test_every_converter_is_exercised():
     """By one of the node cases, or by a node that a test of the importer writes."""
     exercised = {name for case in importable() for name in operators_of(case.model.graph)}
     text = "".join(path.read_text("utf-8") for path in Path(__file__).parent.glob("*.py"))
-    written = set(re.findall(r"(?:= (?:[a-z.]+\.)?|\")([A-Z]\w+)(?=\s*[<(\"])", text))
+    written = set(re.findall(r"(?:= |\")(?:[a-z.]+\.)?([A-Z]\w+)(?=\s*[<(\"])", text))
     missing = [name for name in CONVERTERS.keys() - exercised if name.split(".")[-1] not in written]
     assert not missing, " ".join(sorted(missing))
 

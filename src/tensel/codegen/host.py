@@ -6,7 +6,7 @@ its arguments and gives one with each result, so a tail call is a jump.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 
 from tensel import relax, tir
@@ -37,7 +37,7 @@ from tensel.relax.analysis.variables import used_vars
 from tensel.relax.lattice import is_base_of
 from tensel.relax.op.base import CallTIR, Require, ShapeOf, TensorToShape, output_infos
 from tensel.relax.op.definition import Operator, operator_of
-from tensel.relax.op.host import Append, ScalarsOf
+from tensel.relax.op.host import Append, CallInPlace, ScalarsOf
 from tensel.relax.struct_info import prim_func_struct_info
 from tensel.runtime.abi import BLOCK_HEADER, LASTING, TRANSIENT, Context
 from tensel.runtime.artifact import Spec
@@ -327,18 +327,11 @@ class _Writer:
         callee, inputs = call.args[0], self._leaf(call.args[1])
         assert isinstance(callee, relax.GlobalVar)
         assert isinstance(inputs, tuple)
-        outputs = []
-        for index, info in enumerate(output_infos(call)):
-            dims, block = self._shape_of(info), "null"
-            if slots is None:
-                block = self.text.acquire(byte_size(self._symbols, dims, info.dtype), LASTING)
-            data = (
-                self.text.offset(block, BLOCK_HEADER)
-                if slots is None
-                else self._slots[slots[index]]
-            )
-            outputs.append(Tensor(block, data, dims, info.dtype))
-        self._hold(var, tuple(outputs))
+        if isinstance(operator_of(call), CallInPlace):
+            inputs, outputs = inputs[:-1], list(inputs[-1:])
+        else:
+            outputs = list(self._allocate(output_infos(call), slots))
+            self._hold(var, tuple(outputs))
         args: list[Value] = [*inputs, *outputs]
         function = self._host.kernel(callee.name_hint)
         if any(index < len(inputs) for index in self._host.written[callee.name_hint]):
@@ -348,6 +341,17 @@ class _Writer:
         names = [f"{each.name!r} of {callee.name_hint!r}" for each in function.arguments]
         self._call_kernel(callee.name_hint, args, names, call.span)
         return tuple(outputs) if isinstance(call.struct_info, relax.TupleStructInfo) else outputs[0]
+
+    def _allocate(
+        self, infos: Sequence[relax.TensorStructInfo], slots: list[Slot] | None
+    ) -> Iterator[Tensor]:
+        for index, info in enumerate(infos):
+            dims = self._shape_of(info)
+            if slots is None:
+                block = self.text.acquire(byte_size(self._symbols, dims, info.dtype), LASTING)
+                yield Tensor(block, self.text.offset(block, BLOCK_HEADER), dims, info.dtype)
+            else:
+                yield Tensor("null", self._slots[slots[index]], dims, info.dtype)
 
     def _scalars(self, shape: relax.Expr, params: Sequence[tir.Var | tir.Buffer]) -> list[Scalar]:
         """The last arguments of a kernel. They come as a shape, but may be negative."""

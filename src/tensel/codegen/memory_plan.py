@@ -15,10 +15,12 @@ from functools import reduce
 from tensel import relax, tir
 from tensel.ir import dtype as dtypes
 from tensel.ir.structural import exact_key
+from tensel.relax.analysis.aliases import only_renames
 from tensel.relax.analysis.variables import used_vars
 from tensel.relax.lattice import definable_symbols
 from tensel.relax.op.base import CallTIR, output_infos
-from tensel.relax.op.definition import Operator, operator_of
+from tensel.relax.op.definition import operator_of
+from tensel.relax.op.host import CallInPlace
 from tensel.relax.struct_info import ShapeExpr
 from tensel.runtime.abi import ALIGNMENT
 from tensel.tir.expr import PrimExpr
@@ -78,14 +80,6 @@ class MemoryPlan:
     ends: dict[relax.Var, list[relax.Var]]
 
 
-def _only_renames(binding: relax.Binding) -> bool:
-    """Whether the binding's tensors are those of its operands."""
-    operator = operator_of(binding.value)
-    if isinstance(operator, Operator):
-        return operator.is_view
-    return not isinstance(binding.value, relax.Call | relax.If)
-
-
 def plan_memory(body: relax.SeqExpr, params: Sequence[relax.Var] = ()) -> MemoryPlan:
     """`params` are counted like the results of calls: the sequence gives them up after use."""
     owners: dict[relax.Var, set[relax.Var]] = defaultdict(set, {p: {p} for p in params})
@@ -93,8 +87,10 @@ def plan_memory(body: relax.SeqExpr, params: Sequence[relax.Var] = ()) -> Memory
     leaving: set[relax.Var] = set()
     for binding in body.bindings:
         read = set().union(*(owners[var] for var in used_vars(binding.value)))
-        if _only_renames(binding):
+        if only_renames(binding):
             owners[binding.var] = read
+        elif isinstance(operator_of(binding.value), CallInPlace):
+            owners[binding.var] = owners[binding.value.args[1].fields[-1]]  # type: ignore[attr-defined]
         else:
             owners[binding.var] = {binding.var}
             last_use[binding.var] = binding.var
@@ -116,7 +112,7 @@ def _assign_slots(bindings: list[relax.Binding], plan: MemoryPlan, leaving: set[
     for binding in bindings:
         segment, value = plan.segments[-1], binding.value
         segment.bindings.append(binding)
-        if isinstance(value, relax.Call) and isinstance(operator_of(value), CallTIR):
+        if isinstance(value, relax.Call) and value.op is CallTIR.op:
             outputs = output_infos(value)
             if binding.var not in leaving and all(isinstance(o.shape, ShapeExpr) for o in outputs):
                 slots = [_take(Size.of(output), free, segment) for output in outputs]

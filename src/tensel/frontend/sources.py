@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import onnx
 
 from tensel import relax, relay, tir
-from tensel.error import ArgumentError, ModelError, TenselError
+from tensel.error import ArgumentError, ModelError, TenselError, UnsupportedError
 from tensel.frontend.onnx import from_onnx
 from tensel.ir.module import IRModule
 from tensel.ir.storage import load_json
@@ -24,8 +26,18 @@ _Function = relax.Function | relay.Function | tir.PrimFunc
 
 def is_onnx(source: Any) -> bool:
     if isinstance(source, str | os.PathLike):
-        return not os.fspath(source).lower().endswith((".py", ".json"))
+        return not os.fspath(source).lower().endswith((".py", ".json", ".pt2"))
     return isinstance(source, onnx.ModelProto)
+
+
+def is_exported(source: Any) -> bool:
+    """Whether it is a program of `torch.export`. None can exist before torch is imported."""
+    if isinstance(source, str | os.PathLike) and os.fspath(source).lower().endswith(".pt2"):
+        if find_spec("torch") is None:
+            raise UnsupportedError(f"reading {source} needs PyTorch: pip install torch")
+        return True
+    export = sys.modules.get("torch.export")
+    return export is not None and isinstance(source, export.ExportedProgram)
 
 
 def as_module(source: Any) -> IRModule:
@@ -40,9 +52,13 @@ def as_module(source: Any) -> IRModule:
         return as_module(_stored(Path(source)))
     if is_onnx(source):
         return from_onnx(source)
+    if is_exported(source):
+        from tensel.frontend.torch import from_exported_program
+
+        return from_exported_program(source, unwrap_unit_return_tuple=True)
     raise ArgumentError(
         f"cannot compile a {type(source).__name__}: give the path of a model, an onnx.ModelProto, "
-        "an IRModule, or a graph, Relay or loop function"
+        "a torch ExportedProgram, an IRModule, or a graph, Relay or loop function"
     )
 
 

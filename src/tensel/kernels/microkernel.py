@@ -16,6 +16,8 @@ from tensel.tir.op import address_of, prefetch, product
 from tensel.tir.stmt import ForKind
 
 CACHE_LINE = 64
+# Rounding errors grow with the length of a running sum, so a deep product starts afresh this often.
+_STRETCH = 256
 
 # Adds a function to the module, once for all kernels that call it.
 Share = Callable[[tir.PrimFunc, str], GlobalVar]
@@ -144,21 +146,34 @@ def _micro_kernel(tile: Tile) -> tir.PrimFunc:
         ):
             write(i, v * tile.lanes + lane)
 
-    def version(count: int) -> None:
+    def add_up(
+        count: int, first: ExprLike, span: ExprLike, start: PrimExpr, adds: PrimExpr
+    ) -> None:
+        """The products of `span` taps from the `first`, each for a stretch from `start`."""
         held = nest.allocate([count, width], tile.dtype, "held")
         for_each_element(count, lambda i, j: nest.store(held, [i, j], 0))
-        with nest.when(resume):
-            for_each_element(count, lambda i, j: nest.store(held, [i, j], sums[i, j]))
-        with nest.loop(taps, "tap") as tap, nest.loop(depth, "k") as k:
-            step = tap * depth + k
+        with nest.loop(span, "tap") as t, nest.loop(tir.min(depth - start, _STRETCH), "k") as k:
+            tap, place = first + t, start + k
+            step = tap * depth + place
             nest.evaluate(prefetch(address(upcoming[step])))
 
             def accumulate(i: PrimExpr, j: PrimExpr) -> None:
-                factor = left[row_offsets[i] + tap_offsets[tap] + k * depth_stride]
+                factor = left[row_offsets[i] + tap_offsets[tap] + place * depth_stride]
                 nest.store(held, [i, j], held[i, j] + factor * panel[step, j])
 
             for_each_element(count, accumulate)
+        with nest.when(adds):
+            for_each_element(count, lambda i, j: nest.store(held, [i, j], held[i, j] + sums[i, j]))
         for_each_element(count, lambda i, j: nest.store(sums, [i, j], held[i, j]))
+
+    def version(count: int) -> None:
+        is_deep = (depth * 2 > _STRETCH) & (taps > 0)
+        span = nest.let("span", tir.Select.of(is_deep, 1, taps))
+        with (
+            nest.loop(tir.Select.of(is_deep, taps, 1), "first") as first,
+            nest.loop(tir.max(tir.ceildiv(depth, _STRETCH), 1), "part") as part,
+        ):
+            add_up(count, first, span, part * _STRETCH, resume | (first + part > 0))
 
     for count in range(tile.rows, 0, -1):
         with nest.when(rows == count):

@@ -115,7 +115,7 @@ __getattr__ = lazy_exports(
     {
         "VirtualMachine": "tensel.virtual_machine:VirtualMachine",
         "build": "tensel.virtual_machine:build",
-        "frontend": "tensel.frontend",
+        "frontend": "tensel.relax.frontend",
         "get_pipeline": "tensel.optimize.pipelines:get_pipeline",
         "transform": "tensel.relax.transform",
         "testing": "tensel.relax.testing",

@@ -75,6 +75,8 @@ class Signature:
     inputs: tuple[Spec, ...]
     result: Spec | None
     written: tuple[int, ...] = ()
+    # The inputs that the last results are new values for.
+    renewed: tuple[str, ...] = ()
 
 
 class Message(NamedTuple):

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import copy
 import difflib
 import os
 from collections import namedtuple
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from types import MappingProxyType
 from typing import Any
+
+import numpy as np
 
 from tensel.error import ArgumentError
 from tensel.runtime.artifact import Signature, Spec, TensorSpec, TupleSpec
 from tensel.runtime.executable import Functions
 from tensel.runtime.keys import Keys
 from tensel.runtime.marshal import show_dims
+from tensel.runtime.state import Stateful
 
 
 def thread_count(threads: int | None) -> int:
@@ -64,13 +69,23 @@ class Model:
 
     def __getitem__(self, name: str) -> Model:
         """The same model, with another of its functions as the one that a call runs."""
-        model = Model(self._executable, self._keys, name)
+        model = self if name == self._name else Model(self._executable, self._keys, name)
         model._signature  # noqa: B018 - an unknown name fails here, not at the call
         return model
 
     def session(self) -> Model:
-        """A callable like this one that owns whatever state is kept between its calls."""
-        return Model(self._executable, Keys(self._keys.seed), self._name)
+        """The same model with state and random draws of its own, both as at the start."""
+        session = copy.copy(self)
+        session._keys = Keys(self._keys.seed)
+        if isinstance(self._executable, Stateful):
+            session._executable = self._executable.fresh()
+        return session
+
+    @property
+    def state(self) -> Mapping[str, np.ndarray]:
+        """The arrays that calls change, by name. They may be read and written between calls."""
+        kept = self._executable
+        return MappingProxyType(kept.arrays if isinstance(kept, Stateful) else {})
 
     def seed(self, seed: int) -> None:
         """Starts the random draws afresh. The same seed and calls give the same numbers."""

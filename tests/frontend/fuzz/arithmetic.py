@@ -243,7 +243,7 @@ def attention(g, x):
     g.emit("MatMul", shares, g.fresh(x.dtype, [*batch, keys, dimension(g)]), rounds=True)
 
 
-@rule()
+@rule(3)
 def fused_attention(g, x):
     need(x.dtype == np.float32 and x.rank == 4 and is_filled(x) and is_finite(x))
     batch, heads, queries, depth = x.shape
@@ -259,7 +259,7 @@ def _normal(g):
     return lambda shape, run=None: g.random.normal(0, 0.5, shape)
 
 
-@rule()
+@rule(3)
 def recurrence(g, x):
     need(x.dtype == np.float32 and x.rank == 3 and is_filled(x) and is_finite(x))
     need(is_static(x.shape[2]) and max(x.shape[0]) < 10)

@@ -185,19 +185,24 @@ class Graph:
         names = [self.name("v") for _ in range(outputs)]
         reads = ["" if value is None else value.name for value in operands]
         node = helper.make_node(op_type, reads, names, **attributes)
-        values = self._evaluate(node, rounds)
-        self.nodes.append(node)
+        return self.add([node], rounds)
+
+    def add(self, nodes, rounds=False):
+        """Adds nodes as one step. Only the last one's results need to be tensors."""
+        values = self._evaluate(nodes, rounds)
+        self.nodes += nodes
         self.results += values
         self.pool += [value for value in values if not value.dissent]
         need(not values[0].dissent)
         return values[0]
 
-    def _evaluate(self, node, rounds):
+    def _evaluate(self, nodes, rounds):
+        node, names = nodes[-1], (name for each in nodes for name in names_read(each))
         known = {value.name: value for value in self.pool} | self.inputs | self.constants
-        reads = [known[name] for name in dict.fromkeys(names_read(node)) if name in known]
+        reads = [known[name] for name in dict.fromkeys(names) if name in known]
         outputs = [onnx.ValueInfoProto(name=name) for name in node.output]
         inputs = [value.info([None] * value.rank) for value in reads]
-        model = typed(self.model(helper.make_graph([node], "node", inputs, outputs)))
+        model = typed(self.model(helper.make_graph(nodes, "node", inputs, outputs)))
         need(model)
         peers = peers_of(model)
         firsts, seconds, shadows = [], [], ([], [])

@@ -58,7 +58,7 @@ def transposed_convolution(g, x):
     )
 
 
-@rule(3)
+@rule(5)
 def pool(g, x):
     """Both peers pass over NaN in a pool, where Tensel lets it propagate."""
     need(is_finite(x := _image(g, x)))
@@ -95,7 +95,7 @@ def normalize_channels(g, x):
         g.emit(f"{name}Normalization", x, scale, bias, num_groups=groups, rounds=True)
 
 
-@rule(2)
+@rule(4)
 def resize(g, x):
     need(is_finite(x := _image(g, x)) and g.opset >= 13 and x.rank == 4 and x.dtype == np.float32)
     need(max(array.size for array in x.runs) < 300)

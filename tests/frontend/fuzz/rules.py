@@ -28,12 +28,23 @@ def grow(g, count, rules=RULES):
     """Applies `count` rules, mostly each to the result of the one before."""
     for _ in range(count * 20):
         before, x = len(g.nodes), g.pool[-1] if g.chance(0.7) else g.choice(*g.pool)
-        try:
-            g.choice(*rules)(g, x)
-        except Unsuitable as reason:
-            g.left_out.update(reason.args)
+        if not _applies(g, chosen := g.choice(*rules), x) and not g.depth and g.chance(0.25):
+            # Some rules suit few values, and would hardly ever apply without a new one.
+            any(_applies(g, chosen, None) for _ in range(12))
         if not (count := count - (len(g.nodes) > before)):
             break
+
+
+def _applies(g, chosen, x):
+    known = len(g.pool)
+    try:
+        chosen(g, x or source(g))
+    except Unsuitable as reason:
+        g.left_out.update(reason.args)
+        if x is None:
+            g.pool[known:] = [value for value in g.pool[known:] if value in g.results]
+        return False
+    return True
 
 
 def dimension(g):
@@ -51,6 +62,7 @@ def source(g):
     need(np.prod([(1,) * RUNS, *shape], axis=0).max() <= 6000)
     make = g.weights if g.chance(0.3) else g.fresh
     g.pool.append(make(g.choice(*DTYPES), shape))
+    return g.pool[-1]
 
 
 def partner(g, x, dtype=None, *, may_widen=True):

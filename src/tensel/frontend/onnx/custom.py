@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from tensel.error import ArgumentError
+from tensel.frontend.building.node import Node
 from tensel.frontend.onnx.converters import CONVERTERS
-from tensel.frontend.onnx.node import Node
 from tensel.frontend.onnx.schemas import full_name
 
 F = TypeVar("F", bound=Callable[..., Any])

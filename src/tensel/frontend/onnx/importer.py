@@ -10,12 +10,12 @@ import onnx
 
 from tensel import relax, tir
 from tensel.error import ArgumentError, ModelError, UnsupportedError
-from tensel.frontend.onnx import sequence
+from tensel.frontend.building import sequence
+from tensel.frontend.building.node import Node, shape_of
+from tensel.frontend.building.program import Decisions, Program, Unsettled
+from tensel.frontend.building.sequence import Absent, Packed, Value
 from tensel.frontend.onnx.files import dtype_of_code
-from tensel.frontend.onnx.node import Node, shape_of
-from tensel.frontend.onnx.program import Decisions, Program, Unsettled
 from tensel.frontend.onnx.scope import Import, Scope, TooLarge, Unknown
-from tensel.frontend.onnx.sequence import Absent, Packed, Value
 from tensel.frontend.onnx.source import Source
 from tensel.ir import IRModule
 from tensel.ir.names import NameSupply

@@ -11,10 +11,10 @@ import onnx
 from onnx import AttributeProto, defs
 
 from tensel.error import ModelError, UnsupportedError
+from tensel.frontend.building.node import Converter
+from tensel.frontend.building.sequence import Absent, Value
 from tensel.frontend.onnx.body import Body
 from tensel.frontend.onnx.converters import CONVERTERS
-from tensel.frontend.onnx.node import Converter
-from tensel.frontend.onnx.sequence import Absent, Value
 from tensel.relax import Expr
 
 OLDEST_OPSET = 7

@@ -13,13 +13,14 @@ from onnx import AttributeProto, helper
 
 from tensel import relax, tir
 from tensel.error import ArgumentError, ModelError, UnsupportedError
+from tensel.frontend.building.node import Node, dtype_of, shape_of
+from tensel.frontend.building.program import Program, Unsettled
+from tensel.frontend.building.refusals import Refusals
+from tensel.frontend.building.sequence import Tensors, Value
 from tensel.frontend.onnx.body import DEEPEST, Body, Entry, name_of
 from tensel.frontend.onnx.files import code_of_dtype, dense
-from tensel.frontend.onnx.node import Node, dtype_of, shape_of
-from tensel.frontend.onnx.program import Program, Unsettled
 from tensel.frontend.onnx.schemas import Opsets, operation_of
-from tensel.frontend.onnx.sequence import Tensors, Value
-from tensel.frontend.onnx.source import Refusals, Source, inner_opsets
+from tensel.frontend.onnx.source import Source, inner_opsets
 from tensel.ir.span import Span
 from tensel.relax.op.base import require
 from tensel.relax.op.shape_rules import Requirement, as_template

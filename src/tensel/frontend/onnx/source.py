@@ -3,49 +3,20 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Hashable
 from pathlib import Path
 
 import numpy as np
 import onnx
 
 from tensel.error import ArgumentError, ModelError, UnsupportedError
+from tensel.frontend.building.refusals import Refusals
 from tensel.frontend.onnx.body import Body, check_depth, check_text, name_of
 from tensel.frontend.onnx.files import read_model, read_tensor
 from tensel.frontend.onnx.schemas import Opsets, domain_of, operation_of, opsets_of
 
 # With each function counted as often as it is called.
 MOST_NODES = 1_000_000
-
-
-class Refusals:
-    """What a model uses that is not supported, and where."""
-
-    def __init__(self) -> None:
-        self._places: dict[str, dict[str, None]] = {}
-
-    def add(self, feature: str, place: str) -> None:
-        self._places.setdefault(feature, {})[place] = None
-
-    def check(self) -> None:
-        lines = [
-            f"  {feature}, in {first}" + (f" and {len(others)} more" if others else "")
-            for feature, (first, *others) in self._places.items()
-        ]
-        if lines:
-            heading = "the model uses what Tensel does not support:"
-            raise UnsupportedError("\n".join([heading, *lines]))
-
-    @contextmanager
-    def at(self, place: str) -> Iterator[None]:
-        """Names `place` in an error. What is unsupported is noted, and the work goes on."""
-        try:
-            yield
-        except UnsupportedError as error:
-            self.add(str(error), place)
-        except (ModelError, ArgumentError) as error:
-            raise ModelError(f"{place}: {error}") from None
 
 
 class Source:

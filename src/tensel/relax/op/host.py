@@ -8,7 +8,7 @@ from typing import Any
 from tensel.error import ModelError
 from tensel.ir.expr import StructInfo
 from tensel.relax.expr import Call, static_shape
-from tensel.relax.op.base import Require
+from tensel.relax.op.base import CallTIR, Require
 from tensel.relax.op.definition import Definition, common_dtype
 from tensel.relax.op.shape_rules import ShapeRules
 from tensel.relax.struct_info import PrimStructInfo, TensorStructInfo, TupleStructInfo
@@ -48,3 +48,13 @@ class Append(Definition, name="append"):
                     return TensorStructInfo(None, dtype, ndim=1)
                 return TensorStructInfo(ShapeRules().simplify([first[0] + second[0]]), dtype)
         raise ModelError("takes two vectors")
+
+
+class CallInPlace(CallTIR, name="call_in_place"):
+    """A call of a loop function that changes its last input, which is then the result.
+
+    Nothing may read the old value afterwards. `UpdateInPlace` makes it, as the last pass.
+    """
+
+    def infer(self, call: Call, builder: Any) -> StructInfo:
+        return call.sinfo_args[0]

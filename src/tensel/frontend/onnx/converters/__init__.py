@@ -1,5 +1,6 @@
 """The converter of each operator. Outside ONNX's own domain, its name starts with the domain."""
 
+from tensel.frontend.building.node import Converter
 from tensel.frontend.onnx.converters import (
     activations,
     algebra,
@@ -38,7 +39,6 @@ from tensel.frontend.onnx.converters import (
     signals,
     trees,
 )
-from tensel.frontend.onnx.node import Converter
 
 CONVERTERS: dict[str, Converter] = {
     **activations.CONVERTERS,

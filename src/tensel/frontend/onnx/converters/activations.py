@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tensel.error import ModelError
+from tensel.frontend.building.node import Converter, Node, dtype_of, scalar, shape_of
 from tensel.frontend.onnx.converters.reshaping import flatten
-from tensel.frontend.onnx.node import Converter, Node, dtype_of, scalar, shape_of
 from tensel.ir import dtype as dtypes
 from tensel.relax import Expr, ShapeExpr, const, op
 from tensel.relax.op.shape_rules import normalize_axis

@@ -4,12 +4,20 @@ from __future__ import annotations
 
 from tensel import tir
 from tensel.error import ModelError
-from tensel.frontend.onnx import control
+from tensel.frontend.building import control
+from tensel.frontend.building.node import (
+    Converter,
+    Node,
+    cast,
+    dimension,
+    dtype_of,
+    scalar,
+    shape_of,
+)
+from tensel.frontend.building.sequence import Value
 from tensel.frontend.onnx.converters.ordering import nonzero
 from tensel.frontend.onnx.converters.scatters import require_up_to
 from tensel.frontend.onnx.files import dtype_of_code
-from tensel.frontend.onnx.node import Converter, Node, cast, dimension, dtype_of, scalar, shape_of
-from tensel.frontend.onnx.sequence import Value
 from tensel.relax import Expr, ShapeExpr, op
 from tensel.relax.op.determinant import Determinant
 from tensel.relax.op.shape_rules import need_rank

@@ -6,9 +6,17 @@ import math
 
 from tensel import relax
 from tensel.error import ModelError
+from tensel.frontend.building.node import (
+    Converter,
+    Node,
+    cast,
+    dimension,
+    dtype_of,
+    scalar,
+    shape_of,
+)
 from tensel.frontend.onnx.converters import heads
 from tensel.frontend.onnx.files import dtype_of_code
-from tensel.frontend.onnx.node import Converter, Node, cast, dimension, dtype_of, scalar, shape_of
 from tensel.ir import dtype as dtypes
 from tensel.relax import Expr, op
 from tensel.relax.op.caches import MaskOutside

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tensel.error import ModelError
+from tensel.frontend.building.node import Converter, Node, dtype_of, scalar, shape_of
 from tensel.frontend.onnx.converters.windows import PerAxis, Window
-from tensel.frontend.onnx.node import Converter, Node, dtype_of, scalar, shape_of
 from tensel.relax import Expr, ShapeExpr, op
 from tensel.relax.op.shape_rules import among, need_rank
 from tensel.relax.struct_info import Dims

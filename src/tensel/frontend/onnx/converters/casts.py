@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import ml_dtypes
 
+from tensel.frontend.building.node import Converter, Node, cast, dtype_of, scalar
 from tensel.frontend.onnx.files import dtype_of_code
-from tensel.frontend.onnx.node import Converter, Node, cast, dtype_of, scalar
 from tensel.ir import dtype as dtypes
 from tensel.relax import Expr, const, op
 from tensel.relax.op.arithmetic import Reinterpret

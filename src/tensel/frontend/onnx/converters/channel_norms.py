@@ -6,9 +6,17 @@ from collections.abc import Sequence
 
 from tensel import tir
 from tensel.error import ModelError
+from tensel.frontend.building.node import (
+    Converter,
+    Node,
+    cast,
+    dimension,
+    dtype_of,
+    scalar,
+    shape_of,
+)
 from tensel.frontend.onnx.converters.windows import per_channel, spatial_axes
 from tensel.frontend.onnx.files import dtype_of_code
-from tensel.frontend.onnx.node import Converter, Node, cast, dimension, dtype_of, scalar, shape_of
 from tensel.relax import Expr, op
 from tensel.relax.op.local_response import LocalResponseNorm
 from tensel.relax.op.statistical import accumulator_of

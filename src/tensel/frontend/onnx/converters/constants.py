@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from tensel.error import ModelError
-from tensel.frontend.onnx.node import Converter, Node, cast, dtype_of, shape_of
-from tensel.frontend.onnx.shape_arithmetic import elements
+from tensel.frontend.building.node import Converter, Node, cast, dtype_of, shape_of
+from tensel.frontend.building.shape_arithmetic import elements
 from tensel.ir import dtype as dtypes
 from tensel.relax import Constant, Expr, const, op
 from tensel.tir.op import product

@@ -10,11 +10,11 @@ import onnx
 
 from tensel import tir
 from tensel.error import ModelError
-from tensel.frontend.onnx import sequence
-from tensel.frontend.onnx.control import Step, branch, joined, repeat
+from tensel.frontend.building import sequence
+from tensel.frontend.building.control import Step, branch, joined, repeat
+from tensel.frontend.building.node import Converter, Node, dimension, dtype_of, shape_of
+from tensel.frontend.building.sequence import Tensors, Value
 from tensel.frontend.onnx.files import dtype_of_code
-from tensel.frontend.onnx.node import Converter, Node, dimension, dtype_of, shape_of
-from tensel.frontend.onnx.sequence import Tensors, Value
 from tensel.relax import Constant, Expr, op
 from tensel.relax.op.shape_rules import normalize_axis
 from tensel.tir.expr import PrimExpr

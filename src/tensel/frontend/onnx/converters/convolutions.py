@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from tensel import tir
 from tensel.error import ModelError
+from tensel.frontend.building.node import Converter, Node, scalar, shape_of
 from tensel.frontend.onnx.converters.windows import PerAxis, Window, per_channel
-from tensel.frontend.onnx.node import Converter, Node, scalar, shape_of
 from tensel.relax import Expr, ShapeExpr, op
 from tensel.relax.expr import static_shape
 from tensel.relax.struct_info import Dims, as_dims

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tensel import tir
 from tensel.error import ModelError
-from tensel.frontend.onnx.node import Converter, Node, cast, dimension, dtype_of, shape_of
+from tensel.frontend.building.node import Converter, Node, cast, dimension, dtype_of, shape_of
 from tensel.relax import Expr, ShapeExpr, TupleGetItem, const, op
 from tensel.relax.op.interpolation import working_dtype
 from tensel.relax.op.regions import RegionPool, RoiAlign, RoiMaxPool

@@ -9,11 +9,11 @@ import numpy as np
 
 from tensel import te
 from tensel.error import ModelError
-from tensel.frontend.onnx import control
+from tensel.frontend.building import control
+from tensel.frontend.building.kernels import emit_kernel
+from tensel.frontend.building.node import Converter, Node, cast, dtype_of, scalar, shape_of
+from tensel.frontend.building.sequence import Value
 from tensel.frontend.onnx.files import dtype_of_code
-from tensel.frontend.onnx.kernels import emit_kernel
-from tensel.frontend.onnx.node import Converter, Node, cast, dtype_of, scalar, shape_of
-from tensel.frontend.onnx.sequence import Value
 from tensel.ir import dtype as dtypes
 from tensel.relax import Expr, ShapeExpr, const, op
 from tensel.relax.op.shape_rules import need_rank

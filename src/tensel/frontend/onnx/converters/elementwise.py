@@ -8,8 +8,8 @@ from functools import reduce
 import numpy as np
 
 from tensel.error import ModelError
+from tensel.frontend.building.node import Converter, Node, cast, dtype_of, scalar
 from tensel.frontend.onnx.converters.casts import widened
-from tensel.frontend.onnx.node import Converter, Node, cast, dtype_of, scalar
 from tensel.ir import dtype as dtypes
 from tensel.relax import Constant, Expr, op
 from tensel.relax.op.arithmetic import expm1, log1p

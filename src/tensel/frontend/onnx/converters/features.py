@@ -10,7 +10,7 @@ import numpy as np
 
 from tensel import tir
 from tensel.error import ModelError, UnsupportedError
-from tensel.frontend.onnx.node import Converter, Node, cast, dtype_of, shape_of
+from tensel.frontend.building.node import Converter, Node, cast, dtype_of, shape_of
 from tensel.ir import dtype as dtypes
 from tensel.relax import Constant, Expr, ShapeExpr, const, op
 from tensel.relax.op.shape_rules import among

@@ -7,8 +7,16 @@ from dataclasses import dataclass
 
 from tensel import relax
 from tensel.error import ModelError, UnsupportedError
+from tensel.frontend.building.node import (
+    Converter,
+    Node,
+    cast,
+    dimension,
+    dtype_of,
+    scalar,
+    shape_of,
+)
 from tensel.frontend.onnx.converters import heads, integer_products
-from tensel.frontend.onnx.node import Converter, Node, cast, dimension, dtype_of, scalar, shape_of
 from tensel.relax import Expr, ShapeExpr, op
 from tensel.relax.op.caches import MaskOutside
 from tensel.relax.op.shape_rules import need_rank

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from tensel.error import ModelError, UnsupportedError
+from tensel.frontend.building.node import Converter, Node, cast, dtype_of, shape_of
 from tensel.frontend.onnx.files import dtype_of_code
-from tensel.frontend.onnx.node import Converter, Node, cast, dtype_of, shape_of
 from tensel.relax import Constant, Expr, const, op
 from tensel.relax.op.arithmetic import Reinterpret
 from tensel.relax.op.shape_rules import need_rank

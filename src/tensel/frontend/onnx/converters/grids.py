@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from tensel import tir
 from tensel.error import ModelError
+from tensel.frontend.building.node import Converter, Node, cast, dimension, dtype_of, shape_of
 from tensel.frontend.onnx.converters.convolutions import biased, by_columns, check_groups, taps_of
 from tensel.frontend.onnx.converters.windows import PerAxis, Window, along, spatial_axes
-from tensel.frontend.onnx.node import Converter, Node, cast, dimension, dtype_of, shape_of
 from tensel.ir import dtype as dtypes
 from tensel.relax import Expr, ShapeExpr, const, op
 from tensel.relax.op.interpolation import working_dtype

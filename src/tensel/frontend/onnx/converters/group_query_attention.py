@@ -4,8 +4,16 @@ from __future__ import annotations
 
 from tensel import relax, tir
 from tensel.error import ModelError
+from tensel.frontend.building.node import (
+    Converter,
+    Node,
+    cast,
+    dimension,
+    dtype_of,
+    scalar,
+    shape_of,
+)
 from tensel.frontend.onnx.converters import heads
-from tensel.frontend.onnx.node import Converter, Node, cast, dimension, dtype_of, scalar, shape_of
 from tensel.relax import Expr, ShapeExpr, op
 from tensel.relax.op.caches import ExtendCache, MaskOutside
 from tensel.relax.op.shape_rules import need_rank

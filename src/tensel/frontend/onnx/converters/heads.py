@@ -9,7 +9,7 @@ import math
 
 from tensel import tir
 from tensel.error import ModelError, UnsupportedError
-from tensel.frontend.onnx.node import Node, cast, dimension, dtype_of, scalar, shape_of
+from tensel.frontend.building.node import Node, cast, dimension, dtype_of, scalar, shape_of
 from tensel.ir import dtype as dtypes
 from tensel.relax import Expr, ShapeExpr, op
 from tensel.relax.op.shape_rules import need_rank

@@ -12,9 +12,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tensel.error import ModelError
+from tensel.frontend.building.node import Converter, Node, cast, dtype_of, shape_of
 from tensel.frontend.onnx.converters.quantization import dynamic_quantize, single, zero_point_of
 from tensel.frontend.onnx.converters.windows import PerAxis, Window, per_channel
-from tensel.frontend.onnx.node import Converter, Node, cast, dtype_of, shape_of
 from tensel.ir import dtype as dtypes
 from tensel.relax import Constant, Expr, const, op
 from tensel.relax.op.shape_rules import need_rank

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from tensel.error import ModelError, UnsupportedError
+from tensel.frontend.building.node import Converter, Node, cast, dtype_of, scalar, shape_of
 from tensel.frontend.onnx.files import dtype_of_code
-from tensel.frontend.onnx.node import Converter, Node, cast, dtype_of, scalar, shape_of
 from tensel.relax import Expr, op
 from tensel.relax.op.shape_rules import normalize_axis
 from tensel.relax.struct_info import Dims

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tensel.error import ModelError
-from tensel.frontend.onnx.node import Converter, Node, cast, dtype_of, shape_of
+from tensel.frontend.building.node import Converter, Node, cast, dtype_of, shape_of
 from tensel.relax import Expr, op
 from tensel.relax.op.statistical import accumulator_of
 

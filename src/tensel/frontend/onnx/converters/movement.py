@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from tensel import tir
 from tensel.error import ModelError
-from tensel.frontend.onnx.node import Converter, Integers, Node, is_from_data, shape_of
+from tensel.frontend.building.node import Converter, Integers, Node, is_from_data, shape_of
 from tensel.relax import Expr, ShapeExpr, op
 from tensel.relax.expr import static_shape
 from tensel.relax.op.shape_rules import normalize_axes, normalize_axis

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from tensel.error import ModelError, UnsupportedError
+from tensel.frontend.building.node import Converter, scalar
 from tensel.frontend.onnx.converters.activations import CONVERTERS
-from tensel.frontend.onnx.node import Converter, scalar
 from tensel.relax import Expr, op
 
 Activation = Callable[[Expr], Expr]

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+from tensel.frontend.building.node import Converter, Node, dimension, dtype_of, scalar, shape_of
 from tensel.frontend.onnx.converters.activations import along_axis
-from tensel.frontend.onnx.node import Converter, Node, dimension, dtype_of, scalar, shape_of
 from tensel.relax import Constant, Expr, TensorStructInfo, TupleStructInfo, op
 from tensel.relax.op.sets import Nonzero
 from tensel.relax.op.shape_rules import need_rank, normalize_axis, replaced

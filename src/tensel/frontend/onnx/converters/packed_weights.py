@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from tensel.error import ModelError, UnsupportedError
-from tensel.frontend.onnx.node import Converter, Node, dimension, dtype_of, scalar, shape_of
+from tensel.frontend.building.node import Converter, Node, dimension, dtype_of, scalar, shape_of
 from tensel.ir import dtype as dtypes
 from tensel.relax import Constant, Expr, const, op
 from tensel.relax.op.shape_rules import normalize_axis

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tensel import tir
 from tensel.error import ModelError
-from tensel.frontend.onnx.node import (
+from tensel.frontend.building.node import (
     Converter,
     Integers,
     Node,

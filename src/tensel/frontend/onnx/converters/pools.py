@@ -7,8 +7,16 @@ from collections.abc import Callable, Sequence
 
 from tensel import tir
 from tensel.error import ModelError
+from tensel.frontend.building.node import (
+    Converter,
+    Node,
+    cast,
+    dimension,
+    dtype_of,
+    scalar,
+    shape_of,
+)
 from tensel.frontend.onnx.converters.windows import PerAxis, Window, spatial_axes
-from tensel.frontend.onnx.node import Converter, Node, cast, dimension, dtype_of, scalar, shape_of
 from tensel.ir import dtype as dtypes
 from tensel.relax import Constant, Expr, const, op
 from tensel.relax.op.statistical import accumulator_of, extremes

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from tensel.error import ModelError
+from tensel.frontend.building.node import Converter, Node, cast, dtype_of, shape_of
 from tensel.frontend.onnx.converters.windows import spatial_axes
 from tensel.frontend.onnx.files import dtype_of_code
-from tensel.frontend.onnx.node import Converter, Node, cast, dtype_of, shape_of
 from tensel.ir import dtype as dtypes
 from tensel.relax import Constant, Expr, const, op
 

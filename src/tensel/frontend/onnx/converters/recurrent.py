@@ -9,11 +9,19 @@ from typing import Any
 
 from tensel import relax
 from tensel.error import ModelError
-from tensel.frontend.onnx.control import Step, joined, repeat
+from tensel.frontend.building.control import Step, joined, repeat
+from tensel.frontend.building.node import (
+    Converter,
+    Node,
+    cast,
+    dimension,
+    dtype_of,
+    scalar,
+    shape_of,
+)
+from tensel.frontend.building.sequence import Packed, Value
 from tensel.frontend.onnx.converters.heads import part, widened
 from tensel.frontend.onnx.converters.named_activations import Activation, activation
-from tensel.frontend.onnx.node import Converter, Node, cast, dimension, dtype_of, scalar, shape_of
-from tensel.frontend.onnx.sequence import Packed, Value
 from tensel.relax import Expr, ShapeExpr, op
 from tensel.relax.op.shape_rules import among, need_rank
 from tensel.relax.struct_info import as_dims

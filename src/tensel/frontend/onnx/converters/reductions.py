@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from tensel.frontend.onnx.node import Converter, Integers, Node, cast, dtype_of, scalar
+from tensel.frontend.building.node import Converter, Integers, Node, cast, dtype_of, scalar
 from tensel.ir import dtype as dtypes
 from tensel.relax import Expr, op
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tensel import tir
 from tensel.error import ModelError
-from tensel.frontend.onnx.node import Converter, Integers, Node, is_from_data, shape_of
+from tensel.frontend.building.node import Converter, Integers, Node, is_from_data, shape_of
 from tensel.relax import Expr, ShapeExpr, op
 from tensel.relax.op.shape_rules import ShapeRules
 from tensel.relax.op.views import inferred_dim

@@ -9,8 +9,8 @@ import numpy as np
 
 from tensel import tir
 from tensel.error import ModelError
-from tensel.frontend.onnx.node import Converter, Node, dtype_of, shape_of
-from tensel.frontend.onnx.shape_arithmetic import elements
+from tensel.frontend.building.node import Converter, Node, dtype_of, shape_of
+from tensel.frontend.building.shape_arithmetic import elements
 from tensel.relax import Call, Constant, Expr, ShapeExpr, Tuple, const, op
 from tensel.relax.expr import static_shape
 from tensel.relax.op.manipulate import Concat

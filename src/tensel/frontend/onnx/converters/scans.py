@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tensel.error import ModelError
-from tensel.frontend.onnx.node import Converter, Node
+from tensel.frontend.building.node import Converter, Node
 from tensel.relax import Expr, op
 from tensel.relax.op.scans import LogCumSumExp
 

@@ -6,7 +6,15 @@ from collections.abc import Callable
 
 from tensel import tir
 from tensel.error import ModelError
-from tensel.frontend.onnx.node import Converter, Node, cast, dimension, dtype_of, scalar, shape_of
+from tensel.frontend.building.node import (
+    Converter,
+    Node,
+    cast,
+    dimension,
+    dtype_of,
+    scalar,
+    shape_of,
+)
 from tensel.ir import dtype as dtypes
 from tensel.relax import Expr, ShapeExpr, const, op
 from tensel.relax.op.shape_rules import among, need_rank, normalize_axis, replaced

@@ -6,12 +6,12 @@ from itertools import pairwise
 
 from tensel import tir
 from tensel.error import ModelError
-from tensel.frontend.onnx import sequence
-from tensel.frontend.onnx.control import Step, joined, moved, repeat
+from tensel.frontend.building import sequence
+from tensel.frontend.building.control import Step, joined, moved, repeat
+from tensel.frontend.building.node import Converter, Node, dimension, dtype_of, shape_of
+from tensel.frontend.building.sequence import Absent, Listed, Packed, Tensors, Value
+from tensel.frontend.building.shape_arithmetic import MOST_ELEMENTS
 from tensel.frontend.onnx.files import dtype_of_code
-from tensel.frontend.onnx.node import Converter, Node, dimension, dtype_of, shape_of
-from tensel.frontend.onnx.sequence import Absent, Listed, Packed, Tensors, Value
-from tensel.frontend.onnx.shape_arithmetic import MOST_ELEMENTS
 from tensel.relax import Expr, const, op
 from tensel.relax.op.shape_rules import normalize_axis, replaced
 from tensel.tir.expr import IntImm, PrimExpr, is_constant

@@ -5,8 +5,16 @@ from __future__ import annotations
 import math
 
 from tensel import tir
+from tensel.frontend.building.node import (
+    Converter,
+    Node,
+    cast,
+    dimension,
+    dtype_of,
+    scalar,
+    shape_of,
+)
 from tensel.frontend.onnx.files import dtype_of_code
-from tensel.frontend.onnx.node import Converter, Node, cast, dimension, dtype_of, scalar, shape_of
 from tensel.relax import Expr, ShapeExpr, const, op
 from tensel.relax.op.fourier import Fourier
 from tensel.relax.op.shape_rules import need_rank, normalize_axis, replaced

@@ -9,8 +9,8 @@ import numpy as np
 
 from tensel import te, tir
 from tensel.error import ModelError, UnsupportedError
-from tensel.frontend.onnx.kernels import emit_kernel
-from tensel.frontend.onnx.node import Converter, Node, cast, dtype_of, scalar, shape_of
+from tensel.frontend.building.kernels import emit_kernel
+from tensel.frontend.building.node import Converter, Node, cast, dtype_of, scalar, shape_of
 from tensel.relax import Constant, Expr, op
 from tensel.relax.op.shape_rules import need_rank
 from tensel.relax.op.statistical import accumulator_of

@@ -8,9 +8,9 @@ from typing import Literal
 
 from tensel import relax
 from tensel.error import ModelError
-from tensel.frontend.onnx import sequence
-from tensel.frontend.onnx.node import Node, dtype_of, shape_of
-from tensel.frontend.onnx.sequence import Absent, Listed, Packed, Shared, Value
+from tensel.frontend.building import sequence
+from tensel.frontend.building.node import Node, dtype_of, shape_of
+from tensel.frontend.building.sequence import Absent, Listed, Packed, Shared, Value
 from tensel.relax import Expr, StructInfo
 from tensel.runtime.sequences import ROW
 from tensel.tir.analysis import variables

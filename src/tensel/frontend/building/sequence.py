@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from tensel import tir
 from tensel.error import ModelError, UnsupportedError
-from tensel.frontend.onnx.node import Node, dimension, dtype_of, shape_of
+from tensel.frontend.building.node import Node, dimension, dtype_of, shape_of
 from tensel.relax import Expr, ShapeExpr, op
 from tensel.relax.op.host import Append
 from tensel.relax.op.shape_rules import ShapeRules

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from tensel import relax, tir
-from tensel.frontend.onnx.node import Node
+from tensel.frontend.building.node import Node
 from tensel.ir.traversal import find_all
 from tensel.relax import Expr, Var
 from tensel.relax.analysis.variables import free_vars, used_vars

@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 from tensel import relax, tir
 from tensel.error import ModelError, UnsupportedError
-from tensel.frontend.onnx import sequence
-from tensel.frontend.onnx.forms import Form, Unlike
-from tensel.frontend.onnx.lifting import call_as_loop
-from tensel.frontend.onnx.node import Node, dtype_of, shape_of
-from tensel.frontend.onnx.program import Unsettled
-from tensel.frontend.onnx.sequence import Listed, Tensors, Value
+from tensel.frontend.building import sequence
+from tensel.frontend.building.forms import Form, Unlike
+from tensel.frontend.building.lifting import call_as_loop
+from tensel.frontend.building.node import Node, dtype_of, shape_of
+from tensel.frontend.building.program import Unsettled
+from tensel.frontend.building.sequence import Listed, Tensors, Value
 from tensel.relax import Expr, ShapeExpr, op
 from tensel.relax.op.base import require
 from tensel.relax.op.host import Append

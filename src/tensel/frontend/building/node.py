@@ -11,8 +11,8 @@ import numpy as np
 
 from tensel import relax, tir
 from tensel.error import ModelError, UnsupportedError
-from tensel.frontend.onnx.program import MOST_GUARDED, Program
-from tensel.frontend.onnx.shape_arithmetic import MOST_ELEMENTS, elements, fold, tensor_of
+from tensel.frontend.building.program import MOST_GUARDED, Program
+from tensel.frontend.building.shape_arithmetic import MOST_ELEMENTS, elements, fold, tensor_of
 from tensel.ir import dtype as dtypes
 from tensel.ir.span import Span
 from tensel.ir.structural import exact_key

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from tensel.frontend.onnx.node import Node
+from tensel.frontend.building.node import Node
 from tensel.relax import Expr
 from tensel.relax.te_call import KernelScope
 

@@ -1,0 +1,1 @@
+"""What importers share: emitting operators, arithmetic on shapes, and control flow."""

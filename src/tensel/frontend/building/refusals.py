@@ -1,0 +1,37 @@
+"""Everything that a model uses and Tensel lacks, in one message."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tensel.error import ArgumentError, ModelError, UnsupportedError
+
+
+class Refusals:
+    """What a model uses that is not supported, and where."""
+
+    def __init__(self) -> None:
+        self._places: dict[str, dict[str, None]] = {}
+
+    def add(self, feature: str, place: str) -> None:
+        self._places.setdefault(feature, {})[place] = None
+
+    def check(self) -> None:
+        lines = [
+            f"  {feature}, in {first}" + (f" and {len(others)} more" if others else "")
+            for feature, (first, *others) in self._places.items()
+        ]
+        if lines:
+            heading = "the model uses what Tensel does not support:"
+            raise UnsupportedError("\n".join([heading, *lines]))
+
+    @contextmanager
+    def at(self, place: str) -> Iterator[None]:
+        """Names `place` in an error. What is unsupported is noted, and the work goes on."""
+        try:
+            yield
+        except UnsupportedError as error:
+            self.add(str(error), place)
+        except (ModelError, ArgumentError) as error:
+            raise ModelError(f"{place}: {error}") from None

@@ -1,0 +1,39 @@
+"""Tensors made from numbers and from shapes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tensel.frontend.building.node import shape_of
+from tensel.frontend.torch.site import Converter, Operand, Site, Size
+from tensel.relax import Expr, ShapeExpr, op
+from tensel.relax.struct_info import as_dims
+
+
+def _full(site: Site, shape: Sequence[Size], value: Operand) -> Expr:
+    return op.full(ShapeExpr(as_dims(shape)), op.reshape(site.operand(value), []))
+
+
+def _arange(site: Site, start: Any, end: Any, step: Any) -> Expr:
+    bounds = start, end, step
+    if not any(isinstance(x, float | Expr) or getattr(x, "dtype", "") == "float64" for x in bounds):
+        return op.arange(start, end, step, "int64")
+    first, last, stride = (site.operand(each, "float64") for each in bounds)
+    if (shape := site.stated_shape) is None:
+        steps = op.ceil(op.divide(op.subtract(last, first), stride))
+        shape = (site.single(site.operand(steps, "int64"), "a length"),)
+    return op.add(first, op.multiply(op.arange(0, shape[0], 1, "float64"), stride))
+
+
+CONVERTERS: dict[str, Converter] = {
+    "arange.start_step": _arange,
+    # Zeros are one of the things that an empty tensor may hold.
+    "empty.memory_format": lambda site, shape: _full(site, shape, 0),
+    "empty_permuted": lambda site, shape, order: _full(site, shape, 0),
+    "empty_strided": lambda site, shape, strides: _full(site, shape, 0),
+    "fill": lambda site, x, value: _full(site, shape_of(x), value),
+    "full.default": _full,
+    "full_like": lambda site, x, value: _full(site, shape_of(x), value),
+    "scalar_tensor": lambda site, value: site.operand(value),
+}

@@ -1,0 +1,178 @@
+"""Operators that work element by element, after PyTorch's promotion of dtypes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from tensel import relax
+from tensel.frontend.building.node import dtype_of, scalar
+from tensel.frontend.torch.site import Converter, Operand, Site
+from tensel.frontend.torch.tensors import dtype_name
+from tensel.ir import dtype as dtypes
+from tensel.relax import Expr, op
+from tensel.relax.op.arithmetic import expm1, log1p
+
+Function = Callable[..., Expr]
+
+
+def _promoted(function: Function, on_truths: Function | None = None) -> Converter:
+    def convert(site: Site, *args: Operand) -> Expr:
+        chosen = on_truths if on_truths and site.dtype == "bool" else function
+        return chosen(*map(site.wide, args))
+
+    return convert
+
+
+def _rounding(function: Function) -> Converter:
+    return _promoted(lambda x: function(x) if dtypes.is_float(dtype_of(x)) else x)
+
+
+def _comparison(function: Function) -> Converter:
+    def convert(site: Site, a: Operand, b: Operand) -> Expr:
+        traced = (site.traced(0), site.traced(1))
+        plain = [_EXAMPLES.get(type(each), each) for each in traced]
+        dtype = dtype_name(torch.result_type(*plain))
+        dtype = "uint8" if dtype == "bool" else dtype
+        return function(site.operand(a, dtype), site.operand(b, dtype))
+
+    return convert
+
+
+_EXAMPLES = {torch.SymInt: 0, torch.SymFloat: 0.0, torch.SymBool: False}
+
+
+def _test(function: Function, of_integers: bool) -> Converter:
+    def convert(site: Site, x: Expr) -> Expr:
+        is_float = dtypes.is_float(dtype_of(x))
+        return function(x) if is_float else op.full_like(x, site.operand(of_integers), "bool")
+
+    return convert
+
+
+def _sum(function: Function) -> Converter:
+    def convert(site: Site, a: Operand, b: Operand, factor: Any = 1, *, alpha: Any = 1) -> Expr:
+        left, right = site.wide(a), site.wide(b)
+        scale = alpha if isinstance(factor, int) and factor == 1 else factor
+        is_truth = site.dtype == "bool"
+        if not isinstance(scale, int | float) or scale != 1:
+            right = (op.logical_and if is_truth else op.multiply)(right, site.wide(scale))
+        return (op.logical_or if is_truth else function)(left, right)
+
+    return convert
+
+
+def _divide(site: Site, a: Operand, b: Operand, *, rounding_mode: str | None = None) -> Expr:
+    left, right = site.wide(a), site.wide(b)
+    if rounding_mode == "floor":
+        return op.floor_divide(left, right)
+    quotient = op.divide(left, right)
+    is_cut = rounding_mode == "trunc" and dtypes.is_float(site.dtype)
+    return op.trunc(site.operand(quotient)) if is_cut else quotient
+
+
+def _power(site: Site, base: Operand, exponent: Operand) -> Expr:
+    x = site.wide(base)
+    if isinstance(exponent, int | float) and dtypes.is_float(site.dtype):
+        if exponent in (0.5, -0.5):
+            return op.sqrt(x) if exponent > 0 else op.rsqrt(x)
+        if exponent in (-1, -2):
+            return op.divide(scalar(1, x), x if exponent == -1 else op.multiply(x, x))
+    return op.power(x, site.wide(exponent))
+
+
+def _clamp(site: Site, x: Expr, low: Operand | None, high: Operand | None) -> Expr:
+    result = site.operand(x)
+    for limit, bound in (op.maximum, low), (op.minimum, high):
+        if bound is not None:
+            result = limit(result, site.operand(bound))
+    return result
+
+
+def _sign(x: Expr) -> Expr:
+    """That of NaN is 0."""
+    if dtype_of(x) == "bool":
+        return x
+    above, below = (op.astype(f(x, scalar(0, x)), dtype_of(x)) for f in (op.greater, op.less))
+    return op.subtract(above, below)
+
+
+def _elu(site: Site, x: Expr, alpha: float, scale: float, input_scale: float) -> Expr:
+    x = site.wide(x)
+    below = op.multiply(expm1(op.multiply(x, scalar(input_scale, x))), scalar(alpha * scale, x))
+    return op.where(op.greater(x, scalar(0, x)), op.multiply(x, scalar(scale, x)), below)
+
+
+def _leaky_relu(site: Site, x: Expr, slope: Operand) -> Expr:
+    x = site.wide(x)
+    return op.where(op.greater(x, scalar(0, x)), x, op.multiply(x, site.wide(slope)))
+
+
+def _gelu(site: Site, x: Expr, *, approximate: str) -> Expr:
+    return (op.nn.gelu_tanh if approximate == "tanh" else op.nn.gelu)(site.wide(x))
+
+
+def _logarithm(base: float) -> Converter:
+    def convert(site: Site, x: Expr) -> Expr:
+        """In float64, so that the logarithm of a power of the base rounds to a whole number."""
+        return op.divide(op.log(site.operand(x, "float64")), relax.const(math.log(base), "float64"))
+
+    return convert
+
+
+_FUNCTIONS = (
+    *("abs", "acos", "acosh", "asin", "asinh", "atan", "atanh", "cos", "cosh", "erf", "exp", "log"),
+    *("rsqrt", "sigmoid", "sin", "sinh", "sqrt", "tan", "tanh"),
+    *("logical_and", "logical_not", "logical_or", "logical_xor"),
+)
+
+CONVERTERS: dict[str, Converter] = {
+    **{name: _promoted(getattr(op, name)) for name in _FUNCTIONS},
+    **{name: _rounding(getattr(op, name)) for name in ("ceil", "floor", "trunc")},
+    **{
+        f"bitwise_{name}": _promoted(getattr(op, f"bitwise_{name}"), getattr(op, f"logical_{name}"))
+        for name in ("and", "not", "or", "xor")
+    },
+    "_to_copy": lambda site, x: site.operand(x),
+    "add": _sum(op.add),
+    "bitwise_left_shift": _promoted(op.left_shift),
+    "bitwise_right_shift": _promoted(op.right_shift),
+    "clamp": _clamp,
+    "div": _divide,
+    "elu": _elu,
+    "eq": _comparison(op.equal),
+    "expm1": _promoted(expm1),
+    "fmod": _promoted(op.mod),
+    "ge": _comparison(op.greater_equal),
+    "gelu": _gelu,
+    "gt": _comparison(op.greater),
+    "hardtanh": _clamp,
+    "isinf": _test(op.isinf, False),
+    "isnan": _test(op.isnan, False),
+    "le": _comparison(op.less_equal),
+    "leaky_relu": _leaky_relu,
+    "log10": _logarithm(10),
+    "log1p": _promoted(log1p),
+    "log2": _logarithm(2),
+    "lt": _comparison(op.less),
+    "maximum": _promoted(op.maximum, op.logical_or),
+    "minimum": _promoted(op.minimum, op.logical_and),
+    "mul": _promoted(op.multiply, op.logical_and),
+    "ne": _comparison(op.not_equal),
+    "neg": _promoted(op.negative),
+    "pow": _power,
+    "prims.convert_element_type": lambda site, x, dtype: site.operand(x),
+    "reciprocal": _promoted(lambda x: op.divide(scalar(1, x), x)),
+    "relu": _promoted(op.nn.relu),
+    "remainder": _promoted(op.floor_mod),
+    "round.default": _rounding(op.round),
+    "sign": _promoted(_sign),
+    "silu": _promoted(op.nn.silu),
+    "sub": _sum(op.subtract),
+    "where.self": lambda site, test, a, b: op.where(
+        site.operand(test, "bool"), site.operand(a), site.operand(b)
+    ),
+}

@@ -1,0 +1,148 @@
+"""Reading and writing the places that tensors of indices name."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tensel import relax
+from tensel.frontend.building.node import dimension, dtype_of, shape_of
+from tensel.frontend.torch.converters.views import cut, position
+from tensel.frontend.torch.site import Converter, Site, Size
+from tensel.relax import Constant, Expr, ShapeExpr, op
+from tensel.relax.op.definition import operator_of
+from tensel.relax.op.scatter import IndexPut
+from tensel.relax.struct_info import as_dims
+from tensel.tir.expr import IntImm, PrimExpr, is_constant
+
+Indices = Sequence[Expr | None]
+
+
+def forward_only(site: Site, indices: Expr) -> Expr:
+    """Indices for an operator that does not count from the end. A negative one is an error."""
+    if isinstance(indices, Constant) and (indices.array >= 0).all():
+        return indices
+    least = site.single(op.min(site.operand(indices, "int64")), "an index")
+    site.rules.require(least >= 0, "index {} is negative", least)
+    return indices
+
+
+def _integers(site: Site, x: Expr, indices: Indices) -> list[Expr | None]:
+    """A mask stands for the coordinates of its true elements."""
+    found: list[Expr | None] = []
+    for each in indices:
+        if each is None or dtype_of(each) not in ("bool", "uint8"):
+            found.append(each and site.operand(each, "int64"))
+            continue
+        rank = len(shape := shape_of(each))
+        site.rules.same_shape(shape_of(x)[len(found) :][:rank], shape, "the tensor and its mask")
+        places = coordinates(site, each)
+        found += (site.emit(op.take(places, relax.const(a, "int64"), 0)) for a in range(rank))
+    return found
+
+
+def coordinates(site: Site, x: Expr) -> Expr:
+    """A row for each axis, and a column for each element that is not zero."""
+    if (key := ("coordinates", x)) not in site.program.seen:
+        info = relax.TensorStructInfo([len(shape_of(x)), site.symbol("nonzero")], "int64")
+        site.program.seen[key] = site.builder.match_cast(site.builder.emit(op.nonzero(x)), info)
+    places: Expr = site.program.seen[key]
+    return places
+
+
+def _layout(site: Site, x: Expr, indices: Indices) -> tuple[list[int], list[Expr], int, int]:
+    """The indexed axes, their indices, the rank of those, and where that goes in the result."""
+    given = {
+        axis: each for axis, each in enumerate(_integers(site, x, indices)) if each is not None
+    }
+    axes, tensors = list(given), list(given.values())
+    is_adjacent = axes == list(range(axes[0], axes[-1] + 1))
+    return axes, tensors, max(len(shape_of(each)) for each in tensors), axes[0] * is_adjacent
+
+
+def _index(site: Site, x: Expr, indices: Indices) -> Expr:
+    axes, tensors, rank, start = _layout(site, x, indices)
+    if len(axes) == 1:
+        return op.take(x, tensors[0], axes[0])
+    rest = [axis for axis in range(len(shape_of(x))) if axis not in axes]
+    picked = op.index_tensor(op.permute_dims(x, axes + rest), tensors)
+    order = [*range(rank, rank + start), *range(rank), *range(rank + start, rank + len(rest))]
+    return op.permute_dims(picked, order)
+
+
+def _put(site: Site, x: Expr, given: dict[int, Expr], start: int, new: Expr, adds: bool) -> Expr:
+    """The axes that are not indexed get all their indices, so the tensor itself need not move."""
+    shape, rank = shape_of(x), max(len(shape_of(each)) for each in given.values())
+    between = [axis for axis in range(max(given)) if axis not in given]
+    total, spread = rank + len(between), {}
+    for axis, each in given.items():
+        after = [1] * (total - start - rank)
+        spread[axis] = op.reshape(each, ShapeExpr(as_dims([*shape_of(each), *after])))
+    for count, axis in enumerate(between):
+        after = [1] * (total - 1 - count - rank * (count >= start))
+        every = op.arange(0, shape[axis], 1, "int64")
+        spread[axis] = op.reshape(every, ShapeExpr(as_dims([shape[axis], *after])))
+    extra = len(shape_of(new)) - (total + len(shape) - len(spread))
+    new = op.squeeze(new, range(extra)) if extra > 0 else new
+    return op.index_put(x, [spread[axis] for axis in sorted(spread)], new, adds)
+
+
+def _index_put(site: Site, x: Expr, indices: Indices, new: Expr, accumulate: bool) -> Expr:
+    new, mask = site.operand(new), indices[0] if len(indices) == 1 else None
+    if mask is not None and dtype_of(mask) == "bool" and not accumulate and not shape_of(new):
+        shape, rank = shape_of(x), len(shape_of(mask))
+        site.rules.same_shape(shape[:rank], shape_of(mask), "the tensor and its mask")
+        return op.where(op.expand_dims(mask, range(rank, len(shape))), new, x)
+    axes, tensors, _, start = _layout(site, x, indices)
+    return _put(site, x, dict(zip(axes, tensors, strict=True)), start, new, accumulate)
+
+
+def _slice_scatter(
+    site: Site, x: Expr, new: Expr, dim: int, start: Any, end: Any, step: Size
+) -> Expr:
+    axis, new = site.axis(x, dim), site.operand(new)
+    first, count = cut(site, x, axis, start, end, step, site.traced(1).shape[axis])
+    return _write(site, x, new, axis, first, count, step)
+
+
+def _write(
+    site: Site, x: Expr, new: Expr, axis: int, first: PrimExpr, count: PrimExpr, step: Size
+) -> Expr:
+    """A write by indices is the form that can go into a session's state in place."""
+    if site.rules.same(count, shape_of(x)[axis]) and is_constant(first, 0):
+        return new
+    source = site.builder.lookup_binding(x) if isinstance(x, relax.Var) else x
+    if source is not None and not isinstance(operator_of(source), IndexPut):
+        return op.slice_scatter(x, new, first, first + count * step, step, axis)
+    places = op.add(
+        op.multiply(op.arange(0, count, 1, "int64"), site.operand(step, "int64")), dimension(first)
+    )
+    return _put(site, x, {axis: site.emit(places)}, axis, new, False)
+
+
+def _select_scatter(site: Site, x: Expr, new: Expr, dim: int, index: Size) -> Expr:
+    at = position(site, x, axis := site.axis(x, dim), index)
+    row = site.operand(op.expand_dims(new, [axis]))
+    return _write(site, x, row, axis, at, IntImm("int64", 1), 1)
+
+
+def _index_select(site: Site, x: Expr, dim: int, index: Expr) -> Expr:
+    if not shape_of(x):
+        return x
+    return op.take(x, op.flatten(forward_only(site, index)), dim)
+
+
+def _embedding(site: Site, table: Expr, ids: Expr, *for_gradients: object) -> Expr:
+    return op.take(table, forward_only(site, ids), 0)
+
+
+CONVERTERS: dict[str, Converter] = {
+    "_unsafe_index.Tensor": _index,
+    "embedding": _embedding,
+    "index.Tensor": _index,
+    "index_put.default": _index_put,
+    "index_select.default": _index_select,
+    "nonzero": lambda site, x: op.permute_dims(coordinates(site, x)),
+    "select_scatter": _select_scatter,
+    "slice_scatter": _slice_scatter,
+}

@@ -1,0 +1,149 @@
+"""Matrix products, convolutions and norms."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tensel.error import UnsupportedError
+from tensel.frontend.building.node import scalar, shape_of
+from tensel.frontend.torch.site import Converter, Site, Size
+from tensel.relax import Expr, ShapeExpr, op
+from tensel.tir.op import product
+
+
+def _affine(site: Site, x: Expr, weight: Expr | None, bias: Expr | None, spatial: int = 0) -> Expr:
+    """The weight and the bias are along the axis that has `spatial` others after it."""
+    for apply, each in (op.multiply, weight), (op.add, bias):
+        if each is not None:
+            x = apply(x, op.expand_dims(site.operand(each, site.working), range(-spatial, 0)))
+    return x
+
+
+def _product(site: Site, a: Expr, b: Expr) -> Expr:
+    return op.matmul(site.wide(a), site.wide(b))
+
+
+def _linear(site: Site, x: Expr, weight: Expr, bias: Expr | None) -> Expr:
+    return _affine(site, _product(site, x, op.permute_dims(weight)), None, bias)
+
+
+def _addmm(site: Site, c: Expr, a: Expr, b: Expr, *, beta: Any, alpha: Any) -> Expr:
+    def scaled(x: Expr, factor: Any) -> Expr:
+        is_one = isinstance(factor, int | float) and factor == 1
+        return x if is_one else op.multiply(x, site.wide(factor))
+
+    result = scaled(_product(site, a, b), alpha)
+    is_ignored = isinstance(beta, int | float) and beta == 0
+    return result if is_ignored else op.add(result, scaled(site.wide(c), beta))
+
+
+def _convolution(
+    site: Site,
+    x: Expr,
+    weight: Expr,
+    bias: Expr | None,
+    stride: Sequence[Size],
+    padding: Sequence[Size],
+    dilation: Sequence[Size],
+    transposed: bool,
+    output_padding: Sequence[Size],
+    groups: Size,
+) -> Expr:
+    if not 1 <= (rank := len(shape_of(weight)) - 2) <= 3:
+        raise UnsupportedError(f"a convolution over {rank} axes")
+    given = [stride, padding, *[output_padding] * transposed, dilation]
+    settings = [site.fixed(each, "the settings of a convolution") for each in given]
+    convolve = getattr(op.nn, f"conv{rank}d" + "_transpose" * transposed)
+    result = convolve(site.wide(x), site.wide(weight), *settings, *site.fixed([groups], "groups"))
+    return _affine(site, result, None, bias, rank)
+
+
+def _statistics(site: Site, x: Expr, axes: Sequence[int], epsilon: float) -> list[Expr]:
+    """The mean, and the reciprocal of the deviation."""
+    variance = op.variance(x, axes, True)
+    return [op.mean(x, axes, True), op.rsqrt(op.add(variance, scalar(epsilon, x)))]
+
+
+def _layer_norm(
+    site: Site, x: Expr, shape: Sequence[Size], weight: Expr | None, bias: Expr | None, eps: float
+) -> list[Expr]:
+    x, axes = site.wide(x), range(-len(shape), 0)
+    ones = op.ones(ShapeExpr(shape_of(x)[-len(shape) :]), site.working)
+    gamma, beta = (
+        ones if each is None else site.operand(each, site.working) for each in (weight, bias)
+    )
+    result = op.nn.layer_norm(x, gamma, beta, axes, eps, bias is not None, weight is not None)
+    return (
+        [result, *_statistics(site, x, axes, eps)]
+        if site.is_used(1) or site.is_used(2)
+        else [result]
+    )
+
+
+def _rms_norm(
+    site: Site, x: Expr, shape: Sequence[Size], weight: Expr | None, eps: float | None
+) -> Expr:
+    x, eps = site.wide(x), float(np.finfo(site.working).eps) if eps is None else eps
+    if weight is None:
+        weight = site.emit(op.ones(ShapeExpr(shape_of(x)[-len(shape) :]), site.working))
+    return op.nn.rms_norm(x, site.operand(weight, site.working), range(-len(shape), 0), eps)
+
+
+def _fused_rms_norm(site: Site, *args: Any) -> list[Expr]:
+    return [_rms_norm(site, *args)]
+
+
+def _batch_norm(
+    site: Site,
+    x: Expr,
+    weight: Expr | None,
+    bias: Expr | None,
+    mean: Expr,
+    variance: Expr,
+    momentum: float,
+    eps: float,
+) -> list[Expr]:
+    """With the running statistics it is one scale and one shift, which fold into constants."""
+    x, mean, variance = (site.operand(each, site.working) for each in (x, mean, variance))
+    scale = site.emit(_affine(site, op.rsqrt(op.add(variance, scalar(eps, x))), weight, None))
+    spatial = len(shape_of(x)) - 2
+    centred = _affine(site, x, None, op.negative(mean), spatial)
+    nothing = op.zeros([0], site.working)
+    return [_affine(site, centred, scale, bias, spatial), nothing, nothing]
+
+
+def _group_norm(
+    site: Site, x: Expr, weight: Expr | None, bias: Expr | None, *sizes: Any
+) -> list[Expr]:
+    *_, count, eps = sizes
+    x, (groups,) = site.wide(x), site.fixed([count], "groups")
+    batch, channels, *space = shape_of(x)
+    ones = op.ones([channels], site.working)
+    gamma, beta = (
+        ones if each is None else site.operand(each, site.working) for each in (weight, bias)
+    )
+    axes, flags = range(2, 2 + len(space)), (bias is not None, weight is not None)
+    result = op.nn.group_norm(x, gamma, beta, groups, 1, axes, eps, *flags)
+    if not (site.is_used(1) or site.is_used(2)):
+        return [result]
+    rows = site.emit(op.reshape(x, [batch, groups, channels // groups * product(space)]))
+    return [result, *(op.squeeze(each, [2]) for each in _statistics(site, rows, [2], eps))]
+
+
+CONVERTERS: dict[str, Converter] = {
+    "_fused_rms_norm": _fused_rms_norm,
+    "_native_batch_norm_legit_no_training": _batch_norm,
+    "addmm.default": _addmm,
+    "baddbmm.default": _addmm,
+    "bmm.default": _product,
+    "convolution": _convolution,
+    "linear.default": _linear,
+    "matmul.default": _product,
+    "mm.default": _product,
+    "native_group_norm": _group_norm,
+    "native_layer_norm": _layer_norm,
+    "rms_norm": _rms_norm,
+}

@@ -1,0 +1,57 @@
+"""Reductions and scans."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from tensel.frontend.building.node import cast, shape_of
+from tensel.frontend.torch.site import Converter, Site
+from tensel.relax import Expr, op
+
+Axes = int | Sequence[int] | None
+
+
+def _reduction(function: Callable[..., Expr]) -> Converter:
+    """Truth values are reduced as bytes."""
+
+    def convert(site: Site, x: Expr, dims: Axes = None, keepdim: bool = False) -> Expr:
+        x = site.operand(x)
+        return function(
+            cast(x, "uint8") if site.dtype == "bool" else x, site.axes(x, dims), keepdim
+        )
+
+    return convert
+
+
+def _any(site: Site, x: Expr, dims: Axes = None, keepdim: bool = False) -> Expr:
+    truths = site.operand(site.operand(x, "bool"), "uint8")
+    return op.max(truths, [] if dims == [] else site.axes(x, dims), keepdim)
+
+
+def _along(function: Callable[..., Expr]) -> Converter:
+    def convert(site: Site, x: Expr, dim: int, half_to_float: bool = False) -> Expr:
+        if not shape_of(x):
+            return op.reshape(function(op.reshape(site.wide(x), [1]), 0), [])
+        return function(site.wide(x), dim)
+
+    return convert
+
+
+def _scan(function: Callable[..., Expr]) -> Converter:
+    return lambda site, x, dim: _along(function)(site, x, dim)
+
+
+CONVERTERS: dict[str, Converter] = {
+    "_log_softmax": _along(op.nn.log_softmax),
+    "_softmax": _along(op.nn.softmax),
+    "amax": _reduction(op.max),
+    "amin": _reduction(op.min),
+    "any": _any,
+    "cumprod": _scan(op.cumprod),
+    "cumsum": _scan(op.cumsum),
+    "max.default": _reduction(op.max),
+    "mean": _reduction(op.mean),
+    "min.default": _reduction(op.min),
+    "prod": _reduction(op.prod),
+    "sum": _reduction(op.sum),
+}

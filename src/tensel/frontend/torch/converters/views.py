@@ -1,0 +1,130 @@
+"""Operators that give the same elements in another shape or order, or some of them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+from itertools import pairwise
+from typing import Any
+
+from tensel import tir
+from tensel.frontend.building.node import shape_of
+from tensel.frontend.torch.site import Converter, Site, Size
+from tensel.frontend.torch.symbols import formula_of
+from tensel.relax import Expr, ShapeExpr, op
+from tensel.relax.op.slices import Cut, bounded
+from tensel.relax.op.views import inferred_dim
+from tensel.relax.struct_info import as_dims
+from tensel.tir.expr import PrimExpr, is_constant
+
+
+def _view(site: Site, x: Expr, sizes: Sequence[Size]) -> Expr:
+    dims = as_dims(sizes)
+    if any(is_constant(dim, -1) for dim in dims):
+        others = [dim for dim in dims if not is_constant(dim, -1)]
+        gap = inferred_dim(shape_of(x), others)
+        dims = site.stated_shape or tuple(gap if is_constant(d, -1) else d for d in dims)
+    return op.reshape(x, ShapeExpr(site.rules.simplify(dims)))
+
+
+def _expand(site: Site, x: Expr, sizes: Sequence[Size]) -> Expr:
+    dims, shape = as_dims(sizes), shape_of(x)
+    kept = (
+        shape[axis] if is_constant(dims[axis], -1) else dims[axis] for axis in range(-len(dims), 0)
+    )
+    return op.broadcast_to(x, ShapeExpr(kept))
+
+
+def _squeeze(site: Site, x: Expr, dims: int | Sequence[int] | None = None) -> Expr:
+    """A symbolic size stays, as it did when PyTorch traced."""
+    chosen = [] if dims == [] else site.axes(x, dims)
+    traced = map(formula_of, site.traced(0).shape)
+    units = {axis for axis, size in enumerate(traced) if axis in chosen and size == 1}
+    return op.reshape(x, ShapeExpr(d for axis, d in enumerate(shape_of(x)) if axis not in units))
+
+
+def cut(site: Site, x: Expr, axis: int, start: Any, end: Any, step: Size, like: Any) -> Any:
+    """The first position and the count of a slice, whose traced size is `like`.
+
+    PyTorch has usually worked the count out, knowing the ranges of the symbols.
+    """
+    size = shape_of(x)[axis]
+    given = as_dims([0 if start is None else start, 2**62 if end is None else end, step])
+    begin, stop, stride = map(bounded, given)
+    first, _, count = Cut.clamped(begin, stop, stride, size)
+    stated = site.symbols.translate(formula_of(like))
+    first, count = site.rules.simplify([first, count])
+    if stated is None or site.rules.same(stated, count):
+        return first, count
+    site.rules.require(
+        stated == count, "a slice has {} elements, but was traced with {}", count, stated
+    )
+    return first, site.rules.simplify([stated])[0]
+
+
+def _slice(site: Site, x: Expr, dim: int, start: Any, end: Any, step: Size) -> Expr:
+    axis = site.axis(x, dim)
+    first, count = cut(site, x, axis, start, end, step, site.expected.shape[axis])
+    if site.rules.same(count, shape_of(x)[axis]) and is_constant(first, 0):
+        return x
+    return op.strided_slice(x, [axis], [first], [first + count * step], [step], True)
+
+
+def position(site: Site, x: Expr, axis: int, index: Size) -> PrimExpr:
+    (at,), size = as_dims([index]), shape_of(x)[axis]
+    site.rules.require((-size <= at) & (at < size), "index {} is outside a size of {}", at, size)
+    return site.rules.simplify([tir.Select.of(at < 0, at + size, at)])[0]
+
+
+def _select(site: Site, x: Expr, dim: int, index: Size) -> Expr:
+    at = position(site, x, axis := site.axis(x, dim), index)
+    return op.squeeze(op.strided_slice(x, [axis], [at], [at + 1], assume_inbound=True), [axis])
+
+
+def _split(site: Site, x: Expr, sizes: Sequence[Size], dim: int) -> list[Expr]:
+    axis, points = site.axis(x, dim), site.rules.running_sums(as_dims(sizes))
+    site.rules.equal(points[-1], shape_of(x)[axis], "the parts' total and the dimension")
+    return [op.strided_slice(x, [axis], [a], [b], assume_inbound=True) for a, b in pairwise(points)]
+
+
+def _cat(site: Site, tensors: Sequence[Expr], dim: int) -> Expr:
+    """An empty vector may stand among tensors of any rank."""
+    parts = [site.operand(x) for x in tensors if len(shape_of(x)) == site.expected.ndim]
+    filled = [x for x in parts if not is_constant(shape_of(x)[dim], 0)] or parts[:1]
+    return op.concat(filled, dim) if len(filled) > 1 else filled[0]
+
+
+def _repeat(site: Site, x: Expr, repeats: Sequence[Size]) -> Expr:
+    shape = as_dims([1] * (len(repeats) - len(shape_of(x)))) + shape_of(x)
+    pairs = list(zip(as_dims(repeats), shape, strict=True))
+    spaced = op.reshape(x, ShapeExpr(as_dims(dim for size in shape for dim in (1, size))))
+    copies = op.broadcast_to(spaced, ShapeExpr(dim for pair in pairs for dim in pair))
+    return op.reshape(copies, ShapeExpr(site.rules.simplify(count * dim for count, dim in pairs)))
+
+
+def _flip(site: Site, x: Expr, dims: Sequence[int]) -> Expr:
+    return reduce(op.flip, dims, x) if shape_of(x) else x
+
+
+def _same(site: Site, x: Expr) -> Expr:
+    return x
+
+
+CONVERTERS: dict[str, Converter] = {
+    **dict.fromkeys(("alias", "clone", "detach", "lift_fresh_copy"), _same),
+    "_unsafe_view": _view,
+    "cat.default": _cat,
+    "copy.default": lambda site, x, new: op.broadcast_to(site.operand(new), ShapeExpr(shape_of(x))),
+    "expand": _expand,
+    "flip": _flip,
+    "permute": lambda site, x, dims: op.permute_dims(x, dims),
+    "repeat": _repeat,
+    "select.int": _select,
+    "slice.Tensor": _slice,
+    "split_with_sizes": _split,
+    "squeeze": _squeeze,
+    "tril": lambda site, x, k: op.tril(x, k),
+    "triu": lambda site, x, k: op.triu(x, k),
+    "unsqueeze": lambda site, x, dim: op.expand_dims(x, [dim]),
+    "view.default": _view,
+}

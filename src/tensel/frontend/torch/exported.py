@@ -1,0 +1,142 @@
+"""Programs of `torch.export`: their weights, their state, and how they are called."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
+
+from tensel.error import ArgumentError, ModelError, UnsupportedError
+from tensel.frontend.torch.graph import Input, Output, import_graph, placeholders, results
+from tensel.frontend.torch.schemas import decompositions
+from tensel.frontend.torch.tensors import as_array
+from tensel.ir import IRModule
+from tensel.ir.names import NameSupply
+
+_WEIGHTS = InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR
+_OF_STATE = OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION
+
+
+def functional(source: torch.export.ExportedProgram | str | os.PathLike[str]) -> Any:
+    """The program, or that in a .pt2 file, in operators that have converters and mutate nothing."""
+    if isinstance(source, str | os.PathLike):
+        source = _load(source)
+    elif not isinstance(source, torch.export.ExportedProgram):
+        raise ArgumentError(f"expected an ExportedProgram, not {type(source).__name__}")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)  # PyTorch's, of its own code.
+        return source.run_decompositions(dict(decompositions()))
+
+
+def _load(path: str | os.PathLike[str]) -> Any:
+    try:
+        file = open(path, "rb")  # noqa: SIM115
+    except OSError as error:
+        raise ArgumentError(f"cannot read {path}: {error.strerror}") from None
+    with file:
+        try:
+            return torch.export.load(file)
+        except Exception as error:
+            raise ModelError(
+                f"PyTorch cannot load {path} as an exported program: {error}"
+            ) from None
+
+
+class Imported(NamedTuple):
+    """The state has the last parameters of "main", and their new values are its last results."""
+
+    module: IRModule
+    state: dict[str, np.ndarray]
+    # For each leaf of the arguments and of the result: an `Input` or an `Output`, or a constant.
+    arguments: Sequence[Any]
+    returned: Sequence[Any]
+    # The inputs that the program writes to. Their new values follow the program's own results.
+    written: Sequence[str]
+
+
+def import_program(program: Any, params_as_inputs: bool = False, unwraps: bool = False) -> Imported:
+    graph, signature = program.graph_module, program.graph_signature
+    weights = {**program.state_dict, **program.constants}
+    produced = list(zip(signature.output_specs, results(graph), strict=True))
+    changed = {spec.target: node for spec, node in produced if spec.kind in _OF_STATE}
+    given, arguments, state = list[Any](), list[Any](), {}
+    for spec in signature.input_specs:
+        if spec.kind == InputKind.USER_INPUT:
+            is_fixed = isinstance(spec.arg, ConstantArgument)
+            arguments.append(spec.arg.value if is_fixed else Input(spec.arg.name))
+            given.append(arguments[-1])
+        elif spec.kind not in _WEIGHTS:
+            raise UnsupportedError(f"the program has an input of kind {spec.kind.name.lower()}")
+        elif spec.target in changed:
+            state[spec.target] = np.array(as_array(weights[spec.target]), order="C")
+            given.append(Input(spec.target))
+        else:
+            given.append(Input(spec.arg.name) if params_as_inputs else weights[spec.target])
+
+    names = NameSupply(separator="_")
+    returned = [
+        Output(names.fresh(name), node) if isinstance(node, torch.fx.Node) else node
+        for name, node in zip(
+            _leaf_names(program.call_spec.out_spec),
+            (node for spec, node in produced if spec.kind == OutputKind.USER_OUTPUT),
+            strict=True,
+        )
+    ]
+    written = {s.target: node for s, node in produced if s.kind == OutputKind.USER_INPUT_MUTATION}
+    outputs = [each for each in returned if isinstance(each, Output)]
+    outputs += (Output(names.fresh(name), node) for name, node in written.items())
+    outputs += (Output(names.fresh(name), changed[name]) for name in state)
+
+    def rank(pair: tuple[Any, Any]) -> int:
+        """The user's own inputs come first, and the state last."""
+        return 0 if pair[1] in arguments else 1 + (getattr(pair[1], "name", None) in state)
+
+    pairs = list(zip(placeholders(graph), given, strict=True))
+    ordered = sorted((pair for pair in pairs if isinstance(pair[1], Input)), key=rank)
+    module = import_graph(
+        graph,
+        dict(ordered) | dict(pairs),
+        outputs,
+        ranges=program.range_constraints,
+        as_tuple=not unwraps or len(outputs) != 1,
+    )
+    return Imported(module, state, arguments, returned, list(written))
+
+
+def _leaf_names(structure: Any) -> list[str]:
+    """Such as "logits" for a key of a dict, and "output_0_1" for a place in nested tuples."""
+    if structure.is_leaf():
+        return ["output"]
+    children, keys = structure.children(), structure.context
+    if not (
+        isinstance(keys, list)
+        and len(keys) == len(children)
+        and all(isinstance(k, str) for k in keys)
+    ):
+        keys = [f"output_{index}" for index in range(len(children))]
+    return [
+        key + ("" if leaf == "output" else f"_{leaf.removeprefix('output_')}")
+        for key, child in zip(keys, children, strict=True)
+        for leaf in _leaf_names(child)
+    ]
+
+
+def from_exported_program(
+    exported_program: torch.export.ExportedProgram | str | os.PathLike[str],
+    *,
+    keep_params_as_input: bool = False,
+    unwrap_unit_return_tuple: bool = False,
+) -> IRModule:
+    """A program of `torch.export`, or the one in a .pt2 file, as a module with the function "main".
+
+    It takes the tensors among the program's arguments, then with `keep_params_as_input` the
+    weights, then the buffers that the program changes. It gives a tuple: the tensors among the
+    results, then the new value of each input and buffer that is changed.
+    """
+    program = functional(exported_program)
+    return import_program(program, keep_params_as_input, unwrap_unit_return_tuple).module

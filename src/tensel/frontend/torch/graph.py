@@ -1,0 +1,250 @@
+"""From a graph of ATen operators without mutation to a module."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import torch
+from torch.fx.node import map_arg
+
+from tensel import relax, tir
+from tensel.error import InternalError, UnsupportedError
+from tensel.frontend.building.node import Node, cast, shape_of
+from tensel.frontend.building.program import Program, Unsettled
+from tensel.frontend.building.refusals import Refusals
+from tensel.frontend.torch.schemas import convert, converter_of, shown
+from tensel.frontend.torch.site import Site
+from tensel.frontend.torch.symbols import Symbols, formula_of, is_symbol
+from tensel.frontend.torch.tensors import as_array, check_plain, dtype_name
+from tensel.ir import IRModule
+from tensel.ir.names import NameSupply
+from tensel.optimize.dataflow import ConvertToDataflow
+from tensel.relax import Expr, op
+from tensel.tir.expr import PrimExpr
+
+# PyTorch traces as if no size were 0 or 1, and lets its programs take those all the same.
+_TRACED_MINIMUM = 2
+
+
+class Input(NamedTuple):
+    """A placeholder that becomes a parameter. A symbolic integer is a tensor of rank 0."""
+
+    name: str
+
+
+class Output(NamedTuple):
+    """A value of the graph that becomes a result, perhaps with its axes in another order."""
+
+    name: str
+    source: torch.fx.Node
+    order: Sequence[int] | None = None
+
+
+def placeholders(graph: torch.fx.GraphModule) -> list[torch.fx.Node]:
+    return list(graph.graph.find_nodes(op="placeholder"))
+
+
+def results(graph: torch.fx.GraphModule) -> list[Any]:
+    (found,) = graph.graph.output_node().args
+    return list(found) if isinstance(found, list | tuple) else [found]
+
+
+def import_graph(
+    graph: torch.fx.GraphModule,
+    given: Mapping[torch.fx.Node, Any],
+    outputs: Sequence[Output],
+    *,
+    ranges: Mapping[Any, Any] | None = None,
+    as_tuple: bool = True,
+) -> IRModule:
+    """`given` has an `Input`, a weight or a plain value for each placeholder, and their order.
+
+    A symbolic integer that the shape of an input tells may be given as None.
+    """
+    shared = _Import(Program({}), Refusals(), Symbols())
+    program, builder = shared.program, shared.program.builder
+    _survey(graph, shared.refusals)
+    params = _Parameters(shared, list(given.items()))
+    with program.scope(params.variables.values()) as bindings:
+        values, found = params.values(ranges or {}), list[Expr]()
+        try:
+            shared.run(graph, values)
+        except Unsettled as unsettled:
+            raise UnsupportedError(f"the program's structure depends on {unsettled}") from None
+        shared.refusals.check()
+        for output in outputs:
+            site, value = Site(program, output.source, shared.symbols), values[output.source]
+            value = value if isinstance(site.expected, torch.Tensor) else _boxed(site, value)
+            found.append(site.emit(op.permute_dims(value, output.order) if output.order else value))
+        result = builder.emit(relax.Tuple(found) if as_tuple else found[0])
+    named = {"global_symbol": "main", "output_names": [each.name for each in outputs]}
+    body = relax.SeqExpr([relax.BindingBlock(bindings)], result)
+    function = relax.Function(list(params.variables.values()), body, attrs=named)
+    main = builder.normalize(function)
+    assert isinstance(main, relax.Function)
+    return ConvertToDataflow(min_size=1).transform(IRModule({"main": main, **program.functions}))
+
+
+def _boxed(site: Site, number: Any) -> Expr:
+    if isinstance(site.expected, bool | torch.SymBool):
+        return site.operand(number, "bool")
+    return site.operand(
+        number, "int64" if isinstance(site.expected, int | torch.SymInt) else "float64"
+    )
+
+
+def _survey(graph: torch.fx.GraphModule, refusals: Refusals) -> None:
+    for module in graph.modules():
+        for node in module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ():
+            if node.op.startswith("call") and converter_of(node.target) is None:
+                refusals.add(f"the operator {shown(node.target)}", f"node {node.name!r}")
+
+
+class _Unknown(Exception):
+    """A value follows from something that is not supported."""
+
+
+class _Import(NamedTuple):
+    program: Program
+    refusals: Refusals
+    symbols: Symbols
+
+    def run(self, graph: torch.fx.GraphModule, values: dict[torch.fx.Node, Any]) -> None:
+        """Adds the value of each node to those of the placeholders."""
+        for node in graph.graph.nodes:
+            if node.op not in ("placeholder", "output"):
+                with suppress(_Unknown), self.refusals.at(f"node {node.name!r}"):
+                    args, kwargs = _read((node.args, node.kwargs), values)
+                    values[node] = self._value(graph, node, args, kwargs)
+
+    def _value(
+        self, graph: torch.fx.GraphModule, node: torch.fx.Node, args: Any, kwargs: Any
+    ) -> Any:
+        if node.op == "get_attr":
+            held = torch.fx.graph_module._get_attr(graph, node.target)
+            is_weight = isinstance(held, torch.Tensor)
+            return relax.Constant(as_array(held)) if is_weight else _Subgraph(self, held)
+        site = Site(self.program, node, self.symbols)
+        result = self._conformed(site, convert(site, args, kwargs), site.expected)
+        site.emit_requirements()
+        return result
+
+    def _conformed(self, site: Site, value: Any, expected: Any) -> Any:
+        """A result with PyTorch's dtype. Its sizes may give a meaning to PyTorch's symbols."""
+        if isinstance(expected, list | tuple) and isinstance(value, list | tuple):
+            return [self._conformed(site, *pair) for pair in zip(value, expected, strict=False)]
+        if isinstance(expected, torch.SymInt) and isinstance(value, PrimExpr):
+            self.symbols.learn(formula_of(expected), value)
+        if not isinstance(expected, torch.Tensor) or value is None:
+            return value
+        check_plain(expected)
+        value = site.emit(cast(site.emit(value), dtype_name(expected.dtype)))
+        shape = shape_of(value := site.with_plain_shape(value))
+        if len(shape) != expected.ndim:
+            raise InternalError(f"{site.source.target} gave rank {len(shape)}, not {expected.ndim}")
+        for size, dim in zip(map(formula_of, expected.shape), shape, strict=True):
+            if isinstance(size, int) and isinstance(dim, tir.IntImm) and size != dim.value:
+                raise InternalError(f"{site.source.target} gave a size of {dim}, not {size}")
+            if is_symbol(size):
+                self.symbols.learn(size, dim)
+        return value
+
+
+def _read(arguments: Any, values: Mapping[torch.fx.Node, Any]) -> Any:
+    try:
+        return map_arg(arguments, values.__getitem__)
+    except KeyError:
+        raise _Unknown from None
+
+
+class _Subgraph(NamedTuple):
+    """A branch or the body of a loop, as its node's converter gets it."""
+
+    shared: _Import
+    graph: torch.fx.GraphModule
+
+    def __call__(self, *args: Any) -> list[Any]:
+        inner = self.shared._replace(symbols=Symbols(self.shared.symbols))
+        values = dict(zip(placeholders(self.graph), args, strict=True))
+        for node, value in values.items():
+            traced = node.meta.get("val")
+            if isinstance(traced, torch.Tensor):
+                for size, dim in zip(traced.shape, shape_of(value), strict=True):
+                    inner.symbols.learn(formula_of(size), dim)
+            elif isinstance(traced, torch.SymInt) and isinstance(value, PrimExpr):
+                inner.symbols.learn(formula_of(traced), value)
+        inner.run(self.graph, values)
+        return list(_read(results(self.graph), values))
+
+
+class _Parameters:
+    def __init__(self, shared: _Import, pairs: Sequence[tuple[torch.fx.Node, Any]]) -> None:
+        self._shared, self._pairs, self._names = shared, pairs, NameSupply(separator="_")
+        self.variables: dict[torch.fx.Node, relax.Var] = {}
+        for node, each in pairs:
+            if isinstance(each, torch.Tensor):
+                for size, actual in zip(node.meta["val"].shape, each.shape, strict=True):
+                    shared.symbols.learn(formula_of(size), tir.const(actual, "int64"))
+        for node, each in pairs:
+            if isinstance(each, Input):
+                with shared.refusals.at(f"input {each.name!r}"):
+                    self.variables[node] = relax.Var(each.name, self._info(each.name, node))
+
+    def _info(self, name: str, node: torch.fx.Node) -> relax.TensorStructInfo:
+        if isinstance(traced := node.meta["val"], int | torch.SymInt):
+            return relax.TensorStructInfo([], "int64")
+        if not isinstance(traced, torch.Tensor):
+            raise UnsupportedError(f"a value of type {type(traced).__name__}")
+        check_plain(traced)
+        dims, symbols = [], self._shared.symbols
+        for axis, size in enumerate(traced.shape):
+            if (dim := symbols.translate(formula := formula_of(size))) is None:
+                hint = _stated_name(size) if is_symbol(formula) else None
+                dim = tir.SizeVar(self._names.fresh(hint or f"{name}_dim{axis}"), "int64")
+                symbols.learn(formula, dim)
+            dims.append(dim)
+        return relax.TensorStructInfo(dims, dtype_name(traced.dtype))
+
+    def values(self, ranges: Mapping[Any, Any]) -> dict[torch.fx.Node, Any]:
+        """The value of each placeholder, after the checks that the inputs are in their ranges."""
+        site, symbols = (
+            Node(self._shared.program, "the inputs", "inputs", 0, 0),
+            self._shared.symbols,
+        )
+        values: dict[torch.fx.Node, Any] = {}
+        for node, each in self._pairs:
+            traced = node.meta.get("val")
+            if node in self.variables:
+                values[node] = self.variables[node]
+                if not isinstance(traced, torch.Tensor):
+                    values[node] = site.single(values[node], "an integer")
+                    symbols.learn(formula_of(traced), values[node])
+            elif isinstance(each, torch.Tensor):
+                with self._shared.refusals.at(f"weight {node.name!r}"):
+                    values[node] = relax.Constant(as_array(each))
+            elif not isinstance(each, Input):
+                is_told = each is None and isinstance(traced, torch.SymInt)
+                values[node] = symbols.translate(formula_of(traced)) if is_told else each
+        roots = Symbols({key: value for key, value in symbols.items() if is_symbol(key)})
+        for formula, value in symbols.items():
+            if (stated := roots.translate(formula)) is not None:
+                site.rules.require(stated == value, f"{{}} is not of the form {formula}", value)
+        for formula, limits in ranges.items():
+            if (size := symbols.translate(formula)) is None:
+                continue
+            if (least := float(limits.lower)) > _TRACED_MINIMUM:
+                site.rules.require(size >= int(least), f"{{}} must be at least {int(least)}", size)
+            if (most := float(limits.upper)) < 2**62:
+                site.rules.require(size <= int(most), f"{{}} must be at most {int(most)}", size)
+        site.emit_requirements()
+        return values
+
+
+def _stated_name(size: torch.SymInt) -> str | None:
+    """That of the `torch.export.Dim` for a size. A program that was loaded has none."""
+    facts = size.node.shape_env
+    sources = facts.var_to_sources.get(size.node.expr, ())
+    names = (facts.source_name_to_debug_name.get(source.name) for source in sources)
+    return next((name for name in names if name and name.isidentifier()), None)

@@ -1,0 +1,83 @@
+"""Which operators have converters, how they are called, and how PyTorch takes the rest apart."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import torch
+
+from tensel.error import UnsupportedError
+from tensel.frontend.torch.converters import CONVERTERS
+from tensel.frontend.torch.site import Converter, Site
+
+# These change no value, or else show in the result's dtype.
+_IDLE = {
+    *("device", "dtype", "layout", "memory_format", "non_blocking", "out_dtype", "pin_memory"),
+    *("cudnn_enable", "cudnn_enabled", "implicit", "sparse_grad"),
+}
+
+
+def name_of(target: Any) -> str:
+    """Such as "add.Tensor", "prims.iota.default", "cond" or "operator.add"."""
+    if isinstance(target, torch._ops.OpOverload):
+        return str(target).removeprefix("aten.")
+    name = getattr(target, "__name__", str(target))
+    return name if isinstance(target, torch._ops.OperatorBase) else f"operator.{name}"
+
+
+def converter_of(target: Any) -> Converter | None:
+    """A converter stands under the name of one overload, or of all."""
+    name = name_of(target)
+    if isinstance(target, torch._ops.OpOverload) and name not in CONVERTERS:
+        return None if target._schema.is_mutable else CONVERTERS.get(name.rpartition(".")[0])
+    return CONVERTERS.get(name)
+
+
+@cache
+def _capacity(converter: Converter) -> tuple[float, frozenset[str]]:
+    """How many arguments a converter takes by position, and which by name."""
+    parameters = inspect.signature(converter).parameters.values()
+    named = frozenset(each.name for each in parameters if each.kind is each.KEYWORD_ONLY)
+    takes_any = any(each.kind is each.VAR_POSITIONAL for each in parameters)
+    return float("inf") if takes_any else len(parameters) - len(named) - 1, named
+
+
+def convert(site: Site, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    target = site.source.target
+    if (converter := converter_of(target)) is None:
+        raise UnsupportedError(f"the operator {shown(target)}")
+    if not isinstance(target, torch._ops.OpOverload):
+        return converter(site, *args, **kwargs)
+    (most, named), positional, keywords = _capacity(converter), list[Any](), {}
+    for position, formal in enumerate(target._schema.arguments):
+        default = formal.default_value
+        value = args[position] if position < len(args) else kwargs.get(formal.name, default)
+        if formal.name in named:
+            keywords[formal.name] = value
+        elif not formal.kwarg_only and len(positional) < most:
+            positional.append(value)
+        elif formal.name not in _IDLE and (type(value), value) != (type(default), default):
+            raise UnsupportedError(f"the argument {formal.name!r} of {target}")
+    return converter(site, *positional, **keywords)
+
+
+def shown(target: Any) -> str:
+    return str(target) if isinstance(target, torch._ops.OperatorBase) else name_of(target)
+
+
+@cache
+def decompositions() -> dict[Any, Any]:
+    """PyTorch's own, for all that has no converter. So linear, attention and norms stay whole."""
+    everything = torch._decomp.decomposition_table
+    functional = {
+        target: rule
+        for target, rule in everything.items()
+        if isinstance(target, torch._ops.OpOverload)
+        and target.namespace == "aten"
+        and not target._schema.is_mutable
+    }
+    table = functional | torch.export.default_decompositions().materialize()
+    return {target: rule for target, rule in table.items() if converter_of(target) is None}

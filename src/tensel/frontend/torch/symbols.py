@@ -1,0 +1,67 @@
+"""PyTorch's symbolic sizes, which are SymPy's expressions, as Tensel's."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import torch
+
+from tensel import tir
+from tensel.tir.expr import IntImm, PrimExpr
+
+# By the name of SymPy's class, or of PyTorch's own.
+_FUNCTIONS: dict[str, Callable[[PrimExpr, PrimExpr], PrimExpr]] = {
+    "Add": operator.add,
+    "Mul": operator.mul,
+    "FloorDiv": operator.floordiv,
+    "CleanDiv": operator.floordiv,
+    "Mod": operator.mod,
+    "PythonMod": operator.mod,
+    "Max": tir.max,
+    "Min": tir.min,
+}
+
+
+def formula_of(size: Any) -> Any:
+    """SymPy's expression for a symbolic size, and a plain one as it is."""
+    if not isinstance(size, torch.SymInt):
+        return size
+    formula = size.node.expr
+    return int(formula) if formula.is_Integer else formula
+
+
+def is_symbol(formula: Any) -> bool:
+    return getattr(formula, "is_Symbol", False) is True
+
+
+class Symbols(dict[Any, PrimExpr]):
+    """What each of PyTorch's symbols stands for."""
+
+    def translate(self, formula: Any) -> PrimExpr | None:
+        """None for what has an unknown symbol, or is not integer arithmetic."""
+        if isinstance(formula, int) or formula.is_Integer:
+            return IntImm("int64", int(formula))
+        if formula in self:
+            return self[formula]
+        kind, parts = type(formula).__name__, list(map(self.translate, formula.args))
+        known = [part for part in parts if part is not None]
+        if len(known) < len(parts):
+            return None
+        if kind == "Pow" and isinstance(power := known[1], IntImm) and power.value > 0:
+            return reduce(operator.mul, known[:1] * power.value)
+        return reduce(_FUNCTIONS[kind], known) if kind in _FUNCTIONS else None
+
+    def learn(self, formula: Any, value: PrimExpr) -> None:
+        """Notes that a size has a value, which may tell what its one unknown symbol is."""
+        if isinstance(formula, int) or self.translate(formula) is not None:
+            return
+        self[formula] = value
+        if len(unknown := formula.free_symbols - self.keys()) == 1:
+            (symbol,) = unknown
+            offset, slope = formula.subs(symbol, 0), formula.coeff(symbol)
+            is_line = slope.is_Integer and slope and (slope * symbol + offset - formula).is_zero
+            if is_line and (start := self.translate(offset)) is not None:
+                self[symbol] = (value - start) // int(slope)
