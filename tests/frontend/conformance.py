@@ -30,7 +30,7 @@ LEAST_PASSED = 0.95
 # Cases that miss their own tolerance, and why. They do not count as passed, and they are wrong if
 # they are further off than a few units in the last place of the largest element.
 _NOISY_ZERO = "it expects 1.9e-7, the error of NumPy's float32 FFT, where the exact result is 0"
-_LOST_TERM = "the expanded graph adds a tiny term to 1, which loses it in onnx.reference too"
+_LOST = "the expanded graph adds a tiny term to 1, which loses it in onnx.reference too"
 ROUNDING = {
     "test_attention_4d_causal_fp16_expanded": (
         "float16 steps differ in the last places; the expected values are the less exact"
@@ -38,7 +38,7 @@ ROUNDING = {
     "test_dft_inverse": _NOISY_ZERO,
     "test_dft_inverse_opset19": _NOISY_ZERO,
     **{
-        f"test_logsoftmax_small_log_probability_float{bits}_axis_{axis}_expanded{ending}": _LOST_TERM
+        f"test_logsoftmax_small_log_probability_float{bits}_axis_{axis}_expanded{ending}": _LOST
         for bits in (16, 32, 64)
         for axis in (-1, 0, 1)
         for ending in ("", "_ver18")
