@@ -16,8 +16,8 @@ from tensel.frontend.building.node import (
     scalar,
     shape_of,
 )
+from tensel.frontend.building.peaks import peak_places, window_taps
 from tensel.frontend.onnx.converters.windows import PerAxis, Window, spatial_axes
-from tensel.ir import dtype as dtypes
 from tensel.relax import Constant, Expr, const, op
 from tensel.relax.op.statistical import accumulator_of, extremes
 from tensel.tir.op import product
@@ -58,7 +58,8 @@ def _max_pool(
     peaks = node.emit(_pooled("max", window, x, lowest, kernel_shape, ceil_mode))
     if node.outputs == 1:
         return [peaks]
-    places = _places(window, x, peaks, kernel_shape)
+    axes = shape_of(peaks)[2:], kernel_shape, window.strides, window.pads, window.dilations
+    places = peak_places(x, peaks, list(map(window_taps, *axes)))
     if storage_order:
         rest, places = places, const(0, "int64")
         for size in reversed(window.sizes):
@@ -68,28 +69,6 @@ def _max_pool(
     images = shape_of(x)[:2]
     starts = op.multiply(op.arange(product(images)), dimension(product(window.sizes)))
     return [peaks, op.add(op.reshape(starts, [*images, *[1] * window.rank]), places)]
-
-
-def _places(window: Window, x: Expr, peaks: Expr, kernel: Sequence[int]) -> Expr:
-    """Where in its image, row by row, each window first has its peak."""
-    taps = x
-    place: Expr = const(0, "int64")
-    inside: Expr = const(True)
-    for axis, (size, count) in enumerate(zip(window.sizes, shape_of(peaks)[2:], strict=True)):
-        starts = op.multiply(op.arange(count), const(window.strides[axis], "int64"))
-        steps = op.arange(0, window.spans[axis], window.dilations[axis])
-        at = op.subtract(op.add(op.expand_dims(starts, 1), steps), dimension(window.pads[axis]))
-        taps = op.take(taps, at, 2 + 2 * axis, "clip")
-        at = op.reshape(at, [count, kernel[axis], *[1, 1] * (window.rank - 1 - axis)])
-        fits = op.logical_and(op.greater_equal(at, const(0, "int64")), op.less(at, dimension(size)))
-        place = op.add(op.multiply(place, dimension(size)), at)
-        inside = op.logical_and(inside, fits)
-    within = range(3, 2 + 2 * window.rank, 2)
-    is_peak = op.equal(taps, op.expand_dims(peaks, within))
-    if dtypes.is_float(dtype_of(x)):
-        is_peak = op.logical_or(is_peak, op.isnan(taps))
-    past = dimension(product(window.sizes))
-    return op.min(op.where(op.logical_and(inside, is_peak), place, past), within)
 
 
 def _average_pool(

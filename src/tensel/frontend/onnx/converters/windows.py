@@ -8,7 +8,7 @@ from typing import Any
 from tensel import tir
 from tensel.error import ModelError, UnsupportedError
 from tensel.frontend.building.node import Node, dimension, shape_of
-from tensel.frontend.onnx.converters.padding import padded
+from tensel.frontend.building.padding import padded
 from tensel.relax import Expr, const, op
 from tensel.relax.expr import static_shape
 from tensel.relax.op.shape_rules import among

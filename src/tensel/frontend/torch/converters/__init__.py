@@ -8,6 +8,9 @@ from tensel.frontend.torch.converters import (
     indexing,
     layers,
     numbers,
+    ordering,
+    padding,
+    pools,
     reductions,
     views,
 )
@@ -21,6 +24,9 @@ CONVERTERS: dict[str, Converter] = {
     **indexing.CONVERTERS,
     **layers.CONVERTERS,
     **numbers.CONVERTERS,
+    **ordering.CONVERTERS,
+    **padding.CONVERTERS,
+    **pools.CONVERTERS,
     **reductions.CONVERTERS,
     **views.CONVERTERS,
 }

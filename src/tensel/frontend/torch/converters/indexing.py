@@ -132,6 +132,18 @@ def _index_select(site: Site, x: Expr, dim: int, index: Expr) -> Expr:
     return op.take(x, op.flatten(forward_only(site, index)), dim)
 
 
+def at_least_vector(site: Site, x: Expr) -> Expr:
+    return x if shape_of(x) else site.emit(op.reshape(x, [1]))
+
+
+def _gather(site: Site, x: Expr, dim: int, index: Expr) -> Expr:
+    if any(is_constant(size, 0) for size in shape_of(index)):
+        return op.zeros(ShapeExpr(shape_of(index)), site.dtype)
+    places = at_least_vector(site, forward_only(site, index))
+    picked = op.gather_elements(at_least_vector(site, x), places, dim)
+    return picked if shape_of(index) else op.reshape(picked, [])
+
+
 def _embedding(site: Site, table: Expr, ids: Expr, *for_gradients: object) -> Expr:
     return op.take(table, forward_only(site, ids), 0)
 
@@ -139,6 +151,7 @@ def _embedding(site: Site, table: Expr, ids: Expr, *for_gradients: object) -> Ex
 CONVERTERS: dict[str, Converter] = {
     "_unsafe_index.Tensor": _index,
     "embedding": _embedding,
+    "gather.default": _gather,
     "index.Tensor": _index,
     "index_put.default": _index_put,
     "index_select.default": _index_select,

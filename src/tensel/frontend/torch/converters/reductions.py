@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from tensel.frontend.building.node import cast, shape_of
 from tensel.frontend.torch.site import Converter, Site
 from tensel.relax import Expr, op
+from tensel.tir.op import product
 
 Axes = int | Sequence[int] | None
 
@@ -26,6 +27,23 @@ def _reduction(function: Callable[..., Expr]) -> Converter:
 def _any(site: Site, x: Expr, dims: Axes = None, keepdim: bool = False) -> Expr:
     truths = site.operand(site.operand(x, "bool"), "uint8")
     return op.max(truths, [] if dims == [] else site.axes(x, dims), keepdim)
+
+
+def _variance(site: Site, x: Expr, dims: Axes, *, correction: float | None, keepdim: bool) -> Expr:
+    x, axes = site.wide(x), site.axes(x, dims)
+    if correction == 0:
+        return op.variance(x, axes, keepdim)
+    count = site.operand(product(shape_of(x)[axis] for axis in axes), site.working)
+    freedom = op.subtract(count, site.wide(1 if correction is None else correction))
+    factor = op.divide(count, op.maximum(freedom, site.wide(0)))
+    return op.multiply(op.variance(x, axes, keepdim), factor)
+
+
+def _variance_and_mean(
+    site: Site, x: Expr, dims: Axes, *, correction: float | None, keepdim: bool
+) -> list[Expr]:
+    mean = op.mean(x, site.axes(x, dims), keepdim)
+    return [_variance(site, x, dims, correction=correction, keepdim=keepdim), mean]
 
 
 def _along(function: Callable[..., Expr]) -> Converter:
@@ -54,4 +72,6 @@ CONVERTERS: dict[str, Converter] = {
     "min.default": _reduction(op.min),
     "prod": _reduction(op.prod),
     "sum": _reduction(op.sum),
+    "var.correction": _variance,
+    "var_mean.correction": _variance_and_mean,
 }

@@ -1,0 +1,92 @@
+"""Operators that search for extremes, or sort."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from tensel.frontend.building.node import cast, dtype_of, shape_of
+from tensel.frontend.torch.site import Converter, Operand, Site, Size
+from tensel.relax import Expr, op
+from tensel.relax.op.sorting import Extremes, SearchRows
+from tensel.relax.struct_info import as_dims
+
+
+def _comparable(site: Site, x: Expr) -> Expr:
+    """A scalar as a vector, and truth values as bytes."""
+    x = site.emit(cast(x, "uint8")) if dtype_of(x) == "bool" else x
+    return x if shape_of(x) else site.emit(op.reshape(x, [1]))
+
+
+def _shaped(x: Expr, *results: Expr) -> list[Expr]:
+    return [each if shape_of(x) else op.reshape(each, []) for each in results]
+
+
+def _search(find: Callable[..., Expr]) -> Converter:
+    def convert(site: Site, x: Expr, dim: int | None, keepdim: bool) -> Expr:
+        return _shaped(x, find(_comparable(site, x), dim, keepdim))[0]
+
+    return convert
+
+
+def _extreme(reduce: Callable[..., Expr], find: Callable[..., Expr]) -> Converter:
+    def convert(site: Site, x: Expr, dim: int, keepdim: bool) -> list[Expr]:
+        rows = _comparable(site, x)
+        site.rules.require(shape_of(rows)[dim] > 0, "an empty axis has no extreme")
+        return _shaped(x, reduce(rows, [dim], keepdim), find(rows, dim, keepdim))
+
+    return convert
+
+
+def _top(site: Site, x: Expr, k: Size, dim: int, largest: bool, is_sorted: bool) -> list[Expr]:
+    both = Extremes(dim, largest).call(_comparable(site, x), *as_dims([k]))
+    return _shaped(x, both[0], both[1])
+
+
+def _sort(site: Site, x: Expr, *, dim: int, descending: bool, stable: bool = True) -> list[Expr]:
+    rows = _comparable(site, x)
+    return _shaped(x, op.sort(rows, dim, descending), op.argsort(rows, dim, descending, "int64"))
+
+
+def _kth_value(site: Site, x: Expr, k: Size, dim: int, keepdim: bool) -> list[Expr]:
+    (count,) = as_dims([k])
+    site.rules.require(count > 0, "k must be at least 1, not {}", count)
+    both = Extremes(dim, False).call(_comparable(site, x), count)
+    last = (op.strided_slice(both[each], [dim], [count - 1], [count]) for each in range(2))
+    return _shaped(x, *(each if keepdim else op.squeeze(each, [dim]) for each in last))
+
+
+def _search_sorted(
+    site: Site,
+    rows: Expr,
+    x: Operand,
+    *,
+    out_int32: bool,
+    right: bool,
+    side: str | None = None,
+    sorter: Expr | None = None,
+) -> Expr:
+    if not isinstance(x, Expr):
+        x = site.operand(x, "int64" if isinstance(x, int) else "float64")
+    rows = rows if sorter is None else site.emit(op.gather_elements(rows, sorter, -1))
+    right = right or side == "right"
+    if len(shape_of(rows)) == 1:
+        return op.bucketize(x, rows, out_int32, right)
+    return SearchRows(out_int32, right).call(x, rows)
+
+
+def _bucketize(site: Site, x: Operand, boundaries: Expr, *, out_int32: bool, right: bool) -> Expr:
+    return _search_sorted(site, boundaries, x, out_int32=out_int32, right=right)
+
+
+CONVERTERS: dict[str, Converter] = {
+    "argmax": _search(op.argmax),
+    "argmin": _search(op.argmin),
+    "bucketize": _bucketize,
+    "kthvalue.default": _kth_value,
+    "max.dim": _extreme(op.max, op.argmax),
+    "min.dim": _extreme(op.min, op.argmin),
+    "searchsorted": _search_sorted,
+    "sort.default": _sort,
+    "sort.stable": _sort,
+    "topk": _top,
+}

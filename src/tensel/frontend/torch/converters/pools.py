@@ -1,0 +1,124 @@
+"""The maximum or the mean of each window."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from tensel import tir
+from tensel.frontend.building.node import dimension, scalar, shape_of
+from tensel.frontend.building.peaks import peak_places, window_taps
+from tensel.frontend.torch.site import Converter, Site, Size
+from tensel.relax import Expr, const, op
+from tensel.relax.expr import static_shape
+from tensel.relax.struct_info import as_dims
+from tensel.tir.expr import PrimExpr
+
+Sizes = Sequence[Size]
+
+
+def batched(rank: int, convert: Converter) -> Converter:
+    """For an operator on images of `rank` axes, which also takes one without a batch."""
+
+    def converted(site: Site, x: Expr, *args: Any) -> Any:
+        if len(shape_of(x)) == rank + 2:
+            return convert(site, x, *args)
+        found = convert(site, site.emit(op.expand_dims(x, [0])), *args)
+        if isinstance(found, Expr):
+            return op.squeeze(found, [0])
+        return [op.squeeze(each, [0]) for each in found]
+
+    return converted
+
+
+def settings(site: Site, rank: int, kernel: Sizes, stride: Sizes, *rest: Sizes) -> list[Any]:
+    """Each with a number for every axis. Without a stride, the windows lie side by side."""
+    given = (
+        [each] if isinstance(each, int) else each for each in (kernel, stride or kernel, *rest)
+    )
+    return [(site.fixed(each, "the settings of a pool") * rank)[:rank] for each in given]
+
+
+def _max_pool(site: Site, x: Expr, *args: Any) -> list[Expr]:
+    (*window, ceil_mode), rank = args, len(shape_of(x)) - 2
+    kernel, stride, padding, dilation = settings(site, rank, *window)
+    pool = getattr(op.nn, f"max_pool{rank}d")
+    peaks = site.emit(pool(x, kernel, stride, padding, dilation, ceil_mode))
+    if not site.is_used(1):
+        return [peaks]
+    rows = map(window_taps, shape_of(peaks)[2:], kernel, stride, as_dims(padding), dilation)
+    return [peaks, peak_places(x, peaks, list(rows))]
+
+
+def _average_pool(site: Site, x: Expr, *args: Any) -> Expr:
+    (*window, ceil_mode, counts_padding, divisor), rank = args, len(shape_of(x)) - 2
+    kernel, stride, padding = settings(site, rank, *window)
+    pool = getattr(op.nn, f"avg_pool{rank}d")
+    if divisor is None:
+        return site.emit(pool(x, kernel, stride, padding, 1, ceil_mode, counts_padding))
+    # With more padding, the last windows are whole too, and each mean is of as many elements.
+    ends = shape_of(site.emit(pool(x, kernel, stride, padding, 1, ceil_mode)))[2:]
+    after = [pad + (step - 1) * ceil_mode for pad, step in zip(padding, stride, strict=True)]
+    wide = site.operand(x, "float32" if site.working == "float32" else "float64")
+    means = pool(wide, kernel, stride, [*padding, *after], 1, False, True)
+    means = op.strided_slice(means, range(2, 2 + rank), [0] * rank, ends, assume_inbound=True)
+    totals = op.multiply(means, scalar(math.prod(kernel), wide))
+    return op.divide(op.round(totals) if site.dtype == "int64" else totals, scalar(divisor, wide))
+
+
+def adaptive_bounds(size: PrimExpr, count: PrimExpr) -> tuple[Expr, Expr]:
+    """Columns of the first position of each window, and of the one past its last."""
+    index, parts = op.expand_dims(op.arange(count), [1]), dimension(tir.max(count, 1))
+    start = op.multiply(index, dimension(size))
+    end = op.floor_divide(op.add(start, dimension(size + count - 1)), parts)
+    return op.floor_divide(start, parts), end
+
+
+def adaptive_shares(site: Site, size: PrimExpr, count: PrimExpr) -> Expr:
+    """The matrix of what each element gives to the mean of each window."""
+    (start, end), at = adaptive_bounds(size, count), op.arange(size)
+    inside = op.logical_and(op.greater_equal(at, start), op.less(at, end))
+    return op.divide(*(op.astype(x, site.working) for x in (inside, op.subtract(end, start))))
+
+
+def _adaptive_taps(site: Site, size: PrimExpr, count: PrimExpr) -> tuple[Expr, Expr]:
+    """A row of positions for each window, and which are its own. The others repeat its last."""
+    site.rules.require(size > 0, "cannot pool an empty image")
+    start, end = adaptive_bounds(size, count)
+    at = op.add(start, op.arange(size // tir.max(count, 1) + 2))
+    return op.minimum(at, op.subtract(end, const(1, "int64"))), op.less(at, end)
+
+
+def _adaptive_average(site: Site, x: Expr, sizes: Sizes) -> Expr:
+    counts, rank = site.rules.simplify(as_dims(sizes)), len(sizes)
+    if (fixed := static_shape(counts)) is not None and all(fixed):
+        return site.emit(getattr(op.nn, f"adaptive_avg_pool{rank}d")(x, fixed))
+    x = site.wide(x)
+    for axis, count in enumerate(counts, 2):
+        at, is_own = _adaptive_taps(site, shape_of(x)[axis], count)
+        is_own = op.expand_dims(is_own, range(2, 3 + rank - axis))
+        taps = op.where(is_own, op.take(x, at, axis, "clip"), scalar(0, x))
+        lengths = op.sum(op.astype(is_own, site.working), [1])
+        x = site.emit(op.divide(op.sum(taps, [axis + 1]), lengths))
+    return x
+
+
+def _adaptive_max(site: Site, x: Expr, sizes: Sizes) -> list[Expr]:
+    pairs = zip(shape_of(x)[2:], as_dims(sizes), strict=True)
+    peaks, rows = x, [_adaptive_taps(site, *pair)[0] for pair in pairs]
+    for axis, at in enumerate(rows, 2):
+        peaks = op.max(op.take(peaks, at, axis, "clip"), [axis + 1])
+    return [peaks, peak_places(x, peaks, rows)] if site.is_used(1) else [peaks]
+
+
+CONVERTERS: dict[str, Converter] = {
+    name.format(rank): batched(rank, convert)
+    for rank in (2, 3)
+    for name, convert in {
+        "_adaptive_avg_pool{}d": _adaptive_average,
+        "adaptive_max_pool{}d": _adaptive_max,
+        "avg_pool{}d": _average_pool,
+        "max_pool{}d_with_indices": _max_pool,
+    }.items()
+}
