@@ -3,13 +3,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-install conformance fuzz operators lint bench bench-all
+.PHONY: demo test test-models test-install conformance fuzz operators lint bench bench-all
 
 demo: $(VENV)/.installed
 	$(BIN)/python -m tensel demo
 
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest -n auto --dist loadfile
+
+test-models: $(VENV)/.installed-dev
+	$(BIN)/python -m pytest -m models
 
 test-install: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -m install
@@ -34,7 +37,7 @@ bench: $(VENV)/.installed-bench
 
 bench-all: $(VENV)/.installed-bench
 	$(BIN)/python -m benchmarks speed --chart docs/speed.svg
-	for each in pinned threads call cold memory attention; do \
+	for each in pinned threads call cold memory attention variety pytorch generate; do \
 		echo && $(BIN)/python -m benchmarks $$each || exit; \
 	done
 

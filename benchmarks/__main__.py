@@ -6,11 +6,23 @@ import sys
 import click
 
 from benchmarks.costs import attention, cold, memory
-from benchmarks.latency import call, pinned, second_thread, speed
+from benchmarks.latency import call, pinned, second_thread, speed, variety
+from benchmarks.pytorch import generate, pytorch
 
 
 @click.group(
-    commands=[speed, pinned, second_thread, call, cold, memory, attention],
+    commands=[
+        speed,
+        pinned,
+        second_thread,
+        call,
+        cold,
+        memory,
+        attention,
+        variety,
+        pytorch,
+        generate,
+    ],
     context_settings={"show_default": True},
 )
 def main() -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from benchmarks import facts, options, report, synthetic
-from benchmarks.engines import TENSEL, TORCH_COMPILE, Engine, torch_compile
+from benchmarks.engines import TENSEL, TORCH_COMPILE, Engine, on_module
 from benchmarks.exports import Export, require_pytorch
 from benchmarks.race import agreed_error
 from benchmarks.suite import SUITE, label
@@ -39,7 +39,7 @@ def cold(models: list[str], threads: int) -> None:
     for model, export in exports.items():
         path, (case, make) = export(), next(iter(SUITE[model].cases.items()))
         with tempfile.TemporaryDirectory() as caches:
-            engines = [*peers, TENSEL, torch_compile(export, caches)]
+            engines = [*peers, TENSEL, on_module(TORCH_COMPILE, export, caches)]
             times = _measure(engines, "first_result", model, path, threads, make())
         ratio = times[TORCH_COMPILE.name] / times[TENSEL.name]
         rows[f"{label(model)} {case}"] = [*times.values(), ratio]

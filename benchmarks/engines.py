@@ -76,13 +76,24 @@ def _pytorch_module(export: Export, caches: str, _path: str) -> Any:
     return export.module(export.is_seeded)
 
 
-def _torch_compile(module: Any, threads: int) -> Call:
+def _pytorch(module: Any, threads: int, **compiling: Any) -> Call:
     import torch
 
     torch.set_num_threads(threads)
     torch.set_grad_enabled(False)
-    compiled = torch.compile(module)
-    return lambda inputs: [compiled(*map(torch.from_numpy, inputs.values())).numpy()]
+    run = torch.compile(module, **compiling) if compiling else module
+    return lambda inputs: [run(*map(torch.from_numpy, inputs.values())).numpy()]
+
+
+def _exported(export: Export, _path: str) -> Any:
+    return export.program()
+
+
+def _tensel_exported(program: Any, threads: int) -> Call:
+    import tensel
+
+    model = tensel.compile(program, threads=threads)
+    return lambda inputs: [model(*inputs.values())]
 
 
 TENSEL = Engine("Tensel", "tensel", _tensel)
@@ -90,13 +101,21 @@ TENSEL = Engine("Tensel", "tensel", _tensel)
 TENSEL_AGAIN = Engine("Tensel again", "tensel", _tensel)
 ONNX_RUNTIME = Engine("ONNX Runtime", "onnxruntime", _onnxruntime)
 OPENVINO = Engine("OpenVINO", "openvino", _openvino)
-TORCH_COMPILE = Engine("torch.compile", "torch", _torch_compile)
+TORCH_COMPILE = Engine("torch.compile", "torch", partial(_pytorch, backend="inductor"))
+EAGER = Engine("PyTorch eager", "torch", _pytorch)
+TENSEL_BACKEND = Engine(
+    "Tensel backend", "tensel", partial(_pytorch, backend="tensel", dynamic=True)
+)
 
 
 def pinned_tensel(shapes: Mapping[str, int]) -> Engine:
     return replace(TENSEL, name="Tensel pinned", load=partial(_tensel, shapes=shapes))
 
 
-def torch_compile(export: Export, caches: str) -> Engine:
+def on_module(engine: Engine, export: Export, caches: str) -> Engine:
     """For the module that a file was exported from. `caches` is an empty folder."""
-    return replace(TORCH_COMPILE, prepare=partial(_pytorch_module, export, caches))
+    return replace(engine, prepare=partial(_pytorch_module, export, caches))
+
+
+def tensel_exported(export: Export) -> Engine:
+    return Engine("Tensel export", "tensel", _tensel_exported, partial(_exported, export))

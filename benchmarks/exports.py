@@ -107,6 +107,13 @@ class Export:
             symbols.append({axis: dims[d] for axis, d in enumerate(shape) if isinstance(d, str)})
         return tuple(tensors), tuple(symbols)
 
+    def program(self) -> Any:
+        """What `torch.export` makes of the module, with the same symbolic sizes."""
+        import torch
+
+        examples, symbols = self.examples()
+        return torch.export.export(self.module(self.is_seeded), examples, dynamic_shapes=(symbols,))
+
     def _seeded(self, kind: Any) -> Any:
         """Batch norms get the statistics of random images, or the signal would die out."""
         import torch

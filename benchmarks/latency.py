@@ -10,6 +10,7 @@ from benchmarks import chart, facts, options, report, synthetic
 from benchmarks.engines import TENSEL, TENSEL_AGAIN, pinned_tensel
 from benchmarks.race import race
 from benchmarks.suite import SUITE, label
+from benchmarks.variety import VARIETY
 from benchmarks.worker import spawn
 
 
@@ -108,3 +109,19 @@ def call(threads: int, rounds: int, seconds: float) -> None:
         result = race(entry, engines, threads=threads, rounds=rounds, seconds=seconds)
     times = report.by_case({"Relu": result}, TENSEL.name)
     click.echo(f"{report.medians(times, 'us')}\n\n{report.ratios(times)}")
+
+
+@click.command()
+@options.models(among=VARIETY)
+@options.threads
+@options.rounds
+@options.seconds
+def variety(models: list[str], threads: int, rounds: int, seconds: float) -> None:
+    """Compare with ONNX Runtime, and race it, on models of many kinds."""
+    engines, results = [options.peers()[0], TENSEL], {}
+    options.heading(engines[:1], threads, (rounds, seconds))
+    for model in models:
+        results[model] = race(
+            VARIETY[model], engines, threads=threads, rounds=rounds, seconds=seconds
+        )
+    click.echo(report.summary(results, TENSEL.name, engines[0].name))

@@ -1,6 +1,6 @@
 """What the benchmark's commands share: their flags, their peers and their heading."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import click
@@ -12,12 +12,12 @@ from benchmarks.suite import SUITE
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
-def models(*default: str) -> Decorator:
+def models(*default: str, among: Collection[str] = SUITE) -> Decorator:
     return click.argument(
         "models",
         nargs=-1,
-        type=click.Choice(list(SUITE), case_sensitive=False),
-        callback=lambda _context, _flag, given: list(dict.fromkeys(given or default or SUITE)),
+        type=click.Choice(list(among), case_sensitive=False),
+        callback=lambda _context, _flag, given: list(dict.fromkeys(given or default or among)),
     )
 
 

@@ -84,6 +84,23 @@ def errors(results: Results, subject: str) -> str:
     return figures(["Largest relative error", *engines], rows, ".1e")
 
 
+def summary(results: Results, subject: str, peer: str) -> str:
+    """A line for each model: its cases, the speed over the peer at each, error and load time."""
+
+    def line(model: str, own: Result, other: Result) -> list[str]:
+        speeds = (f"{other.seconds[case] / time:.2f}" for case, time in own.seconds.items())
+        return [
+            model,
+            ", ".join(own.seconds),
+            ", ".join(speeds),
+            f"{own.error:.1e}",
+            f"{own.load_seconds:.1f}",
+        ]
+
+    heading = ["Model", "Cases", f"Speed over {peer}", "Largest error", "Compile, s"]
+    return _table(heading, (line(model, row[subject], row[peer]) for model, row in results.items()))
+
+
 def tables(results: Results, subject: str) -> str:
     """Times, the speed of `subject` over each other engine's, cold starts and errors."""
     times, engines = by_case(results, subject), _subject_first(results, subject)

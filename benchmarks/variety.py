@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmarks import light
 from benchmarks.exports import Export
-from benchmarks.suite import Arrays, Entry, normal, on_hub
+from benchmarks.suite import Arrays, Entry, normal, on_hub, tokens
 
 
 class _Detr(Export):
@@ -121,6 +121,11 @@ _EXPORTS = {
         ),
     ),
 }
+
+GPT2 = Entry(
+    Export("openai-community/gpt2", "GPT2LMHeadModel", ("input_ids", "attention_mask")),
+    tokens(("input_ids", "attention_mask"), 50257, (1, 64)),
+)
 
 VARIETY = (
     {

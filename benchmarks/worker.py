@@ -84,6 +84,12 @@ class _Server:
 
         return arithmetic(threads).best_rate(seconds=0.5)
 
+    def bandwidth(self, threads: int) -> float:
+        """The bytes that the machine reads from main memory each second."""
+        from tensel.cli.profiling.limits import memory
+
+        return memory(threads).best_rate(seconds=0.5)
+
     def _times(self, inputs: Arrays, seconds: float, at_least: int) -> list[float]:
         times: list[float] = []
         deadline = time.perf_counter() + seconds

@@ -117,8 +117,9 @@ def pipeline(options: Options) -> dict[str, list[Pass]]:
             FuseTIR(native_only=True),
             RestoreViews(),
             *options.passes_after("fused"),
+            UpdateInPlace(),
         ],
-        "loops": [ScheduleKernels(options.target), *options.passes_after("loops"), UpdateInPlace()],
+        "loops": [ScheduleKernels(options.target), *options.passes_after("loops")],
     }
 
 

@@ -24,6 +24,7 @@ from tensel.relax.analysis import well_formed
 
 # Written by a release, and never to be written again.
 VERSION_1 = Path(__file__).parent / "stored" / "version_1.json"
+VERSION_2 = VERSION_1.with_name("version_2.json")
 
 
 def reloaded(node):
@@ -96,6 +97,13 @@ def test_version_1_opens_whole():
     stored = {row["type"] for row in json.loads(VERSION_1.read_text())["nodes"]}
     assert {node.type_key for node in walk([runnable, others])} == stored
     assert all(well_formed(each) for each in others if isinstance(each, ir.IRModule))
+
+
+def test_version_2_opens_whole():
+    module = load_json(VERSION_2.read_text())
+    stored = {row["type"] for row in json.loads(VERSION_2.read_text())["nodes"]}
+    assert {node.type_key for node in walk(module)} <= stored
+    assert tensel.compile(module)(np.float32([1, 2])).tolist() == [3, 6]
 
 
 def test_a_new_process_needs_only_the_file():

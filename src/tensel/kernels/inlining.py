@@ -19,6 +19,8 @@ from tensel.tir.stage import Stage
 
 # Formulas stop growing here. LLVM's time and Python's recursion both follow their size.
 _LARGEST_FORMULA = 160
+# Up to this size, computing an element for each window costs less than storing it.
+_CHEAP_FORMULA = 12
 _MOST_GATHERS = 3
 
 
@@ -42,7 +44,14 @@ def _is_read_once(stage: Stage, readers: list[Stage]) -> bool:
     reads = loads(readers[0].value, stage.buffer)
     axes = {axis.var for axis in readers[0].axes if not is_constant(axis.dom.extent, 1)}
     is_one_place = len({exact_key(read.indices) for read in reads}) == 1
-    return len(readers) == 1 and is_one_place and axes <= set(variables(reads[0].indices))
+    # Windows may overlap, where one index has both a position and a tap.
+    taps = {axis.var for axis in readers[0].reduced}
+    mixed = (axes.intersection(variables(index)) for index in reads[0].indices)
+    slides = any(each & taps and each - taps for each in mixed)
+    is_apart = not slides or _size(stage) <= _CHEAP_FORMULA
+    return (
+        len(readers) == 1 and is_one_place and is_apart and axes <= set(variables(reads[0].indices))
+    )
 
 
 def _is_gathered_often(stage: Stage, readers: list[Stage]) -> bool:

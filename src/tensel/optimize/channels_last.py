@@ -25,6 +25,7 @@ from tensel.relax.op.elementwise import Elementwise
 from tensel.relax.op.local_response import LocalResponseNorm
 from tensel.relax.op.manipulate import Concat, PermuteDims
 from tensel.relax.op.padding import Pad
+from tensel.relax.op.resampling import Resample
 from tensel.relax.op.shape_rules import ShapeRules, normalize_axes
 from tensel.relax.op.slices import StridedSlice
 from tensel.relax.op.statistical import Reduction
@@ -176,6 +177,8 @@ class _Converter(Rewriter):
                     return operator.call(converted[0], cut, *operands[2:])
             case Flip(axis=int() as axis) | LocalResponseNorm(axis=axis):
                 return changed_to(axis=moved(axis)[0])
+            case Resample():
+                return changed_to(axes=moved(*operator.axes))
             case Pad():
                 return changed_to(
                     pad_width=tuple(

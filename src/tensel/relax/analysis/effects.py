@@ -26,6 +26,7 @@ from tensel.relax.lattice import definable_symbols
 from tensel.relax.normalizer import merge_blocks
 from tensel.relax.op.base import Require
 from tensel.relax.op.definition import operator_of
+from tensel.relax.op.host import CallInPlace
 
 E = TypeVar("E", bound=Expr)
 
@@ -54,7 +55,7 @@ def remove_all_unused(func: E) -> E:
 def _matters(binding: Binding) -> bool:
     """Whether a binding does more than give a value."""
     return isinstance(binding, MatchCast) or any(
-        isinstance(operator_of(call), Require) or not is_pure(call)
+        isinstance(operator_of(call), Require | CallInPlace) or not is_pure(call)
         for call in _calls(binding.value)
     )
 

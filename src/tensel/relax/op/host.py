@@ -53,7 +53,7 @@ class Append(Definition, name="append"):
 class CallInPlace(CallTIR, name="call_in_place"):
     """A call of a loop function that changes its last input, which is then the result.
 
-    Nothing may read the old value afterwards. `UpdateInPlace` makes it, as the last pass.
+    Nothing may read the old value afterwards. It is never dead code.
     """
 
     def infer(self, call: Call, builder: Any) -> StructInfo:

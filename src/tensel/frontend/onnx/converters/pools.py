@@ -85,6 +85,20 @@ def _average_pool(
 ) -> Expr:
     window = Window(node, x, kernel_shape, auto_pad, pads, strides, dilations)
     how = scalar(0, x), kernel_shape, ceil_mode, count_include_pad
+    # PyTorch, whose pools have no dilation, does not count what `ceil_mode` lets hang over the
+    # padding. ONNX's reference does, and its conformance case for this is a dilated pool.
+    if ceil_mode and count_include_pad and max(window.dilations) > 1 and window.mode == "NOTSET":
+        further = [*[0] * window.rank, *(stride - 1 for stride in window.strides)]
+        whole = window.widened(
+            x, [a + b for a, b in zip(window.pads, further, strict=True)], how[0]
+        )
+        means = node.emit(
+            window.operator("avg_pool{}d")(whole, kernel_shape, window.strides, 0, window.dilations)
+        )
+        counts = shape_of(node.emit(_pooled("avg", window, x, *how)))[2:]
+        return op.strided_slice(
+            means, range(2, 2 + window.rank), [0] * window.rank, counts, None, True
+        )
     means = _pooled("avg", window, x, *how)
     if count_include_pad or all(isinstance(pad, tir.IntImm) for pad in window.pads):
         return means
