@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from tensel import tir
 from tensel.error import ModelError
+from tensel.frontend.building.grids import reshaped, sampled
 from tensel.frontend.building.node import Converter, Node, cast, dimension, dtype_of, shape_of
 from tensel.frontend.onnx.converters.convolutions import biased, by_columns, check_groups, taps_of
 from tensel.frontend.onnx.converters.windows import PerAxis, Window, along, spatial_axes
-from tensel.ir import dtype as dtypes
 from tensel.relax import Expr, ShapeExpr, const, op
 from tensel.relax.op.interpolation import working_dtype
 from tensel.relax.op.sampling import SamplePoints
 from tensel.relax.op.shape_rules import among
 from tensel.relax.struct_info import as_dims
-from tensel.tir.expr import ExprLike
 from tensel.tir.op import product
 
 # Opset 16 has the longer names.
@@ -22,34 +21,12 @@ _METHODS = {
 }
 
 
-def _reshaped(x: Expr, *shape: ExprLike) -> Expr:
-    return op.reshape(x, ShapeExpr(shape))
-
-
 def _grid_sample(
     x: Expr, grid: Expr, *, align_corners: int, mode: str, padding_mode: str, node: Node
 ) -> Expr:
-    rank, (batch, channels, *sizes) = len(spatial_axes(x)), shape_of(x)
-    counts, dtype, real = shape_of(grid)[1:-1], dtype_of(x), working_dtype(dtype_of(grid))
-    if len(counts) != rank:
-        raise ModelError(f"the grid must have rank {rank + 2}, not {len(shape_of(grid))}")
-    node.rules.same_shape(as_dims([batch, *counts, rank]), shape_of(grid), "the images and grid")
-    mirror = "reflect" if align_corners else "symmetric"
-    paddings = {"zeros": "zeros", "border": "edge", "reflection": mirror}
-    sample = SamplePoints(
-        _METHODS[among("the mode", mode, _METHODS)],
-        paddings[among("padding_mode", padding_mode, paddings)],
-    )
-    rows, points = cast(node.emit(_reshaped(grid, batch, product(counts), rank)), real), []
-    for axis, size in enumerate(sizes):
-        doubled = op.add(op.take(rows, const(rank - 1 - axis), 2, "clip"), const(1, real))
-        span = op.from_scalars([size - 1 if align_corners else size], [], real)
-        scaled = op.subtract(op.multiply(doubled, span), const(0 if align_corners else 1, real))
-        points.append(op.multiply(scaled, const(0.5, real)))
-    if sample.method != "nearest" and not dtypes.is_float(dtype):
-        x = cast(x, working_dtype(dtype))
-    values = sample.call(_reshaped(x, batch, channels, product(sizes)), ShapeExpr(sizes), points)
-    return _reshaped(cast(node.emit(values), dtype), batch, channels, *counts)
+    spatial_axes(x)
+    method = _METHODS[among("the mode", mode, _METHODS)]
+    return sampled(node, x, grid, method, padding_mode, bool(align_corners))
 
 
 def _affine_grid(theta: Expr, size: Expr, *, align_corners: int, node: Node) -> Expr:
@@ -67,7 +44,7 @@ def _affine_grid(theta: Expr, size: Expr, *, align_corners: int, node: Node) -> 
         line: Expr = op.divide(
             steps, op.from_scalars([middle if align_corners else count], [], real)
         )
-        line = along(_reshaped(line, count), 1 + axis, rank + 2)
+        line = along(reshaped(line, count), 1 + axis, rank + 2)
         column = op.take(columns, const(rank - 1 - axis), -1, "clip")
         result = op.add(result, op.multiply(column, line))
     return cast(node.emit(result), dtype_of(theta))
@@ -103,18 +80,18 @@ def _deform_conv(
         2:
     ]
     windows = product(counts)
-    offsets = _reshaped(cast(offset, real), images, *kernel, window.rank, *counts)
+    offsets = reshaped(cast(offset, real), images, *kernel, window.rank, *counts)
     points = []
     for axis, place in enumerate(window.places(counts)):
         plain = op.astype(op.subtract(place, dimension(window.pads[axis])), real)
         moved = op.add(plain, op.take(offsets, const(axis), 1 + window.rank, "clip"))
-        points.append(_reshaped(moved, images, taps * windows))
-    planes = _reshaped(x, images, channels // offset_group, product(sizes))
+        points.append(reshaped(moved, images, taps * windows))
+    planes = reshaped(x, images, channels // offset_group, product(sizes))
     columns: Expr = SamplePoints("linear", "zeros").call(planes, ShapeExpr(sizes), points)
     if mask is not None:
         wanted = as_dims([batch, offset_group * taps, *counts])
         rules.same_shape(wanted, shape_of(mask), "the windows and the mask")
-        columns = op.multiply(columns, _reshaped(mask, images, 1, taps * windows))
+        columns = op.multiply(columns, reshaped(mask, images, 1, taps * windows))
     return biased(by_columns(columns, weight, group, batch, counts), bias, node)
 
 

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from tensel import relax
 from tensel.error import ModelError
-from tensel.frontend.building.control import Step, joined, repeat
 from tensel.frontend.building.node import (
     Converter,
     Node,
@@ -19,7 +18,7 @@ from tensel.frontend.building.node import (
     scalar,
     shape_of,
 )
-from tensel.frontend.building.sequence import Packed, Value
+from tensel.frontend.building.recurrence import sweep
 from tensel.frontend.onnx.converters.heads import part, widened
 from tensel.frontend.onnx.converters.named_activations import Activation, activation
 from tensel.relax import Expr, ShapeExpr, op
@@ -130,30 +129,20 @@ def _sweep(
     """The outputs, with time along `axis`, and the last states."""
     node, steps = cell.node, shape_of(projected)[axis]
 
-    def body(index: PrimExpr, carried: list[Value]) -> Step:
-        time = dimension(steps - 1 - index if back else index)
-        old = [state for state in carried if isinstance(state, Expr)]
-        new = cell.step(node.emit(op.take(projected, time, axis, "clip")), *old)
-        output = new[0]
-        if lengths is not None:
-            is_live = op.less(time, lengths)
-            new = [op.where(is_live, *pair) for pair in zip(new, old, strict=True)]
-            output = op.where(is_live, new[0], scalar(0, old[0]))
-        return Step(list(map(node.emit, new)), [node.emit(output)])
+    def step(time: Expr, given: Expr, *old: Expr) -> list[Expr]:
+        new = cell.step(given, *old)
+        if lengths is None:
+            return [new[0], *new]
+        is_live = op.less(time, lengths)
+        new = [op.where(is_live, *pair) for pair in zip(new, old, strict=True)]
+        return [op.where(is_live, new[0], scalar(0, old[0])), *new]
 
-    with node.at(back):
-        last, (collected,) = repeat(node, steps, states, body)
-    if isinstance(collected, Packed):  # What follows should know that the loop took every step.
-        collected = replace(collected, count=steps)
-    outputs = joined(node, collected, axis, True)
+    outputs, *last = sweep(node, step, projected, axis, states, back)
     # A sequence without steps has no last output. Zeros stand for it, as they do past its end.
     has_steps = op.greater(
         dimension(steps) if lengths is None else lengths, relax.const(0, "int64")
     )
-    return [
-        op.flip(outputs, axis) if back else outputs,
-        *(op.where(has_steps, x, scalar(0, x)) for x in last if isinstance(x, Expr)),
-    ]
+    return [outputs, *(op.where(has_steps, x, scalar(0, x)) for x in last)]
 
 
 def _activations(

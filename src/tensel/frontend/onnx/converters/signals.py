@@ -11,13 +11,13 @@ from tensel.frontend.building.node import (
     cast,
     dimension,
     dtype_of,
-    scalar,
     shape_of,
 )
+from tensel.frontend.building.spectra import real_signal
 from tensel.frontend.onnx.files import dtype_of_code
-from tensel.relax import Expr, ShapeExpr, const, op
+from tensel.relax import Expr, const, op
 from tensel.relax.op.fourier import Fourier
-from tensel.relax.op.shape_rules import need_rank, normalize_axis, replaced
+from tensel.relax.op.shape_rules import need_rank, normalize_axis
 from tensel.relax.op.statistical import accumulator_of
 from tensel.tir.expr import PrimExpr
 
@@ -51,15 +51,7 @@ def _dft(
         )
     if not (inverse and onesided):
         return Fourier(axis, bool(inverse), bool(onesided)).call(x, size)
-    # A frequency and its mirror image add up to twice the real part of either.
-    wide = cast(x, accumulator_of(dtype_of(x)))
-    kept = node.emit(op.strided_slice(wide, [axis], [0], [size // 2 + 1]))
-    twice = op.multiply(op.arange(shape_of(kept)[axis]), const(2, "int64"))
-    is_own = op.logical_or(op.equal(twice, const(0, "int64")), op.equal(twice, dimension(size)))
-    weights = op.where(is_own, scalar(1, kept), scalar(2, kept))
-    weights = op.reshape(weights, ShapeExpr(replaced([1] * len(shape), axis, shape_of(kept)[axis])))
-    signal = Fourier(axis, True, False).call(op.multiply(kept, weights), size)
-    return op.astype(op.strided_slice(signal, [-1], [0], [1]), dtype_of(x))
+    return real_signal(node, x, axis, size)
 
 
 def _stft(

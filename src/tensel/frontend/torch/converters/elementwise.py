@@ -100,6 +100,49 @@ def _sign(x: Expr) -> Expr:
     return op.subtract(above, below)
 
 
+def is_negative(x: Expr) -> Expr:
+    """Also for -0, whose reciprocal shows its sign."""
+    zero = scalar(0, x)
+    return op.logical_or(op.less(x, zero), op.less(op.divide(scalar(1, x), x), zero))
+
+
+def _sign_bit(site: Site, x: Expr) -> Expr:
+    return is_negative(x if dtypes.is_float(dtype_of(x)) else site.operand(x, "float32"))
+
+
+def _round_decimals(site: Site, x: Expr, *, decimals: int) -> Expr:
+    there, back = (op.multiply, op.divide) if decimals >= 0 else (op.divide, op.multiply)
+    unit = site.wide(10.0 ** abs(decimals))
+    return back(op.round(there(site.wide(x), unit)), unit)
+
+
+def _with_sign(x: Expr, other: Expr) -> Expr:
+    return op.where(is_negative(other), op.negative(op.abs(x)), op.abs(x))
+
+
+def angle(y: Expr, x: Expr) -> Expr:
+    """Two zeros or two infinities have no quotient."""
+    up, along = op.abs(y), op.abs(x)
+    level = op.astype(op.not_equal(y, scalar(0, x)), dtype_of(x))
+    acute = op.atan(op.where(op.equal(up, along), level, op.divide(up, along)))
+    return _with_sign(op.where(is_negative(x), op.subtract(scalar(math.pi, x), acute), acute), y)
+
+
+def hypotenuse(a: Expr, b: Expr) -> Expr:
+    """No square overflows."""
+    most, least = (pick(op.abs(a), op.abs(b)) for pick in (op.maximum, op.minimum))
+    ratio = op.where(op.equal(most, least), scalar(1, a), op.divide(least, most))
+    length = op.multiply(most, op.sqrt(op.add(op.square(ratio), scalar(1, a))))
+    return op.where(op.logical_or(op.isinf(a), op.isinf(b)), scalar(math.inf, a), length)
+
+
+def _past_nan(function: Function) -> Function:
+    def pick(a: Expr, b: Expr) -> Expr:
+        return op.where(op.not_equal(a, a), b, op.where(op.not_equal(b, b), a, function(a, b)))
+
+    return pick
+
+
 def _elu(site: Site, x: Expr, alpha: float, scale: float, input_scale: float) -> Expr:
     x = site.wide(x)
     below = op.multiply(expm1(op.multiply(x, scalar(input_scale, x))), scalar(alpha * scale, x))
@@ -138,18 +181,25 @@ CONVERTERS: dict[str, Converter] = {
     },
     "_to_copy": lambda site, x: site.operand(x),
     "add": _sum(op.add),
+    "atan2": _promoted(angle),
     "bitwise_left_shift": _promoted(op.left_shift),
     "bitwise_right_shift": _promoted(op.right_shift),
     "clamp": _clamp,
+    "copysign": _promoted(_with_sign),
     "div": _divide,
     "elu": _elu,
     "eq": _comparison(op.equal),
+    "exp2": _promoted(lambda x: op.power(scalar(2, x), x)),
     "expm1": _promoted(expm1),
+    "floor_divide": lambda site, a, b: _divide(site, a, b, rounding_mode="floor"),
+    "fmax": _promoted(_past_nan(op.maximum), op.logical_or),
+    "fmin": _promoted(_past_nan(op.minimum), op.logical_and),
     "fmod": _promoted(op.mod),
     "ge": _comparison(op.greater_equal),
     "gelu": _gelu,
     "gt": _comparison(op.greater),
     "hardtanh": _clamp,
+    "hypot": _promoted(hypotenuse),
     "isinf": _test(op.isinf, False),
     "isnan": _test(op.isnan, False),
     "le": _comparison(op.less_equal),
@@ -169,7 +219,9 @@ CONVERTERS: dict[str, Converter] = {
     "relu": _promoted(op.nn.relu),
     "remainder": _promoted(op.floor_mod),
     "round.default": _rounding(op.round),
+    "round.decimals": _round_decimals,
     "sign": _promoted(_sign),
+    "signbit": _sign_bit,
     "silu": _promoted(op.nn.silu),
     "sub": _sum(op.subtract),
     "where.self": lambda site, test, a, b: op.where(

@@ -26,7 +26,7 @@ def _product(site: Site, a: Expr, b: Expr) -> Expr:
     return op.matmul(site.wide(a), site.wide(b))
 
 
-def _linear(site: Site, x: Expr, weight: Expr, bias: Expr | None) -> Expr:
+def linear(site: Site, x: Expr, weight: Expr, bias: Expr | None) -> Expr:
     return _affine(site, _product(site, x, op.permute_dims(weight)), None, bias)
 
 
@@ -140,7 +140,7 @@ CONVERTERS: dict[str, Converter] = {
     "baddbmm.default": _addmm,
     "bmm.default": _product,
     "convolution": _convolution,
-    "linear.default": _linear,
+    "linear.default": linear,
     "matmul.default": _product,
     "mm.default": _product,
     "native_group_norm": _group_norm,

@@ -52,6 +52,20 @@ def _rounding(function: Callable[[PrimExpr], PrimExpr]) -> Callable[[PrimExpr], 
     return lambda x: function(x) if dtypes.is_float(x.dtype) else x
 
 
+def _choice(site: Site, test: Operand, then: Operand, otherwise: Operand) -> Operand:
+    if isinstance(site.expected, torch.SymFloat):
+        options = (site.operand(each, "float64") for each in (then, otherwise))
+        return site.emit(op.where(site.operand(test, "bool"), *options))
+    dtype = "bool" if isinstance(site.expected, torch.SymBool) else "int64"
+    return tir.Select.of(site.truth(test), _expression(then, dtype), _expression(otherwise, dtype))
+
+
+def _round(site: Site, x: Operand, digits: int | None = None) -> Any:
+    if digits:
+        raise UnsupportedError("a symbolic number rounded to some digits")
+    return _arithmetic(_rounding(tir.round), op.round)(site, x)
+
+
 def _check(site: Site, condition: Operand, message: str) -> None:
     site.rules.require(site.truth(condition), as_template(message))
 
@@ -93,6 +107,7 @@ _ARITHMETIC: dict[str, tuple[Callable[..., Any], Callable[..., Expr]]] = {
     "ge": (operator.ge, op.greater_equal),
     "gt": (operator.gt, op.greater),
     "le": (operator.le, op.less_equal),
+    "lshift": (operator.lshift, op.left_shift),
     "lt": (operator.lt, op.less),
     "mod": (operator.mod, op.floor_mod),
     "mul": (operator.mul, op.multiply),
@@ -101,7 +116,7 @@ _ARITHMETIC: dict[str, tuple[Callable[..., Any], Callable[..., Expr]]] = {
     "or_": (operator.or_, op.logical_or),
     "pos": (lambda x: x, lambda x: x),
     "pow": (tir.pow, op.power),
-    "round": (_rounding(tir.round), op.round),
+    "rshift": (operator.rshift, op.right_shift),
     "sub": (operator.sub, op.subtract),
     "sym_float": (lambda x: x, lambda x: x),
     "sym_int": (_rounding(tir.trunc), op.trunc),
@@ -117,6 +132,8 @@ _ARITHMETIC: dict[str, tuple[Callable[..., Any], Callable[..., Expr]]] = {
 CONVERTERS: dict[str, Converter] = {
     **{f"operator.{name}": _arithmetic(*forms) for name, forms in _ARITHMETIC.items()},
     "operator.getitem": _item,
+    "operator.round": _round,
+    "operator.sym_ite": _choice,
     "operator.sym_sum": lambda site, *sizes: site.rules.running_sums(
         as_dims(sizes[0] if isinstance(sizes[0], list | tuple) else sizes)
     )[-1],

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from tensel.frontend.building.node import cast, shape_of
 from tensel.frontend.torch.site import Converter, Site
 from tensel.relax import Expr, op
+from tensel.relax.op.scans import LogCumSumExp
 from tensel.tir.op import product
 
 Axes = int | Sequence[int] | None
@@ -67,6 +68,7 @@ CONVERTERS: dict[str, Converter] = {
     "any": _any,
     "cumprod": _scan(op.cumprod),
     "cumsum": _scan(op.cumsum),
+    "logcumsumexp": _scan(lambda x, dim: LogCumSumExp(dim, "", False).call(x)),
     "max.default": _reduction(op.max),
     "mean": _reduction(op.mean),
     "min.default": _reduction(op.min),

@@ -1,0 +1,42 @@
+"""Reading images at the points of a grid."""
+
+from __future__ import annotations
+
+from tensel.error import ModelError
+from tensel.frontend.building.node import Node, cast, dtype_of, shape_of
+from tensel.ir import dtype as dtypes
+from tensel.relax import Expr, ShapeExpr, const, op
+from tensel.relax.op.interpolation import working_dtype
+from tensel.relax.op.sampling import SamplePoints
+from tensel.relax.op.shape_rules import among
+from tensel.relax.struct_info import as_dims
+from tensel.tir.expr import ExprLike
+from tensel.tir.op import product
+
+
+def reshaped(x: Expr, *shape: ExprLike) -> Expr:
+    return op.reshape(x, ShapeExpr(shape))
+
+
+def sampled(
+    node: Node, x: Expr, grid: Expr, method: str, padding: str, align_corners: bool
+) -> Expr:
+    """The grid has coordinates from -1 to 1, that of the last axis first."""
+    rank, (batch, channels, *sizes) = len(shape_of(x)) - 2, shape_of(x)
+    counts, dtype, real = shape_of(grid)[1:-1], dtype_of(x), working_dtype(dtype_of(grid))
+    if len(counts) != rank:
+        raise ModelError(f"the grid must have rank {rank + 2}, not {len(shape_of(grid))}")
+    node.rules.same_shape(as_dims([batch, *counts, rank]), shape_of(grid), "the images and grid")
+    mirror = "reflect" if align_corners else "symmetric"
+    paddings = {"zeros": "zeros", "border": "edge", "reflection": mirror}
+    sample = SamplePoints(method, paddings[among("padding_mode", padding, paddings)])
+    rows, points = cast(node.emit(reshaped(grid, batch, product(counts), rank)), real), []
+    for axis, size in enumerate(sizes):
+        doubled = op.add(op.take(rows, const(rank - 1 - axis), 2, "clip"), const(1, real))
+        span = op.from_scalars([size - 1 if align_corners else size], [], real)
+        scaled = op.subtract(op.multiply(doubled, span), const(0 if align_corners else 1, real))
+        points.append(op.multiply(scaled, const(0.5, real)))
+    if sample.method != "nearest" and not dtypes.is_float(dtype):
+        x = cast(x, working_dtype(dtype))
+    values = sample.call(reshaped(x, batch, channels, product(sizes)), ShapeExpr(sizes), points)
+    return reshaped(cast(node.emit(values), dtype), batch, channels, *counts)

@@ -1,0 +1,48 @@
+"""Norms of vectors, and the distances between rows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from tensel import tir
+from tensel.frontend.building.node import dimension, scalar, shape_of
+from tensel.frontend.torch.site import Converter, Site
+from tensel.relax import Expr, const, op
+
+
+def _norm(site: Site, x: Expr, p: float, axes: Sequence[int], keepdim: bool = False) -> Expr:
+    sizes = site.emit(op.abs(x := site.wide(x)))
+    if math.isinf(p):
+        return (op.max if p > 0 else op.min)(sizes, axes, keepdim)
+    if p == 0:
+        return op.sum(op.astype(op.not_equal(x, scalar(0, x)), site.working), axes, keepdim)
+    if p == 1:
+        return op.sum(sizes, axes, keepdim)
+    if p == 2:
+        return op.sqrt(op.sum(op.square(x), axes, keepdim))
+    return op.power(op.sum(op.power(sizes, scalar(p, x)), axes, keepdim), scalar(1 / p, x))
+
+
+def _cdist(site: Site, a: Expr, b: Expr, p: float, mode: int | None = None) -> Expr:
+    return _norm(site, op.subtract(op.expand_dims(a, [-2]), op.expand_dims(b, [-3])), p, [-1])
+
+
+def _pdist(site: Site, x: Expr, p: float) -> Expr:
+    """Pair `k` lies in the last row of the upper triangle that starts no later."""
+    count = shape_of(x)[0]
+    pairs, one = op.arange(count * tir.max(count - 1, 0) // 2), const(1, "int64")
+    starts = op.cumsum(op.subtract(dimension(count - 1), op.arange(count)), 0, exclusive=True)
+    second_row = op.bucketize(pairs, starts, right=True)
+    first = op.subtract(second_row, one)
+    second = op.add(op.subtract(pairs, op.take(starts, first, 0, "clip")), second_row)
+    return _norm(site, op.subtract(*(op.take(x, i, 0, "clip") for i in (first, second))), p, [-1])
+
+
+CONVERTERS: dict[str, Converter] = {
+    "_cdist_forward": _cdist,
+    "_pdist_forward": _pdist,
+    "linalg_vector_norm": lambda site, x, p, dims, keepdim: _norm(
+        site, x, p, site.axes(x, dims), keepdim
+    ),
+}

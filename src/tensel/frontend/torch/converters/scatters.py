@@ -1,0 +1,120 @@
+"""Operators that write or gather elements into places that the data chooses."""
+
+from __future__ import annotations
+
+import math
+
+from tensel.frontend.building.node import dimension, scalar, shape_of
+from tensel.frontend.torch.converters.indexing import at_least_vector, forward_only
+from tensel.frontend.torch.site import Converter, Operand, Site
+from tensel.ir import dtype as dtypes
+from tensel.relax import Expr, ShapeExpr, const, op
+from tensel.tir.expr import is_constant
+from tensel.tir.op import product
+
+_REDUCTIONS = {
+    "sum": "add",
+    "mean": "add",
+    "prod": "mul",
+    "multiply": "mul",
+    "amax": "max",
+    "amin": "min",
+}
+
+
+def _scatter(
+    site: Site,
+    x: Expr,
+    dim: int,
+    index: Expr,
+    source: Operand,
+    *,
+    reduce: str = "update",
+    include_self: bool = True,
+) -> Expr:
+    """The source may be larger than the index."""
+    if any(is_constant(size, 0) for size in shape_of(index)):
+        return x
+    index, result = at_least_vector(site, forward_only(site, index)), at_least_vector(site, x)
+    sizes, new = shape_of(index), site.operand(source)
+    if shape_of(new):
+        for size, most in zip(sizes, shape_of(new), strict=True):
+            site.rules.require(size <= most, "{} indices have only {} values", size, most)
+        new = op.strided_slice(new, range(len(sizes)), [0] * len(sizes), sizes, None, True)
+    new, how = site.emit(op.broadcast_to(new, ShapeExpr(sizes))), _REDUCTIONS.get(reduce, reduce)
+    if site.dtype == "bool":
+        how = {"add": "max", "mul": "min"}.get(how, how)
+    elif how != "update":
+        result, new = site.wide(result), site.wide(new)
+    if not include_self:  # Any one of the values is as good as none to an extreme.
+        start = new if how in ("max", "min") else op.full_like(new, scalar(how == "mul", new))
+        result = site.emit(op.scatter_elements(result, index, start, dim))
+    result = site.emit(op.scatter_elements(result, index, new, dim, how))
+    if reduce == "mean":
+        own = op.full_like(result, scalar(include_self, new))
+        counts = op.scatter_elements(own, index, op.ones_like(new), dim, "add")
+        divide = op.divide if dtypes.is_float(site.dtype) else op.floor_divide
+        result = divide(result, op.maximum(counts, scalar(1, new)))
+    return op.reshape(result, ShapeExpr(shape_of(x)))
+
+
+def _masked_scatter(site: Site, x: Expr, mask: Expr, source: Expr) -> Expr:
+    shape = ShapeExpr(site.rules.broadcast(shape_of(x), shape_of(mask)))
+    chosen = op.astype(op.flatten(op.broadcast_to(mask, shape)), "int64")
+    wanted, given = site.single(op.sum(chosen), "a count"), product(shape_of(source))
+    site.rules.require(wanted <= given, "the mask takes {} elements of only {}", wanted, given)
+    # One more element, so that even an empty source has one to read and leave unused.
+    values = op.concat([op.flatten(source), op.zeros([1], site.dtype)])
+    taken = op.take(values, op.cumsum(chosen, 0, exclusive=True), 0, "clip")
+    return op.where(mask, op.reshape(taken, shape), x)
+
+
+def _embedding_bag(
+    site: Site,
+    table: Expr,
+    ids: Expr,
+    offsets: Expr,
+    for_gradients: bool,
+    mode: int,
+    is_sparse: bool,
+    weights: Expr | None,
+    has_last_offset: bool,
+    padding: int,
+) -> list[Expr]:
+    """The modes are the sum, the mean and the maximum. A last bag takes what is left out."""
+    ids, offsets = (site.operand(each, "int64") for each in (forward_only(site, ids), offsets))
+    (count,), bags = shape_of(ids), shape_of(offsets)[0] - int(has_last_offset)
+    edges = op.concat([op.zeros([1], "int64"), offsets, op.reshape(dimension(count), [1])])
+    gaps = op.subtract(
+        op.strided_slice(edges, [0], [1], [2**62]), op.strided_slice(edges, [0], [0], [-1])
+    )
+    first, least = (
+        site.single(x, "an offset") for x in (op.take(edges, const(1), 0), op.min(gaps))
+    )
+    site.rules.require(
+        (first == 0) & (least >= 0), "the offsets must rise from 0 to at most {}", count
+    )
+    homes = op.subtract(op.bucketize(op.arange(count), offsets, right=True), const(1, "int64"))
+    homes = op.where(op.equal(ids, const(padding, "int64")), dimension(bags), homes)
+    rows = site.wide(op.take(table, ids, 0))
+    if weights is not None:
+        rows = site.emit(op.multiply(rows, op.expand_dims(site.wide(weights), [1])))
+    places, how = op.expand_dims(homes, [1]), "max" if mode == 2 else "add"
+    start = op.full([bags + 1, shape_of(table)[1]], scalar(-math.inf if mode == 2 else 0, rows))
+    result: Expr = op.scatter_nd(start, places, rows, how)
+    ones = op.ones([count, 1], site.working)
+    sizes = op.scatter_nd(op.zeros([bags + 1, 1], site.working), places, ones, "add")
+    if mode:
+        result = result if mode == 2 else op.divide(result, sizes)
+        result = op.where(op.greater(sizes, scalar(0, rows)), result, scalar(0, rows))
+    return [op.strided_slice(result, [0], [0], [bags], assume_inbound=True)]
+
+
+CONVERTERS: dict[str, Converter] = {
+    "_embedding_bag": _embedding_bag,
+    "_embedding_bag_forward_only": _embedding_bag,
+    "masked_scatter": _masked_scatter,
+    "scatter": _scatter,
+    "scatter_add": lambda site, *args: _scatter(site, *args, reduce="add"),
+    "scatter_reduce": _scatter,
+}

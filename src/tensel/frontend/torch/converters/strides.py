@@ -1,0 +1,117 @@
+"""Views that step through a tensor: diagonals, windows, and those given by strides."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch.fx.experimental.symbolic_shapes import optimization_hint
+
+from tensel import tir
+from tensel.error import UnsupportedError
+from tensel.frontend.building.node import dimension, shape_of
+from tensel.frontend.torch.site import Converter, Site, Size
+from tensel.frontend.torch.symbols import formula_of
+from tensel.relax import Expr, ShapeExpr, op
+from tensel.relax.struct_info import Dims, as_dims
+from tensel.tir.expr import PrimExpr
+from tensel.tir.op import product
+
+
+def _steps(sizes: Dims, strides: Dims, start: PrimExpr) -> Expr:
+    places = dimension(start)
+    for size, stride in zip(sizes, strides, strict=True):
+        steps = op.multiply(op.arange(size), dimension(stride))
+        places = op.add(op.expand_dims(places, [-1]), steps)
+    return places
+
+
+def _memory(site: Site, x: Expr) -> tuple[Expr, list[int], PrimExpr]:
+    """A tensor's elements as PyTorch stores them, that order of its axes, and where they start."""
+    traced = site.traced(0)
+    order = sorted(range(traced.ndim), key=lambda axis: -optimization_hint(traced.stride(axis)))
+    expected, start = 1, site.symbols.translate(formula_of(traced.storage_offset()))
+    for axis in reversed(order):
+        size, stride = map(optimization_hint, (traced.shape[axis], traced.stride(axis)))
+        start, expected = start if size < 2 or stride == expected else None, expected * size
+    if start is None:
+        raise UnsupportedError("strides over a tensor that has gaps or repeats in memory")
+    return site.emit(op.flatten(op.permute_dims(x, order))), order, start
+
+
+def _places(site: Site, x: Expr, sizes: Any, strides: Any, offset: Size | None) -> Expr:
+    sizes, strides, start = as_dims(sizes), as_dims(strides), _memory(site, x)[2]
+    first = as_dims([start if offset is None else offset])[0] - start
+    last = first + sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))
+    is_inside = (first >= 0) & (last < product(shape_of(x)))
+    site.rules.require(is_inside | (product(sizes) == 0), "the strides lead outside the tensor")
+    return _steps(sizes, strides, first)
+
+
+def _as_strided(site: Site, x: Expr, *view: Any) -> Expr:
+    return op.take(_memory(site, x)[0], _places(site, x, *view), 0, "clip")
+
+
+def _as_strided_scatter(site: Site, x: Expr, new: Expr, *view: Any) -> Expr:
+    flat, order, _ = _memory(site, x)
+    written = op.index_put(flat, [_places(site, x, *view)], site.operand(new))
+    stored = op.reshape(written, ShapeExpr(shape_of(x)[axis] for axis in order))
+    return op.permute_dims(stored, sorted(range(len(order)), key=order.__getitem__))
+
+
+def _resize(site: Site, x: Expr, sizes: Sequence[Size]) -> Expr:
+    """What is added holds zeros."""
+    flat, count = _memory(site, x)[0], product(as_dims(sizes))
+    more = op.zeros([tir.max(count - shape_of(flat)[0], 0)], site.dtype)
+    kept = op.strided_slice(op.concat([flat, more]), [0], [0], [count], assume_inbound=True)
+    return op.reshape(kept, ShapeExpr(as_dims(sizes)))
+
+
+def _plane(site: Site, x: Expr, offset: int, *dims: int) -> tuple[list[int], Expr]:
+    """The order of axes with a diagonal's two last, and its places in their flattened plane."""
+    axes = [site.axis(x, dim) for dim in dims]
+    rows, columns = (shape_of(x)[axis] for axis in axes)
+    down, across = max(-offset, 0), max(offset, 0)
+    count = site.rules.simplify([tir.max(tir.min(rows - down, columns - across), 0)])
+    order = [axis for axis in range(len(shape_of(x))) if axis not in axes] + axes
+    return order, _steps(count, (columns + 1,), down * columns + across)
+
+
+def _diagonal(site: Site, x: Expr, *where: int) -> Expr:
+    order, places = _plane(site, x, *where)
+    *rest, rows, columns = (shape_of(x)[axis] for axis in order)
+    planes = op.reshape(op.permute_dims(x, order), ShapeExpr([*rest, rows * columns]))
+    return op.take(planes, places, -1, "clip")
+
+
+def _diagonal_scatter(site: Site, x: Expr, new: Expr, *where: int) -> Expr:
+    order, places = _plane(site, x, *where)
+    *rest, rows, columns = shape = [shape_of(x)[axis] for axis in order]
+    planes = op.reshape(op.permute_dims(x, order), ShapeExpr([*rest, rows * columns]))
+    every = op.broadcast_to(places, ShapeExpr(shape_of(new)))
+    written = op.reshape(
+        op.scatter_elements(planes, every, site.operand(new), -1), ShapeExpr(shape)
+    )
+    return op.permute_dims(written, sorted(range(len(order)), key=order.__getitem__))
+
+
+def _unfold(site: Site, x: Expr, dim: int, size: Size, step: Size) -> Expr:
+    if not shape_of(x):
+        return op.broadcast_to(x, ShapeExpr(as_dims([size])))
+    axis, (length, stride, one, zero) = site.axis(x, dim), as_dims([size, step, 1, 0])
+    whole = shape_of(x)[axis]
+    site.rules.require(length <= whole, "a window of {} does not fit in {}", length, whole)
+    counts = site.rules.simplify([(whole - length) // stride + 1, length])
+    windows = op.take(x, _steps(counts, (stride, one), zero), axis, "clip")
+    others = [each for each in range(len(shape_of(x)) + 1) if each != axis + 1]
+    return op.permute_dims(windows, [*others, axis + 1])
+
+
+CONVERTERS: dict[str, Converter] = {
+    "as_strided": _as_strided,
+    "as_strided_scatter": _as_strided_scatter,
+    "diagonal.default": _diagonal,
+    "diagonal_scatter": _diagonal_scatter,
+    "resize": _resize,
+    "unfold": _unfold,
+}
