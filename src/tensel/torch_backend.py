@@ -6,7 +6,7 @@ import threading
 import warnings
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from torch.fx.experimental.symbolic_shapes import optimization_hint
 
 from tensel import driver
 from tensel.error import ArgumentError, UnsupportedError
+from tensel.frontend.torch.aliases import split_views
 from tensel.frontend.torch.graph import Input, Output, import_graph, placeholders, results
 from tensel.frontend.torch.schemas import decompositions
 from tensel.frontend.torch.symbols import formula_of
@@ -23,6 +24,7 @@ from tensel.frontend.torch.watch import Watch
 from tensel.runtime.model import Model
 
 _OPTIONS = ("precision", "target", "threads")
+_GRADIENTS = "it needs gradients; call it under torch.no_grad()"
 
 
 def backend(
@@ -36,13 +38,22 @@ def backend(
     for name in (options or {}).keys() - set(_OPTIONS):
         raise ArgumentError(f"unknown option {name!r}; the options are {', '.join(_OPTIONS)}")
     if _needs_gradients(graph):
-        return _in_pytorch(graph, "it needs gradients; call it under torch.no_grad()")
+        return _in_pytorch(graph, _GRADIENTS)
 
     def lower(aten: torch.fx.GraphModule, _: Sequence[Any]) -> _Graph:
         facts = torch._guards.TracingContext.get().fw_metadata
         return _Graph(aten, set(facts.mutated_inp_runtime_indices), options or {})
 
-    chosen = aot_autograd(fw_compiler=lower, decompositions=decompositions())(graph, examples)
+    def refuse(*_: Any) -> NoReturn:
+        raise UnsupportedError(_GRADIENTS)
+
+    trace = aot_autograd(
+        fw_compiler=refuse, inference_compiler=lower, decompositions=decompositions()
+    )
+    try:
+        chosen = trace(graph, examples)
+    except UnsupportedError as error:
+        return _in_pytorch(graph, str(error))
 
     def call(*args: Any) -> Any:
         nonlocal chosen
@@ -56,10 +67,11 @@ def backend(
 
 
 def _needs_gradients(graph: torch.fx.GraphModule) -> bool:
+    """The usual case, which is known without tracing the backward pass."""
     made = (
         node.meta.get("example_value") for node in results(graph) if isinstance(node, torch.fx.Node)
     )
-    return any(getattr(each, "requires_grad", False) for each in made)
+    return any(getattr(each, "grad_fn", None) for each in made)
 
 
 def _in_pytorch(graph: torch.fx.GraphModule, cause: str) -> Callable[..., Any]:
@@ -84,42 +96,47 @@ class _Graph:
     def __init__(
         self, graph: torch.fx.GraphModule, mutated: set[int], options: Mapping[str, Any]
     ) -> None:
-        self._graph, self._mutated, self._options = graph, mutated, options
+        self._graph, self._options = graph, options
+        self._unpacked = mutated | {i for i, x in enumerate(placeholders(graph)) if _is_table(x)}
+        computed, self._finish = split_views(graph)
         self._outputs = [
-            Output(f"output_{place}", each, _memory_order(each))
-            if isinstance(each, torch.fx.Node)
-            else each
-            for place, each in enumerate(results(graph))
+            Output(f"output_{at}", x, _memory_order(x)) for at, x in enumerate(computed)
         ]
         self._draws = any(
             torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
             and "attention" not in str(node.target)
-            for node in graph.graph.nodes
+            for module in graph.modules()
+            if isinstance(module, torch.fx.GraphModule)
+            for node in module.graph.nodes
         )
         self._weights: list[int] | None = None
+        self._parameters: list[int] = []
         self._packed: dict[tuple[int, ...], _Packed] = {}
         self._lock = threading.Lock()
 
-    def __call__(self, args: list[Any]) -> list[Any]:
+    def __call__(self, args: list[Any]) -> Any:
         with self._lock:
             model, passed, _ = self._current(args)
         if self._draws:  # So that `torch.manual_seed` decides them.
             model = model.session()
             model.seed(int(torch.randint(1 << 62, ())))
         given = (args[place] for place in passed)
-        found = iter(model(*(as_array(x) if isinstance(x, torch.Tensor) else x for x in given)))
-        return [_restored(x, next(found)) if isinstance(x, Output) else x for x in self._outputs]
+        found = model(*[as_array(x) if isinstance(x, torch.Tensor) else x for x in given])
+        return self._finish(args, list(map(_restored, self._outputs, found)))
 
     def _current(self, args: Sequence[Any]) -> _Packed:
-        """A weight that has changed once is read afresh by each later call."""
+        """A weight that has changed once is read afresh by each later call.
+
+        A module is known by its parameters alone, since each call may assign a new buffer.
+        """
         if self._weights is None:
-            self._weights = [
-                i for i, x in enumerate(args) if _is_weight(x) and i not in self._mutated
-            ]
-        key = tuple([id(args[place]) for place in self._weights])
+            kept = [i for i, x in enumerate(args) if _is_weight(x) and i not in self._unpacked]
+            self._parameters = [i for i in kept if isinstance(args[i], torch.nn.Parameter)]
+            self._weights = kept if self._parameters else []
+        key = tuple([id(args[place]) for place in self._parameters])
         if (packed := self._packed.get(key)) is None:
             steady = self._weights
-            for place in steady:
+            for place in self._parameters:
                 weakref.finalize(args[place], _forget, weakref.ref(self), key)
         else:
             steady = [
@@ -142,8 +159,7 @@ class _Graph:
             return None if is_told else Input(nodes[place].name)
 
         roles = list(map(role, range(len(nodes))))
-        outputs = [each for each in self._outputs if isinstance(each, Output)]
-        module = import_graph(self._graph, dict(zip(nodes, roles, strict=True)), outputs)
+        module = import_graph(self._graph, dict(zip(nodes, roles, strict=True)), self._outputs)
         model = driver.compile(module, **{"threads": torch.get_num_threads(), **self._options})
         passed = [place for place, each in enumerate(roles) if isinstance(each, Input)]
         return _Packed(model, passed, [(place, Watch(args[place])) for place in steady])
@@ -156,6 +172,11 @@ def _forget(owner: weakref.ref[_Graph], key: tuple[int, ...]) -> None:
 
 def _is_weight(value: Any) -> bool:
     return isinstance(value, torch.nn.Parameter) or hasattr(value, "_dynamo_static_input_type")
+
+
+def _is_table(node: torch.fx.Node) -> bool:
+    """Packing gains nothing for an embedding, and a `Watch` could miss a write to one row."""
+    return all(user.target is torch.ops.aten.embedding.default for user in node.users)
 
 
 def _memory_order(node: torch.fx.Node) -> list[int] | None:

@@ -8,7 +8,6 @@ from tensel import relax, tir
 from tensel.ir.module import IRModule
 from tensel.ir.transform import Pass
 from tensel.ir.traversal import find_all
-from tensel.relax.analysis.aliases import only_renames
 from tensel.relax.analysis.variables import used_vars
 from tensel.relax.op.base import CallTIR
 from tensel.relax.op.host import CallInPlace
@@ -48,19 +47,23 @@ class _Updater:
         for var, binding in self.bindings.items():
             read = [owner for each in used_vars(binding.value) for owner in (each, *owners[each])]
             self._last.update(dict.fromkeys(read, var))
-            if only_renames(binding):
+            # A branch, a loop or another function may give back what it was given.
+            if not isinstance(binding.value, relax.Call) or binding.value.op is not CallTIR.op:
                 owners[var] = list(dict.fromkeys(read))
         self._owners = owners
+
+    def _original(self, value: relax.Expr) -> relax.Expr:
+        while value in self.bindings and isinstance(self.bindings[value].value, relax.Var):
+            value = self.bindings[value].value
+        return value
 
     def update(self, state: relax.Var, new: relax.Expr) -> bool:
         """Whether `new` is the state after some writes, which are then made in place."""
         changes = []
-        while new is not state:
+        while (new := self._original(new)) is not state:
             if not isinstance(new, relax.Var) or new not in self.bindings:
                 return False
-            if isinstance(call := self.bindings[new].value, relax.Var):
-                new = call
-                continue
+            call = self.bindings[new].value
             if not isinstance(call, relax.Call) or call.op is not CallTIR.op:
                 return False
             callee, inputs, *scalars = call.args
@@ -69,7 +72,7 @@ class _Updater:
             if found is None or not isinstance(inputs, relax.Tuple):
                 return False
             others = list(inputs.fields)
-            old = others.pop(found[0])
+            old = self._original(others.pop(found[0]))
             if not isinstance(old, relax.Var) or self._last[old] is not new:
                 return False
             if any(old in (each, *self._owners[each]) for each in used_vars(relax.Tuple(others))):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ import numpy as np
 from tensel.runtime.artifact import Signature, TupleSpec
 from tensel.runtime.executable import Functions
 from tensel.runtime.keys import Keys
+
+_ALIGNMENT = 64
 
 
 class Stateful:
@@ -23,7 +26,14 @@ class Stateful:
     def __init__(self, functions: Functions, initial: Mapping[str, np.ndarray]) -> None:
         self._functions, self._initial, self._lock = functions, initial, threading.Lock()
         self.threads, self.public = functions.threads, functions.public
-        self.arrays = {name: array.copy() for name, array in initial.items()}
+        # All lie in one block, so one test tells whether an argument is a view of any.
+        spans = [-(-array.nbytes // _ALIGNMENT) * _ALIGNMENT for array in initial.values()]
+        self._block = np.empty(sum(spans) + _ALIGNMENT, np.uint8)
+        starts = accumulate(spans, initial=-self._block.ctypes.data % _ALIGNMENT)
+        self.arrays: dict[str, np.ndarray] = {}
+        for (name, array), start in zip(initial.items(), starts, strict=False):
+            self.arrays[name] = np.ndarray(array.shape, array.dtype, self._block, start)
+            self.arrays[name][...] = array
 
     def fresh(self) -> Stateful:
         return Stateful(self._functions, self._initial)
@@ -39,8 +49,14 @@ class Stateful:
     def call(self, name: str, args: Sequence[Any], keys: Keys) -> Any:
         renewed = self._functions.signature(name).renewed
         with self._lock:
-            results = self._functions.call(name, [*args, *self.arrays.values()], keys)
+            results = self._functions.call(
+                name, [*map(self._apart, args), *self.arrays.values()], keys
+            )
             count = len(results) - len(renewed)
             for key, new in zip(renewed, results[count:], strict=True):
                 self.arrays[key][...] = new
         return results[:count]
+
+    def _apart(self, value: Any) -> Any:
+        is_view = isinstance(value, np.ndarray) and np.may_share_memory(value, self._block)
+        return value.copy() if is_view else value

@@ -74,8 +74,10 @@ class _Convention:
         for leaf, expected in zip(leaves, self.arguments, strict=True):
             if isinstance(expected, Input):
                 inputs.append(leaf)
-            elif not isinstance(leaf, int | float | str | None) or leaf != expected:
-                raise ArgumentError(f"the program was exported for {expected!r}, not {leaf!r}")
+            elif not _is_same(leaf, expected.value):
+                raise ArgumentError(
+                    f"{expected.name!r} was exported as {expected.value!r}, not {leaf!r}"
+                )
         return inputs
 
     def unflatten(self, outputs: Sequence[np.ndarray]) -> Any:
@@ -87,6 +89,11 @@ class _Convention:
             for each in self.returned
         )
         return self.given.unflatten(list(leaves))
+
+
+def _is_same(given: Any, fixed: Any) -> bool:
+    is_plain = isinstance(given, int | float | str | np.generic | None)
+    return is_plain and bool(given == fixed or repr(given) == repr(fixed))  # NaN is itself too.
 
 
 class _Exported(Model):

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import warnings
-from collections.abc import Sequence
+import zipfile
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +14,9 @@ import torch
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 
 from tensel.error import ArgumentError, ModelError, UnsupportedError
+from tensel.frontend.torch.aliases import memory_of
 from tensel.frontend.torch.graph import Input, Output, import_graph, placeholders, results
+from tensel.frontend.torch.guards import guards_of, later_guards
 from tensel.frontend.torch.schemas import decompositions
 from tensel.frontend.torch.tensors import as_array
 from tensel.ir import IRModule
@@ -30,7 +34,46 @@ def functional(source: torch.export.ExportedProgram | str | os.PathLike[str]) ->
         raise ArgumentError(f"expected an ExportedProgram, not {type(source).__name__}")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)  # PyTorch's, of its own code.
-        return source.run_decompositions(dict(decompositions()))
+        separate = _without_spare_names(source)
+        try:
+            program = separate.run_decompositions(dict(decompositions()))
+        except Exception as error:
+            _check_apart(separate, separate.graph_signature.buffers)
+            raise UnsupportedError(f"PyTorch cannot decompose the program: {error}") from error
+    program._guards_code = source._guards_code  # Those of a loaded program would be lost.
+    return program
+
+
+def _weights(program: Any, are_read: bool) -> dict[str, torch.Tensor]:
+    held = {**program.state_dict, **program.constants}
+    pairs = zip(
+        program.graph_signature.input_specs, placeholders(program.graph_module), strict=True
+    )
+    return {
+        spec.target: held[spec.target]
+        for spec, node in pairs
+        if spec.kind in _WEIGHTS and bool(node.users) == are_read
+    }
+
+
+def _without_spare_names(program: Any) -> Any:
+    """A buffer may have several names, of which the graph uses one. PyTorch trips over the rest."""
+    used = set(map(memory_of, _weights(program, are_read=True).values()))
+    separate = copy.copy(program)
+    separate._state_dict, separate._constants = dict(program.state_dict), dict(program.constants)
+    for name, weight in _weights(program, are_read=False).items():
+        if name in program.graph_signature.buffers and memory_of(weight) in used:
+            holder = separate._state_dict if name in program.state_dict else separate._constants
+            holder[name] = weight.clone()
+    return separate
+
+
+def _check_apart(program: Any, state: Iterable[str]) -> None:
+    weights = _weights(program, are_read=True)
+    for name in filter(weights.__contains__, state):
+        for other, weight in weights.items():
+            if other != name and memory_of(weight) == memory_of(weights[name]):
+                raise UnsupportedError(f"the buffer {name!r} shares memory with {other!r}")
 
 
 def _load(path: str | os.PathLike[str]) -> Any:
@@ -40,6 +83,13 @@ def _load(path: str | os.PathLike[str]) -> Any:
         raise ArgumentError(f"cannot read {path}: {error.strerror}") from None
     with file:
         try:
+            members = zipfile.ZipFile(file).namelist()
+        except zipfile.BadZipFile:
+            raise ModelError(f"{path} is cut short, or is no file of torch.export.save") from None
+        if any(name.endswith("/data.pkl") for name in members):
+            raise ModelError(f"{path} is a file of torch.save, not of torch.export.save")
+        file.seek(0)
+        try:
             return torch.export.load(file)
         except Exception as error:
             raise ModelError(
@@ -47,13 +97,20 @@ def _load(path: str | os.PathLike[str]) -> Any:
             ) from None
 
 
+class Fixed(NamedTuple):
+    """An argument whose value is part of the program."""
+
+    name: str
+    value: Any
+
+
 class Imported(NamedTuple):
     """The state has the last parameters of "main", and their new values are its last results."""
 
     module: IRModule
     state: dict[str, np.ndarray]
-    # For each leaf of the arguments and of the result: an `Input` or an `Output`, or a constant.
-    arguments: Sequence[Any]
+    # One for each leaf of the arguments; and of the result, where it is an `Output` or a constant.
+    arguments: Sequence[Input | Fixed]
     returned: Sequence[Any]
     # The inputs that the program writes to. Their new values follow the program's own results.
     written: Sequence[str]
@@ -64,12 +121,14 @@ def import_program(program: Any, params_as_inputs: bool = False, unwraps: bool =
     weights = {**program.state_dict, **program.constants}
     produced = list(zip(signature.output_specs, results(graph), strict=True))
     changed = {spec.target: node for spec, node in produced if spec.kind in _OF_STATE}
-    given, arguments, state = list[Any](), list[Any](), {}
-    for spec in signature.input_specs:
+    _check_apart(program, changed)
+    given, arguments, traced, state = list[Any](), list[Input | Fixed](), [], {}
+    for spec, node in zip(signature.input_specs, placeholders(graph), strict=True):
         if spec.kind == InputKind.USER_INPUT:
-            is_fixed = isinstance(spec.arg, ConstantArgument)
-            arguments.append(spec.arg.value if is_fixed else Input(spec.arg.name))
-            given.append(arguments[-1])
+            is_fixed, name = isinstance(spec.arg, ConstantArgument), spec.arg.name
+            arguments.append(Fixed(name, spec.arg.value) if is_fixed else Input(name))
+            given.append(spec.arg.value if is_fixed else arguments[-1])
+            traced.append(node.meta.get("val"))
         elif spec.kind not in _WEIGHTS:
             raise UnsupportedError(f"the program has an input of kind {spec.kind.name.lower()}")
         elif spec.target in changed:
@@ -103,8 +162,12 @@ def import_program(program: Any, params_as_inputs: bool = False, unwraps: bool =
         dict(ordered) | dict(pairs),
         outputs,
         ranges=program.range_constraints,
+        guards=guards_of(program, traced) + later_guards(traced),
         as_tuple=not unwraps or len(outputs) != 1,
     )
+    if params_as_inputs and not state:
+        count = sum(isinstance(each, Input) for each in arguments)
+        module["main"] = module["main"].with_attr("num_input", count)
     return Imported(module, state, arguments, returned, list(written))
 
 
@@ -131,12 +194,15 @@ def from_exported_program(
     *,
     keep_params_as_input: bool = False,
     unwrap_unit_return_tuple: bool = False,
+    no_bind_return_tuple: bool = False,
+    run_ep_decomposition: bool = True,
 ) -> IRModule:
     """A program of `torch.export`, or the one in a .pt2 file, as a module with the function "main".
 
     It takes the tensors among the program's arguments, then with `keep_params_as_input` the
     weights, then the buffers that the program changes. It gives a tuple: the tensors among the
-    results, then the new value of each input and buffer that is changed.
+    results, then the new value of each input and buffer that is changed. Its constants share the
+    weights' memory. The last two arguments are TVM's, and change nothing.
     """
     program = functional(exported_program)
     return import_program(program, keep_params_as_input, unwrap_unit_return_tuple).module

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from tensel.error import InternalError, UnsupportedError
 from tensel.frontend.building.node import Node, cast, shape_of
 from tensel.frontend.building.program import Program, Unsettled
 from tensel.frontend.building.refusals import Refusals
+from tensel.frontend.torch.guards import condition_of
 from tensel.frontend.torch.schemas import convert, converter_of, shown
 from tensel.frontend.torch.site import Site
 from tensel.frontend.torch.symbols import Symbols, formula_of, is_symbol
@@ -22,7 +24,10 @@ from tensel.ir import IRModule
 from tensel.ir.names import NameSupply
 from tensel.optimize.dataflow import ConvertToDataflow
 from tensel.relax import Expr, op
+from tensel.relax.op.host import ScalarsOf
+from tensel.relax.op.shape_rules import as_template
 from tensel.tir.expr import PrimExpr
+from tensel.tir.notation import plain
 
 # PyTorch traces as if no size were 0 or 1, and lets its programs take those all the same.
 _TRACED_MINIMUM = 2
@@ -57,6 +62,7 @@ def import_graph(
     outputs: Sequence[Output],
     *,
     ranges: Mapping[Any, Any] | None = None,
+    guards: Sequence[str] = (),
     as_tuple: bool = True,
 ) -> IRModule:
     """`given` has an `Input`, a weight or a plain value for each placeholder, and their order.
@@ -68,7 +74,7 @@ def import_graph(
     _survey(graph, shared.refusals)
     params = _Parameters(shared, list(given.items()))
     with program.scope(params.variables.values()) as bindings:
-        values, found = params.values(ranges or {}), list[Expr]()
+        values, found = params.values(ranges or {}, guards), list[Expr]()
         try:
             shared.run(graph, values)
         except Unsettled as unsettled:
@@ -187,10 +193,14 @@ class _Parameters:
             if isinstance(each, torch.Tensor):
                 for size, actual in zip(node.meta["val"].shape, each.shape, strict=True):
                     shared.symbols.learn(formula_of(size), tir.const(actual, "int64"))
-        for node, each in pairs:
-            if isinstance(each, Input):
-                with shared.refusals.at(f"input {each.name!r}"):
-                    self.variables[node] = relax.Var(each.name, self._info(each.name, node))
+        inputs = [(node, each) for node, each in pairs if isinstance(each, Input)]
+        for node, each in inputs:  # So that `n` has its name, even if `2 * n` comes before it.
+            for axis, size in enumerate(getattr(node.meta["val"], "shape", ())):
+                if is_symbol(formula_of(size)):
+                    self._dim(each.name, axis, size)
+        for node, each in inputs:
+            with shared.refusals.at(f"input {each.name!r}"):
+                self.variables[node] = relax.Var(each.name, self._info(each.name, node))
 
     def _info(self, name: str, node: torch.fx.Node) -> relax.TensorStructInfo:
         if isinstance(traced := node.meta["val"], int | torch.SymInt):
@@ -198,29 +208,29 @@ class _Parameters:
         if not isinstance(traced, torch.Tensor):
             raise UnsupportedError(f"a value of type {type(traced).__name__}")
         check_plain(traced)
-        dims, symbols = [], self._shared.symbols
-        for axis, size in enumerate(traced.shape):
-            if (dim := symbols.translate(formula := formula_of(size))) is None:
-                hint = _stated_name(size) if is_symbol(formula) else None
-                dim = tir.SizeVar(self._names.fresh(hint or f"{name}_dim{axis}"), "int64")
-                symbols.learn(formula, dim)
-            dims.append(dim)
+        dims = [self._dim(name, axis, size) for axis, size in enumerate(traced.shape)]
         return relax.TensorStructInfo(dims, dtype_name(traced.dtype))
 
-    def values(self, ranges: Mapping[Any, Any]) -> dict[torch.fx.Node, Any]:
-        """The value of each placeholder, after the checks that the inputs are in their ranges."""
-        site, symbols = (
-            Node(self._shared.program, "the inputs", "inputs", 0, 0),
-            self._shared.symbols,
-        )
+    def _dim(self, name: str, axis: int, size: Any) -> PrimExpr:
+        if (dim := self._shared.symbols.translate(formula := formula_of(size))) is None:
+            hint = _stated_name(size) if is_symbol(formula) else None
+            dim = tir.SizeVar(self._names.fresh(hint or f"{name}_dim{axis}"), "int64")
+            self._shared.symbols.learn(formula, dim)
+        return dim
+
+    def values(self, ranges: Mapping[Any, Any], guards: Sequence[str]) -> dict[torch.fx.Node, Any]:
+        """The value of each placeholder, after the checks that the inputs are as traced."""
+        site, symbols = Node(self._shared.program, "inputs", "inputs", 0, 0), self._shared.symbols
         values: dict[torch.fx.Node, Any] = {}
         for node, each in self._pairs:
             traced = node.meta.get("val")
             if node in self.variables:
                 values[node] = self.variables[node]
                 if not isinstance(traced, torch.Tensor):
-                    values[node] = site.single(values[node], "an integer")
-                    symbols.learn(formula_of(traced), values[node])
+                    values[node] = number = tir.Var(self._names.fresh(each.name), "int64")
+                    info = relax.TupleStructInfo([relax.PrimStructInfo(value=number)])
+                    site.builder.match_cast(ScalarsOf().call(self.variables[node]), info)
+                    symbols.learn(formula_of(traced), number)
             elif isinstance(each, torch.Tensor):
                 with self._shared.refusals.at(f"weight {node.name!r}"):
                     values[node] = relax.Constant(as_array(each))
@@ -230,7 +240,8 @@ class _Parameters:
         roots = Symbols({key: value for key, value in symbols.items() if is_symbol(key)})
         for formula, value in symbols.items():
             if (stated := roots.translate(formula)) is not None:
-                site.rules.require(stated == value, f"{{}} is not of the form {formula}", value)
+                form = re.sub(r"\bs\d+", "k", str(formula))
+                site.rules.require(stated == value, f"{{}} is not of the form {form}", value)
         for formula, limits in ranges.items():
             if (size := symbols.translate(formula)) is None:
                 continue
@@ -238,6 +249,11 @@ class _Parameters:
                 site.rules.require(size >= int(least), f"{{}} must be at least {int(least)}", size)
             if (most := float(limits.upper)) < 2**62:
                 site.rules.require(size <= int(most), f"{{}} must be at most {int(most)}", size)
+        named = {str(symbol): value for symbol, value in roots.items()}
+        for guard in dict.fromkeys(guards):
+            if (holds := condition_of(guard, named)) is not None:
+                text = as_template(plain(site.rules.analyzer.simplify(holds)))
+                site.rules.require(holds, f"the program was exported for sizes with {text}")
         site.emit_requirements()
         return values
 

@@ -80,4 +80,5 @@ def decompositions() -> dict[Any, Any]:
         and not target._schema.is_mutable
     }
     table = functional | torch.export.default_decompositions().materialize()
+    del table[torch.ops.aten.lift_fresh.default]  # Tracing needs it whole, to take a constant in.
     return {target: rule for target, rule in table.items() if converter_of(target) is None}

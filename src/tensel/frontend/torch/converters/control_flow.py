@@ -1,4 +1,4 @@
-"""`cond` and `while_loop`, as native control flow."""
+"""`cond`, `while_loop`, `map` and `scan`, as native control flow."""
 
 from __future__ import annotations
 
@@ -7,9 +7,10 @@ from typing import Any
 
 import torch
 
-from tensel.frontend.building.control import Step, branch, repeat
+from tensel.frontend.building.control import Step, branch, joined, repeat
+from tensel.frontend.building.node import shape_of
 from tensel.frontend.torch.site import Converter, Operand, Site
-from tensel.relax import Expr
+from tensel.relax import Expr, ShapeExpr, op
 from tensel.tir.expr import PrimExpr
 
 Graph = Callable[..., list[Any]]
@@ -47,4 +48,26 @@ def _while_loop(
     return _unboxed(site, repeat(site, None, _boxed(site, first), step, holds(first))[0])
 
 
-CONVERTERS: dict[str, Converter] = {"cond": _cond, "while_loop": _while_loop}
+def _scan(
+    site: Site, body: Graph, first: Sequence[Expr], sources: Sequence[Expr], shared: Sequence[Any]
+) -> list[Any]:
+    count = shape_of(sources[0])[0]
+    for each in sources[1:]:
+        site.rules.equal(shape_of(each)[0], count, "the numbers of rows")
+
+    def step(at: PrimExpr, carried: list[Any]) -> Step:
+        rows = (op.strided_slice(x, [0], [at], [at + 1], assume_inbound=True) for x in sources)
+        found = body(*carried, *(site.emit(op.squeeze(row, [0])) for row in rows), *shared)
+        return Step(found[: len(first)], found[len(first) :])
+
+    last, collected = repeat(site, count, first, step)
+    stacks = (joined(site, each, 0, new_axis=True) for each in collected)
+    return [*last, *(op.reshape(x, ShapeExpr([count, *shape_of(x)[1:]])) for x in stacks)]
+
+
+CONVERTERS: dict[str, Converter] = {
+    "cond": _cond,
+    "map_impl": lambda site, body, sources, shared: _scan(site, body, [], sources, shared),
+    "scan": _scan,
+    "while_loop": _while_loop,
+}

@@ -1,0 +1,295 @@
+"""`torch.compile(model, backend="tensel")`."""
+
+import gc
+import subprocess
+import sys
+import warnings
+import weakref
+
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+from tensel import driver, torch_backend
+
+pytestmark = pytest.mark.filterwarnings("error:Tensel leaves")
+
+
+@pytest.fixture(autouse=True)
+def models(monkeypatch):
+    """Weak references to what has been compiled."""
+    made, original = [], driver.compile
+
+    def noted(*args, **kwargs):
+        made.append(weakref.ref(model := original(*args, **kwargs)))
+        return model
+
+    monkeypatch.setattr(driver, "compile", noted)
+    torch.compiler.reset()
+    torch.manual_seed(0)
+    with torch.no_grad():
+        yield made
+
+
+def fast(function, **options):
+    return torch.compile(function, backend="tensel", **options)
+
+
+def net():
+    return nn.Sequential(nn.Linear(40, 40), nn.BatchNorm1d(40), nn.ReLU()).eval()
+
+
+def test_pytorch_finds_the_backend_by_itself():
+    program = """
+import sys, transformers, torch
+assert "tensel" not in sys.modules
+assert torch.compile(lambda x: x * 2, backend="tensel")(torch.ones(2)).tolist() == [2, 2]
+assert "tensel.driver" in sys.modules
+"""
+    subprocess.run([sys.executable, "-W", "error:Tensel", "-c", program], check=True)
+
+
+@pytest.mark.parametrize(("dynamic", "count"), [(True, 1), (None, 2), (False, 3)])
+def test_compilations_for_three_sizes(models, dynamic, count):
+    compiled = fast(module := net(), dynamic=dynamic)
+    for rows in 2, 5, 17, 5:
+        assert_close(compiled(x := torch.randn(rows, 40)), module(x))
+    assert len(models) == count
+
+
+def test_graph_breaks_pass_sizes_and_tensors_on(models):
+    def function(x):
+        y, size = x.sin(), x.shape[0] * 2
+        torch._dynamo.graph_break()
+        return y.repeat(2).reshape(size, 1) * (2 if y.sum() > 0 else 3)
+
+    compiled = fast(function, dynamic=True)
+    for x in torch.ones(3), -torch.ones(5):
+        assert_close(compiled(x), function(x))
+    assert len(models) >= 2
+
+
+def test_python_numbers_are_arguments(models):
+    def function(x, scale, count):
+        return x * scale + count, count - 7
+
+    compiled = fast(function, dynamic=True)
+    for scale, count in (0.5, 3), (-2.25, 11), (1e-3, 4):
+        assert_close(compiled(x := torch.randn(5), scale, count), function(x, scale, count))
+    assert len(models) == 1
+
+
+def test_tensors_made_from_lists_are_fresh_in_each_call():
+    compiled = fast(lambda x: (torch.tensor([1.0, 2.0]), torch.cat([torch.tensor([]), x])))
+    compiled(torch.ones(1))[0].add_(1)
+    assert [each.tolist() for each in compiled(torch.ones(1))] == [[1, 2], [1]]
+
+
+def test_tensors_cross_without_a_copy(monkeypatch):
+    seen, original = [], torch_backend.Model.__call__
+
+    def noted(self, *args):
+        seen.extend([*args, *(results := original(self, *args))])
+        return results
+
+    monkeypatch.setattr(torch_backend.Model, "__call__", noted)
+    y = fast(lambda x: x + 1)(x := torch.randn(3, 4))
+    assert [each.ctypes.data for each in seen] == [x.data_ptr(), y.data_ptr()]
+
+
+def test_results_have_the_strides_and_aliases_of_eager():
+    def function(x, image):
+        y = x * 2
+        views = y, y.t(), y[1:, ::2], x[1], x.t(), (x + 1)[:, 1:], (x - 1)[0].expand(2, -1)
+        return *views, x.t() + 1, image.relu(), x.exp(), x.exp()
+
+    args = torch.randn(3, 4), torch.randn(2, 3, 4, 5).to(memory_format=torch.channels_last)
+    found, wanted = fast(function)(*args), function(*args)
+    assert_close(found, wanted)
+    dense = [0, 1, 2, 3, 4, 7, 8]
+    assert [found[k].stride() for k in dense] == [wanted[k].stride() for k in dense]
+
+    def sharing(tensors):
+        places = [each.untyped_storage().data_ptr() for each in (*args, *tensors)]
+        return list(map(places.index, places))
+
+    assert sharing(found) == sharing(wanted)
+
+
+def test_views_with_symbolic_sizes():
+    def function(x):
+        y = x.t() * 2
+        return y[1:], y[:, 1], (x + 1)[1:].t(), x[1:, 1:], *y.split([1, y.shape[0] - 1])
+
+    compiled = fast(function, dynamic=True)
+    for x in torch.randn(3, 4), torch.randn(6, 5):
+        assert_close(compiled(x), function(x))
+
+
+def test_inputs_and_buffers_are_written_to(models):
+    class Counter(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weight = nn.Parameter(torch.full((3,), 2.0))
+            self.count, self.total = nn.Buffer(torch.tensor(0)), nn.Buffer(torch.zeros(3))
+
+        def forward(self, x):
+            self.count += 1
+            self.total = self.total + x * self.weight
+            x[1:].mul_(2)
+            return self.total * self.count
+
+    compiled, eager, x, y = fast(module := Counter()), Counter(), torch.ones(3), torch.ones(3)
+    for _ in range(6):
+        assert_close((compiled(x), x, module.state_dict()), (eager(y), y, eager.state_dict()))
+    assert len(models) <= 3  # PyTorch traces again when the buffer is another.
+
+
+@pytest.mark.filterwarnings("ignore:Tensel leaves")
+def test_arguments_that_overlap():
+    def function(a, b):
+        a.add_(1)
+        return a[:2] + b[:2]
+
+    x, y = torch.arange(6.0), torch.arange(6.0)
+    assert_close((fast(function)(x[:4], x[1:]), x), (function(y[:4], y[1:]), y))
+
+
+def test_changed_weights_are_noticed_and_compile_once_more(models):
+    class Sum(nn.Module):
+        def __init__(self):
+            super().__init__()
+            for name in "abcde":
+                self.register_parameter(name, nn.Parameter(torch.randn(2000)))
+            self.f, self.g = nn.Buffer(torch.randn(2000)), nn.Buffer(torch.randn(2000))
+
+        def forward(self, x):
+            return x + self.a + self.b + self.c + self.d + self.e + self.f + self.g
+
+    changes = (
+        lambda m: m.a[3].add_(5),
+        lambda m: m.b.data.mul_(2),
+        lambda m: setattr(m.c, "data", torch.randn(2000)),
+        lambda m: m.load_state_dict({"d": torch.randn(2000)}, strict=False),
+        lambda m: m.f.sub_(1),
+        lambda m: setattr(m, "g", torch.randn(2000)),
+    )
+    compiled, x = fast(module := Sum()), torch.randn(2000)
+    compiled(x)
+    for change in *changes, *changes:
+        change(module)
+        assert_close(compiled(x), module(x), atol=1e-5, rtol=0)
+    assert len(models) == 1 + len(changes)
+    module.e = nn.Parameter(torch.randn(2000))
+    assert_close(compiled(x), module(x), atol=1e-5, rtol=0)
+
+
+def test_an_embedding_is_read_where_it_lies(models):
+    compiled, ids = fast(module := nn.Embedding(500, 8)), torch.tensor([7, 9])
+    compiled(ids)
+    module.weight.data[7] = 1
+    assert_close(compiled(ids), module(ids))
+    assert len(models) == 1
+
+
+def test_each_instance_is_packed_once_and_freed_with_its_module(models):
+    modules, x = [net(), net()], torch.randn(2, 40)
+    for _ in range(2):
+        assert_close([fast(each)(x) for each in modules], [each(x) for each in modules])
+    weight = weakref.ref(modules[0][0].weight)
+    del modules[0]
+    gc.collect()
+    assert weight() is None
+    assert [each() is None for each in models] == [True, False]
+
+
+def test_inference_mode():
+    with torch.inference_mode():
+        compiled, x = fast(module := net()), torch.randn(2, 40)
+        assert_close(compiled(x), module(x))
+        module[0].weight.mul_(2)
+        assert_close(compiled(x), module(x))
+
+
+def test_autocast():
+    module, x = nn.Linear(8, 4), torch.randn(2, 8)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert_close(fast(module)(x), module(x))
+
+
+def test_the_seed_of_pytorch_decides_the_draws():
+    compiled = fast(lambda x: x + torch.rand_like(x))
+
+    def draws(seed):
+        torch.manual_seed(seed)
+        return [compiled(torch.zeros(8)).tolist() for _ in range(2)]
+
+    first = draws(1)
+    assert first == draws(1) != draws(2)
+    assert first[0] != first[1]
+
+
+def test_control_flow_and_sizes_from_data():
+    def function(x):
+        return torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)), x[x > 0] * 2
+
+    compiled = fast(function, fullgraph=True)
+    for x in torch.tensor([1.0, -0.5, 2]), -torch.ones(3):
+        assert_close(compiled(x), (x.sin() if x.sum() > 0 else x.cos(), x[x > 0] * 2))
+
+
+def left_to_pytorch(cause, call):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        results = [call() for _ in range(3)]
+    (message,) = (str(each.message) for each in caught if "Tensel" in str(each.message))
+    assert cause in message
+    return results[-1]
+
+
+def test_gradients_come_from_pytorch(models):
+    compiled, x = fast(module := nn.Linear(3, 1)), torch.ones(2, 3)
+    with torch.enable_grad():
+        left_to_pytorch("gradients", lambda: compiled(x).sum().backward())
+    assert module.weight.grad.tolist() == [[6, 6, 6]]
+    assert not models
+    assert_close(compiled(x), module(x))
+    assert len(models) == 1
+
+
+def test_gradients_through_a_changed_argument():
+    def function(total, weight):
+        total.add_(weight * 2)
+
+    compiled, total, weight = fast(function), torch.zeros(2), torch.ones(2, requires_grad=True)
+    with torch.enable_grad():
+        left_to_pytorch("gradients", lambda: compiled(total.detach_(), weight))
+        total.sum().backward()
+    assert weight.grad.tolist() == [2, 2]
+
+
+def test_a_view_of_a_weight_needs_no_gradients(models):
+    weight = nn.Parameter(torch.randn(2, 3))
+    assert_close(fast(lambda x: (x @ weight, weight.t()))(torch.eye(2)), (weight, weight.t()))
+    assert len(models) == 1
+
+
+@pytest.mark.parametrize(
+    ("cause", "function", "x"),
+    [
+        ("linalg_eigh", lambda x: torch.linalg.eigh(x + 1)[0], torch.eye(3)),
+        ("complex64", lambda x: x * 2, torch.ones(2, dtype=torch.complex64)),
+        ("meta", lambda x: x * 2, torch.ones(2, device="meta")),
+    ],
+)
+def test_what_is_unsupported_runs_in_pytorch(cause, function, x):
+    compiled = fast(function)
+    assert_close(left_to_pytorch(cause, lambda: compiled(x)), function(x))
+
+
+def test_a_bad_index_or_option_is_an_error():
+    with pytest.raises(Exception, match="index"):
+        fast(lambda x, at: x[at])(torch.ones(3), torch.tensor([3]))
+    with pytest.raises(Exception, match="unknown option 'thread'"):
+        fast(lambda x: x + 1, options={"thread": 1})(torch.ones(3))
