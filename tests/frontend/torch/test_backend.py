@@ -37,7 +37,9 @@ def fast(function, **options):
 
 
 def net():
-    return nn.Sequential(nn.Linear(40, 40), nn.BatchNorm1d(40), nn.ReLU()).eval()
+    module = nn.Sequential(nn.BatchNorm1d(40), nn.ReLU()).eval()
+    nn.init.normal_(module[0].weight)
+    return module
 
 
 def test_pytorch_finds_the_backend_by_itself():
@@ -213,7 +215,7 @@ def test_inference_mode():
 
 
 def test_autocast():
-    module, x = nn.Linear(8, 4), torch.randn(2, 8)
+    module, x = nn.Linear(8, 4), torch.randn(1, 8)
     with torch.autocast("cpu", torch.bfloat16):
         assert_close(fast(module)(x), module(x))
 

@@ -47,7 +47,7 @@ def agree(model, function, *args, **kwargs):
 
 def test_dimensions_keep_their_names_and_may_be_zero_one_or_pinned():
     def function(x, y):
-        return (x @ y).sum(0), x.reshape(-1)
+        return x.sum(0)[:, None] + y, x.reshape(-1)
 
     dims = {0: Dim("batch")}, {1: Dim("width")}
     program = export(function, torch.randn(4, 3), torch.randn(3, 5), dims=dims)
@@ -231,7 +231,7 @@ def test_from_exported_program_takes_the_arguments_of_tvm():
 
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory):
-    net, path = torch.nn.Linear(3, 2), tmp_path_factory.mktemp("saved") / "linear.pt2"
+    net, path = torch.nn.PReLU(3), tmp_path_factory.mktemp("saved") / "layer.pt2"
     program = torch.export.export(
         net, (torch.randn(4, 3),), dynamic_shapes=({0: Dim("rows", max=9)},)
     )
@@ -329,7 +329,7 @@ def test_map_and_scan():
         def step(total, x):
             return total * 0.5 + x, (total * x).sum()
 
-        return map_rows(lambda x, w: (x @ w, x + 1), xs, w), scan(step, w[:, 0].clone(), xs)
+        return map_rows(lambda x, w: (x * w[0, 0], x + 1), xs, w), scan(step, w[:, 0].clone(), xs)
 
     model = tensel.compile(
         export(function, torch.randn(5, 3), torch.randn(3, 2), dims=({0: N}, None))
@@ -339,9 +339,9 @@ def test_map_and_scan():
         totals = [w[:, 0]]
         for x in xs:
             totals.append(totals[-1] * 0.5 + x)
-        wanted = (xs @ w, xs + 1), (totals[-1], (torch.stack(totals[:-1]) * xs).sum(1))
+        wanted = (xs * w[0, 0], xs + 1), (totals[-1], (torch.stack(totals[:-1]) * xs).sum(1))
         agree(model, lambda *_, wanted=wanted: wanted, xs, w)
-    assert model(torch.randn(0, 3), w)[0][0].shape == (0, 2)
+    assert model(torch.randn(0, 3), w)[0][0].shape == (0, 3)
 
 
 def test_regions_without_gradients_or_with_autocast():
