@@ -91,7 +91,8 @@ class Export:
         return FirstOutput(model.get_submodule(self.part)).eval()
 
     def _published(self, kind: Any) -> Any:
-        return kind.from_pretrained(self.repository, attn_implementation=self.attention)
+        settings = {"dtype": "float32", "attn_implementation": self.attention}
+        return kind.from_pretrained(self.repository, **settings)
 
     def examples(self) -> tuple[tuple[Any, ...], tuple[dict[int, Any], ...]]:
         """Inputs to trace with, and their symbolic dimensions as `torch.export` takes them."""

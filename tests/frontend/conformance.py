@@ -123,7 +123,10 @@ def _form(value):
 def _distribution_check(case, inputs):
     """A case that draws expects the numbers of NumPy's generator, which ONNX does not require."""
     if case.name.startswith("test_bernoulli"):
-        return _bernoulli_fault
+        if case.model.graph.node[0].op_type == "Bernoulli":
+            return _bernoulli_fault
+        # ONNX's expansion is `Greater(draw, p)`, which is 1 with the opposite chance.
+        return lambda chances, runs: _bernoulli_fault(1 - chances, runs)
     return _dropout_fault if case.name.startswith("test_training_dropout") and inputs[1] else None
 
 

@@ -63,7 +63,8 @@ def write_entry(host: Host, name: str) -> Signature:
 
 def _result_spec(function: relax.Function) -> Spec:
     names = function.attrs.get("output_names", ())
-    if isinstance(function.ret_struct_info, relax.TupleStructInfo) and len(names) != 1:
+    is_one = len(function.attrs.get("output_kinds", ())) == 1  # A sequence is a tuple too.
+    if isinstance(function.ret_struct_info, relax.TupleStructInfo) and not is_one:
         return spec_of(function.ret_struct_info, "output", names)
     return spec_of(function.ret_struct_info, names[0] if names else "output")
 
