@@ -82,7 +82,8 @@ def _flash_attention(
 
 
 def _safe_softmax(site: Site, x: Expr, dim: int) -> Expr:
-    x = site.wide(x)
+    if not shape_of(x := site.wide(x)):
+        return op.reshape(_safe_softmax(site, site.emit(op.reshape(x, [1])), 0), [])
     is_blind = op.equal(op.max(x, [dim], True), scalar(-math.inf, x))
     return op.where(is_blind, scalar(0, x), op.nn.softmax(x, dim))
 

@@ -16,6 +16,7 @@ from tensel.error import UnsupportedError
 from tensel.frontend.building.node import shape_of
 from tensel.frontend.building.spectra import real_signal
 from tensel.frontend.torch.converters.elementwise import angle, hypotenuse
+from tensel.frontend.torch.converters.padding import with_border
 from tensel.frontend.torch.site import Converter, Site, Size
 from tensel.frontend.torch.tensors import dtype_name
 from tensel.relax import Expr, ShapeExpr, const, op
@@ -96,7 +97,7 @@ def _transformed(site: Site, pairs: Expr, axes: Sequence[int], inverse: bool) ->
 
 def _of_real(site: Site, x: Expr, axes: Sequence[int], mode: int, onesided: bool) -> _Parts:
     sizes = [shape_of(x)[axis] for axis in axes]
-    pairs = Fourier(axes[-1], False, onesided).call(op.expand_dims(x, [-1]), sizes[-1])
+    pairs: Expr = Fourier(axes[-1], False, onesided).call(op.expand_dims(x, [-1]), sizes[-1])
     pairs = _transformed(site, pairs, axes[:-1], False)
     return _split(site, _normalized(site, pairs, sizes, mode, False))
 
@@ -111,6 +112,11 @@ def _to_real(site: Site, x: _Parts, axes: Sequence[int], mode: int, length: Size
     pairs = _transformed(site, op.stack(x, -1), axes[:-1], True)
     signal = site.emit(op.squeeze(real_signal(site, pairs, axes[-1], *as_dims([length])), [-1]))
     return _normalized(site, signal, [shape_of(signal)[axis] for axis in axes], mode, True)
+
+
+def _padded(site: Site, x: _Parts, pairs: Sequence[Size], value: Any) -> _Parts:
+    fills = _parts(site, value)
+    return _Parts(*(with_border(site, a, pairs, b) for a, b in zip(x, fills, strict=True)))
 
 
 def _conjugate(site: Site, x: _Parts) -> _Parts:
@@ -130,6 +136,7 @@ _COMPLEX: dict[str, Converter] = {
     "angle": lambda site, x: angle(x.imaginary, x.real),
     "bmm.default": _product(op.matmul),
     "complex": _joined,
+    "constant_pad_nd": _padded,
     "div": _quotient,
     "exp": lambda site, x: _polar(site, op.exp(x.real), x.imaginary),
     "matmul.default": _product(op.matmul),

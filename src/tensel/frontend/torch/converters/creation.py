@@ -26,6 +26,12 @@ def _arange(site: Site, start: Any, end: Any, step: Any) -> Expr:
     return op.add(first, op.multiply(op.arange(0, shape[0], 1, "float64"), stride))
 
 
+def _hamming(
+    site: Site, length: Size, periodic: bool = True, alpha: float = 0.54, beta: float = 0.46
+) -> Expr:
+    return op.hamming_window(length, periodic, alpha, beta, site.dtype)
+
+
 CONVERTERS: dict[str, Converter] = {
     "arange.start_step": _arange,
     # Zeros are one of the things that an empty tensor may hold.
@@ -35,5 +41,6 @@ CONVERTERS: dict[str, Converter] = {
     "fill": lambda site, x, value: _full(site, shape_of(x), value),
     "full.default": _full,
     "full_like": lambda site, x, value: _full(site, shape_of(x), value),
+    "hamming_window": _hamming,
     "scalar_tensor": lambda site, value: site.operand(value),
 }

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 from tensel.frontend.building.draws import draw, normal, uniform
 from tensel.frontend.building.node import dimension, scalar, shape_of
+from tensel.frontend.torch.converters.ordering import search_rows
 from tensel.frontend.torch.site import Converter, Operand, Site, Size
 from tensel.relax import Expr, const, op
-from tensel.relax.op.sorting import Extremes, SearchRows
+from tensel.relax.op.sorting import Extremes
 from tensel.relax.struct_info import as_dims
 
 
@@ -61,7 +62,7 @@ def _multinomial(site: Site, weights: Expr, count: Size, replacement: bool) -> E
     if replacement:
         sums = op.cumsum(weights, -1)
         marks = op.multiply(_unit(site, [*rows, samples]), op.max(sums, [-1], True))
-        return SearchRows(out_int32=False, right=True).call(marks, sums)
+        return search_rows(site, sums, marks, right=True)
     return Extremes(-1, False).call(op.divide(_waits(site, [*rows, classes]), weights), samples)[1]
 
 

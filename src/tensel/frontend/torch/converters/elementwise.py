@@ -74,6 +74,17 @@ def _divide(site: Site, a: Operand, b: Operand, *, rounding_mode: str | None = N
     return op.trunc(site.operand(quotient)) if is_cut else quotient
 
 
+def _remainder(function: Function) -> Converter:
+    """Unlike a factor, a divisor that is a number is first rounded to the dtype of the result."""
+    return lambda site, *args: function(*(site.wide(x) for x in map(site.operand, args)))
+
+
+def _converted(site: Site, x: Expr, dtype: object = None) -> Expr:
+    """A float wraps into a narrow integer, as a wide one does."""
+    wraps = dtypes.is_float(dtype_of(x)) and site.dtype in ("uint8", "int8", "int16")
+    return site.operand(site.operand(x, "int64") if wraps else x)
+
+
 def _power(site: Site, base: Operand, exponent: Operand) -> Expr:
     x = site.wide(base)
     if isinstance(exponent, int | float) and dtypes.is_float(site.dtype):
@@ -158,6 +169,16 @@ def _gelu(site: Site, x: Expr, *, approximate: str) -> Expr:
     return (op.nn.gelu_tanh if approximate == "tanh" else op.nn.gelu)(site.wide(x))
 
 
+def _erfc(site: Site, x: Expr) -> Expr:
+    """From 3 on, `1 - erf` has lost digits, and Laplace's continued fraction converges fast."""
+    fraction = x = site.operand(x, "float64")
+    for term in range(24 if site.dtype == "float64" else 10, 0, -1):
+        fraction = op.add(x, op.divide(scalar(term / 2, x), fraction))
+    bell = op.multiply(op.exp(op.negative(op.square(x))), scalar(math.pi**-0.5, x))
+    near = op.subtract(scalar(1, x), op.erf(x))
+    return op.where(op.greater(x, scalar(3, x)), op.divide(bell, fraction), near)
+
+
 def _logarithm(base: float) -> Converter:
     def convert(site: Site, x: Expr) -> Expr:
         """In float64, so that the logarithm of a power of the base rounds to a whole number."""
@@ -179,7 +200,9 @@ CONVERTERS: dict[str, Converter] = {
         f"bitwise_{name}": _promoted(getattr(op, f"bitwise_{name}"), getattr(op, f"logical_{name}"))
         for name in ("and", "not", "or", "xor")
     },
-    "_to_copy": lambda site, x: site.operand(x),
+    "__lshift__": _promoted(op.left_shift),
+    "__rshift__": _promoted(op.right_shift),
+    "_to_copy": _converted,
     "add": _sum(op.add),
     "atan2": _promoted(angle),
     "bitwise_left_shift": _promoted(op.left_shift),
@@ -189,12 +212,13 @@ CONVERTERS: dict[str, Converter] = {
     "div": _divide,
     "elu": _elu,
     "eq": _comparison(op.equal),
+    "erfc": _erfc,
     "exp2": _promoted(lambda x: op.power(scalar(2, x), x)),
     "expm1": _promoted(expm1),
     "floor_divide": lambda site, a, b: _divide(site, a, b, rounding_mode="floor"),
     "fmax": _promoted(_past_nan(op.maximum), op.logical_or),
     "fmin": _promoted(_past_nan(op.minimum), op.logical_and),
-    "fmod": _promoted(op.mod),
+    "fmod": _remainder(op.mod),
     "ge": _comparison(op.greater_equal),
     "gelu": _gelu,
     "gt": _comparison(op.greater),
@@ -214,10 +238,10 @@ CONVERTERS: dict[str, Converter] = {
     "ne": _comparison(op.not_equal),
     "neg": _promoted(op.negative),
     "pow": _power,
-    "prims.convert_element_type": lambda site, x, dtype: site.operand(x),
+    "prims.convert_element_type": _converted,
     "reciprocal": _promoted(lambda x: op.divide(scalar(1, x), x)),
     "relu": _promoted(op.nn.relu),
-    "remainder": _promoted(op.floor_mod),
+    "remainder": _remainder(op.floor_mod),
     "round.default": _rounding(op.round),
     "round.decimals": _round_decimals,
     "sign": _promoted(_sign),

@@ -50,6 +50,11 @@ def coordinates(site: Site, x: Expr) -> Expr:
     return places
 
 
+def _nonzero(site: Site, x: Expr) -> Expr:
+    places = coordinates(site, at_least_vector(site, x))
+    return op.permute_dims(places) if shape_of(x) else op.zeros([shape_of(places)[1], 0], "int64")
+
+
 def _layout(site: Site, x: Expr, indices: Indices) -> tuple[list[int], list[Expr], int, int]:
     """The indexed axes, their indices, the rank of those, and where that goes in the result."""
     given = {
@@ -94,6 +99,8 @@ def _index_put(site: Site, x: Expr, indices: Indices, new: Expr, accumulate: boo
         site.rules.same_shape(shape[:rank], shape_of(mask), "the tensor and its mask")
         return op.where(op.expand_dims(mask, range(rank, len(shape))), new, x)
     axes, tensors, _, start = _layout(site, x, indices)
+    if accumulate and site.dtype == "bool":
+        x, new = (site.operand(each, "int64") for each in (x, new))
     return _put(site, x, dict(zip(axes, tensors, strict=True)), start, new, accumulate)
 
 
@@ -144,6 +151,21 @@ def _gather(site: Site, x: Expr, dim: int, index: Expr) -> Expr:
     return picked if shape_of(index) else op.reshape(picked, [])
 
 
+def _masked_select(site: Site, x: Expr, mask: Expr) -> Expr:
+    shape = ShapeExpr(site.rules.broadcast(shape_of(x), shape_of(mask)))
+    x, mask = (site.emit(op.flatten(op.broadcast_to(each, shape))) for each in (x, mask))
+    return _index(site, x, [mask])
+
+
+def _repeated_indices(site: Site, counts: Expr, *, output_size: Size | None) -> Expr:
+    counts = site.operand(counts, "int64")
+    least, total = (site.single(each(counts), "a count") for each in (op.min, op.sum))
+    site.rules.require(least >= 0, "cannot repeat {} times", least)
+    (length,) = site.sizes(as_dims([total if output_size is None else output_size]))
+    site.rules.require(length == total, "{} repeats cannot fill a size of {}", total, length)
+    return op.bucketize(op.arange(length), op.cumsum(counts), right=True)
+
+
 def _embedding(site: Site, table: Expr, ids: Expr, *for_gradients: object) -> Expr:
     return op.take(table, forward_only(site, ids), 0)
 
@@ -155,7 +177,9 @@ CONVERTERS: dict[str, Converter] = {
     "index.Tensor": _index,
     "index_put.default": _index_put,
     "index_select.default": _index_select,
-    "nonzero": lambda site, x: op.permute_dims(coordinates(site, x)),
+    "masked_select": _masked_select,
+    "nonzero": _nonzero,
+    "repeat_interleave.Tensor": _repeated_indices,
     "select_scatter": _select_scatter,
     "slice_scatter": _slice_scatter,
 }

@@ -40,6 +40,12 @@ def _addmm(site: Site, c: Expr, a: Expr, b: Expr, *, beta: Any, alpha: Any) -> E
     return result if is_ignored else op.add(result, scaled(site.wide(c), beta))
 
 
+def _bilinear(site: Site, a: Expr, weight: Expr, b: Expr, *axes: Any) -> Expr:
+    if [list(each) for each in axes[:4]] != [[1, 3], [0], [1, 2], [2, 3]]:
+        raise UnsupportedError("a trilinear form other than that of `bilinear`")
+    return op.einsum(list(map(site.wide, (a, weight, b))), "ni,oij,nj->no")
+
+
 def _convolution(
     site: Site,
     x: Expr,
@@ -136,6 +142,7 @@ def _group_norm(
 CONVERTERS: dict[str, Converter] = {
     "_fused_rms_norm": _fused_rms_norm,
     "_native_batch_norm_legit_no_training": _batch_norm,
+    "_trilinear": _bilinear,
     "addmm.default": _addmm,
     "baddbmm.default": _addmm,
     "bmm.default": _product,

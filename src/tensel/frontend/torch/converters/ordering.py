@@ -9,6 +9,7 @@ from tensel.frontend.torch.site import Converter, Operand, Site, Size
 from tensel.relax import Expr, op
 from tensel.relax.op.sorting import Extremes, SearchRows
 from tensel.relax.struct_info import as_dims
+from tensel.tir.op import product
 
 
 def _comparable(site: Site, x: Expr) -> Expr:
@@ -55,6 +56,19 @@ def _kth_value(site: Site, x: Expr, k: Size, dim: int, keepdim: bool) -> list[Ex
     return _shaped(x, *(each if keepdim else op.squeeze(each, [dim]) for each in last))
 
 
+def _median(site: Site, x: Expr, dim: int, keepdim: bool) -> list[Expr]:
+    """The lower of two middle elements. NaN, which sorts last, wins wherever it is."""
+    rows = _comparable(site, x)
+    size = shape_of(rows)[dim]
+    site.rules.require(size > 0, "an empty axis has no median")
+    order, middle = op.argsort(rows, dim, False, "int64"), (size - 1) // 2
+    at: Expr = op.strided_slice(order, [dim], [middle], [middle + 1], assume_inbound=True)
+    peak = op.max(rows, [dim], True)
+    at = op.where(op.not_equal(peak, peak), op.argmax(rows, dim, True), at)
+    found = op.gather_elements(rows, at, dim), at
+    return _shaped(x, *(each if keepdim else op.squeeze(each, [dim]) for each in found))
+
+
 def _search_sorted(
     site: Site,
     rows: Expr,
@@ -68,10 +82,16 @@ def _search_sorted(
     if not isinstance(x, Expr):
         x = site.operand(x, "int64" if isinstance(x, int) else "float64")
     rows = rows if sorter is None else site.emit(op.gather_elements(rows, sorter, -1))
-    right = right or side == "right"
+    return search_rows(site, rows, x, right or side == "right")
+
+
+def search_rows(site: Site, rows: Expr, x: Expr, right: bool) -> Expr:
+    """Where each value belongs in its sorted row, or in the only one."""
+    rows, x = site.emit(rows), site.emit(x)
     if len(shape_of(rows)) == 1:
-        return op.bucketize(x, rows, out_int32, right)
-    return SearchRows(out_int32, right).call(x, rows)
+        return op.bucketize(x, rows, False, right)
+    matrices = (op.reshape(a, [product(shape_of(a)[:-1]), shape_of(a)[-1]]) for a in (x, rows))
+    return op.reshape(SearchRows(False, right).call(*matrices), shape_of(x))
 
 
 def _bucketize(site: Site, x: Operand, boundaries: Expr, *, out_int32: bool, right: bool) -> Expr:
@@ -84,6 +104,8 @@ CONVERTERS: dict[str, Converter] = {
     "bucketize": _bucketize,
     "kthvalue.default": _kth_value,
     "max.dim": _extreme(op.max, op.argmax),
+    "median.default": lambda site, x: _median(site, site.emit(op.flatten(x)), 0, False)[0],
+    "median.dim": _median,
     "min.dim": _extreme(op.min, op.argmin),
     "searchsorted": _search_sorted,
     "sort.default": _sort,

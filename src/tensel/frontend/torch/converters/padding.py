@@ -18,7 +18,7 @@ def _widths(x: Expr, pairs: Sequence[Size]) -> Dims:
     return as_dims([*kept, *pairs[-2::-2], *kept, *pairs[::-2]])
 
 
-def _constant(site: Site, x: Expr, pairs: Sequence[Size], value: Operand) -> Expr:
+def with_border(site: Site, x: Expr, pairs: Sequence[Size], value: Operand) -> Expr:
     return padded(site, x, _widths(x, pairs), site.operand(value))
 
 
@@ -38,7 +38,7 @@ def _from_inside(mode: str) -> Converter:
 
 
 CONVERTERS: dict[str, Converter] = {
-    "constant_pad_nd": _constant,
+    "constant_pad_nd": with_border,
     **{f"reflection_pad{rank}d": _from_inside("reflect") for rank in (1, 2, 3)},
     **{f"replication_pad{rank}d": _from_inside("edge") for rank in (1, 2, 3)},
 }

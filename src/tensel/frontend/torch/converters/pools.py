@@ -112,13 +112,13 @@ def _adaptive_max(site: Site, x: Expr, sizes: Sizes) -> list[Expr]:
     return [peaks, peak_places(x, peaks, rows)] if site.is_used(1) else [peaks]
 
 
-CONVERTERS: dict[str, Converter] = {
-    name.format(rank): batched(rank, convert)
-    for rank in (2, 3)
-    for name, convert in {
-        "_adaptive_avg_pool{}d": _adaptive_average,
-        "adaptive_max_pool{}d": _adaptive_max,
-        "avg_pool{}d": _average_pool,
-        "max_pool{}d_with_indices": _max_pool,
-    }.items()
+_POOLS: dict[str, Converter] = {
+    "_adaptive_avg_pool{}d": _adaptive_average,
+    "adaptive_max_pool{}d": _adaptive_max,
+    "avg_pool{}d": _average_pool,
+    "max_pool{}d_with_indices": _max_pool,
+}
+
+CONVERTERS = {
+    name.format(rank): batched(rank, convert) for rank in (2, 3) for name, convert in _POOLS.items()
 }

@@ -84,9 +84,9 @@ def _layers(step: Step) -> Converter:
                 ]
                 own = weights[index * share :][:share]
                 with site.at(index):
-                    output, *states = _direction(site, step, x, int(batch_first), states, own, back)
+                    output, *ends = _direction(site, step, x, int(batch_first), states, own, back)
                 outputs.append(output)
-                last.append(states)
+                last.append(ends)
             x = site.emit(op.concat(outputs, -1) if is_bidirectional else outputs[0])
         return [x, *(op.stack(each) for each in zip(*last, strict=True))]
 

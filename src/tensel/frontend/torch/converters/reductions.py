@@ -18,6 +18,8 @@ def _reduction(function: Callable[..., Expr]) -> Converter:
 
     def convert(site: Site, x: Expr, dims: Axes = None, keepdim: bool = False) -> Expr:
         x = site.operand(x)
+        for axis in site.axes(x, dims) if function in (op.max, op.min) else ():
+            site.rules.require(shape_of(x)[axis] > 0, "an empty axis has no extreme")
         return function(
             cast(x, "uint8") if site.dtype == "bool" else x, site.axes(x, dims), keepdim
         )

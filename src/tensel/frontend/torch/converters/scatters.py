@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 
+from tensel import tir
 from tensel.frontend.building.node import dimension, scalar, shape_of
 from tensel.frontend.torch.converters.indexing import at_least_vector, forward_only
-from tensel.frontend.torch.site import Converter, Operand, Site
+from tensel.frontend.torch.site import Converter, Operand, Site, Size
 from tensel.ir import dtype as dtypes
 from tensel.relax import Expr, ShapeExpr, const, op
+from tensel.relax.struct_info import as_dims
 from tensel.tir.expr import is_constant
 from tensel.tir.op import product
 
@@ -69,6 +71,22 @@ def _masked_scatter(site: Site, x: Expr, mask: Expr, source: Expr) -> Expr:
     return op.where(mask, op.reshape(taken, shape), x)
 
 
+def _index_reduce(
+    site: Site, x: Expr, dim: int, index: Expr, source: Expr, reduce: str, *, include_self: bool
+) -> Expr:
+    column = op.expand_dims(op.flatten(index), range(1, len(shape_of(x)) - site.axis(x, dim)))
+    every = site.emit(op.broadcast_to(column, ShapeExpr(shape_of(at_least_vector(site, source)))))
+    return _scatter(site, x, dim, every, source, reduce=reduce, include_self=include_self)
+
+
+def _bincount(site: Site, x: Expr, weights: Expr | None, least: Size) -> Expr:
+    x = site.operand(forward_only(site, x), "int64")
+    last = site.single(op.maximum(op.max(x), const(-1, "int64")), "an index")
+    empty = op.zeros(site.sizes([tir.max(last + 1, *as_dims([least]))]), site.dtype)
+    shares = op.ones_like(x, site.dtype) if weights is None else site.operand(weights)
+    return op.scatter_elements(empty, x, shares, 0, "add")
+
+
 def _embedding_bag(
     site: Site,
     table: Expr,
@@ -113,6 +131,8 @@ def _embedding_bag(
 CONVERTERS: dict[str, Converter] = {
     "_embedding_bag": _embedding_bag,
     "_embedding_bag_forward_only": _embedding_bag,
+    "bincount": _bincount,
+    "index_reduce": _index_reduce,
     "masked_scatter": _masked_scatter,
     "scatter": _scatter,
     "scatter_add": lambda site, *args: _scatter(site, *args, reduce="add"),

@@ -7,8 +7,10 @@ from functools import reduce
 from itertools import pairwise
 from typing import Any
 
-from tensel import tir
-from tensel.frontend.building.node import shape_of
+from tensel import te, tir
+from tensel.error import UnsupportedError
+from tensel.frontend.building.kernels import emit_kernel
+from tensel.frontend.building.node import dtype_of, shape_of
 from tensel.frontend.torch.site import Converter, Site, Size
 from tensel.frontend.torch.symbols import formula_of
 from tensel.relax import Expr, ShapeExpr, op
@@ -106,6 +108,17 @@ def _flip(site: Site, x: Expr, dims: Sequence[int]) -> Expr:
     return reduce(op.flip, dims, x) if shape_of(x) else x
 
 
+def _bits(site: Site, x: Expr, dtype: object) -> Expr:
+    traced = site.traced(0).dtype
+    if traced.itemsize != site.expected.dtype.itemsize or "bool" in (dtype_of(x), site.dtype):
+        raise UnsupportedError(f"a view of {dtype_of(x)} as {site.dtype}")
+
+    def viewed(source: te.Tensor) -> te.Tensor:
+        return te.compute(source.shape, lambda *i: tir.reinterpret(site.dtype, source[i]), "bits")
+
+    return emit_kernel(site, "reinterpret", viewed, x)
+
+
 def _same(site: Site, x: Expr) -> Expr:
     return x
 
@@ -127,4 +140,5 @@ CONVERTERS: dict[str, Converter] = {
     "triu": lambda site, x, k: op.triu(x, k),
     "unsqueeze": lambda site, x, dim: op.expand_dims(x, [dim]),
     "view.default": _view,
+    "view.dtype": _bits,
 }
