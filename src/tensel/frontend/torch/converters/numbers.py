@@ -124,7 +124,6 @@ _ARITHMETIC: dict[str, tuple[Callable[..., Any], Callable[..., Expr]]] = {
     "sym_min": (tir.min, op.minimum),
     "sym_not": (operator.invert, op.logical_not),
     "_sym_sqrt": (tir.sqrt, op.sqrt),
-    "sym_sqrt": (tir.sqrt, op.sqrt),
     "truediv": (operator.truediv, op.divide),
     "trunc": (_rounding(tir.trunc), op.trunc),
 }
