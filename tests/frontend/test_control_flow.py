@@ -156,7 +156,7 @@ def test_a_sequence_grows_in_a_loop_with_tensors_of_any_size():
     items, one, joined = compiled(*ints(4, -2))
     assert [each.tolist() for each in items] == [[], [0], [0, 1], [0, 1, 2]]
     assert (one.tolist(), joined.tolist()) == ([0, 1], [0, 0, 1, 0, 1, 2])
-    with pytest.raises(ArgumentError, match=r"position .*4 is outside a sequence of .*4"):
+    with pytest.raises(ArgumentError, match=r"position 4 is outside a sequence of .*4"):
         compiled(*ints(4, 4))
     assert len(compiled(*ints(300, 0)).all) == 299 * 300 // 2
 

@@ -40,6 +40,12 @@ Integers = Expr | Sequence[int]
 _DEEPEST_JOIN = 8
 
 
+class _Rules(ShapeRules):
+    def label(self, dim: PrimExpr) -> str:
+        """The symbol for a value from data has no name that a user knows."""
+        return "" if is_from_data(dim) else super().label(dim)
+
+
 class Node:
     """One node while it is converted. `rules` takes the conditions that its meaning rests on.
 
@@ -51,7 +57,7 @@ class Node:
     ) -> None:
         self.program, self.builder, self.span = program, program.builder, Span(name)
         self.place, self.opset, self.outputs = place, opset, outputs
-        self.rules = ShapeRules()
+        self.rules: ShapeRules = _Rules()
         self._questions = 0
 
     def emit(self, expr: Expr) -> Expr:

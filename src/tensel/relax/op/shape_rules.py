@@ -81,13 +81,15 @@ class ShapeRules:
         symbolic = tuple(dim for dim in dims if not isinstance(dim, IntImm))
         slots = iter(range(len(symbolic)))
         shown = (
-            plain(dim)
-            if isinstance(dim, IntImm)
-            else f"{as_template(plain(dim))} = {{{next(slots)}}}"
+            plain(dim) if isinstance(dim, IntImm) else f"{self.label(dim)}{{{next(slots)}}}"
             for dim in dims
         )
         simplified = self.analyzer.simplify(condition)
         self.pending.append(Requirement(simplified, message.format(*shown), symbolic))
+
+    def label(self, dim: PrimExpr) -> str:
+        """What a message has before the value of a symbolic expression."""
+        return f"{as_template(plain(dim))} = "
 
     def equal(self, a: PrimExpr, b: PrimExpr, what: str) -> PrimExpr:
         """Demands that two dimensions agree, and returns the plainer of them."""
