@@ -3,13 +3,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-models test-install conformance fuzz operators lint bench bench-all
+.PHONY: demo test test-all test-models test-install conformance fuzz operators lint bench bench-all
 
 demo: $(VENV)/.installed
 	$(BIN)/python -m tensel demo
 
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -n auto --dist loadfile
+
+test-all: $(VENV)/.installed-dev
+	$(BIN)/python -m pytest -n auto --dist loadfile -m "not (install or models)"
 
 test-models: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -m models

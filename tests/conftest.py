@@ -1,11 +1,28 @@
-"""What tests need from outside. Where it is missing they skip, but in CI they fail."""
+"""Which tests are slow, and what tests need from outside.
 
+Where that is missing they skip, but in CI they fail.
+"""
+
+import gc
 import os
 import shutil
+from collections import Counter
+from unittest import mock
 
 import pytest
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read when onnxruntime is imported
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    seen = Counter()
+    for item in items:
+        if item.get_closest_marker("sampled"):
+            if seen[item.function] % 4:
+                item.add_marker("slow")
+            seen[item.function] += 1
+    gc.freeze()  # Or each collection of garbage would walk through all of PyTorch.
 
 
 @pytest.fixture(scope="session")
@@ -44,3 +61,12 @@ def download(missing):
 @pytest.fixture(scope="session")
 def minilm_path(download):
     return download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+
+
+@pytest.fixture
+def own_converters():
+    """Forgets the converters that a test registers."""
+    from tensel.frontend.onnx.converters import CONVERTERS
+
+    with mock.patch.dict(CONVERTERS):
+        yield

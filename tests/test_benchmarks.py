@@ -126,6 +126,7 @@ def test_memory_that_a_call_frees_again_is_counted():
         ("attention --lengths 16 32", "| factor, for 2 times the length "),
     ],
 )
+@pytest.mark.sampled
 def test_a_command_prints_its_table(command, row, monkeypatch):
     monkeypatch.setattr("signal.signal", lambda *_: None)
     with synthetic.trivial() as entry:

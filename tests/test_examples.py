@@ -20,6 +20,7 @@ PAGES = {
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if PYTHON.search(PAGES[page])])
+@pytest.mark.usefixtures("own_converters")
 def test_the_examples_of_a_page_run(page, request, tmp_path, monkeypatch):
     """A page's Python blocks are one program. Its `tensel` commands follow, in the same folder."""
     text = PAGES[page]

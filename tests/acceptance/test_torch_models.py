@@ -71,6 +71,7 @@ SMALL = {"vocab_size": 99, "num_hidden_layers": 2, "num_attention_heads": 4, "hi
     ],
     ids=["Llama", "GPT-2"],
 )
+@pytest.mark.sampled
 def test_the_example_generates_what_transformers_does(config):
     torch.manual_seed(0)
     config.initializer_range = 0.5  # Or the same token would come again and again.

@@ -128,6 +128,7 @@ CASES = [
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case[0])
+@pytest.mark.sampled
 def test_the_result_is_that_of_onnx_runtime(case):
     check(model_of(*case), [*SIZES, EMPTY_BATCH])
 

@@ -7,18 +7,11 @@ from frontend.graphs import model_of
 import tensel
 from tensel.error import ArgumentError, ModelError, UnsupportedError
 from tensel.frontend.onnx import register_converter
-from tensel.frontend.onnx.converters import CONVERTERS
 from tensel.relax import const, op
 
+pytestmark = pytest.mark.usefixtures("own_converters")
+
 X = np.array([[1, -2]], np.float32)
-
-
-@pytest.fixture(autouse=True)
-def _forget_converters():
-    before = dict(CONVERTERS)
-    yield
-    CONVERTERS.clear()
-    CONVERTERS.update(before)
 
 
 def test_a_registered_converter_gets_inputs_attributes_and_a_builder():

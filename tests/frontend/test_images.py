@@ -10,6 +10,7 @@ from tensel.error import ModelError, UnsupportedError
 
 
 @pytest.mark.parametrize("case", IMAGE_CASES, ids=lambda case: case[0])
+@pytest.mark.sampled
 def test_the_result_is_that_of_onnx_runtime(case):
     check(model_of(*case), [{"n": 2, "m": 5}, {"n": 1, "m": 3}, {"n": 1, "m": 19}])
 

@@ -11,6 +11,7 @@ from tensel.frontend.onnx.converters import CONVERTERS
 
 
 @pytest.mark.parametrize("seed", range(12))
+@pytest.mark.sampled
 def test_a_random_graph_gives_what_a_peer_gives(seed):
     trial = judge(*generate(seed))
     assert trial.verdict == "passed", trial.detail

@@ -132,8 +132,8 @@ def test_sizes_that_do_not_fit_name_the_node(body, message):
     assert " y'" in str(caught.value)
 
 
-def test_squeeze_without_axes_refuses_a_symbolic_dimension_of_one():
-    model = tensel.compile(model_of("y = Squeeze(x)", "float[n, 1] x"))
+def test_one_module_refuses_to_squeeze_a_symbolic_dimension_of_one():
+    model = tensel.compile(from_onnx(model_of("y = Squeeze(x)", "float[n, 1] x")))
     assert model(np.zeros((3, 1), np.float32)).shape == (3,)
-    with pytest.raises(TenselError, match="Squeeze needs axes"):
+    with pytest.raises(TenselError, match="other values of the dimensions to squeeze"):
         model(np.zeros((1, 1), np.float32))

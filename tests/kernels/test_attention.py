@@ -96,6 +96,7 @@ SCALES = normal(2, 1, 1)
         ),
     ],
 )
+@pytest.mark.sampled
 def test_near_misses_keep_their_meaning(weigh, meaning, fuses):
     def body(q, key, v):
         return op.matmul(weigh(op.matmul(q, op.permute_dims(key, [0, 2, 1]))), v)

@@ -96,6 +96,7 @@ def interpret(function, arrays, sizes):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.sampled
 def test_compiled_graphs_mean_what_numpy_says(seed):
     sizes = [(3, 5), (1, 1), (2, 37), (19, 1), (0, 2)]
     rows, columns = (n, m) if seed % 3 else sizes[seed % 5]

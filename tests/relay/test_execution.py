@@ -280,6 +280,7 @@ def test_a_lowered_module_can_be_printed_parsed_and_stored(p):
 
 
 @pytest.mark.parametrize("link", ["let", "call", "constructor"])
+@pytest.mark.slow
 def test_a_chain_of_ten_thousand(p, link):
     count, (x, y), step = 10_000, ints("x y"), relay.GlobalVar("step")
     p.mod[step] = Function([y], If(y < const(0), y, y + const(1)))

@@ -42,6 +42,7 @@ def identity(kind, mod=P.mod):
     return evaluate(Function([x], x), mod)
 
 
+@pytest.mark.slow
 def test_a_list_of_a_hundred_thousand_is_folded_returned_compared_printed_and_freed():
     count, values = 100_000, relay.Var("values", List(INT))
     a, b = relay.var("a", INT), relay.var("b", INT)

@@ -206,6 +206,7 @@ CHAINS = {
 
 
 @pytest.mark.parametrize("chain", CHAINS)
+@pytest.mark.slow
 def test_nothing_recurses_on_length(chain):
     program, twin = (CHAINS[chain](10_000) for _ in range(2))
     assert ir.structural_equal(program, twin) and 10_000 <= str(program).count("\n") < 50_000

@@ -41,6 +41,7 @@ def test_a_random_loop_function(seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.sampled
 def test_a_random_module(seed):
     module = random_module(seed)
     parsed = assert_reads_back(module)
@@ -52,6 +53,7 @@ def test_a_random_module(seed):
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+@pytest.mark.sampled
 def test_every_operator_by_its_own_name_and_as_loops(case):
     module = case.module()
     assert "R.Call(" not in module.script()

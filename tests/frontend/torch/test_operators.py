@@ -17,6 +17,8 @@ from tensel.frontend.torch.graph import Input, Output, import_graph, placeholder
 from tensel.frontend.torch.schemas import name_of
 from tensel.frontend.torch.tensors import as_array, as_tensor
 
+pytestmark = pytest.mark.slow
+
 TRACED = 5, 7
 CASES = {name: cases for name, (cases, _) in FAMILIES.items()} | {"draws": DRAWS}
 

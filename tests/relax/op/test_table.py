@@ -167,6 +167,7 @@ def constant(case):
 
 
 @each_case
+@pytest.mark.sampled
 def test_compiled_with_symbolic_sizes(case):
     function = compiled_with_its_neighbours(case, symbolic)
     for sizes in case.sizes:
@@ -174,6 +175,7 @@ def test_compiled_with_symbolic_sizes(case):
 
 
 @each_case
+@pytest.mark.sampled
 def test_compiled_with_static_sizes(case):
     check(case, compiled_with_its_neighbours(case, static), static_sizes(case))
 

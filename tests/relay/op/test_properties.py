@@ -40,6 +40,7 @@ def test_types(draw):
 
 @each_operator
 @pytest.mark.parametrize("turn, sizes", list(enumerate(["static", "symbolic", "any"])))
+@pytest.mark.sampled
 def test_values(draw, turn, sizes):
     cases = sorted(drawn(draw)[0][turn::3], key=lambda case: not case.expected()[0].size)
     check_values([*cases[: COMPILED - 1], cases[-1]], sizes)

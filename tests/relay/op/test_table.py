@@ -26,6 +26,7 @@ def test_types(cases, sizes):
 
 
 @each_group
+@pytest.mark.sampled
 def test_values(cases):
     check_values(cases, "symbolic", tolerance=1e-5)
 
