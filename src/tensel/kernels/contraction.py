@@ -26,6 +26,8 @@ class Contraction(NamedTuple):
     rows: list[tir.IterVar]
     column: tir.IterVar
     depths: list[tir.IterVar]
+    # Whether batches lie within a row of the result, as the groups of a convolution do.
+    is_interleaved: bool
 
     def analyzer(self) -> Analyzer:
         """Knows the range of each axis."""
@@ -54,7 +56,10 @@ def as_contraction(stage: Stage) -> Contraction | None:
             if is_plain and column.var in in_right and column.var not in in_left:
                 rows = [axis for axis in outer if axis.var not in in_right]
                 batches = [axis for axis in outer if axis.var in in_right]
-                return Contraction(left, right, batches, rows, column, depths)
+                long = [axis for axis in rows if not is_constant(axis.dom.extent, 1)]
+                inner = outer[outer.index(long[-1]) + 1 :] if long else []
+                is_interleaved = any(not is_constant(axis.dom.extent, 1) for axis in inner)
+                return Contraction(left, right, batches, rows, column, depths, is_interleaved)
     return None
 
 

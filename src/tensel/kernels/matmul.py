@@ -137,11 +137,16 @@ class _Writer:
             parts = nest.let("parts", tir.max(tir.min(wanted, tiles // (blocks * least)), 1))
             pieces = blocks * parts
             self._most_tiles = nest.let("most", tir.ceildiv(tiles, pieces))
-            grid = [*(axis.dom.extent for axis in batches), blocks, self._panels, parts]
+            # Threads take stretches of the tasks, and should not meet within a row of the result.
+            place = 0 if self._product.is_interleaved else len(batches)
+            grid = [*(axis.dom.extent for axis in batches), self._panels, parts]
+            grid.insert(place, blocks)
             cost = {"cost": self._most_tiles * (depth + 16) * tile.cycles}
             with nest.loop(product(grid), "task", ForKind.PARALLEL, cost) as task:
-                names = [*(axis.var.name for axis in batches), "block", "panel", "part"]
-                *batch, block, panel, part = map(nest.let, names, unravel(task, grid))
+                indices = list(unravel(task, grid))
+                block = nest.let("block", indices.pop(place))
+                names = [*(axis.var.name for axis in batches), "panel", "part"]
+                *batch, panel, part = map(nest.let, names, indices)
                 first = nest.let("first", (block * parts + part) * tiles // pieces)
                 count = nest.let("count", (block * parts + part + 1) * tiles // pieces - first)
                 # The parts of a panel share the fetching of the next. With several slabs, each part
