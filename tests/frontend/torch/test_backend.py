@@ -295,3 +295,13 @@ def test_a_bad_index_or_option_is_an_error():
         fast(lambda x, at: x[at])(torch.ones(3), torch.tensor([3]))
     with pytest.raises(Exception, match="unknown option 'thread'"):
         fast(lambda x: x + 1, options={"thread": 1})(torch.ones(3))
+
+
+@pytest.mark.filterwarnings("error:Tensel leaves")
+def test_arithmetic_on_a_python_float_is_compiled():
+    def scaled(x, a):
+        return x * (1 / a) + x * (a - 0.5) - x / (a * a)
+
+    fast, x = torch.compile(scaled, backend="tensel", dynamic=True), torch.arange(5.0)
+    for a in 2.5, 0.3:
+        torch.testing.assert_close(fast(x, a), scaled(x, a))

@@ -146,6 +146,7 @@ def written_graph():
     tensors = [
         call(torch.ops.prims.convert_element_type.default, x, torch.float64),
         call(aten.resize.default, ids, [1, 1]),
+        call(aten.true_divide.Tensor, x, 3.0),
         call(operator.getitem, call(aten._embedding_bag.default, x, ids, ids), 0),
     ]
     graph.output([*(call(aten.scalar_tensor.default, each) for each in numbers), *tensors])

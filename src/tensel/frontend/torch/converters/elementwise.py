@@ -248,6 +248,8 @@ CONVERTERS: dict[str, Converter] = {
     "signbit": _sign_bit,
     "silu": _promoted(op.nn.silu),
     "sub": _sum(op.subtract),
+    # PyTorch writes this for Python's floats after it has applied its decompositions.
+    "true_divide": _divide,
     "where.self": lambda site, test, a, b: op.where(
         site.operand(test, "bool"), site.operand(a), site.operand(b)
     ),
