@@ -7,6 +7,7 @@ import click
 
 from benchmarks.costs import attention, cold, memory
 from benchmarks.latency import call, pinned, second_thread, speed, variety
+from benchmarks.precision import embeddings, precision, quantized
 from benchmarks.pytorch import generate, pytorch
 
 
@@ -22,6 +23,9 @@ from benchmarks.pytorch import generate, pytorch
         variety,
         pytorch,
         generate,
+        precision,
+        quantized,
+        embeddings,
     ],
     context_settings={"show_default": True},
 )

@@ -21,7 +21,7 @@ def _measure(engines: list[Engine], request: str, subject: str, *arguments: Any)
     for engine in engines:
         with spawn(engine.name) as worker:
             figures[engine.name], outputs[engine.name] = worker.ask(request, engine, *arguments)
-        agreed_error(outputs, engine.name, engines[0].name, subject)
+        agreed_error(outputs, engine, engines[0].name, subject)
     return {TENSEL.name: figures.pop(TENSEL.name), **figures}
 
 

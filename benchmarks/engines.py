@@ -1,4 +1,4 @@
-"""Each engine at its best, in float32. An engine is imported only in the process that runs it."""
+"""Each engine at its best. An engine is imported only in the process that runs it."""
 
 import os
 import sys
@@ -17,6 +17,9 @@ from benchmarks.suite import Arrays
 # An engine's public call, which gives the outputs in the model's order.
 Call = Callable[[Arrays], Iterable[np.ndarray]]
 
+# The largest error relative to the largest output: in float32, and beyond which any is a fault.
+EXACT, LOSSY = 1e-4, 0.5
+
 
 @dataclass(frozen=True)
 class Engine:
@@ -28,6 +31,7 @@ class Engine:
     prepare: Callable[[str], Any] = str
     # In place of the race's count.
     threads: int | None = None
+    tolerance: float = EXACT
 
     @property
     def version(self) -> str | None:
@@ -38,10 +42,10 @@ class Engine:
             return None
 
 
-def _tensel(path: str, threads: int, shapes: Mapping[str, int] | None = None) -> Call:
+def _tensel(path: str, threads: int, **options: Any) -> Call:
     import tensel
 
-    model = tensel.compile(path, threads=threads, shapes=shapes)
+    model = tensel.compile(path, threads=threads, **options)
     return lambda inputs: model.run(inputs).values()
 
 
@@ -56,13 +60,13 @@ def _onnxruntime(path: str, threads: int) -> Call:
     return lambda inputs: session.run(None, inputs)
 
 
-def _openvino(path: str, threads: int) -> Call:
+def _openvino(path: str, threads: int, precision: str = "f32") -> Call:
     sys.modules["openvino_telemetry"] = None  # OpenVINO reports usage if it can import this
     import openvino
 
     settings = {
         "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_PRECISION_HINT": "f32",  # or it picks bfloat16 where the CPU has it
+        "INFERENCE_PRECISION_HINT": precision,  # or it picks bfloat16 where the CPU has it
         "INFERENCE_NUM_THREADS": threads,
     }
     request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
@@ -101,6 +105,9 @@ TENSEL = Engine("Tensel", "tensel", _tensel)
 TENSEL_AGAIN = Engine("Tensel again", "tensel", _tensel)
 ONNX_RUNTIME = Engine("ONNX Runtime", "onnxruntime", _onnxruntime)
 OPENVINO = Engine("OpenVINO", "openvino", _openvino)
+OPENVINO_BFLOAT16 = Engine(
+    "OpenVINO bfloat16", "openvino", partial(_openvino, precision="bf16"), tolerance=LOSSY
+)
 TORCH_COMPILE = Engine("torch.compile", "torch", partial(_pytorch, backend="inductor"))
 EAGER = Engine("PyTorch eager", "torch", _pytorch)
 TENSEL_BACKEND = Engine(
@@ -110,6 +117,20 @@ TENSEL_BACKEND = Engine(
 
 def pinned_tensel(shapes: Mapping[str, int]) -> Engine:
     return replace(TENSEL, name="Tensel pinned", load=partial(_tensel, shapes=shapes))
+
+
+def tensel_in(precision: str) -> Engine:
+    load = partial(_tensel, precision=precision)
+    return replace(TENSEL, name=f"Tensel {precision}", load=load, tolerance=LOSSY)
+
+
+def _instead(path: str, _path: str) -> str:
+    return path
+
+
+def on_file(engine: Engine, path: str) -> Engine:
+    """For another file than that of the race."""
+    return replace(engine, prepare=partial(_instead, path))
 
 
 def on_module(engine: Engine, export: Export, caches: str) -> Engine:

@@ -40,10 +40,13 @@ def peers() -> list[Engine]:
 
 
 def heading(
-    others: Sequence[Engine], threads: object, turns: tuple[int, float] | None = None
+    others: Sequence[Engine],
+    threads: object,
+    turns: tuple[int, float] | None = None,
+    precision: str = "float32",
 ) -> None:
     versions = ", ".join(f"{engine.name} {engine.version}" for engine in (TENSEL, *others))
     click.echo(f"Machine: {report.machine()}.")
     click.echo(f"Engines: {versions}{'' if OPENVINO.version else '; OpenVINO is not installed'}.")
     timing = ", {} rounds of {:g} s".format(*turns) if turns else ""
-    click.echo(f"Float32, threads: {threads}{timing}.\n")
+    click.echo(f"{precision.capitalize()}, threads: {threads}{timing}.\n")

@@ -3,6 +3,7 @@
 import itertools
 import runpy
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,8 @@ from benchmarks.worker import spawn
 _MODELS = {"BERT": SUITE["BERT"], "ResNet-50": SUITE["ResNet-50"], "GPT-2": GPT2}
 _EXAMPLE = Path(__file__).parents[1] / "examples" / "generate_text.py"
 _QUESTION, _TOKENS = "Explain in detail how a compiler turns source code into machine code.", 64
+
+_SHARE_OF_BYTES = {"bfloat16": 1 / 2, "int8": 1 / 4}
 
 
 @click.command()
@@ -66,9 +69,10 @@ def _transformers(repository: str, threads: int) -> Call:
     return call
 
 
-def _tensel(repository: str, threads: int) -> Call:
+def _tensel(repository: str, threads: int, precision: str = "float32") -> Call:
     example = _example()
-    decoder = example["compile_decoder"](example["load"](repository)[0], threads=threads)
+    model, _ = example["load"](repository)
+    decoder = example["compile_decoder"](model, threads=threads, precision=precision)
 
     def call(inputs: Arrays) -> list[np.ndarray]:
         tokens = example["generate"](decoder, inputs["prompt"])
@@ -82,7 +86,7 @@ def _tensel(repository: str, threads: int) -> Call:
 @options.threads
 @options.rounds
 def generate(repository: str | None, threads: int, rounds: int) -> None:
-    """Race greedy text generation against `transformers`. The tokens must be the same."""
+    """Race greedy text generation against `transformers`. In float32 the tokens must agree."""
     require_pytorch("This")
     example = _example()
     model, tokenizer = example["load"](repository := repository or example["REPOSITORY"])
@@ -91,6 +95,10 @@ def generate(repository: str | None, threads: int, rounds: int) -> None:
     racing = [
         Engine("transformers", "transformers", _transformers),
         Engine("Tensel", "tensel", _tensel),
+        *(
+            Engine(f"Tensel {each}", "tensel", partial(_tensel, precision=each), tolerance=np.inf)
+            for each in _SHARE_OF_BYTES
+        ),
     ]
     options.heading(racing[:1], threads, (rounds, 0))
     entry = Entry(lambda: repository, {"text": lambda: {"prompt": prompt}})
@@ -100,7 +108,21 @@ def generate(repository: str | None, threads: int, rounds: int) -> None:
     with spawn("the limit") as probe:
         bandwidth = probe.ask("bandwidth", threads)
     rates = {name: _TOKENS / each.seconds["text"] for name, each in results.items()}
-    rows = {n: [r, r / rates["transformers"], r * weights / bandwidth] for n, r in rates.items()}
+    rows = {}
+    for name, rate in rates.items():
+        fetched = rate * weights * _SHARE_OF_BYTES.get(name.removeprefix("Tensel "), 1)
+        rows[name] = [
+            rate,
+            rate / rates["transformers"],
+            rate / rates["Tensel"],
+            fetched / bandwidth,
+        ]
     click.echo(f"{repository}: {_TOKENS} tokens after a prompt of {len(prompt)}.\n")
-    heading = ["Engine", "Tokens/s", "Over transformers", f"Share of {bandwidth / 1e9:.1f} GB/s"]
+    heading = [
+        "Engine",
+        "Tokens/s",
+        "Over transformers",
+        "Over Tensel",
+        f"Share of {bandwidth / 1e9:.1f} GB/s",
+    ]
     click.echo(report.figures(heading, rows, ".2f"))

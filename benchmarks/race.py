@@ -14,8 +14,6 @@ from benchmarks.engines import Engine
 from benchmarks.suite import Arrays, Entry
 from benchmarks.worker import Outputs, Worker, spawn
 
-TOLERANCE = 1e-4
-
 
 def cores() -> int:
     """How many this process may run on."""
@@ -42,20 +40,26 @@ def relative_error(outputs: Sequence[np.ndarray], expected: Sequence[np.ndarray]
     return float(np.max(errors))
 
 
-def agreed_error(outputs: Mapping[str, Outputs], name: str, reference: str, case: str) -> float:
+def agreed_error(
+    outputs: Mapping[str, Outputs], engine: Engine, reference: str, case: str
+) -> float:
     """One engine's error against another's outputs. Too large a one ends the benchmark."""
-    if not (error := relative_error(outputs[name], outputs[reference])) <= TOLERANCE:
+    name = engine.name
+    if not (error := relative_error(outputs[name], outputs[reference])) <= engine.tolerance:
         raise click.ClickException(f"{name} differs from {reference} by {error:.1e} at {case}")
     return error
 
 
-def _compare(workers: Sequence[Worker], cases: dict[str, Arrays]) -> dict[str, float]:
+def _compare(
+    engines: Sequence[Engine], workers: Sequence[Worker], cases: dict[str, Arrays]
+) -> dict[str, float]:
     """Each engine's worst error against the first engine."""
     worst = {worker.name: 0.0 for worker in workers}
     for case, inputs in cases.items():
         outputs = {worker.name: worker.ask("outputs", inputs) for worker in workers}
-        for name in worst:
-            worst[name] = max(worst[name], agreed_error(outputs, name, workers[0].name, case))
+        for engine in engines:
+            error = agreed_error(outputs, engine, engines[0].name, case)
+            worst[engine.name] = max(worst[engine.name], error)
     return worst
 
 
@@ -94,7 +98,7 @@ def race(
             if not together:
                 loading[engine.name].result()
         loads = {name: each.result() for name, each in loading.items()}
-        errors = _compare(workers, cases)
+        errors = _compare(engines, workers, cases)
         times = {case: _take_turns(workers, cases[case], rounds, seconds) for case in cases}
     return {
         name: Result(loads[name], errors[name], {case: times[case][name] for case in cases})

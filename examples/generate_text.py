@@ -1,6 +1,6 @@
 """Streams text from a causal language model of Hugging Face.
 
-    python examples/generate_text.py "Why is the sky blue?"
+    python examples/generate_text.py "Why is the sky blue?" [REPOSITORY [PRECISION]]
 
 The model is exported and compiled once, for any number of new tokens after any number of old ones.
 So one program, with one copy of the weights, reads the prompt and then decodes. Its key-value cache
@@ -95,9 +95,11 @@ def encode(tokenizer, question: str) -> list[int]:
     return tokenizer.apply_chat_template(chat, add_generation_prompt=True)["input_ids"]
 
 
-def main(question: str = "Why is the sky blue?", repository: str = REPOSITORY) -> None:
+def main(
+    question: str = "Why is the sky blue?", repository: str = REPOSITORY, precision: str = "float32"
+) -> None:
     model, tokenizer = load(repository)
-    decoder = compile_decoder(model)
+    decoder = compile_decoder(model, precision=precision)
     del model  # Tensel has its own packed weights.
     stream = transformers.TextStreamer(tokenizer, skip_special_tokens=True)
     for token in generate(decoder, encode(tokenizer, question)):

@@ -3,7 +3,8 @@
 import numpy as np
 
 import tensel
-from tensel import relax, te, tir
+from tensel import driver, relax, te, tir
+from tensel.frontend.sources import as_module
 
 n, m, k = (tir.SizeVar(name, "int64") for name in "nmk")
 
@@ -49,3 +50,12 @@ def runnable_targets():
     names = ["x86-64", "x86-64-v3", "aarch64"]
     fits = [n for n in names if set(tensel.target.Target(n).features) <= set(host.features)]
     return ["host", *fits]
+
+
+def simulated(source, target, precision="float32"):
+    """The loops that another processor would run, compiled for this one, with bounds checked.
+
+    A dot product that this one lacks is computed from its definition.
+    """
+    options = driver.Options(tensel.target.Target(target), precision)
+    return tensel.compile(driver._run_to("loops", as_module(source), options))

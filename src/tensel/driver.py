@@ -22,11 +22,13 @@ from tensel.optimize.check_bounds import CheckBounds
 from tensel.optimize.dead_code_elimination import DeadCodeElimination
 from tensel.optimize.eliminate_common_subexpr import EliminateCommonSubexpr
 from tensel.optimize.expand_einsum import ExpandEinsum
-from tensel.optimize.fold_constant import FoldConstant
+from tensel.optimize.fold_constant import FoldAroundWeights, FoldConstant
 from tensel.optimize.fuse_ops import FuseOps
 from tensel.optimize.fuse_tir import FuseTIR
 from tensel.optimize.hoist_reshapes import HoistReshapes
+from tensel.optimize.keep_weights_small import KeepWeightsSmall
 from tensel.optimize.legalize_ops import LegalizeOps
+from tensel.optimize.lower_precision import PRECISIONS, LowerPrecision
 from tensel.optimize.merge_projections import MergeProjections
 from tensel.optimize.normalize import Normalize
 from tensel.optimize.outline_segments import OutlineSegments
@@ -35,9 +37,11 @@ from tensel.optimize.recognize_attention import RecognizeAttention
 from tensel.optimize.refine_struct_info import RefineStructInfo
 from tensel.optimize.restore_views import RestoreViews
 from tensel.optimize.schedule_kernels import ScheduleKernels
+from tensel.optimize.shortfall import tell_of_shortfall
 from tensel.optimize.simplify_algebra import SimplifyAlgebra
 from tensel.optimize.specialize import only_functions, specialize
 from tensel.optimize.update_in_place import UpdateInPlace
+from tensel.optimize.use_integer_products import UseIntegerProducts
 from tensel.optimize.use_winograd import UseWinograd
 from tensel.relax.analysis.well_formed import violations
 from tensel.runtime.artifact import Artifact
@@ -97,14 +101,20 @@ def pipeline(options: Options) -> dict[str, list[Pass]]:
             RefineStructInfo(),
             ExpandEinsum(),
             ChannelsLast(),
-            FoldConstant(),
+            FoldAroundWeights(),
             HoistReshapes(),
             SimplifyAlgebra(),
             EliminateCommonSubexpr(),
             DeadCodeElimination(),
             RecognizeAttention(),
+            UseIntegerProducts(options.target),
+            KeepWeightsSmall(options.target),
             DeadCodeElimination(),
+            FoldConstant(),
             MergeProjections(),
+            DeadCodeElimination(),
+            LowerPrecision(options.target, options.precision),
+            EliminateCommonSubexpr(),
             DeadCodeElimination(),
             *options.passes_after("graph"),
         ],
@@ -119,7 +129,10 @@ def pipeline(options: Options) -> dict[str, list[Pass]]:
             *options.passes_after("fused"),
             UpdateInPlace(),
         ],
-        "loops": [ScheduleKernels(options.target), *options.passes_after("loops")],
+        "loops": [
+            ScheduleKernels(options.target, options.precision),
+            *options.passes_after("loops"),
+        ],
     }
 
 
@@ -154,6 +167,7 @@ def compile(
 
     `source` is the path of an ONNX or .pt2 file, a script or stored IR; an `onnx.ModelProto`, a
     torch `ExportedProgram`, an `IRModule`, or a graph or loop function.
+    `precision` may be "bfloat16" or "int8", for faster and less accurate products.
     `shapes` pins symbolic dimensions by name. `threads`
     changes no code; by default there is one for each processor. `passes` run before Tensel's own;
     in a dict, each list runs after the stage that is its key. `seed` starts the random draws.
@@ -164,10 +178,12 @@ def compile(
 
 
 @_compiling()
-def compile_traced(source: Any, *, threads: int | None = None) -> tuple[Model, Tracer]:
+def compile_traced(
+    source: Any, *, threads: int | None = None, precision: str = "float32"
+) -> tuple[Model, Tracer]:
     """A model for this machine that logs each call of a kernel, and what reads that log."""
-    tracer = Tracer()
-    return _build(source, Options(Target(), tracer=tracer), thread_count(threads), Keys(0)), tracer
+    options = replace(_options("host", precision, None, ()), tracer=(tracer := Tracer()))
+    return _build(source, options, thread_count(threads), Keys(0)), tracer
 
 
 def variant_for(source: Any, call: Callable[[Model], object]) -> IRModule:
@@ -219,12 +235,13 @@ def show(
     stage: str,
     target: str | Target = "host",
     *,
+    precision: str = "float32",
     shapes: Mapping[str, int] | None = None,
 ) -> str:
     """The text of a model at one of `STAGES`."""
     if stage not in STAGES:
         raise ArgumentError(f"unknown stage {stage!r}; the stages are {', '.join(STAGES)}")
-    options = _options(target, "float32", shapes, ())
+    options = _options(target, precision, shapes, ())
     module = _run_to(stage, _checked(as_module(source), "the module"), options)
     if stage in pipeline(options):
         return module.script()
@@ -233,8 +250,9 @@ def show(
 
 
 def _options(target: str | Target | None, precision: str, shapes: Any, passes: Any) -> Options:
-    if precision != "float32":
-        raise UnsupportedError(f"the precision {precision!r} is not supported; 'float32' is")
+    if precision not in PRECISIONS:
+        known = ", ".join(map(repr, PRECISIONS))
+        raise UnsupportedError(f"the precision {precision!r} is not supported; {known} are")
     if not isinstance(shapes, Mapping | None):
         raise ArgumentError(f"shapes must map names to sizes, but is {type(shapes).__name__}")
     placed = []
@@ -247,9 +265,8 @@ def _options(target: str | Target | None, precision: str, shapes: Any, passes: A
                     f"passes must be Pass objects, such as module_pass makes: {step!r}"
                 )
             placed.append((stage, step))
-    return Options(
-        Target(target or "host"), precision, tuple((shapes or {}).items()), tuple(placed)
-    )
+    tell_of_shortfall(target := Target(target or "host"), precision)
+    return Options(target, precision, tuple((shapes or {}).items()), tuple(placed))
 
 
 def _run_to(last: str, module: IRModule, options: Options) -> IRModule:

@@ -7,8 +7,8 @@ from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 import tensel
+from tensel.driver import show
 from tensel.error import ArgumentError, ModelError, UnsupportedError
-from tensel.frontend import from_onnx
 from tensel.frontend.onnx.converters.gguf import _FORMATS
 from tensel.ir import dtype as dtypes
 
@@ -164,15 +164,7 @@ def test_the_product_keeps_the_codes_as_they_are_stored():
     model, _ = model_of(
         [call("MatMulInteger", codes("uint8", 2, 4), codes("int8", 4, 3), codes("uint8"))]
     )
-    values = [binding.value for binding in from_onnx(model)["main"].body.bindings]
-    (product,) = (
-        v for v in values if getattr(getattr(v, "op", None), "name", "") == "relax.matmul"
-    )
-    assert [each.struct_info.dtype for each in (*product.args, product)] == [
-        "uint8",
-        "int8",
-        "int32",
-    ]
+    assert "tile_uint8_int8_int32" in show(model, "loops", "x86-64-v4+avx512vnni")
 
 
 def test_integer_convolutions_are_exact():

@@ -1,5 +1,6 @@
 """The command line. A command imports the compiler when it runs, so help is instant."""
 
+import warnings
 from typing import Any
 
 import click
@@ -15,7 +16,9 @@ from tensel.error import TenselError
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda text, *_, **__: click.echo(f"Note: {text}", err=True)
+                return super().invoke(ctx)
         except BrokenPipeError:
             raise  # click ends quietly on a closed pipe
         except (TenselError, OSError, MemoryError) as error:

@@ -18,8 +18,13 @@ _TIMED_SECONDS = 1.0
 @options.inputs
 @options.shape("The size of a symbolic dimension in the inputs that are made up.")
 @options.threads
+@options.precision
 def bench(
-    source: Path, inputs: tuple[str, ...], sizes: dict[str, int], threads: int | None
+    source: Path,
+    inputs: tuple[str, ...],
+    sizes: dict[str, int],
+    threads: int | None,
+    precision: str,
 ) -> None:
     """Compile a model for any size and print the median time of a call.
 
@@ -31,7 +36,7 @@ def bench(
 
     given = read(inputs)
     start = time.perf_counter()
-    model = tensel.compile(source, threads=threads)
+    model = tensel.compile(source, threads=threads, precision=precision)
     compile_seconds = time.perf_counter() - start
 
     arguments = samples.complete(model, given, sizes)

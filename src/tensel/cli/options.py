@@ -19,6 +19,21 @@ threads = click.option(
     help="Threads to run on; by default, one for each core.",
 )
 
+precision = click.option(
+    "--precision",
+    type=click.Choice(["float32", "bfloat16", "int8"]),
+    default="float32",
+    show_default=True,
+    help="That of matrix products. The lower ones are faster, and less accurate.",
+)
+
+target = click.option(
+    "--target",
+    default="host",
+    show_default=True,
+    help="The processor: host, x86-64, x86-64-v2 to -v4 or aarch64. Add extensions with +.",
+)
+
 
 def _sizes(_context: click.Context, _flag: click.Parameter, given: list[str]) -> dict[str, int]:
     sizes: dict[str, int] = {}

@@ -17,6 +17,7 @@ _TIMED_SECONDS = 1.0
 @options.inputs
 @options.shape("The size of a symbolic dimension in the inputs that are made up.")
 @options.threads
+@options.precision
 @click.option("--calls", "each_call", is_flag=True, help="List every call of a kernel, in order.")
 @click.option(
     "--trace",
@@ -28,6 +29,7 @@ def profile(
     inputs: tuple[str, ...],
     sizes: dict[str, int],
     threads: int | None,
+    precision: str,
     each_call: bool,
     trace: Path | None,
 ) -> None:
@@ -43,7 +45,7 @@ def profile(
     from tensel.cli.values import heading, leaves
 
     given = read(inputs)
-    model, tracer = driver.compile_traced(source, threads=threads)
+    model, tracer = driver.compile_traced(source, threads=threads, precision=precision)
     arguments = samples.complete(model, given, sizes)
     taken = take_profile(tracer, partial(model.run, arguments), _TIMED_SECONDS)
     most = limits.measure(model.threads)

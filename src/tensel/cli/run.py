@@ -66,6 +66,7 @@ def _finite(_context: click.Context, _flag: click.Parameter, error: float | None
 )
 @options.shape()
 @options.threads
+@options.precision
 def run(
     source: Path,
     inputs: tuple[str, ...],
@@ -76,6 +77,7 @@ def run(
     tolerance: float | None,
     sizes: dict[str, int],
     threads: int | None,
+    precision: str,
 ) -> None:
     """Compile a model and run it on arrays from files.
 
@@ -95,7 +97,9 @@ def run(
 
     def compiled(further: Sequence[str]) -> "Model":
         names = [*extra_outputs, *further]
-        return tensel.compile(source, threads=threads, shapes=sizes or None, extra_outputs=names)
+        return tensel.compile(
+            source, threads=threads, precision=precision, shapes=sizes or None, extra_outputs=names
+        )
 
     given = read(inputs)
     model = compiled(())

@@ -22,14 +22,26 @@ LANGUAGES = {"graph": "python", "fused": "python", "loops": "python", "llvm": "l
     help="The graph before or after fusion, the scheduled loops, LLVM IR, or assembly.",
 )
 @options.shape()
-def show(source: Path, inputs: tuple[str, ...], stage: str, sizes: dict[str, int]) -> None:
+@options.target
+@options.precision
+def show(
+    source: Path,
+    inputs: tuple[str, ...],
+    stage: str,
+    sizes: dict[str, int],
+    target: str,
+    precision: str,
+) -> None:
     """Print a model at one stage of compilation.
 
     If its structure depends on its inputs, this is the variant for those of `tensel bench`.
     """
     from tensel import driver
 
-    text = driver.show(_variant(source, inputs, sizes), stage, shapes=sizes or None).rstrip("\n")
+    variant = _variant(source, inputs, sizes)
+    text = driver.show(variant, stage, target, precision=precision, shapes=sizes or None).rstrip(
+        "\n"
+    )
     if not sys.stdout.isatty():
         click.echo(text)
         return

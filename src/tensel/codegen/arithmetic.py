@@ -8,7 +8,8 @@ from typing import Any
 
 from tensel import tir
 from tensel.codegen import formulas, narrow
-from tensel.codegen.text import FunctionText, constant, type_suffix, value_type
+from tensel.codegen.dot_products import dot_product
+from tensel.codegen.text import FunctionText, constant, storage_dtype, type_suffix, value_type
 from tensel.error import ModelError, UnsupportedError
 from tensel.ir import dtype as dtypes
 from tensel.tir.expr import BinaryOp, Comparison, Division, Logical, PrimExpr, Shuffle
@@ -47,6 +48,8 @@ class Arithmetic:
         # The nodes of the current expression, kept alive so that their ids stay theirs.
         self._done: dict[int, tuple[PrimExpr, str]] = {}
         self._computes_size = False
+        # For the operand and dtype of a 16-bit float, the bits that it was widened from.
+        self._bits: dict[tuple[str, str], str] = {}
 
     def value(self, expr: PrimExpr) -> str:
         """The operand that holds `expr`."""
@@ -104,6 +107,9 @@ class Arithmetic:
                 return self._ramp(expr)
             case Shuffle(indices=(lane,)):
                 return self.text.pure(f"extractelement {self.typed(expr.vector)}, i64 {lane}")
+            case Shuffle() if dtypes.is_half(expr.dtype):
+                bits = Shuffle(formulas.reinterpret("uint16", expr.vector), expr.indices)
+                return self.widen(self.operand(bits), expr.dtype)
             case Shuffle():
                 lanes = (
                     f"<{len(expr.indices)} x i32> <{', '.join(f'i32 {i}' for i in expr.indices)}>"
@@ -144,10 +150,22 @@ class Arithmetic:
             return self._rounded(self._apply(formulas.round_to_odd, value, "float32"), dtype)
         if dtypes.is_half(dtype):
             return self._rounded(self._cast(value, _like("float32", dtype)), dtype)
+        if self._converts_natively(source) and (
+            bits := self._bits.get((self.operand(value), source))
+        ):
+            return self._cast(
+                self.given(self._extended(bits, source), _like("float32", dtype)), dtype
+            )
         if value_type(source) == kind:
             return self.operand(value)
         narrows = dtypes.bits(dtype) < dtypes.bits(source)
         if dtypes.is_float(source) and not dtypes.is_float(dtype):
+            if dtypes.bits(dtype) <= 16 and dtypes.bits(source) <= 32:
+                # LLVM's saturating conversion would take the lanes one by one.
+                fitting = formulas.within(dtype, formulas.convert("float32", value))
+                whole = _like("int32", dtype)
+                truncated = self.text.pure(f"fptosi {self.typed(fitting)} to {value_type(whole)}")
+                return self._cast(self.given(truncated, whole), dtype)
             name = "fptosi" if dtypes.is_signed(dtype) else "fptoui"
             suffixes = f"{type_suffix(dtype)}.{type_suffix(source)}"
             return self.text.pure(f"call {kind} @llvm.{name}.sat.{suffixes}({self.typed(value)})")
@@ -182,15 +200,38 @@ class Arithmetic:
     def widen(self, bits: str, dtype: str) -> str:
         """The value of a 16-bit float with these bits."""
         formula = formulas.HALVES[dtypes.element(dtype)][0]
-        return self._apply(formula, self.given(bits, _like("uint16", dtype)), "float32")
+        value = self._apply(formula, self.given(bits, _like("uint16", dtype)), "float32")
+        self._bits[value, dtype] = bits
+        return value
 
     def narrow(self, value: str, dtype: str) -> str:
         """The bits of the 16-bit float nearest to a float32."""
         formula = formulas.HALVES[dtypes.element(dtype)][1]
-        return self._apply(formula, self.given(value, _like("float32", dtype)), "uint16")
+        known = self._bits.get((value, dtype))
+        return known or self._apply(formula, self.given(value, _like("float32", dtype)), "uint16")
+
+    def _converts_natively(self, dtype: str) -> bool:
+        """The instructions change the bits of some NaNs, so they serve only for arithmetic."""
+        target = self.text.module.target
+        return dtypes.element(dtype) == "float16" and (
+            "f16c" in target.features or not target.is_x86
+        )
+
+    def _extended(self, bits: str, dtype: str) -> str:
+        stored, kind = value_type(storage_dtype(dtype)), value_type(dtype)
+        half = stored.replace("i16", "half")
+        halves = self.text.pure(f"bitcast {stored} {bits} to {half}")
+        value = self.text.pure(f"fpext {half} {halves} to {kind}")
+        self._bits[value, dtype] = bits
+        return value
 
     def _rounded(self, value: str, dtype: str) -> str:
-        return self.widen(self.narrow(value, dtype), dtype)
+        if not self._converts_natively(dtype):
+            return self.widen(self.narrow(value, dtype), dtype)
+        stored = value_type(storage_dtype(dtype))
+        half = stored.replace("i16", "half")
+        halves = self.text.pure(f"fptrunc {value_type(dtype)} {value} to {half}")
+        return self._extended(self.text.pure(f"bitcast {half} {halves} to {stored}"), dtype)
 
     def _in_float32(self, build: Callable[..., PrimExpr], operands: Sequence[PrimExpr]) -> str:
         dtype = operands[0].dtype
@@ -315,6 +356,8 @@ class Arithmetic:
                 return self._shift(name == "shift_left", *args)
             case "reinterpret":
                 return self._reinterpret(args[0], dtype)
+            case "dot_product":
+                return dot_product(self, *args)
             case "pow" if not dtypes.is_float(dtype):
                 return self._each_lane(self._integer_power, args)
         if name not in FLOAT_FUNCTIONS and name not in ("fabs", "pow"):
@@ -354,10 +397,15 @@ class Arithmetic:
         return self.operand(tir.Select.of(fits, self.given(shifted, a.dtype), 0))
 
     def _reinterpret(self, value: PrimExpr, dtype: str) -> str:
-        operand = self.operand(value)
-        if dtypes.bits(dtype) != 16:
-            return self.text.pure(f"bitcast {self.typed(value)} to {value_type(dtype)}")
-        bits = self.narrow(operand, value.dtype) if dtypes.is_half(value.dtype) else operand
+        bits = self.operand(value)
+        if dtypes.is_half(value.dtype):
+            bits = self.narrow(bits, value.dtype)
+        source, kind = (
+            value_type(storage_dtype(each) if dtypes.is_half(each) else each)
+            for each in (value.dtype, dtype)
+        )
+        if source != kind:
+            bits = self.text.pure(f"bitcast {source} {bits} to {kind}")
         return self.widen(bits, dtype) if dtypes.is_half(dtype) else bits
 
     def _each_lane(self, write: Callable[..., str], args: Sequence[PrimExpr]) -> str:

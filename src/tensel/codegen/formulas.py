@@ -145,6 +145,14 @@ def floordiv(a: PrimExpr, b: PrimExpr) -> PrimExpr:
     return Select(b == 0, quotient, tir.round((a - remainder) / b - correction))
 
 
+def within(dtype: str, x: PrimExpr) -> PrimExpr:
+    """The nearest float in the range of an integer dtype, and 0 for NaN."""
+    low, high = dtypes.integer_range(dtype)
+    x = Select.of(x != x, 0, x) if low else x
+    x = Select.of(x > low, x, low)
+    return Select.of(x < high, x, high)
+
+
 def broadcast_dim(a: PrimExpr, b: PrimExpr) -> PrimExpr:
     return Select.of((a == 0) | (b == 0), 0, tir.max(a, b))
 

@@ -16,17 +16,20 @@ from tensel.tir.widening import widen_indices
 __all__ = ["schedule"]
 
 
-def schedule(function: tir.PrimFunc, target: Target, share: Share) -> tir.PrimFunc:
-    """A fast form of `function`, or the function itself if it already has a schedule."""
+def schedule(function: tir.PrimFunc, target: Target, share: Share, factors: str) -> tir.PrimFunc:
+    """A fast form of `function`, or the function itself if it already has a schedule.
+
+    `factors` is the dtype to which an attention in float32 may round what it multiplies.
+    """
     wide = widen_indices(bind_draws(function))
     if isinstance(check := wide.body, tir.AssertStmt):
-        inner = schedule(wide.with_body(check.body), target, share)
+        inner = schedule(wide.with_body(check.body), target, share, factors)
         return inner.with_body(check.replace(body=inner.body))
     if not (stages := stages_of(wide)):
         return function
     outputs = set(wide.buffers)
     remaining = align_layouts(inline_stages(stages, outputs), outputs)
-    attention = attention_nest(remaining, outputs, target, share)
+    attention = attention_nest(remaining, outputs, target, share, factors)
     nests, plain = [], []
     while remaining:
         if attention is not None and remaining[0] in attention.stages:

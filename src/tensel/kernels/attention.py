@@ -20,8 +20,9 @@ from tensel import tir
 from tensel.ir.traversal import rewrite, substitute
 from tensel.kernels.contraction import as_contraction, at, at_point, points
 from tensel.kernels.epilogue import Nest, find_epilogue, over_axes_of, readers_of, reads_each_once
+from tensel.kernels.inner_product import InnerProduct, choose_inner_product
 from tensel.kernels.microkernel import Left, Matrix, Share, Tile, choose_tile, multiply
-from tensel.kernels.packing import pack, padded_depth, runs_along
+from tensel.kernels.packing import pack, padded_steps, runs_along
 from tensel.kernels.softmax_product import SoftmaxProduct, find_softmax_product
 from tensel.target import Target
 from tensel.tir.analysis import loads, uses
@@ -51,9 +52,12 @@ class _Attention(NamedTuple):
 
 
 def attention_nest(
-    stages: list[Stage], outputs: Container[tir.Buffer], target: Target, share: Share
+    stages: list[Stage], outputs: Container[tir.Buffer], target: Target, share: Share, factors: str
 ) -> Nest | None:
-    """The nest for the stages that make up an attention. It must run where the last one stood."""
+    """The nest for the stages that make up an attention. It must run where the last one stood.
+
+    In float32, the factors of both products are rounded to `factors` if that makes them faster.
+    """
     if (second := find_softmax_product(stages)) is None:
         return None
     by_buffer = {stage.buffer: stage for stage in stages}
@@ -68,12 +72,14 @@ def attention_nest(
     finished = scores.store if first is scores else over_axes_of(scores, first)
     if len(first.reduced) > 1 or not _is_own_position(finished.indices, first.spatial):
         return None
-    if uses(product.right, {first.spatial[-2].var}):
+    if uses(product.right, {first.spatial[-2].var}) or first.buffer.dtype != second.scores.dtype:
         return None
     taken = [first, *[scores] * (scores is not first), *second.stages]
 
-    def formula(load: tir.BufferLoad) -> PrimExpr:
+    def formula(load: PrimExpr) -> PrimExpr:
         """An operand is copied once, so a map that feeds only it can be computed then."""
+        if not isinstance(load, tir.BufferLoad):
+            return load
         source = by_buffer.get(load.buffer)
         if source is None or source.reduced or load.buffer in outputs:
             return load
@@ -104,7 +110,9 @@ def attention_nest(
     ):
         return None
     found = _Attention(first, query, key, score, second, value, epilogue.store)
-    return Nest(_Writer(found, target, share).write(), taken)
+    inner = choose_inner_product(target, factors, factors, dtype := first.buffer.dtype)
+    inner = inner if inner.group > 1 else InnerProduct.plain(dtype)
+    return Nest(_Writer(found, inner, target, share).write(), taken)
 
 
 def _is_own_position(indices: tuple[PrimExpr, ...], axes: list[tir.IterVar]) -> bool:
@@ -136,15 +144,17 @@ def _with_reciprocals(formula: PrimExpr) -> PrimExpr:
 
 
 class _Writer:
-    def __init__(self, attention: _Attention, target: Target, share: Share) -> None:
+    def __init__(
+        self, attention: _Attention, inner: InnerProduct, target: Target, share: Share
+    ) -> None:
         self._of, self._share, self._nest = attention, share, NestBuilder()
         first, mixed = attention.first, attention.second.mixed
         *self._batches, row, column = first.spatial
         self._queries, self._keys = row.dom.extent, column.dom.extent
         self._features, self._width = first.reduced[0].dom.extent, mixed.spatial[-1].dom.extent
-        self._dtype = first.buffer.dtype
-        self._key_tile = choose_tile(target, self._dtype, self._keys)
-        self._value_tile = choose_tile(target, self._dtype, self._width)
+        self._inner, self._dtype = inner, inner.total
+        self._key_tile = choose_tile(target, inner, self._keys)
+        self._value_tile = choose_tile(target, inner, self._width)
         self._rows = min(self._key_tile.rows, self._value_tile.rows)
         self._block = _KEYS_IN_BLOCK // self._key_tile.width * self._key_tile.width
 
@@ -164,6 +174,9 @@ class _Writer:
                 self._task(nest.let("height", end - self._top), most)
         return nest.finish()
 
+    def _steps(self, depth: PrimExpr) -> PrimExpr:
+        return tir.ceildiv(depth, self._inner.group)
+
     def _in_first(self, row: ExprLike, key: ExprLike, feature: ExprLike) -> dict[Var, PrimExpr]:
         return at(self._of.first.axes, [*self._head, self._top + row, key, feature])
 
@@ -173,7 +186,8 @@ class _Writer:
     def _task(self, height: PrimExpr, most: PrimExpr) -> None:
         nest, dtype, value_tile = self._nest, self._dtype, self._value_tile
         padded = tir.ceildiv(self._width, value_tile.width) * value_tile.width
-        queries = nest.allocate([most, self._features], dtype, "queries")
+        factor, features = self._inner.left, self._steps(self._features) * self._inner.group
+        queries = nest.allocate([most, features], factor, "queries")
         self._mixed = nest.allocate([most, padded], dtype, "mixed")
         self._peaks, self._totals = (
             nest.allocate([most], dtype, name) for name in ("peaks", "totals")
@@ -182,7 +196,11 @@ class _Writer:
             nest.store(self._peaks, [i], -math.inf)
             nest.store(self._totals, [i], 0)
             with nest.loop(self._features, "f", ForKind.VECTORIZED) as f:
-                nest.store(queries, [i, f], substitute(self._of.query, self._in_first(i, 0, f)))
+                query = substitute(self._of.query, self._in_first(i, 0, f))
+                nest.store(queries, [i, f], query.astype(factor))
+            if self._inner.group > 1:
+                with nest.loop(features - self._features, "f") as f:
+                    nest.store(queries, [i, self._features + f], 0)
             with nest.loop(padded, "e", ForKind.VECTORIZED) as e:
                 nest.store(self._mixed, [i, e], 0)
         with nest.loop(tir.ceildiv(self._keys, self._block), "block") as block:
@@ -190,17 +208,17 @@ class _Writer:
             count = nest.let("count", tir.min(self._keys - start, self._block))
             keys, values = self._pack(start, count)
             # A vector more, so that its rows fall into different cache sets.
-            scores = nest.allocate(
-                [self._rows, self._block + self._key_tile.lanes], dtype, "scores"
-            )
+            shape = self._rows, self._block + self._key_tile.lanes * self._inner.group
+            scores = nest.allocate(shape, dtype, "scores")
+            weights = scores if factor == dtype else nest.allocate(shape, factor, "weights")
             with nest.loop(tir.ceildiv(height, self._rows), "tile") as tile:
                 top = tile * self._rows
                 rows = nest.let("rows", tir.min(height - top, self._rows))
                 size = rows, self._features, count
                 self._multiply(self._key_tile, size, (queries, top), keys, (scores, 0), False)
-                self._weigh(scores, top, rows, start, count)
+                self._weigh(scores, weights, top, rows, start, count)
                 size = rows, count, self._width
-                self._multiply(value_tile, size, (scores, 0), values, (self._mixed, top), True)
+                self._multiply(value_tile, size, (weights, 0), values, (self._mixed, top), True)
         with nest.loop(height, "i") as i:
             self._finish(i)
 
@@ -231,8 +249,9 @@ class _Writer:
     ) -> tir.Buffer:
         nest, (depth, columns), product = self._nest, size, as_contraction(stage)
         assert product is not None
-        shape = tir.ceildiv(room[1], tile.width), padded_depth(tile, room[0]), tile.width
-        packed = nest.allocate(shape, tile.dtype, "packed")
+        steps = padded_steps(tile, self._steps(room[0]))
+        shape = tir.ceildiv(room[1], tile.width), steps, tile.panel_width
+        packed = nest.allocate(shape, tile.inner.right, "packed")
         is_transposed = runs_along(formula, stage.reduced[0].var, product.analyzer())
         with nest.loop(tir.ceildiv(columns, tile.width), "panel") as panel:
             width = tir.min(columns - panel * tile.width, tile.width)
@@ -267,13 +286,20 @@ class _Writer:
             nest.store(offsets, [i], left[0].offset_of([left[1] + i, 0]))
         nest.store(offsets, [self._rows], 0)
         with nest.loop(tir.ceildiv(columns, tile.width), "panel") as panel:
-            source = Left(left[0], offsets[0], offsets[self._rows], 1)
-            right = Matrix(panels[panel, 0, 0], tile.width)
+            source = Left(left[0], offsets[0], offsets[self._rows], tile.inner.group)
+            right = Matrix(panels[panel, 0, 0], tile.panel_width)
             result = Matrix(sums[0][sums[1], panel * tile.width], sums[0].shape[1])
-            nest.emit(multiply(self._share, tile, (rows, 1, depth), source, right, result, resume))
+            steps = rows, 1, self._steps(depth)
+            nest.emit(multiply(self._share, tile, steps, source, right, result, resume))
 
     def _weigh(
-        self, scores: tir.Buffer, top: PrimExpr, rows: PrimExpr, start: PrimExpr, count: PrimExpr
+        self,
+        scores: tir.Buffer,
+        weights: tir.Buffer,
+        top: PrimExpr,
+        rows: PrimExpr,
+        start: PrimExpr,
+        count: PrimExpr,
     ) -> None:
         """Turns products into weights. Each pass is a loop of its own, so that rows overlap."""
         nest, peaks, totals = self._nest, self._peaks, self._totals
@@ -312,9 +338,9 @@ class _Writer:
                 with nest.loop(self._mixed.shape[1], "e", ForKind.VECTORIZED) as e:
                     nest.store(self._mixed, [top + i, e], self._mixed[top + i, e] * scale)
             with nest.loop(tir.ceildiv(count, lanes) * lanes, "j", ForKind.VECTORIZED) as j:
-                weight = nest.let("weight", _weight(scores[i, j] - peak))
-                nest.store(scores, [i, j], weight)
-                nest.store(totals, [top + i], totals[top + i] + weight)
+                weight = nest.let("weight", _weight(scores[i, j] - peak).astype(weights.dtype))
+                nest.store(weights, [i, j], weight)
+                nest.store(totals, [top + i], totals[top + i] + weight.astype(self._dtype))
 
     def _finish(self, i: PrimExpr) -> None:
         nest, second, mixed = self._nest, self._of.second, self._mixed
@@ -324,7 +350,7 @@ class _Writer:
             nest.store(mixed, [i, e], 0 if second.drops_nan else math.nan)
             with nest.loop(self._keys if second.drops_nan else 0, "k") as k:
                 value = substitute(self._of.value, self._in_second(i, e, k))
-                nest.store(mixed, [i, e], mixed[i, e] + value * 0)
+                nest.store(mixed, [i, e], mixed[i, e] + value.astype(self._dtype) * 0)
         with nest.loop(self._width, "e", ForKind.VECTORIZED) as e:
             taken = dict.fromkeys(loads(self._of.finish, second.mixed.buffer), mixed[i, e])
             taken |= dict.fromkeys(loads(self._of.finish, second.total.buffer), total)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import permutations
 from typing import NamedTuple
 
 from tensel import tir
@@ -17,11 +18,12 @@ from tensel.tir.stage import Stage
 class Contraction(NamedTuple):
     """`result[..., column] = sum over depths of left * right`, where only `right` has the column.
 
-    Only `left` has the rows. Batches are the other axes.
+    Only `left` has the rows. Batches are the other axes. Both are converted to the result's dtype.
+    `right` is a load too, unless it `decodes` what it loads.
     """
 
     left: tir.BufferLoad
-    right: tir.BufferLoad
+    right: PrimExpr
     batches: list[tir.IterVar]
     rows: list[tir.IterVar]
     column: tir.IterVar
@@ -37,6 +39,20 @@ class Contraction(NamedTuple):
         return analyzer
 
 
+def decodes(formula: PrimExpr) -> bool:
+    """Whether it makes a float of a quantised code, which is better done late than stored."""
+    return dtypes.is_float(formula.dtype) and any(
+        load.dtype in ("int8", "uint8") for load in loads(formula)
+    )
+
+
+def _stored(factor: PrimExpr) -> PrimExpr:
+    match factor:
+        case tir.Cast(value=tir.BufferLoad() as load):
+            return load
+    return factor
+
+
 def as_contraction(stage: Stage) -> Contraction | None:
     term, dtype, depths = stage.value, stage.buffer.dtype, stage.reduced
     if stage.init is None or not stage.spatial or dtypes.is_half(dtype) or dtype == "bool":
@@ -49,10 +65,11 @@ def as_contraction(stage: Stage) -> Contraction | None:
     if getattr(stage.init.value, "value", None) != 0 or not is_box:
         return None
     *outer, column = stage.spatial
-    for left, right in (term.a, term.b), (term.b, term.a):
-        if isinstance(left, tir.BufferLoad) and isinstance(right, tir.BufferLoad):
-            in_left, in_right = set(variables(left.indices)), set(variables(right.indices))
-            is_plain = not loads([left.indices, right.indices])
+    for left, right in permutations(map(_stored, (term.a, term.b))):
+        is_operand = isinstance(right, tir.BufferLoad) or decodes(right)
+        if isinstance(left, tir.BufferLoad) and is_operand:
+            in_left, in_right = set(variables(left.indices)), set(variables(right))
+            is_plain = not loads([each.indices for each in loads([left, right])])
             if is_plain and column.var in in_right and column.var not in in_left:
                 rows = [axis for axis in outer if axis.var not in in_right]
                 batches = [axis for axis in outer if axis.var in in_right]

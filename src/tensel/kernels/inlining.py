@@ -10,7 +10,7 @@ from tensel.arith import Analyzer
 from tensel.ir.names import NameSupply
 from tensel.ir.structural import exact_key
 from tensel.ir.traversal import find_all, rewrite, walk
-from tensel.kernels.contraction import is_contraction
+from tensel.kernels.contraction import as_contraction, decodes, is_contraction
 from tensel.kernels.packing import runs_along
 from tensel.tir.analysis import loads, variables
 from tensel.tir.expr import is_constant
@@ -69,7 +69,7 @@ def _size(stage: Stage) -> int:
 
 
 def inline_stages(stages: list[Stage], outputs: set[tir.Buffer]) -> list[Stage]:
-    """The stages that are left, under distinct names. A contraction takes in only movements."""
+    """The stages that are left, under distinct names. A contraction takes in little."""
     names = NameSupply(["root"], separator="_")
     stages, kept = list(stages), []
     while stages:
@@ -96,11 +96,18 @@ def _with_plain_indices(stage: Stage) -> Stage:
     return replace(stage, store=stage.store.replace(value=analyzer.simplify(stage.value)))
 
 
+def _is_decoded_in_panels(stage: Stage, readers: list[Stage]) -> bool:
+    product = as_contraction(readers[0])
+    if product is None or len(readers) > 1 or product.left.buffer is stage.buffer:
+        return False
+    return decodes(stage.value) and not loads([load.indices for load in loads(stage.value)])
+
+
 def _is_worth_inlining(stage: Stage, readers: list[Stage]) -> bool:
     if stage.reduced:
         return False
     if any(map(is_contraction, readers)):
-        return only_moves(stage)
+        return only_moves(stage) or _is_decoded_in_panels(stage, readers)
     if _is_free(stage):
         return not _is_gathered_often(stage, readers)
     return _is_read_once(stage, readers) and _size(stage) + _size(readers[0]) <= _LARGEST_FORMULA

@@ -18,9 +18,11 @@ from tensel.ir import dtype as dtypes
 from tensel.ir.traversal import substitute
 from tensel.kernels.contraction import Contraction, as_contraction, at, at_point, points
 from tensel.kernels.epilogue import Nest, find_epilogue
+from tensel.kernels.inner_product import choose_inner_product
+from tensel.kernels.left_operand import readable_left
 from tensel.kernels.microkernel import Left, Matrix, Share, line_elements, multiply
-from tensel.kernels.operands import find_panels, find_walk
-from tensel.kernels.packing import pack, padded_depth, runs_along
+from tensel.kernels.operands import find_panels
+from tensel.kernels.packing import pack, padded_steps, runs_along
 from tensel.target import Target
 from tensel.tir.analysis import loads
 from tensel.tir.builder import NestBuilder
@@ -49,25 +51,6 @@ def matmul_nest(
     return Nest(writer.write(), [stage, *epilogue.stages])
 
 
-def _with_dense_left(nest: NestBuilder, contraction: Contraction) -> Contraction:
-    """Gives a left operand that no strides describe a copy."""
-    outer, depths = contraction.batches + contraction.rows, contraction.depths
-    copy = nest.allocate(
-        [axis.dom.extent for axis in outer + depths], contraction.left.dtype, "left"
-    )
-    dense = tir.BufferLoad(copy, [axis.var for axis in outer + depths])
-    # A vector of a few lanes costs more than as many single loads.
-    is_short = isinstance(last := depths[-1].dom.extent, tir.IntImm) and last.value <= 4
-    with (
-        nest.loop(points(outer), "row", ForKind.PARALLEL) as row,
-        nest.loop(points(depths[:-1]), "tap") as tap,
-        nest.loop(last, "k", ForKind.UNROLLED if is_short else ForKind.VECTORIZED) as k,
-    ):
-        place = at_point(outer, row) | at_point(depths[:-1], tap) | at(depths[-1:], [k])
-        nest.emit(substitute(tir.BufferStore(copy, contraction.left, dense.indices), place))
-    return contraction._replace(left=dense)
-
-
 class _Task(NamedTuple):
     """Some tiles of rows, against one panel."""
 
@@ -81,7 +64,7 @@ class _Task(NamedTuple):
 
 
 class _Slab(NamedTuple):
-    """Some whole taps, or a stretch of the only one."""
+    """Some whole taps, or some steps of the only one."""
 
     first_tap: ExprLike
     taps: ExprLike
@@ -99,17 +82,18 @@ class _Writer:
         share: Share,
     ) -> None:
         self._nest, self._share = NestBuilder(), share
-        if contraction.batches:  # A group and its column come apart again.
-            indices = map(contraction.analyzer().simplify, contraction.right.indices)
-            contraction = contraction._replace(
-                right=contraction.right.replace(indices=list(indices))
-            )
-        if (walk := find_walk(contraction)) is None:
-            walk = find_walk(contraction := _with_dense_left(self._nest, contraction))
-        assert walk is not None
+        right = contraction.right
+        if contraction.batches and isinstance(right, tir.BufferLoad):
+            # A group and its column come apart again.
+            right = right.replace(indices=list(map(contraction.analyzer().simplify, right.indices)))
+        inner = choose_inner_product(target, contraction.left.dtype, right.dtype, result.dtype)
+        left, walk = readable_left(self._nest, contraction, inner)
+        contraction = contraction._replace(left=left, right=right)
         self._product, self._walk, self._result, self._finish = contraction, walk, result, finish
-        self._tile, self._panel_stride = find_panels(contraction, target)
-        self._depth, self._columns = points(contraction.depths), contraction.column.dom.extent
+        self._tile, self._panel_stride = find_panels(contraction, target, inner)
+        # From here on, depths are counted in steps.
+        self._run = tir.ceildiv(points(walk.run.axes), inner.group)
+        self._depth, self._columns = points(walk.taps) * self._run, contraction.column.dom.extent
         self._panels = tir.ceildiv(self._columns, self._tile.width)
         # A slab of the panel, the next one and a block of rows each get a quarter of the cache.
         self._room = target.cache_bytes // 4 // dtypes.itemsize(result.dtype)
@@ -123,7 +107,7 @@ class _Writer:
         with nest.when(points(batches) * height * self._columns > 0):
             tiles = nest.let("tiles", tir.ceildiv(height, tile.rows))
             # The taps of a convolution overlap, so a row is as large as one of them.
-            row = tir.max(points(self._walk.run.axes), tile.width)
+            row = tir.max(self._run, tile.width)
             fitting = tir.max(self._room // tile.rows // row, _TILES_IN_BLOCK)
             # Weights that all stay in the cache can be read again at will. Small blocks then finish
             # each row of the result while it is near.
@@ -159,12 +143,12 @@ class _Writer:
                 self._task(_Task(at(batches, batch), panel, first, count, *turn))
         return nest.finish()
 
-    def _right(self, task: _Task, k: ExprLike, column: PrimExpr) -> tir.BufferLoad:
+    def _right(self, task: _Task, k: ExprLike, column: PrimExpr) -> PrimExpr:
         place = at_point(self._product.depths, k) | at([self._product.column], [column])
         return substitute(self._product.right, task.batch | place)
 
     def _slab(self, index: PrimExpr) -> _Slab:
-        taps, depth, nest = points(self._walk.taps), points(self._walk.run.axes), self._nest
+        taps, depth, nest = points(self._walk.taps), self._run, self._nest
         whole = taps if self._walk.taps else depth
         first = nest.let("start", index * whole // self._slabs)
         count = nest.let("length", (index + 1) * whole // self._slabs - first)
@@ -174,11 +158,11 @@ class _Writer:
         nest, tile, walk = self._nest, self._tile, self._walk
         is_single = is_constant(self._slabs, 1)
         sums = nest.allocate(
-            [1 if is_single else self._most_tiles, tile.rows, tile.width], tile.dtype, "sums"
+            [1 if is_single else self._most_tiles, tile.rows, tile.width], tile.inner.total, "sums"
         )
         tap_offsets = nest.allocate([points(walk.taps)], "int64", "tap_offsets")
         row_offsets = nest.allocate([tile.rows], "int64", "row_offsets")
-        stride = substitute(walk.run.stride, task.batch)
+        stride = substitute(walk.run.stride, task.batch) * tile.inner.group
         with nest.loop(self._slabs, "slab") as index:
             slab = self._slab(index)
             with nest.loop(slab.taps, "tap") as tap:
@@ -222,34 +206,38 @@ class _Writer:
     def _panel(self, task: _Task, index: PrimExpr, slab: _Slab) -> tuple[Matrix, Matrix]:
         """The slab of the panel, and what to fetch meanwhile."""
         nest, tile, start = self._nest, self._tile, task.panel * self._tile.width
-        top = slab.first_tap * points(self._walk.run.axes) + slab.start
+        top, group = slab.first_tap * self._run + slab.start, tile.inner.group
         depth = as_expr(slab.taps, "int64") * slab.depth
         if self._panel_stride is None:
-            run = points(self._walk.run.axes) if self._walk.taps else 1
+            run = self._run if self._walk.taps else 1
             most = tir.ceildiv(self._depth // tir.max(run, 1), self._slabs) * run
-            packed = nest.allocate([padded_depth(tile, most), tile.width], tile.dtype, "packed")
+            packed = nest.allocate(
+                [padded_steps(tile, most), tile.panel_width], tile.inner.right, "packed"
+            )
             right, last = self._product.right, self._product.depths[-1].var
             is_transposed = len(self._product.depths) == 1 and runs_along(
                 right, last, self._product.analyzer()
             )
+            if group > 1:
+                depth = tir.min(depth * group, points(self._product.depths) - top * group)
             size = depth, self._width(task)
             pack(
                 nest,
                 self._share,
                 tile,
                 lambda k, j: packed[k, j],
-                lambda k, j: self._right(task, top + k, start + j),
+                lambda k, j: self._right(task, top * group + k, start + j),
                 size,
                 is_transposed,
             )
-            return Matrix(packed[0, 0], tile.width), Matrix(packed[0, 0], 0)
+            return Matrix(packed[0, 0], tile.panel_width), Matrix(packed[0, 0], 0)
         stride = substitute(self._panel_stride, task.batch)
         panel = Matrix(_further(self._right(task, 0, start), top * stride), stride)
-        if not is_constant(stride, tile.width):
+        if not is_constant(stride, tile.panel_width):
             return panel, Matrix(panel.corner, 0)
         # Packed slabs follow one another in memory. Fetching the next is spread over this one.
-        even = tir.ceildiv(tile.width, task.tiles * task.parts)
-        pace = nest.let("pace", tir.min(even, line_elements(tile.dtype)))
+        even = tir.ceildiv(tile.panel_width, task.tiles * task.parts)
+        pace = nest.let("pace", tir.min(even, line_elements(tile.inner.right)))
         return panel, Matrix(_further(panel.corner, depth * stride), pace)
 
 

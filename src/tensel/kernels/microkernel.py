@@ -9,9 +9,10 @@ from typing import NamedTuple
 from tensel import tir
 from tensel.ir import dtype as dtypes
 from tensel.ir.expr import GlobalVar
+from tensel.kernels.inner_product import InnerProduct
 from tensel.target import Target
 from tensel.tir.builder import NestBuilder
-from tensel.tir.expr import ExprLike, PrimExpr, as_expr
+from tensel.tir.expr import ExprLike, PrimExpr, Ramp, as_expr
 from tensel.tir.op import address_of, prefetch, product
 from tensel.tir.stmt import ForKind
 
@@ -26,7 +27,7 @@ Share = Callable[[tir.PrimFunc, str], GlobalVar]
 class Tile(NamedTuple):
     """The most rows of a tile, and its width as vectors of some lanes."""
 
-    dtype: str
+    inner: InnerProduct
     rows: int
     vectors: int
     lanes: int
@@ -36,14 +37,19 @@ class Tile(NamedTuple):
         return self.vectors * self.lanes
 
     @property
+    def panel_width(self) -> int:
+        """The elements of a panel that one step reads."""
+        return self.width * self.inner.group
+
+    @property
     def cycles(self) -> int:
         """What one step along the depth takes, at two multiply-adds a cycle."""
         return self.rows * self.vectors // 2
 
 
-def choose_tile(target: Target, dtype: str, columns: PrimExpr | int) -> Tile:
+def choose_tile(target: Target, inner: InnerProduct, columns: PrimExpr | int) -> Tile:
     """The tile for a matrix with so many columns."""
-    lanes = target.lanes(dtype)
+    lanes = target.lanes(inner.total)
     # An eighth of the registers across leaves room for six rows, and loads least for each FMA.
     vectors = target.vector_registers // 8
     if isinstance(columns, int | tir.IntImm):
@@ -51,22 +57,27 @@ def choose_tile(target: Target, dtype: str, columns: PrimExpr | int) -> Tile:
         needed = max(1, -(-int(columns) // lanes))
         choices = range(min(vectors, needed), min(2, needed) - 1, -1)
         vectors = min(choices, key=lambda count: max(-needed % count, needed // 16))
-    return tile_of(target, dtype, vectors)
+    return tile_of(target, inner, vectors)
 
 
-def tile_of(target: Target, dtype: str, vectors: int) -> Tile:
+def tile_of(target: Target, inner: InnerProduct, vectors: int) -> Tile:
     # One register holds each vector of the panel's row, and one a value of the left operand.
     # Past eight rows, their addresses no longer fit in registers.
     rows = min(8, (target.vector_registers - vectors - 1) // vectors)
-    return Tile(dtype, rows, vectors, target.lanes(dtype))
+    return Tile(inner, rows, vectors, target.lanes(inner.total))
 
 
 def line_elements(dtype: str) -> int:
     return CACHE_LINE // dtypes.itemsize(dtype)
 
 
+def stretch(start: ExprLike, count: int) -> PrimExpr:
+    """The index of so many neighbours at once."""
+    return Ramp(as_expr(start, "int64"), 1, count) if count > 1 else as_expr(start, "int64")
+
+
 class Left(NamedTuple):
-    """Element `k` of tap `t` of row `i` lies at `rows[i] + taps[t] + k * stride` in `buffer`.
+    """Step `k` of tap `t` of row `i` lies at `rows[i] + taps[t] + k * stride` in `buffer`.
 
     A matrix has one tap. A convolution has one for each stretch of its window that is contiguous.
     """
@@ -94,11 +105,11 @@ def multiply(
     resume: ExprLike = False,
     upcoming: Matrix | None = None,
 ) -> tir.Stmt:
-    """`sums = left @ panel`, or `+=` to resume. `size` is the rows, the taps and a tap's depth.
+    """`sums = left @ panel`, or `+=` to resume. `size` is the rows, the taps and a tap's steps.
 
     Meanwhile it asks the cache for one line of `upcoming` at each step.
     """
-    kernel = share(_micro_kernel(tile), f"tile_{tile.dtype}_{tile.rows}x{tile.width}")
+    kernel = share(_micro_kernel(tile), f"tile_{tile.inner}_{tile.rows}x{tile.width}")
     ahead = upcoming or Matrix(panel.corner, 0)
     origin = left.buffer[[0] * left.buffer.ndim]
     elements = origin, left.rows, left.taps, panel.corner, sums.corner, ahead.corner
@@ -130,41 +141,45 @@ def _micro_kernel(tile: Tile) -> tir.PrimFunc:
         as_expr(tile.width, "int64"),
         tir.Var("resume", "bool"),
     )
-    left = tir.Buffer([size], tile.dtype, "left")
+    inner, lanes = tile.inner, tile.lanes
+    left = tir.Buffer([size], inner.left, "left")
     row_offsets = tir.Buffer([rows], "int64", "row_offsets")
     tap_offsets = tir.Buffer([taps], "int64", "tap_offsets")
-    panel = tir.Buffer([taps * depth, width], tile.dtype, "panel", [panel_stride, one])
-    sums = tir.Buffer([rows, width], tile.dtype, "sums", [sums_stride, one])
-    upcoming = tir.Buffer([taps * depth], tile.dtype, "upcoming", [pace])
+    panel = tir.Buffer(
+        [taps * depth, width * inner.group], inner.right, "panel", [panel_stride, one]
+    )
+    sums = tir.Buffer([rows, width], inner.total, "sums", [sums_stride, one])
+    upcoming = tir.Buffer([taps * depth], inner.right, "upcoming", [pace])
     nest = NestBuilder()
 
-    def for_each_element(count: int, write: Callable[[PrimExpr, PrimExpr], None]) -> None:
+    def for_each_vector(count: int, write: Callable[[PrimExpr, Ramp], None]) -> None:
         with (
             nest.loop(count, "i", ForKind.UNROLLED) as i,
             nest.loop(tile.vectors, "v", ForKind.UNROLLED) as v,
-            nest.loop(tile.lanes, "lane", ForKind.VECTORIZED) as lane,
         ):
-            write(i, v * tile.lanes + lane)
+            write(i, Ramp(v * lanes, 1, lanes))
 
     def add_up(
         count: int, first: ExprLike, span: ExprLike, start: PrimExpr, adds: PrimExpr
     ) -> None:
         """The products of `span` taps from the `first`, each for a stretch from `start`."""
-        held = nest.allocate([count, width], tile.dtype, "held")
-        for_each_element(count, lambda i, j: nest.store(held, [i, j], 0))
+        held = nest.allocate([count, width], inner.total, "held")
+        for_each_vector(count, lambda i, j: nest.store(held, [i, j], 0))
         with nest.loop(span, "tap") as t, nest.loop(tir.min(depth - start, _STRETCH), "k") as k:
             tap, place = first + t, start + k
             step = tap * depth + place
             nest.evaluate(prefetch(address(upcoming[step])))
 
-            def accumulate(i: PrimExpr, j: PrimExpr) -> None:
-                factor = left[row_offsets[i] + tap_offsets[tap] + place * depth_stride]
-                nest.store(held, [i, j], held[i, j] + factor * panel[step, j])
+            def accumulate(i: PrimExpr, j: Ramp) -> None:
+                offset = row_offsets[i] + tap_offsets[tap] + place * depth_stride
+                factor = left[stretch(offset, inner.group)]
+                columns = panel[step, stretch(j.base * inner.group, lanes * inner.group)]
+                nest.store(held, [i, j], inner.step(held[i, j], factor, columns))
 
-            for_each_element(count, accumulate)
+            for_each_vector(count, accumulate)
         with nest.when(adds):
-            for_each_element(count, lambda i, j: nest.store(held, [i, j], held[i, j] + sums[i, j]))
-        for_each_element(count, lambda i, j: nest.store(sums, [i, j], held[i, j]))
+            for_each_vector(count, lambda i, j: nest.store(held, [i, j], held[i, j] + sums[i, j]))
+        for_each_vector(count, lambda i, j: nest.store(sums, [i, j], held[i, j]))
 
     def version(count: int) -> None:
         is_deep = (depth * 2 > _STRETCH) & (taps > 0)

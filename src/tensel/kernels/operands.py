@@ -7,8 +7,9 @@ from typing import NamedTuple
 from tensel import tir
 from tensel.arith import Analyzer
 from tensel.ir import dtype as dtypes
-from tensel.ir.traversal import substitute
+from tensel.ir.traversal import find_all, substitute
 from tensel.kernels.contraction import Contraction, at_point, points
+from tensel.kernels.inner_product import InnerProduct
 from tensel.kernels.microkernel import Tile, choose_tile, tile_of
 from tensel.target import Target
 from tensel.tir.analysis import uses
@@ -53,7 +54,7 @@ class Walk(NamedTuple):
 
 
 def find_walk(contraction: Contraction) -> Walk | None:
-    """None if the left operand has to be copied."""
+    """None if no strides describe the left operand."""
     analyzer, left, depths = contraction.analyzer(), contraction.left, contraction.depths
     offset, rows = analyzer.simplify(left.buffer.offset_of(left.indices)), contraction.rows
     run = _run(analyzer, offset, depths, {axis.var for axis in rows + depths})
@@ -66,33 +67,57 @@ def find_walk(contraction: Contraction) -> Walk | None:
     return Walk(row_offset, tap_offset, taps, run)
 
 
+def has_whole_groups(contraction: Contraction, walk: Walk, group: int) -> bool:
+    """Whether each step finds its elements of the left operand side by side."""
+    fits = (walk.run.stride == 1) & (points(walk.run.axes) % group == 0)
+    return group == 1 or contraction.analyzer().can_prove(fits)
+
+
 class Panels(NamedTuple):
-    """The tile, and the stride of a panel's rows if the right operand needs no packing."""
+    """The tile, and the stride of a panel's steps if the right operand needs no packing."""
 
     tile: Tile
     stride: PrimExpr | None
 
 
-def find_panels(contraction: Contraction, target: Target) -> Panels:
-    analyzer, right, column = contraction.analyzer(), contraction.right, contraction.column
-    tile = choose_tile(target, right.dtype, column.dom.extent)
-    match right.indices[-1]:
-        case tir.FloorMod(a, tir.IntImm(value=width)) if a is column.var:  # Packed already.
-            vectors, rest = divmod(width, tile.lanes)
-            if not rest and 0 < vectors <= target.vector_registers // 8:
-                tile = tile_of(target, right.dtype, vectors)
-    panel, lane = tir.SizeVar("panel", "int64"), tir.SizeVar("lane", "int64")
-    read = substitute(right, {column.var: panel * tile.width + lane})
-    analyzer.assume(lane < tile.width)
-    offset, depths = right.buffer.offset_of(read.indices), contraction.depths
-    across = analyzer.split_linear(offset, lane)
-    down = _run(analyzer, offset, depths, {lane, panel, *(axis.var for axis in depths)})
-    if len(down.axes) < len(depths) or across is None or not is_constant(across[0], 1):
-        return Panels(tile, None)
+def find_panels(contraction: Contraction, target: Target, inner: InnerProduct) -> Panels:
+    column = contraction.column
+    tile = choose_tile(target, inner, column.dom.extent)
+    if isinstance(right := contraction.right, tir.BufferLoad) and right.dtype == inner.right:
+        for remainder in find_all(right.indices[-2:], tir.FloorMod):  # Packed already.
+            if remainder.a is column.var and isinstance(remainder.b, tir.IntImm):
+                vectors, rest = divmod(remainder.b.value, tile.lanes)
+                if not rest and 0 < vectors <= target.vector_registers // 8:
+                    tile = tile_of(target, inner, vectors)
+        if (stride := _panel_stride(contraction, right, tile)) is not None:
+            return Panels(tile, stride)
+    # What is copied anyway is widened then, once.
+    return Panels(tile if inner.group > 1 else tile._replace(inner=inner.plain(inner.total)), None)
+
+
+def _panel_stride(contraction: Contraction, right: tir.BufferLoad, tile: Tile) -> PrimExpr | None:
+    analyzer, column, group = contraction.analyzer(), contraction.column, tile.inner.group
+    *depths, last = contraction.depths
+    panel, lane, part = (tir.SizeVar(name, "int64") for name in ("panel", "lane", "part"))
+    steps = tir.IterVar((0, last.dom.extent // group), "step", tir.IterVar.CommReduce)
+    within = part if group > 1 else 0
+    start = 0 if analyzer.can_prove(column.dom.extent <= tile.width) else panel * tile.width
+    place = {column.var: start + lane, last.var: steps.var * group + within}
+    read = substitute(right, place)
+    analyzer.bind(steps.var, steps.dom)
+    analyzer.assume((lane < tile.width) & (part < group))
+    offset, depths = right.buffer.offset_of(read.indices), [*depths, steps]
+    down = _run(analyzer, offset, depths, {lane, panel, part, *(axis.var for axis in depths)})
+    for var, stride in [(lane, group), *[(part, 1)] * (group > 1)]:
+        across = analyzer.split_linear(offset, var)
+        if across is None or not is_constant(across[0], stride):
+            return None
     # A last panel that is not full is still read whole, so its padding must be there.
-    is_padded = (read.indices[-1] == lane) & (right.buffer.shape[-1] >= tile.width)
+    axis = max(-1 - (group > 1), -right.buffer.ndim)
+    is_padded = (read.indices[axis] == lane) & (right.buffer.shape[axis] >= tile.width)
     is_whole = column.dom.extent % tile.width == 0
     is_near = down.stride * dtypes.itemsize(right.dtype) <= _NEAR_BYTES
-    return Panels(
-        tile, down.stride if analyzer.can_prove((is_whole | is_padded) & is_near) else None
-    )
+    fits = (is_whole | is_padded) & is_near & (last.dom.extent % group == 0)
+    if len(down.axes) < len(depths) or not analyzer.can_prove(fits):
+        return None
+    return down.stride

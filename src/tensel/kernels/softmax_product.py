@@ -19,7 +19,7 @@ class SoftmaxProduct(NamedTuple):
     """
 
     scores: tir.Buffer
-    values: tir.BufferLoad
+    values: PrimExpr
     total: Stage
     mixed: Stage
     drops_nan: bool
@@ -60,6 +60,8 @@ def _ending_in(mixed: Stage, stages: list[Stage]) -> SoftmaxProduct | None:
     row: list[PrimExpr] = [axis.var for axis in mixed.spatial[:-1]]
     kept = weights = by_buffer.get(product.left.buffer)
     if kept is None or kept.reduced or uses(product.right, {mixed.spatial[-2].var}):
+        return None
+    if kept.buffer.dtype != mixed.buffer.dtype:
         return None
     whole = [axis.dom.extent for axis in (*mixed.spatial[:-1], *mixed.reduced)]
     if not structural_equal(

@@ -14,7 +14,7 @@ import numpy as np
 
 from tensel import relax, tir
 from tensel.ir.module import IRModule
-from tensel.optimize.rewriter import RewritePass, Rewriter
+from tensel.optimize.rewriter import RewritePass, Rewriter, rank_of
 from tensel.relax import op
 from tensel.relax.expr import static_shape
 from tensel.relax.op.arrange import Flip
@@ -25,6 +25,7 @@ from tensel.relax.op.elementwise import Elementwise
 from tensel.relax.op.local_response import LocalResponseNorm
 from tensel.relax.op.manipulate import Concat, PermuteDims
 from tensel.relax.op.padding import Pad
+from tensel.relax.op.quantization import Affine
 from tensel.relax.op.resampling import Resample
 from tensel.relax.op.shape_rules import ShapeRules, normalize_axes
 from tensel.relax.op.slices import StridedSlice
@@ -32,10 +33,6 @@ from tensel.relax.op.statistical import Reduction
 from tensel.relax.op.views import View
 from tensel.relax.op.windows import Spatial, spatial_letters
 from tensel.relax.struct_info import dims_of
-
-
-def _rank(expr: relax.Expr) -> int:
-    return int(getattr(expr.struct_info, "ndim", -1))
 
 
 def _value(prim: relax.Expr) -> tir.PrimExpr:
@@ -68,9 +65,9 @@ class _Converter(Rewriter):
         if result is None:
             return value
         emitted = self.builder_.emit(result.replace(span=value.span))
-        if _rank(emitted) == 2:  # All of space has been reduced away.
+        if rank_of(emitted) == 2:  # All of space has been reduced away.
             return emitted
-        back = self.builder_.normalize(_back(emitted, _rank(value)).replace(span=value.span))
+        back = self.builder_.normalize(_back(emitted, rank_of(value)).replace(span=value.span))
         self._transposes.add(back)
         return back
 
@@ -83,11 +80,11 @@ class _Converter(Rewriter):
         )
 
     def _converted(self, expr: relax.Expr, rank: int) -> relax.Expr:
-        if not isinstance(expr.struct_info, relax.TensorStructInfo) or _rank(expr) == 0:
+        if not isinstance(expr.struct_info, relax.TensorStructInfo) or rank_of(expr) == 0:
             return expr
-        if _rank(expr) == rank and (existing := self._existing(expr)) is not None:
+        if rank_of(expr) == rank and (existing := self._existing(expr)) is not None:
             return existing
-        full = op.expand_dims(expr, range(rank - _rank(expr))) if _rank(expr) < rank else expr
+        full = op.expand_dims(expr, range(rank - rank_of(expr))) if rank_of(expr) < rank else expr
         return op.permute_dims(full, _order(rank))
 
     def _convolution(
@@ -96,7 +93,7 @@ class _Converter(Rewriter):
         space = spatial_letters(operator.rank)
         if operator.data_layout != f"NC{space}" or operator.out_layout != f"NC{space}":
             return None
-        if sorted(operator.kernel_layout) != sorted(f"{space}IO") or _rank(weights) < 0:
+        if sorted(operator.kernel_layout) != sorted(f"{space}IO") or rank_of(weights) < 0:
             return None
         layouts = {
             "data_layout": f"N{space}C",
@@ -142,15 +139,15 @@ class _Converter(Rewriter):
         operands = first.fields if isinstance(first, relax.Tuple) else call.args
         changed = [each for each in operands if self._existing(each) is not None]
         if not changed or any(
-            _rank(each) < 0
+            rank_of(each) < 0
             for each in operands
             if isinstance(each.struct_info, relax.TensorStructInfo)
         ):
             return None
-        rank = _rank(changed[0])
+        rank = rank_of(changed[0])
         order, converted = (
             _order(rank),
-            [self._converted(each, rank) for each in operands if _rank(each) <= rank],
+            [self._converted(each, rank) for each in operands if rank_of(each) <= rank],
         )
 
         def moved(*axes: int) -> tuple[int, ...]:
@@ -162,11 +159,11 @@ class _Converter(Rewriter):
             return dataclasses.replace(operator, **attributes).call(converted[0], *operands[1:])  # type: ignore[no-any-return]
 
         match operator:
-            case Elementwise() if _rank(call) == rank:
+            case Elementwise() if rank_of(call) == rank:
                 return operator.call(*converted)
             case Concat(axis=int() as axis) if isinstance(first, relax.Tuple):
                 return op.concat(converted, *moved(axis))
-            case Reduction(axis=tuple() as axes, keepdims=keepdims) if _rank(call) in (
+            case Reduction(axis=tuple() as axes, keepdims=keepdims) if rank_of(call) in (
                 rank,
                 2,
             ) and (keepdims or sorted(moved(*axes)) == list(range(1, rank - 1))):
@@ -176,6 +173,10 @@ class _Converter(Rewriter):
                     cut = relax.Tuple(map(relax.PrimValue, moved(*fixed)))
                     return operator.call(converted[0], cut, *operands[2:])
             case Flip(axis=int() as axis) | LocalResponseNorm(axis=axis):
+                return changed_to(axis=moved(axis)[0])
+            case Affine(block_size=0) if all(rank_of(each) == 0 for each in operands[1:]):
+                return changed_to()
+            case Affine(block_size=0, axis=axis) if -rank <= axis < rank:
                 return changed_to(axis=moved(axis)[0])
             case Resample():
                 return changed_to(axes=moved(*operator.axes))

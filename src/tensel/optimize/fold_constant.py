@@ -12,13 +12,17 @@ from tensel.codegen import NativeModule
 from tensel.error import ArgumentError, FailedAssertion
 from tensel.ir import dtype as dtypes
 from tensel.ir.module import IRModule
+from tensel.ir.span import Span
 from tensel.ir.traversal import find_all
 from tensel.optimize.check_bounds import CheckBounds
 from tensel.optimize.rewriter import RewritePass, Rewriter
 from tensel.optimize.schedule_kernels import ScheduleKernels
 from tensel.relax.expr import static_shape
+from tensel.relax.op.arithmetic import AsType
 from tensel.relax.op.base import CallTIR, TensorToShape, output_infos
 from tensel.relax.op.definition import Operator, evaluate, operator_of
+from tensel.relax.op.panels import DecodePanels
+from tensel.relax.op.quantization import Dequantize
 from tensel.runtime.native import NativeCode
 from tensel.target import Target
 from tensel.tir.draws import is_random
@@ -31,12 +35,27 @@ class _NotConstant(Exception):
     pass
 
 
-class _Folder(Rewriter):
+class EagerRewriter(Rewriter):
+    """A rewriter whose rules can look at the values of the constants that they compute."""
+
     def __init__(self, mod: IRModule) -> None:
         super().__init__(mod)
         self._kernels: dict[relax.GlobalVar, NativeCode] = {}
+        self._span: Span | None = None
 
-    def rewrite(self, value: relax.Expr) -> relax.Expr:
+    def visit_var_binding_(self, binding: relax.VarBinding) -> None:
+        self._span = binding.value.span
+        super().visit_var_binding_(binding)
+
+    def made(self, expr: relax.Expr) -> relax.Expr:
+        """A constant or a variable for a tree of new calls."""
+        if not isinstance(expr, relax.Call):
+            return expr
+        call = expr.replace(args=list(map(self.made, expr.args)), span=self._span)
+        value = self.folded(self.builder_.normalize(call))
+        return value if isinstance(value, relax.Constant) else self.builder_.emit(value)
+
+    def folded(self, value: relax.Expr) -> relax.Expr:
         if isinstance(value, relax.TupleGetItem):
             source = self.source_of(value.tuple_value)
             return source.fields[value.index] if isinstance(source, relax.Tuple) else value
@@ -49,7 +68,8 @@ class _Folder(Rewriter):
             if isinstance(operator, TensorToShape):
                 return relax.ShapeExpr(args[0].tolist()) if (args[0] >= 0).all() else value
             given = sum(each.array.size for each in find_all(value.args, relax.Constant))
-            if _elements(value.struct_info) > given + _GROWTH:
+            room = _GROWTH if isinstance(operator, DecodePanels) else given + _GROWTH
+            if _elements(value.struct_info) > room:
                 return value
             if isinstance(operator, CallTIR):
                 arrays = self._run(value, *args)
@@ -60,12 +80,6 @@ class _Folder(Rewriter):
         results = [relax.Constant(each) for each in arrays]
         is_tuple = isinstance(value.struct_info, relax.TupleStructInfo)
         return relax.Tuple(results) if is_tuple else results[0]
-
-    def rebind(self, binding: relax.Binding, value: relax.Expr) -> None:
-        if isinstance(value, relax.ShapeExpr) and static_shape(value) is not None:
-            self.set_var_remap(binding.var, value)
-        else:
-            super().rebind(binding, value)
 
     def _run(self, call: relax.Call, inputs: list[Any], scalars: tuple[int, ...] = ()) -> list[Any]:
         """The results of a loop function, which is compiled for this machine to get them."""
@@ -104,6 +118,27 @@ class _Folder(Rewriter):
         raise _NotConstant
 
 
+class _Folder(EagerRewriter):
+    def rewrite(self, value: relax.Expr) -> relax.Expr:
+        return self.folded(value)
+
+    def rebind(self, binding: relax.Binding, value: relax.Expr) -> None:
+        if isinstance(value, relax.ShapeExpr) and static_shape(value) is not None:
+            self.set_var_remap(binding.var, value)
+        else:
+            super().rebind(binding, value)
+
+
+class _SparingFolder(_Folder):
+    def rewrite(self, value: relax.Expr) -> relax.Expr:
+        match operator_of(value), value:
+            case AsType() | Dequantize(), relax.Call(args=(relax.Constant(array=array), *_)):
+                is_small = array.itemsize == 1 or dtypes.is_half(array.dtype.name)
+                if is_small and array.dtype != bool and sum(n > 1 for n in array.shape) > 1:
+                    return value
+        return self.folded(value)
+
+
 def _elements(info: relax.StructInfo) -> int:
     if isinstance(info, relax.TupleStructInfo):
         return sum(map(_elements, info.fields))
@@ -121,3 +156,9 @@ class FoldConstant(RewritePass):
     """
 
     rewriter = _Folder
+
+
+class FoldAroundWeights(RewritePass):
+    """`FoldConstant`, but matrices of codes or of 16-bit floats are not widened."""
+
+    rewriter = _SparingFolder

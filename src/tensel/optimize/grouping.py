@@ -6,6 +6,8 @@ A group has one result, its last member's, so it can run where that member stood
 2. From the end backwards, a call joins the group that holds all its readers. A product's group
    takes only calls that move data: anything else would be computed again for each tile.
 
+Codes are smaller than the floats they stand for, so a call that decodes them goes with its reader.
+
 The two products of an attention are one group. A reshape joins only a product, and only if more
 moves come before it: elsewhere it costs nothing as it is.
 """
@@ -46,7 +48,8 @@ def find_groups(
         if home[0] in attentions:
             is_welcome = formula.only_moves or graph.is_scaling(position)
         else:
-            is_welcome = formula.only_moves if home[0] in products else not formula.is_view
+            is_moved = formula.only_moves or formula.decodes
+            is_welcome = is_moved if home[0] in products else not formula.is_view
         is_whole = all(groups[reader] is home for reader in readers)
         if is_welcome and is_whole and len(home) < _LARGEST_GROUP and not graph.is_view(home[0]):
             home.append(position)
@@ -129,7 +132,8 @@ class _Graph:
             if position in taken or not fed <= call.formula.streamed:
                 break
             members.append(position)
-            if all(self.is_private(member, set(members)) for member in members[:-1]):
+            is_closed = all(self.is_private(member, set(members)) for member in members[:-1])
+            if is_closed and not call.formula.decodes:
                 best = len(members)
             for reader in self.readers[position]:
                 heapq.heappush(waiting, reader)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tensel import relax
-from tensel.optimize.rewriter import RewritePass
+from tensel.optimize.rewriter import RewritePass, rank_of
 from tensel.optimize.single_use import ChainRewriter
 from tensel.relax import op
 from tensel.relax.op.definition import operator_of
@@ -16,10 +16,6 @@ from tensel.tir.op import product
 
 # How many operators may lie between the product and the reshape.
 _REACH = 4
-
-
-def _rank(expr: relax.Expr) -> int:
-    return int(getattr(expr.struct_info, "ndim", -1))
 
 
 class _Hoister(ChainRewriter):
@@ -41,7 +37,7 @@ class _Hoister(ChainRewriter):
         """`expr` with other leading dimensions, if it comes from a product row by row."""
         if (call := self.made_by(expr, Matmul)) is not None:
             x, weights = call.args
-            if _rank(weights) != 2 or not (dims := dims_of(x.struct_info)):
+            if rank_of(weights) != 2 or not (dims := dims_of(x.struct_info)):
                 return None
             return call.replace(args=[op.reshape(x, relax.ShapeExpr([*rows, dims[-1]])), weights])
         if not reach or (call := self.made_by(expr, Elementwise)) is None:
@@ -50,7 +46,7 @@ class _Hoister(ChainRewriter):
         if (
             first.struct_info != call.struct_info
             or not rows
-            or any(_rank(each) > 1 for each in others)
+            or any(rank_of(each) > 1 for each in others)
         ):
             return None
         source = self._with_rows(first, rows, reach - 1)

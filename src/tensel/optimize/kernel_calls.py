@@ -10,7 +10,7 @@ from tensel.arith import Analyzer
 from tensel.ir.module import IRModule
 from tensel.ir.structural import structural_equal
 from tensel.ir.traversal import substitute
-from tensel.kernels.contraction import is_contraction
+from tensel.kernels.contraction import decodes, is_contraction
 from tensel.kernels.epilogue import reads_each_once
 from tensel.kernels.inlining import only_moves
 from tensel.kernels.softmax_product import find_softmax_product
@@ -46,6 +46,10 @@ class Formula:
     @cached_property
     def is_map(self) -> bool:
         return not any(stage.reduced for stage in self.stages)
+
+    @cached_property
+    def decodes(self) -> bool:
+        return self.is_map and len(self.stages) == 1 and decodes(self.stages[0].value)
 
     @cached_property
     def is_view(self) -> bool:

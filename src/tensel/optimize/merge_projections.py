@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensel import relax
+from tensel.ir import dtype as dtypes
 from tensel.ir.module import IRModule
 from tensel.ir.span import merge_spans
-from tensel.optimize.rewriter import RewritePass, Rewriter, with_span
+from tensel.optimize.rewriter import RewritePass, Rewriter, dtype_of, with_span
 from tensel.relax import op
 from tensel.relax.analysis.variables import count_uses, used_vars
 from tensel.relax.op.attend import SoftmaxMatmul
-from tensel.relax.op.definition import operator_of
+from tensel.relax.op.definition import definition_of, operator_of
 from tensel.relax.op.elementwise import Elementwise
 from tensel.relax.op.heads import Attention
 from tensel.relax.op.linear_algebra import Matmul
@@ -50,7 +51,7 @@ class _Merger(Rewriter):
         for binding in block.bindings:
             found = _projection(binding, only_reader(binding.var))
             if found is not None and _reaches_attention(found.var, only_reader):
-                by_input[found.product.args[0]].append(found)
+                by_input[found.product.args[0], found.weights.dtype, found.bias.dtype].append(found)
         for siblings in (each for each in by_input.values() if len(each) > 1):
             self._siblings.update((each.var, siblings) for each in siblings)
         return super().visit_dataflow_block_(block)
@@ -61,7 +62,10 @@ class _Merger(Rewriter):
             return
         if id(siblings) not in self._merged:
             weights = np.concatenate([each.weights for each in siblings], -1)
-            whole = op.matmul(self.visit_expr(siblings[0].product.args[0]), relax.Constant(weights))
+            first = siblings[0].product
+            whole = definition_of(first).call(
+                self.visit_expr(first.args[0]), relax.Constant(weights)
+            )
             whole = op.add(whole, relax.Constant(np.concatenate([each.bias for each in siblings])))
             span = merge_spans(each.product.span for each in siblings)
             self._merged[id(siblings)] = self.builder_.emit(with_span(whole, span))
@@ -74,7 +78,9 @@ class _Merger(Rewriter):
 
 def _projection(binding: relax.Binding, reader: relax.Binding | None) -> _Projection | None:
     call = binding.value
-    if not isinstance(call, relax.Call) or operator_of(call) != Matmul("") or reader is None:
+    if not isinstance(call, relax.Call) or not isinstance(operator_of(call), Matmul):
+        return None
+    if reader is None or not dtypes.is_float(dtype := dtype_of(call)):
         return None
     if not isinstance(weights := call.args[1], relax.Constant) or weights.array.ndim != 2:
         return None
@@ -85,7 +91,7 @@ def _projection(binding: relax.Binding, reader: relax.Binding | None) -> _Projec
                 return _Projection(reader.var, call, weights.array, bias.array)
     # Adding -0.0 changes no number.
     return _Projection(
-        binding.var, call, weights.array, np.full(columns, -0.0, weights.array.dtype)
+        binding.var, call, weights.array, np.full(columns, -0.0, dtypes.to_numpy(dtype))
     )
 
 

@@ -75,6 +75,16 @@ class Rewriter(relax.PyExprMutator):
         return value if is_visible else expr
 
 
+def rank_of(expr: relax.Expr) -> int:
+    """-1 if it is unknown, or `expr` has none."""
+    return int(getattr(expr.struct_info, "ndim", -1))
+
+
+def dtype_of(expr: relax.Expr) -> str:
+    """Empty if it is unknown, or `expr` has none."""
+    return str(getattr(expr.struct_info, "dtype", ""))
+
+
 def with_span(expr: relax.Expr, span: Span | None) -> relax.Expr:
     """Gives the new calls in `expr` the origin of what they replace, which errors will name."""
 

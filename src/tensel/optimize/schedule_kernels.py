@@ -13,17 +13,18 @@ class ScheduleKernels(Pass):
 
     for i, j in T.grid(n, 64):              for i in T.parallel(n):
         y[i, j] = x[i, j] + b[j]    ->          for j in T.vectorized(64): ...
+
+    An attention copies its operands anyway, so it is here that `precision` rounds them.
     """
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, precision: str = "float32") -> None:
         super().__init__()
-        self._target = target
+        self._target, self._factors = target, "bfloat16" if precision == "bfloat16" else "float32"
 
     def transform(self, module: IRModule) -> IRModule:
         builder = relax.BlockBuilder(module)
         for name, function in module.definitions:
             if isinstance(function, tir.PrimFunc):
-                builder.update_func(
-                    name, kernels.schedule(function, self._target, builder.add_func)
-                )
+                fast = kernels.schedule(function, self._target, builder.add_func, self._factors)
+                builder.update_func(name, fast)
         return builder.get()

@@ -31,12 +31,24 @@ _PROCESSORS = {
     **dict.fromkeys(["skylake-avx512", "cascadelake", "sapphirerapids", "znver4"], "x86-64-v4"),
 }
 
+# What may follow a level after a "+", and the levels that each goes with.
+_EXTENSIONS = {
+    "avxvnni": "x86-64-v3",
+    "avx512vnni": "x86-64-v4",
+    "avx512bf16": "x86-64-v4",
+    "dotprod": "aarch64",
+    "bf16": "aarch64",
+}
+
 _SMALL_CACHE = 512 * 1024
 
 
 @dataclass(frozen=True, init=False)
 class Target:
-    """A processor: "host" (or "llvm"), "x86-64", "x86-64-v2" to "x86-64-v4", or "aarch64"."""
+    """A processor: "host" (or "llvm"), "x86-64", "x86-64-v2" to "x86-64-v4", or "aarch64".
+
+    A level may be followed by extensions for dot products, as in "x86-64-v4+avx512vnni".
+    """
 
     name: str
     triple: str
@@ -46,7 +58,12 @@ class Target:
     cache_bytes: int
 
     def __init__(self, target: str | Target = "host") -> None:
-        name = _level(str(target))
+        level, *extensions = str(target).split("+")
+        name = _level(level)
+        for each in extensions:
+            if _EXTENSIONS.get(each) != name:
+                known = ", ".join(f"{base}+{extra}" for extra, base in _EXTENSIONS.items())
+                raise ArgumentError(f"{name} has no extension {each!r}; there are {known}")
         triple = llvm.get_process_triple()
         if name == "host":
             cpu, features, cache_bytes = llvm.get_host_cpu_name(), host_features(), _host_cache()
@@ -54,6 +71,8 @@ class Target:
             (family, cpu, features), cache_bytes = _LEVELS[name], _SMALL_CACHE
             if family != architecture(triple):
                 triple = f"{family}-unknown-linux-gnu"
+        added = [each for each in _EXTENSIONS if each in extensions]
+        name, features = "+".join([name, *added]), (*features, *added)
         vars(self).update(
             name=name, triple=triple, cpu=cpu, features=features, cache_bytes=cache_bytes
         )

@@ -40,7 +40,7 @@ FLOAT_FUNCTIONS: dict[str, Callable[[ExprLike], PrimExpr]] = {}
 
 for _name in ("fabs", "pow", "if_then_else", "reinterpret", "address_of", "prefetch"):
     Op.register(f"tir.{_name}")
-for _name in ("broadcast_dim", "check_index", "rand", "rand_at", "rand_key"):
+for _name in ("broadcast_dim", "check_index", "dot_product", "rand", "rand_at", "rand_key"):
     Op.register(f"tir.{_name}")
 
 
@@ -136,10 +136,27 @@ def if_then_else(cond: ExprLike, t: ExprLike, f: ExprLike) -> PrimExpr:
 
 
 def reinterpret(dtype: str, value: PrimExpr) -> PrimExpr:
-    """The bits of `value`, read as another dtype of the same width."""
-    if dtypes.parse(dtype)[1:] != dtypes.parse(value.dtype)[1:]:
+    """The bits of `value`, read as another dtype of the same width. Lane 0 has the low bits."""
+    to, given = dtypes.parse(dtype), dtypes.parse(value.dtype)
+    is_regrouped = min(to.bits, given.bits) >= 8 and not {"narrow", "handle"} & {
+        to.kind,
+        given.kind,
+    }
+    if to.bits * to.lanes != given.bits * given.lanes or not (
+        to.bits == given.bits or is_regrouped
+    ):
         raise ModelError(f"cannot reinterpret {value.dtype} as {dtype}: the widths differ")
     return Call(dtype, "tir.reinterpret", [value])
+
+
+def dot_product(total: PrimExpr, a: PrimExpr, b: PrimExpr) -> PrimExpr:
+    """Each lane of `total`, plus the inner product of `a` with that lane's stretch of `b`.
+
+    It is computed in the dtype of `total`. A processor may take subnormal floats for zeros.
+    """
+    if dtypes.lanes(b.dtype) != dtypes.lanes(a.dtype) * dtypes.lanes(total.dtype):
+        raise ModelError(f"{b.dtype} is not one {a.dtype} for each lane of {total.dtype}")
+    return Call(total.dtype, "tir.dot_product", [total, a, b])
 
 
 def address_of(element: BufferLoad) -> PrimExpr:

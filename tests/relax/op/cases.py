@@ -16,7 +16,7 @@ from tensel.relax.op.determinant import Determinant
 from tensel.relax.op.elementwise import DOMAINS, Elementwise
 from tensel.relax.op.fourier import Fourier
 from tensel.relax.op.index import CheckIndices
-from tensel.relax.op.panels import UnpackPanels
+from tensel.relax.op.panels import DecodePanels, UnpackPanels
 from tensel.relax.op.ranges import ResolveSlices
 from tensel.relax.op.scans import LogCumSumExp
 from tensel.relax.op.sets import FindNonzero, GroupEqual
@@ -111,6 +111,13 @@ CASES = [
     Case(lambda a, b: op.matmul(a, b, "int32"), T(dtype="int8"), T((m,), "int8")),
     Case(UnpackPanels(20, 0).call, T((2, n, 16))),
     Case(UnpackPanels(3, 1).call, T((m, 1, n, 4))),
+    Case(UnpackPanels(7, 0, True).call, T((2, n, 4, 2))),
+    Case(
+        DecodePanels(5, 7, 4, 2, "float32").call,
+        T((2, 3, 4), "uint8"),
+        T((2, 3, 4)),
+        T((2, 3, 4), "uint8"),
+    ),
     Case(WinogradInput((1, 0, 2, 1)).call, T((n, 5, m + 2, 3), values="finite")),
     Case(
         WinogradOutput((1, 1, 1, 1)).call,

@@ -31,6 +31,7 @@ INTERNAL = [
     "log1p",
     "reinterpret",
     "unpack_panels",
+    "decode_panels",
     "winograd_input",
     "winograd_output",
     "softmax_matmul",

@@ -25,7 +25,7 @@ class Work(NamedTuple):
 
 
 def work_of(module: IRModule, kernel: str, sizes: Sizes) -> Work:
-    """Arithmetic on floats, and the bytes of the arguments: of a table, only what is read."""
+    """Arithmetic on data, and the bytes of the arguments: of a table, only what is read."""
     function, count = module[kernel], _Count(module)
     pairs = list(zip(function.arguments, sizes, strict=True))
     for argument, numbers in pairs:
@@ -96,4 +96,4 @@ class _Count:
 
 def _is_arithmetic(node: BinaryOp | tir.Call) -> bool:
     computes = isinstance(node, BinaryOp) or node.intrinsic in (*FLOAT_FUNCTIONS, "pow")
-    return computes and dtypes.is_float(node.dtype)
+    return computes and (dtypes.is_float(node.dtype) or dtypes.element(node.dtype) == "int32")

@@ -83,11 +83,11 @@ class Convolution(Sliding):
         if not self.is_channels_last:
             return super().compute(shape, *args)
         dtype = self.result_dtype(*(each.dtype for each in args))
-        x, w = (converted(each, accumulator_of(dtype)) for each in args)
-        return converted(self._by_pixels(shape, x, w), dtype)
+        x, w = args
+        return converted(self._by_pixels(shape, x, w, accumulator_of(dtype)), dtype)
 
-    def _by_pixels(self, shape: Dims, x: te.Tensor, w: te.Tensor) -> te.Tensor:
-        return channels_last_convolution(shape, x, w, self.slides(), self.groups)
+    def _by_pixels(self, shape: Dims, x: te.Tensor, w: te.Tensor, dtype: str) -> te.Tensor:
+        return channels_last_convolution(shape, x, w, self.slides(), self.groups, dtype)
 
     def plain_compute(self, shape: Dims, x: te.Tensor, w: te.Tensor) -> Any:
         read, depth = self.padded(x, shape[2:], w.shape[2:], tir.const(0, x.dtype)), w.shape[1]
@@ -120,8 +120,8 @@ class Transposed(Convolution):
     def layouts(self, channels: str = "IO") -> list[Layout]:
         return super().layouts(channels)
 
-    def _by_pixels(self, shape: Dims, x: te.Tensor, w: te.Tensor) -> te.Tensor:
-        return channels_last_transposed(shape, x, w, self.slides(), self.groups)
+    def _by_pixels(self, shape: Dims, x: te.Tensor, w: te.Tensor, dtype: str) -> te.Tensor:
+        return channels_last_transposed(shape, x, w, self.slides(), self.groups, dtype)
 
     def _sizes(self, counts: Any, kernel: Any) -> list[Any]:
         axes = zip(self.slides(), counts, kernel, self.output_padding, strict=True)

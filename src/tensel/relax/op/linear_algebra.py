@@ -37,22 +37,19 @@ class Matmul(Operator, name="matmul"):
 
     def compute(self, shape: Dims, a: te.Tensor, b: te.Tensor) -> te.Tensor:
         dtype = self.result_dtype(a.dtype, b.dtype)
-        accumulator = accumulator_of(dtype)
-        a, b = converted(a, accumulator), converted(b, accumulator)
+        wide, rank = accumulator_of(dtype), max(a.ndim, b.ndim, 2) - 2
         k = te.reduce_axis((0, a.shape[-1]), "k")
 
         def at(*index: PrimExpr) -> PrimExpr:
-            return te.sum(self.term(shape, a, b, index, k.var), k)
+            row = index[rank : rank + 1] if a.ndim > 1 else ()
+            column = index[-1:] if b.ndim > 1 else ()
+            left, right = (
+                broadcast_indices(index[:rank], x.shape[:-2], shape[:rank]) for x in (a, b)
+            )
+            factors = a[*left, *row, k.var], b[*right, k.var, *column]
+            return te.sum(factors[0].astype(wide) * factors[1].astype(wide), k)
 
         return converted(te.compute(shape, at, "matmul"), dtype)
-
-    def term(self, shape: Dims, a: te.Tensor, b: te.Tensor, index: Dims, k: PrimExpr) -> PrimExpr:
-        """What position `k` adds to the element at `index`."""
-        rank = max(a.ndim, b.ndim, 2) - 2
-        row = index[rank : rank + 1] if a.ndim > 1 else ()
-        column = index[-1:] if b.ndim > 1 else ()
-        left, right = (broadcast_indices(index[:rank], x.shape[:-2], shape[:rank]) for x in (a, b))
-        return a[*left, *row, k] * b[*right, k, *column]
 
     def evaluate(self, a: np.ndarray, b: np.ndarray) -> Any:
         if self.out_dtype and not dtypes.is_half(self.out_dtype):

@@ -1,4 +1,4 @@
-"""Convolutions with the channels innermost, as the stages that run fast."""
+"""Convolutions with the channels innermost, as the stages that run fast. They sum in `dtype`."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _ZERO = tir.const(0, "int64")
 
 
 def channels_last_convolution(
-    shape: Dims, x: te.Tensor, w: te.Tensor, slides: list[Slide], groups: int
+    shape: Dims, x: te.Tensor, w: te.Tensor, slides: list[Slide], groups: int, dtype: str
 ) -> te.Tensor:
     """`x` is (batch, space..., channels), and `w` is (taps..., channels of a group, outputs)."""
     *kernel, depth, outputs = w.shape
@@ -41,8 +41,10 @@ def channels_last_convolution(
         def depthwise(batch: PrimExpr, *index: PrimExpr) -> PrimExpr:
             *pixel, output = index
             terms = (
-                padded(batch, list(map(Slide.position, slides, pixel, tap)), output // share)
-                * w[*tap, 0, output]
+                padded(
+                    batch, list(map(Slide.position, slides, pixel, tap)), output // share
+                ).astype(dtype)
+                * w[*tap, 0, output].astype(dtype)
                 for tap in itertools.product(*map(range, window))
             )
             return reduce(tir.Add, terms)
@@ -70,10 +72,11 @@ def channels_last_convolution(
         positions = [
             i * s.stride + tap * s.dilation for s, i, tap in zip(slides, pixel, steps, strict=True)
         ]
-        term = (
-            source[batch, *positions, group * depth + channel.var] * w[*steps, channel.var, output]
+        a, b = (
+            source[batch, *positions, group * depth + channel.var],
+            w[*steps, channel.var, output],
         )
-        return te.sum(term, [*taps, channel])
+        return te.sum(a.astype(dtype) * b.astype(dtype), [*taps, channel])
 
     if groups == 1:
         return te.compute(shape, lambda n, *i: total(n, i[:-1], 0, i[-1]), "convolution")
@@ -89,7 +92,7 @@ def channels_last_convolution(
 
 
 def channels_last_transposed(
-    shape: Dims, x: te.Tensor, w: te.Tensor, slides: list[Slide], groups: int
+    shape: Dims, x: te.Tensor, w: te.Tensor, slides: list[Slide], groups: int, dtype: str
 ) -> te.Tensor:
     """`w` is (taps..., channels, outputs of a group).
 
@@ -100,7 +103,8 @@ def channels_last_transposed(
 
     def term(index: Sequence[PrimExpr], group: ExprLike, c: ExprLike, output: PrimExpr) -> PrimExpr:
         at = group * depth + c
-        return x[*index[: rank + 1], at] * w[*index[rank + 1 :], at, output]
+        a, b = x[*index[: rank + 1], at], w[*index[rank + 1 :], at, output]
+        return a.astype(dtype) * b.astype(dtype)
 
     products = None
     if not (groups > 1 and ShapeRules().same(depth, tir.const(1, "int64"))):
@@ -126,7 +130,7 @@ def channels_last_transposed(
         group, own = (0, output) if groups == 1 else (output // share, output % share)
         place = [n, *windows, *taps]
         value = term(place, group, 0, own) if products is None else products[*place, group, own]
-        return tir.if_then_else(tir.all(*hits), value, tir.const(0, x.dtype))
+        return tir.if_then_else(tir.all(*hits), value, tir.const(0, dtype))
 
     pairs = zip(slides, kernel, strict=True)
     reach = ShapeRules().simplify(

@@ -111,7 +111,9 @@ class Quantize(Affine, name="quantize"):
         wide, (low, high) = self._sum_dtype(x.dtype), self._bounds()
         ratio = (x / scale.astype(x.dtype)).astype(wide)
         code = (tir.round(ratio) if self._is_whole else ratio) + zero_point.astype(wide)
-        return tir.min(tir.max(code, low), high).astype(self.out_dtype)
+        if dtypes.is_narrow(self.out_dtype):  # The others saturate as they are converted.
+            code = tir.min(tir.max(code, low), high)
+        return code.astype(self.out_dtype)
 
     def evaluate(self, x: np.ndarray, scale: np.ndarray, zero_point: np.ndarray) -> Any:
         wide = self._sum_dtype(x.dtype.name)

@@ -1,14 +1,11 @@
 """Products and convolutions of quantised tensors.
 
-Each is one `matmul` or convolution of the codes as they are stored, with `out_dtype` int32. The
-zero points come off afterwards, which is exact even where int32 wraps:
-
-    sum (a - p)(b - q) = sum ab - p sum (b - q) - q sum a
+Each is written as it is defined, on the codes less their zero points. `UseIntegerProducts` then
+multiplies the codes themselves.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tensel.error import ModelError
@@ -16,7 +13,7 @@ from tensel.frontend.building.node import Converter, Node, cast, dtype_of, shape
 from tensel.frontend.onnx.converters.quantization import dynamic_quantize, single, zero_point_of
 from tensel.frontend.onnx.converters.windows import PerAxis, Window, per_channel
 from tensel.ir import dtype as dtypes
-from tensel.relax import Constant, Expr, const, op
+from tensel.relax import Expr, const, op
 from tensel.relax.op.shape_rules import need_rank
 from tensel.relax.struct_info import as_dims
 
@@ -32,18 +29,8 @@ class _Codes(NamedTuple):
 _ONE = const(1, "float32")
 
 
-def _is_zero(zero_point: Expr) -> bool:
-    return isinstance(zero_point, Constant) and not zero_point.array.any()
-
-
 def _steps(x: Expr, zero_point: Expr, dtype: str = "int32") -> Expr:
     return op.subtract(op.astype(x, dtype), op.astype(zero_point, dtype))
-
-
-def _less_product(total: Expr, zero_point: Expr, sums: Callable[[], Expr]) -> Expr:
-    if _is_zero(zero_point):
-        return total
-    return op.subtract(total, op.multiply(op.astype(zero_point, "int32"), sums()))
 
 
 def _scaled(total: Expr, scale: Expr) -> Expr:
@@ -79,14 +66,9 @@ def _matrix(node: Node, x: Expr, scale: Expr, zero_point: Expr | None, depth: in
 
 def _product(a: _Codes, b: _Codes) -> Expr:
     """The product of the codes less their zero points: int32, or float32 for 8-bit floats."""
-    if not all(dtypes.is_integer(dtype_of(each.data)) for each in (a, b)):
-        left, right = (_steps(each.data, each.zero_point, "float32") for each in (a, b))
-        return op.matmul(left, right)
-    total: Expr = op.matmul(a.data, b.data, "int32")
-    total = _less_product(
-        total, a.zero_point, lambda: op.sum(_steps(b.data, b.zero_point), -2, True)
-    )
-    return _less_product(total, b.zero_point, lambda: op.sum(op.astype(a.data, "int32"), -1, True))
+    is_whole = all(dtypes.is_integer(dtype_of(each.data)) for each in (a, b))
+    dtype = "int32" if is_whole else "float32"
+    return op.matmul(_steps(a.data, a.zero_point, dtype), _steps(b.data, b.zero_point, dtype))
 
 
 def _without_vector_axes(result: Expr, a: Expr, b: Expr) -> Expr:
@@ -215,37 +197,12 @@ def _conv_integer(
         node.rules.same_shape(as_dims(kernel_shape), kernel, "kernel_shape and the weights")
     window = Window(node, x, kernel, auto_pad, pads, strides, dilations)
     x_zero = node.emit(single(zero_point_of(x_zero_point, dtype_of(x))))
-    w_zero = zero_point_of(w_zero_point, dtype_of(weight))
-    # The padding is a real 0, and so its code is the zero point.
-    x, padding = (
-        window.operand(x, x_zero)
-        if _is_zero(x_zero)
-        else (window.widened(x, window.pads, x_zero), [0])
+    w_zero = _per_filter(
+        node, zero_point_of(w_zero_point, dtype_of(weight)), weight, window.rank + 1
     )
-    filters, *filter_shape = shape_of(weight)
-
-    def convolved(weights: Expr) -> Expr:
-        convolve = window.operator("conv{}d")
-        return node.emit(
-            convolve(
-                x, weights, window.strides, padding, window.dilations, group, out_dtype="int32"
-            )
-        )
-
-    def filter_sums() -> Expr:
-        steps = _steps(weight, _per_filter(node, w_zero, weight, window.rank + 1))
-        return op.sum(op.sum(steps, 1), range(1, window.rank + 1), True)
-
-    def window_sums() -> Expr:
-        sums = convolved(op.ones([group, *filter_shape], dtype_of(weight)))
-        if group == 1:
-            return sums
-        return op.repeat(sums, node.settle([filters // group], "the filters of a group")[0], 1)
-
-    total = _less_product(convolved(weight), x_zero, filter_sums)
-    if _is_zero(w_zero):
-        return total
-    return _less_product(total, _per_filter(node, w_zero, weight, window.rank), window_sums)
+    x, padding = window.operand(x, x_zero)
+    operands = _steps(x, x_zero), _steps(weight, w_zero)
+    return window.operator("conv{}d")(*operands, window.strides, padding, window.dilations, group)  # type: ignore[no-any-return]
 
 
 def _qlinear_conv(

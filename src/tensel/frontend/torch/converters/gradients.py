@@ -84,7 +84,10 @@ def _convolution(site: Site, gradient: Expr, x: Expr, weight: Expr, *args: Any) 
         found = convolve(images, op.permute_dims(kernel, swap), dilation, padding, stride, groups)
         return fitted(op.permute_dims(found, swap), [0] * rank, weight)
 
-    parts = of_input, of_weight, lambda: op.sum(gradient, [0, *range(2, 2 + rank)])
+    def of_bias() -> Expr:
+        return op.sum(gradient, [0, *range(2, 2 + rank)])
+
+    parts = of_input, of_weight, of_bias
     return [part() if is_wanted else None for part, is_wanted in zip(parts, wanted, strict=True)]
 
 

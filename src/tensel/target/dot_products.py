@@ -1,0 +1,45 @@
+"""The instructions that add a short inner product to each 32-bit lane of a vector."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import NamedTuple
+
+from tensel.target.target import Target
+
+
+class Dot(NamedTuple):
+    """The dtypes of the factors and of the sum."""
+
+    left: str
+    right: str
+    total: str
+
+
+MIXED_BYTES = Dot("uint8", "int8", "int32")
+SIGNED_BYTES = Dot("int8", "int8", "int32")
+# x86's older instruction for bytes saturates. This one, on bytes that are widened, does not.
+SHORTS = Dot("int16", "int16", "int32")
+BFLOATS = Dot("bfloat16", "bfloat16", "float32")
+
+# The bits of a vector, the feature, the dtypes, and LLVM's intrinsic.
+_INSTRUCTIONS = [
+    (512, "avx512vnni", MIXED_BYTES, "x86.avx512.vpdpbusd.512"),
+    (512, "avx512bf16", BFLOATS, "x86.avx512bf16.dpbf16ps.512"),
+    (512, "avx512bw", SHORTS, "x86.avx512.pmaddw.d.512"),
+    (256, "avxvnni", MIXED_BYTES, "x86.avx512.vpdpbusd.256"),
+    (256, "avx2", SHORTS, "x86.avx2.pmadd.wd"),
+    (128, "sse2", SHORTS, "x86.sse2.pmadd.wd"),
+    (128, "dotprod", SIGNED_BYTES, "aarch64.neon.sdot.v4i32.v16i8"),
+    (128, "bf16", BFLOATS, "aarch64.neon.bfdot.v4f32.v8bf16"),
+]
+
+
+@cache
+def dot_instructions(target: Target) -> dict[Dot, str]:
+    """Those that the target has for its widest vectors."""
+    return {
+        dot: intrinsic
+        for bits, feature, dot, intrinsic in _INSTRUCTIONS
+        if bits == target.vector_bits and feature in target.features
+    }

@@ -1,0 +1,127 @@
+import warnings
+
+import numpy as np
+import pytest
+from ml_dtypes import bfloat16
+from programs import assert_close, graph, k, m, n, normal, simulated, tensor
+
+import tensel
+from tensel.driver import show
+from tensel.error import ArgumentError, UnsupportedError
+from tensel.relax import const, op
+from tensel.target import Target
+
+ZEN_4, ARM = "x86-64-v4+avx512vnni+avx512bf16", "aarch64+dotprod+bf16"
+
+pytestmark = pytest.mark.filterwarnings("ignore:the target .* has no")
+
+
+def rounded(x):
+    return x.astype(bfloat16).astype(np.float64)
+
+
+W = normal(45, 70, seed=1)
+
+
+def layer():
+    return graph(lambda x: op.nn.softmax(op.matmul(x, const(W)) + const(W[0])), x=tensor(m, n, 45))
+
+
+def softmax(x):
+    weights = np.exp(x - x.max(-1, keepdims=True))
+    return weights / weights.sum(-1, keepdims=True)
+
+
+@pytest.mark.parametrize("target", [ZEN_4, ARM, "x86-64-v3"])
+def test_bfloat16_rounds_the_factors_and_nothing_else(target):
+    x = normal(2, 9, 45)
+    left = x if target == "x86-64-v3" else rounded(x)
+    assert_close(simulated(layer(), target, "bfloat16")(x), softmax(left @ rounded(W) + W[0]))
+
+
+def test_bfloat16_convolutions_and_products_of_two_inputs():
+    w = normal(8, 3, 7)
+
+    def body(image, a, b):
+        return op.nn.conv1d(image, const(w)), op.matmul(a, b)
+
+    model = simulated(
+        graph(body, image=tensor(1, 3, 7), a=tensor(n, k), b=tensor(k, m)), ZEN_4, "bfloat16"
+    )
+    image, a, b = normal(1, 3, 7), normal(5, 33), normal(33, 9, seed=1)
+    convolved, product = model(image, a, b)
+    assert_close(convolved.ravel(), (rounded(image) * rounded(w)).sum((1, 2)))
+    assert_close(product, rounded(a) @ rounded(b))
+
+
+@pytest.mark.parametrize("precision", ["bfloat16", "int8"])
+def test_products_of_positions_stay_exact(precision):
+    module = graph(lambda x: op.matmul(x, const(W[:1])), x=tensor(n, 1))
+    x = np.float32([[1001], [4097]])
+    np.testing.assert_array_equal(simulated(module, ZEN_4, precision)(x), x * W[:1])
+
+
+@pytest.mark.parametrize("target", [ZEN_4, ARM])
+def test_both_products_of_an_attention_are_in_bfloat16(target):
+    def body(q, keys, v, mask):
+        return op.matmul(op.nn.softmax(op.matmul(q, op.permute_dims(keys, [0, 2, 1])) + mask), v)
+
+    module = graph(
+        body, q=tensor(2, n, k), keys=tensor(2, m, k), v=tensor(2, m, 20), mask=tensor(m)
+    )
+    assert show(module, "fused", target, precision="bfloat16").count("call_tir") == 1
+    assert "tile_float32" not in show(module, "loops", target, precision="bfloat16")
+    model = simulated(module, target, "bfloat16")
+    for queries, count, features in (1, 1, 1), (7, 33, 17), (50, 1101, 64):
+        q, keys = normal(2, queries, features) / 2, normal(2, count, features, seed=1) / 2
+        v, mask = normal(2, count, 20, seed=2), np.where(np.arange(count) % 3 == 1, -np.inf, 0)
+        wanted = softmax(rounded(q) @ rounded(keys).mT + mask) @ rounded(v)
+        assert_close(model(q, keys, v, mask.astype(np.float32)), wanted, 2**-8)
+
+
+def quantized(x, axis):
+    step = np.abs(x).max(axis, keepdims=True) / 127
+    return np.rint(x / step) * step.astype(np.float64)
+
+
+@pytest.mark.parametrize("target", [ZEN_4, ARM, "x86-64-v3", "aarch64"])
+def test_int8_has_a_scale_for_each_row_and_each_column(target):
+    w = W * np.float32(10) ** (np.arange(70, dtype=np.float32) % 5)
+    model = simulated(graph(lambda x: op.matmul(x, const(w)), x=tensor(n, 45)), target, "int8")
+    x = normal(9, 45) * np.float32(100) ** np.arange(-4, 5, dtype=np.float32)[:, None]
+    np.testing.assert_allclose(model(x), quantized(x, 1) @ quantized(w, 0), 1e-5)
+    x[0], x[1, 3], x[2, 4] = 0, np.nan, np.inf
+    found = model(x)
+    assert not found[0].any() and not np.isfinite(found[1:3]).any() and np.isfinite(found[3:]).all()
+
+
+def test_weights_that_are_not_finite_stay_floats():
+    w = np.where(np.eye(45, 70), np.inf, W)
+    module = graph(lambda x: op.matmul(x, const(w)), x=tensor(n, 45))
+    assert "int8" not in show(module, "graph", precision="int8")
+
+
+@pytest.mark.parametrize(
+    ("target", "precision", "told"),
+    [
+        ("x86-64-v3", "bfloat16", "all arithmetic is float32"),
+        ("x86-64-v4", "int8", "multiplied as int16"),
+        ("aarch64", "int8", "multiplied as int32"),
+        (ZEN_4, "bfloat16", None),
+        (ARM, "int8", None),
+        ("x86-64", "float32", None),
+    ],
+)
+def test_the_user_is_told_once_what_runs_instead(target, precision, told):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        show(layer(), "graph", target, precision=precision)
+    assert [told in str(each.message) for each in caught] == [True] * bool(told)
+
+
+def test_unknown_precisions_and_extensions_are_refused():
+    with pytest.raises(UnsupportedError, match=r"'int4'.*'bfloat16', 'int8'"):
+        tensel.compile(layer(), precision="int4")
+    with pytest.raises(ArgumentError, match="x86-64-v3 has no extension 'dotprod'"):
+        Target("x86-64-v3+dotprod")
+    assert Target(Target("aarch64+bf16+dotprod")) == Target(ARM)
