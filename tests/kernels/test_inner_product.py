@@ -88,9 +88,10 @@ def test_weights_are_packed_in_their_own_dtype(left, right, target):
         ]
 
     module = graph(lambda x: tuple(body(x)), x=tensor(n, 4101, dtype=left))
-    assert "packed[" not in show(module, "loops", target)
+    loops = show(module, "loops", target)
+    assert "words[" not in loops, "weights are packed at each call"
     model = simulated(module, target)
-    for rows in 0, 1, 20:
+    for rows in 0, 1, 20, 400:
         x = values(left, rows, 4101)
         for found, w in zip(model(x), weights, strict=True):
             assert_product(found, x[:, 1 : 1 + w.shape[-2]], w)

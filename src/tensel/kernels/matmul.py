@@ -20,7 +20,7 @@ from tensel.kernels.contraction import Contraction, as_contraction, at, at_point
 from tensel.kernels.epilogue import Nest, find_epilogue
 from tensel.kernels.inner_product import choose_inner_product
 from tensel.kernels.left_operand import readable_left
-from tensel.kernels.microkernel import Left, Matrix, Share, line_elements, multiply
+from tensel.kernels.microkernel import Left, Matrix, Share, Tile, line_elements, multiply
 from tensel.kernels.operands import find_panels
 from tensel.kernels.packing import pack, padded_steps, runs_along
 from tensel.target import Target
@@ -37,6 +37,8 @@ _TASKS = 24
 _TILES_IN_TASK = 4
 # A block has at least so many tiles, so that fetching a panel is a small part of its work.
 _TILES_IN_BLOCK = 48
+# For so many tiles, widening a panel once costs less than widening it in registers for each.
+_TILES_TO_WIDEN = 8
 
 
 def matmul_nest(
@@ -70,6 +72,14 @@ class _Slab(NamedTuple):
     taps: ExprLike
     start: ExprLike
     depth: ExprLike
+
+
+class _Panel(NamedTuple):
+    """When a slab is read from where, and by which micro-kernel."""
+
+    is_chosen: ExprLike
+    tile: Tile
+    matrix: Matrix
 
 
 class _Writer:
@@ -170,7 +180,7 @@ class _Writer:
                     walk.tap_offset, task.batch | at_point(walk.taps, slab.first_tap + tap)
                 )
                 nest.store(tap_offsets, [tap], offset + slab.start * stride)
-            panel, upcoming = self._panel(task, index, slab)
+            panels, upcoming = self._choices(task, slab)
             with nest.loop(task.tiles, "tile") as step:
                 top = nest.let("top", (task.first_tile + step) * tile.rows)
                 height = nest.let("rows", tir.min(points(self._product.rows) - top, tile.rows))
@@ -183,9 +193,12 @@ class _Writer:
                 fetched = (task.part * task.tiles + step) * upcoming.stride * slab.taps * slab.depth
                 ahead = Matrix(_further(upcoming.corner, fetched), upcoming.stride)
                 tile_sums = Matrix(sums[own, 0, 0], tile.width)
-                nest.emit(
-                    multiply(self._share, tile, size, left, panel, tile_sums, index > 0, ahead)
-                )
+                for is_chosen, kind, panel in panels:
+                    call = multiply(
+                        self._share, kind, size, left, panel, tile_sums, index > 0, ahead
+                    )
+                    with nest.when(is_chosen):
+                        nest.emit(call)
                 with nest.when(index == self._slabs - 1), nest.loop(height, "i") as i:
                     self._finish_row(task, top + i, sums, [own, i])
 
@@ -198,47 +211,61 @@ class _Writer:
     def _finish_row(
         self, task: _Task, row: PrimExpr, sums: tir.Buffer, index: list[ExprLike]
     ) -> None:
-        with self._nest.loop(self._width(task), "j", ForKind.VECTORIZED) as j:
+        # An epilogue is a long chain of steps that wait for each other. Two chains overlap.
+        together = {"vectors": 2 - self._tile.vectors % 2}
+        with self._nest.loop(self._width(task), "j", ForKind.VECTORIZED, together) as j:
             taken = dict.fromkeys(loads(self._finish, self._result), sums[*index, j])
             column = at([self._product.column], [task.panel * self._tile.width + j])
             self._nest.emit(substitute(self._finish, taken | self._row(task, row) | column))
 
-    def _panel(self, task: _Task, index: PrimExpr, slab: _Slab) -> tuple[Matrix, Matrix]:
+    def _choices(self, task: _Task, slab: _Slab) -> tuple[list[_Panel], Matrix]:
         """The slab of the panel, and what to fetch meanwhile."""
-        nest, tile, start = self._nest, self._tile, task.panel * self._tile.width
-        top, group = slab.first_tap * self._run + slab.start, tile.inner.group
-        depth = as_expr(slab.taps, "int64") * slab.depth
+        nest, tile, inner = self._nest, self._tile, self._tile.inner
         if self._panel_stride is None:
-            run = self._run if self._walk.taps else 1
-            most = tir.ceildiv(self._depth // tir.max(run, 1), self._slabs) * run
-            packed = nest.allocate(
-                [padded_steps(tile, most), tile.panel_width], tile.inner.right, "packed"
-            )
-            right, last = self._product.right, self._product.depths[-1].var
-            is_transposed = len(self._product.depths) == 1 and runs_along(
-                right, last, self._product.analyzer()
-            )
-            if group > 1:
-                depth = tir.min(depth * group, points(self._product.depths) - top * group)
-            size = depth, self._width(task)
-            pack(
-                nest,
-                self._share,
-                tile,
-                lambda k, j: packed[k, j],
-                lambda k, j: self._right(task, top * group + k, start + j),
-                size,
-                is_transposed,
-            )
-            return Matrix(packed[0, 0], tile.panel_width), Matrix(packed[0, 0], 0)
+            copy = self._copy(task, slab, tile, True)
+            return [copy], Matrix(copy.matrix.corner, 0)
         stride = substitute(self._panel_stride, task.batch)
-        panel = Matrix(_further(self._right(task, 0, start), top * stride), stride)
+        top = slab.first_tap * self._run + slab.start
+        corner = _further(self._right(task, 0, task.panel * tile.width), top * stride)
+        choices = [_Panel(True, tile, Matrix(corner, stride))]
+        if inner.group == 1 and inner.right != inner.total:
+            is_long, wide = (
+                task.tiles >= _TILES_TO_WIDEN,
+                tile._replace(inner=inner.plain(inner.total)),
+            )
+            choices = [
+                self._copy(task, slab, wide, is_long),
+                choices[0]._replace(is_chosen=~is_long),
+            ]
         if not is_constant(stride, tile.panel_width):
-            return panel, Matrix(panel.corner, 0)
+            return choices, Matrix(corner, 0)
         # Packed slabs follow one another in memory. Fetching the next is spread over this one.
         even = tir.ceildiv(tile.panel_width, task.tiles * task.parts)
-        pace = nest.let("pace", tir.min(even, line_elements(tile.inner.right)))
-        return panel, Matrix(_further(panel.corner, depth * stride), pace)
+        pace = nest.let("pace", tir.min(even, line_elements(inner.right)))
+        return choices, Matrix(_further(corner, stride * slab.taps * slab.depth), pace)
+
+    def _copy(self, task: _Task, slab: _Slab, tile: Tile, is_chosen: ExprLike) -> _Panel:
+        nest, product, group = self._nest, self._product, tile.inner.group
+        run = self._run if self._walk.taps else 1
+        most = tir.ceildiv(self._depth // tir.max(run, 1), self._slabs) * run
+        shape = padded_steps(tile, most), tile.panel_width
+        packed = nest.allocate(shape, tile.inner.right, "packed")
+        top = (slab.first_tap * self._run + slab.start) * group
+        depth = as_expr(slab.taps, "int64") * slab.depth * group
+        size = (
+            tir.min(depth, points(product.depths) - top) if group > 1 else depth,
+            self._width(task),
+        )
+        is_turned = len(product.depths) == 1 and runs_along(
+            product.right, product.depths[0].var, product.analyzer()
+        )
+
+        def read(k: PrimExpr, j: PrimExpr) -> PrimExpr:
+            return self._right(task, top + k, task.panel * tile.width + j)
+
+        with nest.when(is_chosen):
+            pack(nest, self._share, tile, lambda k, j: packed[k, j], read, size, is_turned)
+        return _Panel(is_chosen, tile, Matrix(packed[0, 0], tile.panel_width))
 
 
 def _further(element: PrimExpr, distance: ExprLike) -> PrimExpr:

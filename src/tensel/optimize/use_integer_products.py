@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from tensel.ir.transform import Pass
 from tensel.optimize.integer_products import BYTES, DEEPEST, Codes, IntegerRewriter, is_zero
 from tensel.optimize.rewriter import dtype_of, rank_of
 from tensel.optimize.shortfall import tell_of_shortfall
+from tensel.optimize.single_use import ChainRewriter
 from tensel.relax import op
 from tensel.relax.expr import static_shape
 from tensel.relax.op.arithmetic import AsType
@@ -44,8 +46,12 @@ class _Operand(NamedTuple):
         return all(is_constant(dims[axis], 1) for dims in shapes for axis in axes)
 
 
-class _Replacer(IntegerRewriter):
-    has_replaced = False
+class _Replacer(IntegerRewriter, ChainRewriter):
+    def __init__(self, mod: IRModule, target: Target) -> None:
+        super().__init__(mod, target)
+        self.has_replaced = False
+        # The integer sums, as floats, that stand for sums of floats.
+        self._sums: set[relax.Expr] = set()
 
     def rewrite(self, value: relax.Expr) -> relax.Expr:
         operator = operator_of(value)
@@ -53,6 +59,8 @@ class _Replacer(IntegerRewriter):
             return value
         if isinstance(operator, Dequantize):
             return self._from_native_codes(value)
+        if isinstance(operator, Quantize):
+            return self._with_one_factor(value)
         if not isinstance(operator, Matmul | Convolution) or isinstance(operator, Transposed):
             return value
         dtype = dtype_of(value)
@@ -67,7 +75,8 @@ class _Replacer(IntegerRewriter):
         if dtype == "int32":
             return total
         scales = (op.astype(each.scale, "float32") for each in (left, right))
-        real = op.multiply(op.astype(total, "float32"), self.made(op.multiply(*scales)))
+        self._sums.add(total := self.made(op.astype(total, "float32")))
+        real = op.multiply(total, self.made(op.multiply(*scales)))
         return real if dtype == "float32" else op.astype(real, dtype)
 
     def _suits(
@@ -88,6 +97,30 @@ class _Replacer(IntegerRewriter):
             if is_constant(shape[-2], 1) or not is_symmetric:  # Depthwise, it has no inner product.
                 return False
         return right.is_uniform(depths)
+
+    def _with_one_factor(self, call: relax.Call) -> relax.Expr:
+        """Spares the division where such a sum is quantised. The floats would round far more."""
+        x, scale, zero_point = call.args
+        if (
+            not isinstance(scale, relax.Constant)
+            or scale.array.ndim
+            or dtype_of(scale) != "float32"
+        ):
+            return call
+        rectified = self.made_by(x, "nn.relu")
+        biased = self.made_by(x := rectified.args[0] if rectified else x, "add")
+        scaled = self.made_by(biased.args[0] if biased else x, "multiply")
+        if scaled is None or scaled.args[0] not in self._sums or not scale.array > 0:
+            return call
+        factor, *bias = (
+            self.made(op.divide(each.args[1], scale)) for each in (scaled, biased) if each
+        )
+        if not all(
+            isinstance(e, relax.Constant) and np.isfinite(e.array).all() for e in (factor, *bias)
+        ):
+            return call
+        x = reduce(op.add, bias, op.multiply(scaled.args[0], factor))
+        return call.replace(args=[op.nn.relu(x) if rectified else x, _ONE, zero_point])
 
     def _from_native_codes(self, call: relax.Call) -> relax.Expr:
         """If all readers take the codes that products take, the others need never be stored."""

@@ -102,7 +102,9 @@ class NestBuilder:
             yield [*outer, *map(loops.enter_context, lanes)]
 
     def when(self, condition: ExprLike) -> AbstractContextManager[None]:
-        return self.scope(lambda body: IfThenElse(condition, body), None)
+        return self.scope(
+            lambda body: body if condition is True else IfThenElse(condition, body), None
+        )
 
     def otherwise(self) -> AbstractContextManager[None]:
         """The other branch of the `when` just before."""

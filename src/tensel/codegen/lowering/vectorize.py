@@ -5,7 +5,8 @@ for j in vectorized(n):             for j in range(n // 8):
                                     if n % 8 > 0: the same, in the first n % 8 lanes
 
 A reduction keeps a partial result in each lane, and combines them after the loop. A loop that
-holds something without a vector form stays scalar.
+holds something without a vector form stays scalar. The annotation "vectors" has each step take so
+many registers at once.
 """
 
 from __future__ import annotations
@@ -41,6 +42,7 @@ def vectorize_loops(body: Stmt, target: Target) -> Stmt:
 
 def _width(loop: For, target: Target, is_reduction: bool) -> int:
     lanes = min((target.lanes(store.buffer.dtype) for store in stores(loop)), default=2)
+    lanes *= int(loop.annotations.get("vectors", 1))
     most = loop.annotations.get("most_iterations", lanes)
     lanes = max(2, min(lanes, 1 << (most - 1).bit_length()))
     if is_reduction and isinstance(loop.extent, IntImm):
