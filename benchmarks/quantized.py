@@ -1,5 +1,6 @@
 """Quantised forms of the suite's models. ONNX Runtime's tools make those that are not published."""
 
+import logging
 import os
 import tempfile
 from collections.abc import Callable
@@ -44,6 +45,7 @@ def _made(model: str, quantize: Callable[[str, Path], None]) -> Callable[[], str
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+                logging.disable(logging.INFO)  # The tools write a line for each node.
                 quantize(SUITE[model].path(), unfinished := Path(folder, path.name))
                 unfinished.rename(path)
         return str(path)

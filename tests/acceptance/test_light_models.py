@@ -5,7 +5,8 @@ import pytest
 
 import tensel
 from benchmarks import light
-from benchmarks.race import TOLERANCE, relative_error
+from benchmarks.engines import EXACT
+from benchmarks.race import relative_error
 from benchmarks.suite import normal
 
 
@@ -19,4 +20,4 @@ from benchmarks.suite import normal
 def test_a_light_model_matches(name):
     model, inputs = light.seeded(name), normal([light.input_name(name)], (1, 3, 224, 224))
     expected = onnxruntime.InferenceSession(model.SerializeToString()).run(None, inputs)
-    assert relative_error(list(tensel.compile(model).run(inputs).values()), expected) <= TOLERANCE
+    assert relative_error(list(tensel.compile(model).run(inputs).values()), expected) <= EXACT

@@ -11,8 +11,9 @@ import torch
 import transformers
 
 import tensel
+from benchmarks.engines import EXACT
 from benchmarks.exports import Export
-from benchmarks.race import TOLERANCE, relative_error
+from benchmarks.race import relative_error
 from benchmarks.suite import SUITE, normal, tokens
 from benchmarks.variety import GPT2, VARIETY
 
@@ -57,7 +58,7 @@ def test_one_compilation_matches_eager_at_three_sizes(name):
         inputs = list(make().values())
         with torch.no_grad():
             expected = module(*map(torch.from_numpy, inputs)).numpy()
-        assert relative_error([model(*inputs)], [expected]) <= TOLERANCE
+        assert relative_error([model(*inputs)], [expected]) <= EXACT
 
 
 SMALL = {"vocab_size": 99, "num_hidden_layers": 2, "num_attention_heads": 4, "hidden_size": 32}

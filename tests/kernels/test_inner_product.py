@@ -152,7 +152,7 @@ def test_the_inner_loop_has_the_instruction_and_spills_nothing(target, left, rig
     w = relax.Constant(values(right, 64, 128))
     module = graph(lambda x: op.matmul(x, w, total_of(left)), x=tensor(n, 64, dtype=left))
     assembly = show(module, "asm", target)
-    tile = re.search(r"^kernel\.tile\w+:.*?^\.Lfunc_end", assembly, re.DOTALL | re.MULTILINE)[0]
+    tile = "".join(re.findall(r"(?ms)^kernel\.tile\w+:.*?^\.Lfunc_end", assembly))
     assert re.search(instruction, tile)
     assert "maddubs" not in assembly, "it saturates"
     loops = [

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+import numpy as np
+
 from tensel import relax, tir
 from tensel.ir.expr import Op
 from tensel.optimize.rewriter import RewritePass, Rewriter
@@ -49,6 +51,15 @@ def _small_power(call: relax.Call, rewriter: Rewriter) -> relax.Expr | None:
     return {1: x, 2: op.multiply(x, x), 3: op.multiply(op.multiply(x, x), x)}[
         int(_number(exponent) or 1)
     ]
+
+
+def _of_quotient(call: relax.Call, rewriter: Rewriter) -> relax.Expr | None:
+    """erf and tanh never magnify a relative error, so a reciprocal costs one rounding at most."""
+    match rewriter.source_of(call.args[0]):
+        case relax.Call(op=Op(name="relax.divide"), args=(x, relax.Constant(array=by))):
+            if by.dtype == np.float32 and by.size == 1 and 1e-9 < abs(by.item()) < 1e9:
+                return call.replace(args=[op.multiply(x, relax.Constant(1 / by))])
+    return None
 
 
 def _permutation(call: relax.Call, rewriter: Rewriter) -> relax.Expr | None:
@@ -103,6 +114,8 @@ _RULES: dict[str, Rule] = {
     "relax.broadcast_to": _unchanged,
     "relax.multiply": _by_one,
     "relax.divide": _by_one,
+    "relax.erf": _of_quotient,
+    "relax.tanh": _of_quotient,
     "relax.power": _small_power,
     "relax.permute_dims": _permutation,
 }

@@ -63,11 +63,15 @@ def _dequantize(
 
 def dynamic_quantize(x: Expr, *, node: Node) -> list[Expr]:
     """Codes, scale and zero point that span the data and 0. All zeros have the scale 1."""
-    zero = const(0, "float32")
-    least, greatest = op.minimum(op.min(x), zero), op.maximum(op.max(x), zero)
-    step = op.divide(op.subtract(greatest, least), const(255, "float32"))
-    scale = node.emit(op.where(op.equal(greatest, least), const(1, "float32"), step))
-    zero_point = node.emit(op.quantize(op.negative(least), scale, const(0, "uint8"), -1, "uint8"))
+    # Both ends of each row first: threads share the rows, and each is fetched once.
+    last = list(range(rank := len(shape_of(x))))[-1:]
+    ends = op.where(const([True, False]), op.negative(op.min(x, last, True)), op.max(x, last, True))
+    reach = node.emit(op.maximum(op.max(ends, range(rank - 1)), const(0, "float32")))
+    span = node.emit(op.sum(reach))
+    step = op.divide(span, const(255, "float32"))
+    scale = node.emit(op.where(op.equal(span, const(0, "float32")), const(1, "float32"), step))
+    below = op.take(reach, const(0, "int64"), 0)
+    zero_point = node.emit(op.quantize(below, scale, const(0, "uint8"), -1, "uint8"))
     return [node.emit(op.quantize(x, scale, zero_point, -1, "uint8")), scale, zero_point]
 
 
