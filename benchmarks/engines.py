@@ -42,10 +42,17 @@ class Engine:
             return None
 
 
-def _tensel(path: str, threads: int, **options: Any) -> Call:
+def _tensel(path: str, threads: int, cache: bool = False, **options: Any) -> Call:
     import tensel
 
-    model = tensel.compile(path, threads=threads, **options)
+    model = tensel.compile(path, threads=threads, cache=cache, **options)
+    return lambda inputs: model.run(inputs).values()
+
+
+def _tensel_loaded(path: str, threads: int) -> Call:
+    import tensel
+
+    model = tensel.load(path, threads=threads)
     return lambda inputs: model.run(inputs).values()
 
 
@@ -101,6 +108,8 @@ def _tensel_exported(program: Any, threads: int) -> Call:
 
 
 TENSEL = Engine("Tensel", "tensel", _tensel)
+TENSEL_CACHED = Engine("Tensel cached", "tensel", partial(_tensel, cache=True))
+TENSEL_LOADED = Engine("Tensel loaded", "tensel", _tensel_loaded)
 # A second process of the same engine: a difference within its distance from the first is a tie.
 TENSEL_AGAIN = Engine("Tensel again", "tensel", _tensel)
 ONNX_RUNTIME = Engine("ONNX Runtime", "onnxruntime", _onnxruntime)

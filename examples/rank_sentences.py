@@ -37,11 +37,16 @@ def encode(texts: list[str]) -> list:
     return tokenizer.compile().encode_batch(texts)
 
 
-def embed(model: Model, texts: list[str]) -> np.ndarray:
-    """A unit vector for each text: the direction of the mean of its tokens' vectors."""
+def tokenize(texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    """The tokens' ids, and a mask that is 0 for the padding."""
     encodings = encode(texts)
     ids = np.array([encoding.ids for encoding in encodings], np.int64)
-    mask = np.array([encoding.attention_mask for encoding in encodings], np.int64)
+    return ids, np.array([encoding.attention_mask for encoding in encodings], np.int64)
+
+
+def embed(model: Model, texts: list[str]) -> np.ndarray:
+    """A unit vector for each text: the direction of the mean of its tokens' vectors."""
+    ids, mask = tokenize(texts)
     tokens = model(input_ids=ids, attention_mask=mask, token_type_ids=np.zeros_like(ids))
     pooled = (tokens * mask[:, :, None]).sum(axis=1)
     return pooled / np.linalg.norm(pooled, axis=1, keepdims=True)

@@ -12,6 +12,7 @@ from unittest import mock
 import pytest
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read when onnxruntime is imported
+os.environ["TENSEL_CACHE_MB"] = "0"  # the tests of the cache give it a folder of their own
 
 
 @pytest.hookimpl(tryfirst=True)

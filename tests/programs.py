@@ -1,5 +1,9 @@
 """Short ways to build the programs that tests compile."""
 
+import subprocess
+import sys
+import textwrap
+
 import numpy as np
 
 import tensel
@@ -59,3 +63,21 @@ def simulated(source, target, precision="float32"):
     """
     options = driver.Options(tensel.target.Target(target), precision)
     return tensel.compile(driver._run_to("loops", as_module(source), options))
+
+
+def lookup(seed=0):
+    """Rows of a table, through a layer. A wrong index is an error."""
+    table, weight = relax.const(normal(50, 24, seed=seed)), relax.const(normal(24, 70, seed=seed))
+
+    def body(ids):
+        return relax.op.nn.softmax(relax.op.matmul(relax.op.take(table, ids, axis=0), weight))
+
+    return graph(body, ids=tensor(n, dtype="int64"))
+
+
+def python(code, *arguments, **settings):
+    """What a new interpreter prints."""
+    command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120, **settings)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()

@@ -3,11 +3,16 @@
 import os
 import re
 import runpy
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+from programs import assert_close
+
+import tensel
 
 ROOT = Path(__file__).parents[1]
 
@@ -17,6 +22,20 @@ PAGES = {
     path.relative_to(ROOT).as_posix(): path.read_text("utf-8")
     for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 }
+
+
+@pytest.fixture(scope="module", autouse=True)
+def shared_cache(tmp_path_factory):
+    """The examples compile the same models again and again, as a user's would."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TENSEL_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.delenv("TENSEL_CACHE_MB")
+        yield
+
+
+@pytest.fixture(scope="module")
+def minilm(minilm_path, shared_cache):
+    return tensel.compile(minilm_path)
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if PYTHON.search(PAGES[page])])
@@ -53,3 +72,43 @@ def test_sentences_are_ranked_by_meaning(minilm_path, download, capsys):
     assert scores == sorted(scores, reverse=True)
     assert "Profile the code" in lines[0]
     assert "A compiler translates" in lines[1]
+
+
+def test_a_corpus_is_embedded_on_a_cluster(minilm, tmp_path):
+    texts = (ROOT / "benchmarks/sentences.txt").read_text("utf-8").splitlines()[:70]
+    (tmp_path / "corpus.txt").write_text("\n".join(texts), "utf-8")
+    command = [sys.executable, ROOT / "examples/embed_on_dask.py", "corpus.txt", "vectors.npy"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    expected = runpy.run_path(os.fspath(ROOT / "examples/rank_sentences.py"))["embed"](
+        minilm, texts
+    )
+    assert_close(np.load(tmp_path / "vectors.npy"), expected)
+
+
+def built_in_c(folder, program):
+    linked = [f"-I{folder}", f"-L{folder}", "-lmodel", f"-Wl,-rpath,{folder}"]
+    strict = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
+    source, built = ROOT / "examples/c/embed.c", folder / "embed"
+    subprocess.run([program("cc"), *strict, source, *linked, "-o", built], check=True)
+    return built
+
+
+def built_in_rust(folder, program):
+    crate = shutil.copytree(ROOT / "examples/rust", folder / "rust", ignore=lambda *_: ["target"])
+    command = [program("cargo"), "build", "--offline", "--quiet", "--target-dir", crate / "target"]
+    subprocess.run(command, cwd=crate, env=os.environ | {"MODEL_DIR": str(folder)}, check=True)
+    return crate / "target/debug/embed"
+
+
+@pytest.mark.parametrize("build", [built_in_c, built_in_rust])
+def test_minilm_runs_without_python(build, minilm, program, tmp_path):
+    minilm.export(tmp_path)
+    command = [build(tmp_path, program), tmp_path / "model.weights"]
+    ids = np.array([[101, 7592, 2088, 102]])
+    done = subprocess.run([*command, *map(str, ids[0])], capture_output=True, check=True, env={})
+    tokens = minilm(ids, np.ones_like(ids), np.zeros_like(ids))
+    expected = tokens[0].mean(axis=0, dtype=np.float64)
+    assert_close(np.array(done.stdout.split(), float), expected, 1e-8)
+    failed = subprocess.run([*command, "101", "99999"], capture_output=True, text=True)
+    assert failed.returncode == 1
+    assert "input 'input_ids'" in failed.stderr and "99999" in failed.stderr

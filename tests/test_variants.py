@@ -17,8 +17,8 @@ X = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
 @pytest.fixture
 def builds(monkeypatch):
     """The modules that are compiled."""
-    seen, build = [], driver._executable
-    monkeypatch.setattr(driver, "_executable", lambda *args: seen.append(args) or build(*args))
+    seen, build = [], driver.executable
+    monkeypatch.setattr(driver, "executable", lambda *args: seen.append(args) or build(*args))
     return seen
 
 

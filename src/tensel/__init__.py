@@ -9,10 +9,11 @@ from tensel._lazy import lazy_exports
 from tensel.error import TenselError, TVMError
 
 if TYPE_CHECKING:
-    from tensel.driver import compile
     from tensel.ir import IRModule
+    from tensel.reuse import compile
     from tensel.runtime import cpu
     from tensel.runtime.registry import get_global_func, register_global_func
+    from tensel.runtime.saving import load
 
 __all__ = [
     "IRModule",
@@ -21,6 +22,7 @@ __all__ = [
     "compile",
     "cpu",
     "get_global_func",
+    "load",
     "register_global_func",
 ]
 
@@ -43,7 +45,8 @@ __getattr__ = lazy_exports(
     __name__,
     {
         "IRModule": "tensel.ir:IRModule",
-        "compile": "tensel.driver:compile",
+        "compile": "tensel.reuse:compile",
+        "load": "tensel.runtime.saving:load",
         "instrument": "tensel.ir.instrument",
         "nd": "tensel.runtime.ndarray",
         "cpu": "tensel.runtime:cpu",

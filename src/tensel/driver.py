@@ -1,8 +1,10 @@
-"""The pipeline, from any source to a model that runs."""
+"""The pipeline, from any source to a model that runs.
+
+Pickles name `options_of`, `executable` and `unpickle`, so those keep their names and parameters.
+"""
 
 from __future__ import annotations
 
-import ctypes
 import gc
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -10,11 +12,13 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from tensel import progress
 from tensel.codegen import NativeModule
 from tensel.codegen.tracing import Tracer
 from tensel.error import ArgumentError, ModelError, UnsupportedError
 from tensel.frontend.sources import as_module, is_exported, is_onnx
 from tensel.ir.module import IRModule
+from tensel.ir.storage import load_json, save_json
 from tensel.ir.transform import Pass
 from tensel.optimize.bind_symbolic_vars import BindSymbolicVars
 from tensel.optimize.channels_last import ChannelsLast
@@ -44,17 +48,16 @@ from tensel.optimize.update_in_place import UpdateInPlace
 from tensel.optimize.use_integer_products import UseIntegerProducts
 from tensel.optimize.use_winograd import UseWinograd
 from tensel.relax.analysis.well_formed import violations
+from tensel.runtime import pages
 from tensel.runtime.artifact import Artifact
+from tensel.runtime.cores import thread_count
 from tensel.runtime.executable import Executable
 from tensel.runtime.keys import Keys
-from tensel.runtime.model import Model, thread_count
+from tensel.runtime.model import Model
 from tensel.target import Target
 from tensel.variants import compile_onnx
 
 STAGES = ("graph", "fused", "loops", "llvm", "asm")
-
-# glibc keeps the memory that LLVM has freed until it is asked to give it back.
-_trim = getattr(ctypes.pythonapi, "malloc_trim", lambda _: 0)
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,20 @@ class Options:
     # The user's passes, each with the stage that it follows.
     passes: tuple[tuple[str, Pass], ...] = ()
     tracer: Tracer | None = None
+    is_cached: bool = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The target goes by its name, so "host" is the machine that unpickles it."""
+        passes = {
+            stage: [s for after, s in self.passes if after == stage] for stage, _ in self.passes
+        }
+        return options_of, (
+            str(self.target),
+            self.precision,
+            dict(self.shapes),
+            passes,
+            self.is_cached,
+        )
 
     def passes_after(self, stage: str) -> list[Pass]:
         return [_UserPass(step) for after, step in self.passes if after == stage]
@@ -142,13 +159,14 @@ def _compiling() -> Iterator[None]:
     was_collecting = gc.isenabled()
     gc.disable()
     try:
-        yield
+        with progress.showing():
+            yield
     except RecursionError:
         raise UnsupportedError("the program nests its expressions or branches too deeply") from None
     finally:
         if was_collecting:
             gc.enable()
-        _trim(0)
+        pages.trim()
 
 
 @_compiling()
@@ -162,18 +180,10 @@ def compile(
     passes: Sequence[Pass] | Mapping[str, Sequence[Pass]] = (),
     seed: int = 0,
     extra_outputs: Sequence[str] = (),
+    cache: bool = True,
 ) -> Model:
-    """Compiles a model once, for all sizes.
-
-    `source` is the path of an ONNX or .pt2 file, a script or stored IR; an `onnx.ModelProto`, a
-    torch `ExportedProgram`, an `IRModule`, or a graph or loop function.
-    `precision` may be "bfloat16" or "int8", for faster and less accurate products.
-    `shapes` pins symbolic dimensions by name. `threads`
-    changes no code; by default there is one for each processor. `passes` run before Tensel's own;
-    in a dict, each list runs after the stage that is its key. `seed` starts the random draws.
-    `extra_outputs` names tensors inside an ONNX model, which follow its own outputs.
-    """
-    options, threads = _options(target, precision, shapes, passes), thread_count(threads)
+    """`tensel.compile`, for a model that is not in the cache. Its machine code still may be."""
+    options, threads = options_of(target, precision, shapes, passes, cache), thread_count(threads)
     return _build(source, options, threads, Keys(seed), extra_outputs)
 
 
@@ -182,7 +192,7 @@ def compile_traced(
     source: Any, *, threads: int | None = None, precision: str = "float32"
 ) -> tuple[Model, Tracer]:
     """A model for this machine that logs each call of a kernel, and what reads that log."""
-    options = replace(_options("host", precision, None, ()), tracer=(tracer := Tracer()))
+    options = replace(options_of("host", precision), tracer=(tracer := Tracer()))
     return _build(source, options, thread_count(threads), Keys(0)), tracer
 
 
@@ -192,7 +202,7 @@ def variant_for(source: Any, call: Callable[[Model], object]) -> IRModule:
 
     def build(module: IRModule) -> Executable:
         modules.append(module)
-        return _executable(Options(Target()), 1, module)
+        return executable(Options(Target()), 1, module)
 
     call(Model(compile_onnx(source, (), build, 1), Keys(0)))
     return modules[-1]
@@ -201,7 +211,7 @@ def variant_for(source: Any, call: Callable[[Model], object]) -> IRModule:
 def _build(
     source: Any, options: Options, threads: int, keys: Keys, extra_outputs: Sequence[str] = ()
 ) -> Model:
-    build = partial(_executable, options, threads)
+    build = partial(executable, options, threads)
     if is_onnx(source):
         return Model(compile_onnx(source, extra_outputs, build, threads), keys)
     if extra_outputs:
@@ -214,19 +224,43 @@ def _build(
 
 
 @_compiling()
-def _executable(options: Options, threads: int, module: IRModule) -> Executable:
+def executable(options: Options, threads: int, module: IRModule) -> Executable:
     module = _run_to("loops", _checked(module, "the module"), options)
-    artifact = NativeModule(module, options.target, options.tracer).artifact()
-    generic = [name for name, each in artifact.functions.items() if not each.symbol]
-    kept = only_functions(module, [name for name in generic if name not in artifact.programs])
-    plain = replace(options, shapes=(), passes=())
-    return Executable(artifact, threads, partial(_variant, kept, plain))
+    return _linked(options, threads, module)
 
 
-def _variant(module: IRModule, options: Options, name: str, structure: Hashable) -> Artifact:
-    """A generic function, compiled for the ranks and dtypes that it has been called with."""
-    lowered = _run_to("loops", specialize(module, name, structure), options)
-    return NativeModule(lowered, options.target, options.tracer).artifact()
+@_compiling()
+def unpickle(options: Options, threads: int, loops: str) -> Executable:
+    return _linked(options, threads, _checked(load_json(loops), "the pickled module"))
+
+
+def _linked(options: Options, threads: int, loops: IRModule) -> Executable:
+    native = NativeModule(loops, options.target, options.tracer)
+    artifact = native.artifact(options.is_cached)
+    others = [name for name, each in artifact.functions.items() if not each.symbol]
+    if not others:
+        return Executable(artifact, threads)
+    generic = only_functions(loops, [name for name in others if name not in artifact.programs])
+    whole = native.on_weights(loops, artifact.weights)
+    origin = _Origin(whole, generic, replace(options, shapes=(), passes=()))
+    return Executable(artifact, threads, origin)
+
+
+@dataclass(frozen=True)
+class _Origin:
+    """A module at the stage "loops", and the part of it that has no code yet."""
+
+    whole: IRModule
+    generic: IRModule
+    options: Options
+
+    def variant(self, name: str, structure: Hashable) -> Artifact:
+        options = self.options
+        lowered = _run_to("loops", specialize(self.generic, name, structure), options)
+        return NativeModule(lowered, options.target, options.tracer).artifact(options.is_cached)
+
+    def pickled(self, threads: int) -> tuple[Any, ...]:
+        return unpickle, (self.options, threads, save_json(self.whole))
 
 
 @_compiling()
@@ -241,7 +275,7 @@ def show(
     """The text of a model at one of `STAGES`."""
     if stage not in STAGES:
         raise ArgumentError(f"unknown stage {stage!r}; the stages are {', '.join(STAGES)}")
-    options = _options(target, precision, shapes, ())
+    options = options_of(target, precision, shapes)
     module = _run_to(stage, _checked(as_module(source), "the module"), options)
     if stage in pipeline(options):
         return module.script()
@@ -249,7 +283,13 @@ def show(
     return native.llvm if stage == "llvm" else native.assembly()
 
 
-def _options(target: str | Target | None, precision: str, shapes: Any, passes: Any) -> Options:
+def options_of(
+    target: str | Target | None,
+    precision: str = "float32",
+    shapes: Any = None,
+    passes: Any = (),
+    cache: bool = False,
+) -> Options:
     if precision not in PRECISIONS:
         known = ", ".join(map(repr, PRECISIONS))
         raise UnsupportedError(f"the precision {precision!r} is not supported; {known} are")
@@ -266,12 +306,15 @@ def _options(target: str | Target | None, precision: str, shapes: Any, passes: A
                 )
             placed.append((stage, step))
     tell_of_shortfall(target := Target(target or "host"), precision)
-    return Options(target, precision, tuple((shapes or {}).items()), tuple(placed))
+    return Options(
+        target, precision, tuple((shapes or {}).items()), tuple(placed), is_cached=bool(cache)
+    )
 
 
 def _run_to(last: str, module: IRModule, options: Options) -> IRModule:
     for stage, passes in pipeline(options).items():
         for step in passes:
+            progress.step(f"{stage}, {step.info.name}")
             module = step.transform(module.clone())
         if stage == "fused" and options.tracer:
             options.tracer.unscheduled = module

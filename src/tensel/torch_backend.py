@@ -19,9 +19,9 @@ from tensel.frontend.torch.aliases import split_views
 from tensel.frontend.torch.graph import Input, Output, import_graph, placeholders, results
 from tensel.frontend.torch.schemas import decompositions
 from tensel.frontend.torch.symbols import formula_of
-from tensel.frontend.torch.tensors import as_array, as_tensor
 from tensel.frontend.torch.watch import Watch
 from tensel.runtime.model import Model
+from tensel.runtime.torch_tensors import as_array, as_tensor
 
 _OPTIONS = ("precision", "target", "threads")
 _GRADIENTS = "it needs gradients; call it under torch.no_grad()"

@@ -8,9 +8,11 @@ and later calls run that alone.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from tensel.error import ArgumentError, ModelError, UnsupportedError, WrongVariant
 from tensel.frontend.onnx.importer import (
@@ -23,9 +25,10 @@ from tensel.frontend.onnx.importer import (
 from tensel.frontend.onnx.source import Source
 from tensel.ir.module import IRModule
 from tensel.runtime import marshal
-from tensel.runtime.artifact import Signature, TensorSpec, TupleSpec
+from tensel.runtime.artifact import Artifact, Signature, TensorSpec, TupleSpec
 from tensel.runtime.executable import MOST_VARIANTS, Executable, Functions
 from tensel.runtime.keys import Keys
+from tensel.runtime.obstacles import refusal
 
 Build = Callable[[IRModule], Executable]
 # For each input that the file leaves open, its rank, or None if it is absent.
@@ -48,8 +51,15 @@ class _Variant(NamedTuple):
         return frozenset((held | {place: tuple(found[:count])}).items())
 
 
-def compile_onnx(model: Any, extra_outputs: Sequence[str], build: Build, threads: int) -> Functions:
-    first = import_model(source := Source(model), {}, extra_outputs, {})
+def compile_onnx(
+    model: Any,
+    extra_outputs: Sequence[str],
+    build: Build,
+    threads: int,
+    external: Mapping[bytes, np.ndarray] | None = None,
+) -> Functions:
+    """Pickles name this function, so it keeps its name and parameters."""
+    first = import_model(source := Source(model, external), {}, extra_outputs, {})
     if not first.needed and not first.guards:
         del source  # The file's bytes are not needed while the module compiles.
         return build(first.module)
@@ -69,7 +79,11 @@ class Variants:
         threads: int,
         first: Imported,
     ) -> None:
-        self.threads = threads
+        self.threads, self._source, self._settings = (
+            threads,
+            source,
+            (extra_outputs, build, threads),
+        )
         self._open = {name: source.main.inputs.index(name) for name in open_inputs(source, {})}
         self._latest: dict[_Ranks, _Decided] = {}
         ready = [] if first.needed else [first]
@@ -98,6 +112,15 @@ class Variants:
 
     def signature(self, name: str) -> Signature:
         return self._signature
+
+    def native_artifact(self, action: str) -> Artifact:
+        cause = (
+            f"the ranks of {list(self._open)}" if self._open else "values that fix its structure"
+        )
+        raise refusal(action, {"main": f"needs specialisation, for {cause}"})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return compile_onnx, (self._source.model, *self._settings, self._source.external())
 
     def call(self, name: str, args: Sequence[Any], keys: Keys) -> Any:
         ranks = tuple(self._rank(args, position) for position in self._open.values())

@@ -43,10 +43,11 @@ def test_code_has_the_targets_vectors_and_needs_only_the_c_library(target, produ
     assert called - defined <= {*SUPPORT, *C_LIBRARY}
 
 
-def test_code_for_another_processor_is_refused():
+def test_code_for_another_processor_is_refused_when_it_is_called():
     other = "aarch64" if Target().is_x86 else "x86-64"
+    model = tensel.compile(graph(op.exp, x=tensor(n)), other)
     with pytest.raises(UnsupportedError, match="cannot run on"):
-        tensel.compile(graph(op.exp, x=tensor(n)), other)
+        model(normal(3))
 
 
 def test_targets_are_named_as_in_tvm_too():

@@ -75,7 +75,7 @@ def test_an_mlp_has_the_kernels_of_the_same_graph(batch):
         builder.emit_func_output(y)
 
     def kernels(source):
-        options = driver._options("host", "float32", None, ())
+        options = driver.options_of("host")
         module = driver._run_to("loops", as_module(source), options)
         return tuple(f for _, f in module.definitions if isinstance(f, tir.PrimFunc))
 

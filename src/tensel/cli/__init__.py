@@ -6,6 +6,8 @@ from typing import Any
 import click
 
 from tensel.cli.bench import bench
+from tensel.cli.cache import cache
+from tensel.cli.compile import compile, export
 from tensel.cli.demo import demo
 from tensel.cli.profile import profile
 from tensel.cli.run import run
@@ -27,9 +29,13 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[demo, run, bench, profile, show],
+    commands=[demo, compile, run, bench, profile, show, export, cache],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="tensel", message="tensel %(version)s")
 def main() -> None:
-    """Compile tensor programs to native code that takes any size."""
+    """Compile tensor programs to native code that takes any size.
+
+    A MODEL is an .onnx or .pt2 file, a .py script or .json IR; or a .tsl file from `tensel
+    compile`. Start with `tensel demo`, and see `tensel COMMAND --help` for each command.
+    """

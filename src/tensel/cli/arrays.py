@@ -1,12 +1,8 @@
 """Arrays in .npy and .npz files. Pickles are never read or written."""
 
-import os
-import shutil
-import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from tokenize import TokenError
 from typing import IO
@@ -15,6 +11,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from tensel.error import ArgumentError
+from tensel.runtime.files import replacing
 
 # What NumPy and zipfile raise for a damaged file; RuntimeError is for an encrypted archive.
 _DAMAGE = (ValueError, EOFError, RuntimeError, TokenError, zipfile.BadZipFile, zlib.error)
@@ -64,27 +61,3 @@ def _write_archive(file: IO[bytes], arrays: Mapping[str, np.ndarray]) -> None:
                 raise ArgumentError(f"a .npz file cannot hold the name {name!r}")
             with archive.open(member, "w", force_zip64=True) as stream:
                 _write_array(stream, array)
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A new file that takes the place of `path` once it is whole."""
-    try:
-        with _draft(path.resolve()) as file:
-            yield file
-    except OSError as error:
-        raise ArgumentError(f"cannot write {path}: {error.strerror or error}") from error
-
-
-@contextmanager
-def _draft(path: Path) -> Iterator[IO[bytes]]:
-    # A file in a temporary folder gets ordinary permissions; a temporary file would be private.
-    with tempfile.TemporaryDirectory(prefix=".tensel-", dir=path.parent) as folder:
-        draft = Path(folder, path.name)
-        with draft.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        if path.exists():
-            shutil.copymode(path, draft)
-        draft.replace(path)

@@ -5,8 +5,7 @@ from pathlib import Path
 
 import click
 
-import tensel
-from tensel.cli import options
+from tensel.cli import models, options
 from tensel.cli.report import duration, median_time
 
 _WARM_UP_SECONDS = 0.2
@@ -19,12 +18,14 @@ _TIMED_SECONDS = 1.0
 @options.shape("The size of a symbolic dimension in the inputs that are made up.")
 @options.threads
 @options.precision
+@options.cache
 def bench(
     source: Path,
     inputs: tuple[str, ...],
     sizes: dict[str, int],
     threads: int | None,
     precision: str,
+    cache: bool,
 ) -> None:
     """Compile a model for any size and print the median time of a call.
 
@@ -36,7 +37,7 @@ def bench(
 
     given = read(inputs)
     start = time.perf_counter()
-    model = tensel.compile(source, threads=threads, precision=precision)
+    model = models.obtain(source, threads=threads, precision=precision, cache=cache)
     compile_seconds = time.perf_counter() - start
 
     arguments = samples.complete(model, given, sizes)

@@ -30,7 +30,7 @@ def demo(threads: int | None) -> None:
     )
     weights = block.seeded_weights()
     start = time.perf_counter()
-    model = tensel.compile(block.build(weights), threads=threads)
+    model = tensel.compile(block.build(weights), threads=threads, cache=False)
     click.echo(f"Compiled once, for any size, in {duration(time.perf_counter() - start)}.")
 
     random = np.random.default_rng(1)

@@ -34,6 +34,14 @@ target = click.option(
     help="The processor: host, x86-64, x86-64-v2 to -v4 or aarch64. Add extensions with +.",
 )
 
+cache = click.option(
+    "--no-cache",
+    "cache",
+    flag_value=False,
+    default=True,
+    help="Neither read nor write the disk cache.",
+)
+
 
 def _sizes(_context: click.Context, _flag: click.Parameter, given: list[str]) -> dict[str, int]:
     sizes: dict[str, int] = {}

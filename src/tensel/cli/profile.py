@@ -38,11 +38,12 @@ def profile(
     Each INPUT is a file as for `tensel run`. Inputs that no file gives are made up.
     """
     from tensel import driver
-    from tensel.cli import arrays, samples
+    from tensel.cli import samples
     from tensel.cli.inputs import read
     from tensel.cli.profiling import limits, views
     from tensel.cli.profiling.calls import take_profile
     from tensel.cli.values import heading, leaves
+    from tensel.runtime.files import replacing
 
     given = read(inputs)
     model, tracer = driver.compile_traced(source, threads=threads, precision=precision)
@@ -50,7 +51,7 @@ def profile(
     taken = take_profile(tracer, partial(model.run, arguments), _TIMED_SECONDS)
     most = limits.measure(model.threads)
     if trace is not None:
-        with arrays.replacing(trace) as file:
+        with replacing(trace) as file:
             file.write(json.dumps(views.chrome_trace(taken, most)).encode())
 
     for name, leaf in leaves(arguments):

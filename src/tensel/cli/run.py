@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-import tensel
-from tensel.cli import options
+from tensel.cli import models, options
 from tensel.error import ArgumentError
 
 if TYPE_CHECKING:
@@ -67,6 +66,7 @@ def _finite(_context: click.Context, _flag: click.Parameter, error: float | None
 @options.shape()
 @options.threads
 @options.precision
+@options.cache
 def run(
     source: Path,
     inputs: tuple[str, ...],
@@ -78,6 +78,7 @@ def run(
     sizes: dict[str, int],
     threads: int | None,
     precision: str,
+    cache: bool,
 ) -> None:
     """Compile a model and run it on arrays from files.
 
@@ -85,20 +86,29 @@ def run(
     the input it is named after, or else for the next input not given otherwise.
     """
     from tensel.cli import arrays
-    from tensel.cli.check import check
     from tensel.cli.inputs import bind, read, signature
     from tensel.cli.values import flatten, heading, leaves
-    from tensel.frontend.sources import is_onnx
 
     if not checks and (reference or tolerance is not None):
         raise click.UsageError("--reference and --tolerance need --check")
-    if checks and not is_onnx(source):
-        raise ArgumentError("--check needs an ONNX model, since the references run nothing else")
+    if checks:
+        from tensel.cli.check import check
+        from tensel.frontend.sources import is_onnx
+
+        if not is_onnx(source):
+            raise ArgumentError(
+                "--check needs an ONNX model, since the references run nothing else"
+            )
 
     def compiled(further: Sequence[str]) -> "Model":
         names = [*extra_outputs, *further]
-        return tensel.compile(
-            source, threads=threads, precision=precision, shapes=sizes or None, extra_outputs=names
+        return models.obtain(
+            source,
+            threads=threads,
+            precision=precision,
+            sizes=sizes,
+            extra_outputs=names,
+            cache=cache,
         )
 
     given = read(inputs)

@@ -5,15 +5,18 @@ from __future__ import annotations
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 
-from tensel import relax
-from tensel.codegen.backend import Backend
+import numpy as np
+
+from tensel import progress, relax
+from tensel.codegen.backend import Backend, object_code
 from tensel.codegen.entry import signature_of, write_entry
 from tensel.codegen.host import Host
 from tensel.codegen.programs import Programs
 from tensel.codegen.text import ModuleText
 from tensel.codegen.tracing import Tracer
+from tensel.codegen.weights import view_of
 from tensel.ir.module import IRModule
-from tensel.ir.traversal import find_all
+from tensel.ir.traversal import find_all, substitute
 from tensel.relax.analysis.entries import entry_points
 from tensel.relax.analysis.native import native_functions
 from tensel.runtime.artifact import Artifact, Signature
@@ -49,19 +52,33 @@ class NativeModule:
     def assembly(self) -> str:
         return Backend(self.llvm, self._text.target).assembly()
 
-    def artifact(self) -> Artifact:
+    @cached_property
+    def _graphs(self) -> dict[str, relax.Function]:
+        functions = self._module.definitions
+        return {n: f for n, f in functions if n in self._native and isinstance(f, relax.Function)}
+
+    def on_weights(self, module: IRModule, weights: np.ndarray) -> IRModule:
+        """The module with views of the artifact's weights for constants, so one copy is kept."""
+        module, offset_of = module.clone(), self._host.weights.offset_of
+        for name, function in self._graphs.items():
+            views = {
+                each: relax.Constant(view_of(weights, offset_of(each.array), each.array))
+                for each in find_all(function, relax.Constant)
+            }
+            module[name] = substitute(function, views)
+        return module
+
+    def artifact(self, is_cached: bool = False) -> Artifact:
         target, weights = self._text.target, self._host.weights
-        graphs = [
-            f
-            for name, f in self._module.definitions
-            if name in self._native and isinstance(f, relax.Function)
-        ]
-        for constant in find_all(graphs, relax.Constant):
+        for constant in find_all(list(self._graphs.values()), relax.Constant):
             weights.offset_of(constant.array)
         # NumPy copies without the interpreter's lock, so the weights are packed meanwhile.
         with ThreadPoolExecutor(1) as background:
             packed = background.submit(weights.finish)
-            code = Backend(self.llvm, target).object_code()
+            progress.step("lowering the loops")
+            source = self.llvm
+            progress.step("LLVM")
+            code = object_code(source, target, is_cached)
         return Artifact(
             code=code,
             weights=packed.result(),

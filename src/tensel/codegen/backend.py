@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from dataclasses import astuple
 from functools import cache
 from typing import Any
 
 import llvmlite.binding as llvm
 
+from tensel import cache as disk
 from tensel.error import InternalError
+from tensel.runtime.archive import Archive
 from tensel.target import Target
 
 
@@ -24,7 +27,8 @@ class Backend:
         _initialize()
         features = [f"+{name}" for name in target.features]
         if target.name == "host":  # A virtual machine may hide what its processor's name implies.
-            features = [llvm.get_host_cpu_features().flatten()]
+            known = llvm.get_host_cpu_features()
+            features += (f"-{name}" for name in sorted(known) if name not in target.features)
         self._machine = llvm.Target.from_triple(target.triple).create_target_machine(
             cpu=target.cpu, features=",".join(features), opt=2, reloc="pic", codemodel="default"
         )
@@ -46,3 +50,14 @@ class Backend:
 
     def object_code(self) -> bytes:
         return bytes(self._machine.emit_object(self._module))
+
+
+def object_code(source: str, target: Target, is_cached: bool = False) -> bytes:
+    """Weights are not in the source, so models that differ in them alone share an entry."""
+    if not is_cached or not disk.limit():
+        return Backend(source, target).object_code()
+    key = disk.key_of(astuple(target), source)
+    if (entry := disk.get(key)) is None:
+        entry = Archive(None, [memoryview(Backend(source, target).object_code())])
+        disk.put(key, entry)
+    return bytes(entry.blocks[0])

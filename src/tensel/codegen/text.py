@@ -96,6 +96,13 @@ class ModuleText:
     def add(self, symbol: str, definition: str) -> None:
         self._definitions[symbol] = definition
 
+    def string(self, text: str) -> str:
+        """A constant for C, in UTF-8."""
+        data = text.replace("\0", "\\x00").encode(errors="backslashreplace") + b"\0"
+        symbol, escaped = self.new_symbol("text", ""), "".join(f"\\{byte:02X}" for byte in data)
+        self.add(symbol, f'@{symbol} = private constant [{len(data)} x i8] c"{escaped}"')
+        return f"@{symbol}"
+
     def finish(self) -> str:
         bits = self.target.vector_bits
         traits = f'nounwind "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'

@@ -89,7 +89,7 @@ class Words:
         """Where the next word is."""
         return self._text.offset("%words", 8 * self._position)
 
-    def _load(self, kind: str) -> str:
+    def load(self, kind: str) -> str:
         operand = self._text.assign(f"load {kind}, ptr {self.address()}")
         self._position += 1
         return operand
@@ -105,17 +105,17 @@ class Words:
     def read(self, spec: Spec) -> Value:
         match spec:
             case TensorSpec():
-                block, data = self._load("ptr"), self._load("ptr")
+                block, data = self.load("ptr"), self.load("ptr")
                 return Tensor(
-                    block, data, tuple(self._load("i64") for _ in spec.shape or ()), spec.dtype
+                    block, data, tuple(self.load("i64") for _ in spec.shape or ()), spec.dtype
                 )
             case ShapeSpec():
-                return Shape(tuple(self._load("i64") for _ in spec.values or ()))
+                return Shape(tuple(self.load("i64") for _ in spec.values or ()))
             case TupleSpec():
                 return tuple(map(self.read, spec.fields))
         assert isinstance(spec, ScalarSpec)
         kind, wide = _word_of(spec.dtype)
-        return Scalar(self._convert(self._load(kind), wide, spec.dtype), spec.dtype)
+        return Scalar(self._convert(self.load(kind), wide, spec.dtype), spec.dtype)
 
     def write(self, value: Value) -> None:
         match value:

@@ -6,6 +6,7 @@ from collections.abc import Hashable
 
 import numpy as np
 
+from tensel.runtime import pages
 from tensel.runtime.abi import ALIGNMENT
 
 
@@ -25,9 +26,11 @@ class Weights:
 
     def finish(self) -> np.ndarray:
         """The bytes of them all, which no longer depend on the arrays they came from."""
-        memory = np.zeros(self._size + ALIGNMENT, np.uint8)
-        packed = memory[-memory.ctypes.data % ALIGNMENT :][: self._size]
+        packed = pages.zeros(self._size)
         for offset, array in self._places.values():
-            place = packed[offset : offset + array.nbytes].view(array.dtype.newbyteorder("="))
-            place.reshape(array.shape)[...] = array
+            view_of(packed, offset, array)[...] = array
         return packed
+
+
+def view_of(weights: np.ndarray, offset: int, like: np.ndarray) -> np.ndarray:
+    return np.ndarray(like.shape, like.dtype.newbyteorder("="), weights, offset)

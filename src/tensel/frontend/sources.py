@@ -19,6 +19,7 @@ from tensel.ir.storage import load_json
 from tensel.optimize.dataflow import ConvertToDataflow
 from tensel.relay.lowering import entry_points, lower
 from tensel.relay.transform import InferType
+from tensel.runtime.saving import is_saved
 from tensel.script.text import from_file
 
 _Function = relax.Function | relay.Function | tir.PrimFunc
@@ -26,7 +27,7 @@ _Function = relax.Function | relay.Function | tir.PrimFunc
 
 def is_onnx(source: Any) -> bool:
     if isinstance(source, str | os.PathLike):
-        return not os.fspath(source).lower().endswith((".py", ".json", ".pt2"))
+        return not os.fspath(source).lower().endswith((".py", ".json", ".pt2", ".tsl"))
     return isinstance(source, onnx.ModelProto)
 
 
@@ -50,6 +51,8 @@ def as_module(source: Any) -> IRModule:
         return from_file(source)
     if isinstance(source, str | os.PathLike) and os.fspath(source).lower().endswith(".json"):
         return as_module(_stored(Path(source)))
+    if is_saved(source):
+        raise ArgumentError(f"{source} is compiled already, and holds no IR: tensel.load opens it")
     if is_onnx(source):
         return from_onnx(source)
     if is_exported(source):

@@ -6,6 +6,9 @@ leaves its results there. It returns 0, or else 1 with the context's error recor
 - A tensor is its block (null for memory that the caller owns), its data, then its dimensions.
 - A shape is its dimensions, and a tuple its fields in order.
 - A scalar is one word: an integer extended to 64 bits, or the bits of a float64.
+
+The code of a saved model calls only `SUPPORT` and the C library. So that it loads for ever, this
+file may gain fields at the end of `Context`, and functions, but nothing in it may change.
 """
 
 from __future__ import annotations

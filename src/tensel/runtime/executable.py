@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+import io
+from collections.abc import Hashable, Sequence
 from functools import lru_cache, partial
 from typing import Any, Protocol
 
 import numpy as np
 
 from tensel.error import ArgumentError
-from tensel.runtime import marshal
+from tensel.runtime import archive, marshal, stored
 from tensel.runtime.artifact import Artifact, Signature
 from tensel.runtime.evaluator import Closure, Evaluator, link
 from tensel.runtime.keys import Keys
 from tensel.runtime.marshal import ShapeTuple
 from tensel.runtime.native import NativeCode
-
-# Compiles a function for arguments of some structure, as `structure_of` describes it.
-Specializer = Callable[[str, Hashable], Artifact]
+from tensel.runtime.obstacles import obstacles, refusal
 
 # How many variants of its generic functions a model keeps.
 MOST_VARIANTS = 64
@@ -32,6 +31,16 @@ def structure_of(value: Any) -> Hashable:
     return tuple(map(structure_of, value)) if isinstance(value, tuple | list) else None
 
 
+class Origin(Protocol):
+    """The IR of an artifact that is not all native code."""
+
+    def variant(self, name: str, structure: Hashable) -> Artifact:
+        """A function, compiled for arguments as `structure_of` describes them."""
+
+    def pickled(self, threads: int) -> tuple[Any, ...]:
+        """How another process makes the executable."""
+
+
 class Functions(Protocol):
     """What a model calls."""
 
@@ -44,22 +53,37 @@ class Functions(Protocol):
 
     def call(self, name: str, args: Sequence[Any], keys: Keys) -> Any: ...
 
+    def native_artifact(self, action: str) -> Artifact:
+        """The code, if it needs nothing of Python; or else an error that refuses `action`."""
+
 
 class Executable:
     """The code of a model. Any number of threads may call it at once."""
 
-    def __init__(self, artifact: Artifact, threads: int, specialize: Specializer) -> None:
-        self.artifact, self.threads = artifact, threads
+    def __init__(self, artifact: Artifact, threads: int, origin: Origin | None = None) -> None:
+        self.artifact, self.threads, self._origin = artifact, threads, origin
         self._code, self._routines = NativeCode(artifact, threads), link(artifact.programs)
 
         @lru_cache(MOST_VARIANTS)
         def variant(name: str, structure: Hashable) -> NativeCode:
-            return NativeCode(specialize(name, structure), threads)
+            assert origin is not None
+            return NativeCode(origin.variant(name, structure), threads)
 
         self._variant, self.public, self.call_native = variant, artifact.public, self._code.call
 
     def signature(self, name: str) -> Signature:
         return self.artifact.functions[name]
+
+    def native_artifact(self, action: str) -> Artifact:
+        if reasons := obstacles(self.artifact):
+            raise refusal(action, reasons)
+        return self.artifact
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._origin is not None:
+            return self._origin.pickled(self.threads)
+        archive.write(file := io.BytesIO(), stored.as_archive(self.artifact, {}))
+        return unpickle, (file.getvalue(), self.threads)
 
     def call(self, name: str, args: Sequence[Any], keys: Keys) -> Any:
         """Runs a function on one argument for each of its inputs."""
@@ -79,6 +103,11 @@ class Executable:
         code = self._code if signature.symbol else self._variant(name, structure_of(args))
         result = code.call(name, args, keys.take())
         return () if result is None else result
+
+
+def unpickle(data: bytes, threads: int) -> Executable:
+    """Pickles name this function, so it keeps its name and parameters."""
+    return Executable(stored.artifact_in(archive.read(memoryview(data), "the pickle")), threads)
 
 
 def _arrays_in(value: Any) -> list[np.ndarray]:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from tensel.error import ArgumentError
 
 # Each kernel of a call that draws takes the next key, so calls are this far apart.
-_KEYS_IN_CALL = 1 << 32
+KEYS_IN_CALL = 1 << 32
 
 
 class Keys:
@@ -18,12 +18,19 @@ class Keys:
 
     seed: int
     take: Callable[[], int]
+    _counter: itertools.count[int]
 
-    def __init__(self, seed: int) -> None:
-        self.restart(seed)
+    def __init__(self, seed: int, start: int | None = None) -> None:
+        self.restart(seed, start)
 
-    def restart(self, seed: int) -> None:
+    def restart(self, seed: int, start: int | None = None) -> None:
         if not isinstance(seed, numbers.Integral):
             raise ArgumentError(f"a seed must be an integer, not {seed!r}")
-        first = int.from_bytes(hashlib.sha256(b"%d" % seed).digest()[:8])
-        self.seed, self.take = seed, itertools.count(first, _KEYS_IN_CALL).__next__
+        if start is None:
+            start = int.from_bytes(hashlib.sha256(b"%d" % seed).digest()[:8])
+        self._counter = itertools.count(start, KEYS_IN_CALL)
+        self.seed, self.take = seed, self._counter.__next__
+
+    def peek(self) -> int:
+        """The next key. A counter, which threads share without a lock, shows it only as text."""
+        return int(repr(self._counter).removeprefix("count(").partition(",")[0])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import itertools
+import os
 import threading
 from collections.abc import Iterable
 from functools import cache
@@ -12,7 +13,6 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from tensel.error import UnsupportedError
 from tensel.runtime import bridge
 from tensel.runtime.abi import SUPPORT
 from tensel.runtime.artifact import Artifact
@@ -23,15 +23,24 @@ _SPIN_HINTS = {
     "arm64": "call void @llvm.aarch64.hint(i32 1)",
 }
 
+_FOR_THE_RUNTIME = ("tensel_dismiss", "tensel_dispose", "tensel_free")
+
 _RELEASE = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)
 _ENTRY = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
 
 _linking = threading.Lock()
 _numbers = itertools.count()
+os.register_at_fork(
+    before=_linking.acquire, after_in_parent=_linking.release, after_in_child=_linking.release
+)
 
 
 def architecture(triple: str) -> str:
     return triple.partition("-")[0]
+
+
+def is_linux(triple: str) -> bool:
+    return "linux" in triple.split("-")
 
 
 @cache
@@ -63,10 +72,11 @@ class _Support:
         )
         self._bridge = self.link(glue, [bridge.SYMBOL], bridge.imports())
         self.bridge = bridge.CALL(self._bridge[bridge.SYMBOL])
-        self._library = self.link(code, [*SUPPORT, "tensel_dispose", "tensel_free"], {})
+        self._library = self.link(code, [*SUPPORT, *_FOR_THE_RUNTIME], {})
         self.addresses = {name: self._library[name] for name in SUPPORT}
         self.dispose = _RELEASE(self._library["tensel_dispose"])
         self.free = _RELEASE(self._library["tensel_free"])
+        self.dismiss = ctypes.CFUNCTYPE(None)(self._library["tensel_dismiss"])
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))  # Not even when Python exits.
 
     def link(self, code: bytes, exports: Iterable[str], imports: dict[str, int]) -> Any:
@@ -85,7 +95,6 @@ class Library:
     """The code of an artifact, loaded for as long as this object lives."""
 
     def __init__(self, artifact: Artifact) -> None:
-        _check_runnable(artifact)
         symbols = [each.symbol for each in artifact.functions.values() if each.symbol]
         with _linking:
             support = _shared_support()
@@ -94,6 +103,7 @@ class Library:
             )
         self.entries = {symbol: _ENTRY(self._linked[symbol]) for symbol in symbols}
         self.dispose, self.free, self.bridge = support.dispose, support.free, support.bridge
+        self.dismiss = support.dismiss
         self.plans = {
             name: bridge.plan(signature, self._linked[signature.symbol])
             for name, signature in artifact.functions.items()
@@ -101,9 +111,14 @@ class Library:
         }
 
 
-def _check_runnable(artifact: Artifact) -> None:
+def lack(triple: str, features: Iterable[str]) -> str:
+    """Why such code cannot run here, or nothing if it can."""
     here = llvm.get_process_triple()
-    if architecture(artifact.triple) != architecture(here):
-        raise UnsupportedError(f"code for {artifact.triple} cannot run on {here}")
-    if missing := [name for name in artifact.features if name not in host_features()]:
-        raise UnsupportedError(f"the code needs {', '.join(missing)}, which this processor lacks")
+    if (architecture(triple), is_linux(triple)) != (architecture(here), is_linux(here)):
+        return f"code for {triple} cannot run on {here}"
+    if missing := [name for name in features if name not in host_features()]:
+        return (
+            f"the code needs {', '.join(missing)}, which this processor lacks; "
+            "compile the model here, or for a lower target"
+        )
+    return ""

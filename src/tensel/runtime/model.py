@@ -2,40 +2,35 @@
 
 from __future__ import annotations
 
-import copy
 import difflib
 import os
-from collections import namedtuple
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
 from tensel.error import ArgumentError
+from tensel.runtime import archive
 from tensel.runtime.artifact import Signature, Spec, TensorSpec, TupleSpec
+from tensel.runtime.convention import Convention
 from tensel.runtime.executable import Functions
+from tensel.runtime.files import replacing
 from tensel.runtime.keys import Keys
 from tensel.runtime.marshal import show_dims
+from tensel.runtime.records import record_class
 from tensel.runtime.state import Stateful
-
-
-def thread_count(threads: int | None) -> int:
-    """`threads`, checked; by default, one for each processor that this process may use."""
-    if threads is None:
-        affinity = getattr(os, "sched_getaffinity", None)
-        return len(affinity(0)) if affinity else os.cpu_count() or 1
-    if isinstance(threads, bool) or not hasattr(threads, "__index__") or threads < 1:
-        raise ArgumentError(f"threads must be a positive integer or None, not {threads!r}")
-    return int(threads)
 
 
 class Model:
     """A compiled module. Calling it runs its function "main", or its only function.
 
-    It may be called from several threads at once.
+    It may be called from several threads at once, and pickled.
     """
+
+    _convention: Convention | None = None
 
     def __init__(self, executable: Functions, keys: Keys, function: str | None = None) -> None:
         names = executable.public
@@ -65,7 +60,7 @@ class Model:
     @property
     def threads(self) -> int:
         """The most threads that a call uses."""
-        return self._executable.threads
+        return int(self._executable.threads)
 
     def __getitem__(self, name: str) -> Model:
         """The same model, with another of its functions as the one that a call runs."""
@@ -75,7 +70,7 @@ class Model:
 
     def session(self) -> Model:
         """The same model with state and random draws of its own, both as at the start."""
-        session = copy.copy(self)
+        session = self.__copy__()
         session._keys = Keys(self._keys.seed)
         if isinstance(self._executable, Stateful):
             session._executable = self._executable.fresh()
@@ -90,6 +85,35 @@ class Model:
     def seed(self, seed: int) -> None:
         """Starts the random draws afresh. The same seed and calls give the same numbers."""
         self._keys.restart(seed)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes one file for `tensel.load`, whole or not at all. State is as at the start."""
+        from tensel.runtime.saving import to_archive
+
+        whole = to_archive(self)
+        with replacing(Path(path)) as file:
+            archive.write(file, whole)
+
+    def export(self, folder: str | os.PathLike[str], *, name: str = "model") -> None:
+        """Writes libNAME.so, NAME.h and NAME.weights, which need only the C library.
+
+        All symbols start with `name`, so models of different names can be in one program.
+        """
+        from tensel.export import export
+
+        kept, artifact = self._executable, self._executable.native_artifact("export")
+        state = kept.initial if isinstance(kept, Stateful) else {}
+        export(artifact, state, Keys(self._keys.seed).take(), Path(folder), name)
+
+    def __copy__(self) -> Model:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from tensel.runtime.saving import to_pickle
+
+        return to_pickle(self)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Takes inputs by position or name. Gives one output as it is, several as a named tuple."""
@@ -106,10 +130,10 @@ class Model:
 
     @cached_property
     def _record(self) -> Any:
-        """The class of the result, if that is a tuple. Odd names become `_0`, `_1`, ..."""
+        """The class of the result, if that is a tuple."""
         if not isinstance(self._signature.result, TupleSpec):
             return None
-        return namedtuple("Outputs", [spec.name for spec in self.outputs], rename=True)
+        return record_class(tuple(self._output_names))
 
     @cached_property
     def _names(self) -> list[str]:

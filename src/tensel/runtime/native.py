@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import ctypes
+import weakref
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from tensel import error
-from tensel.error import ArgumentError
-from tensel.runtime import bridge, marshal
+from tensel.error import ArgumentError, UnsupportedError
+from tensel.runtime import bridge, marshal, pages
 from tensel.runtime.abi import Context
 from tensel.runtime.artifact import Artifact, Signature
-from tensel.runtime.loader import Library
+from tensel.runtime.loader import Library, lack
 
 
 class _Frame:
@@ -29,13 +31,31 @@ class _Frame:
         self._dispose(self.address)
 
 
+def _give_back(frames: list[_Frame], library: Library, threads: int) -> None:
+    """The workers end too. Another model that needs them starts them again."""
+    if frames:
+        frames.clear()
+        if threads > 1:
+            library.dismiss()
+        pages.trim()
+
+
 class NativeCode:
-    """The code of an artifact, loaded. Any number of threads may call it at once."""
+    """The code of an artifact, loaded. Any number of threads may call it at once.
+
+    Code for another processor is only held, and fails when it is called.
+    """
 
     def __init__(self, artifact: Artifact, threads: int) -> None:
         self.artifact, self.threads = artifact, threads
-        self._library = Library(artifact)
         self._idle: list[_Frame] = []
+        if not lack(artifact.triple, artifact.features):
+            self._library = Library(artifact)
+            weakref.finalize(self, _give_back, self._idle, self._library, threads).atexit = False
+
+    @cached_property
+    def _library(self) -> Library:
+        raise UnsupportedError(lack(self.artifact.triple, self.artifact.features))
 
     def call(self, name: str, args: Sequence[Any], key: int = 0) -> Any:
         """Runs a function on one argument for each of its inputs. `key` decides its draws."""

@@ -4,8 +4,8 @@
 ; data from one job to the next, and takes from the others' stretches when its own is finished.
 ; The caller never waits for a worker to arrive, only for those at work to leave.
 
-; next iteration, end of the stretch, whether it sleeps, its mutex, its condition, its own context.
-; Worker 0 is the caller. The padding keeps each worker on cache lines of its own.
+; next iteration, end of the stretch, whether it sleeps, its mutex, its condition, its context, its
+; thread. Worker 0 is the caller. The padding keeps each worker on cache lines of its own.
 %Worker = type { i64, i64, [14 x i64], i64, [15 x i64], [16 x i64], %Context, [14 x i64] }
 
 ; body, closure, iterations in a claim, threads, whether it failed, the first failure's record
@@ -23,13 +23,16 @@
 @holder = internal global i64 0, align 128
 @parent = internal global i64 0
 @started = internal global i64 0
+; Whether the workers are to end.
+@leaving = internal global i64 0, align 128
 
 declare i32 @pthread_create(ptr, ptr, ptr, ptr)
-declare i32 @pthread_detach(i64)
+declare i32 @pthread_join(i64, ptr)
 declare i32 @pthread_mutex_init(ptr, ptr)
 declare i32 @pthread_mutex_lock(ptr)
 declare i32 @pthread_mutex_unlock(ptr)
 declare i32 @pthread_cond_init(ptr, ptr)
+declare i32 @pthread_cond_destroy(ptr)
 declare i32 @pthread_cond_wait(ptr, ptr)
 declare i32 @pthread_cond_signal(ptr)
 declare i32 @sched_yield()
@@ -129,26 +132,44 @@ run:
 idle:
   call void @wait(i64 %turn)
   %next.turn = add i64 %turn, 1
-  %patient = icmp ult i64 %turn, 40000
+  %ends = load atomic i64, ptr @leaving monotonic, align 8
+  %stays = icmp eq i64 %ends, 0
+  %is_early = icmp ult i64 %turn, 40000
+  %patient = and i1 %is_early, %stays
   br i1 %patient, label %watch, label %retire
 retire:
   call i32 @pthread_mutex_lock(ptr %mutex)
   store atomic i64 1, ptr %asleep seq_cst, align 8
   %latest = load atomic i64, ptr @state seq_cst, align 8
   %needed = call i1 @invites(i64 %latest, i64 %self, i64 %seen)
-  br i1 %needed, label %wake, label %sleep
+  %last = load atomic i64, ptr @leaving seq_cst, align 8
+  %dismissed = icmp ne i64 %last, 0
+  %stirs = or i1 %needed, %dismissed
+  br i1 %stirs, label %wake, label %sleep
 sleep:
   call i32 @pthread_cond_wait(ptr %condition, ptr %mutex)
   br label %wake
 wake:
   store atomic i64 0, ptr %asleep seq_cst, align 8
   call i32 @pthread_mutex_unlock(ptr %mutex)
-  br label %watch
+  br i1 %dismissed, label %end, label %watch
+end:
+  ret ptr null
+}
+
+define internal void @rouse(ptr %worker) {
+  %asleep = getelementptr %Worker, ptr %worker, i64 0, i32 3
+  %mutex = getelementptr %Worker, ptr %worker, i64 0, i32 4
+  %condition = getelementptr %Worker, ptr %worker, i64 0, i32 5
+  call i32 @pthread_mutex_lock(ptr %mutex)
+  store atomic i64 0, ptr %asleep seq_cst, align 8
+  call i32 @pthread_mutex_unlock(ptr %mutex)
+  call i32 @pthread_cond_signal(ptr %condition)
+  ret void
 }
 
 ; Starts workers until there are %wanted threads, the caller included, and returns how many it got.
 define internal i64 @staff(i64 %process, i64 %wanted) {
-  %handle = alloca i64
   %parent = load i64, ptr @parent
   %forked = icmp ne i64 %parent, %process
   br i1 %forked, label %forget, label %count
@@ -156,6 +177,7 @@ forget:
   store i64 %process, ptr @parent
   store i64 1, ptr @started
   store atomic i64 0, ptr @state monotonic, align 8
+  store atomic i64 0, ptr @leaving monotonic, align 8
   br label %count
 count:
   %started = load i64, ptr @started
@@ -168,13 +190,12 @@ hire:
   %condition = getelementptr %Worker, ptr %worker, i64 0, i32 5
   call i32 @pthread_mutex_init(ptr %mutex, ptr null)
   call i32 @pthread_cond_init(ptr %condition, ptr null)
+  %handle = getelementptr %Worker, ptr %worker, i64 0, i32 7
   %argument = inttoptr i64 %started to ptr
   %status = call i32 @pthread_create(ptr %handle, ptr null, ptr @serve, ptr %argument)
   %created = icmp eq i32 %status, 0
   br i1 %created, label %hired, label %done
 hired:
-  %thread = load i64, ptr %handle
-  call i32 @pthread_detach(i64 %thread)
   %one_more = add i64 %started, 1
   store i64 %one_more, ptr @started
   br label %count
@@ -218,12 +239,8 @@ look:
   %sleeps = icmp ne i64 %flag, 0
   br i1 %sleeps, label %signal, label %visit
 signal:
-  %mutex = getelementptr %Worker, ptr @workers, i64 %self, i32 4
-  %condition = getelementptr %Worker, ptr @workers, i64 %self, i32 5
-  call i32 @pthread_mutex_lock(ptr %mutex)
-  store atomic i64 0, ptr %asleep seq_cst, align 8
-  call i32 @pthread_mutex_unlock(ptr %mutex)
-  call i32 @pthread_cond_signal(ptr %condition)
+  %worker = getelementptr %Worker, ptr @workers, i64 %self
+  call void @rouse(ptr %worker)
   br label %visit
 done:
   ret void
@@ -289,4 +306,46 @@ report:
 leave:
   store atomic i64 0, ptr @holder release, align 8
   ret i32 %failed
+}
+
+; Ends the workers, once the pool is free, and frees their memory. The next job starts new ones.
+define void @tensel_dismiss() {
+start:
+  %pid = call i32 @getpid()
+  %process = zext i32 %pid to i64
+  br label %ask
+ask:
+  %turn = phi i64 [ 0, %start ], [ %next.turn, %queue ]
+  %holder = atomicrmw xchg ptr @holder, i64 %process acquire
+  %busy = icmp eq i64 %holder, %process
+  br i1 %busy, label %queue, label %announce
+queue:
+  call void @wait(i64 %turn)
+  %next.turn = add i64 %turn, 1
+  br label %ask
+announce:
+  call i64 @staff(i64 %process, i64 1) ; After a fork, this forgets the parent's workers.
+  store atomic i64 1, ptr @leaving seq_cst, align 8
+  br label %count
+count:
+  %started = load i64, ptr @started
+  %self = sub i64 %started, 1
+  %is_caller = icmp eq i64 %self, 0
+  br i1 %is_caller, label %done, label %end
+end:
+  %worker = getelementptr %Worker, ptr @workers, i64 %self
+  %condition = getelementptr %Worker, ptr %worker, i64 0, i32 5
+  %context = getelementptr %Worker, ptr %worker, i64 0, i32 6
+  %handle = getelementptr %Worker, ptr %worker, i64 0, i32 7
+  %thread = load i64, ptr %handle
+  call void @rouse(ptr %worker)
+  call i32 @pthread_join(i64 %thread, ptr null)
+  call i32 @pthread_cond_destroy(ptr %condition)
+  call void @tensel_dispose(ptr %context)
+  store i64 %self, ptr @started
+  br label %count
+done:
+  store atomic i64 0, ptr @leaving monotonic, align 8
+  store atomic i64 0, ptr @holder release, align 8
+  ret void
 }

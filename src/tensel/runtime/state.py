@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import threading
+import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate
@@ -10,11 +12,22 @@ from typing import Any
 
 import numpy as np
 
-from tensel.runtime.artifact import Signature, TupleSpec
+from tensel.runtime import pages
+from tensel.runtime.abi import ALIGNMENT
+from tensel.runtime.artifact import Artifact, Signature, TupleSpec
 from tensel.runtime.executable import Functions
 from tensel.runtime.keys import Keys
 
-_ALIGNMENT = 64
+_SESSIONS: weakref.WeakSet[Stateful] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    """The child lacks the thread that may have been in a call, and would wait for it for ever."""
+    for each in _SESSIONS:
+        each._lock = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_after_fork)
 
 
 class Stateful:
@@ -23,23 +36,35 @@ class Stateful:
     The code writes into some of them, and gives new values for the rest. The arrays stay the same.
     """
 
-    def __init__(self, functions: Functions, initial: Mapping[str, np.ndarray]) -> None:
-        self._functions, self._initial, self._lock = functions, initial, threading.Lock()
+    def __init__(
+        self,
+        functions: Functions,
+        initial: Mapping[str, np.ndarray],
+        current: Mapping[str, np.ndarray] | None = None,
+    ) -> None:
+        self.inner, self.initial, self._lock = functions, initial, threading.Lock()
+        _SESSIONS.add(self)
         self.threads, self.public = functions.threads, functions.public
         # All lie in one block, so one test tells whether an argument is a view of any.
-        spans = [-(-array.nbytes // _ALIGNMENT) * _ALIGNMENT for array in initial.values()]
-        self._block = np.empty(sum(spans) + _ALIGNMENT, np.uint8)
-        starts = accumulate(spans, initial=-self._block.ctypes.data % _ALIGNMENT)
+        spans = [-(-array.nbytes // ALIGNMENT) * ALIGNMENT for array in initial.values()]
+        self._block, starts = pages.zeros(sum(spans)), accumulate(spans, initial=0)
         self.arrays: dict[str, np.ndarray] = {}
-        for (name, array), start in zip(initial.items(), starts, strict=False):
+        for (name, array), start in zip((current or initial).items(), starts, strict=False):
             self.arrays[name] = np.ndarray(array.shape, array.dtype, self._block, start)
             self.arrays[name][...] = array
 
     def fresh(self) -> Stateful:
-        return Stateful(self._functions, self._initial)
+        return Stateful(self.inner, self.initial)
+
+    def snapshot(self) -> dict[str, np.ndarray]:
+        with self._lock:
+            return {name: array.copy() for name, array in self.arrays.items()}
+
+    def native_artifact(self, action: str) -> Artifact:
+        return self.inner.native_artifact(action)
 
     def signature(self, name: str) -> Signature:
-        whole = self._functions.signature(name)
+        whole = self.inner.signature(name)
         result = whole.result
         assert isinstance(result, TupleSpec)
         own = result.fields[: len(result.fields) - len(whole.renewed)]
@@ -47,11 +72,9 @@ class Stateful:
         return replace(whole, inputs=inputs, result=result._replace(fields=own), renewed=())
 
     def call(self, name: str, args: Sequence[Any], keys: Keys) -> Any:
-        renewed = self._functions.signature(name).renewed
+        renewed = self.inner.signature(name).renewed
         with self._lock:
-            results = self._functions.call(
-                name, [*map(self._apart, args), *self.arrays.values()], keys
-            )
+            results = self.inner.call(name, [*map(self._apart, args), *self.arrays.values()], keys)
             count = len(results) - len(renewed)
             for key, new in zip(renewed, results[count:], strict=True):
                 self.arrays[key][...] = new

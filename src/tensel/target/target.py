@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -40,6 +41,14 @@ _EXTENSIONS = {
     "bf16": "aarch64",
 }
 
+# Instructions for ciphers and for the system. Code for the host does without, so that a machine
+# which lacks only these can load it.
+_UNUSED = re.compile(
+    r"v?aes|v?pclmul(qdq)?|sha(512)?|sm[34]|(wide)?kl|rd\w+|xsave\w+|cl(flushopt|wb|zero|demote)"
+    r"|fsgsbase|invpcid|pku|wbnoinvd|sgx|shstk|rtm|tsxldtrk|mwaitx|waitpkg|pconfig|ptwrite|lwp"
+    r"|serialize|uintr|enqcmd|hreset|movdir\w+|amx-\w+"
+)
+
 _SMALL_CACHE = 512 * 1024
 
 
@@ -66,7 +75,8 @@ class Target:
                 raise ArgumentError(f"{name} has no extension {each!r}; there are {known}")
         triple = llvm.get_process_triple()
         if name == "host":
-            cpu, features, cache_bytes = llvm.get_host_cpu_name(), host_features(), _host_cache()
+            features = tuple(each for each in host_features() if not _UNUSED.fullmatch(each))
+            cpu, cache_bytes = llvm.get_host_cpu_name(), _host_cache()
         else:
             (family, cpu, features), cache_bytes = _LEVELS[name], _SMALL_CACHE
             if family != architecture(triple):

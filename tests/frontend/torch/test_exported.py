@@ -16,8 +16,8 @@ from torch.utils import _pytree as pytree
 import tensel
 from tensel.cli import main
 from tensel.error import ArgumentError, ModelError, TenselError, UnsupportedError
-from tensel.frontend.torch.tensors import as_tensor
 from tensel.relax.frontend.torch import from_exported_program
+from tensel.runtime.torch_tensors import as_tensor
 
 N = Dim("n")
 

@@ -181,7 +181,7 @@ def test_caches_are_written_in_place():
         np.testing.assert_array_equal(model(x), module(x))
     for name, array in model.state.items():
         np.testing.assert_array_equal(array, module.get_buffer(name))
-    assert list(model._executable._functions.signature("main").renewed) == ["length"]
+    assert list(model._executable.inner.signature("main").renewed) == ["length"]
 
 
 @pytest.fixture(scope="module")

@@ -39,6 +39,7 @@ def register_converter(
         kept.append(inspect.Parameter("node", inspect.Parameter.KEYWORD_ONLY))
         parameters = sorted(kept, key=lambda each: each.kind)
         convert.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+        convert.is_custom = True  # type: ignore[attr-defined]
         CONVERTERS[name] = convert
         return function
 

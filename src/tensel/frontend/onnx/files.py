@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx import TensorProto, numpy_helper
 
+from tensel import journal
 from tensel.error import ArgumentError, ModelError, UnsupportedError
 from tensel.ir.dtype import NARROW, to_numpy
 
@@ -116,6 +118,7 @@ def _read_external(tensor: TensorProto, dtype: np.dtype, model_path: Path | None
     if offset < 0 or int(entries.get("length", size)) != size:
         raise ValueError(f"its place in {location!r} does not suit its {size} bytes")
     try:
+        journal.reading(model_path.parent, location)
         with path.open("rb") as file:
             if os.fstat(file.fileno()).st_size < offset + size:
                 raise ModelError(f"the weights file {path} is truncated")
@@ -128,3 +131,14 @@ def _read_external(tensor: TensorProto, dtype: np.dtype, model_path: Path | None
             return np.fromfile(file, dtype, count, offset=offset).reshape(tensor.dims)
     except OSError as error:
         raise ModelError(f"cannot read the weights file {path}: {error.strerror}") from None
+
+
+def tensors_in(message: Any) -> Iterator[TensorProto]:
+    """Those of a model or any part of one, at any depth."""
+    if isinstance(message, TensorProto):
+        yield message
+        return
+    for field, value in message.ListFields():
+        if field.message_type is not None:
+            for each in [value] if hasattr(value, "ListFields") else value:
+                yield from tensors_in(each)

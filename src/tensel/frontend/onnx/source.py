@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,7 @@ import onnx
 from tensel.error import ArgumentError, ModelError, UnsupportedError
 from tensel.frontend.building.refusals import Refusals
 from tensel.frontend.onnx.body import Body, check_depth, check_text, name_of
-from tensel.frontend.onnx.files import read_model, read_tensor
+from tensel.frontend.onnx.files import read_model, read_tensor, tensors_in
 from tensel.frontend.onnx.schemas import Opsets, domain_of, operation_of, opsets_of
 
 # With each function counted as often as it is called.
@@ -20,7 +20,11 @@ MOST_NODES = 1_000_000
 
 
 class Source:
-    def __init__(self, model: str | os.PathLike[str] | onnx.ModelProto) -> None:
+    def __init__(
+        self,
+        model: str | os.PathLike[str] | onnx.ModelProto,
+        external: Mapping[bytes, np.ndarray] | None = None,
+    ) -> None:
         self._path = None
         if isinstance(model, str | os.PathLike):
             model = read_model(path := Path(model))
@@ -36,7 +40,7 @@ class Source:
         self.main = Body(model.graph).closed()
         self._protos = {(domain_of(f.domain), f.name, f.overload): f for f in model.functions}
         self._functions: dict[Hashable, Body] = {}
-        self._external: dict[bytes, np.ndarray] = {}
+        self._external = dict(external or {})
         self._sizes: dict[Body, int] = {}
 
     def function(self, node: onnx.NodeProto) -> Body | None:
@@ -55,6 +59,13 @@ class Source:
         if (key := proto.SerializeToString()) not in self._external:
             self._external[key] = read_tensor(proto, self._path)
         return self._external[key]
+
+    def external(self) -> dict[bytes, np.ndarray]:
+        """All that is in other files. With that, a source can be made where they are not."""
+        for proto in tensors_in(self.model):
+            if proto.data_location == onnx.TensorProto.EXTERNAL:
+                self.tensor(proto)
+        return self._external
 
     def survey(self, refusals: Refusals) -> int:
         """Notes every unknown operator and attribute, and returns the number of nodes."""

@@ -1,25 +1,21 @@
-"""A compiled program that is called as the exported one is: nested, by keyword, with tensors."""
+"""An exported program as a model that is called in the same way."""
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
-import numpy as np
 import torch
 
-from tensel.error import ArgumentError
-from tensel.frontend.torch.exported import Imported, functional, import_program
-from tensel.frontend.torch.graph import Input, Output
-from tensel.frontend.torch.tensors import as_array
+from tensel.frontend.torch.exported import Fixed, Imported, functional, import_program
+from tensel.frontend.torch.graph import Output
 from tensel.ir import IRModule
-from tensel.runtime.artifact import TupleSpec
+from tensel.runtime.convention import Convention, Nesting
 from tensel.runtime.executable import Functions
 from tensel.runtime.keys import Keys
 from tensel.runtime.model import Model
 from tensel.runtime.state import Stateful
+from tensel.runtime.torch_model import TorchModel
 
 
 def compile_exported(source: Any, build: Callable[[IRModule], Functions], keys: Keys) -> Model:
@@ -28,103 +24,45 @@ def compile_exported(source: Any, build: Callable[[IRModule], Functions], keys: 
     if state:
         module["main"] = module["main"].with_attr("state", list(state))
     functions = Stateful(build(module), state) if state else build(module)
-    return _Exported(functions, keys, _Convention(program, imported))
+    return TorchModel(functions, keys, _convention(program, imported))
 
 
-class _Result(NamedTuple):
-    is_tensor: bool
+def _convention(program: Any, imported: Imported) -> Convention:
+    taken, given = program.call_spec
+    positional, keywords = taken.children()
+    stated = program.module_call_graph[0].signature.forward_arg_names
+    count = positional.num_children
+    names = (stated or [f"argument_{index}" for index in range(count)])[:count]
+    arguments = map(_nesting, (*positional.children(), *keywords.children()))
+    return Convention(
+        parameters=(*names, *keywords.context),
+        taken=Nesting("tuple", (), tuple(arguments)),
+        given=_nesting(given),
+        fixed=tuple((*each,) if isinstance(each, Fixed) else None for each in imported.arguments),
+        returned=tuple(map(_returned, imported.returned)),
+        written=tuple(imported.written),
+    )
 
 
-class _Convention:
-    """How the leaves of a call's arguments and result are arranged. It holds no weights."""
-
-    def __init__(self, program: Any, imported: Imported) -> None:
-        self.taken, self.given = program.call_spec
-        self.arguments = imported.arguments
-        self.returned = [
-            _Result(isinstance(each.source.meta["val"], torch.Tensor))
-            if isinstance(each, Output)
-            else each
-            for each in imported.returned
-        ]
-        self.written = imported.written
-        positional, keywords = self.taken.children()
-        stated = program.module_call_graph[0].signature.forward_arg_names
-        count, self._keywords = positional.num_children, list(keywords.context)
-        names = (stated or [f"argument_{index}" for index in range(count)])[:count]
-        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-        self._signature = inspect.Signature(
-            [inspect.Parameter(n, kind) for n in names + self._keywords]
-        )
-
-    def flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-        try:
-            values = self._signature.bind(*args, **kwargs).args
-        except TypeError as error:
-            raise ArgumentError(f"the program takes {self._signature}: {error}") from None
-        count = len(values) - len(self._keywords)
-        named = dict(zip(self._keywords, values[count:], strict=True))
-        try:
-            leaves = self.taken.flatten_up_to((values[:count], named))
-        except ValueError as error:
-            raise ArgumentError(
-                f"the arguments are not nested as they were exported: {error}"
-            ) from None
-        inputs = []
-        for leaf, expected in zip(leaves, self.arguments, strict=True):
-            if isinstance(expected, Input):
-                inputs.append(leaf)
-            elif not _is_same(leaf, expected.value):
-                raise ArgumentError(
-                    f"{expected.name!r} was exported as {expected.value!r}, not {leaf!r}"
-                )
-        return inputs
-
-    def unflatten(self, outputs: Sequence[np.ndarray]) -> Any:
-        found = iter(outputs)
-        leaves = (
-            (next(found) if each.is_tensor else next(found).item())
-            if isinstance(each, _Result)
-            else each
-            for each in self.returned
-        )
-        return self.given.unflatten(list(leaves))
+def _returned(leaf: Any) -> str | tuple[Any]:
+    if not isinstance(leaf, Output):
+        return (leaf,)
+    return "tensor" if isinstance(leaf.source.meta["val"], torch.Tensor) else "number"
 
 
-def _is_same(given: Any, fixed: Any) -> bool:
-    is_plain = isinstance(given, int | float | str | np.generic | None)
-    return is_plain and bool(given == fixed or repr(given) == repr(fixed))  # NaN is itself too.
+def _nesting(structure: Any) -> Nesting:
+    if structure.is_leaf():
+        return Nesting("leaf")
+    children, context = tuple(map(_nesting, structure.children())), structure.context
+    if structure.type in (tuple, list, dict):
+        return Nesting(structure.type.__name__, tuple(context or ()), children)
+    return Nesting("record", _field_names(context, len(children)), children, structure)
 
 
-class _Exported(Model):
-    def __init__(self, functions: Functions, keys: Keys, convention: _Convention) -> None:
-        super().__init__(functions, keys)
-        self._convention, whole = convention, self._signature
-        assert isinstance(whole.result, TupleSpec)
-        own = whole.result.fields[: len(whole.result.fields) - len(convention.written)]
-        self._signature = replace(whole, result=whole.result._replace(fields=own))
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Takes and gives what the exported program does, with arrays for tensors."""
-        result = self._convention.unflatten(self._flat(self._convention.flatten(args, kwargs)))
-        is_plain = type(result) is tuple and all(isinstance(each, np.ndarray) for each in result)
-        return self._record._make(result) if is_plain else result
-
-    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        if not isinstance(inputs, Mapping):
-            return super().run(inputs)
-        return dict(zip(self._output_names, self._flat(self._arrange((), inputs)), strict=True))
-
-    def _flat(self, inputs: Sequence[Any]) -> Sequence[np.ndarray]:
-        arrays = [as_array(each) if isinstance(each, torch.Tensor) else each for each in inputs]
-        targets = {name: self._names.index(name) for name in self._convention.written}
-        for name, place in targets.items():
-            if not isinstance(arrays[place], np.ndarray) or not arrays[place].flags.writeable:
-                raise ArgumentError(f"the program writes to {name!r}: pass a writable array")
-        results: Sequence[np.ndarray] = self._executable.call(self._name, arrays, self._keys)
-        count = len(results) - len(targets)
-        for place, new in zip(targets.values(), results[count:], strict=True):
-            arrays[place][...] = new
-            if isinstance(inputs[place], torch.Tensor):
-                torch.autograd.graph.increment_version(inputs[place])
-        return results[:count]
+def _field_names(context: Any, count: int) -> tuple[str, ...]:
+    """A named tuple's context is its class, and a dataclass's starts with a list of the names."""
+    first = context[0] if isinstance(context, list) and context else None
+    for names in getattr(context, "_fields", None), context, first:
+        if isinstance(names, list | tuple) and [*map(type, names)] == [str] * count:
+            return tuple(names)
+    return tuple(f"output_{index}" for index in range(count))

@@ -18,9 +18,9 @@ from tensel.frontend.torch.aliases import memory_of
 from tensel.frontend.torch.graph import Input, Output, import_graph, placeholders, results
 from tensel.frontend.torch.guards import guards_of, later_guards
 from tensel.frontend.torch.schemas import decompositions
-from tensel.frontend.torch.tensors import as_array
 from tensel.ir import IRModule
 from tensel.ir.names import NameSupply
+from tensel.runtime.torch_tensors import as_array
 
 _WEIGHTS = InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR
 _OF_STATE = OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION

@@ -15,17 +15,18 @@ from tensel.error import InternalError, UnsupportedError
 from tensel.frontend.building.node import Node, cast, shape_of
 from tensel.frontend.building.program import Program, Unsettled
 from tensel.frontend.building.refusals import Refusals
+from tensel.frontend.torch.dtypes import dtype_name
 from tensel.frontend.torch.guards import condition_of
 from tensel.frontend.torch.schemas import convert, converter_of, shown
 from tensel.frontend.torch.site import Site
 from tensel.frontend.torch.symbols import Symbols, formula_of, is_symbol
-from tensel.frontend.torch.tensors import as_array, check_plain, dtype_name
 from tensel.ir import IRModule
 from tensel.ir.names import NameSupply
 from tensel.optimize.dataflow import ConvertToDataflow
 from tensel.relax import Expr, op
 from tensel.relax.op.host import ScalarsOf
 from tensel.relax.op.shape_rules import as_template
+from tensel.runtime.torch_tensors import as_array, check_plain
 from tensel.tir.expr import PrimExpr
 from tensel.tir.notation import plain
 

@@ -12,8 +12,8 @@ from tensel import tir
 from tensel.error import UnsupportedError
 from tensel.frontend.building.node import Node, cast, dtype_of, shape_of
 from tensel.frontend.building.program import Program
+from tensel.frontend.torch.dtypes import dtype_name
 from tensel.frontend.torch.symbols import Symbols, formula_of
-from tensel.frontend.torch.tensors import dtype_name
 from tensel.ir import dtype as dtypes
 from tensel.relax import Constant, Expr, op
 from tensel.relax.expr import static_shape

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 
 import torch
 
-from tensel.frontend.torch.tensors import as_array
+from tensel.runtime.torch_tensors import as_array
 
 # Of a larger weight, so many elements are compared, evenly spread.
 _WHOLE, _SAMPLES = 1024, 16

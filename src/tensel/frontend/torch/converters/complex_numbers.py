@@ -17,8 +17,8 @@ from tensel.frontend.building.node import shape_of
 from tensel.frontend.building.spectra import real_signal
 from tensel.frontend.torch.converters.elementwise import angle, hypotenuse
 from tensel.frontend.torch.converters.padding import with_border
+from tensel.frontend.torch.dtypes import dtype_name
 from tensel.frontend.torch.site import Converter, Site, Size
-from tensel.frontend.torch.tensors import dtype_name
 from tensel.relax import Expr, ShapeExpr, const, op
 from tensel.relax.op.fourier import Fourier
 from tensel.relax.struct_info import as_dims

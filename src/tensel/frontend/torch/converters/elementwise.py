@@ -10,8 +10,8 @@ import torch
 
 from tensel import relax
 from tensel.frontend.building.node import dtype_of, scalar
+from tensel.frontend.torch.dtypes import dtype_name
 from tensel.frontend.torch.site import Converter, Operand, Site
-from tensel.frontend.torch.tensors import dtype_name
 from tensel.ir import dtype as dtypes
 from tensel.relax import Expr, op
 from tensel.relax.op.arithmetic import expm1, log1p

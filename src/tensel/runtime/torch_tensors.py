@@ -7,19 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from tensel.error import ModelError, UnsupportedError
-from tensel.ir import dtype as dtypes
+from tensel.error import UnsupportedError
+from tensel.runtime.marshal import numpy_dtype
 
-# NumPy lacks these, so they cross as integers of their width.
-_CARRIERS = {1: torch.uint8, 2: torch.int16}
-
-
-def dtype_name(dtype: torch.dtype) -> str:
-    name = str(dtype).removeprefix("torch.")
-    try:
-        return dtypes.canonical(name)
-    except ModelError:
-        raise UnsupportedError(f"the dtype {name}") from None
+# NumPy lacks some dtypes, so they cross as integers of their width.
+_CARRIERS = {1: "uint8", 2: "int16"}
 
 
 def check_plain(tensor: torch.Tensor) -> None:
@@ -35,13 +27,18 @@ def as_array(tensor: torch.Tensor) -> np.ndarray:
         array = tensor.detach().numpy()
     except (RuntimeError, TypeError):
         check_plain(tensor)
-        dtype, plain = dtypes.to_numpy(dtype_name(tensor.dtype)), tensor.detach().resolve_neg()
-        array = plain.view(_CARRIERS.get(dtype.itemsize, plain.dtype)).numpy().view(dtype)
+        name = str(tensor.dtype).removeprefix("torch.")
+        try:
+            dtype = numpy_dtype(name)
+        except TypeError:
+            raise UnsupportedError(f"the dtype {name}") from None
+        carrier = getattr(torch, _CARRIERS.get(dtype.itemsize, name))
+        array = tensor.detach().resolve_conj().resolve_neg().view(carrier).numpy().view(dtype)
     return array
 
 
 def as_tensor(array: np.ndarray) -> Any:
     if array.dtype.isbuiltin == 1:
         return torch.from_numpy(array)
-    carrier = array.view(dtype_name(_CARRIERS[array.itemsize]))
+    carrier = array.view(_CARRIERS[array.itemsize])
     return torch.from_numpy(carrier).view(getattr(torch, array.dtype.name))

@@ -1,0 +1,58 @@
+"""`tensel compile` and `tensel export`."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tensel.cli import models, options
+
+
+def _settings(command: Callable[..., Any]) -> Callable[..., Any]:
+    for option in options.cache, options.precision, options.target, options.shape(), options.model:
+        command = option(command)
+    return command
+
+
+@click.command()
+@_settings
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, readable=False, path_type=Path),
+    help="The file to write; by default, the model's name with .tsl, in this folder.",
+)
+def compile(source: Path, output: Path | None, **settings: Any) -> None:
+    """Compile a model and save it as one file.
+
+    `tensel.load`, `tensel run`, `tensel bench` and `tensel export` take that file.
+    """
+    output = output or Path(source.with_suffix(".tsl").name)
+    if not output.parent.is_dir():
+        raise click.BadParameter(f"the folder {output.parent} does not exist", param_hint="-o")
+    if output.exists() and output.samefile(source):
+        raise click.BadParameter(f"{output} is the model itself", param_hint="-o")
+    models.obtain(source, **settings).save(output)
+    click.echo(f"Wrote {output}")
+
+
+@click.command()
+@_settings
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    type=click.Path(file_okay=False, path_type=Path),
+    help="The folder to write to.",
+)
+@click.option(
+    "--name", default="model", show_default=True, help="Starts each file's name and each symbol."
+)
+def export(source: Path, output: Path, name: str, **settings: Any) -> None:
+    """Write a shared library, a C header and the weights.
+
+    They need only the C library, and no compiler or linker is needed to make them.
+    """
+    models.obtain(source, **settings).export(output, name=name)
+    click.echo(f"Wrote lib{name}.so, {name}.h and {name}.weights in {output}")

@@ -1,0 +1,57 @@
+"""A model as a shared library for Linux, a C header and a file of weights."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from importlib.resources import files
+from pathlib import Path
+
+import numpy as np
+
+from tensel.codegen.backend import object_code
+from tensel.error import ArgumentError, UnsupportedError
+from tensel.export import weights
+from tensel.export.header import header
+from tensel.export.interface import COMMON, functions_of
+from tensel.export.linker import link
+from tensel.export.wrappers import wrappers
+from tensel.runtime.artifact import Artifact
+from tensel.runtime.files import replacing
+from tensel.runtime.loader import architecture, is_linux, support_source
+from tensel.target import Target
+
+
+def export(
+    artifact: Artifact, state: Mapping[str, np.ndarray], key: int, folder: Path, name: str
+) -> None:
+    """`key` is that of the first call's random draws."""
+    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII):
+        raise ArgumentError(f"the name must be a letter, then letters, digits or _, not {name!r}")
+    if not is_linux(artifact.triple):
+        raise UnsupportedError(f"libraries are made for Linux, not for {artifact.triple}")
+    functions, layout = functions_of(artifact, len(state)), weights.lay_out(artifact, state)
+    # What runs before the processor is checked must run on any.
+    baseline = Target(architecture(artifact.triple).replace("_", "-"))
+    common = (files(__package__) / "library.ll").read_text("utf-8")
+    sources = (
+        f"{support_source(artifact.triple)}\n{common}",
+        wrappers(artifact, functions, layout, key, baseline),
+    )
+    objects = [artifact.code, *(object_code(source, baseline) for source in sources)]
+    public = (*COMMON, *(each.symbol for each in functions))
+    library = link(objects, {f"{name}_{s}": f"library.{s}" for s in public}, f"lib{name}.so")
+
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise ArgumentError(f"cannot make the folder {folder}: {error.strerror}") from None
+    # None takes its place before all are written.
+    with (
+        replacing(folder / f"{name}.h") as declarations,
+        replacing(folder / f"lib{name}.so") as code,
+        replacing(folder / f"{name}.weights") as data,
+    ):
+        declarations.write(header(name, functions).encode())
+        code.write(library)
+        data.writelines(layout.pieces)

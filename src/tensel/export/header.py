@@ -1,0 +1,47 @@
+"""The C header of a library."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from importlib.resources import files
+from string import Template
+
+from tensel.codegen.text import identifier
+from tensel.export.interface import DTYPES, HIGHEST_RANK, Function
+from tensel.ir.names import NameSupply
+from tensel.runtime.marshal import show_dims
+
+
+def header(name: str, functions: Sequence[Function]) -> str:
+    constants = NameSupply(separator="_")
+    template = Template((files(__package__) / "header.h.in").read_text("utf-8"))
+    return template.substitute(
+        name=name,
+        rank=HIGHEST_RANK,
+        dtypes=",\n".join(f"    TENSEL_{dtype.upper()} = {code}" for dtype, code in DTYPES.items()),
+        functions="\n\n".join("\n".join(_lines(name, each, constants)) for each in functions),
+    )
+
+
+def _lines(name: str, function: Function, constants: NameSupply) -> Iterator[str]:
+    stem = f"{name}{function.symbol.removeprefix('run')}".upper()
+    yield f"/* The function {_comment(function.name)}, and the places of its tensors. */"
+    written = {function.signature.inputs[place] for place in function.signature.written}
+    for side, leaves in ("INPUT", function.inputs), ("OUTPUT", function.outputs):
+        count = constants.fresh(f"{stem}_{side}S")
+        yield "enum {"
+        for leaf in leaves:
+            constant = constants.fresh(f"{stem}_{side}_{identifier(leaf.name).upper()}")
+            text = _comment(f"{leaf.name}: {leaf.dtype}{show_dims(leaf.shape)}")
+            yield f"    {constant}, /* {text}{', written to' * (leaf.spec in written)} */"
+        yield f"    {count}\n}};"
+    start = f"int {name}_{function.symbol}("
+    yield f"{start}{name}_instance *model, const tensel_tensor *inputs, size_t input_count,"
+    yield f"{' ' * len(start)}tensel_tensor *outputs, size_t output_count, tensel_error *error);"
+
+
+def _comment(text: str) -> str:
+    """Nothing in it ends or starts a comment, joins lines or is a trigraph."""
+    return re.sub(r"(?<=\*)/|/(?=\*)|(?<=\?)\?", lambda m: f"\\{m[0]}", json.dumps(text)[1:-1])

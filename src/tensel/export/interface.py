@@ -1,0 +1,126 @@
+"""What a library's functions are called, and what they take and give: to C, all is a tensor."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from tensel.codegen.text import identifier
+from tensel.error import UnsupportedError
+from tensel.ir import dtype as dtypes
+from tensel.ir.names import NameSupply
+from tensel.runtime import sequences
+from tensel.runtime.artifact import (
+    Artifact,
+    ScalarSpec,
+    SequenceSpec,
+    ShapeSpec,
+    Signature,
+    Spec,
+    TensorSpec,
+    TupleSpec,
+)
+
+# The functions of `library.ll`.
+COMMON = ("open", "close", "release", "seed")
+HIGHEST_RANK = 8
+
+# The numbers are those of ONNX's `TensorProto.DataType`. Programs in C hold them, so none changes.
+DTYPES = {
+    "float32": 1,
+    "uint8": 2,
+    "int8": 3,
+    "uint16": 4,
+    "int16": 5,
+    "int32": 6,
+    "int64": 7,
+    "bool": 9,
+    "float16": 10,
+    "float64": 11,
+    "uint32": 12,
+    "uint64": 13,
+    "bfloat16": 16,
+    "float8_e4m3fn": 17,
+    "float8_e4m3fnuz": 18,
+    "float8_e5m2": 19,
+    "float8_e5m2fnuz": 20,
+    "uint4": 21,
+    "int4": 22,
+    "float4_e2m1fn": 23,
+    "float8_e8m0fnu": 24,
+    "uint2": 25,
+    "int2": 26,
+    "float6_e2m3fn": 27,
+    "float6_e3m2fn": 28,
+}
+# The status for each class of error. `library.ll` has these too.
+STATUSES = {"ArgumentError": 1, "AllocationError": 2, "FileError": 3, "UnsupportedError": 4}
+OTHER_STATUS = 5
+
+
+class CTensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("dtype", ctypes.c_int32),
+        ("rank", ctypes.c_int32),
+        ("shape", ctypes.c_int64 * HIGHEST_RANK),
+        ("owner", ctypes.c_void_p),
+    )
+
+
+class Leaf(NamedTuple):
+    """A value of the native function, and the tensor that stands for it."""
+
+    spec: TensorSpec | ShapeSpec | ScalarSpec
+    name: str
+    dtype: str
+    shape: tuple[int | str, ...]
+
+
+class Function(NamedTuple):
+    """Its inputs and outputs leave out the state."""
+
+    name: str
+    symbol: str
+    signature: Signature
+    inputs: list[Leaf]
+    outputs: list[Leaf]
+
+
+def functions_of(artifact: Artifact, state_count: int) -> list[Function]:
+    functions, symbols = [], NameSupply(separator="_")
+    for name in artifact.public:
+        signature, is_main = artifact.functions[name], name == "main" or len(artifact.public) == 1
+        inputs = leaves(signature.inputs[: len(signature.inputs) - state_count])
+        outputs = leaves([signature.result] if signature.result else [])
+        del outputs[len(outputs) - len(signature.renewed) :]
+        for leaf in *inputs, *outputs:
+            if len(leaf.shape) > HIGHEST_RANK:
+                raise UnsupportedError(
+                    f"cannot export the function {name!r}: {leaf.name!r} has rank {len(leaf.shape)}, "
+                    f"and a tensor in C at most {HIGHEST_RANK}"
+                )
+        symbol = symbols.fresh("run" if is_main else f"run_{identifier(name).lower()}")
+        functions.append(Function(name, symbol, signature, inputs, outputs))
+    return functions
+
+
+def leaves(specs: Iterable[Spec]) -> list[Leaf]:
+    return [leaf for spec in specs for leaf in _leaves(spec)]
+
+
+def _leaves(spec: Spec) -> Iterator[Leaf]:
+    match spec:
+        case TensorSpec(name, dtype, shape):
+            yield Leaf(spec, name, dtype, shape or ())
+        case ShapeSpec(name, values):
+            yield Leaf(spec, name, "int64", (len(values or ()),))
+        case ScalarSpec(name, dtype):
+            wide = "float64" if dtypes.is_float(dtype) else dtype if dtype == "uint64" else "int64"
+            yield Leaf(spec, name, wide, ())
+        case TupleSpec():
+            yield from leaves(spec.fields)
+        case SequenceSpec(name, dtype):
+            table = TensorSpec(f"{name}_table", "int64", ("?", sequences.ROW))
+            yield from leaves([TensorSpec(name, dtype, ("?",)), table])

@@ -1,0 +1,204 @@
+"""The LLVM IR that joins `library.ll` to one model: from C's tensors to words, and back."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Sequence
+from string import Formatter
+
+import numpy as np
+
+from tensel.codegen.text import FunctionText, ModuleText
+from tensel.codegen.values import Shape, Tensor, Value, Words
+from tensel.export.interface import DTYPES, OTHER_STATUS, STATUSES, CTensor, Function, Leaf, leaves
+from tensel.export.processor import write_feature_check
+from tensel.export.weights import Layout
+from tensel.ir import dtype as dtypes
+from tensel.relax.op.shape_rules import as_template
+from tensel.runtime.abi import BLOCK_HEADER, LASTING, Context
+from tensel.runtime.artifact import Artifact, ScalarSpec, TensorSpec
+from tensel.runtime.marshal import show_dims
+from tensel.target import Target
+
+_TENSORS = ("ptr %inputs", "i64 %taken", "ptr %outputs", "i64 %given")
+
+
+def wrappers(
+    artifact: Artifact, functions: Sequence[Function], layout: Layout, key: int, target: Target
+) -> str:
+    module = ModuleText(target)
+    module.messages = {message: index for index, message in enumerate(artifact.messages)}
+    module.sites = {site: index for index, site in enumerate(artifact.sites)}
+    facts = {
+        "label": f'[{len(layout.label)} x i8] c"{layout.label.decode()}"',
+        "size": f"i64 {sum(map(len, layout.pieces))}",
+        "key": f"i64 {dtypes.wrap(key, 'int64')}",
+        "has_state": f"i1 {int(bool(layout.state))}",
+    }
+    for name, value in facts.items():
+        module.add(f"model.{name}", f"@model.{name} = constant {value}")
+    module.declare("library.call", "i32", ["ptr", "ptr", "ptr", "i64", "ptr", "i64", "ptr"])
+    module.declare("free", "void", ["ptr"])
+    for function in functions:
+        _Wrapper(module, layout).write(function, artifact.words)
+        text, params = FunctionText(module), ["ptr %model", *_TENSORS, "ptr %error"]
+        passed = ", ".join([f"ptr @wrapper.{function.symbol}", *params])
+        status = text.assign(f"call i32 @library.call({passed})")
+        text.finish(f"library.{function.symbol}", "i32", params, f"ret i32 {status}", linkage="")
+    write_feature_check(module, artifact.features)
+    _write_describe(module)
+    return module.finish()
+
+
+class _Wrapper:
+    def __init__(self, module: ModuleText, layout: Layout) -> None:
+        self._text, self._state = FunctionText(module), layout.state
+        self._text.site = 0
+
+    def write(self, function: Function, room: int) -> None:
+        text, signature = self._text, function.signature
+        text.line(
+            f"%words = getelementptr i8, ptr {text.stack_slot(f'[{room} x i64]', 'w')}, i64 0"
+        )
+        for count, wanted, side in (
+            ("%taken", len(function.inputs), "inputs"),
+            ("%given", len(function.outputs), "outputs"),
+        ):
+            template = f"{as_template(repr(function.name))} has {wanted} {side}, not {{0}}"
+            text.require(text.pure(f"icmp eq i64 {count}, {wanted}"), template, count)
+        values = [self._input(leaf, place) for place, leaf in enumerate(function.inputs)]
+        Words(text).write((*values, *map(self._kept, self._state)))
+        # These are in use when the entry ends, so they are the caller's or are freed, like results.
+        blocks = {
+            place: text.acquire(str(8 * _count(leaf)), LASTING)
+            for place, leaf in enumerate(function.outputs)
+            if not isinstance(leaf.spec, TensorSpec)
+        }
+        text.module.declare(signature.symbol, "i32", ["ptr", "ptr"])
+        text.site = None
+        text.propagate(text.assign(f"call i32 @{signature.symbol}(ptr %context, ptr %words)"))
+        words, results = Words(text), leaves([signature.result] if signature.result else [])
+        for place, leaf in enumerate(function.outputs):
+            self._output(leaf, place, words, blocks.get(place))
+        for name, leaf in zip(signature.renewed, results[len(function.outputs) :], strict=True):
+            new, size = words.read(leaf.spec), self._state[name][1].nbytes
+            assert isinstance(new, Tensor)
+            copied = f"ptr {self._kept(name).data}, ptr {new.data}, i64 {size}"
+            text.line(f"call void @llvm.memcpy.p0.p0.i64({copied}, i1 false)")
+            text.line(f"call void @free(ptr {new.block})")
+        text.finish(f"wrapper.{function.symbol}", "i32", ["ptr %context", *_TENSORS])
+
+    def _kept(self, name: str) -> Tensor:
+        text, (offset, array) = self._text, self._state[name]
+        weights = text.pure(f"load ptr, ptr {text.offset('%context', Context.weights.offset)}")
+        dims = tuple(map(str, array.shape))
+        return Tensor("null", text.offset(weights, offset), dims, array.dtype.name)
+
+    def _field(self, tensors: str, place: int, name: str, index: int = 0) -> str:
+        offset = place * ctypes.sizeof(CTensor) + getattr(CTensor, name).offset + 8 * index
+        return self._text.offset(tensors, offset)
+
+    def _input(self, leaf: Leaf, place: int) -> Value:
+        text = self._text
+
+        def load(kind: str, name: str, index: int = 0) -> str:
+            return text.assign(f"load {kind}, ptr {self._field('%inputs', place, name, index)}")
+
+        def require(condition: str, demand: str, *values: str) -> None:
+            subject = as_template(f"input {leaf.name!r}")
+            text.require(text.pure(condition), f"{subject} must {demand}", *values)
+
+        dtype, rank = (text.pure(f"sext i32 {load('i32', n)} to i64") for n in ("dtype", "rank"))
+        code, shown = DTYPES[leaf.dtype], as_template(show_dims(leaf.shape))
+        demand = f"have dtype TENSEL_{leaf.dtype.upper()}, which is {code}, not {{0}}"
+        require(f"icmp eq i64 {dtype}, {code}", demand, dtype)
+        demand = f"have rank {len(leaf.shape)}, with shape {shown}, but has rank {{0}}"
+        require(f"icmp eq i64 {rank}, {len(leaf.shape)}", demand, rank)
+        data, is_empty = load("ptr", "data"), "false"
+        dims = tuple(load("i64", "shape", axis) for axis in range(len(leaf.shape)))
+        for dim in dims:
+            require(f"icmp sge i64 {dim}, 0", "have no negative dimension, but has {0}", dim)
+            is_empty = text.pure(f"or i1 {is_empty}, {text.pure(f'icmp eq i64 {dim}, 0')}")
+        require(f"or i1 {is_empty}, {text.pure(f'icmp ne ptr {data}, null')}", "have data")
+        address, size = text.pure(f"ptrtoint ptr {data} to i64"), dtypes.itemsize(leaf.dtype)
+        rest = text.pure(f"urem i64 {address}, {size}")
+        require(f"icmp eq i64 {rest}, 0", f"be aligned to {size} bytes")
+        if isinstance(leaf.spec, TensorSpec):
+            return Tensor("null", data, dims, leaf.dtype)
+
+        for dim in dims:
+            require(f"icmp eq i64 {dim}, {_count(leaf)}", f"have shape {shown}, not ({{0}})", dim)
+        words = [
+            text.assign(f"load i64, ptr {text.offset(data, 8 * index)}")
+            for index in range(_count(leaf))
+        ]
+        for word in words if leaf.dtype == "int64" else ():
+            least, most = _range(leaf)
+            above = text.pure(f"icmp sge i64 {word}, {least}")
+            below = text.pure(f"icmp sle i64 {word}, {most}")
+            require(f"and i1 {above}, {below}", f"be from {least} to {most}, not {{0}}", word)
+        return Shape(tuple(words))
+
+    def _output(self, leaf: Leaf, place: int, words: Words, block: str | None) -> None:
+        text = self._text
+        if block is None:
+            value = words.read(leaf.spec)
+            assert isinstance(value, Tensor)
+        else:
+            data = text.offset(block, BLOCK_HEADER)
+            for index in range(_count(leaf)):
+                text.line(f"store i64 {words.load('i64')}, ptr {text.offset(data, 8 * index)}")
+            value = Tensor(block, data, tuple(map(str, leaf.shape)), leaf.dtype)
+        fields = {
+            "data": [f"ptr {value.data}"],
+            "dtype": [f"i32 {DTYPES[leaf.dtype]}"],
+            "rank": [f"i32 {len(value.dims)}"],
+            "shape": [f"i64 {dim}" for dim in value.dims],
+            "owner": [f"ptr {value.block}"],
+        }
+        for name, items in fields.items():
+            for index, item in enumerate(items):
+                text.line(f"store {item}, ptr {self._field('%outputs', place, name, index)}")
+
+
+def _count(leaf: Leaf) -> int:
+    """The words of a shape or a scalar."""
+    return int(leaf.shape[0]) if leaf.shape else 1
+
+
+def _range(leaf: Leaf) -> tuple[int, int]:
+    if not isinstance(leaf.spec, ScalarSpec):
+        return 0, np.iinfo(np.int64).max
+    dtype = leaf.spec.dtype
+    return (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+
+
+def _write_describe(module: ModuleText) -> None:
+    """`i32 describe(context, text, room)` prints the error record, and gives its status."""
+    module.declare("snprintf", "i32", ["ptr", "i64", "ptr", "..."])
+    sites = ", ".join(f"ptr {module.string(each and f'{each}: ')}" for each in module.sites)
+    module.add("sites", f"@sites = private constant [{len(module.sites)} x ptr] [{sites}]")
+    text = FunctionText(module)
+
+    def word(offset: int) -> str:
+        return text.assign(f"load i64, ptr {text.offset('%context', offset)}")
+
+    place = text.pure(f"getelementptr ptr, ptr @sites, i64 {word(Context.site.offset)}")
+    site, labels = text.assign(f"load ptr, ptr {place}"), [text.fresh() for _ in module.messages]
+    cases = " ".join(f"i64 {index}, label %{label}" for index, label in enumerate(labels))
+    text.leave(f"switch i64 {word(Context.message.offset)}, label %{labels[0]} [{cases}]")
+    text.line("unreachable")
+    for label, message in zip(labels, module.messages, strict=True):
+        text.begin(label)
+        pattern, values = "%s", [f"ptr {site}"]
+        with text.conditional():
+            for literal, field, _, _ in Formatter().parse(message.template):
+                pattern += literal.replace("%", "%%") + "%lld" * (field is not None)
+                if field is not None:
+                    values.append(f"i64 {word(Context.values.offset + 8 * int(field))}")
+        passed = ", ".join(["ptr %text", "i64 %room", f"ptr {module.string(pattern)}", *values])
+        text.assign(f"call i32 (ptr, i64, ptr, ...) @snprintf({passed})")
+        text.line(f"ret i32 {STATUSES.get(message.error, OTHER_STATUS)}")
+    text.begin(text.fresh())
+    params = ["ptr %context", "ptr %text", "i64 %room"]
+    text.finish("model.describe", "i32", params, "unreachable", "cold", linkage="")

@@ -1,0 +1,47 @@
+"""What a compilation reads and says besides its source and its model. The cache must know both."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from pathlib import Path
+
+
+@dataclass
+class Journal:
+    notes: list[str] = field(default_factory=list)
+    # By their places from the model's folder, each with its stamp from before it was read.
+    files: dict[str, object] = field(default_factory=dict)
+
+
+_current: ContextVar[Journal | None] = ContextVar("journal", default=None)
+
+
+@contextmanager
+def keeping() -> Iterator[Journal]:
+    token = _current.set(journal := Journal())
+    try:
+        yield journal
+    finally:
+        _current.reset(token)
+
+
+def tell(note: str) -> None:
+    """A warning. Python shows each text once."""
+    if journal := _current.get():
+        journal.notes.append(note)
+    warnings.warn(note, stacklevel=1)
+
+
+def reading(folder: Path, location: str) -> None:
+    if journal := _current.get():
+        journal.files.setdefault(location, stamp(folder / location))
+
+
+def stamp(path: Path) -> object:
+    """It changes when the file does."""
+    status = path.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

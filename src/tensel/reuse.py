@@ -1,0 +1,113 @@
+"""`tensel.compile`. A file that was compiled before comes from the cache, with no pass imported."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tensel import cache as disk
+from tensel import journal, progress
+from tensel.error import TenselError
+from tensel.runtime import saving
+from tensel.runtime.archive import Archive
+from tensel.runtime.files import mapped
+from tensel.runtime.model import Model
+from tensel.target import Target
+
+if TYPE_CHECKING:
+    from tensel.ir.transform import Pass
+
+
+def compile(
+    source: Any,
+    target: str | Target | None = "host",
+    *,
+    threads: int | None = None,
+    precision: str = "float32",
+    shapes: Mapping[str, int] | None = None,
+    passes: Sequence[Pass] | Mapping[str, Sequence[Pass]] = (),
+    seed: int = 0,
+    extra_outputs: Sequence[str] = (),
+    cache: bool = True,
+) -> Model:
+    """Compiles a model once, for all sizes.
+
+    `source` is the path of an ONNX or .pt2 file, a script or stored IR; an `onnx.ModelProto`, a
+    torch `ExportedProgram`, an `IRModule`, or a graph or loop function.
+    `precision` may be "bfloat16" or "int8", for faster and less accurate products.
+    `shapes` pins symbolic dimensions by name. `threads`
+    changes no code; by default there is one for each processor. `passes` run before Tensel's own;
+    in a dict, each list runs after the stage that is its key. `seed` starts the random draws.
+    `extra_outputs` names tensors inside an ONNX model, which follow its own outputs.
+    Without `cache`, the disk cache is neither read nor written.
+    """
+    settings: dict[str, Any] = {
+        "precision": precision,
+        "shapes": shapes,
+        "extra_outputs": extra_outputs,
+    }
+    entry = None
+    if cache and not passes and _is_whole_in_files(source) and disk.limit():
+        with suppress(TenselError, OSError, TypeError, ValueError):  # The driver names the fault.
+            entry = _Entry(Path(source), dataclasses.astuple(Target(target or "host")), settings)
+    if entry and (found := entry.get()):
+        for note in found.description["notes"]:
+            journal.tell(note)
+        return saving.from_archive(
+            Archive(found.description | {"seed": seed}, found.blocks), threads
+        )
+
+    with progress.showing(), journal.keeping() as kept:
+        from tensel import driver
+
+        model = driver.compile(
+            source, target, threads=threads, passes=passes, seed=seed, cache=cache, **settings
+        )
+        if entry:
+            progress.step("writing to the cache")
+            entry.put(model, kept)
+    return model
+
+
+def _is_whole_in_files(source: Any) -> bool:
+    """A script may import anything, and a user's converter may do anything."""
+    converters = getattr(sys.modules.get("tensel.frontend.onnx.converters"), "CONVERTERS", {})
+    return (
+        isinstance(source, str | os.PathLike)
+        and os.path.isfile(source)
+        and Path(source).suffix.lower() != ".py"
+        and not any(hasattr(each, "is_custom") for each in converters.values())
+    )
+
+
+class _Entry:
+    """A model's place in the cache. Another entry lists its files of weights, which count too."""
+
+    def __init__(self, path: Path, *settings: object) -> None:
+        self._path, self._stamp = path, journal.stamp(path)
+        self._listing = disk.key_of(path.suffix.lower(), disk.digest(mapped(path)), *settings)
+
+    def _key(self, locations: Iterable[str]) -> str:
+        weights = (disk.digest(mapped(self._path.parent / each)) for each in locations)
+        return disk.key_of(self._listing, *weights)
+
+    def get(self) -> Archive | None:
+        with suppress(TenselError):
+            if listing := disk.get(self._listing):
+                return disk.get(self._key(listing.description))
+        return None
+
+    def put(self, model: Model, kept: journal.Journal) -> None:
+        """Only if it would load as just the same model, and no file has changed meanwhile."""
+        with suppress(TenselError, OSError):
+            (description, blocks), key = saving.to_archive(model), self._key(kept.files)
+            stamps = {self._path.name: self._stamp, **kept.files}
+            is_current = all(journal.stamp(self._path.parent / n) == s for n, s in stamps.items())
+            if is_current and saving.loses_nothing(model):
+                disk.put(key, Archive(description | {"notes": kept.notes}, blocks))
+                disk.put(self._listing, Archive(list(kept.files), []))

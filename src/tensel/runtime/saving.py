@@ -1,0 +1,89 @@
+"""Models as archives and as pickles, and back."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tensel.error import UnsupportedError
+from tensel.runtime import archive, stored
+from tensel.runtime.convention import Convention
+from tensel.runtime.cores import thread_count
+from tensel.runtime.executable import Executable, Functions
+from tensel.runtime.files import mapped
+from tensel.runtime.keys import Keys
+from tensel.runtime.loader import lack
+from tensel.runtime.model import Model
+from tensel.runtime.state import Stateful
+from tensel.runtime.torch_model import TorchModel
+
+
+def load(path: str | os.PathLike[str], *, threads: int | None = None) -> Model:
+    """The model that `Model.save` wrote. The file is code, so load only what you would run.
+
+    Its weights stay in the file, and processes share them. `threads` is as for `compile`.
+    """
+    found = archive.read(mapped(Path(path)), path)
+    if cause := lack(found.description["triple"], found.description["features"]):
+        raise UnsupportedError(f"{path}: {cause}")
+    return from_archive(found, threads)
+
+
+def is_saved(source: object) -> bool:
+    return isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".tsl"
+
+
+def to_archive(model: Model) -> archive.Archive:
+    """The model as it is at the start of a session."""
+    functions, convention = model._executable, model._convention
+    return stored.as_archive(
+        functions.native_artifact("save"),
+        functions.initial if isinstance(functions, Stateful) else {},
+        function=model._name,
+        seed=int(model._keys.seed),
+        convention=convention and convention.description(),
+    )
+
+
+def loses_nothing(model: Model) -> bool:
+    """An archive cannot name the classes that a program of PyTorch takes or gives."""
+    convention = model._convention
+    return convention is None or (convention.taken.is_plain and convention.given.is_plain)
+
+
+def from_archive(found: archive.Archive, threads: int | None) -> Model:
+    functions = Executable(stored.artifact_in(found), thread_count(threads))
+    return assemble(functions, found.description, stored.state_in(found))
+
+
+def to_pickle(model: Model) -> tuple[Any, ...]:
+    """The model as it is now. Pickles name `assemble`, so that keeps its name and parameters."""
+    functions, convention, states = model._executable, model._convention, list[Any]()
+    if isinstance(functions, Stateful):
+        states = [dict(functions.initial), functions.snapshot()]
+        functions = functions.inner
+    description = {
+        "function": model._name,
+        "seed": model._keys.seed,
+        "key": model._keys.peek(),
+        "convention": convention and convention.description(is_exact=True),
+    }
+    return assemble, (functions, description, *states)
+
+
+def assemble(
+    functions: Functions,
+    description: Mapping[str, Any],
+    initial: Mapping[str, np.ndarray] | None = None,
+    current: Mapping[str, np.ndarray] | None = None,
+) -> Model:
+    keys = Keys(description["seed"], description.get("key"))
+    if initial:
+        functions = Stateful(functions, initial, current)
+    if description["convention"] is None:
+        return Model(functions, keys, description["function"])
+    return TorchModel(functions, keys, Convention.described(description["convention"]))

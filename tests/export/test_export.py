@@ -1,0 +1,205 @@
+import ctypes
+import re
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from export.library import Failure, Library, described
+from programs import assert_close, graph, lookup, n, normal, simulated, tensor
+
+import tensel
+from tensel.error import ArgumentError, UnsupportedError
+from tensel.export.interface import DTYPES
+from tensel.frontend.onnx.files import dtype_of_code
+from tensel.ir import dtype as dtypes
+from tensel.relax import op
+from tensel.script import from_source
+from tensel.target import Target
+
+SEVERAL = """
+@I.ir_module
+class Module:
+    @R.function
+    def main(x: R.Tensor(("n",), "float64"), s: R.Shape(["a", "b"]), k: R.Prim("int8")):
+        a, b = T.int64(), T.int64()
+        return (R.sin(x), (R.shape([b, a]), k), x)
+
+    @T.prim_func
+    def draw(out: T.Buffer((4,), "float32"), scale: T.float32):
+        for i in range(4):
+            out[i] = T.rand("float32") * scale
+"""
+
+
+@pytest.fixture(scope="module")
+def exported(tmp_path_factory):
+    model = tensel.compile(lookup())
+    model.export(folder := tmp_path_factory.mktemp("lookup"))
+    return model, folder
+
+
+@pytest.fixture
+def two_models(program, tmp_path):
+    """Builds two_models.c for a target. Gives what runs it, perhaps on an emulated processor."""
+
+    def build(modules, target, precision="float32"):
+        for name, module in zip(("one", "two"), modules, strict=True):
+            tensel.compile(module, target, precision=precision).export(tmp_path, name=name)
+        family = Target(target).triple.partition("-")[0]
+        source, flags = Path(__file__).with_name("two_models.c"), "-I. -L. -lone -ltwo -pthread"
+        command = [program(f"{family}-linux-gnu-gcc"), source, *flags.split(), "-Wl,-rpath,$ORIGIN"]
+        built = subprocess.run(command, cwd=tmp_path, capture_output=True)
+        assert (built.returncode, built.stderr) == (0, b"")
+
+        def run(processor=None):
+            command = ["./a.out"]
+            if processor:
+                machine = ["-L", f"/usr/{family}-linux-gnu", "-cpu", processor]
+                command = [program(f"qemu-{family}"), *machine, "./a.out", "no fork"]
+            done = subprocess.run(
+                command, cwd=tmp_path, capture_output=True, text=True, timeout=200
+            )
+            assert done.returncode in (0, 3), done.stderr
+            message, _, numbers = done.stdout.partition("\n")
+            return message, np.array(list(map(float.fromhex, numbers.split())), np.float32)
+
+        return run
+
+    return build
+
+
+def results_of(models):
+    return np.concatenate([model(np.arange(50)).ravel() for model in models])
+
+
+def test_two_models_live_in_one_program_with_threads_and_forks(two_models):
+    modules = lookup(0), lookup(1)
+    message, numbers = two_models(modules, "host")()
+    assert numbers.tobytes() == results_of(models := list(map(tensel.compile, modules))).tobytes()
+    with pytest.raises(ArgumentError) as in_python:
+        models[0]([1, 77])
+    assert message == str(in_python.value)
+
+
+@pytest.mark.parametrize(
+    ("target", "precision", "enough", "too_old", "lacking"),
+    [
+        ("aarch64", "float32", "cortex-a53", None, None),
+        ("aarch64+dotprod", "int8", "max", "cortex-a53", "dotprod"),
+        ("aarch64+bf16", "bfloat16", "max", "cortex-a76", "bf16"),
+        ("x86-64-v2", "float32", "Nehalem", "core2duo", r"sse4\.1"),
+        ("x86-64-v3", "float32", "max", "Nehalem", "avx"),
+        ("x86-64-v4", "float32", None, "max,-avx512f", "avx512f"),
+    ],
+)
+def test_other_targets_run_under_qemu_or_say_what_it_lacks(
+    target, precision, enough, too_old, lacking, two_models
+):
+    modules = lookup(0), lookup(1)
+    run = two_models(modules, target, precision)
+    if enough:
+        message, numbers = run(enough)
+        assert "input 'ids'" in message
+        assert_close(numbers, results_of(simulated(each, target, precision) for each in modules))
+    if too_old:
+        assert re.match(f"the code needs {lacking}, which this processor lacks", run(too_old)[0])
+
+
+def test_it_needs_only_the_c_library_and_shows_only_its_own_names(exported, program):
+    command = [program("readelf"), "-W", "--dynamic", "--dyn-syms", "--segments"]
+    done = subprocess.run([*command, exported[1] / "libmodel.so"], capture_output=True, text=True)
+    assert done.stderr == ""
+    assert re.findall(r"NEEDED.*\[(.*)\]", done.stdout) == ["libc.so.6", "libm.so.6"]
+    defined = re.findall(r"GLOBAL +DEFAULT +\d+ (\S+)", done.stdout)
+    assert defined == ["model_open", "model_close", "model_release", "model_seed", "model_run"]
+    assert not re.search(r"UND (__|tensel)|RWE|TEXTREL", done.stdout)
+
+
+def test_bad_arguments_are_named_and_the_model_stays_usable(exported):
+    (model, folder), ids = exported, np.arange(3)
+
+    def changed(**fields):
+        given = described(ids)
+        for name, value in fields.items():
+            setattr(given, name, value)
+        return [given]
+
+    with Library(folder) as library:
+        for inputs, message in [
+            ([], "'main' has 1 inputs, not 0"),
+            ([ids.astype(np.int32)], "must have dtype TENSEL_INT64, which is 7, not 6"),
+            ([ids[None]], "must have rank 1, with shape (n), but has rank 2"),
+            (changed(shape=(-3,)), "must have no negative dimension, but has -3"),
+            (changed(data=None), "input 'ids' must have data"),
+            (changed(data=ids.ctypes.data + 1), "must be aligned to 8 bytes"),
+        ]:
+            with pytest.raises(Failure) as failure:
+                library(*inputs)
+            assert failure.value.args[0] == 1 and message in failure.value.args[1]
+        with pytest.raises(Failure, match="has 1 outputs, not 2"):
+            library(ids, outputs=2)
+        assert library["run"](None, None, None, None, None, None) == 1
+        assert library(*changed(data=None, shape=(0,)))[0].shape == (0, 70)
+        assert np.array_equal(library(ids)[0], model(ids))
+
+
+def test_the_wrong_weights_are_refused(exported, tmp_path):
+    tensel.compile(lookup(seed=1)).export(tmp_path)
+    (tmp_path / "short").write_bytes((exported[1] / "model.weights").read_bytes()[:-1])
+    (tmp_path / "empty").touch()
+    for name in "model.weights", "short", "empty":
+        with pytest.raises(Failure, match=f"3, .*{name} is truncated, or is not the file"):
+            Library(exported[1], weights=tmp_path / name)
+    with pytest.raises(Failure, match=r"3, .*cannot read .*absent: No such file"):
+        Library(exported[1], weights=tmp_path / "absent")
+
+
+def test_shapes_scalars_other_functions_and_draws(tmp_path):
+    model = tensel.compile(from_source(SEVERAL), seed=3)
+    model.export(tmp_path, name="several")
+    x, draws = np.array([0.5, 2]), np.zeros((4, 4), np.float32)
+    model["draw"](draws[0], 2.0)
+    with Library(tmp_path, "several") as library:
+        library(draws[1], np.array(2.0), outputs=0, function="run_draw")
+        for row in draws[2:]:
+            library["seed"](library.instance, ctypes.c_uint64(9))
+            library(row, np.array(2.0), outputs=0, function="run_draw")
+        assert draws[0].tolist() == draws[1].tolist() != draws[2].tolist() == draws[3].tolist()
+        sines, *rest = library(x, np.array([2, 3]), np.array(-128), outputs=4)
+        assert np.array_equal(sines, model(x, (2, 3), 0)[0])
+        assert [each.tolist() for each in rest] == [[3, 2], -128, [0.5, 2]]
+        with pytest.raises(Failure, match="input 'k' must be from -128 to 127, not 128"):
+            library(x, np.array([2, 3]), np.array(128), outputs=4)
+        with pytest.raises(Failure, match=r"input 's' must have shape \(2\), not \(1\)"):
+            library(x, np.array([2]), np.array(0), outputs=4)
+
+
+def test_a_models_names_stay_text(program, tmp_path):
+    names = ["*/ #error \n%s {0} ??/", "é/*\\", "a.b", "a_b"]
+    module = graph(lambda *xs: op.concat(xs), **{name: tensor(n) for name in names})
+    tensel.compile(module).export(tmp_path)
+    for language in "c", "c++":
+        flags = ["-x", language, "-fsyntax-only", "-trigraphs", "-pedantic", "-Wall", "-Werror"]
+        subprocess.run([program("cc"), *flags, tmp_path / "model.h"], check=True)
+    with Library(tmp_path) as library, pytest.raises(Failure) as failure:
+        library(normal(1, 1), *normal(3, 1))
+    assert failure.value.args[1].startswith(f"input {names[0]!r} must have rank 1")
+
+
+def test_what_cannot_be_written_is_named(exported, tmp_path):
+    with pytest.raises(ArgumentError, match="the name must be a letter"):
+        exported[0].export(tmp_path, name="../x")
+    (tmp_path / "file").touch()
+    with pytest.raises(ArgumentError, match="cannot make the folder"):
+        exported[0].export(tmp_path / "file")
+    with pytest.raises(UnsupportedError, match="'x' has rank 9"):
+        tensel.compile(graph(op.exp, x=tensor(*[1] * 9))).export(tmp_path)
+
+
+def test_each_dtype_has_the_number_that_onnx_gives_it():
+    assert set(dtypes.NARROW) <= set(DTYPES)
+    for name, code in DTYPES.items():
+        if code in onnx.TensorProto.DataType.values():
+            assert dtype_of_code(code) == name
