@@ -1,7 +1,9 @@
 """The benchmark's command line."""
 
+import os
 import signal
 import sys
+import tempfile
 
 import click
 
@@ -9,6 +11,7 @@ from benchmarks.costs import attention, cold, memory
 from benchmarks.latency import call, pinned, second_thread, speed, variety
 from benchmarks.precision import embeddings, precision, quantized
 from benchmarks.pytorch import generate, pytorch
+from benchmarks.shipping import shipped, warm
 
 
 @click.group(
@@ -18,6 +21,8 @@ from benchmarks.pytorch import generate, pytorch
         second_thread,
         call,
         cold,
+        warm,
+        shipped,
         memory,
         attention,
         variety,
@@ -29,10 +34,13 @@ from benchmarks.pytorch import generate, pytorch
     ],
     context_settings={"show_default": True},
 )
-def main() -> None:
+@click.pass_context
+def main(context: click.Context) -> None:
     """Measure Tensel against its peers, and print Markdown. Run nothing else meanwhile."""
     # Leave through the `finally` clauses, or stopped workers would outlive this process.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    os.environ["TENSEL_CACHE_DIR"] = context.with_resource(tempfile.TemporaryDirectory())
+    os.environ.pop("TENSEL_CACHE_MB", None)
 
 
 if __name__ == "__main__":

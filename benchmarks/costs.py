@@ -6,7 +6,15 @@ from typing import Any
 import click
 
 from benchmarks import facts, options, report, synthetic
-from benchmarks.engines import TENSEL, TORCH_COMPILE, Engine, on_module
+from benchmarks.engines import (
+    TENSEL,
+    TENSEL_LOADED,
+    TORCH_COMPILE,
+    Engine,
+    on_file,
+    on_module,
+    saved,
+)
 from benchmarks.exports import Export, require_pytorch
 from benchmarks.race import agreed_error
 from benchmarks.suite import SUITE, label
@@ -15,14 +23,14 @@ from benchmarks.worker import spawn
 _MEGABYTE = 1e6
 
 
-def _measure(engines: list[Engine], request: str, subject: str, *arguments: Any) -> dict[str, Any]:
+def measure(engines: list[Engine], request: str, subject: str, *arguments: Any) -> dict[str, Any]:
     """Each engine's answer, Tensel's first. All must give the first engine's outputs."""
     figures, outputs = {}, {}
     for engine in engines:
         with spawn(engine.name) as worker:
             figures[engine.name], outputs[engine.name] = worker.ask(request, engine, *arguments)
         agreed_error(outputs, engine, engines[0].name, subject)
-    return {TENSEL.name: figures.pop(TENSEL.name), **figures}
+    return dict(sorted(figures.items(), key=lambda item: not item[0].startswith(TENSEL.name)))
 
 
 @click.command()
@@ -40,7 +48,7 @@ def cold(models: list[str], threads: int) -> None:
         path, (case, make) = export(), next(iter(SUITE[model].cases.items()))
         with tempfile.TemporaryDirectory() as caches:
             engines = [*peers, TENSEL, on_module(TORCH_COMPILE, export, caches)]
-            times = _measure(engines, "first_result", model, path, threads, make())
+            times = measure(engines, "first_result", model, path, threads, make())
         ratio = times[TORCH_COMPILE.name] / times[TENSEL.name]
         rows[f"{label(model)} {case}"] = [*times.values(), ratio]
     heading = ["To the first result, s", *times, f"{TORCH_COMPILE.name} over Tensel"]
@@ -56,7 +64,9 @@ def memory(models: list[str], threads: int) -> None:
     options.heading(peers, threads)
     for model in models:
         path, cases = SUITE[model].path(), [make() for make in SUITE[model].cases.values()]
-        peaks = _measure([*peers, TENSEL], "peaks", model, path, threads, cases)
+        with saved(path) as file:
+            engines = [*peers, TENSEL, on_file(TENSEL_LOADED, file)]
+            peaks = measure(engines, "peaks", model, path, threads, cases)
         weights = facts.weight_bytes(path) / _MEGABYTE
         loads, runs = ([each[part] / _MEGABYTE for each in peaks.values()] for part in (0, 1))
         compiling[label(model)] = [weights, 2.5 * weights + 300, *loads]
@@ -79,7 +89,7 @@ def attention(threads: int, lengths: tuple[int, int]) -> None:
     with synthetic.attention() as entry:
         for length in lengths:
             arguments = entry.path(), threads, small, synthetic.heads(length)()
-            growth = _measure([*peers, TENSEL], "growth", f"length {length}", *arguments)
+            growth = measure([*peers, TENSEL], "growth", f"length {length}", *arguments)
             rows.append([each / _MEGABYTE for each in growth.values()])
     table = {f"length {length}": row for length, row in zip(lengths, rows, strict=True)}
     factors = [

@@ -1,9 +1,11 @@
 """Each engine at its best. An engine is imported only in the process that runs it."""
 
 import os
+import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib import metadata
@@ -140,6 +142,16 @@ def _instead(path: str, _path: str) -> str:
 def on_file(engine: Engine, path: str) -> Engine:
     """For another file than that of the race."""
     return replace(engine, prepare=partial(_instead, path))
+
+
+@contextmanager
+def saved(path: str) -> Iterator[str]:
+    """A model's .tsl file, in a temporary folder. Compiling it fills the disk cache."""
+    with tempfile.TemporaryDirectory() as folder:
+        file = f"{folder}/model.tsl"
+        command = [sys.executable, "-m", "tensel", "compile", path, "-o", file]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+        yield file
 
 
 def on_module(engine: Engine, export: Export, caches: str) -> Engine:

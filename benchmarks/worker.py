@@ -91,6 +91,8 @@ class _Server:
         return memory(threads).best_rate(seconds=0.5)
 
     def _times(self, inputs: Arrays, seconds: float, at_least: int) -> list[float]:
+        if hasattr(self.call, "times"):  # A program that has its own clock.
+            return self.call.times(inputs, seconds, at_least)
         times: list[float] = []
         deadline = time.perf_counter() + seconds
         while len(times) < at_least or time.perf_counter() < deadline:

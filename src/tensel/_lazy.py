@@ -1,9 +1,11 @@
-"""Re-exports that import their module at first use."""
+"""What is imported or computed at first use."""
 
 import importlib
 import sys
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
 
 
 def lazy_exports(package: str, exports: Mapping[str, str]) -> Callable[[str], Any]:
@@ -20,3 +22,19 @@ def lazy_exports(package: str, exports: Mapping[str, str]) -> Callable[[str], An
         return value
 
     return resolve
+
+
+class lazy_attribute(Generic[T]):
+    """`cached_property` without the lock that it has in Python 3.11.
+
+    All instances share that lock, and a fork can leave it held for ever.
+    """
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute = compute
+
+    def __get__(self, instance: object, _owner: type) -> T:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        value: T = vars(instance).setdefault(self._compute.__name__, self._compute(instance))
+        return value

@@ -283,6 +283,15 @@ def show(
     return native.llvm if stage == "llvm" else native.assembly()
 
 
+@_compiling()
+def dissect(source: Any, options: Options) -> tuple[dict[str, IRModule], dict[str, str]]:
+    """A model at each stage that is a module, and the assembly of each kernel."""
+    stages: dict[str, IRModule] = {}
+    loops = _run_to("loops", _checked(as_module(source), "the module"), options, stages)
+    progress.step("LLVM")
+    return stages, NativeModule(loops, options.target).assembly_by_kernel()
+
+
 def options_of(
     target: str | Target | None,
     precision: str = "float32",
@@ -311,11 +320,15 @@ def options_of(
     )
 
 
-def _run_to(last: str, module: IRModule, options: Options) -> IRModule:
+def _run_to(
+    last: str, module: IRModule, options: Options, kept: dict[str, IRModule] | None = None
+) -> IRModule:
     for stage, passes in pipeline(options).items():
         for step in passes:
             progress.step(f"{stage}, {step.info.name}")
             module = step.transform(module.clone())
+        if kept is not None:
+            kept[stage] = module
         if stage == "fused" and options.tracer:
             options.tracer.unscheduled = module
         if stage == last:

@@ -77,7 +77,8 @@ def results_of(models):
 def test_two_models_live_in_one_program_with_threads_and_forks(two_models):
     modules = lookup(0), lookup(1)
     message, numbers = two_models(modules, "host")()
-    assert numbers.tobytes() == results_of(models := list(map(tensel.compile, modules))).tobytes()
+    models = list(map(tensel.compile, modules))
+    assert numbers.tobytes() == results_of(models).tobytes()
     with pytest.raises(ArgumentError) as in_python:
         models[0]([1, 77])
     assert message == str(in_python.value)

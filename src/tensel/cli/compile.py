@@ -29,10 +29,7 @@ def compile(source: Path, output: Path | None, **settings: Any) -> None:
     `tensel.load`, `tensel run`, `tensel bench` and `tensel export` take that file.
     """
     output = output or Path(source.with_suffix(".tsl").name)
-    if not output.parent.is_dir():
-        raise click.BadParameter(f"the folder {output.parent} does not exist", param_hint="-o")
-    if output.exists() and output.samefile(source):
-        raise click.BadParameter(f"{output} is the model itself", param_hint="-o")
+    options.check_output(output, source)
     models.obtain(source, **settings).save(output)
     click.echo(f"Wrote {output}")
 

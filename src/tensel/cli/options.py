@@ -65,3 +65,11 @@ def shape(
         callback=_sizes,
         help=f"{help} May be repeated.",
     )
+
+
+def check_output(output: Path, source: Path) -> None:
+    """Before the long work starts."""
+    if not output.parent.is_dir():
+        raise click.BadParameter(f"the folder {output.parent} does not exist", param_hint="-o")
+    if output.exists() and output.samefile(source):
+        raise click.BadParameter(f"{output} is the model itself", param_hint="-o")

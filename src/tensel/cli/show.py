@@ -21,6 +21,15 @@ LANGUAGES = {"graph": "python", "fused": "python", "loops": "python", "llvm": "l
     show_default=True,
     help="The graph before or after fusion, the scheduled loops, LLVM IR, or assembly.",
 )
+@click.option(
+    "--html", is_flag=True, help="Make one page of the graphs, the kernels and their code instead."
+)
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, readable=False, path_type=Path),
+    help="Write to this file, not to standard output.",
+)
 @options.shape()
 @options.target
 @options.precision
@@ -28,29 +37,46 @@ def show(
     source: Path,
     inputs: tuple[str, ...],
     stage: str,
+    html: bool,
+    output: Path | None,
     sizes: dict[str, int],
     target: str,
     precision: str,
 ) -> None:
-    """Print a model at one stage of compilation.
+    """Print a model at one stage of compilation, or as a web page.
 
     If its structure depends on its inputs, this is the variant for those of `tensel bench`.
     """
     from tensel import driver
+    from tensel.runtime.files import replacing
 
+    if output:
+        options.check_output(output, source)
     variant = _variant(source, inputs, sizes)
-    text = driver.show(variant, stage, target, precision=precision, shapes=sizes or None).rstrip(
-        "\n"
-    )
-    if not sys.stdout.isatty():
-        click.echo(text)
-        return
+    if html:
+        from tensel.cli.page import page
 
+        parts = driver.dissect(variant, driver.options_of(target, precision, sizes))
+        text = page(click.format_filename(source.name), f"{target}, {precision}", *parts)
+    else:
+        text = driver.show(variant, stage, target, precision=precision, shapes=sizes).rstrip("\n")
+    if output:
+        with replacing(output) as file:
+            file.write(f"{text}\n".encode())
+    elif html:
+        click.echo(text.encode())
+    elif sys.stdout.isatty():
+        _print_in_colour(text, LANGUAGES[stage])
+    else:
+        click.echo(text)
+
+
+def _print_in_colour(text: str, language: str) -> None:
     from rich.console import Console
     from rich.syntax import Syntax
 
     # The theme takes the terminal's own colours, so it suits a light background too.
-    highlighted = Syntax("", LANGUAGES[stage], theme="ansi_dark").highlight(text)
+    highlighted = Syntax("", language, theme="ansi_dark").highlight(text)
     highlighted.rstrip()
     Console().print(highlighted, soft_wrap=True)
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
 
 import numpy as np
 
 from tensel import progress, relax
+from tensel._lazy import lazy_attribute
 from tensel.codegen.backend import Backend, object_code
 from tensel.codegen.entry import signature_of, write_entry
 from tensel.codegen.host import Host
@@ -22,6 +23,8 @@ from tensel.relax.analysis.native import native_functions
 from tensel.runtime.artifact import Artifact, Signature
 from tensel.target import Target
 
+_ROUTINE = re.compile(r"^_?(kernel\.\w*)[\w.]*:.*?(?=^\.Lfunc_end|^\t\.globl|\Z)", re.M | re.S)
+
 
 class NativeModule:
     """The LLVM IR of a module, and what follows from it."""
@@ -34,7 +37,7 @@ class NativeModule:
         self._programs = Programs(self._module)
         self._native = native_functions(module)
 
-    @cached_property
+    @lazy_attribute
     def llvm(self) -> str:
         waiting = list(self._public)
         while waiting:
@@ -52,7 +55,16 @@ class NativeModule:
     def assembly(self) -> str:
         return Backend(self.llvm, self._text.target).assembly()
 
-    @cached_property
+    def assembly_by_kernel(self) -> dict[str, str]:
+        """A kernel's parallel loops are routines of their own, whose symbols extend its symbol."""
+        routines, found = _ROUTINE.finditer(self.assembly()), dict[str, str]()
+        owners = {symbol: name for (name, _), symbol in self._host.kernels.symbols.items()}
+        for routine in routines:
+            name = owners[routine[1]]
+            found[name] = found.get(name, "") + routine[0]
+        return found
+
+    @lazy_attribute
     def _graphs(self) -> dict[str, relax.Function]:
         functions = self._module.definitions
         return {n: f for n, f in functions if n in self._native and isinstance(f, relax.Function)}

@@ -33,7 +33,7 @@ class Kernels:
 
     def __init__(self, source: IRModule, module: ModuleText) -> None:
         self.source, self.module = source, module
-        self._symbols: dict[tuple[str, bool], str] = {}
+        self.symbols: dict[tuple[str, bool], str] = {}
         self._open: list[str] = []
 
     def call(self, text: FunctionText, name: str, args: Sequence[str], apart: bool = True) -> None:
@@ -42,8 +42,8 @@ class Kernels:
             raise UnsupportedError(f"the loop function {name!r} calls itself")
         function = self.source[name]
         apart = apart or bool(function.attrs.get("tir.noalias"))
-        if (name, apart) not in self._symbols:
-            symbol = self._symbols[name, apart] = self.module.new_symbol("kernel", name)
+        if (name, apart) not in self.symbols:
+            symbol = self.symbols[name, apart] = self.module.new_symbol("kernel", name)
             # LLVM would copy an internal callee for each constant that it is passed.
             linkage = "hidden" if self._open else "internal"
             self._open.append(name)
@@ -54,7 +54,7 @@ class Kernels:
             self._open.pop()
         kinds = [*map(_type_of, function.arguments), *["i64"] * len(function.shape_vars)]
         typed = "".join(f", {kind} {arg}" for kind, arg in zip(kinds, args, strict=True))
-        text.propagate(text.assign(f"call i32 @{self._symbols[name, apart]}(ptr %context{typed})"))
+        text.propagate(text.assign(f"call i32 @{self.symbols[name, apart]}(ptr %context{typed})"))
 
 
 def _type_of(argument: tir.Buffer | tir.Var) -> str:

@@ -44,4 +44,5 @@ def _lines(name: str, function: Function, constants: NameSupply) -> Iterator[str
 
 def _comment(text: str) -> str:
     """Nothing in it ends or starts a comment, joins lines or is a trigraph."""
-    return re.sub(r"(?<=\*)/|/(?=\*)|(?<=\?)\?", lambda m: f"\\{m[0]}", json.dumps(text)[1:-1])
+    risky = r"(?<=\*)/|/(?=\*)|(?<=\?)\?"
+    return re.sub(risky, lambda found: f"\\u{ord(found[0]):04x}", json.dumps(text)[1:-1])

@@ -98,8 +98,8 @@ def functions_of(artifact: Artifact, state_count: int) -> list[Function]:
         for leaf in *inputs, *outputs:
             if len(leaf.shape) > HIGHEST_RANK:
                 raise UnsupportedError(
-                    f"cannot export the function {name!r}: {leaf.name!r} has rank {len(leaf.shape)}, "
-                    f"and a tensor in C at most {HIGHEST_RANK}"
+                    f"cannot export the function {name!r}: {leaf.name!r} has rank "
+                    f"{len(leaf.shape)}, and a tensor in C at most {HIGHEST_RANK}"
                 )
         symbol = symbols.fresh("run" if is_main else f"run_{identifier(name).lower()}")
         functions.append(Function(name, symbol, signature, inputs, outputs))

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from typing import NamedTuple
 
 from tensel import relax, tir
+from tensel._lazy import lazy_attribute
 from tensel.arith import Analyzer
 from tensel.ir.module import IRModule
 from tensel.ir.structural import structural_equal
@@ -32,26 +32,26 @@ class Formula:
     def __init__(self, function: tir.PrimFunc, stages: list[Stage]) -> None:
         self.function, self.stages = function, stages
 
-    @cached_property
+    @lazy_attribute
     def is_product(self) -> bool:
         return any(map(is_contraction, self.stages))
 
-    @cached_property
+    @lazy_attribute
     def scores(self) -> int | None:
         """If it is the second half of an attention, the position of the input that holds scores."""
         found = find_softmax_product(self.stages) if self.is_product else None
         inputs = self.function.buffers
         return inputs.index(found.scores) if found and found.scores in inputs else None
 
-    @cached_property
+    @lazy_attribute
     def is_map(self) -> bool:
         return not any(stage.reduced for stage in self.stages)
 
-    @cached_property
+    @lazy_attribute
     def decodes(self) -> bool:
         return self.is_map and len(self.stages) == 1 and decodes(self.stages[0].value)
 
-    @cached_property
+    @lazy_attribute
     def is_view(self) -> bool:
         """Whether it is a reshape."""
         stage, source = self.stages[0], self.function.buffers[0]
@@ -62,11 +62,11 @@ class Formula:
             return False
         return Analyzer().can_prove_equal(product(source.shape), product(stage.buffer.shape))
 
-    @cached_property
+    @lazy_attribute
     def only_moves(self) -> bool:
         return all(map(only_moves, self.stages))
 
-    @cached_property
+    @lazy_attribute
     def streamed(self) -> set[int]:
         """The inputs that it could take an element at a time, in rows, as a product makes them."""
         first, *rest = self.stages

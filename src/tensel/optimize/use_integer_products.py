@@ -140,6 +140,9 @@ class _Replacer(IntegerRewriter, ChainRewriter):
         if dtype_of(expr) in BYTES:
             return _Operand(expr, relax.const(0, dtype_of(expr))) if dtype == "int32" else None
         source = self.source_of(expr)
+        if isinstance(source, relax.Constant) and dtype == "int32":  # A small one is folded.
+            codes = (self._as_code(source, narrow) for narrow in ("int8", "uint8"))
+            return next((self._operand(each, dtype) for each in codes if each is not None), None)
         if not isinstance(source, relax.Call) or (operator := operator_of(source)) is None:
             return None
         match operator, source.args:

@@ -13,11 +13,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
+from tensel._lazy import lazy_attribute
 from tensel.error import ArgumentError
 from tensel.runtime import marshal
 from tensel.runtime.artifact import TensorSpec
@@ -56,7 +57,7 @@ class Type:
     details: tuple[Any, ...]
     parts: tuple[Type, ...]
 
-    @cached_property
+    @lazy_attribute
     def constructors(self) -> dict[int, tuple[ConstructorName, tuple[Type, ...]]]:
         """By tag, each with the types of its fields."""
         return {
@@ -64,7 +65,7 @@ class Type:
             for name, tag, terms in self.types.definitions[self.details[0]]
         }
 
-    @cached_property
+    @lazy_attribute
     def dtype(self) -> np.dtype:
         return marshal.numpy_dtype(self.details[0])
 

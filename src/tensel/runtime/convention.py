@@ -5,12 +5,12 @@ from __future__ import annotations
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from tensel._lazy import lazy_attribute
 from tensel.error import ArgumentError
 from tensel.runtime.records import record
 
@@ -103,7 +103,7 @@ class Convention:
         readers: dict[str, Any] = dict.fromkeys(("taken", "given"), _nesting)
         return Convention(**{n: readers.get(n, _frozen)(each) for n, each in description.items()})
 
-    @cached_property
+    @lazy_attribute
     def _signature(self) -> inspect.Signature:
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
         return inspect.Signature([inspect.Parameter(name, kind) for name in self.parameters])

@@ -30,9 +30,11 @@ _ENTRY = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
 
 _linking = threading.Lock()
 _numbers = itertools.count()
-os.register_at_fork(
-    before=_linking.acquire, after_in_parent=_linking.release, after_in_child=_linking.release
-)
+# A fork waits for both, since the child would lack the thread that is to release them.
+for _lock in llvm.ffi.lib._lock._lock, _linking:
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
 
 
 def architecture(triple: str) -> str:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import difflib
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
+from tensel._lazy import lazy_attribute
 from tensel.error import ArgumentError
 from tensel.runtime import archive
 from tensel.runtime.artifact import Signature, Spec, TensorSpec, TupleSpec
@@ -37,7 +37,7 @@ class Model:
         self._executable, self._keys = executable, keys
         self._name = function or (names[0] if len(names) == 1 else "main")
 
-    @cached_property
+    @lazy_attribute
     def _signature(self) -> Signature:
         functions = self._executable.public
         if self._name not in functions:
@@ -128,22 +128,22 @@ class Model:
         values = (result,) if self._record is None else result
         return dict(zip(self._output_names, values, strict=False))
 
-    @cached_property
+    @lazy_attribute
     def _record(self) -> Any:
         """The class of the result, if that is a tuple."""
         if not isinstance(self._signature.result, TupleSpec):
             return None
         return record_class(tuple(self._output_names))
 
-    @cached_property
+    @lazy_attribute
     def _names(self) -> list[str]:
         return [spec.name for spec in self.inputs]
 
-    @cached_property
+    @lazy_attribute
     def _name_set(self) -> frozenset[str]:
         return frozenset(self._names)
 
-    @cached_property
+    @lazy_attribute
     def _output_names(self) -> list[str]:
         return [spec.name for spec in self.outputs]
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import ctypes
 import weakref
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from tensel import error
+from tensel._lazy import lazy_attribute
 from tensel.error import ArgumentError, UnsupportedError
 from tensel.runtime import bridge, marshal, pages
 from tensel.runtime.abi import Context
@@ -53,7 +53,7 @@ class NativeCode:
             self._library = Library(artifact)
             weakref.finalize(self, _give_back, self._idle, self._library, threads).atexit = False
 
-    @cached_property
+    @lazy_attribute
     def _library(self) -> Library:
         raise UnsupportedError(lack(self.artifact.triple, self.artifact.features))
 

@@ -205,7 +205,7 @@ done:
 }
 
 ; Deals out the iterations, opens the job, and wakes those of its workers that sleep.
-define internal void @open(i64 %count, i64 %threads) {
+define internal void @open_job(i64 %count, i64 %threads) {
 start:
   %padded = add i64 %count, %threads
   %ceiling = sub i64 %padded, 1
@@ -279,7 +279,7 @@ share:
   store i64 %grain, ptr getelementptr (%Job, ptr @job, i64 0, i32 2)
   store i64 %threads, ptr getelementptr (%Job, ptr @job, i64 0, i32 3)
   store atomic i64 0, ptr getelementptr (%Job, ptr @job, i64 0, i32 4) monotonic, align 8
-  call void @open(i64 %count, i64 %threads)
+  call void @open_job(i64 %count, i64 %threads)
   call void @work(i64 0, ptr %context)
   atomicrmw and ptr @state, i64 -4294901761 monotonic
   br label %drain

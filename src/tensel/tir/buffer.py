@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from functools import cached_property
 from typing import Any
 
+from tensel._lazy import lazy_attribute
 from tensel.error import ModelError
 from tensel.ir import dtype as dtypes
 from tensel.ir.node import Node
@@ -51,7 +51,7 @@ class Buffer(Node, key="tir.Buffer", hints=("name",), variable=True):
     def scope(self) -> str:
         return self.storage_scope
 
-    @cached_property
+    @lazy_attribute
     def data(self) -> Var:
         """The handle that stands for this buffer among a function's parameters."""
         return Var(self.name, "handle")

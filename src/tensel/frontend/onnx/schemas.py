@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 import onnx
 from onnx import AttributeProto, defs
 
+from tensel._lazy import lazy_attribute
 from tensel.error import ModelError, UnsupportedError
 from tensel.frontend.building.node import Converter
 from tensel.frontend.building.sequence import Absent, Value
@@ -73,7 +74,7 @@ class Operation:
             if declared.required and name not in given:
                 raise ModelError(f"the attribute {name!r} is missing")
 
-    @cached_property
+    @lazy_attribute
     def _formals(self) -> list[tuple[str, bool, set[str]]]:
         """Each input's name, whether it may be left out, and the kinds of value that it takes."""
         formals = []
@@ -133,7 +134,7 @@ class Operation:
             raise UnsupportedError(f"{node.op_type} with these inputs and attributes")
         return Body(onnx.FunctionProto.FromString(encoded)).closed()
 
-    @cached_property
+    @lazy_attribute
     def _plain_function(self) -> Body:
         version = self._nearest(self.schema.function_opset_versions)
         encoded = self.schema.get_function_with_opset_version(version)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
-from functools import cached_property, reduce
+from functools import reduce
 from itertools import accumulate, zip_longest
 from typing import Any, NamedTuple
 
 from tensel import tir
+from tensel._lazy import lazy_attribute
 from tensel.arith import Analyzer
 from tensel.error import ModelError
 from tensel.ir.expr import RelaxExpr
@@ -49,7 +50,7 @@ class ShapeRules:
         self._shapes.extend(dims)
         vars(self).pop("analyzer", None)
 
-    @cached_property
+    @lazy_attribute
     def analyzer(self) -> Analyzer:
         """Knows that the operands' dimensions are not negative."""
         analyzer = Analyzer()

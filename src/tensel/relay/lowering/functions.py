@@ -9,10 +9,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import NamedTuple
 
 from tensel import relax
+from tensel._lazy import lazy_attribute
 from tensel.error import ModelError
 from tensel.ir.expr import Op
 from tensel.ir.module import IRModule
@@ -54,13 +54,13 @@ class Template:
         own: TypeArguments = dict(zip(self.function.type_params, arguments, strict=False))
         return {**self.types, **own}
 
-    @cached_property
+    @lazy_attribute
     def captured(self) -> list[relax.Var]:
         """The graph variables of which the values around it are made."""
         leaves = (v.captured if isinstance(v, Known) else [v] for v in self.around.values())
         return list(dict.fromkeys(var for each in leaves for x in each for var in used_vars(x)))
 
-    @cached_property
+    @lazy_attribute
     def is_inlined(self) -> bool:
         """Whether it is short and straight, so that its operators can fuse with its caller's."""
         nodes = operands_first(self.function.body)
