@@ -105,7 +105,7 @@ def test_loading_imports_none_of_the_compiler_and_maps_the_weights(saved):
         assert model([1, 2]).shape == (2, 70)
         assert sys.argv[1] in open("/proc/self/maps").read()
         print(*{name.split(".")[1] for name in sys.modules if name.startswith("tensel.")})
-        assert not {"onnx", "torch", "click", "rich"} & set(sys.modules)
+        assert not {"onnx", "torch", "click", "rich", "ml_dtypes"} & set(sys.modules)
     """
     assert set(python(code, saved).split()) == {"_lazy", "error", "runtime"}
 

@@ -6,10 +6,10 @@ import re
 from functools import cache
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from tensel.error import ModelError
+from tensel.runtime.marshal import numpy_dtype
 
 # Storage, under the names of ml_dtypes and with one element in each byte: their values can be
 # moved and cast, but have no arithmetic. They count neither as floats nor as integers.
@@ -149,4 +149,4 @@ def wrap(value: int, dtype: str) -> int:
 
 
 def to_numpy(dtype: str) -> np.dtype:
-    return np.dtype(getattr(ml_dtypes, dtype, dtype))
+    return numpy_dtype(dtype)

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from tensel.error import ArgumentError
@@ -32,7 +31,11 @@ _DTYPES = {
 
 @cache
 def numpy_dtype(name: str) -> np.dtype:
-    return np.dtype(getattr(ml_dtypes, name, name))
+    if name not in np.sctypeDict:
+        import ml_dtypes  # That takes longer than loading most models.
+
+        return np.dtype(getattr(ml_dtypes, name, name))
+    return np.dtype(name)
 
 
 def show_dims(dims: Sequence[Dim] | None) -> str:
