@@ -66,8 +66,9 @@ def minilm_path(download):
 
 @pytest.fixture
 def own_converters():
-    """Forgets the converters that a test registers."""
+    """Forgets the converters and the operators that a test registers."""
     from tensel.frontend.onnx.converters import CONVERTERS
+    from tensel.relax.op.definition import OPERATORS
 
-    with mock.patch.dict(CONVERTERS):
+    with mock.patch.dict(CONVERTERS), mock.patch.dict(OPERATORS):
         yield

@@ -122,13 +122,17 @@ def test_memory_that_a_call_frees_again_is_counted():
     [
         ("speed MiniLM --rounds 5 --seconds 0", "| MiniLM 1x4 "),
         ("pinned MiniLM --rounds 5 --seconds 0", "| Tensel pinned |"),
+        ("warm MiniLM --rounds 5", "| Tensel cached | Tensel loaded |"),
+        ("shipped MiniLM --rounds 5 --seconds 0", "| Tensel from C |"),
         ("memory MiniLM", "| Peak while running, MB "),
         ("attention --lengths 16 32", "| factor, for 2 times the length "),
     ],
 )
-@pytest.mark.sampled
+@pytest.mark.slow
 def test_a_command_prints_its_table(command, row, monkeypatch):
     monkeypatch.setattr("signal.signal", lambda *_: None)
+    for name in "TENSEL_CACHE_DIR", "TENSEL_CACHE_MB":  # The command changes both.
+        monkeypatch.setenv(name, "0")
     with synthetic.trivial() as entry:
         monkeypatch.setitem(SUITE, "MiniLM", entry)
         result = CliRunner().invoke(main, command.split(), catch_exceptions=False)

@@ -5,12 +5,14 @@ from pathlib import Path
 
 import pytest
 
+from tensel.cli import main
+
 
 def test_the_version_is_the_package_s(succeeds):
     assert succeeds("--version") == f"tensel {metadata.version('tensel')}\n"
 
 
-@pytest.mark.parametrize("command", [[], ["demo"], ["run"], ["bench"], ["show"]])
+@pytest.mark.parametrize("command", [[], *([name] for name in main.commands)])
 def test_help_imports_nothing_of_the_compiler(command):
     arguments = [sys.executable, "-X", "importtime", "-m", "tensel", *command, "--help"]
     done = subprocess.run(arguments, capture_output=True, text=True, check=True)
@@ -20,7 +22,7 @@ def test_help_imports_nothing_of_the_compiler(command):
     assert not imported & {"tensel.ir", "tensel.runtime", "llvmlite", "numpy", "onnx"}
 
 
-@pytest.mark.parametrize("command", ["run", "bench", "show"])
+@pytest.mark.parametrize("command", ["compile", "run", "bench", "show"])
 class TestEveryCommandOnAModel:
     def test_names_a_missing_file(self, command, fails):
         assert "absent.onnx" in fails(command, "absent.onnx", status=2)

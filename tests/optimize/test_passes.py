@@ -57,6 +57,9 @@ def test_constants_that_differ_in_a_sign_bit_are_not_common():
         (lambda x: op.exp(op.permute_dims(op.permute_dims(x))), op.exp),
         (lambda x: x * const([[[1.0]]]), lambda x: x * const([[[1.0]]])),
         (lambda x: x * const(0.0), lambda x: x * const(0.0)),
+        (lambda x: op.erf(x / const(4.0)), lambda x: op.erf(x * const(0.25))),
+        (lambda x: op.tanh(x / const(1e-40)), lambda x: op.tanh(x / const(1e-40))),
+        (lambda x: op.sin(x / const(3.0)), lambda x: op.sin(x / const(3.0))),
     ],
 )
 def test_algebra_keeps_values_and_shapes(before, after):
