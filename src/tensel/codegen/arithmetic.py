@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any
 
 from tensel import tir
-from tensel.codegen import formulas, narrow
+from tensel.codegen import formulas
+from tensel.codegen.conversions import Conversions
 from tensel.codegen.dot_products import dot_product
-from tensel.codegen.text import FunctionText, constant, storage_dtype, type_suffix, value_type
+from tensel.codegen.text import constant, type_suffix, value_type
 from tensel.error import ModelError, UnsupportedError
 from tensel.ir import dtype as dtypes
 from tensel.tir.expr import BinaryOp, Comparison, Division, Logical, PrimExpr, Shuffle
@@ -39,22 +38,8 @@ done:
 }"""
 
 
-class Arithmetic:
-    """Writes expressions into a function. `names` holds the operand for each variable in scope."""
-
-    def __init__(self, text: FunctionText, names: dict[Any, str] | None = None) -> None:
-        self.text = text
-        self.names = {} if names is None else names
-        # The nodes of the current expression, kept alive so that their ids stay theirs.
-        self._done: dict[int, tuple[PrimExpr, str]] = {}
-        self._computes_size = False
-        # For the operand and dtype of a 16-bit float, the bits that it was widened from.
-        self._bits: dict[tuple[str, str], str] = {}
-
-    def value(self, expr: PrimExpr) -> str:
-        """The operand that holds `expr`."""
-        self._done = {}
-        return self.operand(expr)
+class Arithmetic(Conversions):
+    _computes_size = False
 
     def size(self, expr: PrimExpr) -> str:
         """Like `value`, but the call fails where int64 arithmetic would wrap."""
@@ -62,20 +47,6 @@ class Arithmetic:
         operand = self.value(expr)
         self._computes_size = False
         return operand
-
-    def given(self, operand: str, dtype: str) -> PrimExpr:
-        """An expression that stands for an operand."""
-        var = tir.Var("given", dtype)
-        self.names[var] = operand
-        return var
-
-    def operand(self, expr: PrimExpr) -> str:
-        if id(expr) not in self._done:
-            self._done[id(expr)] = expr, self.translate(expr)
-        return self._done[id(expr)][1]
-
-    def typed(self, expr: PrimExpr) -> str:
-        return f"{value_type(expr.dtype)} {self.operand(expr)}"
 
     def translate(self, expr: PrimExpr) -> str:
         match expr:
@@ -118,14 +89,6 @@ class Arithmetic:
                 return self.text.pure(f"shufflevector {vector}, {vector}, {lanes}")
         raise UnsupportedError(f"there is no native code for {type(expr).__name__} here")
 
-    def _apart(self, expr: PrimExpr) -> str:
-        """Writes an expression whose values are not valid outside it."""
-        size = len(self._done)
-        operand = self.operand(expr)
-        while len(self._done) > size:
-            self._done.popitem()
-        return operand
-
     def _splat(self, value: PrimExpr, dtype: str) -> str:
         if isinstance(value, tir.IntImm | tir.FloatImm):
             return constant(value.value, dtype)
@@ -139,120 +102,6 @@ class Arithmetic:
         lanes = (f"{value_type(element)} {constant(i, element)}" for i in range(ramp.lanes))
         steps = self.given(f"<{', '.join(lanes)}>", ramp.dtype)
         return self.operand(steps * ramp.stride + ramp.base)
-
-    def _cast(self, value: PrimExpr, dtype: str) -> str:
-        source, kind = value.dtype, value_type(dtype)
-        if dtypes.is_narrow(source) or dtypes.is_narrow(dtype):
-            return self._cast_narrow(value, dtype)
-        if dtypes.is_bool(dtype):
-            return self.operand(value != tir.const(0, source))
-        if dtypes.element(dtype) == "float16" and dtypes.element(source) == "float64":
-            return self._rounded(self._apply(formulas.round_to_odd, value, "float32"), dtype)
-        if dtypes.is_half(dtype):
-            return self._rounded(self._cast(value, _like("float32", dtype)), dtype)
-        if self._converts_natively(source) and (
-            bits := self._bits.get((self.operand(value), source))
-        ):
-            return self._cast(
-                self.given(self._extended(bits, source), _like("float32", dtype)), dtype
-            )
-        if value_type(source) == kind:
-            return self.operand(value)
-        narrows = dtypes.bits(dtype) < dtypes.bits(source)
-        if dtypes.is_float(source) and not dtypes.is_float(dtype):
-            if dtypes.bits(dtype) <= 16 and dtypes.bits(source) <= 32:
-                # LLVM's saturating conversion would take the lanes one by one.
-                fitting = formulas.within(dtype, formulas.convert("float32", value))
-                whole = _like("int32", dtype)
-                truncated = self.text.pure(f"fptosi {self.typed(fitting)} to {value_type(whole)}")
-                return self._cast(self.given(truncated, whole), dtype)
-            name = "fptosi" if dtypes.is_signed(dtype) else "fptoui"
-            suffixes = f"{type_suffix(dtype)}.{type_suffix(source)}"
-            return self.text.pure(f"call {kind} @llvm.{name}.sat.{suffixes}({self.typed(value)})")
-        if dtypes.is_float(source):
-            name = "fptrunc" if narrows else "fpext"
-        elif dtypes.is_float(dtype):
-            name = "sitofp" if dtypes.is_signed(source) else "uitofp"
-        else:
-            name = "trunc" if narrows else "sext" if dtypes.is_signed(source) else "zext"
-        return self.text.pure(f"{name} {self.typed(value)} to {kind}")
-
-    def _cast_narrow(self, value: PrimExpr, dtype: str) -> str:
-        source, target = dtypes.element(value.dtype), dtypes.element(dtype)
-        if source == target:
-            return self.operand(value)
-        if dtypes.is_narrow(source):
-            byte, wide = (
-                self.given(self.operand(value), _like("uint8", dtype)),
-                dtypes.widened(source),
-            )
-            decoded = self._apply(partial(narrow.decode, source), byte, wide, f"decode.{source}")
-            return self._cast(self.given(decoded, _like(wide, dtype)), dtype)
-        single = _like("float32", dtype)
-        if source == "float64":
-            value = self.given(self._apply(formulas.round_to_odd, value, "float32"), single)
-        elif dtypes.is_float(source) or dtypes.is_float(dtypes.widened(target)):
-            value = value.astype(single)
-        else:
-            value = value.astype(_like("uint8", dtype))
-        return self._apply(partial(narrow.encode, target), value, "uint8", f"encode.{target}")
-
-    def widen(self, bits: str, dtype: str) -> str:
-        """The value of a 16-bit float with these bits."""
-        formula = formulas.HALVES[dtypes.element(dtype)][0]
-        value = self._apply(formula, self.given(bits, _like("uint16", dtype)), "float32")
-        self._bits[value, dtype] = bits
-        return value
-
-    def narrow(self, value: str, dtype: str) -> str:
-        """The bits of the 16-bit float nearest to a float32."""
-        formula = formulas.HALVES[dtypes.element(dtype)][1]
-        known = self._bits.get((value, dtype))
-        return known or self._apply(formula, self.given(value, _like("float32", dtype)), "uint16")
-
-    def _converts_natively(self, dtype: str) -> bool:
-        """The instructions change the bits of some NaNs, so they serve only for arithmetic."""
-        target = self.text.module.target
-        return dtypes.element(dtype) == "float16" and (
-            "f16c" in target.features or not target.is_x86
-        )
-
-    def _extended(self, bits: str, dtype: str) -> str:
-        stored, kind = value_type(storage_dtype(dtype)), value_type(dtype)
-        half = stored.replace("i16", "half")
-        halves = self.text.pure(f"bitcast {stored} {bits} to {half}")
-        value = self.text.pure(f"fpext {half} {halves} to {kind}")
-        self._bits[value, dtype] = bits
-        return value
-
-    def _rounded(self, value: str, dtype: str) -> str:
-        if not self._converts_natively(dtype):
-            return self.widen(self.narrow(value, dtype), dtype)
-        stored = value_type(storage_dtype(dtype))
-        half = stored.replace("i16", "half")
-        halves = self.text.pure(f"fptrunc {value_type(dtype)} {value} to {half}")
-        return self._extended(self.text.pure(f"bitcast {half} {halves} to {stored}"), dtype)
-
-    def _in_float32(self, build: Callable[..., PrimExpr], operands: Sequence[PrimExpr]) -> str:
-        dtype = operands[0].dtype
-        wide = build(*(operand.astype(_like("float32", dtype)) for operand in operands))
-        return self._rounded(self.operand(wide), dtype)
-
-    def _apply(
-        self, formula: Callable[[PrimExpr], PrimExpr], x: PrimExpr, gives: str, name: str = ""
-    ) -> str:
-        """Calls a formula, which is written once for each width and inlined by LLVM."""
-        symbol = f"{name or formula.__name__}.{type_suffix(x.dtype)}"
-        kind = value_type(_like(gives, x.dtype))
-
-        def write() -> None:
-            routine = Arithmetic(FunctionText(self.text.module))
-            result = routine.value(formula(routine.given("%x", x.dtype)))
-            params = [f"{value_type(x.dtype)} %x"]
-            routine.text.finish(symbol, kind, params, f"ret {kind} {result}", "alwaysinline")
-
-        callee = self.text.module.define_once(symbol, write)
-        return self.text.pure(f"call {kind} {callee}({self.typed(x)})")
 
     def _compare(self, expr: Comparison) -> str:
         predicate, dtype = _PREDICATES[expr.symbol], expr.a.dtype
@@ -390,23 +239,11 @@ class Arithmetic:
         name = "shl" if is_left else "ashr" if extends else "lshr"
         if (known := _literal(count)) is not None and 0 <= known < bits:
             return self._instruction(name, a, count)
-        fits = count.astype(_like(f"uint{bits}", a.dtype)) < bits
+        fits = count.astype(dtypes.with_element(a.dtype, f"uint{bits}")) < bits
         shifted = self._instruction(name, a, tir.Select.of(fits, count, bits - 1))
         if extends:
             return shifted
         return self.operand(tir.Select.of(fits, self.given(shifted, a.dtype), 0))
-
-    def _reinterpret(self, value: PrimExpr, dtype: str) -> str:
-        bits = self.operand(value)
-        if dtypes.is_half(value.dtype):
-            bits = self.narrow(bits, value.dtype)
-        source, kind = (
-            value_type(storage_dtype(each) if dtypes.is_half(each) else each)
-            for each in (value.dtype, dtype)
-        )
-        if source != kind:
-            bits = self.text.pure(f"bitcast {source} {bits} to {kind}")
-        return self.widen(bits, dtype) if dtypes.is_half(dtype) else bits
 
     def _each_lane(self, write: Callable[..., str], args: Sequence[PrimExpr]) -> str:
         dtype, result = args[0].dtype, "poison"
@@ -431,10 +268,6 @@ class Arithmetic:
         operands = ", ".join(self.typed(each.astype("int64")) for each in (x, y))
         power = self.given(self.text.pure(f"call i64 @power({operands})"), "int64").astype(x.dtype)
         return self.operand(tir.Select.of((y < 0) & (tir.abs(x) != 1), 0, power))
-
-
-def _like(element: str, dtype: str) -> str:
-    return dtypes.with_lanes(element, dtypes.lanes(dtype))
 
 
 def _literal(expr: PrimExpr) -> float | None:

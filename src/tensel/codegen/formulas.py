@@ -14,11 +14,11 @@ from tensel.tir.expr import PrimExpr, Select
 
 
 def convert(dtype: str, x: PrimExpr) -> PrimExpr:
-    return x.astype(dtypes.with_lanes(dtype, dtypes.lanes(x.dtype)))
+    return x.astype(dtypes.with_element(x.dtype, dtype))
 
 
 def reinterpret(dtype: str, x: PrimExpr) -> PrimExpr:
-    return tir.reinterpret(dtypes.with_lanes(dtype, dtypes.lanes(x.dtype)), x)
+    return tir.reinterpret(dtypes.with_element(x.dtype, dtype), x)
 
 
 def _clamp(x: PrimExpr, low: float, high: float) -> PrimExpr:

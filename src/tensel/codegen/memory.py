@@ -66,7 +66,7 @@ class Memory(Arithmetic):
         return f"<{lanes} x ptr> align {align} {address}", f"v{lanes}p0", False
 
     def _mask(self, predicate: PrimExpr | None, dtype: str) -> str:
-        boolean = dtypes.with_lanes("bool", dtypes.lanes(dtype))
+        boolean = dtypes.with_element(dtype, "bool")
         return self.typed(
             tir.const(True, boolean) if predicate is None else predicate.astype(boolean)
         )

@@ -33,7 +33,7 @@ def storage_dtype(dtype: str) -> str:
     """The dtype that stands for `dtype` in memory."""
     is_byte = dtypes.is_bool(dtype) or dtypes.is_narrow(dtype)
     stored = "uint8" if is_byte else "uint16" if dtypes.is_half(dtype) else dtype
-    return dtypes.with_lanes(stored, dtypes.lanes(dtype))
+    return dtypes.with_element(dtype, stored)
 
 
 def type_suffix(dtype: str) -> str:

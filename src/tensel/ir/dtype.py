@@ -79,6 +79,12 @@ def with_lanes(dtype: str, count: int) -> str:
 
 
 @cache
+def with_element(dtype: str, scalar: str) -> str:
+    """As many lanes as `dtype` has, of another scalar."""
+    return with_lanes(scalar, lanes(dtype))
+
+
+@cache
 def bits(dtype: str) -> int:
     return parse(dtype).bits
 
@@ -126,7 +132,7 @@ def widened(dtype: str) -> str:
     if not is_narrow(dtype):
         return dtype
     wide = {"f": "float32", "i": "int8", "u": "uint8"}[dtype[0]]
-    return with_lanes(wide, lanes(dtype))
+    return with_element(dtype, wide)
 
 
 def check_arithmetic(dtype: str) -> None:

@@ -33,7 +33,7 @@ class InnerProduct(NamedTuple):
     def step(self, sums: PrimExpr, left: PrimExpr, right: PrimExpr) -> PrimExpr:
         """From a vector of sums, one group of a row, and the group of each sum's column."""
         if dtypes.bits(self.right) < dtypes.bits(self.left):
-            right = right.astype(dtypes.with_lanes(self.left, dtypes.lanes(right.dtype)))
+            right = right.astype(dtypes.with_element(right.dtype, self.left))
         if self.group > 1:
             return dot_product(sums, left, right)
         return sums + tir.Broadcast(left, dtypes.lanes(sums.dtype)) * right

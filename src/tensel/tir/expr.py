@@ -381,7 +381,7 @@ class Max(BinaryOp, key="tir.Max"):
 class Comparison(BinaryOp):
     @classmethod
     def _result_dtype(cls, operand: str) -> str:
-        return dtypes.with_lanes("bool", dtypes.lanes(operand))
+        return dtypes.with_element(operand, "bool")
 
 
 class EQ(Comparison, key="tir.EQ"):

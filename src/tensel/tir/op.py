@@ -53,7 +53,7 @@ def _float_function(name: str, keeps_integers: bool = False) -> Callable[[ExprLi
         if not dtypes.is_float(x.dtype):
             if keeps_integers:
                 return x
-            x = x.astype(dtypes.with_lanes("float32", dtypes.lanes(x.dtype)))
+            x = x.astype(dtypes.with_element(x.dtype, "float32"))
         return Call(x.dtype, op, [x])
 
     build.__name__ = name

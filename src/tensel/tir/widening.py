@@ -62,7 +62,7 @@ def widen_indices(function: PrimFunc) -> PrimFunc:
             case BinaryOp(a, b) if expr.dtype in ("int32", "int64") and not _has_data(expr):
                 parts = index(a), index(b)
                 return expr if parts[0] is a and parts[1] is b else type(expr)(*parts)
-        return expr.astype(dtypes.with_lanes("int64", dtypes.lanes(expr.dtype)))
+        return expr.astype(dtypes.with_element(expr.dtype, "int64"))
 
     def with_indices(node: Node, *fields: str) -> Node:
         changes: dict[str, Any] = {}

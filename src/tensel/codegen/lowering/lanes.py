@@ -144,7 +144,7 @@ class Lanes:
                 return self._binary(expr, self.expression(expr.a), self.expression(expr.b))
             case Cast():
                 value = self.expression(expr.value)
-                return Cast(dtypes.with_lanes(expr.dtype, dtypes.lanes(value.dtype)), value)
+                return Cast(dtypes.with_element(value.dtype, expr.dtype), value)
             case Not():
                 return Not(self.expression(expr.a))
             case Select():
@@ -171,7 +171,7 @@ class Lanes:
                 raise NoVectorForm
             case Call():
                 args = self._alike(*expr.args)
-                dtype = dtypes.with_lanes(expr.dtype, dtypes.lanes(args[0].dtype))
+                dtype = dtypes.with_element(args[0].dtype, expr.dtype)
                 return Call(dtype, expr.op, args)
         return expr
 
