@@ -11,7 +11,7 @@ from tensel.error import ModelError
 from tensel.relax.op.definition import Operator, Shape
 from tensel.relax.op.elementwise import in_domain
 from tensel.relax.op.shape_rules import ShapeRules
-from tensel.relax.op.sorting import is_less
+from tensel.relax.op.sorting_loops import is_less
 from tensel.relax.op.statistical import widened_array
 from tensel.relax.struct_info import Dims
 from tensel.te.tensor import extern

@@ -23,7 +23,7 @@ from tensel.relax.op.elementwise import in_domain
 from tensel.relax.op.index import take
 from tensel.relax.op.shape_rules import ShapeRules, normalize_axis, replaced
 from tensel.relax.op.slices import strided_slice
-from tensel.relax.op.sorting import is_less, merge_sort
+from tensel.relax.op.sorting_loops import is_less, merge_sort
 from tensel.relax.op.statistical import widened_array
 from tensel.relax.op.views import flatten
 from tensel.relax.struct_info import (
