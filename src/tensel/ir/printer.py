@@ -13,7 +13,6 @@ more explicit one is used, and these hold for both IRs:
 from __future__ import annotations
 
 import base64
-import keyword
 import math
 import re
 from collections import Counter
@@ -27,6 +26,7 @@ import numpy as np
 from tensel.error import UnsupportedError
 from tensel.ir.attrs import DictAttrs
 from tensel.ir.expr import BaseFunc, GlobalVar, Op, VDevice
+from tensel.ir.identifiers import DIALECTS, Identifiers
 from tensel.ir.module import IRModule
 from tensel.ir.node import Node
 from tensel.ir.syntax import (
@@ -35,16 +35,12 @@ from tensel.ir.syntax import (
     Code,
     call,
     call_or_name,
-    identifier,
     joined,
     list_of,
     quote,
     tuple_of,
 )
 from tensel.ir.traversal import children
-
-_DIALECTS = {"I": "ir", "T": "tir", "R": "relax"}
-_RESERVED = (*keyword.kwlist, *_DIALECTS, "Module", "cls", "float", "metadata", "range")
 
 # Python refuses brackets nested 200 deep, and a shared part doubles the text at each level.
 _MAX_HEIGHT = 32
@@ -66,52 +62,6 @@ class Header(NamedTuple):
 
     identifier: str
     symbol: str | None
-
-
-class Identifiers:
-    """Gives things identifiers, none of which hides another while both are in scope."""
-
-    def __init__(self) -> None:
-        self._of: dict[object, str] = {}
-        self._taken: set[str] = set(_RESERVED)
-        self._ever_taken: set[str] = set()
-        self._suffixes: dict[str, int] = {}
-        # For each local name: its owner, its stem, and the stem's suffix before it.
-        self._locals: list[tuple[object, str, int]] = []
-
-    def get(self, owner: object) -> str | None:
-        return self._of.get(owner)
-
-    def add(self, owner: object, hint: str, *, lasting: bool = False) -> str:
-        """The name of `owner` until the current scope ends, or with `lasting` in all scopes."""
-        if owner not in self._of:
-            name = stem = identifier(hint)
-            suffix = before = self._suffixes.get(stem, 0)
-            while name in self._taken or (lasting and name in self._ever_taken):
-                suffix += 1
-                name = f"{stem.rstrip('_')}_{suffix}"
-            self._of[owner], self._suffixes[stem] = name, suffix
-            self._taken.add(name)
-            self._ever_taken.add(name)
-            if not lasting:
-                self._locals.append((owner, stem, before))
-        return self._of[owner]
-
-    def add_all(self, hints: Mapping[Any, str]) -> dict[str, str]:
-        """Names several, first those that can keep their own. Returns the others' true names."""
-        for owner, hint in hints.items():
-            if identifier(hint) == hint and hint not in self._taken:
-                self.add(owner, hint)
-        named = {self.add(owner, hint): hint for owner, hint in hints.items()}
-        return {name: hint for name, hint in named.items() if name != hint}
-
-    @contextmanager
-    def scope(self) -> Iterator[None]:
-        size = len(self._locals)
-        yield
-        while len(self._locals) > size:
-            owner, stem, self._suffixes[stem] = self._locals.pop()
-            self._taken.remove(self._of.pop(owner))
 
 
 class Printer:
@@ -374,4 +324,4 @@ def print_script(root: Node, *, show_meta: bool = False, verbose_expr: bool = Fa
 
 def _imports(lines: Iterable[str]) -> list[str]:
     used = set(re.findall(r"\b([ITR])\.", "\n".join(lines)))
-    return [f"# from tensel.script import {_DIALECTS[d]} as {d}" for d in _DIALECTS if d in used]
+    return [f"# from tensel.script import {DIALECTS[d]} as {d}" for d in DIALECTS if d in used]
