@@ -18,6 +18,7 @@ from tensel.relax import lattice
 from tensel.relax.expr import is_leaf, to_expr
 from tensel.relax.inference import is_pure
 from tensel.relax.normalizer import check_castable, check_condition
+from tensel.relax.op.shape_rules import as_template
 from tensel.relax.signature import describe
 from tensel.relax.struct_info import as_struct_info
 from tensel.script.evaluator import OutOfScope
@@ -126,8 +127,7 @@ class GraphParser(Parser):
                 self.unroll(line, self.value(line.iter))
             case ast.Assert(test, message):
                 text = self.value(message) if message else ast.unparse(test)
-                escaped = text.replace("{", "{{").replace("}", "}}")
-                self.emit(relax.op.assert_op(self.value(test), format=escaped), "_")
+                self.emit(relax.op.assert_op(self.value(test), format=as_template(text)), "_")
             case ast.FunctionDef():
                 self._local_function(line)
             case _:

@@ -73,7 +73,7 @@ class ExtendCache(Operator, name="extend_cache"):
         others = [(*x.shape[:2], x.shape[3]) for x in (new, past)]
         batch, heads, features = rules.same_shape(others[0], others[1], "new and past rows")
         rules.same_shape([batch], kept.shape, "the batch and its lengths")
-        rules.require(length >= 0, "a dimension cannot be negative, but got {}", length)
+        rules.require_size(length)
         return batch, heads, length.astype("int64"), features
 
     def compute(

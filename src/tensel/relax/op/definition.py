@@ -229,7 +229,7 @@ def _operand(info: StructInfo, rules: ShapeRules) -> Any:
         rules.assume_shape(dims)
         return te.Tensor(dims, info.dtype)
     for dim in dims:
-        rules.require(dim >= 0, "a dimension cannot be negative, but got {}", dim)
+        rules.require_size(dim)
     return dims
 
 

@@ -88,6 +88,9 @@ class ShapeRules:
         simplified = self.analyzer.simplify(condition)
         self.pending.append(Requirement(simplified, message.format(*shown), symbolic))
 
+    def require_size(self, dim: PrimExpr) -> None:
+        self.require(dim >= 0, "a dimension cannot be negative, but got {}", dim)
+
     def label(self, dim: PrimExpr) -> str:
         """What a message has before the value of a symbolic expression."""
         return f"{as_template(plain(dim))} = "
