@@ -23,7 +23,7 @@ def draw(node: Node, shape: Iterable[ExprLike], dtype: str, seed: float | None) 
     """A tensor that is uniform in [0, 1). The node's seed is one more coordinate of each draw."""
     stream = [] if seed is None else [int(np.float64(seed).view(np.int64))]
     for dim in (dims := node.rules.simplify(shape)):
-        node.rules.require(dim >= 0, "a dimension cannot be negative, but got {}", dim)
+        node.rules.require_size(dim)
 
     def drawn(sizes: Dims) -> te.Tensor:
         return te.compute(sizes, lambda *i: rand_at(dtype, 0, [*stream, *i]), "drawn")

@@ -113,7 +113,7 @@ class Node:
         """Integers as dimensions: checked, and with a symbol for each that comes from data."""
         simple = self.rules.simplify(dims)
         for dim in simple:
-            self.rules.require(dim >= 0, "a dimension cannot be negative, but got {}", dim)
+            self.rules.require_size(dim)
         return tuple(self.size(dim) if is_from_data(dim) else dim for dim in simple)
 
     def emit_requirements(self) -> None:
@@ -250,6 +250,12 @@ def dtype_of(tensor: Expr) -> str:
 
 def cast(x: Expr, dtype: str) -> Expr:
     return x if dtype_of(x) == dtype else op.astype(x, dtype)
+
+
+def widened(node: Node, x: Expr) -> Expr:
+    """16-bit floats in float32."""
+    x = node.emit(x)
+    return node.emit(cast(x, "float32")) if dtypes.is_half(dtype_of(x)) else x
 
 
 def scalar(value: Any, like: Expr) -> Constant:

@@ -10,13 +10,14 @@ from dataclasses import dataclass, replace
 
 from tensel import tir
 from tensel.error import ModelError, UnsupportedError
+from tensel.frontend.building.axes import part
 from tensel.frontend.building.node import Node, dimension, dtype_of, shape_of
 from tensel.relax import Expr, ShapeExpr, op
 from tensel.relax.op.host import Append
 from tensel.relax.op.shape_rules import ShapeRules
 from tensel.relax.struct_info import Dims, as_dims
 from tensel.runtime.sequences import HIGHEST_RANK, ROW
-from tensel.tir.expr import ExprLike, IntImm, PrimExpr
+from tensel.tir.expr import IntImm, PrimExpr
 from tensel.tir.op import product
 
 # The dimensions that some tensors share, None for each that they do not; None if the ranks differ.
@@ -93,10 +94,6 @@ def flat(node: Node, tensor: Expr) -> Expr:
     return node.emit(op.reshape(tensor, ShapeExpr([product(shape_of(tensor))])))
 
 
-def _part(node: Node, x: Expr, begin: ExprLike, end: ExprLike) -> Expr:
-    return node.emit(op.strided_slice(x, [0], [begin], [end], assume_inbound=True))
-
-
 def _row(node: Node, start: PrimExpr, dims: Dims) -> Expr:
     if len(dims) > HIGHEST_RANK:
         raise UnsupportedError(f"a sequence of tensors with a rank above {HIGHEST_RANK}")
@@ -169,7 +166,7 @@ def item_at(node: Node, sequence: Tensors, position: PrimExpr) -> Expr:
         if (shared := sequence.shared) is None:
             shared = (None,) * node.settle([rank], "the rank of a tensor in a sequence")[0]
         dims = tuple(node.size(f) if s is None else s for s, f in zip(shared, found, strict=False))
-    elements = _part(node, sequence.data, start, start + product(dims))
+    elements = part(node, sequence.data, 0, start, start + product(dims))
     return node.emit(op.reshape(elements, ShapeExpr(dims)))
 
 
@@ -193,11 +190,11 @@ def inserted(
     else:
         start = _start(node, old, position)
         data = op.concat(
-            [_part(node, old.data, 0, start), new, _part(node, old.data, start, total)]
+            [part(node, old.data, 0, 0, start), new, part(node, old.data, 0, start, total)]
         )
         if table is not None:
-            after = _shifted(node, _part(node, table, position, count), dimension(product(dims)))
-            before = _part(node, table, 0, position)
+            after = _shifted(node, part(node, table, 0, position, count), dimension(product(dims)))
+            before = part(node, table, 0, 0, position)
             table = node.emit(op.concat([before, _row(node, start, dims), after]))
     return Packed(old.dtype, count + 1, old.shared, node.emit(data), table)
 
@@ -213,8 +210,8 @@ def erased(node: Node, sequence: Tensors, position: PrimExpr) -> Tensors:
         sequence = packed(node, sequence, shared_by(sequence))
     start, end = (_start(node, sequence, each) for each in (position, position + 1))
     data, table, count = sequence.data, sequence.table, sequence.count
-    data = op.concat([_part(node, data, 0, start), _part(node, data, end, shape_of(data)[0])])
+    data = op.concat([part(node, data, 0, 0, start), part(node, data, 0, end, shape_of(data)[0])])
     if table is not None:
-        after = _shifted(node, _part(node, table, position + 1, count), dimension(start - end))
-        table = node.emit(op.concat([_part(node, table, 0, position), after]))
+        after = _shifted(node, part(node, table, 0, position + 1, count), dimension(start - end))
+        table = node.emit(op.concat([part(node, table, 0, 0, position), after]))
     return replace(sequence, count=count - 1, data=node.emit(data), table=table)

@@ -18,6 +18,7 @@ from tensel.ir import dtype as dtypes
 from tensel.relax import Constant, Expr, op
 from tensel.relax.expr import static_shape
 from tensel.relax.op.shape_rules import normalize_axis
+from tensel.relax.op.statistical import accumulator_of
 from tensel.relax.struct_info import Dims
 from tensel.tir.expr import PrimExpr
 
@@ -30,11 +31,6 @@ Converter = Callable[..., Any]
 Number = bool | int | float | PrimExpr
 Operand = Expr | Number
 Size = int | PrimExpr
-
-
-def widest(dtype: str) -> str:
-    """The dtype in which PyTorch computes on one."""
-    return "float32" if dtypes.is_half(dtype) else dtype
 
 
 class Site(Node):
@@ -56,7 +52,7 @@ class Site(Node):
     @property
     def working(self) -> str:
         """The dtype to compute the result in."""
-        return widest(self.dtype)
+        return accumulator_of(self.dtype)
 
     @property
     def stated_shape(self) -> Dims | None:

@@ -14,6 +14,7 @@ from tensel.frontend.building.node import (
     dtype_of,
     scalar,
     shape_of,
+    widened,
 )
 from tensel.frontend.onnx.converters import heads
 from tensel.frontend.onnx.files import dtype_of_code
@@ -21,6 +22,7 @@ from tensel.ir import dtype as dtypes
 from tensel.relax import Expr, op
 from tensel.relax.op.caches import MaskOutside
 from tensel.relax.op.shape_rules import need_rank
+from tensel.relax.op.statistical import accumulator_of
 from tensel.relax.struct_info import as_dims
 
 # A window that is wider than any sequence, and whose ends do not overflow.
@@ -116,7 +118,7 @@ def _attention(
     if band is not None:
         scores = node.emit(MaskOutside().call(scores, *band))
 
-    working = "float32" if dtypes.is_half(dtype) else dtype
+    working = accumulator_of(dtype)
     precision = working if softmax_precision is None else dtype_of_code(softmax_precision)
     if not dtypes.is_float(precision):
         raise ModelError(f"softmax_precision must be a float type, not {precision}")
@@ -137,7 +139,7 @@ def _scaled_products(node: Node, query: Expr, key: Expr, scale: float | None) ->
         factor = heads.usual_scale(node, query) if scale is None else scalar(scale, query)
         return node.emit(op.multiply(heads.products(node, query, key), factor))
     root = heads.usual_scale(node, query, 0.5) if scale is None else scalar(scale**0.5, query)
-    left, right = (heads.widened(node, op.multiply(x, root)) for x in (query, key))
+    left, right = (widened(node, op.multiply(x, root)) for x in (query, key))
     return node.emit(op.astype(heads.products(node, left, right), dtype_of(query)))
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from tensel import relax
 from tensel.error import ModelError, UnsupportedError
+from tensel.frontend.building.axes import part, parts
 from tensel.frontend.building.node import (
     Converter,
     Node,
@@ -15,6 +16,7 @@ from tensel.frontend.building.node import (
     dtype_of,
     scalar,
     shape_of,
+    widened,
 )
 from tensel.frontend.onnx.converters import heads, integer_products
 from tensel.relax import Expr, ShapeExpr, op
@@ -37,10 +39,10 @@ def _is_visible(node: Node, mask: Expr, batch: PrimExpr, keys: PrimExpr) -> Expr
     (count,), columns = shape, op.arange(0, keys, dtype="int64")
     is_valid = (count == batch) | (count == 2 * batch) | (count == 3 * batch + 2)
     node.rules.require(is_valid, "a mask of {} positions does not suit a batch of {}", count, batch)
-    ends = heads.per_member(node, heads.part(node, mask, 0, 0, batch), batch, "the mask")
+    ends = heads.per_member(node, part(node, mask, 0, 0, batch), batch, "the mask")
     if node.rules.same(count, batch):
         return op.less(columns, ends)
-    starts = heads.per_member(node, heads.part(node, mask, 0, count - batch, count), batch, "it")
+    starts = heads.per_member(node, part(node, mask, 0, count - batch, count), batch, "it")
     starts = op.multiply(starts, dimension((count == 2 * batch).astype("int64")))
     return op.logical_and(op.less_equal(starts, columns), op.less(columns, ends))
 
@@ -59,7 +61,7 @@ class _Options:
 def _attend(node: Node, new: list[Expr], past: list[Expr | None], options: _Options) -> list[Expr]:
     """From the query, key and value: the result, all keys, all values, and the scores."""
     dtype, present = dtype_of(new[0]), heads.after_past(node, new[1:], past)
-    query, key, value = (heads.widened(node, x) for x in (new[0], *present))
+    query, key, value = (widened(node, x) for x in (new[0], *present))
     heads.check_operands(node, query, key, value)
     factor = scalar(options.scale, query) if options.scale else heads.usual_scale(node, query)
     scores = node.emit(op.multiply(heads.products(node, query, key), factor))
@@ -97,7 +99,7 @@ def _self_attention(
     if sizes is not None and len(sizes) != 3:
         raise ModelError(f"qkv_hidden_sizes needs 3 values, not {len(sizes)}")
     widths = list(as_dims(sizes or [shape[2] // 3] * 3))
-    new = [heads.split_heads(node, x, count) for x in heads.parts(node, projected, widths, "QKV")]
+    new = [heads.split_heads(node, x, count) for x in parts(node, projected, widths, "QKV")]
     cached = [] if past is None else _unstacked(node, past, 0, 2, "the past")
     result, key, value, _ = _attend(node, new, [*cached], options)
     return [result, op.stack([key, value], 0)]
@@ -154,7 +156,7 @@ def _quantized_attention(
     heads.refuse(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
     multiply = integer_products.CONVERTERS["MatMulInteger"]
     sums = op.astype(multiply(x, weights, input_zero, weight_zero, node=node), "float32")
-    factor = op.multiply(heads.widened(node, input_scale), heads.widened(node, weight_scale))
+    factor = op.multiply(widened(node, input_scale), widened(node, weight_scale))
     projected = heads.biased(node, node.emit(op.multiply(sums, factor)), bias)
     options = _Options(mask, None, scale, mask_filter_value, unidirectional)
     projected = node.emit(cast(projected, dtype_of(bias)))
@@ -198,7 +200,7 @@ def _multi_head_attention(
     biases: Sequence[Expr | None] = [None] * 3
     if bias is not None:
         widths = [dims[1] * dims[3] if len(dims) == 4 else product(dims[2:]) for dims in shapes]
-        biases = heads.parts(node, bias, widths, "the bias")
+        biases = parts(node, bias, widths, "the bias")
     new = [
         x if len(dims) == 4 else heads.split_heads(node, heads.biased(node, x, shift), num_heads)
         for x, shift, dims in zip(given, biases, shapes, strict=True)

@@ -9,9 +9,9 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 
 from tensel.error import ModelError
-from tensel.frontend.building.node import Converter, Node, cast, dtype_of, scalar, shape_of
+from tensel.frontend.building.axes import parts
+from tensel.frontend.building.node import Converter, Node, cast, dtype_of, scalar, shape_of, widened
 from tensel.frontend.onnx.converters import convolutions, layers
-from tensel.frontend.onnx.converters.heads import parts, widened
 from tensel.frontend.onnx.converters.named_activations import activation
 from tensel.frontend.onnx.converters.windows import PerAxis
 from tensel.relax import Expr, op

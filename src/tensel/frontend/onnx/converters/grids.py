@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from tensel import tir
 from tensel.error import ModelError
+from tensel.frontend.building.axes import along
 from tensel.frontend.building.grids import reshaped, sampled
 from tensel.frontend.building.node import Converter, Node, cast, dimension, dtype_of, shape_of
 from tensel.frontend.onnx.converters.convolutions import biased, by_columns, check_groups, taps_of
-from tensel.frontend.onnx.converters.windows import PerAxis, Window, along, spatial_axes
+from tensel.frontend.onnx.converters.windows import PerAxis, Window, spatial_axes
 from tensel.relax import Expr, ShapeExpr, const, op
 from tensel.relax.op.interpolation import working_dtype
 from tensel.relax.op.sampling import SamplePoints

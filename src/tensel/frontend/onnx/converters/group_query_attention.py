@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from tensel import relax, tir
 from tensel.error import ModelError
+from tensel.frontend.building.axes import part, parts
 from tensel.frontend.building.node import (
     Converter,
     Node,
@@ -12,6 +13,7 @@ from tensel.frontend.building.node import (
     dtype_of,
     scalar,
     shape_of,
+    widened,
 )
 from tensel.frontend.onnx.converters import heads
 from tensel.relax import Expr, ShapeExpr, op
@@ -143,13 +145,13 @@ def _group_query_attention(
     counts = [num_heads, kv_num_heads, kv_num_heads]
     if key is None or value is None:
         widths = [shape[2] // max(sum(counts), 1) * count for count in counts]
-        query, key, value = heads.parts(node, query, widths, "a packed query")
+        query, key, value = parts(node, query, widths, "a packed query")
     pairs = zip((query, key, value), counts, strict=True)
     query, key, value = (heads.split_heads(node, x, count) for x, count in pairs)
     (batch, _, queries, _), dtype = shape_of(query), dtype_of(query)
     node.rules.equal(queries, shape_of(key)[2], "the lengths of the query and the key")
     if past_key is None or past_value is None:
-        past_key, past_value = (heads.part(node, x, 2, 0, as_dims([0])[0]) for x in (key, value))
+        past_key, past_value = (part(node, x, 2, 0, as_dims([0])[0]) for x in (key, value))
     need_rank("past_key", shape_of(past_key), 4)
     room = node.rules.same_shape(shape_of(past_key), shape_of(past_value), "the caches")[2]
     total = node.size(node.single(total_sequence_length, "a total length").astype("int64"))
@@ -165,8 +167,8 @@ def _group_query_attention(
         node.emit(ExtendCache().call(past, new, kept, node.size(tir.max(room, total))))
         for past, new in ((past_key, key), (past_value, value))
     ]
-    query = heads.widened(node, query)
-    key, value = (heads.widened(node, heads.part(node, x, 2, 0, total)) for x in present)
+    query = widened(node, query)
+    key, value = (widened(node, part(node, x, 2, 0, total)) for x in present)
     heads.check_operands(node, query, key, value)
     # A sink is the score of one more key, whose value is 0.
     if has_sink := head_sink is not None or smooth_softmax == 1:
@@ -192,7 +194,7 @@ def _group_query_attention(
     if has_sink:
         sink: Expr = scalar(0.0, scores)
         if head_sink is not None:
-            sink = by_row(op.reshape(heads.widened(node, head_sink), [num_heads, 1, 1]), 1)
+            sink = by_row(op.reshape(widened(node, head_sink), [num_heads, 1, 1]), 1)
         is_sink = op.equal(op.arange(0, total + 1, dtype="int64"), dimension(total))
         scores = op.where(is_sink, sink, scores)
     result = cast(heads.mixed(node, op.nn.softmax(scores), value), dtype)

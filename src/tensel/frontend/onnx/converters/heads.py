@@ -9,6 +9,7 @@ import math
 
 from tensel import tir
 from tensel.error import ModelError, UnsupportedError
+from tensel.frontend.building.axes import part, repeated_heads
 from tensel.frontend.building.node import Node, cast, dimension, dtype_of, scalar, shape_of
 from tensel.ir import dtype as dtypes
 from tensel.relax import Expr, ShapeExpr, op
@@ -22,23 +23,6 @@ def refuse(**features: object) -> None:
     """Refuses, by name, each input that is given and each attribute that is not 0."""
     if names := [name for name, value in features.items() if isinstance(value, Expr) or value]:
         raise UnsupportedError(f"this operator with {' and '.join(names)}")
-
-
-def widened(node: Node, x: Expr) -> Expr:
-    """16-bit floats in float32."""
-    x = node.emit(x)
-    return node.emit(cast(x, "float32")) if dtypes.is_half(dtype_of(x)) else x
-
-
-def part(node: Node, x: Expr, axis: int, begin: ExprLike, end: ExprLike) -> Expr:
-    return node.emit(op.strided_slice(x, [axis], [begin], [end], assume_inbound=True))
-
-
-def parts(node: Node, x: Expr, sizes: list[PrimExpr], what: str) -> list[Expr]:
-    """A tensor cut along its last axis."""
-    x, ends = node.emit(x), node.rules.running_sums(sizes)
-    node.rules.same_shape(shape_of(x)[-1:], ends[-1:], f"{what} and its parts")
-    return [part(node, x, -1, ends[i], ends[i + 1]) for i in range(len(sizes))]
 
 
 def split_heads(node: Node, x: Expr, heads: ExprLike | None) -> Expr:
@@ -70,15 +54,13 @@ def after_past(node: Node, new: list[Expr], past: list[Expr | None]) -> list[Exp
 
 
 def for_each_head(node: Node, x: Expr, heads: PrimExpr) -> Expr:
-    """Keys or values, repeated for the heads of queries that share them. No copy is made."""
-    batch, shared, *rest = shape_of(x)
-    if node.rules.same(heads, shared):
+    """Keys or values with a head for each of the queries'."""
+    if node.rules.same(heads, shared := shape_of(x)[1]):
         return x
     (group,) = node.rules.simplify([heads // tir.max(shared, 1)])
     message = "{} heads cannot share {} heads of keys"
     node.rules.require(group * shared == heads, message, heads, shared)
-    copies = op.broadcast_to(op.expand_dims(x, 2), [batch, shared, group, *rest])
-    return node.emit(op.reshape(copies, ShapeExpr([batch, heads, *rest])))
+    return repeated_heads(node, x, heads)
 
 
 def check_operands(node: Node, query: Expr, key: Expr, value: Expr) -> None:

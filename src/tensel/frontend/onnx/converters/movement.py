@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from itertools import pairwise
-
 from tensel import tir
 from tensel.error import ModelError
+from tensel.frontend.building.axes import pieces
 from tensel.frontend.building.node import Converter, Integers, Node, is_from_data, shape_of
 from tensel.relax import Expr, ShapeExpr, op
 from tensel.relax.expr import static_shape
@@ -56,16 +55,14 @@ def _split(
         sizes = (part,) * (count - 1) + (size - part * (count - 1),)
     if len(sizes) != count or num_outputs not in (None, count):
         raise ModelError(f"{num_outputs or len(sizes)} parts cannot fill {count} outputs")
-    points = node.rules.running_sums(sizes)
-    node.rules.equal(points[-1], size, "the parts' total and the dimension")
-    return [op.strided_slice(x, [axis], [a], [b], assume_inbound=True) for a, b in pairwise(points)]
+    return pieces(node, x, axis, sizes)
 
 
 def _expand(x: Expr, shape: Expr, *, node: Node) -> Expr:
     """Unlike `broadcast_to`, a 1 in the given shape keeps the tensor's dimension."""
     target = node.dims(shape, "a shape")
     for dim in target:
-        node.rules.require(dim >= 0, "a dimension cannot be negative, but got {}", dim)
+        node.rules.require_size(dim)
     return op.broadcast_to(x, node.rules.broadcast(shape_of(x), target))
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from tensel import relax
 from tensel.error import ModelError
+from tensel.frontend.building.axes import part
 from tensel.frontend.building.node import (
     Converter,
     Node,
@@ -17,9 +18,9 @@ from tensel.frontend.building.node import (
     dtype_of,
     scalar,
     shape_of,
+    widened,
 )
 from tensel.frontend.building.recurrence import sweep
-from tensel.frontend.onnx.converters.heads import part, widened
 from tensel.frontend.onnx.converters.named_activations import Activation, activation
 from tensel.relax import Expr, ShapeExpr, op
 from tensel.relax.op.shape_rules import among, need_rank

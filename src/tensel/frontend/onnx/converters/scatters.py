@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from tensel import tir
 from tensel.error import ModelError
+from tensel.frontend.building.axes import along
 from tensel.frontend.building.node import (
     Converter,
     Node,
@@ -84,11 +85,6 @@ def _scatter_nd(
     )
 
 
-def _along(axis: int, rank: int, vector: Expr) -> Expr:
-    """A vector, to be broadcast."""
-    return op.expand_dims(vector, [other for other in range(rank) if other != axis])
-
-
 def require_up_to(node: Node, values: Expr, most: PrimExpr, what: str) -> None:
     """Demands that each of some integers is at least 0 and at most `most`."""
     values, zero = cast(values, "int64"), const(0, "int64")
@@ -117,9 +113,9 @@ def _tensor_scatter(
     ring = dimension(tir.max(size, 1))
     if mode == "linear":
         require_up_to(node, starts, size - length, "a write index")
-    first = _along(0, axis + 1, op.floor_mod(starts, ring))
-    places = op.floor_mod(op.add(first, _along(axis, axis + 1, op.arange(length))), ring)
-    leading = [_along(other, axis + 1, op.arange(shape[other])) for other in range(axis)]
+    first = along(op.floor_mod(starts, ring), 0, axis + 1)
+    places = op.floor_mod(op.add(first, along(op.arange(length), axis, axis + 1)), ring)
+    leading = [along(op.arange(shape[other]), other, axis + 1) for other in range(axis)]
     return op.index_put(cache, [*leading, places], update)
 
 
@@ -130,9 +126,9 @@ def _reverse_sequence(
         raise ModelError("the batch and the time must be axes 0 and 1, in either order")
     node.rules.same_shape([shape[batch_axis]], shape_of(lengths), "the batch and the lengths")
     require_up_to(node, lengths, shape[time_axis], "a length")
-    time, ends = _along(time_axis, 2, op.arange(shape[time_axis])), _along(batch_axis, 2, lengths)
+    time, ends = along(op.arange(shape[time_axis]), time_axis, 2), along(lengths, batch_axis, 2)
     mirrored = op.subtract(op.subtract(ends, time), scalar(1, lengths))
-    indices = [_along(batch_axis, 2, op.arange(shape[batch_axis]))]
+    indices = [along(op.arange(shape[batch_axis]), batch_axis, 2)]
     indices.insert(time_axis, op.where(op.less(time, ends), mirrored, time))
     return op.index_tensor(x, indices)
 
@@ -145,9 +141,9 @@ def _one_hot(indices: Expr, depth: Expr, values: Expr, *, axis: int, node: Node)
     if dtype_of(indices) == "uint64":
         indices = node.emit(op.minimum(indices, scalar(2**63 - 1, indices)))
     chosen = op.expand_dims(cast(indices, "int64"), [axis])
-    is_on = op.equal(chosen, _along(axis, rank, op.arange(size)))
+    is_on = op.equal(chosen, along(op.arange(size), axis, rank))
     if node.opset >= 11:
-        is_on = op.logical_or(is_on, op.equal(chosen, _along(axis, rank, op.arange(-size, 0))))
+        is_on = op.logical_or(is_on, op.equal(chosen, along(op.arange(-size, 0), axis, rank)))
     off, on = (op.take(values, const(index, "int64"), 0, "clip") for index in range(2))
     return op.where(is_on, on, off)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from tensel import tir
 from tensel.error import ModelError, UnsupportedError
+from tensel.frontend.building.axes import along
 from tensel.frontend.building.node import Node, dimension, shape_of
 from tensel.frontend.building.padding import padded
 from tensel.relax import Expr, const, op
@@ -23,11 +24,6 @@ def spatial_axes(x: Expr) -> range:
     if (rank := len(shape_of(x))) < 3:
         raise ModelError(f"needs a batch, channels and space, but got a tensor of rank {rank}")
     return range(2, rank)
-
-
-def along(vector: Expr, axis: int, rank: int) -> Expr:
-    """A vector that lies along one axis of a tensor."""
-    return op.expand_dims(vector, [each for each in range(rank) if each != axis])
 
 
 class Window:

@@ -4,25 +4,24 @@ from __future__ import annotations
 
 import math
 
-from tensel import relax, tir
+from tensel import relax
 from tensel.error import UnsupportedError
+from tensel.frontend.building.axes import repeated_heads
 from tensel.frontend.building.node import dtype_of, scalar, shape_of
 from tensel.frontend.torch.site import Converter, Operand, Site
-from tensel.relax import Expr, ShapeExpr, op
+from tensel.relax import Expr, op
 from tensel.relax.op.caches import MaskOutside
 from tensel.tir.expr import is_constant
 
 
 def _shared(site: Site, x: Expr, query: Expr) -> Expr:
-    """Keys or values, repeated for the heads of queries that share them. No copy is made."""
+    """Keys or values whose heads broadcast against those of the queries."""
     if min(len(shape_of(x)), len(shape_of(query))) < 3:
         return x
-    (*batch, shared, length, features), heads = shape_of(x), shape_of(query)[-3]
+    shared, heads = shape_of(x)[-3], shape_of(query)[-3]
     if site.rules.same(shared, heads) or is_constant(shared, 1) or is_constant(heads, 1):
         return x
-    spread = [*batch, shared, heads // tir.max(shared, 1), length, features]
-    copies = op.broadcast_to(op.expand_dims(x, [-3]), ShapeExpr(site.rules.simplify(spread)))
-    return site.emit(op.reshape(copies, ShapeExpr([*batch, heads, length, features])))
+    return repeated_heads(site, x, heads)
 
 
 def _attention(

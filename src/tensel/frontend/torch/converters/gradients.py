@@ -9,8 +9,9 @@ from tensel.frontend.building.node import dimension, dtype_of, scalar, shape_of
 from tensel.frontend.building.padding import padded
 from tensel.frontend.building.peaks import window_taps
 from tensel.frontend.torch.converters.pools import adaptive_shares, settings
-from tensel.frontend.torch.site import Converter, Site, widest
+from tensel.frontend.torch.site import Converter, Site
 from tensel.relax import Expr, ShapeExpr, op
+from tensel.relax.op.statistical import accumulator_of
 from tensel.relax.struct_info import as_dims
 
 
@@ -54,7 +55,7 @@ def _convolution(site: Site, gradient: Expr, x: Expr, weight: Expr, *args: Any) 
     _, stride, padding, dilation, transposed, _, count, wanted = args
     rank, (groups,) = len(shape_of(x)) - 2, site.fixed([count], "groups")
     stride, padding, dilation = settings(site, rank, stride, padding, dilation)
-    dtype = widest(dtype_of(x))
+    dtype = accumulator_of(dtype_of(x))
     gradient, x, weight = (site.operand(each, dtype) for each in (gradient, x, weight))
     convolve = getattr(op.nn, f"conv{rank}d")
 

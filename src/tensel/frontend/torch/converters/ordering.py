@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tensel.frontend.building.node import cast, dtype_of, shape_of
+from tensel.frontend.torch.converters.indexing import at_least_vector
 from tensel.frontend.torch.site import Converter, Operand, Site, Size
 from tensel.relax import Expr, op
 from tensel.relax.op.sorting import Extremes, SearchRows
@@ -14,8 +15,7 @@ from tensel.tir.op import product
 
 def _comparable(site: Site, x: Expr) -> Expr:
     """A scalar as a vector, and truth values as bytes."""
-    x = site.emit(cast(x, "uint8")) if dtype_of(x) == "bool" else x
-    return x if shape_of(x) else site.emit(op.reshape(x, [1]))
+    return at_least_vector(site, site.emit(cast(x, "uint8")) if dtype_of(x) == "bool" else x)
 
 
 def _shaped(x: Expr, *results: Expr) -> list[Expr]:

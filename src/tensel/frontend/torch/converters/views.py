@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import reduce
-from itertools import pairwise
 from typing import Any
 
 from tensel import te, tir
 from tensel.error import UnsupportedError
+from tensel.frontend.building.axes import pieces
 from tensel.frontend.building.kernels import emit_kernel
 from tensel.frontend.building.node import dtype_of, shape_of
 from tensel.frontend.torch.site import Converter, Site, Size
@@ -84,9 +84,7 @@ def _select(site: Site, x: Expr, dim: int, index: Size) -> Expr:
 
 
 def _split(site: Site, x: Expr, sizes: Sequence[Size], dim: int) -> list[Expr]:
-    axis, points = site.axis(x, dim), site.rules.running_sums(as_dims(sizes))
-    site.rules.equal(points[-1], shape_of(x)[axis], "the parts' total and the dimension")
-    return [op.strided_slice(x, [axis], [a], [b], assume_inbound=True) for a, b in pairwise(points)]
+    return pieces(site, x, site.axis(x, dim), as_dims(sizes))
 
 
 def _cat(site: Site, tensors: Sequence[Expr], dim: int) -> Expr:
