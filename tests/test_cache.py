@@ -4,13 +4,14 @@ import subprocess
 import sys
 import time
 import warnings
+from pathlib import Path
 
 import numpy as np
 import onnx
 import onnx.parser
 import pytest
 from click.testing import CliRunner
-from programs import assert_close, lookup, normal, python
+from programs import assert_close, graph, lookup, normal, python, tensor
 
 import tensel
 from tensel import cache, driver, relax
@@ -18,6 +19,7 @@ from tensel.cli import main
 from tensel.codegen import backend
 from tensel.error import ArgumentError
 from tensel.frontend.onnx import register_converter
+from tensel.relax.op.definition import Operator
 from tensel.runtime.archive import Archive
 
 X = normal(3, 4)
@@ -121,6 +123,20 @@ def test_users_passes_and_converters_are_never_passed_over():
     assert len(seen) == 1
     register_converter("Tanh", override=True)(lambda x: relax.op.negative(relax.op.tanh(x)))
     assert_close(tensel.compile("layer.onnx")(X), -expected)
+
+
+@pytest.mark.usefixtures("own_converters")
+def test_a_users_operator_may_have_changed():
+    class Gain(Operator, name="gain"):
+        def result_shape(self, rules, x):
+            return x.shape
+
+        def compute(self, shape, x):
+            return tensel.te.compute(shape, lambda *at: x[at] * gain)
+
+    Path("gain.json").write_text(tensel.ir.save_json(graph(Gain().call, x=tensor(1))))
+    for gain in 2, 3:
+        assert tensel.compile("gain.json")([1.0]) == gain
 
 
 def test_a_note_on_the_precision_is_given_again(compilations):

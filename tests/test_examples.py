@@ -18,6 +18,7 @@ ROOT = Path(__file__).parents[1]
 
 PYTHON = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 SHELL = re.compile(r"^```sh\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+LINK = re.compile(r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)")
 PAGES = {
     path.relative_to(ROOT).as_posix(): path.read_text("utf-8")
     for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -57,9 +58,13 @@ def test_the_examples_of_a_page_run(page, request, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("page", PAGES)
-def test_the_links_of_a_page_lead_to_files(page):
-    links = re.findall(r"\]\((?!\w+:|#)([^)#]+)", PAGES[page])
-    assert [link for link in links if not ((ROOT / page).parent / link).exists()] == []
+def test_the_links_of_a_page_lead_to_files_and_headings(page):
+    for file, anchor in LINK.findall(PYTHON.sub("", PAGES[page])):
+        path = (ROOT / page).parent / file if file else ROOT / page
+        assert path.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text("utf-8").lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
 
 
 def test_sentences_are_ranked_by_meaning(minilm_path, download, capsys):

@@ -15,6 +15,8 @@ class Journal:
     notes: list[str] = field(default_factory=list)
     # By their places from the model's folder, each with its stamp from before it was read.
     files: dict[str, object] = field(default_factory=dict)
+    # Whether the files name something whose meaning is the user's Python.
+    is_open_ended: bool = False
 
 
 _current: ContextVar[Journal | None] = ContextVar("journal", default=None)
@@ -39,6 +41,11 @@ def tell(note: str) -> None:
 def reading(folder: Path, location: str) -> None:
     if journal := _current.get():
         journal.files.setdefault(location, stamp(folder / location))
+
+
+def relying_on_python() -> None:
+    if journal := _current.get():
+        journal.is_open_ended = True
 
 
 def stamp(path: Path) -> object:

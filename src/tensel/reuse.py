@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -53,7 +54,8 @@ def compile(
     }
     entry = None
     if cache and not passes and _is_whole_in_files(source) and disk.limit():
-        with suppress(TenselError, OSError, TypeError, ValueError):  # The driver names the fault.
+        # The driver names the fault.
+        with suppress(TenselError, OSError, TypeError, ValueError, metadata.PackageNotFoundError):
             entry = _Entry(Path(source), dataclasses.astuple(Target(target or "host")), settings)
     if entry and (found := entry.get()):
         for note in found.description["notes"]:
@@ -68,20 +70,22 @@ def compile(
         model = driver.compile(
             source, target, threads=threads, passes=passes, seed=seed, cache=cache, **settings
         )
-        if entry:
+        if entry and not kept.is_open_ended:
             progress.step("writing to the cache")
             entry.put(model, kept)
     return model
 
 
 def _is_whole_in_files(source: Any) -> bool:
-    """A script may import anything, and a user's converter may do anything."""
+    """A script may import anything, and a user's converter or operator may do anything."""
     converters = getattr(sys.modules.get("tensel.frontend.onnx.converters"), "CONVERTERS", {})
+    operators = getattr(sys.modules.get("tensel.relax.op.definition"), "OPERATORS", {})
     return (
         isinstance(source, str | os.PathLike)
         and os.path.isfile(source)
         and Path(source).suffix.lower() != ".py"
         and not any(hasattr(each, "is_custom") for each in converters.values())
+        and all(each.__module__.startswith("tensel.") for each in operators.values())
     )
 
 
@@ -90,7 +94,9 @@ class _Entry:
 
     def __init__(self, path: Path, *settings: object) -> None:
         self._path, self._stamp = path, journal.stamp(path)
-        self._listing = disk.key_of(path.suffix.lower(), disk.digest(mapped(path)), *settings)
+        suffix = path.suffix.lower()
+        reader = metadata.version("torch" if suffix == ".pt2" else "onnx")
+        self._listing = disk.key_of(suffix, reader, disk.digest(mapped(path)), *settings)
 
     def _key(self, locations: Iterable[str]) -> str:
         weights = (disk.digest(mapped(self._path.parent / each)) for each in locations)

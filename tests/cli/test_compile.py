@@ -22,9 +22,10 @@ def test_a_saved_model_runs_is_timed_and_is_exported(succeeds, difference, tmp_p
         assert np.array_equal(library(A, B)[0], A - B)
 
 
-def test_sizes_are_pinned(succeeds, difference):
-    succeeds("compile", difference(), "--shape", "n=2", "-o", "two.tsl")
-    assert tensel.load("two.tsl").inputs[0].shape == (2, 3)
+def test_sizes_are_pinned_in_a_file_of_any_name(succeeds, difference):
+    succeeds("compile", difference(), "--shape", "n=2", "-o", "two.bin")
+    assert tensel.load("two.bin").inputs[0].shape == (2, 3)
+    assert "a: float32[2, 3]" in succeeds("bench", "two.bin")
 
 
 def test_code_for_another_processor_is_exported_but_not_run(succeeds, fails, difference):

@@ -204,3 +204,20 @@ def test_each_dtype_has_the_number_that_onnx_gives_it():
     for name, code in DTYPES.items():
         if code in onnx.TensorProto.DataType.values():
             assert dtype_of_code(code) == name
+
+
+def test_what_is_written_to_may_touch_another_input_but_not_overlap_it(tmp_path):
+    reverse = """
+@T.prim_func
+def main(a: T.Buffer((4,), "int32"), b: T.Buffer((4,), "int32")):
+    for i in range(4):
+        b[i] = a[3 - i]
+"""
+    tensel.compile(from_source(reverse)).export(tmp_path)
+    x = np.arange(8, dtype=np.int32)
+    with Library(tmp_path) as library:
+        for a, b in (x[:4], x[:4]), (x[:4], x[3:7]), (x[3:7], x[:4]):
+            with pytest.raises(Failure, match="'b' is written to, and must not overlap 'a'"):
+                library(a, b, outputs=0)
+        library(x[:4], x[4:], outputs=0)
+    assert x.tolist() == [0, 1, 2, 3, 3, 2, 1, 0]

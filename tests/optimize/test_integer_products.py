@@ -146,3 +146,13 @@ def test_an_attention_over_integer_scores():
     weights = np.exp(q.astype(int) @ keys * 1e-4)
     wanted = weights / weights.sum(1, keepdims=True) @ v
     assert_close(simulated(graph(body, **infos), "host")(q, keys, v), wanted)
+
+
+def test_scales_whose_product_overflows_leave_zero_as_zero():
+    def body(x):
+        scale, zero = const(1e20), const(0, "int8")
+        weights = op.dequantize(const(np.zeros((24, 9), np.int8)), scale, zero)
+        return op.matmul(op.dequantize(x, scale, zero), weights)
+
+    result = simulated(graph(body, x=tensor(n, 24, dtype="int8")), VNNI)(codes("int8", 2, 24))
+    np.testing.assert_array_equal(result, 0)

@@ -125,3 +125,11 @@ def test_unknown_precisions_and_extensions_are_refused():
     with pytest.raises(ArgumentError, match="x86-64-v3 has no extension 'dotprod'"):
         Target("x86-64-v3+dotprod")
     assert Target(Target("aarch64+bf16+dotprod")) == Target(ARM)
+
+
+@pytest.mark.parametrize("precision", ["bfloat16", "int8"])
+def test_weights_near_the_end_of_the_range_give_finite_results(precision):
+    w = np.full((32, 20), 1e37, np.float32)
+    w[0, 0], x = np.finfo(np.float32).min, np.full((2, 32), 1e-30, np.float32)
+    module = graph(lambda x: op.matmul(x, const(w)), x=tensor(n, 32))
+    assert_close(tensel.compile(module, precision=precision)(x), x @ w, 2e-2)

@@ -55,6 +55,19 @@ def test_eight_threads_get_the_bits_of_one_or_their_own_error_in_flat_memory():
     assert sizes[-1] - sizes[1] < 8e6
 
 
+def test_loading_and_dropping_leaves_nothing(tmp_path):
+    tensel.compile(lookup(), threads=1).save(path := tmp_path / "model.tsl")
+    code = """
+        import resource, sys, tensel
+        for count in 50, 300:
+            for _ in range(count):
+                tensel.load(sys.argv[1], threads=1)([1])
+            print(int(open("/proc/self/statm").read().split()[1]) * resource.getpagesize())
+    """
+    before, after = map(int, python(code, path).split())
+    assert after - before < 1.5e6  # A record of each in LLVM's linker would add twice that.
+
+
 def test_python_runs_on_during_a_call():
     """The call ends only once another thread has written to its argument."""
     code = """

@@ -43,7 +43,9 @@ class Backend:
         options.loop_vectorization = options.slp_vectorization = False
         options.loop_unrolling = options.loop_interleaving = False
         builder = llvm.create_pass_builder(self._machine, options)
-        builder.getModulePassManager().run(self._module, builder)
+        (passes := builder.getModulePassManager()).run(self._module, builder)
+        llvm.newpassmanagers.NewPassManager._dispose(passes)  # llvmlite 0.50 never does.
+        passes.detach()
 
     def assembly(self) -> str:
         return str(self._machine.emit_assembly(self._module))

@@ -28,14 +28,13 @@ def header(name: str, functions: Sequence[Function]) -> str:
 def _lines(name: str, function: Function, constants: NameSupply) -> Iterator[str]:
     stem = f"{name}{function.symbol.removeprefix('run')}".upper()
     yield f"/* The function {_comment(function.name)}, and the places of its tensors. */"
-    written = {function.signature.inputs[place] for place in function.signature.written}
     for side, leaves in ("INPUT", function.inputs), ("OUTPUT", function.outputs):
         count = constants.fresh(f"{stem}_{side}S")
         yield "enum {"
         for leaf in leaves:
             constant = constants.fresh(f"{stem}_{side}_{identifier(leaf.name).upper()}")
             text = _comment(f"{leaf.name}: {leaf.dtype}{show_dims(leaf.shape)}")
-            yield f"    {constant}, /* {text}{', written to' * (leaf.spec in written)} */"
+            yield f"    {constant}, /* {text}{', written to' * (leaf.spec in function.written)} */"
         yield f"    {count}\n}};"
     start = f"int {name}_{function.symbol}("
     yield f"{start}{name}_instance *model, const tensel_tensor *inputs, size_t input_count,"

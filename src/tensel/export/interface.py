@@ -87,6 +87,10 @@ class Function(NamedTuple):
     inputs: list[Leaf]
     outputs: list[Leaf]
 
+    @property
+    def written(self) -> set[Spec]:
+        return {self.signature.inputs[place] for place in self.signature.written}
+
 
 def functions_of(artifact: Artifact, state_count: int) -> list[Function]:
     functions, symbols = [], NameSupply(separator="_")

@@ -1,8 +1,9 @@
 ; What all libraries have. It follows pool.ll in one module. `header.h.in` describes the functions,
 ; and `wrappers.py` defines what differs between models.
 
-; the mapped file, threads, the next key, a mutex for the state, contexts that no call is using
-%Instance = type { ptr, i64, i64, [8 x i64], [64 x ptr] }
+; the mapped file, threads, the next key, a mutex for the state, contexts that no call is using,
+; the process whose mutex it is
+%Instance = type { ptr, i64, i64, [8 x i64], [64 x ptr], i32 }
 %Tensor = type { ptr, i32, i32, [8 x i64], ptr }
 
 @model.label = external constant [64 x i8]
@@ -252,6 +253,32 @@ done:
   ret void
 }
 
+; After a fork the mutex may be held by a thread that is gone, so each process clears it once.
+; Meanwhile the owner is the negative of that process.
+define internal void @adopt(ptr %model, ptr %mutex) {
+start:
+  %process = call i32 @getpid()
+  %clearing = sub i32 0, %process
+  %owner.at = getelementptr %Instance, ptr %model, i64 0, i32 5
+  br label %look
+look:
+  %owner = load atomic i32, ptr %owner.at acquire, align 4
+  %is_own = icmp eq i32 %owner, %process
+  br i1 %is_own, label %done, label %claim
+claim:
+  %attempt = cmpxchg ptr %owner.at, i32 %owner, i32 %clearing acquire monotonic
+  %is_swapped = extractvalue { i32, i1 } %attempt, 1
+  %was_foreign = icmp ne i32 %owner, %clearing
+  %is_won = and i1 %is_swapped, %was_foreign
+  br i1 %is_won, label %clear, label %look
+clear:
+  call i32 @pthread_mutex_init(ptr %mutex, ptr null)
+  store atomic i32 %process, ptr %owner.at release, align 4
+  br label %done
+done:
+  ret void
+}
+
 ; Calls a wrapper with a context. Calls of a model with state take turns.
 define i32 @library.call(ptr %wrapper, ptr %model, ptr %inputs, i64 %taken, ptr %outputs, i64 %given, ptr %error) {
 start:
@@ -281,6 +308,7 @@ prepare:
   %has_state = load i1, ptr @model.has_state
   br i1 %has_state, label %in_turn, label %at_once
 in_turn:
+  call void @adopt(ptr %model, ptr %mutex)
   call i32 @pthread_mutex_lock(ptr %mutex)
   %after_wait = call i32 %wrapper(ptr %context, ptr %inputs, i64 %arguments, ptr %outputs, i64 %places)
   call i32 @pthread_mutex_unlock(ptr %mutex)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Sequence
+from itertools import permutations
 from string import Formatter
 
 import numpy as np
@@ -67,6 +68,7 @@ class _Wrapper:
             template = f"{as_template(repr(function.name))} has {wanted} {side}, not {{0}}"
             text.require(text.pure(f"icmp eq i64 {count}, {wanted}"), template, count)
         values = [self._input(leaf, place) for place, leaf in enumerate(function.inputs)]
+        self._require_apart(function, values)
         Words(text).write((*values, *map(self._kept, self._state)))
         # These are in use when the entry ends, so they are the caller's or are freed, like results.
         blocks = {
@@ -87,6 +89,25 @@ class _Wrapper:
             text.line(f"call void @llvm.memcpy.p0.p0.i64({copied}, i1 false)")
             text.line(f"call void @free(ptr {new.block})")
         text.finish(f"wrapper.{function.symbol}", "i32", ["ptr %context", *_TENSORS])
+
+    def _require_apart(self, function: Function, values: Sequence[Value]) -> None:
+        """Kernels take it that what they write overlaps nothing else."""
+        text, spans = self._text, {}
+        for leaf, value in zip(function.inputs, values, strict=True):
+            if isinstance(value, Tensor):
+                size = str(dtypes.itemsize(leaf.dtype))
+                for dim in value.dims:
+                    size = text.pure(f"mul i64 {size}, {dim}")
+                start = text.pure(f"ptrtoint ptr {value.data} to i64")
+                spans[leaf] = start, text.pure(f"add i64 {start}, {size}")
+        for one, other in permutations(spans, 2):
+            if one.spec in function.written:
+                start, end = (
+                    text.pure(f"call i64 @llvm.{pick}.i64(i64 {a}, i64 {b})")
+                    for pick, a, b in zip(("umax", "umin"), spans[one], spans[other], strict=True)
+                )
+                message = f"input {one.name!r} is written to, and must not overlap {other.name!r}"
+                text.require(text.pure(f"icmp uge i64 {start}, {end}"), as_template(message))
 
     def _kept(self, name: str) -> Tensor:
         text, (offset, array) = self._text, self._state[name]

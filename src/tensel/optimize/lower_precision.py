@@ -97,8 +97,16 @@ class _Rounder(Rewriter):
         if not isinstance(x, relax.Constant):
             return op.astype(x, "bfloat16")
         if x not in self._weights:
-            self._weights[x] = relax.Constant(x.array.astype(dtypes.to_numpy("bfloat16")))
+            self._weights[x] = relax.Constant(_in_bfloat16(x.array))
         return self._weights[x]
+
+
+def _in_bfloat16(weights: np.ndarray) -> np.ndarray:
+    """What is finite stays so, as the least float32 does in a mask."""
+    rounded = weights.astype(dtypes.to_numpy("bfloat16"))
+    bits = rounded.view(np.uint16)
+    bits -= ((bits & 0x7FFF) == 0x7F80) & np.isfinite(weights)
+    return rounded
 
 
 class _Quantizer(IntegerRewriter):
@@ -133,10 +141,10 @@ class _Quantizer(IntegerRewriter):
 
 
 def _quantized_columns(weights: np.ndarray) -> tuple[relax.Constant, relax.Constant] | None:
-    """The codes, and the step between them in each column. None unless all are finite."""
+    """The codes, and the step between them in each column. None if a sum could overflow."""
     weights = weights.astype(np.float32, copy=False)
     peaks = np.maximum(weights.max(-2, keepdims=True), -weights.min(-2, keepdims=True))
-    if not np.isfinite(peaks).all():
+    if not (peaks < np.finfo(np.float32).max / (_GREATEST_CODE * weights.shape[-2])).all():
         return None
     steps = np.maximum(peaks / _GREATEST_CODE, _TINY)
     codes = weights / steps

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import reduce
 from typing import NamedTuple
 
@@ -86,7 +87,7 @@ class _Replacer(IntegerRewriter, ChainRewriter):
         depths = [-2] if isinstance(operator, Matmul) else range(len(shape) - 1)
         if dtype != "int32":  # Floats do not wrap.
             depth = static_shape([product(shape[axis] for axis in depths)])
-            if depth is None or depth[0] > DEEPEST:
+            if depth is None or depth[0] > DEEPEST or _overflows(left.scale, right.scale):
                 return False
         if isinstance(operator, Matmul):
             return left.is_uniform([-1]) and right.is_uniform(depths)
@@ -202,6 +203,12 @@ class _Replacer(IntegerRewriter, ChainRewriter):
         if not all(is_constant(dim, 1) or ShapeRules().same(dim, full) for dim, full in pairs):
             return None
         return self.made(op.expand_dims(parameter, range(len(dims) - len(own))))
+
+
+def _overflows(*scales: relax.Expr) -> bool:
+    known = (each.array for each in scales if isinstance(each, relax.Constant))
+    greatest = math.prod(float(np.abs(each).max(initial=0)) for each in known)
+    return greatest > float(np.finfo(np.float32).max)
 
 
 def _is_single(parameter: relax.Expr) -> bool:

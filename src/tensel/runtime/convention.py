@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensel._lazy import lazy_attribute
-from tensel.error import ArgumentError
+from tensel.error import ArgumentError, UnsupportedError
 from tensel.runtime.records import record
 
 
@@ -65,8 +65,19 @@ class Nesting(NamedTuple):
         return parts if self.kind == "list" else tuple(parts)
 
     def rows(self, is_exact: bool) -> list[Any]:
+        if not is_exact and not _is_json(self.keys):
+            raise UnsupportedError(
+                f"cannot save the model: a file cannot hold the keys {list(self.keys)}. "
+                "Such a model can be pickled"
+            )
         children = [child.rows(is_exact) for child in self.children]
         return [self.kind, self.keys, children, self.exact if is_exact else None]
+
+
+def _is_json(key: Any) -> bool:
+    if type(key) is tuple:
+        return all(map(_is_json, key))
+    return key is None or type(key) in (str, int, float, bool)
 
 
 def _nesting(rows: Sequence[Any]) -> Nesting:

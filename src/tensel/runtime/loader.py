@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import itertools
 import os
 import threading
 from collections.abc import Iterable
@@ -29,7 +28,6 @@ _RELEASE = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)
 _ENTRY = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
 
 _linking = threading.Lock()
-_numbers = itertools.count()
 # A fork waits for both, since the child would lack the thread that is to release them.
 for _lock in llvm.ffi.lib._lock._lock, _linking:
     os.register_at_fork(
@@ -59,35 +57,41 @@ def support_source(triple: str) -> str:
     return "\n".join([*parts, f"define internal void @pause() {{\n  {hint}\n  ret void\n}}"])
 
 
+def _machine() -> Any:
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    return target.create_target_machine(reloc="pic", opt=1)
+
+
+def _link(code: bytes, exports: Iterable[str], imports: dict[str, int]) -> Any:
+    """Each has a linker of its own, since a linker never forgets a library."""
+    builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+    for name, address in imports.items():
+        builder.import_symbol(name, address)
+    for name in exports:
+        builder.export_symbol(name)
+    return builder.link(llvm.create_lljit_compiler(_machine(), use_jit_link=True), "library")
+
+
 class _Support:
-    """The linker and the support code. Workers run in that code, so it is never unloaded."""
+    """The support code. Workers run in it, so it is never unloaded."""
 
     def __init__(self) -> None:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
         triple = llvm.get_process_triple()
-        machine = llvm.Target.from_triple(triple).create_target_machine(reloc="pic", opt=1)
-        self._linker = llvm.create_lljit_compiler(machine, use_jit_link=True)
+        machine = _machine()
         code, glue = (
             machine.emit_object(llvm.parse_assembly(text, llvm.create_context()))
             for text in (support_source(triple), bridge.source())
         )
-        self._bridge = self.link(glue, [bridge.SYMBOL], bridge.imports())
+        self._bridge = _link(glue, [bridge.SYMBOL], bridge.imports())
         self.bridge = bridge.CALL(self._bridge[bridge.SYMBOL])
-        self._library = self.link(code, [*SUPPORT, *_FOR_THE_RUNTIME], {})
+        self._library = _link(code, [*SUPPORT, *_FOR_THE_RUNTIME], {})
         self.addresses = {name: self._library[name] for name in SUPPORT}
         self.dispose = _RELEASE(self._library["tensel_dispose"])
         self.free = _RELEASE(self._library["tensel_free"])
         self.dismiss = ctypes.CFUNCTYPE(None)(self._library["tensel_dismiss"])
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))  # Not even when Python exits.
-
-    def link(self, code: bytes, exports: Iterable[str], imports: dict[str, int]) -> Any:
-        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
-        for name, address in imports.items():
-            builder.import_symbol(name, address)
-        for name in exports:
-            builder.export_symbol(name)
-        return builder.link(self._linker, f"library{next(_numbers)}")
 
 
 _shared_support = cache(_Support)
@@ -100,9 +104,7 @@ class Library:
         symbols = [each.symbol for each in artifact.functions.values() if each.symbol]
         with _linking:
             support = _shared_support()
-            self._linked = (
-                support.link(artifact.code, symbols, support.addresses) if symbols else {}
-            )
+            self._linked = _link(artifact.code, symbols, support.addresses) if symbols else {}
         self.entries = {symbol: _ENTRY(self._linked[symbol]) for symbol in symbols}
         self.dispose, self.free, self.bridge = support.dispose, support.free, support.bridge
         self.dismiss = support.dismiss

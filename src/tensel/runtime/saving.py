@@ -34,7 +34,10 @@ def load(path: str | os.PathLike[str], *, threads: int | None = None) -> Model:
 
 
 def is_saved(source: object) -> bool:
-    return isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".tsl"
+    if not isinstance(source, str | os.PathLike):
+        return False
+    is_named = Path(source).suffix.lower() == ".tsl"
+    return is_named or (os.path.isfile(source) and mapped(Path(source))[:8] == archive.MAGIC)
 
 
 def to_archive(model: Model) -> archive.Archive:

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 
+from tensel import journal
 from tensel.error import ArgumentError, ModelError, UnsupportedError
 from tensel.frontend.torch.aliases import memory_of
 from tensel.frontend.torch.graph import Input, Output, import_graph, placeholders, results
@@ -32,6 +33,8 @@ def functional(source: torch.export.ExportedProgram | str | os.PathLike[str]) ->
         source = _load(source)
     elif not isinstance(source, torch.export.ExportedProgram):
         raise ArgumentError(f"expected an ExportedProgram, not {type(source).__name__}")
+    if any(map(_has_users_operator, source.graph_module.modules())):
+        journal.relying_on_python()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)  # PyTorch's, of its own code.
         separate = _without_spare_names(source)
@@ -42,6 +45,12 @@ def functional(source: torch.export.ExportedProgram | str | os.PathLike[str]) ->
             raise UnsupportedError(f"PyTorch cannot decompose the program: {error}") from error
     program._guards_code = source._guards_code  # Those of a loaded program would be lost.
     return program
+
+
+def _has_users_operator(module: Any) -> bool:
+    nodes = module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ()
+    namespaces = {getattr(node.target, "namespace", "aten") for node in nodes}
+    return not namespaces <= {"aten", "prims", "higher_order"}
 
 
 def _weights(program: Any, are_read: bool) -> dict[str, torch.Tensor]:

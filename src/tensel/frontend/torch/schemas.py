@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import torch
@@ -68,9 +68,14 @@ def shown(target: Any) -> str:
     return str(target) if isinstance(target, torch._ops.OperatorBase) else name_of(target)
 
 
-@cache
 def decompositions() -> dict[Any, Any]:
     """PyTorch's own, for all that has no converter. So linear, attention and norms stay whole."""
+    return _decompositions(frozenset(torch._C._dispatch_get_all_op_names()))
+
+
+@lru_cache(1)
+def _decompositions(_operators: frozenset[str]) -> dict[Any, Any]:
+    """A user's operators are among them, and may be defined at any time."""
     everything = torch._decomp.decomposition_table
     functional = {
         target: rule
