@@ -11,6 +11,7 @@ def test_the_demo_checks_and_times_the_block(succeeds):
 
 
 @pytest.mark.parametrize("fault", [0.01, np.nan])
+@pytest.mark.sampled
 def test_one_wrong_element_fails_the_demo(fault, cli, monkeypatch):
     def reference(weights, x, right=demo.reference):
         result = right(weights, x)

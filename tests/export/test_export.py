@@ -95,6 +95,7 @@ def test_two_models_live_in_one_program_with_threads_and_forks(two_models):
         ("x86-64-v4", "float32", None, "max,-avx512f", "avx512f"),
     ],
 )
+@pytest.mark.sampled
 def test_other_targets_run_under_qemu_or_say_what_it_lacks(
     target, precision, enough, too_old, lacking, two_models
 ):

@@ -15,6 +15,7 @@ from tensel.frontend import onnx as backend
 X, Z = np.float32([[5, 7]]), np.float32([1, 2])
 
 
+@pytest.mark.slow
 def test_onnxs_own_runner_takes_the_package():
     names = ["add", "if_opt", "identity_sequence", "optional_get_element_optional_sequence"]
     names += ["optional_has_element_empty_optional_input", "sequence_model1"]

@@ -33,6 +33,7 @@ def convolve(rank):
         ((48, 32, 3, 3), {"padding": (1, 0, 1, 2)}),
     ],
 )
+@pytest.mark.sampled
 def test_any_size_with_an_epilogue(weights, options):
     w, rank = normal(*weights, seed=1), len(weights) - 2
     channels, bias = weights[1] * options.get("groups", 1), normal(weights[0], *[1] * rank, seed=2)

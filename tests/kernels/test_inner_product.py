@@ -76,7 +76,7 @@ def test_products_of_any_size(left, right, target):
 
 
 @each_inner_product
-@pytest.mark.sampled
+@pytest.mark.slow
 def test_weights_are_packed_in_their_own_dtype(left, right, target):
     weights = [values(right, *shape, seed=1) for shape in [(2, 36, 70), (35, 5), (4100, 64)]]
 

@@ -68,6 +68,7 @@ def correlation(x, w):
 
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("dtype", ["uint8", "int8"])
+@pytest.mark.sampled
 def test_the_padding_of_a_convolution_is_a_real_zero(dtype, target):
     w, w_zero, fixed = codes(dtype, 10, 6, 3), codes(dtype, 10, 1, 1), codes(dtype, seed=4)
 
@@ -87,6 +88,7 @@ def test_the_padding_of_a_convolution_is_a_real_zero(dtype, target):
 
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("dtype", ["uint8", "int8"])
+@pytest.mark.sampled
 def test_a_residual_block_in_the_qdq_form_stores_only_codes(dtype, target):
     w, w_scale = codes("int8", 16, 16, 3), scales(16) / 50
     scale, zero = np.float32(0.03), codes(dtype, seed=2) // 2

@@ -42,6 +42,7 @@ def test_halves_that_a_model_widens_stay_halves(dtype):
         ("int8", 0, True, "float32"),
     ],
 )
+@pytest.mark.sampled
 def test_codes_stay_packed(dtype, block_size, has_zero_points, real):
     random, (low, high), (columns, depth) = (
         np.random.default_rng(0),

@@ -62,6 +62,7 @@ def test_products_of_positions_stay_exact(precision):
 
 
 @pytest.mark.parametrize("target", [ZEN_4, ARM])
+@pytest.mark.sampled
 def test_both_products_of_an_attention_are_in_bfloat16(target):
     def body(q, keys, v, mask):
         return op.matmul(op.nn.softmax(op.matmul(q, op.permute_dims(keys, [0, 2, 1])) + mask), v)
@@ -85,6 +86,7 @@ def quantized(x, axis):
 
 
 @pytest.mark.parametrize("target", [ZEN_4, ARM, "x86-64-v3", "aarch64"])
+@pytest.mark.sampled
 def test_int8_has_a_scale_for_each_row_and_each_column(target):
     w = W * np.float32(10) ** (np.arange(70, dtype=np.float32) % 5)
     model = simulated(graph(lambda x: op.matmul(x, const(w)), x=tensor(n, 45)), target, "int8")

@@ -61,6 +61,7 @@ def test_every_operator_by_its_own_name_and_as_loops(case):
     assert_reads_back(list(stages(module))[-1])
 
 
+@pytest.mark.slow
 def test_every_stage_of_attention():
     def attention(x, mask):
         query = op.matmul(x, relax.const(normal(32, 32))) + relax.const(normal(32))
@@ -103,6 +104,7 @@ def test_a_deep_expression_and_a_long_chain_of_lets():
     assert_reads_back(tir.PrimFunc([out], tir.LetStmt(total, deep, body)))
 
 
+@pytest.mark.slow
 def test_the_work_of_parsing_is_linear_in_the_bindings():
     def calls_to_parse(count):
         lines = "".join(f"        v{k + 1} = R.exp(v{k})\n" for k in range(count))

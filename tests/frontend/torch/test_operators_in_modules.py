@@ -47,7 +47,7 @@ def captured(module):
 @pytest.mark.filterwarnings("error:Tensel leaves")
 @pytest.mark.parametrize("route", [exported, captured])
 @torch.no_grad()
-@pytest.mark.sampled
+@pytest.mark.slow
 def test_layers_match_eager(route):
     torch.manual_seed(0)
     module = Layers().eval()

@@ -176,7 +176,7 @@ def test_compiled_with_symbolic_sizes(case):
 
 
 @each_case
-@pytest.mark.sampled
+@pytest.mark.slow
 def test_compiled_with_static_sizes(case):
     check(case, compiled_with_its_neighbours(case, static), static_sizes(case))
 
