@@ -19,6 +19,10 @@ from tensel.tir.stmt import ForKind
 CACHE_LINE = 64
 # Rounding errors grow with the length of a running sum, so a deep product starts afresh this often.
 _STRETCH = 256
+# With so few sums, a step's pointers take nearly as many instructions as its arithmetic. A whole
+# tile of dense operands then takes several steps in each turn of its loop. A dot product
+# has no registers to spare for that.
+_FEW_SUMS, _BURST = 12, 4
 
 # Adds a function to the module, once for all kernels that call it.
 Share = Callable[[tir.PrimFunc, str], GlobalVar]
@@ -160,38 +164,53 @@ def _micro_kernel(tile: Tile) -> tir.PrimFunc:
             write(i, Ramp(v * lanes, 1, lanes))
 
     def add_up(
-        count: int, first: ExprLike, span: ExprLike, start: PrimExpr, adds: PrimExpr
+        count: int, burst: int, first: ExprLike, span: ExprLike, start: PrimExpr, adds: PrimExpr
     ) -> None:
         """The products of `span` taps from the `first`, each for a stretch from `start`."""
         held = nest.allocate([count, width], inner.total, "held")
         for_each_vector(count, lambda i, j: nest.store(held, [i, j], 0))
-        with nest.loop(span, "tap") as t, nest.loop(tir.min(depth - start, _STRETCH), "k") as k:
-            tap, place = first + t, start + k
-            step = tap * depth + place
-            nest.evaluate(prefetch(address(upcoming[step])))
+        turns, stride = (
+            tir.min(depth - start, _STRETCH) // burst,
+            inner.group if burst > 1 else depth_stride,
+        )
+        with nest.loop(span, "tap") as t, nest.loop(turns, "turn") as turn:
+            tap = first + t
+            nest.evaluate(prefetch(address(upcoming[tap * depth + start + turn * burst])))
 
             def accumulate(i: PrimExpr, j: Ramp) -> None:
-                offset = row_offsets[i] + tap_offsets[tap] + place * depth_stride
-                factor = left[stretch(offset, inner.group)]
-                columns = panel[step, stretch(j.base * inner.group, lanes * inner.group)]
+                place = start + turn * burst + k
+                factor = left[
+                    stretch(row_offsets[i] + tap_offsets[tap] + place * stride, inner.group)
+                ]
+                columns = panel[
+                    tap * depth + place, stretch(j.base * inner.group, lanes * inner.group)
+                ]
                 nest.store(held, [i, j], inner.step(held[i, j], factor, columns))
 
-            for_each_vector(count, accumulate)
+            with nest.loop(burst, "k", ForKind.UNROLLED) as k:
+                for_each_vector(count, accumulate)
         with nest.when(adds):
             for_each_vector(count, lambda i, j: nest.store(held, [i, j], held[i, j] + sums[i, j]))
         for_each_vector(count, lambda i, j: nest.store(sums, [i, j], held[i, j]))
 
-    def version(count: int) -> None:
+    def version(count: int, burst: int = 1) -> None:
         is_deep = (depth * 2 > _STRETCH) & (taps > 0)
         span = nest.let("span", tir.Select.of(is_deep, 1, taps))
         with (
             nest.loop(tir.Select.of(is_deep, taps, 1), "first") as first,
             nest.loop(tir.max(tir.ceildiv(depth, _STRETCH), 1), "part") as part,
         ):
-            add_up(count, first, span, part * _STRETCH, resume | (first + part > 0))
+            add_up(count, burst, first, span, part * _STRETCH, resume | (first + part > 0))
 
+    is_regular: ExprLike = False
+    if tile.rows * tile.vectors <= _FEW_SUMS and inner.group == 1:
+        is_dense = (depth_stride == inner.group) & (panel_stride == tile.panel_width)
+        is_unhurried = (depth % _BURST == 0) & (pace * _BURST <= line_elements(inner.right))
+        is_regular = nest.let("is_regular", (rows == tile.rows) & is_dense & is_unhurried)
+        with nest.when(is_regular):
+            version(tile.rows, _BURST)
     for count in range(tile.rows, 0, -1):
-        with nest.when(rows == count):
+        with nest.when(tir.Select.of(is_regular, 0, rows) == count):
             version(count)
     buffers = [left, row_offsets, tap_offsets, panel, sums, upcoming]
     arguments: list[tir.Buffer | tir.Var] = [*buffers, *numbers, resume]
