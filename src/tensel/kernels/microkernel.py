@@ -19,10 +19,9 @@ from tensel.tir.stmt import ForKind
 CACHE_LINE = 64
 # Rounding errors grow with the length of a running sum, so a deep product starts afresh this often.
 _STRETCH = 256
-# With so few sums, a step's pointers take nearly as many instructions as its arithmetic. A whole
-# tile of dense operands then takes several steps in each turn of its loop. A dot product
-# has no registers to spare for that.
-_FEW_SUMS, _BURST = 12, 4
+# With AVX2, moving a step's pointers takes nearly as many instructions as its arithmetic. So a
+# whole tile of dense floats takes several steps in each turn. Others have no register to spare.
+_BURST_BITS, _BURST = 256, 4
 
 # Adds a function to the module, once for all kernels that call it.
 Share = Callable[[tir.PrimFunc, str], GlobalVar]
@@ -111,7 +110,7 @@ def multiply(
 ) -> tir.Stmt:
     """`sums = left @ panel`, or `+=` to resume. `size` is the rows, the taps and a tap's steps.
 
-    Meanwhile it asks the cache for one line of `upcoming` at each step.
+    Meanwhile it asks the cache for `upcoming`, a line at a time.
     """
     kernel = share(_micro_kernel(tile), f"tile_{tile.inner}_{tile.rows}x{tile.width}")
     ahead = upcoming or Matrix(panel.corner, 0)
@@ -136,7 +135,7 @@ def address(element: PrimExpr) -> PrimExpr:
 
 @cache
 def _micro_kernel(tile: Tile) -> tir.PrimFunc:
-    """It has one version of the loop for each count of rows."""
+    """It has a version of the loop for each count of rows."""
     names = ["rows", "taps", "depth", "size", "depth_stride", "panel_stride", "sums_stride", "pace"]
     numbers = [tir.Var(name, "int64") for name in names]
     rows, taps, depth, size, depth_stride, panel_stride, sums_stride, pace = numbers
@@ -169,22 +168,17 @@ def _micro_kernel(tile: Tile) -> tir.PrimFunc:
         """The products of `span` taps from the `first`, each for a stretch from `start`."""
         held = nest.allocate([count, width], inner.total, "held")
         for_each_vector(count, lambda i, j: nest.store(held, [i, j], 0))
-        turns, stride = (
-            tir.min(depth - start, _STRETCH) // burst,
-            inner.group if burst > 1 else depth_stride,
-        )
+        turns = tir.min(depth - start, _STRETCH) // burst
+        stride = 1 if burst > 1 else depth_stride
         with nest.loop(span, "tap") as t, nest.loop(turns, "turn") as turn:
             tap = first + t
             nest.evaluate(prefetch(address(upcoming[tap * depth + start + turn * burst])))
 
             def accumulate(i: PrimExpr, j: Ramp) -> None:
                 place = start + turn * burst + k
-                factor = left[
-                    stretch(row_offsets[i] + tap_offsets[tap] + place * stride, inner.group)
-                ]
-                columns = panel[
-                    tap * depth + place, stretch(j.base * inner.group, lanes * inner.group)
-                ]
+                offset = row_offsets[i] + tap_offsets[tap] + place * stride
+                factor, step = left[stretch(offset, inner.group)], tap * depth + place
+                columns = panel[step, stretch(j.base * inner.group, lanes * inner.group)]
                 nest.store(held, [i, j], inner.step(held[i, j], factor, columns))
 
             with nest.loop(burst, "k", ForKind.UNROLLED) as k:
@@ -203,8 +197,8 @@ def _micro_kernel(tile: Tile) -> tir.PrimFunc:
             add_up(count, burst, first, span, part * _STRETCH, resume | (first + part > 0))
 
     is_regular: ExprLike = False
-    if tile.rows * tile.vectors <= _FEW_SUMS and inner.group == 1:
-        is_dense = (depth_stride == inner.group) & (panel_stride == tile.panel_width)
+    if inner == inner.plain("float32") and lanes * 32 == _BURST_BITS:
+        is_dense = (depth_stride == 1) & (panel_stride == tile.panel_width)
         is_unhurried = (depth % _BURST == 0) & (pace * _BURST <= line_elements(inner.right))
         is_regular = nest.let("is_regular", (rows == tile.rows) & is_dense & is_unhurried)
         with nest.when(is_regular):
