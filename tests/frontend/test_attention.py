@@ -70,6 +70,7 @@ def test_rotary_embedding():
     nodes.check(SIZES)
 
 
+@pytest.mark.slow
 def test_linear_attention_and_its_convolution():
     nodes = Nodes(29)
     inputs = [nodes.input("b", "s", width) for width in (16, 8, 6)]

@@ -39,6 +39,7 @@ def test_strings_are_refused_by_name():
         tensel.compile(classical(body))
 
 
+@pytest.mark.slow
 def test_n_grams_match_onnx_runtime():
     pool = [1, 2, 3, 1, 2, 2, 2, -1, 6, 1, 2, 3, -2, -2, 6]
     options = f"""min_gram_length = 1, max_gram_length = 3, max_skip_count = 2,

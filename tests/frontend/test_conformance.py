@@ -51,6 +51,7 @@ def named(name):
 
 
 @pytest.mark.parametrize("part", range(PARTS))
+@pytest.mark.sampled
 def test_the_share_passes(part):
     verdicts = {case.name: judge(case) for case in share()[part::PARTS]}
     assert len(verdicts) > 15

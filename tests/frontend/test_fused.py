@@ -32,6 +32,7 @@ def ends_and_starts(b, t, ends, **_):
     return np.r_[t - np.arange(b), np.arange(b) + 1][:ends]
 
 
+@pytest.mark.slow
 def test_attention_with_a_past_and_padding_on_either_side():
     nodes = Fused()
     inputs = nodes.input("b", "s", 8), nodes.weight(8, 48), nodes.weight(48)
@@ -41,6 +42,7 @@ def test_attention_with_a_past_and_padding_on_either_side():
     nodes.check(STEPS)
 
 
+@pytest.mark.slow
 def test_quantized_attention():
     nodes, random = Fused(), np.random.default_rng(0)
     x = nodes.input(
@@ -65,6 +67,7 @@ def test_multi_head_attention():
     nodes.check(STEPS)
 
 
+@pytest.mark.slow
 def test_group_query_attention():
     nodes = Fused()
     inputs = nodes.input("b", "s", 256), "", "", *(nodes.input("b", 2, "p", 32) for _ in "kv")

@@ -129,6 +129,7 @@ def operand(dtype, *shape, parameters=()):
 
 
 @both_ways
+@pytest.mark.sampled
 def test_integer_products_are_exact(fed):
     a, a_scale, a_zero = operand("uint8", 2, 5, 33)
     b, b_scale, b_zero = operand("uint8", 33, 19, parameters=[19])

@@ -41,6 +41,7 @@ def test_lstm():
     layer(nodes, "LSTM", is_full=False, input_forget=1, activations=names, **named).check(SIZES)
 
 
+@pytest.mark.slow
 def test_gru():
     nodes = layer(Nodes(7), "GRU", uneven, direction="reverse", clip=0.8, linear_before_reset=1)
     layer(nodes, "GRU", activations=["Sigmoid", "LeakyRelu"], activation_alpha=[0.2]).check(SIZES)
@@ -58,6 +59,7 @@ def test_rnn():
     assert np.array_equal(last, np.zeros((2, 2, 5)))
 
 
+@pytest.mark.slow
 def test_batch_first_in_float16():
     nodes = layer(Nodes(), "GRU", is_full=False, dtype="float16", layout=1)
     nodes.check(SIZES, reference, 4e-3)

@@ -36,6 +36,7 @@ def operands(queries, keys, heads=2, features=24, width=40):
 
 
 @pytest.mark.parametrize("target", runnable_targets())
+@pytest.mark.sampled
 def test_any_lengths_with_an_additive_mask(target):
     module = attention(lambda s, mask: op.nn.softmax(s / const(4.0) + mask), mask=tensor(n, m))
     assert is_one_nest(module)

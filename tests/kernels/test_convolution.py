@@ -60,6 +60,7 @@ def test_any_size_with_an_epilogue(weights, options):
         ((6, 4, 1, 2, 2), {"strides": 3}),
     ],
 )
+@pytest.mark.sampled
 def test_transposed(weights, options):
     w, rank = normal(*weights, seed=1), len(weights) - 2
     spread = getattr(op.nn, f"conv{rank}d_transpose")
@@ -83,6 +84,7 @@ def test_weights_that_are_inputs():
 
 
 @pytest.mark.parametrize("special", [np.nan, np.inf, 3e38])
+@pytest.mark.sampled
 def test_winograd_keeps_what_is_not_finite_where_it_belongs(special):
     w, x = normal(32, 32, 3, 3) / 30, normal(1, 32, 17, 18, seed=1)
     module = graph(lambda x: op.nn.conv2d(x, const(w), padding=1), x=tensor(n, 32, 17, 18))

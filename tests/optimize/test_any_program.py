@@ -212,6 +212,7 @@ def test_each_pass_keeps_the_form_and_leaves_its_input_alone(name):
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.sampled
 def test_the_passes_in_any_order_keep_the_meaning(name, seed, capsys):
     module = program(name)
     for index in np.random.default_rng(seed).permutation(len(PASSES)):

@@ -138,6 +138,7 @@ def test_only_what_is_exact_becomes_an_integer_product(depth, axis, is_integer):
     assert_close(simulated(module, VNNI)(x), x * 0.5 @ weights.T)
 
 
+@pytest.mark.slow
 def test_an_attention_over_integer_scores():
     def body(q, keys, v):
         scores = op.astype(op.matmul(q, keys, "int32"), "float32") * relax.const(1e-4)

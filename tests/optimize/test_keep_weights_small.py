@@ -16,6 +16,7 @@ def weight_bytes(module):
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.sampled
 def test_halves_that_a_model_widens_stay_halves(dtype):
     table, w = (normal(*shape).astype(dtypes.to_numpy(dtype)) for shape in [(128, 64), (64, 64, 3)])
 

@@ -33,6 +33,7 @@ def softmax(x):
 
 
 @pytest.mark.parametrize("target", [ZEN_4, ARM, "x86-64-v3"])
+@pytest.mark.sampled
 def test_bfloat16_rounds_the_factors_and_nothing_else(target):
     x = normal(2, 9, 45)
     left = x if target == "x86-64-v3" else rounded(x)
@@ -55,6 +56,7 @@ def test_bfloat16_convolutions_and_products_of_two_inputs():
 
 
 @pytest.mark.parametrize("precision", ["bfloat16", "int8"])
+@pytest.mark.sampled
 def test_products_of_positions_stay_exact(precision):
     module = graph(lambda x: op.matmul(x, const(W[:1])), x=tensor(n, 1))
     x = np.float32([[1001], [4097]])

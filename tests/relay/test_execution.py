@@ -58,6 +58,7 @@ def is_native(module):
 
 
 @pytest.mark.parametrize("batch", ["number", "any"])
+@pytest.mark.sampled
 def test_an_mlp_has_the_kernels_of_the_same_graph(batch):
     weights = [normal(32, 20), normal(32), normal(10, 32), normal(10)]
     w1, b1, w2, b2 = map(const, weights)

@@ -184,6 +184,7 @@ def test_a_field_that_any_has_given_another_size_is_an_error():
         run(listed([np.ones(2, "f")]), listed([np.ones(3, "f")]))
 
 
+@pytest.mark.slow
 def test_the_tree_lstm_matches_numpy_on_trees_of_any_shape(admitted, capsys):
     example = runpy.run_path(os.fspath(Path(__file__).parents[2] / "examples/tree_lstm.py"))
     rng, size = np.random.default_rng(0), 20

@@ -215,6 +215,7 @@ def test_nothing_recurses_on_length(chain):
     assert typed.params == (x,) and typed.body.checked_type is typed.ret_type
 
 
+@pytest.mark.slow
 def test_a_long_program_is_stored():
     program = Function([x], lets(10_000))
     assert ir.structural_equal(ir.load_json(ir.save_json(program)), program)

@@ -61,7 +61,6 @@ def test_every_operator_by_its_own_name_and_as_loops(case):
     assert_reads_back(list(stages(module))[-1])
 
 
-@pytest.mark.slow
 def test_every_stage_of_attention():
     def attention(x, mask):
         query = op.matmul(x, relax.const(normal(32, 32))) + relax.const(normal(32))
@@ -75,6 +74,7 @@ def test_every_stage_of_attention():
     np.testing.assert_array_equal(tensel.compile(parsed)(*inputs), expected)
 
 
+@pytest.mark.slow
 def test_every_stage_of_minilm(minilm_path):
     for module in stages(from_onnx(minilm_path)):
         assert len(module.script()) < 2_000_000

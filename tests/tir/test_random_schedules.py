@@ -136,6 +136,7 @@ def take_a_step(choose, sch):
 
 
 @pytest.mark.parametrize("seed", [*SEEDS, *TRIANGULAR])
+@pytest.mark.sampled
 def test_accepted_steps_keep_the_result_and_stay_inside_the_buffers(seed):
     choose = random.Random(seed)
     sizes = SIZES if seed % 3 else [choose.choice(SIZES)]

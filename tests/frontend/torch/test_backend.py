@@ -53,6 +53,7 @@ assert "tensel.driver" in sys.modules
 
 
 @pytest.mark.parametrize(("dynamic", "count"), [(True, 1), (None, 2), (False, 3)])
+@pytest.mark.sampled
 def test_compilations_for_three_sizes(models, dynamic, count):
     compiled = fast(module := net(), dynamic=dynamic)
     for rows in 2, 5, 17, 5:

@@ -261,6 +261,7 @@ def test_a_bad_file_is_named(saved, tmp_path):
     ("command", "text"),
     [("run", "output"), ("show", "def main"), ("bench", "compile"), ("profile", "%")],
 )
+@pytest.mark.sampled
 def test_commands_take_a_saved_program(saved, tmp_path, command, text):
     np.save(given := tmp_path / "x.npy", np.ones((2, 3), np.float32))
     inputs = [f"input={given}"] if command == "run" else []

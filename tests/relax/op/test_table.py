@@ -182,6 +182,7 @@ def test_compiled_with_static_sizes(case):
 
 
 @each_case
+@pytest.mark.sampled
 def test_compiled_with_constant_operands(case):
     body = FoldConstant()(constant(case))["main"].body
     is_folded = not any(isinstance(binding.value, relax.Call) for binding in body.bindings)
