@@ -63,7 +63,7 @@ def _machine() -> Any:
 
 
 def _link(code: bytes, exports: Iterable[str], imports: dict[str, int]) -> Any:
-    """Each has a linker of its own, since a linker never forgets a library."""
+    """The result keeps a linker of its own alive, since a linker never forgets a library."""
     builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
     for name, address in imports.items():
         builder.import_symbol(name, address)
