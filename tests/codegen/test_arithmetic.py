@@ -73,8 +73,9 @@ def test_division_of_extreme_integers_wraps_and_never_traps(dtype):
     np.testing.assert_array_equal(elementwise(tir.floordiv, a, b), a // b)
     np.testing.assert_array_equal(elementwise(tir.floormod, a, b), a % b)
     np.testing.assert_array_equal(elementwise(tir.truncmod, a, b), np.fmod(a, b))
-    for divisor in -1, 4, 6:
+    for divisor in -1, 4, 7, int(limits.max):
         np.testing.assert_array_equal(elementwise(lambda x, d=divisor: x // d, a), a // divisor)
+        np.testing.assert_array_equal(elementwise(lambda x, d=divisor: x % d, a), a % divisor)
 
 
 def test_division_by_zero_is_an_error():

@@ -160,10 +160,12 @@ class Arithmetic(Conversions):
         is_quotient = isinstance(expr, tir.Div | tir.FloorDiv)
         is_signed = dtypes.is_signed(dtype)
         if isinstance(expr, tir.FloorDiv | tir.FloorMod) and (is_signed or dtypes.is_float(dtype)):
-            if is_signed and isinstance(known, int) and known > 0 and known.bit_count() == 1:
-                return self.operand(
-                    a >> (known.bit_length() - 1) if is_quotient else a & (known - 1)
-                )
+            if is_signed and isinstance(known, int) and known > 0:
+                if known.bit_count() == 1:
+                    shift = known.bit_length() - 1
+                    return self.operand(a >> shift if is_quotient else a & (known - 1))
+                quotient = formulas.floordiv_by_positive(a, b)
+                return self.operand(quotient if is_quotient else a - quotient * b)
             return self.operand((formulas.floordiv if is_quotient else formulas.floormod)(a, b))
         name = "div" if is_quotient else "rem"
         if dtypes.is_float(dtype):

@@ -132,6 +132,13 @@ def _rounds_up(remainder: PrimExpr, divisor: PrimExpr) -> PrimExpr:
     return (remainder != 0) & ((remainder < 0) != (divisor < 0))
 
 
+def floordiv_by_positive(a: PrimExpr, b: PrimExpr) -> PrimExpr:
+    """Of signed integers. Below zero, the floor is the complement of the complement's quotient."""
+    bits = dtypes.bits(a.dtype)
+    sign, unsigned = a >> (bits - 1), dtypes.with_element(a.dtype, f"uint{bits}")
+    return tir.Div((a ^ sign).astype(unsigned), b.astype(unsigned)).astype(a.dtype) ^ sign
+
+
 def floormod(a: PrimExpr, b: PrimExpr) -> PrimExpr:
     remainder = tir.Mod(a, b)
     return Select(_rounds_up(remainder, b), remainder + b, remainder)
