@@ -18,7 +18,7 @@ def test_every_count_of_rows_and_columns(target):
 
 
 @pytest.mark.parametrize("target", runnable_targets())
-@pytest.mark.parametrize("columns", [1, 2, 16, 40, 64, 100, 384])
+@pytest.mark.parametrize("columns", [1, 2, 16, 23, 40, 64, 100, 384])
 @pytest.mark.sampled
 def test_packed_weights_with_an_epilogue(columns, target):
     w, bias = normal(50, columns), normal(columns, seed=1)

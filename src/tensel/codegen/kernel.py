@@ -44,13 +44,13 @@ class Kernels:
         apart = apart or bool(function.attrs.get("tir.noalias"))
         if (name, apart) not in self.symbols:
             symbol = self.symbols[name, apart] = self.module.new_symbol("kernel", name)
-            # LLVM would copy an internal callee for each constant that it is passed.
-            linkage = "hidden" if self._open else "internal"
+            # LLVM would copy a callee for each constant that it is passed.
+            traits = "noinline noduplicate" if self._open else "noinline"
             self._open.append(name)
             lowered = lower(function, self.module.target)
             writer = _Writer(self, symbol, lowered.arguments, apart)
             writer.statement(lowered.body)
-            writer.text.finish(symbol, "i32", writer.params, traits="noinline", linkage=linkage)
+            writer.text.finish(symbol, "i32", writer.params, traits=traits)
             self._open.pop()
         kinds = [*map(_type_of, function.arguments), *["i64"] * len(function.shape_vars)]
         typed = "".join(f", {kind} {arg}" for kind, arg in zip(kinds, args, strict=True))

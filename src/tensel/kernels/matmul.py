@@ -20,7 +20,7 @@ from tensel.kernels.contraction import Contraction, as_contraction, at, at_point
 from tensel.kernels.epilogue import Nest, find_epilogue
 from tensel.kernels.inner_product import choose_inner_product
 from tensel.kernels.left_operand import readable_left
-from tensel.kernels.microkernel import Left, Matrix, Share, Tile, line_elements, multiply
+from tensel.kernels.microkernel import Left, Matrix, Share, Tile, further, line_elements, multiply
 from tensel.kernels.operands import find_panels
 from tensel.kernels.packing import pack, padded_steps, runs_along
 from tensel.target import Target
@@ -185,13 +185,13 @@ class _Writer:
                 top = nest.let("top", (task.first_tile + step) * tile.rows)
                 height = nest.let("rows", tir.min(points(self._product.rows) - top, tile.rows))
                 with nest.loop(height, "i") as i:
-                    nest.store(
-                        row_offsets, [i], substitute(walk.row_offset, self._row(task, top + i))
-                    )
+                    # Under a name it is simplified, and neighbouring rows need no division.
+                    offset = substitute(walk.row_offset, self._row(task, top + i))
+                    nest.store(row_offsets, [i], nest.let("offset", offset))
                 own, size = 0 if is_single else step, (height, slab.taps, slab.depth)
                 left = Left(self._product.left.buffer, row_offsets[0], tap_offsets[0], stride)
                 fetched = (task.part * task.tiles + step) * upcoming.stride * slab.taps * slab.depth
-                ahead = Matrix(_further(upcoming.corner, fetched), upcoming.stride)
+                ahead = Matrix(further(upcoming.corner, fetched), upcoming.stride)
                 tile_sums = Matrix(sums[own, 0, 0], tile.width)
                 for is_chosen, kind, panel in panels:
                     call = multiply(
@@ -226,7 +226,7 @@ class _Writer:
             return [copy], Matrix(copy.matrix.corner, 0)
         stride = substitute(self._panel_stride, task.batch)
         top = slab.first_tap * self._run + slab.start
-        corner = _further(self._right(task, 0, task.panel * tile.width), top * stride)
+        corner = further(self._right(task, 0, task.panel * tile.width), top * stride)
         choices = [_Panel(True, tile, Matrix(corner, stride))]
         if inner.group == 1 and inner.right != inner.total:
             is_long, wide = (
@@ -242,7 +242,7 @@ class _Writer:
         # Packed slabs follow one another in memory. Fetching the next is spread over this one.
         even = tir.ceildiv(tile.panel_width, task.tiles * task.parts)
         pace = nest.let("pace", tir.min(even, line_elements(inner.right)))
-        return choices, Matrix(_further(corner, stride * slab.taps * slab.depth), pace)
+        return choices, Matrix(further(corner, stride * slab.taps * slab.depth), pace)
 
     def _copy(self, task: _Task, slab: _Slab, tile: Tile, is_chosen: ExprLike) -> _Panel:
         nest, product, group = self._nest, self._product, tile.inner.group
@@ -266,9 +266,3 @@ class _Writer:
         with nest.when(is_chosen):
             pack(nest, self._share, tile, lambda k, j: packed[k, j], read, size, is_turned)
         return _Panel(is_chosen, tile, Matrix(packed[0, 0], tile.panel_width))
-
-
-def _further(element: PrimExpr, distance: ExprLike) -> PrimExpr:
-    """The element that lies some way on in memory, which may be past the end of its row."""
-    assert isinstance(element, tir.BufferLoad)
-    return element.buffer[*element.indices[:-1], element.indices[-1] + distance]

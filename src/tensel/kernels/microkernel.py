@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from tensel.ir.expr import GlobalVar
 from tensel.kernels.inner_product import InnerProduct
 from tensel.target import Target
 from tensel.tir.builder import NestBuilder
-from tensel.tir.expr import ExprLike, PrimExpr, Ramp, as_expr
+from tensel.tir.expr import ExprLike, PrimExpr, Ramp, as_expr, is_constant
 from tensel.tir.op import address_of, prefetch, product
 from tensel.tir.stmt import ForKind
 
@@ -60,6 +61,8 @@ def choose_tile(target: Target, inner: InnerProduct, columns: PrimExpr | int) ->
         needed = max(1, -(-int(columns) // lanes))
         choices = range(min(vectors, needed), min(2, needed) - 1, -1)
         vectors = min(choices, key=lambda count: max(-needed % count, needed // 16))
+        if needed == 3 and inner.group == 1:  # Even 16 registers have room for one such panel.
+            vectors = needed
     return tile_of(target, inner, vectors)
 
 
@@ -114,18 +117,41 @@ def multiply(
     """
     kernel = share(_micro_kernel(tile), f"tile_{tile.inner}_{tile.rows}x{tile.width}")
     ahead = upcoming or Matrix(panel.corner, 0)
-    origin = left.buffer[[0] * left.buffer.ndim]
-    elements = origin, left.rows, left.taps, panel.corner, sums.corner, ahead.corner
-    numbers = (
-        *size,
-        product(left.buffer.shape),
-        left.stride,
-        panel.stride,
-        sums.stride,
-        ahead.stride,
-    )
-    args = [*map(address, elements), *(as_expr(each, "int64") for each in numbers), resume]
-    return tir.Evaluate(tir.Call("int32", kernel, args))
+    rows, taps, depth = (as_expr(each, "int64") for each in size)
+    nest = NestBuilder()
+    # These loops are out here because most vanish, and a shallow tile would spend long on them.
+    is_deep = (depth * 2 > _STRETCH) & (taps > 0)
+    with (
+        _each(nest, tir.Select.of(is_deep, taps, 1), "first") as first,
+        _each(nest, tir.max(tir.ceildiv(depth, _STRETCH), 1), "part") as part,
+    ):
+        start = part * _STRETCH
+        done, skipped = first * depth + start, start * left.stride
+        elements = (
+            further(left.buffer[[0] * left.buffer.ndim], skipped),
+            left.rows,
+            further(left.taps, first),
+            further(panel.corner, done * panel.stride),
+            sums.corner,
+            further(ahead.corner, done * ahead.stride),
+        )
+        counts = rows, tir.Select.of(is_deep, 1, taps), tir.min(depth - start, _STRETCH)
+        strides = left.stride, panel.stride, sums.stride, ahead.stride
+        rest = product(left.buffer.shape) - skipped
+        numbers = (as_expr(each, "int64") for each in (*counts, rest, *strides))
+        adds = (first + part > 0) | resume
+        nest.evaluate(tir.Call("int32", kernel, [*map(address, elements), *numbers, adds]))
+    return nest.finish()
+
+
+def _each(nest: NestBuilder, count: PrimExpr, name: str) -> AbstractContextManager[PrimExpr]:
+    return nullcontext(as_expr(0, "int64")) if is_constant(count, 1) else nest.loop(count, name)
+
+
+def further(element: PrimExpr, distance: ExprLike) -> PrimExpr:
+    """The element that lies some way on in memory, which may be past the end of its row."""
+    assert isinstance(element, tir.BufferLoad)
+    return element.buffer[*element.indices[:-1], element.indices[-1] + distance]
 
 
 def address(element: PrimExpr) -> PrimExpr:
@@ -162,20 +188,15 @@ def _micro_kernel(tile: Tile) -> tir.PrimFunc:
         ):
             write(i, Ramp(v * lanes, 1, lanes))
 
-    def add_up(
-        count: int, burst: int, first: ExprLike, span: ExprLike, start: PrimExpr, adds: PrimExpr
-    ) -> None:
-        """The products of `span` taps from the `first`, each for a stretch from `start`."""
+    def version(count: int, burst: int = 1) -> None:
         held = nest.allocate([count, width], inner.total, "held")
         for_each_vector(count, lambda i, j: nest.store(held, [i, j], 0))
-        turns = tir.min(depth - start, _STRETCH) // burst
         stride = 1 if burst > 1 else depth_stride
-        with nest.loop(span, "tap") as t, nest.loop(turns, "turn") as turn:
-            tap = first + t
-            nest.evaluate(prefetch(address(upcoming[tap * depth + start + turn * burst])))
+        with nest.loop(taps, "tap") as tap, nest.loop(depth // burst, "turn") as turn:
+            nest.evaluate(prefetch(address(upcoming[tap * depth + turn * burst])))
 
             def accumulate(i: PrimExpr, j: Ramp) -> None:
-                place = start + turn * burst + k
+                place = turn * burst + k
                 offset = row_offsets[i] + tap_offsets[tap] + place * stride
                 factor, step = left[stretch(offset, inner.group)], tap * depth + place
                 columns = panel[step, stretch(j.base * inner.group, lanes * inner.group)]
@@ -183,18 +204,9 @@ def _micro_kernel(tile: Tile) -> tir.PrimFunc:
 
             with nest.loop(burst, "k", ForKind.UNROLLED) as k:
                 for_each_vector(count, accumulate)
-        with nest.when(adds):
+        with nest.when(resume):
             for_each_vector(count, lambda i, j: nest.store(held, [i, j], held[i, j] + sums[i, j]))
         for_each_vector(count, lambda i, j: nest.store(sums, [i, j], held[i, j]))
-
-    def version(count: int, burst: int = 1) -> None:
-        is_deep = (depth * 2 > _STRETCH) & (taps > 0)
-        span = nest.let("span", tir.Select.of(is_deep, 1, taps))
-        with (
-            nest.loop(tir.Select.of(is_deep, taps, 1), "first") as first,
-            nest.loop(tir.max(tir.ceildiv(depth, _STRETCH), 1), "part") as part,
-        ):
-            add_up(count, burst, first, span, part * _STRETCH, resume | (first + part > 0))
 
     is_regular: ExprLike = False
     if inner == inner.plain("float32") and lanes * 32 == _BURST_BITS:

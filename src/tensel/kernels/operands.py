@@ -87,7 +87,7 @@ def find_panels(contraction: Contraction, target: Target, inner: InnerProduct) -
         for remainder in find_all(right.indices[-2:], tir.FloorMod):  # Packed already.
             if remainder.a is column.var and isinstance(remainder.b, tir.IntImm):
                 vectors, rest = divmod(remainder.b.value, tile.lanes)
-                if not rest and 0 < vectors <= target.vector_registers // 8:
+                if not rest and 0 < vectors <= max(target.vector_registers // 8, 3):
                     tile = tile_of(target, inner, vectors)
         if (stride := _panel_stride(contraction, right, tile)) is not None:
             return Panels(tile, stride)
