@@ -97,6 +97,16 @@ def test_work_follows_the_loops_and_leaves_out_what_is_not_read():
     assert work_of(module, "prefixes", ((1000,), (9,))) == (2 * 45, 4 * (45 + 9))
 
 
+def test_what_is_done_about_a_nan_is_not_counted():
+    x, nest = tir.Buffer([10], "float32", "x"), NestBuilder()
+    with nest.loop(10, "i") as i:
+        nest.store(x, [i], x[i] + 1)
+        with nest.when(tir.isnan(x[i])):
+            nest.store(x, [i], x[0] * 2)
+    module = IRModule({"rescued": tir.PrimFunc([x], nest.finish())})
+    assert work_of(module, "rescued", ((10,),)).operations == 10
+
+
 def test_the_probes_do_the_work_that_they_claim():
     probe = limits.memory(2)
     probe.run()

@@ -66,6 +66,8 @@ class _Count:
                 self.bind(stmt.loop_var, stmt.min + stmt.extent // 2)
                 extent = self._number(stmt.extent)
                 times *= 1 if extent is None else max(extent, 0)
+            case tir.IfThenElse(else_case=None) if _asks_for_nan(stmt.condition):
+                return
             case tir.LetStmt():
                 self.bind(stmt.var, stmt.value)
             case tir.BlockRealize():
@@ -92,6 +94,13 @@ class _Count:
             self.statement(callee.body, times)
         elif isinstance(node, BinaryOp | tir.Call) and _is_arithmetic(node):
             self.operations += times * dtypes.lanes(node.dtype)
+
+
+def _asks_for_nan(condition: PrimExpr) -> bool:
+    """What a kernel does about a NaN is not its usual work."""
+    while isinstance(condition, tir.Let):
+        condition = condition.body
+    return isinstance(condition, tir.NE) and condition.a is condition.b
 
 
 def _is_arithmetic(node: BinaryOp | tir.Call) -> bool:
