@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import mmap
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from tensel.runtime import pages
-from tensel.runtime.abi import ALIGNMENT
 from tensel.runtime.archive import Archive
 from tensel.runtime.artifact import (
     AbsentSpec,
@@ -76,7 +76,9 @@ def _read(row: list[Any]) -> Any:
 
 def artifact_in(archive: Archive) -> Artifact:
     told, (code, block, *_) = archive
-    if (weights := np.frombuffer(block, np.uint8)).ctypes.data % ALIGNMENT:
+    if isinstance(block.obj, mmap.mmap):
+        weights = np.frombuffer(block, np.uint8)
+    else:  # A pickle's bytes need not be aligned, and the heap would keep them after the model.
         weights = pages.zeros(len(block))
         weights.data[:] = block
     functions = {
