@@ -12,7 +12,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from tensel.runtime import bridge
+from tensel.runtime import bridge, pages
 from tensel.runtime.abi import SUPPORT
 from tensel.runtime.artifact import Artifact
 
@@ -23,6 +23,10 @@ _SPIN_HINTS = {
 }
 
 _FOR_THE_RUNTIME = ("tensel_dismiss", "tensel_dispose", "tensel_free")
+
+# A model with so many weights is likely to run for long, and needs nothing of LLVM meanwhile.
+# Small ones tend to come in series, and each would wait for LLVM's pages to return.
+_LARGE_BYTES = 2**22
 
 _RELEASE = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)
 _ENTRY = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
@@ -113,6 +117,8 @@ class Library:
             for name, signature in artifact.functions.items()
             if signature.symbol
         }
+        if artifact.weights.nbytes >= _LARGE_BYTES:
+            pages.release_library(llvm.ffi.lib.LLVMPY_GetProcessTriple._cfn)
 
 
 def lack(triple: str, features: Iterable[str]) -> str:

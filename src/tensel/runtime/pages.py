@@ -4,11 +4,17 @@ from __future__ import annotations
 
 import ctypes
 import mmap
+import struct
+import sys
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
 _trim = getattr(ctypes.pythonapi, "malloc_trim", lambda _: 0)
+
+# Of an ELF segment: its kind, its flags, and where and how large it is in memory.
+_SEGMENT, _LOAD, _WRITE = struct.Struct("II8xQ16xQ8x"), 1, 2
 
 
 def zeros(size: int) -> np.ndarray:
@@ -22,3 +28,18 @@ def zeros(size: int) -> np.ndarray:
 def trim() -> None:
     """glibc keeps the memory that has been freed until it is asked to give it back."""
     _trim(0)
+
+
+def release_library(function: Any) -> None:
+    """Gives back the code and constants of a C function's library. They return as they are used."""
+    if sys.platform != "linux":
+        return
+    ctypes.pythonapi.dladdr(function, found := (ctypes.c_size_t * 4)())
+    base = found[1]
+    table, count = struct.unpack("32xQ16xH", ctypes.string_at(base, 58))  # ELF's header
+    segments = ctypes.string_at(base + table, count * _SEGMENT.size)
+    for kind, flags, start, size in _SEGMENT.iter_unpack(segments):
+        first, end = start + -start % mmap.PAGESIZE, (start + size) & -mmap.PAGESIZE
+        if kind == _LOAD and not flags & _WRITE and first < end:
+            stretch = map(ctypes.c_size_t, (base + first, end - first))
+            ctypes.pythonapi.madvise(*stretch, mmap.MADV_DONTNEED)
