@@ -8,6 +8,7 @@ from tensel.kernels.inlining import align_layouts, inline_stages
 from tensel.kernels.matmul import matmul_nest
 from tensel.kernels.microkernel import Share
 from tensel.kernels.rows import schedule_rows
+from tensel.kernels.stencil import stencil_nest
 from tensel.target import Target
 from tensel.tir.draws import bind_draws
 from tensel.tir.stage import function_of_nests, stages_of
@@ -37,7 +38,9 @@ def schedule(function: tir.PrimFunc, target: Target, share: Share, factors: str)
             nests += (
                 [] if any(each in attention.stages for each in remaining[1:]) else [attention.body]
             )
-        elif (nest := matmul_nest(remaining, outputs, target, share)) is not None:
+        elif nest := (
+            matmul_nest(remaining, outputs, target, share) or stencil_nest(remaining, outputs)
+        ):
             done = nest.stages
             nests.append(nest.body)
         else:
