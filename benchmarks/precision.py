@@ -23,6 +23,8 @@ from benchmarks.suite import SUITE, label
 
 _EXAMPLE = Path(__file__).parents[1] / "examples" / "rank_sentences.py"
 _SENTENCES = Path(__file__).with_name("sentences.txt")
+# In low precision, the largest error of one input says little about the next.
+_SEEDS = 20
 
 
 def _instructions() -> str:
@@ -45,11 +47,14 @@ def precision(precision: str, models: list[str], threads: int, rounds: int, seco
     peers = [OPENVINO_BFLOAT16] * (precision == "bfloat16" and bool(OPENVINO.version))
     options.heading([reference, *peers], threads, (rounds, seconds), precision)
     click.echo(_instructions())
-    run = partial(race, threads=threads, rounds=rounds, seconds=seconds, together=True)
+    run = partial(
+        race, threads=threads, rounds=rounds, seconds=seconds, together=True, seeds=_SEEDS
+    )
     results = {label(m): run(SUITE[m], [reference, *peers, TENSEL, lowered]) for m in models}
     times = report.by_case(results, lowered.name)
     click.echo(f"{report.medians(times)}\n\n{report.ratios(times)}\n")
-    click.echo(report.errors(results, lowered.name))
+    click.echo(f"{report.errors(results, lowered.name)}\n")
+    click.echo(report.mean_errors(results, lowered.name, _SEEDS))
 
 
 @click.command()

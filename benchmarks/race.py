@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
-from statistics import median
+from statistics import fmean, median
 
 import click
 import numpy as np
@@ -25,8 +25,9 @@ class Result:
     """What was measured of one engine on one model."""
 
     load_seconds: float
-    error: float
+    error: float  # on the inputs that are timed
     seconds: dict[str, float]  # by case: the median of the rounds' medians
+    mean_error: float  # over all seeds
 
 
 def relative_error(outputs: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> float:
@@ -82,10 +83,12 @@ def race(
     rounds: int,
     seconds: float,
     together: bool = False,
+    seeds: int = 1,
 ) -> dict[str, Result]:
     """Results by engine. Nothing is timed unless all agree with the first engine's outputs.
 
     With `together` the engines load on all cores at once, so the times of that mean nothing.
+    Errors are measured on the inputs of so many `seeds`, of which the first are timed.
     """
     path = entry.path()
     cases = {case: make() for case, make in entry.cases.items()}
@@ -98,9 +101,17 @@ def race(
             if not together:
                 loading[engine.name].result()
         loads = {name: each.result() for name, each in loading.items()}
-        errors = _compare(engines, workers, cases)
+        others = (
+            {case: make(seed) for case, make in entry.cases.items()} for seed in range(1, seeds)
+        )
+        errors = [_compare(engines, workers, inputs) for inputs in (cases, *others)]
         times = {case: _take_turns(workers, cases[case], rounds, seconds) for case in cases}
     return {
-        name: Result(loads[name], errors[name], {case: times[case][name] for case in cases})
+        name: Result(
+            loads[name],
+            errors[0][name],
+            {case: times[case][name] for case in cases},
+            fmean(each[name] for each in errors),
+        )
         for name in loads
     }

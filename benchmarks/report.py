@@ -84,6 +84,12 @@ def errors(results: Results, subject: str) -> str:
     return figures(["Largest relative error", *engines], rows, ".1e")
 
 
+def mean_errors(results: Results, subject: str, seeds: int) -> str:
+    engines = _subject_first(results, subject)
+    rows = {model: [row[name].mean_error for name in engines] for model, row in results.items()}
+    return figures([f"Its mean over {seeds} inputs", *engines], rows, ".1e")
+
+
 def summary(results: Results, subject: str, peer: str) -> str:
     """A line for each model: its cases, the speed over the peer at each, error and load time."""
 

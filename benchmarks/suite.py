@@ -9,7 +9,8 @@ import numpy as np
 from benchmarks.exports import Export
 
 Arrays = dict[str, np.ndarray]
-Maker = Callable[[], Arrays]
+# Needs no argument. Those of `SUITE` can be given a seed.
+Maker = Callable[..., Arrays]
 
 _ENCODER = ("input_ids", "attention_mask", "token_type_ids")
 _DECODER, _PIXELS = _ENCODER[:2], ("pixel_values",)
@@ -35,15 +36,15 @@ def on_hub(repository: str, file: str) -> Callable[[], str]:
 def tokens(names: Sequence[str], vocabulary: int, *sizes: tuple[int, int]) -> dict[str, Maker]:
     """Seeded text at each (batch, length), with no padding."""
 
-    def case(size: tuple[int, int]) -> Arrays:
-        ids = np.random.default_rng(0).integers(vocabulary, size=size)
+    def case(size: tuple[int, int], seed: int = 0) -> Arrays:
+        ids = np.random.default_rng(seed).integers(vocabulary, size=size)
         return dict(zip(names, (ids, np.ones_like(ids), np.zeros_like(ids)), strict=False))
 
     return {"{}x{}".format(*size): partial(case, size) for size in sizes}
 
 
-def normal(names: Sequence[str], shape: tuple[int, ...]) -> Arrays:
-    random = np.random.default_rng(0)
+def normal(names: Sequence[str], shape: tuple[int, ...], seed: int = 0) -> Arrays:
+    random = np.random.default_rng(seed)
     return {name: random.standard_normal(shape, np.float32) for name in names}
 
 

@@ -55,6 +55,13 @@ def test_engines_that_agree_are_timed():
     assert results["near"].error == pytest.approx(5e-5)
 
 
+def test_the_mean_error_is_over_all_seeds_and_the_error_of_the_first():
+    entry = Entry(lambda: "unused", {"case": lambda seed=0: {"x": np.array([1e-5 * (1 + seed)])}})
+    engines = [engine("one", "[inputs['x'] * 0 + 1]"), engine("near", "[inputs['x'] + 1]")]
+    near = race(entry, engines, threads=1, rounds=5, seconds=0, seeds=3)["near"]
+    assert (near.error, near.mean_error) == pytest.approx((1e-5, 2e-5))
+
+
 @pytest.mark.parametrize(
     ("outputs", "message"),
     [
@@ -76,8 +83,8 @@ def test_outputs_that_only_broadcast_do_not_agree():
 
 def test_a_ratio_above_1_means_that_the_subject_is_faster():
     results = {
-        "peer": Result(1, 0, {"a": 0.008, "b": 0.001}),
-        "ours": Result(2, 0, {"a": 0.001, "b": 0.002}),
+        "peer": Result(1, 0, {"a": 0.008, "b": 0.001}, 0),
+        "ours": Result(2, 0, {"a": 0.001, "b": 0.002}, 0),
     }
     rows = report.tables({"m": results}, "ours").replace(" ", "").splitlines()
     assert {"|ma|1.00|8.00|", "|ma|8.000|", "|mb|0.500|", "|geometricmean|2.000|"} <= set(rows)
