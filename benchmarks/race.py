@@ -25,9 +25,17 @@ class Result:
     """What was measured of one engine on one model."""
 
     load_seconds: float
-    error: float  # on the inputs that are timed
+    errors: list[float]  # by seed
     seconds: dict[str, float]  # by case: the median of the rounds' medians
-    mean_error: float  # over all seeds
+
+    @property
+    def error(self) -> float:
+        """On the inputs that are timed."""
+        return self.errors[0]
+
+    @property
+    def mean_error(self) -> float:
+        return fmean(self.errors)
 
 
 def relative_error(outputs: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> float:
@@ -109,9 +117,8 @@ def race(
     return {
         name: Result(
             loads[name],
-            errors[0][name],
+            [each[name] for each in errors],
             {case: times[case][name] for case in cases},
-            fmean(each[name] for each in errors),
         )
         for name in loads
     }

@@ -2,7 +2,7 @@
 
 import platform
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -78,16 +78,21 @@ def shares(
     return _table([f"Share of {limit / 1e9:.0f} GFLOP/s", "GFLOP", *engines], rows)
 
 
-def errors(results: Results, subject: str) -> str:
+def _by_model(
+    results: Results, subject: str, title: str, figure: Callable[[Result], float], form: str
+) -> str:
     engines = _subject_first(results, subject)
-    rows = {model: [row[name].error for name in engines] for model, row in results.items()}
-    return figures(["Largest relative error", *engines], rows, ".1e")
+    rows = {model: [figure(row[name]) for name in engines] for model, row in results.items()}
+    return figures([title, *engines], rows, form)
+
+
+def errors(results: Results, subject: str) -> str:
+    return _by_model(results, subject, "Largest relative error", lambda r: r.error, ".1e")
 
 
 def mean_errors(results: Results, subject: str, seeds: int) -> str:
-    engines = _subject_first(results, subject)
-    rows = {model: [row[name].mean_error for name in engines] for model, row in results.items()}
-    return figures([f"Its mean over {seeds} inputs", *engines], rows, ".1e")
+    title = f"Its mean over {seeds} inputs"
+    return _by_model(results, subject, title, lambda r: r.mean_error, ".1e")
 
 
 def summary(results: Results, subject: str, peer: str) -> str:
@@ -109,7 +114,8 @@ def summary(results: Results, subject: str, peer: str) -> str:
 
 def tables(results: Results, subject: str) -> str:
     """Times, the speed of `subject` over each other engine's, cold starts and errors."""
-    times, engines = by_case(results, subject), _subject_first(results, subject)
-    loads = {model: [row[name].load_seconds for name in engines] for model, row in results.items()}
-    starts = figures(["Cold import and compile, s", *engines], loads, ".2f")
+    times = by_case(results, subject)
+    starts = _by_model(
+        results, subject, "Cold import and compile, s", lambda r: r.load_seconds, ".2f"
+    )
     return "\n\n".join([medians(times), ratios(times), starts, errors(results, subject)])

@@ -83,8 +83,8 @@ def test_outputs_that_only_broadcast_do_not_agree():
 
 def test_a_ratio_above_1_means_that_the_subject_is_faster():
     results = {
-        "peer": Result(1, 0, {"a": 0.008, "b": 0.001}, 0),
-        "ours": Result(2, 0, {"a": 0.001, "b": 0.002}, 0),
+        "peer": Result(1, [0], {"a": 0.008, "b": 0.001}),
+        "ours": Result(2, [0], {"a": 0.001, "b": 0.002}),
     }
     rows = report.tables({"m": results}, "ours").replace(" ", "").splitlines()
     assert {"|ma|1.00|8.00|", "|ma|8.000|", "|mb|0.500|", "|geometricmean|2.000|"} <= set(rows)
