@@ -62,3 +62,14 @@ def test_rows_of_symbolic_length_are_cut_without_a_test_for_each_element():
     )
     loops = find_all(lower(kernel, Target()).body, tir.For)
     assert not any(isinstance(loop.extent, tir.IntImm) for loop in loops)
+
+
+def test_a_scalar_is_computed_from_rows_of_any_count():
+    x = te.placeholder([n, m], "float32", "x")
+    rows = te.compute([n, m], lambda i, c: tir.exp(x[i, c]), "rows")
+    model = tensel.compile(
+        te.create_prim_func([x, te.compute([], lambda: rows[0, 1] + rows[0, 0])])
+    )
+    a, result = normal(3, 5), np.empty((), np.float32)
+    model(a, result)
+    assert_close(result, np.exp(a[0, :2]).sum())

@@ -79,7 +79,8 @@ def _groups(function: tir.PrimFunc, stages: list[Stage], outputs: set[tir.Buffer
                 group.depth, home[stage.buffer] = depth, group
                 continue
         # The last axis of a map is left for the vectors.
-        home[stage.buffer] = _Group(stage, len(stage.spatial) - (not stage.reduced))
+        shared = stage.spatial if stage.reduced else stage.spatial[:-1]
+        home[stage.buffer] = _Group(stage, len(shared))
         groups.append(home[stage.buffer])
     return groups
 
