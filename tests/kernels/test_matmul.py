@@ -94,3 +94,9 @@ def test_an_embedding_table_that_is_also_the_last_weights_is_kept_once():
     assert_close(tensel.compile(module)(ids), table[ids] @ table.T)
     assert show(module, "fused").count("call_tir") <= 3  # The check, the rows and the product.
     assert "(1001, 48)" not in show(module, "loops")
+
+
+def test_a_factor_may_be_a_scalar():
+    module = graph(lambda s, x: op.sum(s * x, axis=[1]), s=tensor(), x=tensor(n, k, m))
+    s, x = np.array(1.5, np.float32), normal(3, 7, 33)
+    assert_close(tensel.compile(module)(s, x), (s * x).sum(1))

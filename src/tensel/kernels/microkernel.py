@@ -151,6 +151,8 @@ def _each(nest: NestBuilder, count: PrimExpr, name: str) -> AbstractContextManag
 def further(element: PrimExpr, distance: ExprLike) -> PrimExpr:
     """The element that lies some way on in memory, which may be past the end of its row."""
     assert isinstance(element, tir.BufferLoad)
+    if not element.indices:  # A scalar's strides are all 0.
+        return element
     return element.buffer[*element.indices[:-1], element.indices[-1] + distance]
 
 
