@@ -150,11 +150,12 @@ def test_a_note_on_the_precision_is_given_again(compilations):
 
 
 def test_models_that_differ_in_their_weights_alone_share_machine_code(monkeypatch):
-    runs = counted(monkeypatch, backend, "Backend")
-    results = [tensel.compile(lookup(seed))([1, 2]) for seed in (0, 1)]
-    assert len(runs) == 1
-    assert np.array_equal(results[1], tensel.compile(lookup(1), cache=False)([1, 2]))
-    assert len(runs) == 2 and not np.array_equal(*results)
+    runs = counted(monkeypatch, backend, "_Job")
+    first, parts = tensel.compile(lookup(0))([1, 2]), len(runs)
+    second = tensel.compile(lookup(1))([1, 2])
+    assert len(runs) == parts > 0
+    assert np.array_equal(second, tensel.compile(lookup(1), cache=False)([1, 2]))
+    assert len(runs) == 2 * parts and not np.array_equal(first, second)
 
 
 def test_damaged_and_swapped_entries_are_replaced(folder):
@@ -202,8 +203,9 @@ def test_the_command_clears_only_its_own_files(folder):
     expected = layer()
     assert CliRunner().invoke(main, ["compile", "layer.onnx"]).exit_code == 0
     running = tensel.compile("layer.onnx")
+    count = len(list(folder.iterdir()))
     (folder / "notes.entry").write_text("mine")
-    assert "entries  3" in CliRunner().invoke(main, ["cache"]).output
+    assert f"entries  {count}\n" in CliRunner().invoke(main, ["cache"]).output
     assert CliRunner().invoke(main, ["cache", "clear"]).exit_code == 0
     assert [path.name for path in folder.iterdir()] == ["notes.entry"]
     assert_close(running(X), expected)

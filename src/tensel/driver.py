@@ -280,7 +280,7 @@ def show(
     if stage in pipeline(options):
         return module.script()
     native = NativeModule(module, options.target)
-    return native.llvm if stage == "llvm" else native.assembly()
+    return native.llvm() if stage == "llvm" else native.assembly()
 
 
 @_compiling()
@@ -288,7 +288,6 @@ def dissect(source: Any, options: Options) -> tuple[dict[str, IRModule], dict[st
     """A model at each stage that is a module, and the assembly of each kernel."""
     stages: dict[str, IRModule] = {}
     loops = _run_to("loops", _checked(as_module(source), "the module"), options, stages)
-    progress.step("LLVM")
     return stages, NativeModule(loops, options.target).assembly_by_kernel()
 
 

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import re
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 
 from tensel import progress, relax
 from tensel._lazy import lazy_attribute
-from tensel.codegen.backend import Backend, object_code
+from tensel.codegen.backend import Backend
 from tensel.codegen.entry import signature_of, write_entry
 from tensel.codegen.host import Host
+from tensel.codegen.parts import Parts
 from tensel.codegen.programs import Programs
 from tensel.codegen.text import ModuleText
 from tensel.codegen.tracing import Tracer
-from tensel.codegen.weights import view_of
+from tensel.codegen.weights import Weights, view_of
 from tensel.ir.module import IRModule
 from tensel.ir.traversal import find_all, substitute
 from tensel.relax.analysis.entries import entry_points
@@ -27,7 +29,7 @@ _ROUTINE = re.compile(r"^_?(kernel\.\w*)[\w.]*:.*?(?=^\.Lfunc_end|^\t\.globl|\Z)
 
 
 class NativeModule:
-    """The LLVM IR of a module, and what follows from it."""
+    """Gives one of a module's LLVM IR, its assembly and its artifact."""
 
     def __init__(self, module: IRModule, target: Target, tracer: Tracer | None = None) -> None:
         self._module, self._public = module.clone(), entry_points(module)
@@ -37,8 +39,7 @@ class NativeModule:
         self._programs = Programs(self._module)
         self._native = native_functions(module)
 
-    @lazy_attribute
-    def llvm(self) -> str:
+    def _write(self) -> None:
         waiting = list(self._public)
         while waiting:
             if (name := waiting.pop()) in self._functions:
@@ -50,10 +51,23 @@ class NativeModule:
                 if not self._module[name].attrs.get("Segment"):
                     waiting += self._programs.add(name)
         self._host.finish()
+
+    def _compiled(self, backend: Backend) -> tuple[bytes, ...]:
+        with backend:
+            progress.step("lowering the loops")
+            parts = Parts(self._text, backend.start)
+            self._host.kernels.on_written = parts.add
+            self._write()
+            parts.finish()
+            progress.step("LLVM")
+            return backend.results()
+
+    def llvm(self) -> str:
+        self._write()
         return self._text.finish()
 
     def assembly(self) -> str:
-        return Backend(self.llvm, self._text.target).assembly()
+        return b"".join(self._compiled(Backend(self._text.target, is_assembly=True))).decode()
 
     def assembly_by_kernel(self) -> dict[str, str]:
         """A kernel's parallel loops are routines of their own, whose symbols extend its symbol."""
@@ -81,19 +95,23 @@ class NativeModule:
         return module
 
     def artifact(self, is_cached: bool = False) -> Artifact:
-        target, weights = self._text.target, self._host.weights
-        for constant in find_all(list(self._graphs.values()), relax.Constant):
-            weights.offset_of(constant.array)
         # NumPy copies without the interpreter's lock, so the weights are packed meanwhile.
         with ThreadPoolExecutor(1) as background:
-            packed = background.submit(weights.finish)
-            progress.step("lowering the loops")
-            source = self.llvm
-            progress.step("LLVM")
-            code = object_code(source, target, is_cached)
+            packed = background.submit(self.weights.finish)
+            return replace(self.without_weights(is_cached), weights=packed.result())
+
+    @lazy_attribute
+    def weights(self) -> Weights:
+        for constant in find_all(list(self._graphs.values()), relax.Constant):
+            self._host.weights.offset_of(constant.array)
+        return self._host.weights
+
+    def without_weights(self, is_cached: bool) -> Artifact:
+        """The artifact, but with no bytes where those of `weights` belong."""
+        target = self._text.target
         return Artifact(
-            code=code,
-            weights=packed.result(),
+            objects=self._compiled(Backend(target, is_cached)),
+            weights=np.empty(0, np.uint8),
             functions=self._functions,
             public=tuple(self._public),
             programs=self._programs.written,

@@ -2,16 +2,32 @@
 
 from __future__ import annotations
 
+import ctypes
+import os
+import threading
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import astuple
 from functools import cache
-from typing import Any
+from typing import Any, Self
 
 import llvmlite.binding as llvm
+from llvmlite.binding import ffi
 
 from tensel import cache as disk
 from tensel.error import InternalError
 from tensel.runtime.archive import Archive
 from tensel.target import Target
+
+# Modules that have a context each may be compiled at once, but llvmlite has one lock for all its
+# functions. So the two that take long are called directly, under one of these, which a fork waits
+# for. Two threads keep up with the Python that feeds them.
+_LANES = threading.Lock(), threading.Lock()
+_run_passes = ffi.lib.LLVMPY_RunNewModulePassManager._cfn
+_emit = ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn
+for _lock in _LANES:
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
 
 
 @cache
@@ -20,8 +36,8 @@ def _initialize() -> None:
     llvm.initialize_all_asmprinters()
 
 
-class Backend:
-    """A module, optimised for a target."""
+class _Job:
+    """A module, with all that LLVM needs to compile it. Nothing here is shared with another."""
 
     def __init__(self, source: str, target: Target) -> None:
         _initialize()
@@ -42,24 +58,57 @@ class Backend:
         options = llvm.create_pipeline_tuning_options(speed_level=1)
         options.loop_vectorization = options.slp_vectorization = False
         options.loop_unrolling = options.loop_interleaving = False
-        builder = llvm.create_pass_builder(self._machine, options)
-        (passes := builder.getModulePassManager()).run(self._module, builder)
-        llvm.newpassmanagers.NewPassManager._dispose(passes)  # llvmlite 0.50 never does.
-        passes.detach()
+        self._builder = llvm.create_pass_builder(self._machine, options)
 
-    def assembly(self) -> str:
-        return str(self._machine.emit_assembly(self._module))
+    def run(self, lane: int, is_assembly: bool) -> bytes:
+        passes = self._builder.getModulePassManager()
+        with ffi.OutputString() as error:
+            with _LANES[lane]:
+                _run_passes(passes, self._module, self._builder)
+                buffer = _emit(self._machine, self._module, not is_assembly, error)
+            llvm.newpassmanagers.NewPassManager._dispose(passes)  # llvmlite 0.50 never does.
+            passes.detach()
+            if not buffer:
+                raise InternalError(f"LLVM emitted no code: {error}")
+        code = ctypes.string_at(
+            ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer)
+        )
+        ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
+        return code
 
-    def object_code(self) -> bytes:
-        return bytes(self._machine.emit_object(self._module))
 
+class Backend:
+    """Turns modules into object files, or assembly, on other threads. It is a context manager."""
 
-def object_code(source: str, target: Target, is_cached: bool = False) -> bytes:
-    """Weights are not in the source, so models that differ in them alone share an entry."""
-    if not is_cached or not disk.limit():
-        return Backend(source, target).object_code()
-    key = disk.key_of(astuple(target), source)
-    if (entry := disk.get(key)) is None:
-        entry = Archive(None, [memoryview(Backend(source, target).object_code())])
-        disk.put(key, entry)
-    return bytes(entry.blocks[0])
+    def __init__(self, target: Target, is_cached: bool = False, is_assembly: bool = False) -> None:
+        self._target, self._is_assembly = target, is_assembly
+        self._is_cached = is_cached and disk.limit() > 0
+        self._threads = [ThreadPoolExecutor(1) for _ in _LANES]
+        self._results: list[Future[bytes] | bytes] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for thread in self._threads:
+            thread.shutdown(cancel_futures=True)
+
+    def start(self, source: str) -> None:
+        """Weights are not in the source, so models that differ in them alone share entries."""
+        key = self._is_cached and disk.key_of(astuple(self._target), self._is_assembly, source)
+        if key and (entry := disk.get(key)):
+            self._results.append(bytes(entry.blocks[0]))
+            return
+        job, lane = _Job(source, self._target), len(self._results) % len(_LANES)
+
+        def run() -> bytes:
+            code = job.run(lane, self._is_assembly)
+            if key:
+                disk.put(key, Archive(None, [memoryview(code)]))
+            return code
+
+        self._results.append(self._threads[lane].submit(run))
+
+    def results(self) -> tuple[bytes, ...]:
+        """One for each source, in their order."""
+        return tuple(each if isinstance(each, bytes) else each.result() for each in self._results)

@@ -5,7 +5,7 @@ A kernel is `i32 kernel(context, arguments..., shape variables...)`, and returns
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -34,6 +34,8 @@ class Kernels:
     def __init__(self, source: IRModule, module: ModuleText) -> None:
         self.source, self.module = source, module
         self.symbols: dict[tuple[str, bool], str] = {}
+        # It gets the symbol of each kernel that has been written.
+        self.on_written: Callable[[str], None] = lambda _: None
         self._open: list[str] = []
 
     def call(self, text: FunctionText, name: str, args: Sequence[str], apart: bool = True) -> None:
@@ -52,6 +54,7 @@ class Kernels:
             writer.statement(lowered.body)
             writer.text.finish(symbol, "i32", writer.params, traits=traits)
             self._open.pop()
+            self.on_written(symbol)
         kinds = [*map(_type_of, function.arguments), *["i64"] * len(function.shape_vars)]
         typed = "".join(f", {kind} {arg}" for kind, arg in zip(kinds, args, strict=True))
         text.propagate(text.assign(f"call i32 @{self.symbols[name, apart]}(ptr %context{typed})"))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from tensel.error import UnsupportedError
@@ -71,7 +71,7 @@ class ModuleText:
         self.messages: dict[Message, int] = {}
         self.sites: dict[str, int] = {"": 0}
         self._symbols = NameSupply(separator="_")
-        self._definitions: dict[str, str] = {}
+        self.definitions: dict[str, str] = {}
         for name, (result, *params) in SUPPORT.items():
             fresh = "noalias " if name == "tensel_acquire" else ""
             self.declare(name, fresh + result, params)
@@ -83,18 +83,18 @@ class ModuleText:
         return self.sites.setdefault(description, len(self.sites))
 
     def declare(self, symbol: str, result: str, params: Sequence[str], traits: str = "") -> None:
-        self._definitions[symbol] = (
+        self.definitions[symbol] = (
             f"declare {result} @{symbol}({', '.join(params)}) nounwind {traits}"
         )
 
     def define_once(self, symbol: str, write: Callable[[], None]) -> str:
         """The symbol of a shared routine, which `write` defines when it is first needed."""
-        if symbol not in self._definitions:
+        if symbol not in self.definitions:
             write()
         return f"@{symbol}"
 
     def add(self, symbol: str, definition: str) -> None:
-        self._definitions[symbol] = definition
+        self.definitions[symbol] = definition
 
     def string(self, text: str) -> str:
         """A constant for C, in UTF-8."""
@@ -103,13 +103,13 @@ class ModuleText:
         self.add(symbol, f'@{symbol} = private constant [{len(data)} x i8] c"{escaped}"')
         return f"@{symbol}"
 
-    def finish(self) -> str:
+    def finish(self, part: Iterable[str] | None = None) -> str:
+        """The module, or one that has just the definitions in `part`."""
         bits = self.target.vector_bits
         traits = f'nounwind "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
         header = f'target triple = "{self.target.triple}"'
-        return "\n\n".join(
-            [header, *self._definitions.values(), f"attributes #0 = {{ {traits} }}\n"]
-        )
+        definitions = self.definitions.values() if part is None else part
+        return "\n\n".join([header, *definitions, f"attributes #0 = {{ {traits} }}\n"])
 
 
 class FunctionText:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tensel.codegen.backend import object_code
+from tensel.codegen.backend import Backend
 from tensel.error import ArgumentError, UnsupportedError
 from tensel.export import weights
 from tensel.export.header import header
@@ -34,11 +34,10 @@ def export(
     # What runs before the processor is checked must run on any.
     baseline = Target(architecture(artifact.triple).replace("_", "-"))
     common = (files(__package__) / "library.ll").read_text("utf-8")
-    sources = (
-        f"{support_source(artifact.triple)}\n{common}",
-        wrappers(artifact, functions, layout, key, baseline),
-    )
-    objects = [artifact.code, *(object_code(source, baseline) for source in sources)]
+    with Backend(baseline) as backend:
+        backend.start(f"{support_source(artifact.triple)}\n{common}")
+        backend.start(wrappers(artifact, functions, layout, key, baseline))
+        objects = [*artifact.objects, *backend.results()]
     public = (*COMMON, *(each.symbol for each in functions))
     library = link(objects, {f"{name}_{s}": f"library.{s}" for s in public}, f"lib{name}.so")
 

@@ -16,7 +16,7 @@ from tensel.error import ModelError, UnsupportedError
 from tensel.runtime.files import by_pieces
 
 # As in PNG, the first bytes show whether the file has been copied as text.
-MAGIC, VERSION = b"\x89TSL\r\n\x1a\n", 1
+MAGIC, VERSION = b"\x89TSL\r\n\x1a\n", 2
 # The magic, the version, and the checksum and length of the JSON.
 _HEAD = struct.Struct("<8sIIQ")
 _ALIGNMENT = 4096

@@ -90,7 +90,8 @@ class Message(NamedTuple):
 class Artifact:
     """A compiled module. An error record holds positions in `messages` and `sites`."""
 
-    code: bytes
+    # Object files, to be linked together.
+    objects: tuple[bytes, ...]
     weights: np.ndarray
     functions: dict[str, Signature]
     public: tuple[str, ...]

@@ -66,9 +66,11 @@ def _machine() -> Any:
     return target.create_target_machine(reloc="pic", opt=1)
 
 
-def _link(code: bytes, exports: Iterable[str], imports: dict[str, int]) -> Any:
+def _link(objects: Iterable[bytes], exports: Iterable[str], imports: dict[str, int]) -> Any:
     """The result keeps a linker of its own alive, since a linker never forgets a library."""
-    builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+    builder = llvm.JITLibraryBuilder().add_current_process()
+    for each in objects:
+        builder.add_object_img(each)
     for name, address in imports.items():
         builder.import_symbol(name, address)
     for name in exports:
@@ -88,9 +90,9 @@ class _Support:
             machine.emit_object(llvm.parse_assembly(text, llvm.create_context()))
             for text in (support_source(triple), bridge.source())
         )
-        self._bridge = _link(glue, [bridge.SYMBOL], bridge.imports())
+        self._bridge = _link([glue], [bridge.SYMBOL], bridge.imports())
         self.bridge = bridge.CALL(self._bridge[bridge.SYMBOL])
-        self._library = _link(code, [*SUPPORT, *_FOR_THE_RUNTIME], {})
+        self._library = _link([code], [*SUPPORT, *_FOR_THE_RUNTIME], {})
         self.addresses = {name: self._library[name] for name in SUPPORT}
         self.dispose = _RELEASE(self._library["tensel_dispose"])
         self.free = _RELEASE(self._library["tensel_free"])
@@ -108,7 +110,7 @@ class Library:
         symbols = [each.symbol for each in artifact.functions.values() if each.symbol]
         with _linking:
             support = _shared_support()
-            self._linked = _link(artifact.code, symbols, support.addresses) if symbols else {}
+            self._linked = _link(artifact.objects, symbols, support.addresses) if symbols else {}
         self.entries = {symbol: _ENTRY(self._linked[symbol]) for symbol in symbols}
         self.dispose, self.free, self.bridge = support.dispose, support.free, support.bridge
         self.dismiss = support.dismiss

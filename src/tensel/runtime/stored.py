@@ -40,7 +40,7 @@ def bytes_of(array: np.ndarray) -> memoryview:
 
 
 def as_archive(artifact: Artifact, state: Mapping[str, np.ndarray], **more: Any) -> Archive:
-    """The blocks are the code, the weights, and each array of the state."""
+    """The blocks are the object files, the weights, and each array of the state."""
     functions = {
         name: {
             "symbol": each.symbol,
@@ -54,11 +54,12 @@ def as_archive(artifact: Artifact, state: Mapping[str, np.ndarray], **more: Any)
     plain = ("public", "words", "messages", "sites", "triple", "features")
     description = {
         **{name: getattr(artifact, name) for name in plain},
+        "objects": len(artifact.objects),
         "functions": functions,
         "state": [(name, array.dtype.name, array.shape) for name, array in state.items()],
     }
     arrays = map(bytes_of, (artifact.weights, *state.values()))
-    return Archive(description | more, [memoryview(artifact.code), *arrays])
+    return Archive(description | more, [*map(memoryview, artifact.objects), *arrays])
 
 
 def _written(spec: Spec) -> list[Any]:
@@ -74,8 +75,12 @@ def _read(row: list[Any]) -> Any:
     return _SPECS[kind](name, *(tuple(each) if isinstance(each, list) else each for each in rest))
 
 
+def _object_count(archive: Archive) -> int:
+    return int(archive.description.get("objects", 1))  # Version 1 has one, and does not say so.
+
+
 def artifact_in(archive: Archive) -> Artifact:
-    told, (code, block, *_) = archive
+    told, (*objects, block) = archive.description, archive.blocks[: _object_count(archive) + 1]
     if isinstance(block.obj, mmap.mmap):
         weights = np.frombuffer(block, np.uint8)
     else:  # A pickle's bytes need not be aligned, and the heap would keep them after the model.
@@ -92,7 +97,7 @@ def artifact_in(archive: Archive) -> Artifact:
         for name, each in told["functions"].items()
     }
     return Artifact(
-        code=bytes(code),
+        objects=tuple(map(bytes, objects)),
         weights=weights,
         functions=functions,
         public=tuple(told["public"]),
@@ -106,8 +111,8 @@ def artifact_in(archive: Archive) -> Artifact:
 
 
 def state_in(archive: Archive) -> dict[str, np.ndarray]:
-    arrays = zip(archive.description["state"], archive.blocks[2:], strict=True)
+    blocks = archive.blocks[_object_count(archive) + 1 :]
     return {
         name: np.frombuffer(block, numpy_dtype(dtype)).reshape(shape)
-        for (name, dtype, shape), block in arrays
+        for (name, dtype, shape), block in zip(archive.description["state"], blocks, strict=True)
     }
