@@ -3,30 +3,22 @@
 import ctypes
 import multiprocessing
 import os
-import re
 import signal
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from multiprocessing.connection import Connection
-from pathlib import Path
 from statistics import median
 from typing import Any
 
 import click
 import numpy as np
 
+from benchmarks import memory
 from benchmarks.engines import Call, Engine
 from benchmarks.suite import Arrays
 
 Outputs = list[np.ndarray]
-
-
-def _peak_memory() -> int:
-    """The most bytes that have been resident since the last call, or since the start."""
-    (kibibytes,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
-    Path("/proc/self/clear_refs").write_text("5")
-    return int(kibibytes) * 1024
 
 
 class _Server:
@@ -61,11 +53,12 @@ class _Server:
         self, engine: Engine, path: str, threads: int, cases: Sequence[Arrays]
     ) -> tuple[tuple[int, int], Outputs]:
         """The peak memory up to a loaded model, and then over three calls of each case."""
-        self.load(engine, path, threads)
-        loading = _peak_memory()
+        with memory.with_children() as totals:
+            self.load(engine, path, threads)
+        loading = max(memory.peak(), *totals)
         for inputs in cases:
             self._times(inputs, 0, at_least=3)
-        return (loading, _peak_memory()), self.outputs(cases[0])
+        return (loading, memory.peak()), self.outputs(cases[0])
 
     def growth(
         self, engine: Engine, path: str, threads: int, small: Arrays, inputs: Arrays
@@ -74,9 +67,9 @@ class _Server:
         self.load(engine, path, threads)
         self.call(small)
         ctypes.CDLL(None).malloc_trim(0)  # or the call could hide in what the compiler has freed
-        _, before = _peak_memory(), _peak_memory()
+        _, before = memory.peak(), memory.peak()
         outputs = list(self.call(inputs))
-        return _peak_memory() - before, outputs
+        return memory.peak() - before, outputs
 
     def limit(self, threads: int) -> float:
         """The machine's float32 operations for each second."""

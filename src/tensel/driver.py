@@ -10,12 +10,16 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from tensel import progress
 from tensel.codegen import NativeModule
 from tensel.codegen.tracing import Tracer
+from tensel.codegen.weights import Weights
 from tensel.error import ArgumentError, ModelError, UnsupportedError
+from tensel.frontend.onnx.importer import import_model
+from tensel.frontend.onnx.source import Source
 from tensel.frontend.sources import as_module, is_exported, is_onnx
 from tensel.ir.module import IRModule
 from tensel.ir.storage import load_json, save_json
@@ -47,6 +51,7 @@ from tensel.optimize.specialize import only_functions, specialize
 from tensel.optimize.update_in_place import UpdateInPlace
 from tensel.optimize.use_integer_products import UseIntegerProducts
 from tensel.optimize.use_winograd import UseWinograd
+from tensel.relax.analysis.native import native_functions
 from tensel.relax.analysis.well_formed import violations
 from tensel.runtime import pages
 from tensel.runtime.artifact import Artifact
@@ -54,6 +59,7 @@ from tensel.runtime.cores import thread_count
 from tensel.runtime.executable import Executable
 from tensel.runtime.keys import Keys
 from tensel.runtime.model import Model
+from tensel.runtime.obstacles import obstacles
 from tensel.target import Target
 from tensel.variants import compile_onnx
 
@@ -185,6 +191,21 @@ def compile(
     """`tensel.compile`, for a model that is not in the cache. Its machine code still may be."""
     options, threads = options_of(target, precision, shapes, passes, cache), thread_count(threads)
     return _build(source, options, threads, Keys(seed), extra_outputs)
+
+
+@_compiling()
+def unlinked(
+    path: Path, extra_outputs: Sequence[str], **settings: Any
+) -> tuple[Artifact, Weights] | None:
+    """An ONNX model's code and weights, apart. None if it needs more than native code."""
+    options, first = options_of(**settings), import_model(Source(path), {}, extra_outputs, {})
+    if first.needed or first.guards or "main" not in native_functions(first.module):
+        return None
+    loops = _run_to("loops", _checked(first.module, "the module"), options)
+    del first  # Weights that have been packed are not needed as they were.
+    native = NativeModule(loops, options.target)
+    weights, artifact = native.weights, native.without_weights(options.is_cached)
+    return None if obstacles(artifact) else (artifact, weights)
 
 
 @_compiling()

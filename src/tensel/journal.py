@@ -48,6 +48,15 @@ def relying_on_python() -> None:
         journal.is_open_ended = True
 
 
+def take_over(other: Journal) -> None:
+    """What another process kept."""
+    for note in other.notes:
+        tell(note)
+    if journal := _current.get():
+        journal.files |= other.files
+        journal.is_open_ended |= other.is_open_ended
+
+
 def stamp(path: Path) -> object:
     """It changes when the file does."""
     status = path.stat()

@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 _QUIET_SECONDS, _TICK_SECONDS = 1.0, 0.1
@@ -15,9 +15,17 @@ _ERASE = "\r\x1b[K"
 # The one thread that has the line, and what it is doing.
 _steps: dict[int, str] = {}
 _line = threading.Lock()
+_listeners: list[Callable[[str], None]] = []
+
+
+def forward(listener: Callable[[str], None]) -> None:
+    """For a process whose steps another one shows."""
+    _listeners.append(listener)
 
 
 def step(description: str) -> None:
+    for listener in _listeners:
+        listener(description)
     if threading.get_ident() in _steps:
         _steps[threading.get_ident()] = description
 

@@ -12,11 +12,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tensel import cache as disk
-from tensel import journal, progress
+from tensel import child, journal, progress
 from tensel.error import TenselError
 from tensel.runtime import saving
 from tensel.runtime.archive import Archive
+from tensel.runtime.cores import thread_count
+from tensel.runtime.executable import Executable
 from tensel.runtime.files import mapped
+from tensel.runtime.keys import Keys
 from tensel.runtime.model import Model
 from tensel.target import Target
 
@@ -52,8 +55,8 @@ def compile(
         "shapes": shapes,
         "extra_outputs": extra_outputs,
     }
-    entry = None
-    if cache and not passes and _is_whole_in_files(source) and disk.limit():
+    entry, is_plain = None, not passes and _is_whole_in_files(source)
+    if cache and is_plain and disk.limit():
         # The driver names the fault.
         with suppress(TenselError, OSError, TypeError, ValueError, metadata.PackageNotFoundError):
             entry = _Entry(Path(source), dataclasses.astuple(Target(target or "host")), settings)
@@ -65,11 +68,16 @@ def compile(
         )
 
     with progress.showing(), journal.keeping() as kept:
-        from tensel import driver
+        count, keys, artifact = thread_count(threads), Keys(seed), None
+        settings |= {"target": target, "cache": cache}
+        if is_plain and child.is_worthwhile(Path(source)):
+            artifact = child.artifact_of(Path(source), settings)
+        if artifact is not None:
+            model = Model(Executable(artifact, count), keys)
+        else:
+            from tensel import driver
 
-        model = driver.compile(
-            source, target, threads=threads, passes=passes, seed=seed, cache=cache, **settings
-        )
+            model = driver.compile(source, threads=threads, passes=passes, seed=seed, **settings)
         if entry and not kept.is_open_ended:
             progress.step("writing to the cache")
             entry.put(model, kept)

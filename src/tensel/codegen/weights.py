@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 
 import numpy as np
 
 from tensel.runtime import pages
 from tensel.runtime.abi import ALIGNMENT
+from tensel.runtime.stored import bytes_of
+
+# Asking the heap to give memory back takes about as long as copying a few of these megabytes.
+_TRIM_BYTES = 2**24
 
 
 class Weights:
@@ -15,21 +19,32 @@ class Weights:
 
     def __init__(self) -> None:
         self._places: dict[Hashable, tuple[int, np.ndarray]] = {}
-        self._size = 0
+        self.size = 0
 
     def offset_of(self, array: np.ndarray) -> int:
         key = array.ctypes.data, array.shape, array.strides, array.dtype
         if key not in self._places:
-            self._places[key] = self._size, array
-            self._size += -(-array.nbytes // ALIGNMENT) * ALIGNMENT
+            self._places[key] = self.size, array
+            self.size += -(-array.nbytes // ALIGNMENT) * ALIGNMENT
         return self._places[key][0]
 
     def finish(self) -> np.ndarray:
         """The bytes of them all, which no longer depend on the arrays they came from."""
-        packed = pages.zeros(self._size)
+        packed = pages.zeros(self.size)
         for offset, array in self._places.values():
             view_of(packed, offset, array)[...] = array
         return packed
+
+    def drained(self) -> Iterator[memoryview | bytes]:
+        """The same bytes in pieces. Each array is let go once given, so none is held twice."""
+        trimmed = 0
+        for key in list(self._places):
+            offset, array = self._places.pop(key)
+            yield bytes_of(np.asarray(array, array.dtype.newbyteorder("="), "C"))
+            yield bytes(-array.nbytes % ALIGNMENT)
+            if offset >= trimmed + _TRIM_BYTES:
+                pages.trim()
+                trimmed = offset
 
 
 def view_of(weights: np.ndarray, offset: int, like: np.ndarray) -> np.ndarray:

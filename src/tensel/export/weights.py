@@ -26,6 +26,6 @@ def lay_out(artifact: Artifact, state: Mapping[str, np.ndarray]) -> Layout:
         places[name] = size, array
         pieces += bytes_of(array), (padding := memoryview(bytes(-array.nbytes % ALIGNMENT)))
         size += array.nbytes + len(padding)
-    whole = digest("".join(map(digest, [*artifact.objects, *pieces])).encode())
+    whole = digest("".join([*map(digest, artifact.objects), *map(digest, pieces)]).encode())
     label = f"Tensel weights {whole}".encode()[:ALIGNMENT]
     return Layout(label, [memoryview(label), *pieces], places)

@@ -103,6 +103,17 @@ class _Support:
 _shared_support = cache(_Support)
 
 
+def _release_llvm() -> None:
+    pages.release_library(llvm.ffi.lib.LLVMPY_GetProcessTriple._cfn)
+
+
+def prepare() -> None:
+    """Does, in a process that is waiting for a large model, what need not wait for it."""
+    with _linking:
+        _shared_support()
+    _release_llvm()
+
+
 class Library:
     """The code of an artifact, loaded for as long as this object lives."""
 
@@ -120,7 +131,7 @@ class Library:
             if signature.symbol
         }
         if artifact.weights.nbytes >= _LARGE_BYTES:
-            pages.release_library(llvm.ffi.lib.LLVMPY_GetProcessTriple._cfn)
+            _release_llvm()
 
 
 def lack(triple: str, features: Iterable[str]) -> str:

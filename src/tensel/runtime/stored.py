@@ -59,7 +59,7 @@ def as_archive(artifact: Artifact, state: Mapping[str, np.ndarray], **more: Any)
         "state": [(name, array.dtype.name, array.shape) for name, array in state.items()],
     }
     arrays = map(bytes_of, (artifact.weights, *state.values()))
-    return Archive(description | more, [*map(memoryview, artifact.objects), *arrays])
+    return Archive(description | more, [*(memoryview(o) for o in artifact.objects), *arrays])
 
 
 def _written(spec: Spec) -> list[Any]:

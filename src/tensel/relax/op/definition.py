@@ -51,7 +51,9 @@ class Definition:
     pure: ClassVar[bool] = True
 
     def __init_subclass__(cls, name: str | None = None) -> None:
-        dataclasses.dataclass(frozen=True)(cls)
+        # Most add no field, and writing their methods anew would be a good part of the import.
+        if cls.__annotations__ or cls.__bases__ == (Definition,) or len(cls.__bases__) > 1:
+            dataclasses.dataclass(frozen=True)(cls)
         if name is not None:
             cls.op = Op.register(f"relax.{name}")
             OPERATORS[cls.op.name] = cls

@@ -1,0 +1,110 @@
+"""Compiles a large ONNX file in a child process, so that none of the compiler stays in this one.
+
+The child sends pickles: the steps that it takes, and then the artifact. The weights follow as plain
+bytes. If it sends no artifact, for whatever cause, the caller compiles the file itself, and so
+meets any error at first hand.
+"""
+
+from __future__ import annotations
+
+import gc
+import pickle
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+from dataclasses import replace
+from io import BufferedRWPair
+from pathlib import Path
+from typing import Any
+
+from tensel import journal, progress
+from tensel.error import TenselError
+from tensel.runtime import loader, pages
+from tensel.runtime.artifact import Artifact
+from tensel.runtime.files import mapped
+
+# Small models tend to come in series, and each child would import the compiler anew.
+_LEAST_BYTES = 2**22
+# How a tensor starts to name the file that holds its data.
+_EXTERNAL = b"\n\x08location"
+# Weights pass in half the time that they take with the usual buffer.
+_BUFFER_BYTES = 2**22
+_PROGRAM = "import sys; sys.path[:] = sys.argv[2:]; import tensel.child as c; c.serve(sys.argv[1])"
+
+
+def is_worthwhile(path: Path) -> bool:
+    # An application that has Python inside it may give its own name as the interpreter's.
+    has_interpreter = Path(sys.executable or "").name.lower().startswith("python")
+    if "tensel.relax" in sys.modules or not has_interpreter or path.suffix.lower() != ".onnx":
+        return False
+    with suppress(TenselError):
+        return len(data := mapped(path)) >= _LEAST_BYTES or _EXTERNAL in bytes(data)
+    return False
+
+
+def _identity(path: Path) -> object:
+    """A path need not mean to the child what it means here, be it the file's or Tensel's own."""
+    return __file__, journal.stamp(path)
+
+
+def artifact_of(path: Path, settings: dict[str, Any]) -> Artifact | None:
+    """`settings` are for `driver.unlinked`. What the child reads and says goes in the journal."""
+    with suppress(OSError, EOFError, pickle.PickleError, TypeError, AttributeError):
+        request, (ours, theirs) = (path, _identity(path), settings), socket.socketpair()
+        with ours, theirs, ours.makefile("rwb") as stream:
+            ours.setblocking(True)  # Whatever the application has made the default.
+            theirs.setblocking(True)
+            theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
+            child = subprocess.Popen(
+                [sys.executable, "-c", _PROGRAM, str(theirs.fileno()), *map(str, sys.path)],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,  # What an interrupt means is for this process to say.
+            )
+            try:
+                theirs.close()
+                _send(stream, request)
+                loader.prepare()
+                return _received(stream)
+            finally:
+                child.kill()
+                child.wait()
+    return None
+
+
+def _send(stream: BufferedRWPair, message: object) -> None:
+    stream.write(pickle.dumps(message))
+    stream.flush()
+
+
+def _received(stream: BufferedRWPair) -> Artifact:
+    while isinstance(message := pickle.load(stream), str):
+        progress.step(message)
+    artifact, size, kept = message
+    if stream.readinto((weights := pages.zeros(size)).data) != size:
+        raise EOFError
+    journal.take_over(kept)
+    whole: Artifact = replace(artifact, weights=weights)
+    return whole
+
+
+def serve(descriptor: str) -> None:
+    """All that the child does. If the parent has gone, it fails at its next step."""
+    gc.disable()  # As the driver does. Here, that speeds the imports too.
+    stream = socket.socket(fileno=int(descriptor)).makefile("rwb")
+    path, identity, settings = pickle.load(stream)
+    if identity != _identity(path):
+        return
+    progress.forward(lambda step: _send(stream, step))
+    from tensel import driver
+
+    with journal.keeping() as kept:
+        made = driver.unlinked(path, **settings)
+    if made is not None:
+        artifact, weights = made
+        _send(stream, (artifact, weights.size, kept))
+        stream.writelines(weights.drained())
+        stream.flush()

@@ -1,0 +1,135 @@
+"""Each test runs a new interpreter, since one that has the compiler already uses no child."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import onnx
+import onnx.parser
+import pytest
+from programs import normal, python
+
+import tensel
+
+X = normal(3, 40)
+START = """
+        import os, sys, warnings, numpy as np, tensel
+        x = np.random.default_rng(0).standard_normal((3, 40)).astype(np.float32)
+        here = lambda: "tensel.driver" in sys.modules"""
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def write(nodes="y = Tanh(z)", more="", columns=70, is_external=True, seed=0):
+    text = f"""<ir_version: 8, opset_import: ["" : 18]>
+        layer (float[n, 40] x{more}) => (float[] y) {{ u = MatMul(x, w) z = Add(u, b) {nodes} }}"""
+    model = onnx.parser.parse_model(text)
+    for name, array in {"w": normal(40, columns, seed=seed), "b": normal(columns)}.items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
+    Path("w.bin").unlink(missing_ok=True)
+    onnx.save(model, "m.onnx", save_as_external_data=is_external, location="w.bin")
+
+
+def test_the_child_gives_the_same_model_and_warning_and_leaves_nothing_behind():
+    write("y = Neg(z)", columns=30_000, is_external=False)
+    settings = {"target": "x86-64", "precision": "bfloat16", "shapes": {"n": 3}, "seed": 4}
+    settings["extra_outputs"] = ["u"]
+    with pytest.warns(UserWarning, match="no bfloat16") as told:
+        tensel.compile("m.onnx", **settings).save("here.tsl")
+    code = f"""{START}
+        import socket
+        socket.setdefaulttimeout(0)
+        with warnings.catch_warnings(record=True) as told:
+            model = tensel.compile("m.onnx", threads=5, **{settings})
+        model.save("there.tsl")
+        print(here(), "onnx" in sys.modules, model.threads, *(each.message for each in told))
+        try:
+            os.wait()
+        except ChildProcessError:
+            print("no child")
+    """
+    assert python(code) == f"False False 5 {told[0].message}\nno child"
+    assert Path("there.tsl").read_bytes() == Path("here.tsl").read_bytes()
+
+
+def test_the_cache_learns_of_the_weights_that_the_child_read(monkeypatch):
+    monkeypatch.setenv("TENSEL_CACHE_DIR", "cache")
+    monkeypatch.delenv("TENSEL_CACHE_MB")
+    for seed, interpreter in (0, sys.executable), (0, "unused"), (1, sys.executable):
+        write(seed=seed)
+        code = f"""{START}
+        sys.executable = {interpreter!r}
+        print(tensel.compile("m.onnx")(x).tobytes().hex(), here())
+        """
+        assert python(code) == f"{tensel.compile('m.onnx', cache=False)(X).tobytes().hex()} False"
+
+
+def test_a_model_that_is_specialised_as_it_is_called_is_compiled_here():
+    write("y = ReduceSum<keepdims = 0>(z, axes)", ", int64[1] axes")
+    code = f"""{START}
+        model = tensel.compile("m.onnx")
+        print(model(x, [0]).shape, model(x, [1]).shape, here())
+    """
+    assert python(code) == "(70,) (3,) True"
+
+
+@pytest.mark.slow
+def test_an_error_is_raised_as_ever():
+    write()
+    Path("w.bin").write_bytes(b"short")
+    code = f"""{START}
+        try:
+            tensel.compile("m.onnx")
+        except tensel.error.ModelError as error:
+            print(error)
+    """
+    assert "w.bin is truncated" in python(code)
+
+
+@pytest.mark.parametrize(
+    ("is_external", "before"),
+    [
+        (True, "sys.executable = '/nowhere/python'"),
+        (False, "pass"),
+        (True, "sys.executable = os.path.abspath('server')"),
+        (True, "import tensel.relax"),
+    ],
+)
+@pytest.mark.sampled
+def test_there_is_no_child_where_it_cannot_start_or_would_not_help(is_external, before):
+    write(is_external=is_external)
+    Path("server").write_text("#!/bin/sh\ntouch started")
+    Path("server").chmod(0o700)
+    code = f"""{START}
+        {before}
+        print(tensel.compile("m.onnx")(x).tobytes().hex(), here())
+    """
+    assert python(code) == f"{tensel.compile('m.onnx')(X).tobytes().hex()} True"
+    assert not Path("started").exists()
+
+
+@pytest.mark.parametrize("cause", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.slow
+def test_the_child_ends_with_its_parent(cause):
+    write()
+    code = f"""if True:{START}
+        import subprocess
+        start = subprocess.Popen
+        subprocess.Popen = lambda *a, **k: [c := start(*a, **k), print(c.pid, flush=True)][0]
+        tensel.compile("m.onnx")
+    """
+    with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE) as parent:
+        status = Path(f"/proc/{int(parent.stdout.readline())}/status")
+        time.sleep(0.2)
+        os.kill(parent.pid, cause)
+    deadline = time.monotonic() + 60
+    while subprocess.run(["grep", "-qs", "^State:.[RSD]", status]).returncode == 0:
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    assert parent.returncode == -cause
