@@ -70,6 +70,31 @@ def test_the_cache_learns_of_the_weights_that_the_child_read(monkeypatch):
         assert python(code) == f"{tensel.compile('m.onnx', cache=False)(X).tobytes().hex()} False"
 
 
+@pytest.mark.slow
+def test_weights_at_any_offset_are_read():
+    write()
+    model, data = onnx.load("m.onnx", load_external_data=False), Path("w.bin").read_bytes()
+    expected = tensel.compile("m.onnx")(X).tobytes().hex()
+    (offset,) = (e for e in model.graph.initializer[0].external_data if e.key == "offset")
+    for shift in 5000, 5001:
+        offset.value = str(shift)
+        onnx.save(model, f"{shift}.onnx")
+        Path("w.bin").write_bytes(bytes(shift) + data)
+        code = f"{START}\n        print(tensel.compile('{shift}.onnx')(x).tobytes().hex(), here())"
+        assert python(code) == f"{expected} False"
+
+
+@pytest.mark.slow
+def test_weights_that_change_meanwhile_are_read_again():
+    write()
+    code = f"""{START}
+        from tensel import progress
+        progress.forward(lambda step: step == "LLVM" and not here() and os.utime("w.bin"))
+        print(tensel.compile("m.onnx")(x).shape, here())
+    """
+    assert python(code) == "(3, 70) True"
+
+
 def test_a_model_that_is_specialised_as_it_is_called_is_compiled_here():
     write("y = ReduceSum<keepdims = 0>(z, axes)", ", int64[1] axes")
     code = f"""{START}

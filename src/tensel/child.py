@@ -68,7 +68,7 @@ def artifact_of(path: Path, settings: dict[str, Any]) -> Artifact | None:
                 theirs.close()
                 _send(stream, request)
                 loader.prepare()
-                return _received(stream)
+                return _received(stream, path.parent)
             finally:
                 child.kill()
                 child.wait()
@@ -80,12 +80,13 @@ def _send(stream: BufferedRWPair, message: object) -> None:
     stream.flush()
 
 
-def _received(stream: BufferedRWPair) -> Artifact:
+def _received(stream: BufferedRWPair, folder: Path) -> Artifact | None:
     while isinstance(message := pickle.load(stream), str):
         progress.step(message)
     artifact, size, kept = message
-    if stream.readinto((weights := pages.zeros(size)).data) != size:
-        raise EOFError
+    is_whole = stream.readinto((weights := pages.zeros(size)).data) == size
+    if not is_whole or not journal.is_current(folder, kept.files):
+        return None
     journal.take_over(kept)
     whole: Artifact = replace(artifact, weights=weights)
     return whole

@@ -197,8 +197,12 @@ def compile(
 def unlinked(
     path: Path, extra_outputs: Sequence[str], **settings: Any
 ) -> tuple[Artifact, Weights] | None:
-    """An ONNX model's code and weights, apart. None if it needs more than native code."""
-    options, first = options_of(**settings), import_model(Source(path), {}, extra_outputs, {})
+    """An ONNX model's code and weights, apart. None if it needs more than native code.
+
+    The weights may be views of the model's files.
+    """
+    options = options_of(**settings)
+    first = import_model(Source(path, is_mapped=True), {}, extra_outputs, {})
     if first.needed or first.guards or "main" not in native_functions(first.module):
         return None
     loops = _run_to("loops", _checked(first.module, "the module"), options)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -55,6 +55,10 @@ def take_over(other: Journal) -> None:
     if journal := _current.get():
         journal.files |= other.files
         journal.is_open_ended |= other.is_open_ended
+
+
+def is_current(folder: Path, stamps: Mapping[str, object]) -> bool:
+    return all(stamp(folder / location) == old for location, old in stamps.items())
 
 
 def stamp(path: Path) -> object:

@@ -121,7 +121,6 @@ class _Entry:
         with suppress(TenselError, OSError):
             (description, blocks), key = saving.to_archive(model), self._key(kept.files)
             stamps = {self._path.name: self._stamp, **kept.files}
-            is_current = all(journal.stamp(self._path.parent / n) == s for n, s in stamps.items())
-            if is_current and saving.loses_nothing(model):
+            if journal.is_current(self._path.parent, stamps) and saving.loses_nothing(model):
                 disk.put(key, Archive(description | {"notes": kept.notes}, blocks))
                 disk.put(self._listing, Archive(list(kept.files), []))

@@ -76,11 +76,11 @@ class Host:
         return spec
 
     def kernel(self, name: str) -> tir.PrimFunc:
-        """A loop function, with the dimensions that its native form takes."""
+        """A loop function's signature, with the dimensions that its native form takes."""
         if name not in self._signatures:
             if not isinstance(function := self.source[name], tir.PrimFunc):
                 raise ModelError(f"call_tir needs a loop function, which {name!r} is not")
-            self._signatures[name] = widen_indices(function)
+            self._signatures[name] = widen_indices(function.with_body(tir.Evaluate(0)))
             self.written[name] = written_arguments(function, self.source)
         return self._signatures[name]
 

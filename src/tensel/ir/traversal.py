@@ -38,7 +38,10 @@ def _collect(value: object, found: list[Node]) -> None:
         found.append(value)
     elif isinstance(value, _SEQUENCES):
         for item in value:
-            _collect(item, found)
+            if isinstance(item, Node):
+                found.append(item)
+            else:
+                _collect(item, found)
 
 
 def walk(root: object, descend: Callable[[Node], bool] | None = None) -> Iterator[Node]:
@@ -55,7 +58,11 @@ def walk(root: object, descend: Callable[[Node], bool] | None = None) -> Iterato
             seen.add(identity)
             yield node
             if not node._is_leaf and (descend is None or descend(node)):
-                stack += children(node)[::-1]
+                for name in reversed(node._fields):  # `children`, without its list.
+                    if isinstance(value := getattr(node, name), Node):
+                        stack.append(value)
+                    elif isinstance(value, _SEQUENCES) and value:
+                        stack += reversed(nodes_in(value))
 
 
 def find_all(root: object, kind: type[N]) -> list[N]:

@@ -17,6 +17,7 @@ from tensel.relax.expr import (
     Binding,
     BindingBlock,
     Call,
+    Constant,
     DataflowBlock,
     DataflowVar,
     Expr,
@@ -44,6 +45,9 @@ from tensel.relax.struct_info import (
     prim_func_struct_info,
     update_struct_info,
 )
+
+# Most of what is normalised, and they have no operands.
+_ATOMS = Var, Constant
 
 
 @dataclass
@@ -132,6 +136,8 @@ class Normalizer:
     def normalize(self, expr: Any) -> Expr:
         """`expr` with struct info, and with its nested expressions bound in the current block."""
         root = to_expr(expr)
+        if isinstance(root, Op) or (isinstance(root, _ATOMS) and root.struct_info_ is not None):
+            return root
         # Operands come first, without recursion: a chain of calls may be as long as a graph.
         ready: dict[Expr, Expr] = {}
         stack = [root]

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+import mmap
 import os
+import weakref
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -38,6 +40,8 @@ _DTYPES |= {
     for code in onnx.helper.get_all_tensor_dtypes()
     if (name := onnx.helper.tensor_dtype_to_np_dtype(code).name) in NARROW
 }
+
+Mappings = dict[Path, mmap.mmap]
 
 # It is stored dense, so a few bytes of a file could otherwise ask for all memory.
 _LARGEST_SPARSE = 1 << 31
@@ -89,13 +93,16 @@ def dense(sparse: onnx.SparseTensorProto, read: Callable[[TensorProto], np.ndarr
     return array
 
 
-def read_tensor(tensor: TensorProto, model_path: Path | None) -> np.ndarray:
+def read_tensor(
+    tensor: TensorProto, model_path: Path | None, mappings: Mappings | None = None
+) -> np.ndarray:
+    """With `mappings`, which keeps them, other files are mapped and must not change."""
     dtype = to_numpy(dtype_of_code(tensor.data_type))
     try:
         if any(dim < 0 for dim in tensor.dims):
             raise ValueError("a dimension is negative")
         if tensor.data_location == TensorProto.EXTERNAL:
-            return _read_external(tensor, dtype, model_path)
+            return _read_external(tensor, dtype, model_path, mappings)
         return numpy_helper.to_array(tensor)
     except ModelError:
         raise
@@ -103,7 +110,9 @@ def read_tensor(tensor: TensorProto, model_path: Path | None) -> np.ndarray:
         raise ModelError(f"the tensor is damaged: {error}") from None
 
 
-def _read_external(tensor: TensorProto, dtype: np.dtype, model_path: Path | None) -> np.ndarray:
+def _read_external(
+    tensor: TensorProto, dtype: np.dtype, model_path: Path | None, mappings: Mappings | None
+) -> np.ndarray:
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location, offset = entries.get("location", ""), int(entries.get("offset", 0))
     if model_path is None:
@@ -128,9 +137,21 @@ def _read_external(tensor: TensorProto, dtype: np.dtype, model_path: Path | None
                     data_type=tensor.data_type, dims=tensor.dims, raw_data=file.read(size)
                 )
                 return numpy_helper.to_array(packed)
-            return np.fromfile(file, dtype, count, offset=offset).reshape(tensor.dims)
+            if mappings is None or not count or offset % dtype.itemsize:
+                return np.fromfile(file, dtype, count, offset=offset).reshape(tensor.dims)
+            if path not in mappings:
+                mappings[path] = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            return _view(mappings[path], dtype, count, offset).reshape(tensor.dims)
     except OSError as error:
         raise ModelError(f"cannot read the weights file {path}: {error.strerror}") from None
+
+
+def _view(mapping: mmap.mmap, dtype: np.dtype, count: int, offset: int) -> np.ndarray:
+    """Its pages leave the process when it is dropped, as those of a copy would."""
+    array, slack = np.frombuffer(mapping, dtype, count, offset), offset % mmap.PAGESIZE
+    stretch = offset - slack, array.nbytes + slack
+    weakref.finalize(array, mapping.madvise, mmap.MADV_DONTNEED, *stretch)
+    return array
 
 
 def tensors_in(message: Any) -> Iterator[TensorProto]:

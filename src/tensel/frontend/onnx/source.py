@@ -12,7 +12,7 @@ import onnx
 from tensel.error import ArgumentError, ModelError, UnsupportedError
 from tensel.frontend.building.refusals import Refusals
 from tensel.frontend.onnx.body import Body, check_depth, check_text, name_of
-from tensel.frontend.onnx.files import read_model, read_tensor, tensors_in
+from tensel.frontend.onnx.files import Mappings, read_model, read_tensor, tensors_in
 from tensel.frontend.onnx.schemas import Opsets, domain_of, operation_of, opsets_of
 
 # With each function counted as often as it is called.
@@ -24,7 +24,11 @@ class Source:
         self,
         model: str | os.PathLike[str] | onnx.ModelProto,
         external: Mapping[bytes, np.ndarray] | None = None,
+        *,
+        is_mapped: bool = False,
     ) -> None:
+        """Mapping the files of weights saves a copy, where nothing that is imported will last."""
+        self._mappings = Mappings() if is_mapped else None
         self._path = None
         if isinstance(model, str | os.PathLike):
             model = read_model(path := Path(model))
@@ -57,7 +61,7 @@ class Source:
             return read_tensor(proto, self._path)
         check_text(entry.value for entry in proto.external_data)
         if (key := proto.SerializeToString()) not in self._external:
-            self._external[key] = read_tensor(proto, self._path)
+            self._external[key] = read_tensor(proto, self._path, self._mappings)
         return self._external[key]
 
     def external(self) -> dict[bytes, np.ndarray]:
