@@ -20,7 +20,7 @@ def dot_product(out: Arithmetic, total: PrimExpr, a: PrimExpr, b: PrimExpr) -> s
     dot = Dot(*(dtypes.element(each.dtype) for each in (a, b, total)))
     intrinsic = dot_instructions(target).get(dot)
     if not intrinsic or lanes != target.lanes() or group * dtypes.bits(a.dtype) != 32:
-        for part in range(group):
+        for part in reversed(range(group)):  # The order in which x86 adds floats.
             factors = Shuffle(a, [part] * lanes), Shuffle(b, range(part, lanes * group, group))
             total += convert(dot.total, factors[0]) * convert(dot.total, factors[1])
         return out.operand(total)
