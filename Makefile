@@ -41,7 +41,7 @@ bench: $(VENV)/.installed-bench
 bench-all: $(VENV)/.installed-bench
 	$(BIN)/python -m benchmarks speed --chart docs/speed.svg
 	for each in pinned threads call cold warm shipped memory attention variety pytorch generate \
-		"precision bfloat16" "precision int8" quantized embeddings; do \
+		"precision bfloat16" "precision int8" emulated quantized embeddings; do \
 		echo && $(BIN)/python -m benchmarks $$each || exit; \
 	done
 

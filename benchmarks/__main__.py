@@ -9,7 +9,7 @@ import click
 
 from benchmarks.costs import attention, cold, memory
 from benchmarks.latency import call, pinned, second_thread, speed, variety
-from benchmarks.precision import embeddings, precision, quantized
+from benchmarks.precision import embeddings, emulated, precision, quantized
 from benchmarks.pytorch import generate, pytorch
 from benchmarks.shipping import shipped, warm
 
@@ -29,6 +29,7 @@ from benchmarks.shipping import shipped, warm
         pytorch,
         generate,
         precision,
+        emulated,
         quantized,
         embeddings,
     ],

@@ -4,6 +4,7 @@ import runpy
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 
 import click
 
@@ -18,7 +19,7 @@ from benchmarks.engines import (
     tensel_in,
 )
 from benchmarks.quantized import QUANTIZED
-from benchmarks.race import race
+from benchmarks.race import race, relative_error
 from benchmarks.suite import SUITE, label
 
 _EXAMPLE = Path(__file__).parents[1] / "examples" / "rank_sentences.py"
@@ -55,6 +56,26 @@ def precision(precision: str, models: list[str], threads: int, rounds: int, seco
     click.echo(f"{report.medians(times)}\n\n{report.ratios(times)}\n")
     click.echo(f"{report.errors(results, lowered.name)}\n")
     click.echo(report.mean_errors(results, lowered.name, _SEEDS))
+
+
+@click.command()
+@options.models()
+@options.threads
+def emulated(models: list[str], threads: int) -> None:
+    """Find bfloat16's error with AVX-512 BF16, on a processor that need not have it."""
+    from benchmarks.emulation import in_bfloat16
+
+    rows = {}
+    for model in models:
+        path, cases = SUITE[model].path(), SUITE[model].cases.values()
+        exact, lowered = ONNX_RUNTIME.load(path, threads), in_bfloat16(path, threads)
+        errors = [
+            max(relative_error([*lowered.run(x).values()], [*exact(x)]) for x in inputs)
+            for inputs in ([make(seed) for make in cases] for seed in range(_SEEDS))
+        ]
+        rows[label(model)] = [errors[0], fmean(errors)]
+    heading = ["Largest relative error", "Timed input", f"Mean of {_SEEDS} inputs"]
+    click.echo(report.figures(heading, rows, ".1e"))
 
 
 @click.command()

@@ -132,6 +132,7 @@ def test_memory_that_a_call_frees_again_is_counted():
         ("warm MiniLM --rounds 5", "| Tensel cached | Tensel loaded |"),
         ("shipped MiniLM --rounds 5 --seconds 0", "| Tensel from C |"),
         ("memory MiniLM", "| Peak while running, MB "),
+        ("emulated MiniLM", "| Mean of 20 inputs |"),
         ("attention --lengths 16 32", "| factor, for 2 times the length "),
     ],
 )

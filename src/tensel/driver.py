@@ -36,14 +36,16 @@ from tensel.optimize.fuse_tir import FuseTIR
 from tensel.optimize.hoist_reshapes import HoistReshapes
 from tensel.optimize.keep_weights_small import KeepWeightsSmall
 from tensel.optimize.legalize_ops import LegalizeOps
-from tensel.optimize.lower_precision import PRECISIONS, LowerPrecision
 from tensel.optimize.merge_projections import MergeProjections
 from tensel.optimize.normalize import Normalize
 from tensel.optimize.outline_segments import OutlineSegments
 from tensel.optimize.pack_weights import PackWeights
+from tensel.optimize.precisions import PRECISIONS
+from tensel.optimize.quantize_to_int8 import QuantizeToInt8
 from tensel.optimize.recognize_attention import RecognizeAttention
 from tensel.optimize.refine_struct_info import RefineStructInfo
 from tensel.optimize.restore_views import RestoreViews
+from tensel.optimize.round_to_bfloat16 import RoundToBfloat16
 from tensel.optimize.schedule_kernels import ScheduleKernels
 from tensel.optimize.shortfall import tell_of_shortfall
 from tensel.optimize.simplify_algebra import SimplifyAlgebra
@@ -134,9 +136,10 @@ def pipeline(options: Options) -> dict[str, list[Pass]]:
             KeepWeightsSmall(options.target),
             DeadCodeElimination(),
             FoldConstant(),
+            *[RoundToBfloat16(options.target)] * (options.precision == "bfloat16"),
             MergeProjections(),
             DeadCodeElimination(),
-            LowerPrecision(options.target, options.precision),
+            *[QuantizeToInt8(options.target)] * (options.precision == "int8"),
             EliminateCommonSubexpr(),
             DeadCodeElimination(),
             *options.passes_after("graph"),

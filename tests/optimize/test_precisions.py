@@ -1,4 +1,5 @@
 import warnings
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -6,9 +7,11 @@ from ml_dtypes import bfloat16
 from programs import assert_close, graph, k, m, n, normal, simulated, tensor
 
 import tensel
+from tensel import driver
 from tensel.driver import show
 from tensel.error import ArgumentError, UnsupportedError
-from tensel.relax import const, op
+from tensel.ir.traversal import find_all
+from tensel.relax import Call, Constant, const, op
 from tensel.target import Target
 
 ZEN_4, ARM = "x86-64-v4+avx512vnni+avx512bf16", "aarch64+dotprod+bf16"
@@ -80,6 +83,49 @@ def test_both_products_of_an_attention_are_in_bfloat16(target):
         v, mask = normal(2, count, 20, seed=2), np.where(np.arange(count) % 3 == 1, -np.inf, 0)
         wanted = softmax(rounded(q) @ rounded(keys).mT + mask) @ rounded(v)
         assert_close(model(q, keys, v, mask.astype(np.float32)), wanted, 2**-8)
+
+
+def factors_of(module, target=ZEN_4):
+    """The dtype and the shape of the constant right factor of each product."""
+    main = driver._run_to("graph", module, driver.Options(Target(target), "bfloat16"))["main"]
+    products = [call for call in find_all(main, Call) if call.op.name == "relax.matmul"]
+    weights = [call.args[1].array for call in products if isinstance(call.args[1], Constant)]
+    return [(each.dtype.name, *each.shape) for each in weights]
+
+
+@pytest.mark.parametrize("is_whole", [False, True])
+def test_the_projection_of_values_stays_in_float32_and_the_other_two_are_merged(is_whole):
+    def body(x):
+        q, keys, v = (
+            op.matmul(x, const(normal(32, 32, seed=i))) + const(W[i, :32]) for i in range(3)
+        )
+        if is_whole:
+            mixed = op.nn.attention(*(op.reshape(each, [1, n, 2, 16]) for each in (q, keys, v)))
+        else:
+            mixed = op.matmul(op.nn.softmax(op.matmul(q, op.permute_dims(keys))), v)
+        return op.matmul(op.reshape(mixed, [n, 32]), const(W[:32]))
+
+    module, last = graph(body, x=tensor(n, 32)), ("bfloat16", 32, 70)
+    assert factors_of(module) == [("bfloat16", 32, 64), ("float32", 32, 32), last]
+    assert factors_of(module, "x86-64-v3") == [("bfloat16", 32, 96), last]
+
+
+@pytest.mark.parametrize(
+    ("sizes", "kept"),
+    [
+        ([16, 16, 2000, 16, 16], [0, 3]),
+        ([16, 16, 2000, 16], [0]),
+        ([2000, 16, 16, 2000], []),
+    ],
+)
+def test_the_ends_of_a_model_stay_in_float32_where_they_are_small(sizes, kept):
+    def body(x):
+        for shape in pairwise(sizes):
+            x = op.tanh(op.matmul(x, const(normal(*shape))))
+        return x
+
+    found = factors_of(graph(body, x=tensor(n, sizes[0])))
+    assert [i for i, (dtype, *_) in enumerate(found) if dtype == "float32"] == kept
 
 
 def quantized(x, axis):
