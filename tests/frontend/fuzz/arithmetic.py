@@ -130,7 +130,7 @@ def reduce(g, x):
     rounds = name not in ("Max", "Min")
     need(is_modest(x) or not rounds)
     need(is_float(x.dtype) or (name[:3] not in ("Log", "Pro") and (is_filled(x) or name != "Mean")))
-    need(name != "Prod" or x.runs[0].itemsize > 2)  # Its order would decide whether it overflows.
+    need(name != "Prod" or _never_overflows(x))
     axes = axes_of(g, x.rank) if g.chance(0.85) else None
     g.emit(f"Reduce{name}", x, axes=axes, keepdims=g.choice(None, 0, 1), rounds=rounds)
 
@@ -163,11 +163,20 @@ def running(g, x):
     g.emit(g.choice("CumSum", "CumSum", "CumProd"), x, axis, **flags, rounds=True)
 
 
+def _never_overflows(x):
+    """Whatever the order of a product: an infinity that meets a 0 later would give NaN."""
+    most = np.log(np.finfo(np.float32).max)
+    return x.runs[0].itemsize > 2 and x.all(lambda a: np.log(np.fmax(abs(a), 1)).sum() < most)
+
+
 @rule(2)
 def softmax(g, x):
     need(is_real(x))
     name = g.choice("Softmax", "Softmax", "LogSoftmax", "Hardmax")
-    need(name != "Hardmax" or is_finite(x))
+    # For a row with +inf, the peers' LogSoftmax departs from the operator's own function body.
+    need(is_finite(x) if name == "Hardmax" else name == "Softmax" or x.all(lambda a: a != np.inf))
+    # Before opset 13 it flattens the later axes. Only ONNX Runtime does so, and only in float32.
+    need(name != "Hardmax" or g.opset >= 13 or x.dtype == np.float32)
     axis = None if x.rank > 1 and g.chance(0.3) else axis_of(g, x)
     g.emit(name, x, axis=axis, rounds=name != "Hardmax")
 
