@@ -191,11 +191,11 @@ def test_what_was_used_longest_ago_goes_first(monkeypatch):
     monkeypatch.setenv("TENSEL_CACHE_MB", "1")
     keys = [cache.key_of(number) for number in range(5)]
     for key in keys[:4]:
-        cache.put(key, Archive(None, [memoryview(bytes(300_000))]))
+        cache.put({key: Archive(None, [memoryview(bytes(300_000))])})
         time.sleep(0.02)
         cache.get(keys[0])
         time.sleep(0.02)
-    cache.put(keys[4], Archive(None, [memoryview(bytes(2_000_000))]))
+    cache.put({keys[4]: Archive(None, [memoryview(bytes(2_000_000))])})
     assert [cache.get(key) is not None for key in keys] == [True, False, True, True, False]
 
 
@@ -218,7 +218,7 @@ def test_writers_that_race_and_are_killed_leave_only_whole_entries(folder, monke
         from tensel.runtime.archive import Archive
         fill = int(sys.argv[1])
         while True:
-            cache.put(cache.key_of(), Archive(fill, [memoryview(bytes([fill]) * 3_000_000)]))
+            cache.put({cache.key_of(): Archive(fill, [memoryview(bytes([fill]) * 3_000_000)])})
             print(flush=True)
     """
     commands = ([sys.executable, "-c", code, fill] for fill in "123")
@@ -233,5 +233,5 @@ def test_writers_that_race_and_are_killed_leave_only_whole_entries(folder, monke
         writer.communicate()
     assert cache.get(cache.key_of()).description in (1, 2, 3)
     monkeypatch.setattr(cache, "_DRAFT_SECONDS", 0)
-    cache.put(cache.key_of(), Archive(0, []))
+    cache.put({cache.key_of(): Archive(0, [])})
     assert len(list(folder.iterdir())) == 1, "a draft is left"

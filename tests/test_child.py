@@ -1,6 +1,5 @@
 """Each test runs a new interpreter, since one that has the compiler already uses no child."""
 
-import os
 import signal
 import subprocess
 import sys
@@ -141,20 +140,58 @@ def test_there_is_no_child_where_it_cannot_start_or_would_not_help(is_external, 
 
 @pytest.mark.parametrize("cause", [signal.SIGINT, signal.SIGKILL])
 @pytest.mark.slow
-def test_the_child_ends_with_its_parent(cause):
+def test_the_child_ends_with_its_parent(cause, monkeypatch):
+    monkeypatch.setenv("TENSEL_CACHE_DIR", "cache")
+    monkeypatch.delenv("TENSEL_CACHE_MB")
     write()
     code = f"""if True:{START}
         import subprocess
         start = subprocess.Popen
-        subprocess.Popen = lambda *a, **k: [c := start(*a, **k), print(c.pid, flush=True)][0]
+        subprocess.Popen = lambda *a, **k: [c := start(*a, **k), print(c.pid)][0]
+        from tensel import progress
+        progress.forward(lambda step: (sys.stdout.flush(), os.kill(os.getpid(), {cause:d})))
         tensel.compile("m.onnx")
     """
     with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE) as parent:
         status = Path(f"/proc/{int(parent.stdout.readline())}/status")
-        time.sleep(0.2)
-        os.kill(parent.pid, cause)
     deadline = time.monotonic() + 60
     while subprocess.run(["grep", "-qs", "^State:.[RSD]", status]).returncode == 0:
         assert time.monotonic() < deadline
         time.sleep(0.05)
     assert parent.returncode == -cause
+    assert not Path("cache").exists(), "it went on to make code"
+
+
+@pytest.mark.slow
+def test_what_a_signals_handler_raises_ends_the_compilation():
+    write()
+    code = f"""{START}
+        import signal
+        from tensel import progress
+        def give_up(*_):
+            raise TimeoutError
+        signal.signal(signal.SIGALRM, give_up)
+        progress.forward(lambda step: signal.raise_signal(signal.SIGALRM))
+        try:
+            tensel.compile("m.onnx")
+        except TimeoutError:
+            print(here())
+    """
+    assert python(code) == "False"
+
+
+@pytest.mark.slow
+def test_a_model_may_have_more_files_than_can_be_open():
+    text = '<ir_version: 8, opset_import: ["" : 18]> total (float[n, 40] x) => (float[n, 40] y)'
+    names = [f"w{index}" for index in range(100)]
+    model = onnx.parser.parse_model(f"{text} {{ s = Sum({', '.join(names)}) y = Add(x, s) }}")
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(X[0] * 0 + 1, n) for n in names)
+    onnx.save(
+        model, "m.onnx", save_as_external_data=True, all_tensors_to_one_file=False, size_threshold=0
+    )
+    code = f"""{START}
+        import resource
+        resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+        print(np.array_equal(tensel.compile("m.onnx")(x), x + 100), here())
+    """
+    assert python(code) == "True False"

@@ -12,6 +12,7 @@ import os
 import shutil
 import sys
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -74,13 +75,15 @@ def get(key: str) -> Archive | None:
     return Archive(description, blocks) if stored_key == key else None
 
 
-def put(key: str, entry: Archive) -> None:
-    if sum(map(len, entry.blocks)) >= (most := limit()):
+def put(new: Mapping[str, Archive]) -> None:
+    """All of them, or none if they would fill the cache."""
+    if not new or sum(len(b) for e in new.values() for b in e.blocks) >= (most := limit()):
         return
     with suppress(OSError, ArgumentError):
         folder().mkdir(0o700, parents=True, exist_ok=True)  # It holds code that will be run.
-        with replacing(folder() / f"{key}.entry", is_durable=False) as file:
-            archive.write(file, Archive([key, entry.description], entry.blocks))
+        for key, entry in new.items():
+            with replacing(folder() / f"{key}.entry", is_durable=False) as file:
+                archive.write(file, Archive([key, entry.description], entry.blocks))
         _shrink(most, _DRAFT_SECONDS)
 
 

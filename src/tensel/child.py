@@ -14,7 +14,7 @@ import subprocess
 import sys
 from contextlib import suppress
 from dataclasses import replace
-from io import BufferedRWPair
+from io import BufferedReader, BufferedRWPair
 from pathlib import Path
 from typing import Any
 
@@ -50,29 +50,40 @@ def _identity(path: Path) -> object:
 
 def artifact_of(path: Path, settings: dict[str, Any]) -> Artifact | None:
     """`settings` are for `driver.unlinked`. What the child reads and says goes in the journal."""
-    with suppress(OSError, EOFError, pickle.PickleError, TypeError, AttributeError):
-        request, (ours, theirs) = (path, _identity(path), settings), socket.socketpair()
-        with ours, theirs, ours.makefile("rwb") as stream:
-            ours.setblocking(True)  # Whatever the application has made the default.
-            theirs.setblocking(True)
-            theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
-            child = subprocess.Popen(
-                [sys.executable, "-c", _PROGRAM, str(theirs.fileno()), *map(str, sys.path)],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,  # What an interrupt means is for this process to say.
-            )
-            try:
-                theirs.close()
-                _send(stream, request)
-                loader.prepare()
+    try:
+        request = pickle.dumps((path, _identity(path), settings))
+        child, connection = _start()
+    except (OSError, pickle.PicklingError, TypeError, AttributeError):
+        return None
+    try:
+        # Only what says that the child has gone: a signal's handler may raise anything here.
+        with suppress(ConnectionError, EOFError, pickle.UnpicklingError):
+            connection.sendall(request)
+            loader.prepare()
+            with connection.makefile("rb") as stream:
                 return _received(stream, path.parent)
-            finally:
-                child.kill()
-                child.wait()
-    return None
+        return None
+    finally:
+        child.kill()
+        child.wait()
+        connection.close()
+
+
+def _start() -> tuple[subprocess.Popen[bytes], socket.socket]:
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        ours.setblocking(True)  # Whatever the application has made the default.
+        theirs.setblocking(True)
+        theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
+        child = subprocess.Popen(
+            [sys.executable, "-c", _PROGRAM, str(theirs.fileno()), *map(str, sys.path)],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            pass_fds=[theirs.fileno()],
+            start_new_session=True,  # What an interrupt means is for this process to say.
+        )
+        return child, ours.dup()
 
 
 def _send(stream: BufferedRWPair, message: object) -> None:
@@ -80,7 +91,7 @@ def _send(stream: BufferedRWPair, message: object) -> None:
     stream.flush()
 
 
-def _received(stream: BufferedRWPair, folder: Path) -> Artifact | None:
+def _received(stream: BufferedReader, folder: Path) -> Artifact | None:
     while isinstance(message := pickle.load(stream), str):
         progress.step(message)
     artifact, size, kept = message

@@ -58,7 +58,8 @@ def take_over(other: Journal) -> None:
 
 
 def is_current(folder: Path, stamps: Mapping[str, object]) -> bool:
-    return all(stamp(folder / location) == old for location, old in stamps.items())
+    paths = {folder / location: old for location, old in stamps.items()}
+    return all(path.exists() and stamp(path) == old for path, old in paths.items())
 
 
 def stamp(path: Path) -> object:

@@ -122,5 +122,5 @@ class _Entry:
             (description, blocks), key = saving.to_archive(model), self._key(kept.files)
             stamps = {self._path.name: self._stamp, **kept.files}
             if journal.is_current(self._path.parent, stamps) and saving.loses_nothing(model):
-                disk.put(key, Archive(description | {"notes": kept.notes}, blocks))
-                disk.put(self._listing, Archive(list(kept.files), []))
+                whole = Archive(description | {"notes": kept.notes}, blocks)
+                disk.put({key: whole, self._listing: Archive(list(kept.files), [])})

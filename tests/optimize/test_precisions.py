@@ -7,10 +7,11 @@ from ml_dtypes import bfloat16
 from programs import assert_close, graph, k, m, n, normal, simulated, tensor
 
 import tensel
-from tensel import driver
+from tensel import driver, relax
 from tensel.driver import show
 from tensel.error import ArgumentError, UnsupportedError
 from tensel.ir.traversal import find_all
+from tensel.optimize.round_to_bfloat16 import RoundToBfloat16
 from tensel.relax import Call, Constant, const, op
 from tensel.target import Target
 
@@ -126,6 +127,15 @@ def test_the_ends_of_a_model_stay_in_float32_where_they_are_small(sizes, kept):
 
     found = factors_of(graph(body, x=tensor(n, sizes[0])))
     assert [i for i, (dtype, *_) in enumerate(found) if dtype == "float32"] == kept
+
+
+def test_each_block_rounds_an_input_for_itself():
+    x, builder = relax.Var("x", tensor(n, 45)), relax.BlockBuilder()
+    with builder.function("main", [x]):
+        with builder.dataflow():
+            first = builder.emit_output(op.matmul(x, const(W)))
+        builder.emit_func_output([first, builder.emit(op.matmul(x, const(-W)))])
+    assert relax.analysis.well_formed(RoundToBfloat16(Target(ZEN_4))(builder.get()))
 
 
 def quantized(x, axis):

@@ -85,6 +85,7 @@ class Backend:
         self._is_cached = is_cached and disk.limit() > 0
         self._threads = [ThreadPoolExecutor(1) for _ in _LANES]
         self._results: list[Future[bytes] | bytes] = []
+        self._missing: dict[str, Future[bytes]] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -100,15 +101,11 @@ class Backend:
             self._results.append(bytes(entry.blocks[0]))
             return
         job, lane = _Job(source, self._target), len(self._results) % len(_LANES)
-
-        def run() -> bytes:
-            code = job.run(lane, self._is_assembly)
-            if key:
-                disk.put(key, Archive(None, [memoryview(code)]))
-            return code
-
-        self._results.append(self._threads[lane].submit(run))
+        self._results.append(future := self._threads[lane].submit(job.run, lane, self._is_assembly))
+        if key:
+            self._missing[key] = future
 
     def results(self) -> tuple[bytes, ...]:
         """One for each source, in their order."""
+        disk.put({k: Archive(None, [memoryview(f.result())]) for k, f in self._missing.items()})
         return tuple(each if isinstance(each, bytes) else each.result() for each in self._results)

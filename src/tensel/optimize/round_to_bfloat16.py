@@ -35,6 +35,8 @@ class _Rounder(Rewriter):
         self._has_instructions = BFLOATS in dot_instructions(target)
         self._scores: set[relax.Var] = set()
         self._sensitive: set[relax.Var] = set()
+        # Those of the current block. Projections are merged only if they share their input.
+        self._casts: dict[relax.Expr, relax.Expr] = {}
         self._weights: dict[relax.Constant, relax.Constant] = {}
 
     def visit_binding_block(self, block: relax.BindingBlock) -> Any:
@@ -45,8 +47,10 @@ class _Rounder(Rewriter):
                 self._scores.update(used_vars(value.args[0]))
             elif isinstance(operator, Elementwise) and binding.var in self._scores:
                 self._scores.update(used_vars(value))
-        self._sensitive = sensitive_products(block.bindings)
-        return super().visit_binding_block(block)
+        self._sensitive |= sensitive_products(block.bindings)
+        outer, self._casts = self._casts, {}
+        rewritten, self._casts = super().visit_binding_block(block), outer
+        return rewritten
 
     def visit_var_binding_(self, binding: relax.VarBinding) -> None:
         self._is_score = binding.var in self._scores
@@ -84,10 +88,9 @@ class _Rounder(Rewriter):
         if dtype_of(x) == "bfloat16":
             return x
         if not isinstance(x, relax.Constant):
-            if x not in self.seen:  # Projections are merged if they have one input.
-                self.seen[x] = self.builder_.emit(op.astype(x, "bfloat16"))
-            rounded: relax.Expr = self.seen[x]
-            return rounded
+            if x not in self._casts:
+                self._casts[x] = self.builder_.emit(op.astype(x, "bfloat16"))
+            return self._casts[x]
         if x not in self._weights:
             self._weights[x] = relax.Constant(_in_bfloat16(x.array))
         return self._weights[x]

@@ -194,3 +194,17 @@ def test_the_manual_lists_every_operator():
     page = (Path(__file__).parents[3] / "docs/operators.md").read_text()
     names = {case.name.removeprefix("relax.") for case in CASES}.difference(INTERNAL)
     assert [name for name in names if f"`{name}`" not in page] == []
+
+
+def test_an_operator_without_fields_of_its_own_may_check_those_it_inherits():
+    class Shift(Operator):
+        by: int
+
+    class Forward(Shift):
+        def __post_init__(self):
+            if self.by < 0:
+                raise ValueError("backwards")
+
+    assert Forward(1) == Forward(1) != Shift(1)
+    with pytest.raises(ValueError, match="backwards"):
+        Forward(-1)

@@ -42,6 +42,8 @@ _DTYPES |= {
 }
 
 Mappings = dict[Path, mmap.mmap]
+# Each keeps a file open, and a model may have a file for each tensor.
+_MOST_MAPPINGS = 32
 
 # It is stored dense, so a few bytes of a file could otherwise ask for all memory.
 _LARGEST_SPARSE = 1 << 31
@@ -137,11 +139,12 @@ def _read_external(
                     data_type=tensor.data_type, dims=tensor.dims, raw_data=file.read(size)
                 )
                 return numpy_helper.to_array(packed)
-            if mappings is None or not count or offset % dtype.itemsize:
-                return np.fromfile(file, dtype, count, offset=offset).reshape(tensor.dims)
-            if path not in mappings:
-                mappings[path] = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-            return _view(mappings[path], dtype, count, offset).reshape(tensor.dims)
+            if mappings is not None and count and not offset % dtype.itemsize:
+                if path not in mappings and len(mappings) < _MOST_MAPPINGS:
+                    mappings[path] = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+                if path in mappings:
+                    return _view(mappings[path], dtype, count, offset).reshape(tensor.dims)
+            return np.fromfile(file, dtype, count, offset=offset).reshape(tensor.dims)
     except OSError as error:
         raise ModelError(f"cannot read the weights file {path}: {error.strerror}") from None
 

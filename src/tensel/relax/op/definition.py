@@ -52,7 +52,8 @@ class Definition:
 
     def __init_subclass__(cls, name: str | None = None) -> None:
         # Most add no field, and writing their methods anew would be a good part of the import.
-        if cls.__annotations__ or cls.__bases__ == (Definition,) or len(cls.__bases__) > 1:
+        is_heir = len(cls.__bases__) == 1 and dataclasses.is_dataclass(cls)
+        if not is_heir or cls.__annotations__ or "__post_init__" in vars(cls):
             dataclasses.dataclass(frozen=True)(cls)
         if name is not None:
             cls.op = Op.register(f"relax.{name}")
