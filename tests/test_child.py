@@ -1,5 +1,6 @@
 """Each test runs a new interpreter, since one that has the compiler already uses no child."""
 
+import hashlib
 import signal
 import subprocess
 import sys
@@ -92,6 +93,28 @@ def test_weights_that_change_meanwhile_are_read_again():
         print(tensel.compile("m.onnx")(x).shape, here())
     """
     assert python(code) == "(3, 70) True"
+
+
+@pytest.mark.parametrize("most_bytes", [-1, 1000])
+@pytest.mark.sampled
+def test_a_large_table_is_read_from_a_nameless_file_if_there_is_room(most_bytes):
+    text = """<ir_version: 8, opset_import: ["" : 18]>
+        rows (int64[n] i) => (float[n, 40] y) { u = Gather(table, i) y = Add(u, b) }"""
+    model, table = onnx.parser.parse_model(text), normal(220_001, 40)
+    for name, array in {"b": X[0], "table": table}.items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
+    onnx.save(model, "m.onnx")
+    code = f"""{START}
+        import hashlib, resource
+        resource.setrlimit(resource.RLIMIT_FSIZE, ({most_bytes}, -1))
+        model = tensel.compile("m.onnx")
+        print(hashlib.md5(model(np.arange(220_001))).hexdigest(), here())
+        print(open("/proc/self/maps").read().count("(deleted)"))
+        del model
+        print(open("/proc/self/maps").read().count("(deleted)"))
+    """
+    expected = [hashlib.md5(table + X[0]).hexdigest(), "False", str(int(most_bytes < 0)), "0"]
+    assert python(code).split() == expected
 
 
 def test_a_model_that_is_specialised_as_it_is_called_is_compiled_here():

@@ -16,7 +16,9 @@ from contextlib import suppress
 from dataclasses import replace
 from io import BufferedReader, BufferedRWPair
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from tensel import journal, progress
 from tensel.error import TenselError
@@ -31,6 +33,12 @@ _EXTERNAL = b"\n\x08location"
 # Weights pass in half the time that they take with the usual buffer.
 _BUFFER_BYTES = 2**22
 _PROGRAM = "import sys; sys.path[:] = sys.argv[2:]; import tensel.child as c; c.serve(sys.argv[1])"
+
+
+class Made(NamedTuple):
+    artifact: Artifact
+    # The stretches of its weights of which a call reads only a few rows.
+    tables: list[np.ndarray]
 
 
 def is_worthwhile(path: Path) -> bool:
@@ -48,7 +56,7 @@ def _identity(path: Path) -> object:
     return __file__, journal.stamp(path)
 
 
-def artifact_of(path: Path, settings: dict[str, Any]) -> Artifact | None:
+def compile(path: Path, settings: dict[str, Any]) -> Made | None:
     """`settings` are for `driver.unlinked`. What the child reads and says goes in the journal."""
     try:
         request = pickle.dumps((path, _identity(path), settings))
@@ -91,16 +99,15 @@ def _send(stream: BufferedRWPair, message: object) -> None:
     stream.flush()
 
 
-def _received(stream: BufferedReader, folder: Path) -> Artifact | None:
+def _received(stream: BufferedReader, folder: Path) -> Made | None:
     while isinstance(message := pickle.load(stream), str):
         progress.step(message)
-    artifact, size, kept = message
+    artifact, size, tables, kept = message
     is_whole = stream.readinto((weights := pages.zeros(size)).data) == size
     if not is_whole or not journal.is_current(folder, kept.files):
         return None
     journal.take_over(kept)
-    whole: Artifact = replace(artifact, weights=weights)
-    return whole
+    return Made(replace(artifact, weights=weights), [weights[each] for each in tables])
 
 
 def serve(descriptor: str) -> None:
@@ -113,10 +120,12 @@ def serve(descriptor: str) -> None:
     progress.forward(lambda step: _send(stream, step))
     from tensel import driver
 
+    gc.freeze()
     with journal.keeping() as kept:
         made = driver.unlinked(path, **settings)
     if made is not None:
-        artifact, weights = made
-        _send(stream, (artifact, weights.size, kept))
+        artifact, weights, tables = made
+        gc.collect()  # Or the IR would keep the weights that have been sent.
+        _send(stream, (artifact, weights.size, tables, kept))
         stream.writelines(weights.drained())
         stream.flush()

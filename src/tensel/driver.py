@@ -16,7 +16,7 @@ from typing import Any
 from tensel import progress
 from tensel.codegen import NativeModule
 from tensel.codegen.tracing import Tracer
-from tensel.codegen.weights import Weights
+from tensel.codegen.weights import Weights, key_of
 from tensel.error import ArgumentError, ModelError, UnsupportedError
 from tensel.frontend.onnx.importer import import_model
 from tensel.frontend.onnx.source import Source
@@ -54,6 +54,7 @@ from tensel.optimize.update_in_place import UpdateInPlace
 from tensel.optimize.use_integer_products import UseIntegerProducts
 from tensel.optimize.use_winograd import UseWinograd
 from tensel.relax.analysis.native import native_functions
+from tensel.relax.analysis.tables import large_tables
 from tensel.relax.analysis.well_formed import violations
 from tensel.runtime import pages
 from tensel.runtime.artifact import Artifact
@@ -199,20 +200,21 @@ def compile(
 @_compiling()
 def unlinked(
     path: Path, extra_outputs: Sequence[str], **settings: Any
-) -> tuple[Artifact, Weights] | None:
+) -> tuple[Artifact, Weights, list[slice]] | None:
     """An ONNX model's code and weights, apart. None if it needs more than native code.
 
-    The weights may be views of the model's files.
+    The weights may be views of the model's files. The slices are those of its large tables.
     """
     options = options_of(**settings)
     first = import_model(Source(path, is_mapped=True), {}, extra_outputs, {})
     if first.needed or first.guards or "main" not in native_functions(first.module):
         return None
     loops = _run_to("loops", _checked(first.module, "the module"), options)
+    tables = list(map(key_of, large_tables(first.module)))
     del first  # Weights that have been packed are not needed as they were.
     native = NativeModule(loops, options.target)
     weights, artifact = native.weights, native.without_weights(options.is_cached)
-    return None if obstacles(artifact) else (artifact, weights)
+    return None if obstacles(artifact) else (artifact, weights, weights.stretches(tables))
 
 
 @_compiling()

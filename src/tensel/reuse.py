@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from tensel import cache as disk
 from tensel import child, journal, progress
 from tensel.error import TenselError
-from tensel.runtime import saving
+from tensel.runtime import pages, saving
 from tensel.runtime.archive import Archive
 from tensel.runtime.cores import thread_count
 from tensel.runtime.executable import Executable
@@ -68,12 +68,12 @@ def compile(
         )
 
     with progress.showing(), journal.keeping() as kept:
-        count, keys, artifact = thread_count(threads), Keys(seed), None
+        count, keys, made = thread_count(threads), Keys(seed), None
         settings |= {"target": target, "cache": cache}
         if is_plain and child.is_worthwhile(Path(source)):
-            artifact = child.artifact_of(Path(source), settings)
-        if artifact is not None:
-            model = Model(Executable(artifact, count), keys)
+            made = child.compile(Path(source), settings)
+        if made is not None:
+            model = Model(Executable(made.artifact, count), keys)
         else:
             from tensel import driver
 
@@ -81,6 +81,8 @@ def compile(
         if entry and not kept.is_open_ended:
             progress.step("writing to the cache")
             entry.put(model, kept)
+        for table in made.tables if made else ():
+            pages.move_to_file(table)
     return model
 
 

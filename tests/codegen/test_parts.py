@@ -1,5 +1,7 @@
 import os
 import pickle
+import re
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -47,9 +49,9 @@ def test_parts_are_linked_into_one_model_which_is_saved_whole(tmp_path):
             each([77])
 
 
-def test_a_kernel_is_in_one_part_only():
-    labels = [x for x in show(layers(), "asm").splitlines() if x.startswith("kernel.tile")]
-    assert len(labels) == len(set(labels)) == 1
+def test_a_micro_kernel_is_copied_to_its_callers_and_other_kernels_are_not():
+    labels = Counter(re.findall(r"(?m)^_?kernel\.(\w+):", show(layers(), "asm")))
+    assert [(name[:4], count) for name, count in labels.items() if count > 1] == [("tile", 2)]
 
 
 def test_threads_and_forks_that_compile_at_once_get_the_same_code():

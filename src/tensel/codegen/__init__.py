@@ -13,11 +13,13 @@ from tensel._lazy import lazy_attribute
 from tensel.codegen.backend import Backend
 from tensel.codegen.entry import signature_of, write_entry
 from tensel.codegen.host import Host
+from tensel.codegen.kernel import calls_kernels
 from tensel.codegen.parts import Parts
 from tensel.codegen.programs import Programs
 from tensel.codegen.text import ModuleText
 from tensel.codegen.tracing import Tracer
 from tensel.codegen.weights import Weights, view_of
+from tensel.ir.expr import GlobalVar
 from tensel.ir.module import IRModule
 from tensel.ir.traversal import find_all, substitute
 from tensel.relax.analysis.entries import entry_points
@@ -57,6 +59,12 @@ class NativeModule:
             progress.step("lowering the loops")
             parts = Parts(self._text, backend.start)
             self._host.kernels.on_written = parts.add
+            # Their parts take LLVM the longest, so they go first.
+            graphs = [self._graphs[name] for name in self._public if name in self._graphs]
+            for callee in find_all(graphs, GlobalVar):
+                if calls_kernels(self._module[callee]):
+                    self._host.kernels.symbol(callee.name_hint)
+            parts.end_callers()
             self._write()
             parts.finish()
             progress.step("LLVM")

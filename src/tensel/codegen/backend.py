@@ -60,10 +60,10 @@ class _Job:
         options.loop_unrolling = options.loop_interleaving = False
         self._builder = llvm.create_pass_builder(self._machine, options)
 
-    def run(self, lane: int, is_assembly: bool) -> bytes:
+    def run(self, lane: threading.Lock, is_assembly: bool) -> bytes:
         passes = self._builder.getModulePassManager()
         with ffi.OutputString() as error:
-            with _LANES[lane]:
+            with lane:
                 _run_passes(passes, self._module, self._builder)
                 buffer = _emit(self._machine, self._module, not is_assembly, error)
             llvm.newpassmanagers.NewPassManager._dispose(passes)  # llvmlite 0.50 never does.
@@ -83,7 +83,7 @@ class Backend:
     def __init__(self, target: Target, is_cached: bool = False, is_assembly: bool = False) -> None:
         self._target, self._is_assembly = target, is_assembly
         self._is_cached = is_cached and disk.limit() > 0
-        self._threads = [ThreadPoolExecutor(1) for _ in _LANES]
+        self._threads, self._free_lanes = ThreadPoolExecutor(len(_LANES)), list(_LANES)
         self._results: list[Future[bytes] | bytes] = []
         self._missing: dict[str, Future[bytes]] = {}
 
@@ -91,8 +91,14 @@ class Backend:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for thread in self._threads:
-            thread.shutdown(cancel_futures=True)
+        self._threads.shutdown(cancel_futures=True)
+
+    def _run(self, job: _Job) -> bytes:
+        lane = self._free_lanes.pop()
+        try:
+            return job.run(lane, self._is_assembly)
+        finally:
+            self._free_lanes.append(lane)
 
     def start(self, source: str) -> None:
         """Weights are not in the source, so models that differ in them alone share entries."""
@@ -100,8 +106,7 @@ class Backend:
         if key and (entry := disk.get(key)):
             self._results.append(bytes(entry.blocks[0]))
             return
-        job, lane = _Job(source, self._target), len(self._results) % len(_LANES)
-        self._results.append(future := self._threads[lane].submit(job.run, lane, self._is_assembly))
+        self._results.append(future := self._threads.submit(self._run, _Job(source, self._target)))
         if key:
             self._missing[key] = future
 

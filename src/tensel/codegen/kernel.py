@@ -34,12 +34,18 @@ class Kernels:
     def __init__(self, source: IRModule, module: ModuleText) -> None:
         self.source, self.module = source, module
         self.symbols: dict[tuple[str, bool], str] = {}
-        # It gets the symbol of each kernel that has been written.
-        self.on_written: Callable[[str], None] = lambda _: None
+        # It is told of each kernel that is written for a graph, and whether that calls kernels.
+        self.on_written: Callable[[str, bool], None] = lambda *_: None
         self._open: list[str] = []
 
     def call(self, text: FunctionText, name: str, args: Sequence[str], apart: bool = True) -> None:
         """Calls a kernel. `apart` says that no buffer it writes overlaps another."""
+        symbol, function = self.symbol(name, apart), self.source[name]
+        kinds = [*map(_type_of, function.arguments), *["i64"] * len(function.shape_vars)]
+        typed = "".join(f", {kind} {arg}" for kind, arg in zip(kinds, args, strict=True))
+        text.propagate(text.assign(f"call i32 @{symbol}(ptr %context{typed})"))
+
+    def symbol(self, name: str, apart: bool = True) -> str:
         if name in self._open:
             raise UnsupportedError(f"the loop function {name!r} calls itself")
         function = self.source[name]
@@ -54,10 +60,16 @@ class Kernels:
             writer.statement(lowered.body)
             writer.text.finish(symbol, "i32", writer.params, traits=traits)
             self._open.pop()
-            self.on_written(symbol)
-        kinds = [*map(_type_of, function.arguments), *["i64"] * len(function.shape_vars)]
-        typed = "".join(f", {kind} {arg}" for kind, arg in zip(kinds, args, strict=True))
-        text.propagate(text.assign(f"call i32 @{self.symbols[name, apart]}(ptr %context{typed})"))
+            if not self._open:
+                self.on_written(symbol, calls_kernels(function))
+        return self.symbols[name, apart]
+
+
+def calls_kernels(function: object) -> bool:
+    if not isinstance(function, tir.PrimFunc):
+        return False
+    statements = walk(function.body, lambda node: isinstance(node, tir.Stmt))
+    return any(isinstance(n, tir.Call) and isinstance(n.op, GlobalVar) for n in statements)
 
 
 def _type_of(argument: tir.Buffer | tir.Var) -> str:

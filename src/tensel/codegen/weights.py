@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 
 import numpy as np
 
@@ -14,6 +14,10 @@ from tensel.runtime.stored import bytes_of
 _TRIM_BYTES = 2**24
 
 
+def key_of(array: np.ndarray) -> Hashable:
+    return array.ctypes.data, array.shape, array.strides, array.dtype
+
+
 class Weights:
     """Gives each distinct array a place."""
 
@@ -21,9 +25,13 @@ class Weights:
         self._places: dict[Hashable, tuple[int, np.ndarray]] = {}
         self.size = 0
 
+    def stretches(self, keys: Iterable[Hashable]) -> list[slice]:
+        """Where the arrays lie that have these keys, if they are here."""
+        places = (self._places[key] for key in keys if key in self._places)
+        return [slice(offset, offset + array.nbytes) for offset, array in places]
+
     def offset_of(self, array: np.ndarray) -> int:
-        key = array.ctypes.data, array.shape, array.strides, array.dtype
-        if key not in self._places:
+        if (key := key_of(array)) not in self._places:
             self._places[key] = self.size, array
             self.size += -(-array.nbytes // ALIGNMENT) * ALIGNMENT
         return self._places[key][0]

@@ -6,15 +6,19 @@ import ctypes
 import mmap
 import struct
 import sys
+import tempfile
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from tensel.error import AllocationError
+
 _trim = getattr(ctypes.pythonapi, "malloc_trim", lambda _: 0)
 
 # Of an ELF segment: its kind, its flags, and where and how large it is in memory.
 _SEGMENT, _LOAD, _WRITE = struct.Struct("II8xQ16xQ8x"), 1, 2
+_MAP_FIXED = 0x10
 
 
 def zeros(size: int) -> np.ndarray:
@@ -23,6 +27,24 @@ def zeros(size: int) -> np.ndarray:
     with suppress(AttributeError, OSError):  # Not every system has large pages.
         pages.madvise(mmap.MADV_HUGEPAGE)
     return np.frombuffer(pages, np.uint8, size)
+
+
+def move_to_file(array: np.ndarray) -> None:
+    """Moves a stretch of `zeros` to a nameless file. Only the pages that are read return.
+
+    They cannot be written afterwards. Without room for the file, nothing changes.
+    """
+    array = array[-array.ctypes.data % mmap.PAGESIZE :]
+    size, remap = array.size & -mmap.PAGESIZE, ctypes.CDLL(None).mmap
+    remap.restype = ctypes.c_void_p
+    with suppress(OSError), tempfile.TemporaryFile() as file:
+        file.write(array[:size].data)
+        file.flush()
+        mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ).close()  # Some file systems cannot.
+        place = ctypes.c_void_p(array.ctypes.data), ctypes.c_size_t(size)
+        how = mmap.PROT_READ, mmap.MAP_SHARED | _MAP_FIXED, file.fileno(), ctypes.c_int64(0)
+        if remap(*place, *how) != array.ctypes.data:
+            raise AllocationError("cannot map the model's weights")
 
 
 def trim() -> None:

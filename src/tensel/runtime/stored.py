@@ -83,6 +83,7 @@ def artifact_in(archive: Archive) -> Artifact:
     told, (*objects, block) = archive.description, archive.blocks[: _object_count(archive) + 1]
     if isinstance(block.obj, mmap.mmap):
         weights = np.frombuffer(block, np.uint8)
+        block.obj.madvise(mmap.MADV_DONTNEED)  # The checksums read all, and calls may read less.
     else:  # A pickle's bytes need not be aligned, and the heap would keep them after the model.
         weights = pages.zeros(len(block))
         weights.data[:] = block

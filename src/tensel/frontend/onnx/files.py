@@ -150,10 +150,9 @@ def _read_external(
 
 
 def _view(mapping: mmap.mmap, dtype: np.dtype, count: int, offset: int) -> np.ndarray:
-    """Its pages leave the process when it is dropped, as those of a copy would."""
-    array, slack = np.frombuffer(mapping, dtype, count, offset), offset % mmap.PAGESIZE
-    stretch = offset - slack, array.nbytes + slack
-    weakref.finalize(array, mapping.madvise, mmap.MADV_DONTNEED, *stretch)
+    """When it is dropped, all the file's pages leave the process, since reading maps neighbours."""
+    array = np.frombuffer(mapping, dtype, count, offset)
+    weakref.finalize(array, mapping.madvise, mmap.MADV_DONTNEED)
     return array
 
 
