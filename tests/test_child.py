@@ -89,7 +89,7 @@ def test_weights_that_change_meanwhile_are_read_again():
     write()
     code = f"""{START}
         from tensel import progress
-        progress.forward(lambda step: step == "LLVM" and not here() and os.utime("w.bin"))
+        progress.forward(lambda step: "Schedule" in step and not here() and os.utime("w.bin"))
         print(tensel.compile("m.onnx")(x).shape, here())
     """
     assert python(code) == "(3, 70) True"

@@ -1,8 +1,8 @@
 """Compiles a large ONNX file in a child process, so that none of the compiler stays in this one.
 
-The child sends pickles: the steps that it takes, and then the artifact. The weights follow as plain
-bytes. If it sends no artifact, for whatever cause, the caller compiles the file itself, and so
-meets any error at first hand.
+The child sends pickles: the steps that it takes, the size of the weights, which follow that as
+plain bytes, and last the artifact. If it sends no artifact, for whatever cause, the caller compiles
+the file itself, and so meets any error at first hand.
 """
 
 from __future__ import annotations
@@ -12,9 +12,12 @@ import pickle
 import socket
 import subprocess
 import sys
+import threading
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
-from io import BufferedReader, BufferedRWPair
+from io import BufferedReader
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -32,6 +35,8 @@ _LEAST_BYTES = 2**22
 _EXTERNAL = b"\n\x08location"
 # Weights pass in half the time that they take with the usual buffer.
 _BUFFER_BYTES = 2**22
+# The thread that sends them waits so long for the interpreter after each piece.
+_SWITCH_SECONDS = 0.0005
 _PROGRAM = "import sys; sys.path[:] = sys.argv[2:]; import tensel.child as c; c.serve(sys.argv[1])"
 
 
@@ -94,17 +99,14 @@ def _start() -> tuple[subprocess.Popen[bytes], socket.socket]:
         return child, ours.dup()
 
 
-def _send(stream: BufferedRWPair, message: object) -> None:
-    stream.write(pickle.dumps(message))
-    stream.flush()
-
-
 def _received(stream: BufferedReader, folder: Path) -> Made | None:
-    while isinstance(message := pickle.load(stream), str):
-        progress.step(message)
-    artifact, size, tables, kept = message
-    is_whole = stream.readinto((weights := pages.zeros(size)).data) == size
-    if not is_whole or not journal.is_current(folder, kept.files):
+    while not isinstance(message := pickle.load(stream), tuple):
+        if isinstance(message, str):
+            progress.step(message)
+        elif stream.readinto((weights := pages.zeros(message)).data) != message:
+            return None
+    artifact, tables, kept = message
+    if not journal.is_current(folder, kept.files):
         return None
     journal.take_over(kept)
     return Made(replace(artifact, weights=weights), [weights[each] for each in tables])
@@ -113,19 +115,22 @@ def _received(stream: BufferedReader, folder: Path) -> Made | None:
 def serve(descriptor: str) -> None:
     """All that the child does. If the parent has gone, it fails at its next step."""
     gc.disable()  # As the driver does. Here, that speeds the imports too.
-    stream = socket.socket(fileno=int(descriptor)).makefile("rwb")
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    stream, sending = socket.socket(fileno=int(descriptor)).makefile("rwb"), threading.Lock()
     path, identity, settings = pickle.load(stream)
     if identity != _identity(path):
         return
-    progress.forward(lambda step: _send(stream, step))
+
+    def send(message: object, pieces: Iterable[memoryview | bytes] = ()) -> None:
+        with sending:
+            stream.writelines(chain([pickle.dumps(message)], pieces))
+            stream.flush()
+
+    # A step that comes while the weights pass is not worth waiting for.
+    progress.forward(lambda step: None if sending.locked() else send(step))
     from tensel import driver
 
-    gc.freeze()
     with journal.keeping() as kept:
-        made = driver.unlinked(path, **settings)
+        made = driver.unlinked(path, send, **settings)
     if made is not None:
-        artifact, weights, tables = made
-        gc.collect()  # Or the IR would keep the weights that have been sent.
-        _send(stream, (artifact, weights.size, tables, kept))
-        stream.writelines(weights.drained())
-        stream.flush()
+        send((*made, kept))

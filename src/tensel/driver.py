@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import gc
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,9 +17,9 @@ from typing import Any
 from tensel import progress
 from tensel.codegen import NativeModule
 from tensel.codegen.tracing import Tracer
-from tensel.codegen.weights import Weights, key_of
 from tensel.error import ArgumentError, ModelError, UnsupportedError
 from tensel.frontend.onnx.importer import import_model
+from tensel.frontend.onnx.mappings import Mappings
 from tensel.frontend.onnx.source import Source
 from tensel.frontend.sources import as_module, is_exported, is_onnx
 from tensel.ir.module import IRModule
@@ -199,22 +200,33 @@ def compile(
 
 @_compiling()
 def unlinked(
-    path: Path, extra_outputs: Sequence[str], **settings: Any
-) -> tuple[Artifact, Weights, list[slice]] | None:
-    """An ONNX model's code and weights, apart. None if it needs more than native code.
+    path: Path,
+    take: Callable[[int, Iterator[memoryview | bytes]], None],
+    extra_outputs: Sequence[str],
+    **settings: Any,
+) -> tuple[Artifact, list[slice]] | None:
+    """An ONNX model's artifact, and where its large tables lie. None if it is not all native code.
 
-    The weights may be views of the model's files. The slices are those of its large tables.
+    The artifact lacks the weights. `take` gets their size and their bytes, on another thread.
     """
-    options = options_of(**settings)
-    first = import_model(Source(path, is_mapped=True), {}, extra_outputs, {})
+    options, mappings = options_of(**settings), Mappings()
+    first = import_model(Source(path, mappings=mappings), {}, extra_outputs, {})
     if first.needed or first.guards or "main" not in native_functions(first.module):
         return None
     loops = _run_to("loops", _checked(first.module, "the module"), options)
-    tables = list(map(key_of, large_tables(first.module)))
-    del first  # Weights that have been packed are not needed as they were.
-    native = NativeModule(loops, options.target)
-    weights, artifact = native.weights, native.without_weights(options.is_cached)
-    return None if obstacles(artifact) else (artifact, weights, weights.stretches(tables))
+    weights = (native := NativeModule(loops, options.target)).weights
+    tables = weights.stretches(large_tables(first.module))
+
+    def pieces() -> Iterator[memoryview | bytes]:
+        for piece in weights.pieces():
+            yield piece
+            mappings.release()
+
+    with ThreadPoolExecutor(1) as background:
+        taken = background.submit(take, weights.size, pieces())
+        artifact = native.without_weights(options.is_cached)
+    taken.result()
+    return None if obstacles(artifact) else (artifact, tables)
 
 
 @_compiling()

@@ -10,11 +10,8 @@ from tensel.runtime import pages
 from tensel.runtime.abi import ALIGNMENT
 from tensel.runtime.stored import bytes_of
 
-# Asking the heap to give memory back takes about as long as copying a few of these megabytes.
-_TRIM_BYTES = 2**24
 
-
-def key_of(array: np.ndarray) -> Hashable:
+def _key_of(array: np.ndarray) -> Hashable:
     return array.ctypes.data, array.shape, array.strides, array.dtype
 
 
@@ -25,13 +22,13 @@ class Weights:
         self._places: dict[Hashable, tuple[int, np.ndarray]] = {}
         self.size = 0
 
-    def stretches(self, keys: Iterable[Hashable]) -> list[slice]:
-        """Where the arrays lie that have these keys, if they are here."""
-        places = (self._places[key] for key in keys if key in self._places)
+    def stretches(self, arrays: Iterable[np.ndarray]) -> list[slice]:
+        """Where those of these arrays lie that are here."""
+        places = (self._places[key] for key in map(_key_of, arrays) if key in self._places)
         return [slice(offset, offset + array.nbytes) for offset, array in places]
 
     def offset_of(self, array: np.ndarray) -> int:
-        if (key := key_of(array)) not in self._places:
+        if (key := _key_of(array)) not in self._places:
             self._places[key] = self.size, array
             self.size += -(-array.nbytes // ALIGNMENT) * ALIGNMENT
         return self._places[key][0]
@@ -43,16 +40,11 @@ class Weights:
             view_of(packed, offset, array)[...] = array
         return packed
 
-    def drained(self) -> Iterator[memoryview | bytes]:
-        """The same bytes in pieces. Each array is let go once given, so none is held twice."""
-        trimmed = 0
-        for key in list(self._places):
-            offset, array = self._places.pop(key)
+    def pieces(self) -> Iterator[memoryview | bytes]:
+        """The same bytes, without ever holding them all."""
+        for _, array in self._places.values():
             yield bytes_of(np.asarray(array, array.dtype.newbyteorder("="), "C"))
             yield bytes(-array.nbytes % ALIGNMENT)
-            if offset >= trimmed + _TRIM_BYTES:
-                pages.trim()
-                trimmed = offset
 
 
 def view_of(weights: np.ndarray, offset: int, like: np.ndarray) -> np.ndarray:

@@ -32,7 +32,7 @@ _DTYPES = {
 @cache
 def numpy_dtype(name: str) -> np.dtype:
     if name not in np.sctypeDict:
-        import ml_dtypes  # That takes longer than loading most models.
+        import ml_dtypes  # Most models do without it.
 
         return np.dtype(getattr(ml_dtypes, name, name))
     return np.dtype(name)

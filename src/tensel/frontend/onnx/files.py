@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import math
-import mmap
 import os
-import weakref
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -17,6 +15,7 @@ from onnx import TensorProto, numpy_helper
 
 from tensel import journal
 from tensel.error import ArgumentError, ModelError, UnsupportedError
+from tensel.frontend.onnx.mappings import Mappings
 from tensel.ir.dtype import NARROW, to_numpy
 
 _DTYPES: dict[int, str] = {
@@ -40,10 +39,6 @@ _DTYPES |= {
     for code in onnx.helper.get_all_tensor_dtypes()
     if (name := onnx.helper.tensor_dtype_to_np_dtype(code).name) in NARROW
 }
-
-Mappings = dict[Path, mmap.mmap]
-# Each keeps a file open, and a model may have a file for each tensor.
-_MOST_MAPPINGS = 32
 
 # It is stored dense, so a few bytes of a file could otherwise ask for all memory.
 _LARGEST_SPARSE = 1 << 31
@@ -98,7 +93,6 @@ def dense(sparse: onnx.SparseTensorProto, read: Callable[[TensorProto], np.ndarr
 def read_tensor(
     tensor: TensorProto, model_path: Path | None, mappings: Mappings | None = None
 ) -> np.ndarray:
-    """With `mappings`, which keeps them, other files are mapped and must not change."""
     dtype = to_numpy(dtype_of_code(tensor.data_type))
     try:
         if any(dim < 0 for dim in tensor.dims):
@@ -139,21 +133,10 @@ def _read_external(
                     data_type=tensor.data_type, dims=tensor.dims, raw_data=file.read(size)
                 )
                 return numpy_helper.to_array(packed)
-            if mappings is not None and count and not offset % dtype.itemsize:
-                if path not in mappings and len(mappings) < _MOST_MAPPINGS:
-                    mappings[path] = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-                if path in mappings:
-                    return _view(mappings[path], dtype, count, offset).reshape(tensor.dims)
-            return np.fromfile(file, dtype, count, offset=offset).reshape(tensor.dims)
+            read = np.fromfile if mappings is None else mappings.read
+            return read(file, dtype, count, offset=offset).reshape(tensor.dims)
     except OSError as error:
         raise ModelError(f"cannot read the weights file {path}: {error.strerror}") from None
-
-
-def _view(mapping: mmap.mmap, dtype: np.dtype, count: int, offset: int) -> np.ndarray:
-    """When it is dropped, all the file's pages leave the process, since reading maps neighbours."""
-    array = np.frombuffer(mapping, dtype, count, offset)
-    weakref.finalize(array, mapping.madvise, mmap.MADV_DONTNEED)
-    return array
 
 
 def tensors_in(message: Any) -> Iterator[TensorProto]:

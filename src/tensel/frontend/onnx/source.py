@@ -12,7 +12,8 @@ import onnx
 from tensel.error import ArgumentError, ModelError, UnsupportedError
 from tensel.frontend.building.refusals import Refusals
 from tensel.frontend.onnx.body import Body, check_depth, check_text, name_of
-from tensel.frontend.onnx.files import Mappings, read_model, read_tensor, tensors_in
+from tensel.frontend.onnx.files import read_model, read_tensor, tensors_in
+from tensel.frontend.onnx.mappings import Mappings
 from tensel.frontend.onnx.schemas import Opsets, domain_of, operation_of, opsets_of
 
 # With each function counted as often as it is called.
@@ -25,10 +26,10 @@ class Source:
         model: str | os.PathLike[str] | onnx.ModelProto,
         external: Mapping[bytes, np.ndarray] | None = None,
         *,
-        is_mapped: bool = False,
+        mappings: Mappings | None = None,
     ) -> None:
-        """Mapping the files of weights saves a copy, where nothing that is imported will last."""
-        self._mappings = Mappings() if is_mapped else None
+        """With `mappings`, files of weights are mapped. That saves a copy."""
+        self._mappings = mappings
         self._path = None
         if isinstance(model, str | os.PathLike):
             model = read_model(path := Path(model))
