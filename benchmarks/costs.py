@@ -1,6 +1,7 @@
 """The commands that measure a start and memory. Each figure comes from a fresh process."""
 
 import tempfile
+from statistics import median
 from typing import Any
 
 import click
@@ -33,10 +34,15 @@ def measure(engines: list[Engine], request: str, subject: str, *arguments: Any) 
     return dict(sorted(figures.items(), key=lambda item: not item[0].startswith(TENSEL.name)))
 
 
+def medians(rounds: list[dict[str, float]]) -> dict[str, float]:
+    return {name: median(each[name] for each in rounds) for name in rounds[0]}
+
+
 @click.command()
 @options.models("BERT", "ResNet-50")
 @options.threads
-def cold(models: list[str], threads: int) -> None:
+@options.rounds
+def cold(models: list[str], threads: int, rounds: int) -> None:
     """Time the way from nothing to a first result, against torch.compile."""
     require_pytorch("This")
     peers, rows = options.peers(), {}
@@ -46,9 +52,12 @@ def cold(models: list[str], threads: int) -> None:
     options.heading([*peers, TORCH_COMPILE], threads)
     for model, export in exports.items():
         path, (case, make) = export(), next(iter(SUITE[model].cases.items()))
-        with tempfile.TemporaryDirectory() as caches:
-            engines = [*peers, TENSEL, on_module(TORCH_COMPILE, export, caches)]
-            times = measure(engines, "first_result", model, path, threads, make())
+        starts = []
+        for _ in range(rounds):
+            with tempfile.TemporaryDirectory() as caches:
+                engines = [*peers, TENSEL, on_module(TORCH_COMPILE, export, caches)]
+                starts.append(measure(engines, "first_result", model, path, threads, make()))
+        times = medians(starts)
         ratio = times[TORCH_COMPILE.name] / times[TENSEL.name]
         rows[f"{label(model)} {case}"] = [*times.values(), ratio]
     heading = ["To the first result, s", *times, f"{TORCH_COMPILE.name} over Tensel"]

@@ -5,13 +5,12 @@ import io
 import math
 import subprocess
 from pathlib import Path
-from statistics import median
 
 import click
 import numpy as np
 
 from benchmarks import options, report
-from benchmarks.costs import measure
+from benchmarks.costs import measure, medians
 from benchmarks.engines import (
     TENSEL,
     TENSEL_AGAIN,
@@ -81,7 +80,7 @@ def warm(models: list[str], threads: int, rounds: int) -> None:
             engines = [*peers, TENSEL_CACHED, on_file(TENSEL_LOADED, file)]
             arguments = engines, "first_result", model, path, threads, make()
             starts = [measure(*arguments) for _ in range(rounds)]
-        rows[f"{label(model)} {case}"] = [median(s[name] for s in starts) for name in starts[0]]
+        rows[f"{label(model)} {case}"] = list(medians(starts).values())
     click.echo(report.figures(["To the first result, s", *starts[0]], rows, ".2f"))
 
 
