@@ -6,13 +6,10 @@ from collections.abc import Hashable, Iterable, Iterator
 
 import numpy as np
 
+from tensel.relax.expr import memory_of
 from tensel.runtime import pages
 from tensel.runtime.abi import ALIGNMENT
 from tensel.runtime.stored import bytes_of
-
-
-def _key_of(array: np.ndarray) -> Hashable:
-    return array.ctypes.data, array.shape, array.strides, array.dtype
 
 
 class Weights:
@@ -24,11 +21,11 @@ class Weights:
 
     def stretches(self, arrays: Iterable[np.ndarray]) -> list[slice]:
         """Where those of these arrays lie that are here."""
-        places = (self._places[key] for key in map(_key_of, arrays) if key in self._places)
+        places = (self._places[key] for key in map(memory_of, arrays) if key in self._places)
         return [slice(offset, offset + array.nbytes) for offset, array in places]
 
     def offset_of(self, array: np.ndarray) -> int:
-        if (key := _key_of(array)) not in self._places:
+        if (key := memory_of(array)) not in self._places:
             self._places[key] = self.size, array
             self.size += -(-array.nbytes // ALIGNMENT) * ALIGNMENT
         return self._places[key][0]

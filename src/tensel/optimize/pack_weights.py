@@ -12,6 +12,7 @@ from tensel.ir.transform import Pass
 from tensel.kernels.inner_product import InnerProduct, choose_inner_product
 from tensel.kernels.microkernel import choose_tile
 from tensel.optimize.rewriter import Rewriter, dtype_of, rank_of
+from tensel.relax.expr import memory_of
 from tensel.relax.op.convolution import Convolution, Transposed
 from tensel.relax.op.definition import operator_of
 from tensel.relax.op.index import Take
@@ -37,10 +38,6 @@ class PackWeights(Pass):
     def transform(self, module: IRModule) -> IRModule:
         packer = _Packer(module, self._target)
         return _TableSharer(packer.apply(), packer).apply()
-
-
-def _memory_of(array: np.ndarray) -> Hashable:
-    return array.ctypes.data, array.shape, array.strides, array.dtype
 
 
 class _Packer(Rewriter):
@@ -103,7 +100,7 @@ class _Packer(Rewriter):
             panels = relax.Constant(pack_panels(array, width, batches, inner.group))
             self._panels[key] = UnpackPanels(array.shape[-1], batches, inner.group > 1), panels
             if array.ndim == 2 and not missing:
-                self.transposes[_memory_of(array.T)] = self._panels[key]
+                self.transposes[memory_of(array.T)] = self._panels[key]
         unpack, panels = self._panels[key]
         return unpack.call(panels)
 
@@ -118,6 +115,6 @@ class _TableSharer(Rewriter):
     def rewrite(self, value: relax.Expr) -> relax.Expr:
         match operator_of(value), value:
             case Take(), relax.Call(args=(relax.Constant(array=table), indices)) as call:
-                if (packed := self._transposes.get(_memory_of(table))) is not None:
+                if (packed := self._transposes.get(memory_of(table))) is not None:
                     return call.replace(args=[permute_dims(packed[0].call(packed[1])), indices])
         return value

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -119,6 +119,11 @@ class Constant(ExprWithOp, key="relax.expr.Constant"):
     @property
     def data(self) -> runtime.Tensor:
         return runtime.Tensor(self.array)
+
+
+def memory_of(array: np.ndarray) -> Hashable:
+    """Equal for arrays that view the same elements in the same way, while they are alive."""
+    return array.ctypes.data, array.shape, array.strides, array.dtype
 
 
 def const(value: Any, dtype: str | None = None) -> Constant:
