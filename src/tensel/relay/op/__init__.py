@@ -1,10 +1,9 @@
 """Relay's operators, each defined by a translation into the graph operators of `tensel.relax.op`.
 
-Read `table.py` first. An operator has up to three parts, which stand together in a file for its
-theme: an attribute record (`record.py`), a translation (`@operator` or `direct_operator`), and the
-public function that builds a call. There are no separate type rules: `typing.py` finds a call's
-type by running the translation on placeholders. A name that starts with "dyn." is the variant of an
-operator that takes a shape or bounds as a tensor.
+Read `table.py` first. Most operators are one function under `@operator`, in a file for its theme.
+There are no separate type rules: `typing.py` finds a call's type by running the translation on
+placeholders. A name that starts with "dyn." is the variant of an operator that takes a shape or
+bounds as a tensor.
 """
 
 from tensel.ir.expr import Op

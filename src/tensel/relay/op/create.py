@@ -14,14 +14,7 @@ from tensel.relax.op.shape_rules import need_rank
 from tensel.relay.expr import Call, Expr, const
 from tensel.relay.op.elementwise import as_dtype, unary
 from tensel.relay.op.record import Attrs, Sizes
-from tensel.relay.op.table import (
-    CallSite,
-    direct_operator,
-    dtype_of,
-    operator,
-    rank_of,
-    unwrap_constant,
-)
+from tensel.relay.op.table import CallSite, dtype_of, operator, rank_of, register, unwrap_constant
 from tensel.tir.expr import ExprLike
 from tensel.tir.op import product
 
@@ -48,8 +41,8 @@ def _shape_operator(
     def dynamic(site: CallSite, attrs: InitOpAttrs, *tensors: relax.Expr) -> Any:
         return formula(*tensors[:-1], site.shape(site.symbols_for(tensors[-1])), attrs.dtype)
 
-    fixed = operator(name, InitOpAttrs, arity=count)(static)
-    computed = operator(f"dyn.{name}", InitOpAttrs, arity=count + 1)(dynamic)
+    fixed = register(name, InitOpAttrs, count)(static)
+    computed = register(f"dyn.{name}", InitOpAttrs, count + 1)(dynamic)
 
     def build(*tensors: Expr, shape: Shape, dtype: str = "") -> Call:
         if isinstance(dims := unwrap_constant(shape), Expr):
@@ -95,12 +88,10 @@ def collapse_sum_to(data: Expr, shape: Shape) -> Call:
     return _collapse_sum_to(data, shape=shape)
 
 
-_full_like = direct_operator("full_like", R.full_like, arity=2)
-
-
-def full_like(data: Expr, fill_value: Expr) -> Call:
+@operator("full_like")
+def full_like(site: CallSite, data: relax.Expr, fill_value: relax.Expr) -> Any:
     """One scalar, in the shape and dtype of `data`."""
-    return _full_like(data, fill_value)
+    return R.full_like(data, fill_value)
 
 
 class ArangeAttrs(Attrs):
@@ -110,10 +101,12 @@ class ArangeAttrs(Attrs):
     dtype: str = "float32"
 
 
-_arange = direct_operator("arange", R.arange, ArangeAttrs, arity=0)
+@register("arange", ArangeAttrs, arity=0)
+def _arange(site: CallSite, attrs: ArangeAttrs) -> Any:
+    return R.arange(attrs.start, attrs.stop, attrs.step, attrs.dtype)
 
 
-@operator("dyn.arange", ArangeAttrs, arity=3)
+@register("dyn.arange", ArangeAttrs, arity=3)
 def _dynamic_arange(site: CallSite, attrs: ArangeAttrs, *bounds: relax.Expr) -> Any:
     wide = "float64" if any(dtypes.is_float(dtype_of(each)) for each in bounds) else "int64"
     start, stop, step = (R.reshape(as_dtype(each, wide), site.shape([])) for each in bounds)
@@ -140,54 +133,30 @@ def arange(
     return _dynamic_arange(*scalars, dtype=dtype)
 
 
-class OneHotAttrs(Attrs):
-    depth: int
-    axis: int = -1
-    dtype: str = "float32"
-
-
-@operator("one_hot", OneHotAttrs)
-def _one_hot(
-    site: CallSite, attrs: OneHotAttrs, indices: relax.Expr, on: relax.Expr, off: relax.Expr
-) -> Any:
-    for value in on, off:
-        need_rank("each value", site.dims(value), 0)
-    is_on = R.one_hot(indices, relax.PrimValue(1), relax.PrimValue(0), attrs.depth, attrs.axis)
-    return R.where(R.astype(is_on, "bool"), as_dtype(on, attrs.dtype), as_dtype(off, attrs.dtype))
-
-
+@operator("one_hot", "OneHotAttrs")
 def one_hot(
-    indices: Expr, on_value: Expr, off_value: Expr, depth: int | Expr, axis: int, dtype: str
-) -> Call:
+    site: CallSite,
+    indices: relax.Expr,
+    on_value: relax.Expr,
+    off_value: relax.Expr,
+    depth: int,
+    axis: int = -1,
+    dtype: str = "float32",
+) -> Any:
     """A new axis of size `depth`, with `on_value` at each index and `off_value` elsewhere."""
-    return _one_hot(
-        indices, on_value, off_value, depth=unwrap_constant(depth), axis=axis, dtype=dtype
-    )
+    for value in on_value, off_value:
+        need_rank("each value", site.dims(value), 0)
+    is_on = R.one_hot(indices, relax.PrimValue(1), relax.PrimValue(0), depth, axis)
+    return R.where(R.astype(is_on, "bool"), as_dtype(on_value, dtype), as_dtype(off_value, dtype))
 
 
-class ShapeOfAttrs(Attrs):
-    dtype: str = "int32"
-
-
-@operator("shape_of", ShapeOfAttrs)
-def _shape_of(site: CallSite, attrs: ShapeOfAttrs, x: relax.Expr) -> Any:
-    return R.from_scalars(site.dims(x), [rank_of(x)], attrs.dtype)
-
-
-def shape_of(data: Expr, dtype: str = "int32") -> Call:
+@operator("shape_of", "ShapeOfAttrs")
+def shape_of(site: CallSite, data: relax.Expr, dtype: str = "int32") -> Any:
     """The dimensions, as a vector."""
-    return _shape_of(data, dtype=dtype)
+    return R.from_scalars(site.dims(data), [rank_of(data)], dtype)
 
 
-class NdarraySizeAttrs(Attrs):
-    dtype: str = "int32"
-
-
-@operator("ndarray_size", NdarraySizeAttrs)
-def _ndarray_size(site: CallSite, attrs: NdarraySizeAttrs, x: relax.Expr) -> Any:
-    return R.from_scalars([product(site.dims(x))], [], attrs.dtype)
-
-
-def ndarray_size(data: Expr, dtype: str = "int32") -> Call:
+@operator("ndarray_size", "NdarraySizeAttrs")
+def ndarray_size(site: CallSite, data: relax.Expr, dtype: str = "int32") -> Any:
     """The number of elements, as a scalar."""
-    return _ndarray_size(data, dtype=dtype)
+    return R.from_scalars([product(site.dims(data))], [], dtype)

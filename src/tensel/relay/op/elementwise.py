@@ -11,31 +11,29 @@ from tensel.relax import op as R
 from tensel.relax.op.definition import common_dtype
 from tensel.relay.expr import Call, Expr
 from tensel.relay.op.op_attrs import CastAttrs, ClipAttrs
-from tensel.relay.op.table import CallSite, direct_operator, dtype_of, operator
+from tensel.relay.op.table import CallSite, dtype_of, operator
 
 Formula = Callable[..., relax.Expr]
 
 
 def unary(name: str, formula: Formula) -> Callable[[Expr], Call]:
     """Registers a unary operator without attributes, and returns its public function."""
-    entry = direct_operator(name, formula)
 
-    def build(data: Expr) -> Call:
-        return entry(data)
+    def translation(site: CallSite, data: relax.Expr) -> Any:
+        return formula(data)
 
-    build.__name__, build.__doc__ = name.rpartition(".")[2], f"`{name}` of each element."
-    return build
+    translation.__doc__ = f"`{name}` of each element."
+    return operator(name)(translation)
 
 
 def binary(name: str, formula: Formula) -> Callable[[Expr, Expr], Call]:
     """Registers a binary operator without attributes, and returns its public function."""
-    entry = direct_operator(name, formula, arity=2)
 
-    def build(lhs: Expr, rhs: Expr) -> Call:
-        return entry(lhs, rhs)
+    def translation(site: CallSite, lhs: relax.Expr, rhs: relax.Expr) -> Any:
+        return formula(lhs, rhs)
 
-    build.__name__, build.__doc__ = name, f"`{name}` of each pair of elements, with broadcasting."
-    return build
+    translation.__doc__ = f"`{name}` of each pair of elements, with broadcasting."
+    return operator(name)(translation)
 
 
 def as_dtype(x: relax.Expr, dtype: str) -> relax.Expr:
@@ -120,37 +118,25 @@ isinf = unary("isinf", R.isinf)
 isfinite = unary("isfinite", R.isfinite)
 
 
-_clip = direct_operator("clip", R.clip, ClipAttrs)
-
-
-def clip(a: Expr, a_min: float, a_max: float) -> Call:
+@operator("clip", ClipAttrs)
+def clip(site: CallSite, a: relax.Expr, a_min: float, a_max: float) -> Any:
     """Clamps each element to bounds that are taken in its dtype. `a_min` wins if they cross."""
-    return _clip(a, a_min=a_min, a_max=a_max)
+    return R.clip(a, a_min, a_max)
 
 
-_cast = direct_operator("cast", as_dtype, CastAttrs)
-
-
-def cast(data: Expr, dtype: str) -> Call:
+@operator("cast", CastAttrs)
+def cast(site: CallSite, data: relax.Expr, dtype: str) -> Any:
     """Converts each element. Floats become integers by truncation, saturating, with NaN as 0."""
-    return _cast(data, dtype=dtype)
+    return as_dtype(data, dtype)
 
 
 @operator("cast_like")
-def _cast_like(site: CallSite, attrs: None, x: relax.Expr, like: relax.Expr) -> Any:
-    return as_dtype(x, dtype_of(like))
-
-
-def cast_like(data: Expr, dtype_like: Expr) -> Call:
+def cast_like(site: CallSite, data: relax.Expr, dtype_like: relax.Expr) -> Any:
     """`cast` to the dtype of another tensor."""
-    return _cast_like(data, dtype_like)
+    return as_dtype(data, dtype_of(dtype_like))
 
 
 @operator("where")
-def _where(site: CallSite, attrs: None, condition: relax.Expr, x: relax.Expr, y: relax.Expr) -> Any:
-    return R.where(as_dtype(condition, "bool"), x, y)
-
-
-def where(condition: Expr, x: Expr, y: Expr) -> Call:
+def where(site: CallSite, condition: relax.Expr, x: relax.Expr, y: relax.Expr) -> Any:
     """`x` where the condition is not 0 and `y` elsewhere, with broadcasting."""
-    return _where(condition, x, y)
+    return R.where(as_dtype(condition, "bool"), x, y)

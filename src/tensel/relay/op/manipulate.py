@@ -6,112 +6,58 @@ from collections.abc import Iterable
 from typing import Any
 
 from tensel import relax
-from tensel.error import ModelError
 from tensel.relax import op as R
-from tensel.relay.expr import Call, Expr, TupleWrapper
+from tensel.relay.expr import Expr, TupleWrapper
 from tensel.relay.op.op_attrs import ConcatenateAttrs, StackAttrs, TransposeAttrs
-from tensel.relay.op.record import Attrs, Ints
-from tensel.relay.op.table import CallSite, direct_operator, operator, rank_of, unwrap_constant
-
-Tensors = Expr | TupleWrapper | Iterable[Expr]
-
-
-def _tensors(data: Tensors) -> Any:
-    if isinstance(data, Expr | TupleWrapper):
-        return data
-    if not (parts := list(data)):
-        raise ModelError("needs at least one tensor")
-    return parts
+from tensel.relay.op.record import Ints
+from tensel.relay.op.table import CallSite, operator, rank_of
 
 
 @operator("concatenate", ConcatenateAttrs)
-def _concatenate(site: CallSite, attrs: ConcatenateAttrs, parts: relax.Expr) -> Any:
-    return R.concat(site.fields(parts), int(attrs.axis))
-
-
-def concatenate(data: Tensors, axis: int) -> Call:
+def concatenate(site: CallSite, data: relax.Expr, axis: int) -> Any:
     """Joins tensors along an axis. Their dtypes and other dimensions must agree."""
-    return _concatenate(_tensors(data), axis=axis)
+    return R.concat(site.fields(data), int(axis))
 
 
 @operator("stack", StackAttrs)
-def _stack(site: CallSite, attrs: StackAttrs, parts: relax.Expr) -> Any:
-    return R.stack(site.fields(parts), int(attrs.axis))
-
-
-def stack(data: Tensors, axis: int) -> Call:
+def stack(site: CallSite, data: relax.Expr, axis: int) -> Any:
     """Joins tensors of one type along a new axis."""
-    return _stack(_tensors(data), axis=axis)
+    return R.stack(site.fields(data), int(axis))
 
 
-_transpose = direct_operator("transpose", R.permute_dims, TransposeAttrs)
-
-
-def transpose(data: Expr, axes: Iterable[int] | None = None) -> Call:
+@operator("transpose", TransposeAttrs)
+def transpose(site: CallSite, data: relax.Expr, axes: Ints | None = None) -> Any:
     """Reorders all the axes; reverses them if none are given."""
-    return _transpose(data, axes=axes)
+    return R.permute_dims(data, axes)
 
 
-class RepeatAttrs(Attrs):
-    repeats: int
-    axis: int | None = None
-
-
-_repeat = direct_operator("repeat", R.repeat, RepeatAttrs)
-
-
-def repeat(data: Expr, repeats: int, axis: int | None) -> Call:
+@operator("repeat", "RepeatAttrs")
+def repeat(site: CallSite, data: relax.Expr, repeats: int, axis: int | None = None) -> Any:
     """Repeats each element along an axis, or along the flattened tensor."""
-    return _repeat(data, repeats=repeats, axis=axis)
+    return R.repeat(data, repeats, axis)
 
 
-class TileAttrs(Attrs):
-    reps: Ints
-
-
-_tile = direct_operator("tile", R.tile, TileAttrs)
-
-
-def tile(data: Expr, reps: Iterable[int] | Expr) -> Call:
+@operator("tile", "TileAttrs")
+def tile(site: CallSite, data: relax.Expr, reps: Ints) -> Any:
     """Repeats the whole tensor along each axis. The counts align with the last axes."""
-    return _tile(data, reps=unwrap_constant(reps))
+    return R.tile(data, reps)
 
 
-class ReverseAttrs(Attrs):
-    axis: int
-
-
-_reverse = direct_operator("reverse", R.flip, ReverseAttrs)
-
-
-def reverse(data: Expr, axis: int) -> Call:
+@operator("reverse", "ReverseAttrs")
+def reverse(site: CallSite, data: relax.Expr, axis: int) -> Any:
     """Reverses the order of the elements along an axis."""
-    return _reverse(data, axis=axis)
+    return R.flip(data, axis)
 
 
-class TriluAttrs(Attrs):
-    upper: bool = True
-    k: int = 0
-
-
-@operator("trilu", TriluAttrs)
-def _trilu(site: CallSite, attrs: TriluAttrs, x: relax.Expr) -> Any:
-    return (R.triu if attrs.upper else R.tril)(x, attrs.k)
-
-
-def trilu(data: Expr, k: int | Expr, upper: bool = True) -> Call:
+@operator("trilu", "TriluAttrs")
+def trilu(site: CallSite, data: relax.Expr, k: int = 0, upper: bool = True) -> Any:
     """The upper or lower triangle of each matrix, from the diagonal `k`, with zeros elsewhere."""
-    return _trilu(data, upper=upper, k=unwrap_constant(k))
+    return (R.triu if upper else R.tril)(data, k)
 
 
-class MeshgridAttrs(Attrs):
-    indexing: str = "ij"
-
-
-@operator("meshgrid", MeshgridAttrs)
-def _meshgrid(site: CallSite, attrs: MeshgridAttrs, parts: relax.Expr) -> Any:
-    vectors = [x if rank_of(x) else R.flatten(x) for x in site.fields(parts)]
-    return R.meshgrid(vectors, attrs.indexing)
+@operator("meshgrid", "MeshgridAttrs")
+def _meshgrid(site: CallSite, parts: relax.Expr, indexing: str = "ij") -> Any:
+    return R.meshgrid([x if rank_of(x) else R.flatten(x) for x in site.fields(parts)], indexing)
 
 
 def meshgrid(data: Iterable[Expr], indexing: str = "ij") -> TupleWrapper:
@@ -120,35 +66,19 @@ def meshgrid(data: Iterable[Expr], indexing: str = "ij") -> TupleWrapper:
     return TupleWrapper(_meshgrid(vectors, indexing=indexing), len(vectors))
 
 
-class EinsumAttrs(Attrs):
-    equation: str
-
-
-@operator("einsum", EinsumAttrs)
-def _einsum(site: CallSite, attrs: EinsumAttrs, parts: relax.Expr) -> Any:
-    return R.einsum(site.fields(parts), attrs.equation)
-
-
-def einsum(data: Tensors, equation: str) -> Call:
+@operator("einsum", "EinsumAttrs")
+def einsum(site: CallSite, data: relax.Expr, equation: str) -> Any:
     """A sum of products in Einstein's notation."""
-    return _einsum(_tensors(data), equation=equation)
+    return R.einsum(site.fields(data), equation)
 
 
 @operator("broadcast_to_like")
-def _broadcast_to_like(site: CallSite, attrs: None, x: relax.Expr, like: relax.Expr) -> Any:
-    return R.broadcast_to(x, site.dims(like))
-
-
-def broadcast_to_like(data: Expr, broadcast_type: Expr) -> Call:
+def broadcast_to_like(site: CallSite, data: relax.Expr, broadcast_type: relax.Expr) -> Any:
     """`broadcast_to` the shape of another tensor."""
-    return _broadcast_to_like(data, broadcast_type)
+    return R.broadcast_to(data, site.dims(broadcast_type))
 
 
 @operator("collapse_sum_like")
-def _collapse_sum_like(site: CallSite, attrs: None, x: relax.Expr, like: relax.Expr) -> Any:
-    return R.collapse_sum_to(x, site.dims(like))
-
-
-def collapse_sum_like(data: Expr, collapse_type: Expr) -> Call:
+def collapse_sum_like(site: CallSite, data: relax.Expr, collapse_type: relax.Expr) -> Any:
     """Sums over the axes along which another tensor would broadcast to `data`."""
-    return _collapse_sum_like(data, collapse_type)
+    return R.collapse_sum_to(data, site.dims(collapse_type))

@@ -1,6 +1,6 @@
 """The attribute records that TVM's programs import from `relay.op.op_attrs`.
 
-The other records are defined beside their operators.
+The other records are defined by, or beside, their operators.
 """
 
 from __future__ import annotations

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from inspect import Parameter
 from numbers import Integral, Real
 from types import NoneType, UnionType
 from typing import Any, get_args, get_origin
@@ -89,6 +90,17 @@ class Attrs(Structural):
     def __repr__(self) -> str:
         fields = ", ".join(f"{name}={value!r}" for name, value in self.items())
         return f"{self.type_key}({fields})"
+
+
+def define_record(name: str, fields: Iterable[Parameter]) -> type[Attrs]:
+    """A record class with a field for each parameter, of the same type and default."""
+    members: dict[str, Any] = {"__annotations__": {}, "__module__": __name__}
+    for field in fields:
+        members["__annotations__"][field.name] = field.annotation
+        if field.default is not field.empty:
+            members[field.name] = field.default
+    record = globals()[name] = type(name, (Attrs,), members)  # Pickle looks it up by name.
+    return record
 
 
 def _coerce(wanted: Any, value: Any) -> Any:

@@ -15,7 +15,7 @@ from tensel.relay.expr import Call, Expr, Tuple, TupleWrapper
 from tensel.relay.op.create import zeros_like
 from tensel.relay.op.elementwise import add, as_dtype, exp, isfinite, log, sqrt, subtract, where
 from tensel.relay.op.record import Attrs, Ints
-from tensel.relay.op.table import CallSite, dtype_of, operator, rank_of
+from tensel.relay.op.table import CallSite, dtype_of, rank_of, register
 from tensel.tir.op import product
 
 Axes = int | Iterable[int] | None
@@ -33,7 +33,7 @@ class ReduceAttrs(Attrs):
 
 
 def _reduction(name: str, formula: Callable[..., relax.Expr], doc: str) -> Callable[..., Call]:
-    @operator(name, ReduceAttrs)
+    @register(name, ReduceAttrs, arity=1)
     def entry(site: CallSite, attrs: ReduceAttrs, x: relax.Expr) -> Any:
         if name in ("all", "any") and dtype_of(x) != "bool":
             raise ModelError(f"needs booleans, not {dtype_of(x)}")
@@ -62,7 +62,7 @@ class ArgReduceAttrs(ReduceAttrs):
 def _arg_reduction(name: str, formula: Callable[..., relax.Expr], doc: str) -> Callable[..., Call]:
     """Registers `argmax` or `argmin`. The reduced axes are flattened into one to be searched."""
 
-    @operator(name, ArgReduceAttrs)
+    @register(name, ArgReduceAttrs, arity=1)
     def entry(site: CallSite, attrs: ArgReduceAttrs, x: relax.Expr) -> Any:
         dims = site.dims(x)
         axes = attrs.reduced(len(dims))
@@ -99,7 +99,7 @@ class VarianceAttrs(ReduceAttrs):
     unbiased: bool = False
 
 
-@operator("variance", VarianceAttrs)
+@register("variance", VarianceAttrs, arity=2)
 def _variance(site: CallSite, attrs: VarianceAttrs, x: relax.Expr, center: relax.Expr) -> Any:
     dims, dtype = site.dims(x), dtype_of(x)
     axes = attrs.reduced(len(dims))

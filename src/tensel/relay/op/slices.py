@@ -10,10 +10,10 @@ from tensel import relax, tir
 from tensel.error import ModelError
 from tensel.relax import op as R
 from tensel.relax.op.shape_rules import normalize_axes, normalize_axis
-from tensel.relay.expr import Call, Expr, TupleWrapper, const
+from tensel.relay.expr import Call, Expr, const
 from tensel.relay.op.op_attrs import SplitAttrs, StridedSliceAttrs
-from tensel.relay.op.record import Attrs, Ints
-from tensel.relay.op.table import CallSite, length_of, operator, rank_of, unwrap_constant
+from tensel.relay.op.record import Ints
+from tensel.relay.op.table import CallSite, length_of, operator, rank_of, register, unwrap_constant
 from tensel.tir.expr import PrimExpr
 
 Bounds = Iterable[int | None] | Expr
@@ -22,10 +22,16 @@ Bounds = Iterable[int | None] | Expr
 _BEYOND_END = 2**60
 
 
-@operator("split", SplitAttrs)
-def _split(site: CallSite, attrs: SplitAttrs, x: relax.Expr) -> Any:
-    axis, given = normalize_axis(attrs.axis, rank_of(x)), attrs.indices_or_sections
-    size = site.dims(x)[axis]
+def _section_count(attrs: SplitAttrs) -> int:
+    given = attrs.indices_or_sections
+    return int(given) if isinstance(given, int) else len(given) + 1
+
+
+@operator("split", SplitAttrs, outputs=_section_count)
+def split(site: CallSite, data: relax.Expr, indices_or_sections: int | Ints, axis: int = 0) -> Any:
+    """Splits along an axis: into a number of equal parts, or at increasing indices."""
+    axis, given = normalize_axis(axis, rank_of(data)), indices_or_sections
+    size = site.dims(data)[axis]
     points: Sequence[Any]
     if isinstance(given, int):
         site.require(size % given == 0, f"{given} sections do not divide a dimension of {{}}", size)
@@ -35,14 +41,7 @@ def _split(site: CallSite, attrs: SplitAttrs, x: relax.Expr) -> Any:
             site.require(size > last, f"the cut point {last} is outside a dimension of {{}}", size)
         points = [0, *given, size]
     ranges = pairwise(site.shape(points).values)
-    return [R.strided_slice(x, [axis], [a], [b], assume_inbound=True) for a, b in ranges]
-
-
-def split(data: Expr, indices_or_sections: int | Iterable[int], axis: int = 0) -> TupleWrapper:
-    """Splits along an axis: into a number of equal parts, or at increasing indices."""
-    call: Any = _split(data, indices_or_sections=indices_or_sections, axis=axis)
-    given = call.attrs.indices_or_sections
-    return TupleWrapper(call, int(given) if isinstance(given, int) else len(given) + 1)
+    return [R.strided_slice(data, [axis], [a], [b], assume_inbound=True) for a, b in ranges]
 
 
 def _clamped_bound(index: int, size: PrimExpr, stride: int) -> PrimExpr:
@@ -76,7 +75,7 @@ def _python_slice(
     return -beyond if begin is None else begin, beyond if end is None else end, stride
 
 
-@operator("strided_slice", StridedSliceAttrs)
+@register("strided_slice", StridedSliceAttrs, arity=1)
 def _strided_slice(site: CallSite, attrs: StridedSliceAttrs, x: relax.Expr) -> Any:
     dims = site.dims(x)
     axes = range(len(dims)) if attrs.axes is None else normalize_axes(attrs.axes, len(dims))
@@ -93,7 +92,7 @@ def _strided_slice(site: CallSite, attrs: StridedSliceAttrs, x: relax.Expr) -> A
     return R.strided_slice(x, *columns) if cuts else x
 
 
-@operator("dyn.strided_slice", StridedSliceAttrs)
+@register("dyn.strided_slice", StridedSliceAttrs, arity=4)
 def _dynamic_strided_slice(
     site: CallSite,
     attrs: StridedSliceAttrs,
@@ -146,18 +145,12 @@ def strided_slice(
     return _dynamic_strided_slice(data, *vectors, begin=(), end=(), slice_mode=slice_mode)
 
 
-class SliceLikeAttrs(Attrs):
-    axes: Ints | None = None
-
-
-@operator("slice_like", SliceLikeAttrs)
-def _slice_like(site: CallSite, attrs: SliceLikeAttrs, x: relax.Expr, like: relax.Expr) -> Any:
-    rank, others = rank_of(x), site.dims(like)
-    axes = range(min(rank, len(others))) if attrs.axes is None else normalize_axes(attrs.axes, rank)
-    ends = [others[normalize_axis(axis, len(others))] for axis in axes]
-    return R.strided_slice(x, axes, [0] * len(ends), ends, assume_inbound=True)
-
-
-def slice_like(data: Expr, shape_like: Expr, axes: Iterable[int] | None = None) -> Call:
+@operator("slice_like", "SliceLikeAttrs")
+def slice_like(
+    site: CallSite, data: relax.Expr, shape_like: relax.Expr, axes: Ints | None = None
+) -> Any:
     """Crops `data` to the dimensions of `shape_like`, along the given axes or all shared ones."""
-    return _slice_like(data, shape_like, axes=axes)
+    rank, others = rank_of(data), site.dims(shape_like)
+    cropped = range(min(rank, len(others))) if axes is None else normalize_axes(axes, rank)
+    ends = [others[normalize_axis(axis, len(others))] for axis in cropped]
+    return R.strided_slice(data, cropped, [0] * len(ends), ends, assume_inbound=True)

@@ -1,22 +1,23 @@
 """The table of Relay operators: each is a name, an attribute record and a translation.
 
-A translation builds the same value from graph operators. Both type inference and lowering run it:
+A translation builds the operator's value from graph operators. Both type inference and lowering run
+it. One function defines all three, and its signature is also that of the public function:
 
-    @operator("sort", ArgsortAttrs)
-    def _sort(site, attrs, x):
-        return R.sort(x, attrs.axis, not attrs.is_ascend)
+    @operator("repeat", "RepeatAttrs")
+    def repeat(site: CallSite, data: relax.Expr, repeats: int, axis: int | None = None) -> Any:
+        return R.repeat(data, repeats, axis)
 
-The decorator returns an `Operator`, so `_sort(data, axis=1)` then builds a Relay call. Where a
-graph operator takes the operands and attributes as they are, `direct_operator` writes the
-translation.
+`repeat(x, 2, axis=1)` then builds a Relay call of `x`, with `RepeatAttrs(repeats=2, axis=1)`.
 """
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from tensel import relax
 from tensel.error import ModelError
@@ -26,8 +27,8 @@ from tensel.relax.op.selection.unique_and_nonzero import named_sizes
 from tensel.relax.op.shape_rules import ShapeRules
 from tensel.relax.signature import describe
 from tensel.relax.struct_info import Dims, TensorStructInfo, TupleStructInfo, dims_of
-from tensel.relay.expr import Call, Constant, Tuple
-from tensel.relay.op.record import Attrs
+from tensel.relay.expr import Call, Constant, Expr, Tuple, TupleWrapper
+from tensel.relay.op.record import Attrs, define_record
 from tensel.tir.expr import IntImm, SizeVar
 
 OPERATORS: dict[str, Operator] = {}
@@ -126,8 +127,8 @@ class Operator:
 
     def __call__(self, *args: Any, **fields: Any) -> Call:
         """A Relay call of this operator, with the keywords as its attributes."""
-        operands = (Tuple(arg) if isinstance(arg, list | tuple) else arg for arg in args)
-        return Call(self.op, operands, self.record(**fields) if self.record else None)
+        values = {name: unwrap_constant(value) for name, value in fields.items()}
+        return Call(self.op, map(_as_operand, args), self.record(**values) if self.record else None)
 
     def checked_attrs(self, attrs: Any) -> Attrs | None:
         """A call's attributes, checked to be this operator's record. None gives the defaults."""
@@ -139,42 +140,69 @@ class Operator:
         return attrs
 
 
-def operator(
-    name: str,
-    record: type[Attrs] | None = None,
-    implied: ImpliedShape | None = None,
-    arity: int | None = None,
-) -> Callable[[Translation], Operator]:
-    """A decorator that registers a translation as the operator `name`.
+def _as_operand(arg: Any) -> Any:
+    """Several expressions in a Python collection become one tuple."""
+    if not isinstance(arg, Iterable) or isinstance(arg, Expr | TupleWrapper | np.ndarray):
+        return arg
+    if not (parts := list(arg)):
+        raise ModelError("needs at least one tensor")
+    return Tuple(parts)
 
-    Unless `arity` is given, the operands are the translation's parameters after `site` and `attrs`.
+
+def register(
+    name: str, record: type[Attrs] | None, arity: int, implied: ImpliedShape | None = None
+) -> Callable[[Translation], Operator]:
+    """A decorator that enters a translation, which takes the record whole, as the operator `name`.
+
+    It is for operators whose public function does more than pass on its arguments.
     """
 
     def enter(translation: Translation) -> Operator:
-        count = len(inspect.signature(translation).parameters) - 2 if arity is None else arity
-        OPERATORS[name] = Operator(Op.register(name), record, translation, count, implied)
+        OPERATORS[name] = Operator(Op.register(name), record, translation, arity, implied)
         return OPERATORS[name]
 
     return enter
 
 
-def direct_operator(
+def operator(
     name: str,
-    function: Callable[..., relax.Expr],
-    record: type[Attrs] | None = None,
+    record: type[Attrs] | str | None = None,
     implied: ImpliedShape | None = None,
-    arity: int = 1,
-) -> Operator:
-    """Registers an operator whose whole translation is one call of `function`.
+    outputs: Callable[[Any], int | None] = lambda attrs: None,
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """A decorator that registers a function as the operator `name`, and gives its public function.
 
-    The arguments are the `arity` operands, and then the record's fields in their declared order.
+    After `site`, the parameters of type `relax.Expr` are operands and the others attributes.
+    `record` holds the attributes: either a class, or the name for one with just those fields.
+    Where `outputs` gives a count for a call's attributes, the call is wrapped to be unpacked.
     """
-    fields = record._fields if record else ()
 
-    def translation(site: CallSite, attrs: Attrs | None, *operands: relax.Expr) -> relax.Expr:
-        return function(*operands, *(getattr(attrs, field) for field in fields))
+    def enter(function: Callable[..., Any]) -> Callable[..., Any]:
+        _, *params = inspect.signature(function, eval_str=True).parameters.values()
+        operands = [param.name for param in params if param.annotation is relax.Expr]
+        fields = [param for param in params if param.name not in operands]
+        kind = define_record(record, fields) if isinstance(record, str) else record
+        signature = inspect.Signature(
+            [p.replace(annotation=Expr) if p.name in operands else p for p in params]
+        )
 
-    return operator(name, record, implied, arity)(translation)
+        @register(name, kind, len(operands), implied)
+        def entry(site: CallSite, attrs: Attrs | None, *args: relax.Expr) -> Any:
+            values = {field.name: getattr(attrs, field.name) for field in fields}
+            return function(site, **dict(zip(operands, args, strict=True)), **values)
+
+        def build(*args: Any, **keywords: Any) -> Any:
+            given = signature.bind(*args, **keywords)
+            given.apply_defaults()
+            tensors = [given.arguments.pop(operand) for operand in operands]
+            call = entry(*tensors, **given.arguments)
+            return call if (count := outputs(call.attrs)) is None else TupleWrapper(call, count)
+
+        build.__name__, build.__doc__ = name.rpartition(".")[2], function.__doc__
+        vars(build)["__signature__"] = signature
+        return build
+
+    return enter
 
 
 def unwrap_constant(value: Any) -> Any:

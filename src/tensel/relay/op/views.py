@@ -13,8 +13,8 @@ from tensel.relax.op.shape_rules import normalize_axis
 from tensel.relax.struct_info import Dims
 from tensel.relay.expr import Call, Expr
 from tensel.relay.op.op_attrs import ExpandDimsAttrs, ReshapeAttrs, SqueezeAttrs
-from tensel.relay.op.record import Attrs, Sizes
-from tensel.relay.op.table import CallSite, length_of, operator, rank_of, unwrap_constant
+from tensel.relay.op.record import Ints, Sizes
+from tensel.relay.op.table import CallSite, length_of, operator, rank_of, register, unwrap_constant
 from tensel.tir.expr import ExprLike, PrimExpr
 from tensel.tir.op import product
 
@@ -90,11 +90,11 @@ def _translate_reshape(site: CallSite, attrs: ReshapeAttrs, x: relax.Expr) -> An
     return R.reshape(x, site.shape(dims[::step]))
 
 
-_reshape = operator("reshape", ReshapeAttrs)(_translate_reshape)
-_reverse_reshape = operator("contrib_reverse_reshape", ReshapeAttrs)(_translate_reshape)
+_reshape = register("reshape", ReshapeAttrs, arity=1)(_translate_reshape)
+_reverse_reshape = register("contrib_reverse_reshape", ReshapeAttrs, arity=1)(_translate_reshape)
 
 
-@operator("dyn.reshape", ReshapeAttrs)
+@register("dyn.reshape", ReshapeAttrs, arity=2)
 def _dynamic_reshape(
     site: CallSite, attrs: ReshapeAttrs, x: relax.Expr, newshape: relax.Expr
 ) -> Any:
@@ -128,69 +128,50 @@ def reverse_reshape(data: Expr, newshape: int | Iterable[ExprLike]) -> Call:
     return _reverse_reshape(data, newshape=newshape, reverse=True)
 
 
-class ReshapeLikeAttrs(Attrs):
-    lhs_begin: int = 0
-    lhs_end: int | None = None
-    rhs_begin: int = 0
-    rhs_end: int | None = None
+@operator("reshape_like", "ReshapeLikeAttrs")
+def reshape_like(
+    site: CallSite,
+    data: relax.Expr,
+    shape_like: relax.Expr,
+    lhs_begin: int = 0,
+    lhs_end: int | None = None,
+    rhs_begin: int = 0,
+    rhs_end: int | None = None,
+) -> Any:
+    """Replaces a range of the dimensions of `data` by a range of another tensor's."""
 
-
-@operator("reshape_like", ReshapeLikeAttrs)
-def _reshape_like(site: CallSite, attrs: ReshapeLikeAttrs, x: relax.Expr, like: relax.Expr) -> Any:
     def span(rank: int, begin: int, end: int | None) -> slice:
         axes = range(rank)[begin:end]
         if any(abs(bound or 0) > rank for bound in (begin, end)) or axes.start > axes.stop:
             raise ModelError(f"{begin}:{end} is not a range of axes for rank {rank}")
         return slice(begin, end)
 
-    dims, others = list(site.dims(x)), site.dims(like)
-    taken = others[span(len(others), attrs.rhs_begin, attrs.rhs_end)]
-    dims[span(len(dims), attrs.lhs_begin, attrs.lhs_end)] = taken
-    return R.reshape(x, site.shape(dims))
-
-
-def reshape_like(
-    data: Expr,
-    shape_like: Expr,
-    lhs_begin: int = 0,
-    lhs_end: int | None = None,
-    rhs_begin: int = 0,
-    rhs_end: int | None = None,
-) -> Call:
-    """Replaces a range of the dimensions of `data` by a range of another tensor's."""
-    ends = {"lhs_end": lhs_end, "rhs_end": rhs_end}
-    return _reshape_like(data, shape_like, lhs_begin=lhs_begin, rhs_begin=rhs_begin, **ends)
+    dims, others = list(site.dims(data)), site.dims(shape_like)
+    taken = others[span(len(others), rhs_begin, rhs_end)]
+    dims[span(len(dims), lhs_begin, lhs_end)] = taken
+    return R.reshape(data, site.shape(dims))
 
 
 @operator("expand_dims", ExpandDimsAttrs)
-def _expand_dims(site: CallSite, attrs: ExpandDimsAttrs, x: relax.Expr) -> Any:
-    first = normalize_axis(attrs.axis, rank_of(x) + 1)
-    return R.expand_dims(x, range(first, first + attrs.num_newaxis))
-
-
-def expand_dims(data: Expr, axis: int, num_newaxis: int = 1) -> Call:
+def expand_dims(site: CallSite, data: relax.Expr, axis: int, num_newaxis: int = 1) -> Any:
     """Inserts dimensions of 1 before an axis. Axis -1 appends them."""
-    return _expand_dims(data, axis=unwrap_constant(axis), num_newaxis=num_newaxis)
+    first = normalize_axis(axis, rank_of(data) + 1)
+    return R.expand_dims(data, range(first, first + num_newaxis))
 
 
 @operator("squeeze", SqueezeAttrs)
-def _squeeze(site: CallSite, attrs: SqueezeAttrs, x: relax.Expr) -> Any:
-    if attrs.axis is not None:
-        return R.squeeze(x, attrs.axis)
-    ones = []
-    for axis, dim in enumerate(site.dims(x)):
-        if site.same(dim, 1):
-            ones.append(axis)
-        else:
-            site.require(
-                dim != 1, f"squeeze needs its axes named to drop axis {axis}, of {{}}", dim
-            )
-    return R.squeeze(x, ones)
-
-
-def squeeze(data: Expr, axis: int | Iterable[int] | Expr | None = None) -> Call:
+def squeeze(site: CallSite, data: relax.Expr, axis: Ints | None = None) -> Any:
     """Drops dimensions of 1: those at the given axes, or all.
 
     A rank cannot depend on sizes, so with no axes a symbolic dimension stays, and must not be 1.
     """
-    return _squeeze(data, axis=unwrap_constant(axis))
+    if axis is not None:
+        return R.squeeze(data, axis)
+    ones = []
+    for each, dim in enumerate(site.dims(data)):
+        if site.same(dim, 1):
+            ones.append(each)
+        else:
+            message = f"squeeze needs its axes named to drop axis {each}, of {{}}"
+            site.require(dim != 1, message, dim)
+    return R.squeeze(data, ones)

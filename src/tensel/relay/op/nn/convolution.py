@@ -14,7 +14,7 @@ from tensel.relax import op as R
 from tensel.relay.expr import Call, Expr
 from tensel.relay.op.nn.windows import Window, WindowAttrs, axis_letters, spatial_axes
 from tensel.relay.op.record import Ints
-from tensel.relay.op.table import CallSite, operator
+from tensel.relay.op.table import CallSite, register
 
 
 class ConvAttrs(WindowAttrs, abstract=True):
@@ -91,7 +91,7 @@ def _weight_shape(attrs: ConvAttrs, shape: Sequence[Any]) -> Any:
 
 
 def _register(name: str, record: type[ConvAttrs]) -> Callable[..., Call]:
-    @operator(f"nn.{name}", record, _weight_shape)
+    @register(f"nn.{name}", record, 2, _weight_shape)
     def entry(site: CallSite, attrs: ConvAttrs, x: relax.Expr, weight: relax.Expr) -> Any:
         options = {k: v for k, v in attrs.items() if k not in ("channels", "kernel_size")}
         dims, inputs = site.dims(weight), _axis_size(attrs.data_layout, site.dims(x), "C")

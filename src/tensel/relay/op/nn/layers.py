@@ -15,14 +15,7 @@ from tensel.relay.expr import Call, Expr, TupleGetItem, const
 from tensel.relay.op.elementwise import as_dtype, unary
 from tensel.relay.op.nn.matmuls import along_axis
 from tensel.relay.op.record import Attrs, Ints
-from tensel.relay.op.table import (
-    CallSite,
-    direct_operator,
-    dtype_of,
-    operator,
-    rank_of,
-    unwrap_constant,
-)
+from tensel.relay.op.table import CallSite, dtype_of, operator, rank_of, register
 
 relu = unary("nn.relu", R.nn.relu)
 batch_flatten = unary(
@@ -30,60 +23,38 @@ batch_flatten = unary(
 )
 
 
-class LeakyReluAttrs(Attrs):
-    alpha: float = 0.01
-
-
-_leaky_relu = direct_operator("nn.leaky_relu", R.nn.leakyrelu, LeakyReluAttrs)
-
-
-def leaky_relu(data: Expr, alpha: float = 0.01) -> Call:
+@operator("nn.leaky_relu", "LeakyReluAttrs")
+def leaky_relu(site: CallSite, data: relax.Expr, alpha: float = 0.01) -> Any:
     """Scales the negative elements by `alpha`."""
-    return _leaky_relu(data, alpha=alpha)
+    return R.nn.leakyrelu(data, alpha)
 
 
-class PReluAttrs(Attrs):
-    axis: int = 1
-
-
-_prelu = direct_operator("nn.prelu", R.nn.prelu, PReluAttrs, along_axis, arity=2)
-
-
-def prelu(data: Expr, alpha: Expr, axis: int = 1) -> Call:
+@operator("nn.prelu", "PReluAttrs", along_axis)
+def prelu(site: CallSite, data: relax.Expr, alpha: relax.Expr, axis: int = 1) -> Any:
     """`leaky_relu` with a slope for each position along an axis."""
-    return _prelu(data, alpha, axis=axis)
+    return R.nn.prelu(data, alpha, axis)
 
 
 class SoftmaxAttrs(Attrs):
     axis: int = -1
 
 
-_softmax = direct_operator("nn.softmax", R.nn.softmax, SoftmaxAttrs)
-
-
-def softmax(data: Expr, axis: int = -1) -> Call:
+@operator("nn.softmax", SoftmaxAttrs)
+def softmax(site: CallSite, data: relax.Expr, axis: int = -1) -> Any:
     """`exp(data)`, scaled to sum to 1 along an axis."""
-    return _softmax(data, axis=axis)
+    return R.nn.softmax(data, axis)
 
 
-_log_softmax = direct_operator("nn.log_softmax", R.nn.log_softmax, SoftmaxAttrs)
-
-
-def log_softmax(data: Expr, axis: int = -1) -> Call:
+@operator("nn.log_softmax", SoftmaxAttrs)
+def log_softmax(site: CallSite, data: relax.Expr, axis: int = -1) -> Any:
     """The logarithm of `softmax`."""
-    return _log_softmax(data, axis=axis)
+    return R.nn.log_softmax(data, axis)
 
 
-class DropoutAttrs(Attrs):
-    rate: float = 0.5
-
-
-_dropout = direct_operator("nn.dropout", R.nn.dropout, DropoutAttrs)
-
-
-def dropout_raw(data: Expr, rate: float = 0.5) -> Call:
+@operator("nn.dropout", "DropoutAttrs")
+def dropout_raw(site: CallSite, data: relax.Expr, rate: float = 0.5) -> Any:
     """A tuple of the data and a mask of ones: inference drops nothing."""
-    return _dropout(data, rate=rate)
+    return R.nn.dropout(data, rate)
 
 
 def dropout(data: Expr, rate: float = 0.5) -> Expr:
@@ -104,7 +75,7 @@ class PadAttrs(Attrs):
             raise ModelError("pad_width needs a pair, before and after, for each axis")
 
 
-@operator("nn.pad", PadAttrs)
+@register("nn.pad", PadAttrs, arity=2)
 def _pad(site: CallSite, attrs: PadAttrs, x: relax.Expr, value: relax.Expr) -> Any:
     need_rank("the data, by its widths,", site.dims(x), len(attrs.pad_width))
     need_rank("pad_value", site.dims(value), 0)
@@ -136,4 +107,4 @@ def pad(
     """
     if not isinstance(pad_value, Expr):
         pad_value = const(pad_value, np.asarray(pad_value).dtype.name)
-    return _pad(data, pad_value, pad_width=unwrap_constant(pad_width), pad_mode=pad_mode)
+    return _pad(data, pad_value, pad_width=pad_width, pad_mode=pad_mode)

@@ -12,7 +12,7 @@ from tensel.relax import op as R
 from tensel.relax.op.shape_rules import need_rank, normalize_axis
 from tensel.relay.expr import Call, Expr
 from tensel.relay.op.record import Attrs
-from tensel.relay.op.table import CallSite, operator, rank_of
+from tensel.relay.op.table import CallSite, operator, rank_of, register
 from tensel.tir.expr import PrimExpr
 
 
@@ -22,13 +22,6 @@ def _maybe_transposed(x: relax.Expr, is_transposed: bool) -> relax.Expr:
     if (rank := rank_of(x)) < 2:
         raise ModelError(f"a tensor of rank {rank} cannot be transposed")
     return R.permute_dims(x, None if rank == 2 else [*range(rank - 2), rank - 1, rank - 2])
-
-
-def _with_transposes(attrs: MatmulAttrs | BatchMatmulAttrs, a: relax.Expr, b: relax.Expr) -> Any:
-    """The matmul of `a` and `b`, each transposed first if the attributes say so."""
-    a = _maybe_transposed(a, attrs.transpose_a)
-    b = _maybe_transposed(b, attrs.transpose_b)
-    return R.matmul(a, b, attrs.out_dtype)
 
 
 def _check_units(site: CallSite, units: int | PrimExpr | None, columns: PrimExpr) -> None:
@@ -46,15 +39,17 @@ def _dense_weight(attrs: DenseAttrs, shape: Sequence[Any]) -> Any:
 
 
 @operator("nn.dense", DenseAttrs, _dense_weight)
-def _dense(site: CallSite, attrs: DenseAttrs, x: relax.Expr, weight: relax.Expr) -> Any:
-    need_rank("the weight", site.dims(weight), 2)
-    _check_units(site, attrs.units, site.dims(weight)[0])
-    return R.linear(x, weight, out_dtype=attrs.out_dtype)
-
-
-def dense(data: Expr, weight: Expr, units: int | None = None, out_dtype: str = "") -> Call:
+def dense(
+    site: CallSite,
+    data: relax.Expr,
+    weight: relax.Expr,
+    units: int | PrimExpr | None = None,
+    out_dtype: str = "",
+) -> Any:
     """`data @ weight.T`, computed in `out_dtype` if that is given."""
-    return _dense(data, weight, units=units, out_dtype=out_dtype)
+    need_rank("the weight", site.dims(weight), 2)
+    _check_units(site, units, site.dims(weight)[0])
+    return R.linear(data, weight, out_dtype=out_dtype)
 
 
 class MatmulAttrs(DenseAttrs):
@@ -67,11 +62,12 @@ def _matmul_weight(attrs: MatmulAttrs, shape: Sequence[Any]) -> Any:
     return weight and (weight if attrs.transpose_b else weight[::-1])
 
 
-@operator("nn.matmul", MatmulAttrs, _matmul_weight)
+@register("nn.matmul", MatmulAttrs, 2, _matmul_weight)
 def _matmul(site: CallSite, attrs: MatmulAttrs, a: relax.Expr, b: relax.Expr) -> Any:
     need_rank("the second operand", site.dims(b), 2)
     _check_units(site, attrs.units, site.dims(b)[0 if attrs.transpose_b else 1])
-    return _with_transposes(attrs, a, b)
+    a, b = _maybe_transposed(a, attrs.transpose_a), _maybe_transposed(b, attrs.transpose_b)
+    return R.matmul(a, b, attrs.out_dtype)
 
 
 def matmul(
@@ -84,34 +80,26 @@ def matmul(
 ) -> Call:
     """Multiplies by a matrix, with optional transposes. With only `transpose_b`, it is `dense`."""
     if transpose_b and not transpose_a:
-        return dense(tensor_a, tensor_b, units, out_dtype)
+        call: Call = dense(tensor_a, tensor_b, units, out_dtype)
+        return call
     flags = {"transpose_a": transpose_a, "transpose_b": transpose_b}
     return _matmul(tensor_a, tensor_b, units=units, out_dtype=out_dtype, **flags)
 
 
-class BatchMatmulAttrs(Attrs):
-    out_dtype: str = ""
-    transpose_a: bool = False
-    transpose_b: bool = True
-
-
-@operator("nn.batch_matmul", BatchMatmulAttrs)
-def _batch_matmul(site: CallSite, attrs: BatchMatmulAttrs, a: relax.Expr, b: relax.Expr) -> Any:
-    for operand in a, b:
-        need_rank("each operand", site.dims(operand), 3)
-    return _with_transposes(attrs, a, b)
-
-
+@operator("nn.batch_matmul", "BatchMatmulAttrs")
 def batch_matmul(
-    tensor_a: Expr,
-    tensor_b: Expr,
+    site: CallSite,
+    tensor_a: relax.Expr,
+    tensor_b: relax.Expr,
     out_dtype: str = "",
     transpose_a: bool = False,
     transpose_b: bool = True,
-) -> Call:
+) -> Any:
     """The matmul of two batches of matrices, by default `a @ b.T`. A batch of 1 broadcasts."""
-    flags = {"transpose_a": transpose_a, "transpose_b": transpose_b}
-    return _batch_matmul(tensor_a, tensor_b, out_dtype=out_dtype, **flags)
+    for operand in tensor_a, tensor_b:
+        need_rank("each operand", site.dims(operand), 3)
+    a, b = _maybe_transposed(tensor_a, transpose_a), _maybe_transposed(tensor_b, transpose_b)
+    return R.matmul(a, b, out_dtype)
 
 
 def along_axis(attrs: Any, shape: Sequence[Any]) -> list[Any]:
@@ -119,23 +107,13 @@ def along_axis(attrs: Any, shape: Sequence[Any]) -> list[Any]:
     return [shape[normalize_axis(attrs.axis, len(shape))]]
 
 
-class BiasAddAttrs(Attrs):
-    axis: int = 1
-
-
-@operator("nn.bias_add", BiasAddAttrs, along_axis)
-def _bias_add(site: CallSite, attrs: BiasAddAttrs, x: relax.Expr, bias: relax.Expr) -> Any:
-    dims = site.dims(x)
-    site.same_shape(along_axis(attrs, dims), site.dims(bias), "the axis and the bias")
-    after = len(dims) - 1 - normalize_axis(attrs.axis, len(dims))
-    # Reshaping the bias to the data's own symbolic dimension leaves no broadcast to decide at run
-    # time.
-    shape = site.shape([*along_axis(attrs, dims), *[1] * after])
-    return R.add(
-        x, bias if structural_equal(shape.values, site.dims(bias)) else R.reshape(bias, shape)
-    )
-
-
-def bias_add(data: Expr, bias: Expr, axis: int = 1) -> Call:
+@operator("nn.bias_add", "BiasAddAttrs", along_axis)
+def bias_add(site: CallSite, data: relax.Expr, bias: relax.Expr, axis: int = 1) -> Any:
     """Adds a vector along an axis."""
-    return _bias_add(data, bias, axis=axis)
+    dims = site.dims(data)
+    channels, *after = dims[normalize_axis(axis, len(dims)) :]
+    site.same_shape([channels], site.dims(bias), "the axis and the bias")
+    # With the data's own symbolic dimension, no broadcast is left to decide at run time.
+    shape = site.shape([channels, *[1] * len(after)])
+    is_alike = structural_equal(shape.values, site.dims(bias))
+    return R.add(data, bias if is_alike else R.reshape(bias, shape))

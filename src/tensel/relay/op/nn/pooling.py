@@ -11,7 +11,7 @@ from tensel.relax import op as R
 from tensel.relay.expr import Call, Expr
 from tensel.relay.op.nn.windows import Window, WindowAttrs, axis_letters, spatial_axes
 from tensel.relay.op.record import Attrs, Ints
-from tensel.relay.op.table import CallSite, Operator, operator
+from tensel.relay.op.table import CallSite, Operator, operator, register
 
 
 class PoolAttrs(WindowAttrs, abstract=True):
@@ -63,7 +63,7 @@ class GlobalPool2DAttrs(Attrs):
 def _register(name: str, record: type[Attrs]) -> Operator:
     """Registers an operator that the graph has under the same name, with the same attributes."""
     pool = getattr(R.nn, name)
-    return operator(f"nn.{name}", record)(lambda site, attrs, x: pool(x, **dict(attrs.items())))
+    return register(f"nn.{name}", record, arity=1)(lambda site, attrs, x: pool(x, **attrs))
 
 
 def _max_pool(record: type[PoolAttrs]) -> Callable[..., Call]:
@@ -126,20 +126,16 @@ def _adaptive_avg_pool(rank: int) -> Callable[..., Call]:
 
 def _global_pool(name: str, formula: Callable[..., relax.Expr]) -> Callable[..., Call]:
     @operator(f"nn.{name}", GlobalPool2DAttrs)
-    def entry(site: CallSite, attrs: GlobalPool2DAttrs, x: relax.Expr) -> Any:
-        letters = axis_letters(attrs.layout, site.dims(x))
-        if sorted(each for each in letters if each in "HWhw") != ["H", "W"]:
-            raise ModelError(f"the layout {attrs.layout} must have H and W, each in one piece")
-        if attrs.out_layout not in ("", attrs.layout):
-            raise ModelError("the result must keep the data's layout")
-        return formula(x, sorted(map(letters.index, "HW")), keepdims=True)
-
-    def build(data: Expr, layout: str = "NCHW", out_layout: str = "") -> Call:
+    def pool(site: CallSite, data: relax.Expr, layout: str = "NCHW", out_layout: str = "") -> Any:
         """One window over the whole image, which leaves a height and a width of 1."""
-        return entry(data, layout=layout, out_layout=out_layout)
+        letters = axis_letters(layout, site.dims(data))
+        if sorted(each for each in letters if each in "HWhw") != ["H", "W"]:
+            raise ModelError(f"the layout {layout} must have H and W, each in one piece")
+        if out_layout not in ("", layout):
+            raise ModelError("the result must keep the data's layout")
+        return formula(data, sorted(map(letters.index, "HW")), keepdims=True)
 
-    build.__name__ = name
-    return build
+    return pool
 
 
 max_pool1d, max_pool2d, max_pool3d = map(

@@ -13,7 +13,7 @@ from tensel.relax.op.shape_rules import among, need_rank
 from tensel.relay.expr import Call, Expr
 from tensel.relay.op.nn.windows import axis_letters
 from tensel.relay.op.record import Attrs
-from tensel.relay.op.table import CallSite, operator, unwrap_constant
+from tensel.relay.op.table import CallSite, operator, register
 from tensel.tir.op import product
 
 _METHODS = {"nearest_neighbor": "nearest_neighbor", "bilinear": "linear", "bicubic": "cubic"}
@@ -35,30 +35,23 @@ class UpSamplingAttrs(Attrs):
 
 
 @operator("nn.upsampling", UpSamplingAttrs)
-def _upsampling(site: CallSite, attrs: UpSamplingAttrs, x: relax.Expr) -> Any:
-    letters = axis_letters(attrs.layout, site.dims(x))
-    size = []
-    for letter, scale in ("H", attrs.scale_h), ("W", attrs.scale_w):
-        numerator, denominator = Fraction(scale).limit_denominator().as_integer_ratio()
-        size.append(
-            (site.dims(x)[letters.index(letter)] * numerator + denominator // 2) // denominator
-        )
-    mode = "align_corners" if attrs.align_corners else "asymmetric"
-    method = _METHODS[attrs.method]
-    return R.image.resize2d(x, site.shape(size), None, attrs.layout, method, mode, "", -0.5)
-
-
 def upsampling(
-    data: Expr,
-    scale_h: float | Expr = 1,
-    scale_w: float | Expr = 1,
+    site: CallSite,
+    data: relax.Expr,
+    scale_h: float = 1,
+    scale_w: float = 1,
     layout: str = "NCHW",
     method: str = "nearest_neighbor",
     align_corners: bool = False,
-) -> Call:
+) -> Any:
     """Scales the height and the width, by "nearest_neighbor", "bilinear" or "bicubic"."""
-    scales = {"scale_h": unwrap_constant(scale_h), "scale_w": unwrap_constant(scale_w)}
-    return _upsampling(data, **scales, layout=layout, method=method, align_corners=align_corners)
+    dims, size = site.dims(data), []
+    letters = axis_letters(layout, dims)
+    for letter, scale in ("H", scale_h), ("W", scale_w):
+        numerator, denominator = Fraction(scale).limit_denominator().as_integer_ratio()
+        size.append((dims[letters.index(letter)] * numerator + denominator // 2) // denominator)
+    mode = "align_corners" if align_corners else "asymmetric"
+    return R.image.resize2d(data, site.shape(size), None, layout, _METHODS[method], mode, "", -0.5)
 
 
 class SubPixelAttrs(Attrs):
@@ -95,7 +88,7 @@ def _regrouped(
     return R.reshape(moved, site.shape([product(map(sizes.__getitem__, each)) for each in after]))
 
 
-@operator("nn.depth_to_space", SubPixelAttrs)
+@register("nn.depth_to_space", SubPixelAttrs, arity=1)
 def _depth_to_space(site: CallSite, attrs: SubPixelAttrs, x: relax.Expr) -> Any:
     channels = "ijc" if attrs.mode == "DCR" else "cij"
     return _regrouped(site, x, attrs, ("n", channels, "h", "w"), ("n", "c", "hi", "wj"))
@@ -109,7 +102,7 @@ def depth_to_space(data: Expr, block_size: int, layout: str = "NCHW", mode: str 
     return _depth_to_space(data, block_size=block_size, layout=layout, mode=mode)
 
 
-@operator("nn.space_to_depth", SubPixelAttrs)
+@register("nn.space_to_depth", SubPixelAttrs, arity=1)
 def _space_to_depth(site: CallSite, attrs: SubPixelAttrs, x: relax.Expr) -> Any:
     channels = "ijc" if attrs.mode == "DCR" else "cij"
     return _regrouped(site, x, attrs, ("n", "c", "hi", "wj"), ("n", channels, "h", "w"))
