@@ -12,56 +12,37 @@ Read `node.py` first. Then:
 - `printer.py` and `storage.py`: IR as Python script, and as JSON.
 """
 
-from tensel.importing.lazy import lazy_exports
-from tensel.ir import base, instrument, transform
-from tensel.ir.attrs import DictAttrs
-from tensel.ir.construction import make_node
-from tensel.ir.expr import BaseFunc, EnvFunc, GlobalVar, Op, VDevice
-from tensel.ir.module import IRModule
-from tensel.ir.node import Node
-from tensel.ir.span import SequentialSpan, SourceName, Span
-from tensel.ir.storage import load_json, save_json
-from tensel.ir.structural import assert_structural_equal, structural_equal, structural_hash
+from tensel.importing import facades, lazy
+from tensel.ir import base as base, instrument as instrument, transform as transform
+from tensel.ir.attrs import DictAttrs as DictAttrs
+from tensel.ir.construction import make_node as make_node
+from tensel.ir.expr import (
+    BaseFunc as BaseFunc,
+    EnvFunc as EnvFunc,
+    GlobalVar as GlobalVar,
+    Op as Op,
+    VDevice as VDevice,
+)
+from tensel.ir.module import IRModule as IRModule
+from tensel.ir.node import Node as Node
+from tensel.ir.span import SequentialSpan as SequentialSpan, SourceName as SourceName, Span as Span
+from tensel.ir.storage import load_json as load_json, save_json as save_json
+from tensel.ir.structural import (
+    assert_structural_equal as assert_structural_equal,
+    structural_equal as structural_equal,
+    structural_hash as structural_hash,
+)
 from tensel.ir.type import (
-    FuncType,
-    GlobalTypeVar,
-    PrimType,
-    TupleType,
-    Type,
-    TypeCall,
-    TypeKind,
-    TypeVar,
+    FuncType as FuncType,
+    GlobalTypeVar as GlobalTypeVar,
+    PrimType as PrimType,
+    TupleType as TupleType,
+    Type as Type,
+    TypeCall as TypeCall,
+    TypeKind as TypeKind,
+    TypeVar as TypeVar,
 )
 
-__all__ = [
-    "BaseFunc",
-    "DictAttrs",
-    "EnvFunc",
-    "FuncType",
-    "GlobalTypeVar",
-    "GlobalVar",
-    "IRModule",
-    "Node",
-    "Op",
-    "PrimType",
-    "SequentialSpan",
-    "SourceName",
-    "Span",
-    "TupleType",
-    "Type",
-    "TypeCall",
-    "TypeKind",
-    "TypeVar",
-    "VDevice",
-    "assert_structural_equal",
-    "base",
-    "instrument",
-    "load_json",
-    "make_node",
-    "save_json",
-    "structural_equal",
-    "structural_hash",
-    "transform",
-]
+__getattr__ = lazy.lazy_exports(__name__)
 
-__getattr__ = lazy_exports(__name__)
+facades.export_imported(__name__, "base", "instrument", "transform")

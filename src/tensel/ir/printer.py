@@ -41,7 +41,7 @@ from tensel.ir.syntax import (
     quote,
     tuple_of,
 )
-from tensel.ir.traversal import children
+from tensel.ir.traversal import children, post_order
 
 # Python refuses brackets nested 200 deep, and a shared part doubles the text at each level.
 _MAX_HEIGHT = 32
@@ -201,25 +201,23 @@ def _is_statement(node: Node) -> bool:
     return write.dispatch(type(node)) is not write.dispatch(object)
 
 
+def _is_compound(node: Node) -> bool:
+    return not node._is_variable and not _is_statement(node)
+
+
 def _subexpressions_to_name(root: Node) -> list[Node]:
     """The subexpressions too deep or too shared to print inline, innermost first. Iterative."""
-    order: list[tuple[Node, list[Node]]] = []
-    uses: Counter[int] = Counter()
-    stack: list[tuple[Node, list[Node] | None]] = [(root, None)]
-    while stack:
-        node, operands = stack.pop()
-        if operands is not None:
-            order.append((node, operands))
-            continue
-        uses[id(node)] += 1
-        if uses[id(node)] == 1 and not node._is_variable and not _is_statement(node):
-            operands = children(node)
-            stack.append((node, operands))
-            stack.extend((operand, None) for operand in reversed(operands))
+
+    def operands_of(node: Node) -> list[Node]:
+        return [part for part in children(node) if _is_compound(part)]
+
+    order = post_order(root, operands_of) if _is_compound(root) else []
+    uses = Counter(id(operand) for node in order for operand in operands_of(node))
     parts = []
     heights: Counter[int] = Counter()
     sizes: Counter[int] = Counter()
-    for node, operands in order[:-1]:
+    for node in order[:-1]:
+        operands = operands_of(node)
         height = 1 + max((heights[id(operand)] for operand in operands), default=0)
         size = 1 + sum(sizes[id(operand)] for operand in operands)
         if height > _MAX_HEIGHT or (size > _MAX_SHARED_SIZE and uses[id(node)] > 1):

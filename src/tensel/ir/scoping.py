@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from tensel.ir.node import Node
-from tensel.ir.traversal import nodes_in
+from tensel.ir.traversal import nodes_in, post_order
 
 T = TypeVar("T")
 
@@ -53,14 +53,14 @@ def _bottom_up(
     root: Node, done: dict[int, T], combine: Callable[[Node, list[T]], T], enters_variables: bool
 ) -> T:
     """`combine` of each node and the values of its children, kept in `done`. Uses no recursion."""
-    stack: list[tuple[Node, list[Node] | None]] = [(root, None)]
-    while stack:
-        node, parts = stack.pop()
-        if parts is not None:
-            done[id(node)] = combine(node, [done[id(part)] for part in parts])
-        elif id(node) not in done:
-            is_opaque = node._is_leaf or (node._is_variable and not enters_variables)
-            parts = [] if is_opaque else nodes_in([getattr(node, name) for name in node._compared])
-            stack.append((node, parts))
-            stack += [(part, None) for part in parts]
+
+    def parts(node: Node) -> list[Node]:
+        is_opaque = node._is_leaf or (node._is_variable and not enters_variables)
+        if is_opaque or id(node) in done:
+            return []
+        return nodes_in([getattr(node, name) for name in node._compared])
+
+    for node in post_order(root, parts):
+        if id(node) not in done:
+            done[id(node)] = combine(node, [done[id(part)] for part in parts(node)])
     return done[id(root)]

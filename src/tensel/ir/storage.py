@@ -21,7 +21,7 @@ from tensel.ir.field_types import field_types, fits
 from tensel.ir.module import RelayDefinable
 from tensel.ir.node import NODE_CLASSES, Node
 from tensel.ir.span import Span
-from tensel.ir.traversal import children, nodes_in
+from tensel.ir.traversal import children, post_order
 from tensel.ir.type import Structural
 
 FORMAT, VERSION = "tensel.ir", 2
@@ -41,7 +41,8 @@ _SINCE_VERSION_2 = {
 def save_json(node: Any) -> str:
     """A module, any other node, or a list of nodes, as text that `load_json` reads back whole."""
     writer = _Writer()
-    writer.add(node)
+    for part in post_order(node, _parts):
+        writer.add_row(part)
     root = writer.value(node)
     head = f'{{"format": "{FORMAT}", "version": {VERSION}, "root": {json.dumps(root)},\n'
     tables = (
@@ -56,6 +57,10 @@ def _extras(node: Node) -> dict[str, Node]:
     info = None if "struct_info_" in node._fields else vars(node).get("struct_info_")
     extras = {"span": node.span, "struct_info": info}
     return {name: value for name, value in extras.items() if value is not None}
+
+
+def _parts(node: Node) -> list[Node]:
+    return [*children(node), *_extras(node).values()]
 
 
 def _check_depth(depth: int, limit: int, what: str) -> int:
@@ -83,20 +88,11 @@ class _Writer:
         self._row_of: dict[int, int] = {}
         self._depths: list[int] = []
 
-    def add(self, root: Any) -> None:
-        stack: list[tuple[Node, list[Node] | None]] = [(n, None) for n in nodes_in(root)[::-1]]
-        while stack:
-            node, parts = stack.pop()
-            if parts is not None:
-                self._add_row(node, parts)
-            elif id(node) not in self._row_of:
-                parts = [*children(node), *_extras(node).values()]
-                stack += [(node, parts), *((part, None) for part in reversed(parts))]
-
-    def _add_row(self, node: Node, parts: list[Node]) -> None:
+    def add_row(self, node: Node) -> None:
+        """Adds a node whose parts have their rows already."""
         if NODE_CLASSES.get(getattr(node, "type_key", "")) is not type(node):
             raise UnsupportedError(f"{type(node).__name__} has no key, so it cannot be stored")
-        deepest = max((self._depths[self._row_of[id(part)]] for part in parts), default=0)
+        deepest = max((self._depths[self._row_of[id(part)]] for part in _parts(node)), default=0)
         self._depths.append(_node_depth(type(node), deepest))
         fields = {name: self.value(getattr(node, name)) for name in node._fields}
         extras = {name: self.value(value) for name, value in _extras(node).items()}

@@ -150,6 +150,17 @@ class CallbackPass(Pass):
         return result
 
     @classmethod
+    def _decorator(
+        cls,
+        pass_func: Any = None,
+        opt_level: int = 0,
+        name: str | None = None,
+        required: Iterable[str] | None = None,
+    ) -> Any:
+        """Makes a pass of a function, or a class of passes of a class. Options may come first."""
+        return cls.decorate(pass_func, opt_level, name, required)
+
+    @classmethod
     def decorate(
         cls, target: Any, opt_level: int, name: str | None, required: Iterable[str] | None
     ) -> Any:
@@ -180,6 +191,8 @@ class CallbackPass(Pass):
 
 
 class ModulePass(CallbackPass):
+    """Made of `(module, context) -> module`, or of a class with `transform_module`."""
+
     method = "transform_module"
 
     def transform(self, module: IRModule) -> IRModule:
@@ -187,14 +200,7 @@ class ModulePass(CallbackPass):
         return result
 
 
-def module_pass(
-    pass_func: Any = None,
-    opt_level: int = 0,
-    name: str | None = None,
-    required: Iterable[str] | None = None,
-) -> Any:
-    """Decorates a function `(module, context) -> module`, or a class with `transform_module`."""
-    return ModulePass.decorate(pass_func, opt_level, name, required)
+module_pass = ModulePass._decorator
 
 
 class Sequential(Pass):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from tensel.ir.node import Node
@@ -63,6 +63,22 @@ def walk(root: object, descend: Callable[[Node], bool] | None = None) -> Iterato
                         stack.append(value)
                     elif isinstance(value, _SEQUENCES) and value:
                         stack += reversed(nodes_in(value))
+
+
+def post_order(root: object, parts: Callable[[Any], Sequence[Any]] = children) -> list[Any]:
+    """Each distinct node in `root` once, after those that `parts` gives for it. No recursion."""
+    order = []
+    seen: set[int] = set()
+    stack = [(node, False) for node in reversed(nodes_in(root))]
+    while stack:
+        node, is_complete = stack.pop()
+        if is_complete:
+            order.append(node)
+        elif id(node) not in seen:
+            seen.add(id(node))
+            stack.append((node, True))
+            stack.extend((part, False) for part in reversed(parts(node)))
+    return order
 
 
 def find_all(root: object, kind: type[N]) -> list[N]:

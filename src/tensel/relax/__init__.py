@@ -1,115 +1,84 @@
 """The graph IR: functions on tensors with symbolic shapes."""
 
-from tensel.importing.lazy import lazy_exports
-from tensel.ir.expr import GlobalVar, StructInfo
-from tensel.ir.span import Span
-from tensel.ir.type import FuncType, TupleType, Type
-from tensel.relax import analysis, expr_functor, op, printer  # noqa: F401  (It registers itself.)
-from tensel.relax.block_builder import BlockBuilder
+from tensel.importing import facades, lazy
+from tensel.ir.expr import GlobalVar as GlobalVar, StructInfo as StructInfo
+from tensel.ir.span import Span as Span
+from tensel.ir.type import FuncType as FuncType, TupleType as TupleType, Type as Type
+from tensel.relax import (
+    analysis as analysis,
+    expr_functor as expr_functor,
+    op as op,
+    printer as printer,  # It registers how the nodes print.
+)
+from tensel.relax.block_builder import BlockBuilder as BlockBuilder
 from tensel.relax.expr import (
-    Binding,
-    BindingBlock,
-    Call,
-    Constant,
-    DataflowBlock,
-    DataflowVar,
-    DataTypeImm,
-    Expr,
-    ExternFunc,
-    Function,
-    If,
-    MatchCast,
-    PrimValue,
-    SeqExpr,
-    StringImm,
-    Tuple,
-    TupleGetItem,
-    Var,
-    VarBinding,
-    const,
-    extern,
-    get_shape_of,
+    Binding as Binding,
+    BindingBlock as BindingBlock,
+    Call as Call,
+    Constant as Constant,
+    DataflowBlock as DataflowBlock,
+    DataflowVar as DataflowVar,
+    DataTypeImm as DataTypeImm,
+    Expr as Expr,
+    ExternFunc as ExternFunc,
+    Function as Function,
+    If as If,
+    MatchCast as MatchCast,
+    PrimValue as PrimValue,
+    SeqExpr as SeqExpr,
+    StringImm as StringImm,
+    Tuple as Tuple,
+    TupleGetItem as TupleGetItem,
+    Var as Var,
+    VarBinding as VarBinding,
+    const as const,
+    extern as extern,
+    get_shape_of as get_shape_of,
 )
-from tensel.relax.expr_functor import ExprFunctor, PyExprMutator, PyExprVisitor
-from tensel.relax.op import call_dps_packed, call_pure_packed, call_tir
+from tensel.relax.expr_functor import (
+    ExprFunctor as ExprFunctor,
+    PyExprMutator as PyExprMutator,
+    PyExprVisitor as PyExprVisitor,
+)
+from tensel.relax.op import (
+    call_dps_packed as call_dps_packed,
+    call_pure_packed as call_pure_packed,
+    call_tir as call_tir,
+)
 from tensel.relax.struct_info import (
-    FuncStructInfo,
-    ObjectStructInfo,
-    PrimStructInfo,
-    ShapeExpr,
-    ShapeStructInfo,
-    TensorStructInfo,
-    TupleStructInfo,
-    get_struct_info,
-    has_void_struct_info,
-    match_struct_info,
-    update_struct_info,
+    FuncStructInfo as FuncStructInfo,
+    ObjectStructInfo as ObjectStructInfo,
+    PrimStructInfo as PrimStructInfo,
+    ShapeExpr as ShapeExpr,
+    ShapeStructInfo as ShapeStructInfo,
+    TensorStructInfo as TensorStructInfo,
+    TupleStructInfo as TupleStructInfo,
+    get_struct_info as get_struct_info,
+    has_void_struct_info as has_void_struct_info,
+    match_struct_info as match_struct_info,
+    update_struct_info as update_struct_info,
 )
-from tensel.relax.type import ObjectType, PackedFuncType, ShapeType, TensorType
+from tensel.relax.type import (
+    ObjectType as ObjectType,
+    PackedFuncType as PackedFuncType,
+    ShapeType as ShapeType,
+    TensorType as TensorType,
+)
 
-__all__ = [
-    "Binding",
-    "BindingBlock",
-    "BlockBuilder",
-    "Call",
-    "Constant",
-    "DataTypeImm",
-    "DataflowBlock",
-    "DataflowVar",
-    "Expr",
-    "ExprFunctor",
-    "ExternFunc",
-    "FuncStructInfo",
-    "FuncType",
-    "Function",
-    "GlobalVar",
-    "If",
-    "MatchCast",
-    "ObjectStructInfo",
-    "ObjectType",
-    "PackedFuncType",
-    "PrimStructInfo",
-    "PrimValue",
-    "PyExprMutator",
-    "PyExprVisitor",
-    "SeqExpr",
-    "ShapeExpr",
-    "ShapeStructInfo",
-    "ShapeType",
-    "Span",
-    "StringImm",
-    "StructInfo",
-    "TensorStructInfo",
-    "TensorType",
-    "Tuple",
-    "TupleGetItem",
-    "TupleStructInfo",
-    "TupleType",
-    "Type",
-    "Var",
-    "VarBinding",
+__getattr__ = lazy.lazy_exports(
+    __name__, {name: f"{__name__}.{name}" for name in ("dpl", "frontend", "testing", "transform")}
+)
+
+facades.export_imported(
+    __name__,
     "VirtualMachine",
     "analysis",
     "build",
-    "call_dps_packed",
-    "call_pure_packed",
-    "call_tir",
-    "const",
     "dpl",
     "expr_functor",
-    "extern",
     "frontend",
     "get_pipeline",
-    "get_shape_of",
-    "get_struct_info",
-    "has_void_struct_info",
-    "match_struct_info",
     "op",
     "testing",
     "transform",
-    "update_struct_info",
-]
-
-__getattr__ = lazy_exports(
-    __name__, {name: f"{__name__}.{name}" for name in ("dpl", "frontend", "testing", "transform")}
 )

@@ -18,8 +18,14 @@ from tensel.error import ModelError
 from tensel.importing.lazy import upward
 from tensel.ir import dtype as dtypes
 from tensel.ir.attrs import AttrsLike, DictAttrs, as_attrs
-from tensel.ir.expr import BaseFunc, EnvFunc, Op, RelaxExpr, StructInfo
-from tensel.ir.expr import GlobalVar as GlobalVar  # TVM's users import it from here.
+from tensel.ir.expr import (
+    BaseFunc,
+    EnvFunc,
+    GlobalVar as GlobalVar,  # TVM's users import it from here.
+    Op,
+    RelaxExpr,
+    StructInfo,
+)
 from tensel.ir.node import Node
 from tensel.ir.span import Span
 from tensel.relax import lattice

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from typing import Any
 
 from tensel.ir.module import IRModule
@@ -54,7 +53,10 @@ def InferTypeLocal(expr: Expr) -> Any:
 
 
 class FunctionPass(CallbackPass):
-    """Rewrites each Relay function, and infers the types of the outcome."""
+    """Rewrites each Relay function, and infers the types of the outcome.
+
+    Made of `(function, module, context) -> function`, or of a class with `transform_function`.
+    """
 
     method = "transform_function"
 
@@ -66,11 +68,4 @@ class FunctionPass(CallbackPass):
         return infer_types(result)
 
 
-def function_pass(
-    pass_func: Any = None,
-    opt_level: int = 0,
-    name: str | None = None,
-    required: Iterable[str] | None = None,
-) -> Any:
-    """Decorates `(function, module, context) -> function`, or a class with `transform_function`."""
-    return FunctionPass.decorate(pass_func, opt_level, name, required)
+function_pass = FunctionPass._decorator

@@ -11,7 +11,7 @@ from collections.abc import Callable, Generator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from tensel.ir.node import Node
-from tensel.ir.traversal import children, map_children, walk
+from tensel.ir.traversal import children, map_children, post_order, walk
 from tensel.relay.adt import (
     Clause,
     Constructor,
@@ -46,22 +46,6 @@ def trampoline(call: Recursion[T]) -> T:
             stack.pop()
             result = finished.value
     return result  # type: ignore[no-any-return]
-
-
-def post_order(root: Any, parts: Callable[[Any], Sequence[Any]] = children) -> list[Any]:
-    """Each distinct node under `root` once, after the nodes that `parts` gives for it."""
-    order = []
-    seen: set[int] = set()
-    stack = [(root, False)]
-    while stack:
-        node, is_complete = stack.pop()
-        if is_complete:
-            order.append(node)
-        elif id(node) not in seen:
-            seen.add(id(node))
-            stack.append((node, True))
-            stack.extend((part, False) for part in reversed(parts(node)))
-    return order
 
 
 def syntax_children(node: Node) -> list[Node]:

@@ -25,38 +25,27 @@ The folders:
 - `platform`: all that depends on the operating system.
 """
 
-from tensel.runtime import container
+from tensel.importing import facades
+from tensel.runtime import container as container
 from tensel.runtime.artifact import (
-    AbsentSpec,
-    ObjectSpec,
-    ScalarSpec,
-    SequenceSpec,
-    ShapeSpec,
-    TensorSpec,
-    TupleSpec,
+    AbsentSpec as AbsentSpec,
+    ObjectSpec as ObjectSpec,
+    ScalarSpec as ScalarSpec,
+    SequenceSpec as SequenceSpec,
+    ShapeSpec as ShapeSpec,
+    TensorSpec as TensorSpec,
+    TupleSpec as TupleSpec,
 )
-from tensel.runtime.model import Model
-from tensel.runtime.values.marshal import ShapeTuple
-from tensel.runtime.values.objects import ConstructorValue, RefValue
-from tensel.runtime.values.tensor import Device, Tensor, convert, cpu, empty, tensor
+from tensel.runtime.model import Model as Model
+from tensel.runtime.values.marshal import ShapeTuple as ShapeTuple
+from tensel.runtime.values.objects import ConstructorValue as ConstructorValue, RefValue as RefValue
+from tensel.runtime.values.tensor import (
+    Device as Device,
+    Tensor as Tensor,
+    convert as convert,
+    cpu as cpu,
+    empty as empty,
+    tensor as tensor,
+)
 
-__all__ = [
-    "AbsentSpec",
-    "ConstructorValue",
-    "Device",
-    "Model",
-    "ObjectSpec",
-    "RefValue",
-    "ScalarSpec",
-    "SequenceSpec",
-    "ShapeSpec",
-    "ShapeTuple",
-    "Tensor",
-    "TensorSpec",
-    "TupleSpec",
-    "container",
-    "convert",
-    "cpu",
-    "empty",
-    "tensor",
-]
+facades.export_imported(__name__, "container")

@@ -10,75 +10,46 @@ A `Tensor` is a buffer that remembers its definition, so tensors form a dataflow
 `reduction.py` has the built-in reductions, and `reducer.py` the user-defined ones.
 """
 
-from tensel.te.create_prim_func import create_prim_func
-from tensel.te.reducer import comm_reducer
-from tensel.te.reduction import max, min, reduce_axis, sum
-from tensel.te.tensor import Tensor, compute, placeholder, size_var, var
-from tensel.tir import (
-    abs,
-    all,
-    any,
-    ceil,
-    const,
-    cos,
-    erf,
-    exp,
-    floor,
-    floordiv,
-    floormod,
-    if_then_else,
-    isnan,
-    log,
-    max_value,
-    min_value,
-    round,
-    rsqrt,
-    sigmoid,
-    sin,
-    sqrt,
-    tanh,
-    trunc,
-    truncdiv,
-    truncmod,
+from tensel import tir
+from tensel.importing import facades
+from tensel.te.create_prim_func import create_prim_func as create_prim_func
+from tensel.te.reducer import comm_reducer as comm_reducer
+from tensel.te.reduction import max as max, min as min, reduce_axis as reduce_axis, sum as sum
+from tensel.te.tensor import (
+    Tensor as Tensor,
+    compute as compute,
+    placeholder as placeholder,
+    size_var as size_var,
+    var as var,
 )
-from tensel.tir import pow as power
+from tensel.tir import (
+    abs as abs,
+    all as all,
+    any as any,
+    ceil as ceil,
+    const as const,
+    cos as cos,
+    erf as erf,
+    exp as exp,
+    floor as floor,
+    floordiv as floordiv,
+    floormod as floormod,
+    if_then_else as if_then_else,
+    isnan as isnan,
+    log as log,
+    max_value as max_value,
+    min_value as min_value,
+    round as round,
+    rsqrt as rsqrt,
+    sigmoid as sigmoid,
+    sin as sin,
+    sqrt as sqrt,
+    tanh as tanh,
+    trunc as trunc,
+    truncdiv as truncdiv,
+    truncmod as truncmod,
+)
 
-__all__ = [
-    "Tensor",
-    "abs",
-    "all",
-    "any",
-    "ceil",
-    "comm_reducer",
-    "compute",
-    "const",
-    "cos",
-    "create_prim_func",
-    "erf",
-    "exp",
-    "floor",
-    "floordiv",
-    "floormod",
-    "if_then_else",
-    "isnan",
-    "log",
-    "max",
-    "max_value",
-    "min",
-    "min_value",
-    "placeholder",
-    "power",
-    "reduce_axis",
-    "round",
-    "rsqrt",
-    "sigmoid",
-    "sin",
-    "size_var",
-    "sqrt",
-    "sum",
-    "tanh",
-    "trunc",
-    "truncdiv",
-    "truncmod",
-    "var",
-]
+power = tir.pow
+
+facades.export_imported(__name__)

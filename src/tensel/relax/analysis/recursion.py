@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from tensel.ir.expr import GlobalVar
 from tensel.ir.module import IRModule
+from tensel.ir.traversal import post_order
 from tensel.relax.analysis.variables import all_global_vars
 from tensel.relax.expr import Function
 
@@ -17,27 +18,14 @@ def detect_recursion(mod: IRModule) -> list[list[GlobalVar]]:
     for var in callees:
         for callee in all_global_vars(mod[var]):
             if callee in callees:
-                callees[var].append(callee)
+                callees[var].append(mod.get_global_var(callee.name_hint))
                 callers[callee].append(var)
     # Kosaraju's algorithm for strongly connected components.
-    seen: set[GlobalVar] = set()
-    order = [each for var in callees for each in _post_order(var, callees, seen)]
-    seen.clear()
-    groups = [_post_order(var, callers, seen) for var in reversed(order)]
-    return [
-        [mod.get_global_var(name) for name in sorted(var.name_hint for var in group)]
-        for group in groups
-        if len(group) > 1 or (group and group[0] in callees[group[0]])
-    ]
-
-
-def _post_order(root: GlobalVar, graph: Graph, seen: set[GlobalVar]) -> list[GlobalVar]:
-    order, stack = [], [(root, False)]
-    while stack:
-        var, is_open = stack.pop()
-        if is_open:
-            order.append(var)
-        elif var not in seen:
-            seen.add(var)
-            stack += [(var, True), *((each, False) for each in graph[var])]
-    return order
+    groups, ungrouped = [], set(callees)
+    for var in reversed(post_order(list(callees), callees.__getitem__)):
+        if var in ungrouped:
+            group = post_order(var, lambda each: [x for x in callers[each] if x in ungrouped])
+            ungrouped.difference_update(group)
+            if len(group) > 1 or var in callees[var]:
+                groups.append(sorted(group, key=lambda each: each.name_hint))
+    return groups

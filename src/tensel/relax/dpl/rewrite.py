@@ -9,7 +9,7 @@ from tensel import tir
 from tensel.error import ArgumentError
 from tensel.ir.module import IRModule
 from tensel.ir.structural import structural_equal
-from tensel.ir.traversal import find_all
+from tensel.ir.traversal import find_all, post_order
 from tensel.relax.analysis.effects import remove_all_unused
 from tensel.relax.analysis.variables import used_vars
 from tensel.relax.dpl.block_matching import Assignment, BlockMatcher
@@ -152,27 +152,16 @@ def _with_new_values(old: Sequence[Binding], new: Mapping[Var, Expr]) -> list[Bi
     None if there is no such order, because a new value depends on a variable that it replaces.
     """
     bindings = [VarBinding(b.var, new[b.var]) if b.var in new else b for b in old]
-    positions = {binding.var: position for position, binding in enumerate(bindings)}
-    # The first `match_cast` that mentions a symbol may be what defines it.
-    casts: dict[tir.Var, int] = {}
-    needs: list[list[int]] = []
-    for position, binding in enumerate(bindings):
-        needed = [positions[var] for var in used_vars(binding.value) if var in positions]
-        needed += (casts[symbol] for symbol in find_all(binding, tir.Var) if symbol in casts)
-        needs.append(sorted(set(needed), reverse=True))
-        for symbol in find_all(binding, tir.Var) if isinstance(binding, MatchCast) else ():
-            casts.setdefault(symbol, position)
-
-    # A depth-first search, without recursion. The keys of `waiting` are its stack.
-    placed: dict[int, Binding] = {}
-    for start in range(len(bindings)):
-        waiting = {start: None}
-        while waiting:
-            position = next(reversed(waiting))
-            if not needs[position]:
-                placed[waiting.popitem()[0]] = bindings[position]
-            elif (needed_position := needs[position].pop()) in waiting:
-                return None
-            elif needed_position not in placed:
-                waiting[needed_position] = None
-    return list(placed.values())
+    # For a symbol, the first `match_cast` that mentions it, which may be what defines it.
+    definers: dict[object, Binding] = {binding.var: binding for binding in bindings}
+    needs: dict[Binding, list[Binding]] = {}
+    for binding in bindings:
+        symbols = find_all(binding, tir.Var)
+        mentioned = *used_vars(binding.value), *symbols
+        needs[binding] = [definers[x] for x in mentioned if x in definers]
+        for symbol in symbols if isinstance(binding, MatchCast) else ():
+            definers.setdefault(symbol, binding)
+    order = post_order(bindings, needs.__getitem__)
+    places = {binding: place for place, binding in enumerate(order)}
+    is_acyclic = all(places[needed] < places[each] for each in order for needed in needs[each])
+    return order if is_acyclic else None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 from tensel.error import ArgumentError
@@ -23,23 +23,20 @@ def map_functions(module: IRModule, rewrite: Callable[[Function], Any]) -> IRMod
 
 
 class FunctionPass(CallbackPass):
+    """Made of `(function, module, context) -> function`, or a class with `transform_function`."""
+
     method = "transform_function"
 
     def transform(self, module: IRModule) -> IRModule:
         return map_functions(module, lambda function: self._run(Function, function, module))
 
 
-def function_pass(
-    pass_func: Any = None,
-    opt_level: int = 0,
-    name: str | None = None,
-    required: Iterable[str] | None = None,
-) -> Any:
-    """Decorates `(function, module, context) -> function`, or a class with `transform_function`."""
-    return FunctionPass.decorate(pass_func, opt_level, name, required)
-
-
 class DataflowBlockPass(CallbackPass):
+    """Made of `(block, module, context) -> block`, or of a class with `transform_dataflowblock`.
+
+    The new block must define the symbols of the old one, and outputs of the same names.
+    """
+
     method = "transform_dataflowblock"
 
     def transform(self, module: IRModule) -> IRModule:
@@ -47,17 +44,8 @@ class DataflowBlockPass(CallbackPass):
         return map_functions(module, mutator.visit_expr)
 
 
-def dataflowblock_pass(
-    pass_func: Any = None,
-    opt_level: int = 0,
-    name: str | None = None,
-    required: Iterable[str] | None = None,
-) -> Any:
-    """Decorates `(block, module, context) -> block`, or a class with `transform_dataflowblock`.
-
-    The new block must define the symbols of the old one, and outputs of the same names.
-    """
-    return DataflowBlockPass.decorate(pass_func, opt_level, name, required)
+function_pass = FunctionPass._decorator
+dataflowblock_pass = DataflowBlockPass._decorator
 
 
 def _outputs(block: BindingBlock) -> list[Var]:

@@ -4,28 +4,18 @@ Read `scopes.py` first. It decides where each shared node of the DAG is computed
 variables are free.
 """
 
-from tensel.relay.analysis.exhaustiveness import unmatched_cases
-from tensel.relay.analysis.kinds import check_kind
+from tensel.importing import facades
+from tensel.relay.analysis.exhaustiveness import unmatched_cases as unmatched_cases
+from tensel.relay.analysis.kinds import check_kind as check_kind
 from tensel.relay.analysis.variables import (
-    all_type_vars,
-    all_vars,
-    bound_type_vars,
-    bound_vars,
-    free_type_vars,
-    free_vars,
-    post_order_visit,
-    well_formed,
+    all_type_vars as all_type_vars,
+    all_vars as all_vars,
+    bound_type_vars as bound_type_vars,
+    bound_vars as bound_vars,
+    free_type_vars as free_type_vars,
+    free_vars as free_vars,
+    post_order_visit as post_order_visit,
+    well_formed as well_formed,
 )
 
-__all__ = [
-    "all_type_vars",
-    "all_vars",
-    "bound_type_vars",
-    "bound_vars",
-    "check_kind",
-    "free_type_vars",
-    "free_vars",
-    "post_order_visit",
-    "unmatched_cases",
-    "well_formed",
-]
+facades.export_imported(__name__)

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 
 from tensel.error import ModelError
 from tensel.ir.module import IRModule
+from tensel.ir.traversal import post_order
 from tensel.ir.type import FuncType, GlobalTypeVar, TupleType, Type, TypeCall, TypeKind, TypeVar
 from tensel.relay.adt import TypeData
-from tensel.relay.traversal import post_order
 from tensel.relay.ty import IncompleteType, RefType, TypeConstraint, TypeRelation
 
 

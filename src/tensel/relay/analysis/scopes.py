@@ -14,8 +14,9 @@ from __future__ import annotations
 
 from collections import defaultdict
 
+from tensel.ir.traversal import post_order
 from tensel.relay.expr import Expr, Let, Var
-from tensel.relay.traversal import ATOMS, operands_and_regions, post_order, subexpressions
+from tensel.relay.traversal import ATOMS, operands_and_regions, subexpressions
 
 # For each `If`, `Match` and `Function`, the nodes that its regions use but do not compute or bind.
 OuterValues = dict[Expr, list[Expr]]

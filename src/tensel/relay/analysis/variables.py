@@ -12,13 +12,13 @@ from tensel.error import ModelError
 from tensel.ir.expr import Op
 from tensel.ir.module import IRModule
 from tensel.ir.node import Node
-from tensel.ir.traversal import walk
+from tensel.ir.traversal import post_order, walk
 from tensel.ir.type import FuncType, TypeVar
 from tensel.relay.adt import Constructor, TypeData
 from tensel.relay.analysis.scopes import Scopes
 from tensel.relay.expr import Call, Expr, Var, as_expr
 from tensel.relay.function import Function
-from tensel.relay.traversal import post_order, rebuild, syntax_children
+from tensel.relay.traversal import rebuild, syntax_children
 
 
 def post_order_visit(expr: Expr, fvisit: Callable[[Any], object]) -> None:

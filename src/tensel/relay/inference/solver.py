@@ -14,10 +14,9 @@ from tensel import arith, tir
 from tensel.error import ModelError
 from tensel.ir.node import Node
 from tensel.ir.structural import structural_equal
-from tensel.ir.traversal import children, map_children, walk
+from tensel.ir.traversal import children, map_children, post_order, walk
 from tensel.ir.type import FuncType, TupleType, Type, TypeCall
 from tensel.relay import ty
-from tensel.relay.traversal import post_order
 
 
 class DimHole(tir.Var):

@@ -22,6 +22,7 @@ from tensel.importing.lazy import lazy_attribute
 from tensel.ir.expr import Op
 from tensel.ir.module import IRModule
 from tensel.ir.names import NameSupply
+from tensel.ir.traversal import post_order
 from tensel.relax.analysis.variables import used_vars
 from tensel.relax.op.program.objects import Construct
 from tensel.relay.adt import Constructor
@@ -29,7 +30,7 @@ from tensel.relay.analysis.scopes import OuterValues, Scopes
 from tensel.relay.expr import Call, Constant, Expr, Let, Tuple, TupleGetItem, Var
 from tensel.relay.function import Function
 from tensel.relay.lowering.types import TypeArguments, struct_info_of
-from tensel.relay.traversal import ATOMS, post_order, subexpressions
+from tensel.relay.traversal import ATOMS, subexpressions
 
 # Polymorphic recursion would need endlessly many instances. Past these limits on the instances of
 # one function and on the nesting of tuples in a type argument, calls share one instance that treats

@@ -158,7 +158,7 @@ def mean_std(
 def logsumexp(data: Expr, axis: Axes = None, keepdims: bool = False) -> Call:
     """`log(sum(exp(data)))`, without overflow."""
 
-    def shift(keep: bool) -> Expr:
+    def shift(keep: bool) -> Any:
         peak = max(data, axis, keep)
         return where(isfinite(peak), peak, zeros_like(peak))
 

@@ -1,82 +1,60 @@
 """Neural network operators, as `relay.nn`. `tensel.relay.op` explains how they are defined."""
 
+from tensel.importing import facades
 from tensel.relay.op.nn.convolution import (
-    conv1d,
-    conv1d_transpose,
-    conv2d,
-    conv2d_transpose,
-    conv3d,
-    conv3d_transpose,
+    conv1d as conv1d,
+    conv1d_transpose as conv1d_transpose,
+    conv2d as conv2d,
+    conv2d_transpose as conv2d_transpose,
+    conv3d as conv3d,
+    conv3d_transpose as conv3d_transpose,
 )
 from tensel.relay.op.nn.layers import (
-    batch_flatten,
-    dropout,
-    dropout_raw,
-    leaky_relu,
-    log_softmax,
-    pad,
-    prelu,
-    relu,
-    softmax,
+    batch_flatten as batch_flatten,
+    dropout as dropout,
+    dropout_raw as dropout_raw,
+    leaky_relu as leaky_relu,
+    log_softmax as log_softmax,
+    pad as pad,
+    prelu as prelu,
+    relu as relu,
+    softmax as softmax,
 )
-from tensel.relay.op.nn.losses import cross_entropy, cross_entropy_with_logits, nll_loss
-from tensel.relay.op.nn.matmuls import batch_matmul, bias_add, dense, matmul
-from tensel.relay.op.nn.norms import batch_norm, group_norm, instance_norm, l2_normalize, layer_norm
+from tensel.relay.op.nn.losses import (
+    cross_entropy as cross_entropy,
+    cross_entropy_with_logits as cross_entropy_with_logits,
+    nll_loss as nll_loss,
+)
+from tensel.relay.op.nn.matmuls import (
+    batch_matmul as batch_matmul,
+    bias_add as bias_add,
+    dense as dense,
+    matmul as matmul,
+)
+from tensel.relay.op.nn.norms import (
+    batch_norm as batch_norm,
+    group_norm as group_norm,
+    instance_norm as instance_norm,
+    l2_normalize as l2_normalize,
+    layer_norm as layer_norm,
+)
 from tensel.relay.op.nn.pooling import (
-    adaptive_avg_pool1d,
-    adaptive_avg_pool2d,
-    adaptive_avg_pool3d,
-    avg_pool1d,
-    avg_pool2d,
-    avg_pool3d,
-    global_avg_pool2d,
-    global_max_pool2d,
-    max_pool1d,
-    max_pool2d,
-    max_pool3d,
+    adaptive_avg_pool1d as adaptive_avg_pool1d,
+    adaptive_avg_pool2d as adaptive_avg_pool2d,
+    adaptive_avg_pool3d as adaptive_avg_pool3d,
+    avg_pool1d as avg_pool1d,
+    avg_pool2d as avg_pool2d,
+    avg_pool3d as avg_pool3d,
+    global_avg_pool2d as global_avg_pool2d,
+    global_max_pool2d as global_max_pool2d,
+    max_pool1d as max_pool1d,
+    max_pool2d as max_pool2d,
+    max_pool3d as max_pool3d,
 )
-from tensel.relay.op.nn.resampling import depth_to_space, space_to_depth, upsampling
+from tensel.relay.op.nn.resampling import (
+    depth_to_space as depth_to_space,
+    space_to_depth as space_to_depth,
+    upsampling as upsampling,
+)
 
-__all__ = [
-    "adaptive_avg_pool1d",
-    "adaptive_avg_pool2d",
-    "adaptive_avg_pool3d",
-    "avg_pool1d",
-    "avg_pool2d",
-    "avg_pool3d",
-    "batch_flatten",
-    "batch_matmul",
-    "batch_norm",
-    "bias_add",
-    "conv1d",
-    "conv1d_transpose",
-    "conv2d",
-    "conv2d_transpose",
-    "conv3d",
-    "conv3d_transpose",
-    "cross_entropy",
-    "cross_entropy_with_logits",
-    "dense",
-    "depth_to_space",
-    "dropout",
-    "dropout_raw",
-    "global_avg_pool2d",
-    "global_max_pool2d",
-    "group_norm",
-    "instance_norm",
-    "l2_normalize",
-    "layer_norm",
-    "leaky_relu",
-    "log_softmax",
-    "matmul",
-    "max_pool1d",
-    "max_pool2d",
-    "max_pool3d",
-    "nll_loss",
-    "pad",
-    "prelu",
-    "relu",
-    "softmax",
-    "space_to_depth",
-    "upsampling",
-]
+facades.export_imported(__name__)
