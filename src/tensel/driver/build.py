@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,7 +19,6 @@ from tensel.error import ArgumentError, UnsupportedError
 from tensel.ir.garbage_collection import collecting_rarely
 from tensel.ir.module import IRModule
 from tensel.ir.storage import load_json, save_json
-from tensel.ir.transform import Pass
 from tensel.optimize.prepare.specialize import only_functions, specialize
 from tensel.reporting import progress
 from tensel.runtime.artifact import Artifact
@@ -28,7 +27,6 @@ from tensel.runtime.model import Model
 from tensel.runtime.platform import memory
 from tensel.runtime.rng_keys import Keys
 from tensel.runtime.thread_count import thread_count
-from tensel.target import Target
 
 
 @contextmanager
@@ -47,28 +45,19 @@ def compiling() -> Iterator[None]:
         memory.trim()
 
 
+@compiling()
 def compile(
     source: Any,
-    target: str | Target | None = "host",
-    *,
-    threads: int | None = None,
-    precision: str = "float32",
-    shapes: Mapping[str, int] | None = None,
-    passes: Sequence[Pass] | Mapping[str, Sequence[Pass]] = (),
+    threads: int | None,
     seed: int = 0,
     extra_outputs: Sequence[str] = (),
-    cache: bool = True,
+    **settings: Any,
 ) -> Model:
-    """`tensel.compile`, for a model that is not in the cache. Its object code still may be."""
-    options = options_of(target, precision, shapes, passes, cache)
-    return build_model(source, options, thread_count(threads), Keys(seed), extra_outputs)
+    """`tensel.compile`, for a model that is not in the cache. Its object code still may be.
 
-
-@compiling()
-def build_model(
-    source: Any, options: Options, threads: int, keys: Keys, extra_outputs: Sequence[str] = ()
-) -> Model:
-    """Imports and compiles a source of any kind."""
+    `settings` are the arguments of `options_of`.
+    """
+    options, threads, keys = options_of(**settings), thread_count(threads), Keys(seed)
     build = partial(build_executable, options, threads)
     if is_onnx(source):
         return Model(compile_onnx(source, extra_outputs, build, threads), keys)

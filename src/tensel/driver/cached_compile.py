@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tensel.driver import model_cache
-from tensel.driver.onnx_defaults import with_defaults
+from tensel.driver.onnx_defaults import Files, ModelWithDefaults
 from tensel.reporting import compile_log, progress
 from tensel.runtime.model import Model
 from tensel.target import Target
@@ -62,7 +63,12 @@ def compile(
             if entry and not log.uses_user_code:
                 progress.step("writing to the cache")
                 entry.put(model, log)
-    return with_defaults(model, log.default_inputs, source, stamps | log.files, options)
+    if not log.default_inputs:
+        return model
+    is_path = isinstance(source, str | os.PathLike)
+    stamps |= log.files
+    origin = Files(Path(source).absolute(), stamps) if is_path else copy.deepcopy(source)
+    return ModelWithDefaults(model, log.default_inputs, origin, options)
 
 
 def _stamp_of(source: Any) -> dict[str, object]:

@@ -151,9 +151,8 @@ def put(new: Mapping[str, Archive]) -> None:
 
 
 def _write(key: str, entry: Archive) -> None:
-    descriptor, draft = tempfile.mkstemp(
-        ".draft", f"{key}.", folder()
-    )  # Only its owner can read it.
+    # Only its owner can read a file that `mkstemp` makes.
+    descriptor, draft = tempfile.mkstemp(".draft", f"{key}.", folder())
     try:
         with open(descriptor, "wb") as file:
             archive.write(file, Archive([key, entry.description], entry.blocks))

@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Any
 
 from tensel.backend.host.tracing import Tracer
-from tensel.driver.build import build_executable, build_model, compiling, native_module
+from tensel.driver.build import build_executable, compile, compiling, native_module
 from tensel.driver.onnx_variants import compile_onnx
 from tensel.driver.options import Options, options_of
-from tensel.driver.pipeline import checked, run_to
+from tensel.driver.pipeline import checked, run_to, stages
 from tensel.driver.sources import as_module
 from tensel.error import ArgumentError
 from tensel.ir.module import IRModule
 from tensel.runtime.executable import Executable
 from tensel.runtime.model import Model
 from tensel.runtime.rng_keys import Keys
-from tensel.runtime.thread_count import thread_count
 from tensel.target import Target
 
 STAGES = ("graph", "fused", "loops", "llvm", "asm")
@@ -45,9 +43,8 @@ def show(
 @compiling()
 def all_stages(source: Any, options: Options) -> tuple[dict[str, IRModule], dict[str, str]]:
     """A model at each stage that is a module, and the assembly of each kernel."""
-    stages: dict[str, IRModule] = {}
-    loops = run_to("loops", checked(as_module(source)), options, stages)
-    return stages, native_module(loops, options, is_scheduled=True).assembly_by_kernel()
+    modules = dict(stages(checked(as_module(source)), options))
+    return modules, native_module(modules["loops"], options, is_scheduled=True).assembly_by_kernel()
 
 
 def compile_traced(
@@ -55,8 +52,7 @@ def compile_traced(
 ) -> tuple[Model, Tracer]:
     """A model for this machine that logs each call of a kernel, and the reader of that log."""
     tracer = Tracer()
-    options = replace(options_of("host", precision), tracer=tracer)
-    return build_model(source, options, thread_count(threads), Keys(0)), tracer
+    return compile(source, threads, target="host", precision=precision, tracer=tracer), tracer
 
 
 def variant_for(source: Any, call: Callable[[Model], object]) -> IRModule:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from tensel.driver import disk_cache
 from tensel.error import TenselError, UnsupportedError
@@ -19,13 +19,6 @@ from tensel.runtime import saving
 from tensel.runtime.formats.archive import Archive
 from tensel.runtime.model import Model
 from tensel.target import Target
-
-
-class Hit(NamedTuple):
-    """A model from the cache, and the log of the compilation that made it."""
-
-    model: Model
-    log: CompileLog
 
 
 def entry_for(
@@ -87,7 +80,8 @@ class ModelEntry:
         digests = (disk_cache.file_digest(self._path.parent / each) for each in locations)
         return disk_cache.key_of(self._listing_key, *digests)
 
-    def get(self, threads: int | None, seed: int) -> Hit | None:
+    def get(self, threads: int | None, seed: int) -> tuple[Model, CompileLog] | None:
+        """The model, and the log of the compilation that made it."""
         found = None
         with suppress(TenselError, OSError):
             if listing := disk_cache.get(self._listing_key):
@@ -97,7 +91,7 @@ class ModelEntry:
             return None
         description = found.description | {"seed": seed}
         log = CompileLog(description["warnings"], files, False, description["default_inputs"])
-        return Hit(saving.from_archive(Archive(description, found.blocks), threads), log)
+        return saving.from_archive(Archive(description, found.blocks), threads), log
 
     def put(self, model: Model, log: CompileLog) -> None:
         """Stores the model, unless it would load differently or a file or package has changed."""

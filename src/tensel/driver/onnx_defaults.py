@@ -7,7 +7,6 @@ constants, and compiled again at the first call that overrides some of them.
 from __future__ import annotations
 
 import copy
-import os
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -25,27 +24,21 @@ class Files(NamedTuple):
     path: Path
     stamps: Mapping[str, object]
 
-
-def with_defaults(
-    model: Model,
-    names: Sequence[str],
-    source: Any,
-    stamps: Mapping[str, object],
-    settings: Mapping[str, Any],
-) -> Model:
-    """Wraps `model`, compiled from `source` with `settings`, to accept the inputs in `names`.
-
-    A file is read again when it is needed, so that its weights are not in memory twice.
-    """
-    if not names:
-        return model
-    is_file = isinstance(source, str | os.PathLike)
-    origin = Files(Path(source).absolute(), stamps) if is_file else copy.deepcopy(source)
-    return ModelWithDefaults(model, tuple(names), origin, settings)
+    def check_unchanged(self, input_name: str) -> None:
+        if not compile_log.are_unchanged(self.path.parent, self.stamps):
+            raise ArgumentError(
+                f"a value for {input_name!r} needs {self.path} as it was compiled, "
+                "but it has changed or gone: compile it again"
+            )
 
 
 class ModelWithDefaults(Model):
-    """A model that compiles one variant for each set of defaults that calls override."""
+    """A model that compiles one variant for each set of defaults that calls override.
+
+    `model` was compiled from `origin` with `settings`, and has defaults for the inputs `names`.
+    `origin` is a copy of the `ModelProto`, or `Files`, which are read again when they are needed so
+    that the weights are not in memory twice.
+    """
 
     def __init__(
         self, model: Model, names: Sequence[str], origin: Any, settings: Mapping[str, Any]
@@ -78,27 +71,18 @@ class ModelWithDefaults(Model):
         """The variant that takes the defaults which `inputs` overrides. It shares the RNG keys."""
         if not (overridden := frozenset(inputs.keys() & self._defaults)):
             return Model(self._executable, self._keys)
-        compile = partial(
-            _compile_variant, self._origin, overridden, threads=self.threads, **self._settings
-        )
+        compile = partial(self._compile_variant, overridden)
         return Model(self._variants.variant(overridden, compile)._executable, self._keys)
 
+    def _compile_variant(self, overridden: frozenset[str]) -> Model:
+        from tensel.driver import build
+        from tensel.frontend.onnx.source import Source
 
-def _compile_variant(origin: Any, overridden: frozenset[str], **settings: Any) -> Model:
-    from tensel.driver import build
-    from tensel.frontend.onnx.source import Source
-
-    def check_files() -> None:
-        if not compile_log.are_unchanged(origin.path.parent, origin.stamps):
-            raise ArgumentError(
-                f"a value for {min(overridden)!r} needs {origin.path} as it was compiled, "
-                "but it has changed or gone: compile it again"
-            )
-
-    if not isinstance(origin, Files):
-        return build.compile(Source(copy.deepcopy(origin), overridden=overridden), **settings)
-    check_files()
-    source = Source(origin.path, overridden=overridden)
-    source.external()  # Reads the weights now, so that the next check covers them.
-    check_files()
-    return build.compile(source, **settings)
+        if isinstance(self._origin, Files):
+            self._origin.check_unchanged(min(overridden))
+            source = Source(self._origin.path, overridden=overridden)
+            source.external()  # Reads the weights now, so that the next check covers them.
+            self._origin.check_unchanged(min(overridden))
+        else:
+            source = Source(copy.deepcopy(self._origin), overridden=overridden)
+        return build.compile(source, self.threads, **self._settings)

@@ -114,15 +114,8 @@ class Variants:
         return compile_onnx, (self._source.model, *settings, self._source.external())
 
     def call(self, name: str, args: Sequence[Any], keys: Keys) -> Any:
-        key = keys.take()
-        try:
-            return self._call(name, args, key)
-        except BaseException:
-            keys.give_back(key)
-            raise
-
-    def _call(self, name: str, args: Sequence[Any], key: int) -> Any:
         ranks = tuple(self._rank(args, position) for position in self._unranked_inputs.values())
+        key = keys.take()  # Every variant that is tried must make the same draws.
 
         def run(variant: _Variant) -> Any:
             try:
@@ -130,7 +123,11 @@ class Variants:
             except WrongVariant as failure:
                 raise WrongAssumptions(str(failure), variant.next_decisions(failure)) from None
 
-        return self._variants.call(ranks, partial(self._compile, ranks), run)
+        try:
+            return self._variants.call(ranks, partial(self._compile, ranks), run)
+        except BaseException:
+            keys.give_back(key)
+            raise
 
     def _compile(self, ranks: _Ranks, decided: _Decisions | None) -> _Variant:
         pairs = zip(self._unranked_inputs, ranks, strict=True)

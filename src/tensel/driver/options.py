@@ -51,15 +51,16 @@ def options_of(
     shapes: Any = None,
     passes: Any = (),
     cache: bool = False,
+    tracer: Tracer | None = None,
 ) -> Options:
-    """Validates the arguments of `tensel.compile` that have these names."""
+    """Validates the arguments of `tensel.compile` that have these names, and adds `tracer`."""
     if precision not in PRECISIONS:
         known = ", ".join(map(repr, PRECISIONS))
         raise UnsupportedError(f"the precision {precision!r} is not supported; {known} are")
     if not isinstance(shapes, Mapping | None):
         raise ArgumentError(f"shapes must map names to sizes, but is {type(shapes).__name__}")
     placed, pinned = _passes_with_stages(passes), tuple((shapes or {}).items())
-    options = Options(Target(target or "host"), precision, pinned, placed, is_cached=bool(cache))
+    options = Options(Target(target or "host"), precision, pinned, placed, tracer, bool(cache))
     warn_if_unsupported(options.backend, precision)
     return options
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+from collections.abc import Iterator
 
 from tensel import tir
 from tensel.backend.host.module import NativeModule
@@ -98,24 +99,20 @@ def pipeline(options: Options) -> dict[str, list[Pass]]:
     }
 
 
-def run_to(
-    last: str, module: IRModule, options: Options, kept: dict[str, IRModule] | None = None
-) -> IRModule:
-    """Runs the pipeline up to the stage `last`, on a module that has been through `checked`.
-
-    If `kept` is given, the module of each stage is stored in it.
-    """
+def stages(module: IRModule, options: Options) -> Iterator[tuple[str, IRModule]]:
+    """Runs the pipeline on a module that has been through `checked`, and yields each stage."""
     for stage, passes in pipeline(options).items():
         # A new `PassContext` keeps the caller's from disabling any of these passes.
         with PassContext(instruments=[_ShowProgress(stage)]):
             module = Sequential(passes, name=stage)(module)
-        if kept is not None:
-            kept[stage] = module
         if stage == "fused" and options.tracer:
             options.tracer.unscheduled = module
-        if stage == last:
-            break
-    return module
+        yield stage, module
+
+
+def run_to(last: str, module: IRModule, options: Options) -> IRModule:
+    """The module at the stage `last`. Later stages do not run."""
+    return next(result for stage, result in stages(module, options) if stage == last)
 
 
 def checked(module: IRModule, subject: str = "the module") -> IRModule:

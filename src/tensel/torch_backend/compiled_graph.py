@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch._functorch._aot_autograd.descriptors import SyntheticBaseAOTInput
 
-from tensel.driver import build
+import tensel
 from tensel.error import ArgumentError, ModelError, UnsupportedError
 from tensel.frontend.torch.arguments import (
     Overlaps,
@@ -51,7 +51,7 @@ class CompiledGraph:
         self, graph: torch.fx.GraphModule, written: list[int], options: Mapping[str, Any]
     ) -> None:
         self._graph, self._written, self._options = graph, written, dict(options)
-        self._freezes = self._options.pop("freezing", False)
+        freezes = self._options.pop("freezing", False)
         self._overlaps = Overlaps([x.meta.get("val") for x in placeholders(graph)], written)
         # PyTorch passes overlapping arguments without a common base as their whole storage. In
         # inference mode it may have traced that with another length.
@@ -76,7 +76,7 @@ class CompiledGraph:
             for node in module.graph.nodes
         )
         # The positions of the weights to freeze. They are found at the first call.
-        self._parameters: list[int] | None = None if self._freezes else []
+        self._parameters: list[int] | None = None if freezes else []
         self._buffers: list[int] = []
         # A frozen variant is dropped when its module is, so there needs to be no limit.
         self._variants: Specializer[_Variant] = Specializer(limit=None)
@@ -147,17 +147,11 @@ class CompiledGraph:
 
         def binding_of(position: int) -> Any:
             """A constant, an `Input`, or None for a size that some tensor's shape supplies."""
-            if position in frozen or not isinstance(traced[position], torch.Tensor | torch.SymInt):
+            value = traced[position]
+            if position in frozen or not isinstance(value, torch.Tensor | torch.SymInt):
                 return args[position]
-            is_tensor_size = (
-                isinstance(traced[position], torch.SymInt)
-                and formula_of(traced[position]) in tensor_sizes
-            )
-            return (
-                None
-                if is_tensor_size
-                else Input(nodes[position].name, memory_order(traced[position]))
-            )
+            is_tensor_size = isinstance(value, torch.SymInt) and formula_of(value) in tensor_sizes
+            return None if is_tensor_size else Input(nodes[position].name, memory_order(value))
 
         bindings = list(map(binding_of, range(len(nodes))))
         given, outputs = dict(zip(nodes, bindings, strict=True)), list(self._outputs.values())
@@ -165,7 +159,7 @@ class CompiledGraph:
             module = import_graph(self._graph, given, outputs)
         except ModelError as error:
             raise UnsupportedError(str(error)) from error
-        model = build.compile(module, **{"threads": torch.get_num_threads(), **self._options})
+        model = tensel.compile(module, **{"threads": torch.get_num_threads(), **self._options})
         readers = [
             (position, reader(traced[position], each.order))
             for position, each in enumerate(bindings)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from tensel.driver import build
+import tensel
 from tensel.error import ArgumentError
 from tensel.ir.module import IRModule
 from tensel.ir.names import NameSupply
@@ -49,7 +50,7 @@ class Executor:
         names = {param.name_hint for param in module[name].params}
         bound = {key: self._argument(value) for key, value in self._params.items() if key in names}
         passes = [BindParams(name, bound)] if bound else []
-        model = build.compile(module.with_attr(ONLY_ENTRY, name), self.target, passes=passes)
+        model = tensel.compile(module.with_attr(ONLY_ENTRY, name), self.target, passes=passes)
         constructors = {
             (each.tag, each.name_hint): each
             for data in module.type_definitions.values()
@@ -63,16 +64,13 @@ class Executor:
         return self.evaluate(value) if isinstance(value, Expr | TupleWrapper) else value
 
 
+@dataclass(eq=False)
 class _Callable:
     """A compiled Relay function. Arguments may be expressions, and results are Relay values."""
 
-    def __init__(
-        self,
-        executor: Executor,
-        function: Callable[..., Any],
-        constructors: Mapping[tuple[int, Any], Constructor],
-    ) -> None:
-        self._executor, self._function, self._constructors = executor, function, constructors
+    _executor: Executor
+    _function: Callable[..., Any]
+    _constructors: Mapping[tuple[int, Any], Constructor]
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         argument = self._executor._argument

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from tensel.driver.build import compile
+import tensel
 from tensel.error import ArgumentError
 from tensel.ir.module import IRModule
 from tensel.optimize.prepare.bind_params import BindParams
@@ -23,7 +23,7 @@ def build(
     """`tensel.compile`, with `params` bound as constants of "main". Both modes are native."""
     if exec_mode not in ("bytecode", "compiled"):
         raise ArgumentError(f"exec_mode must be 'bytecode' or 'compiled', not {exec_mode!r}")
-    return compile(mod, target, passes=[BindParams("main", params)] if params else [])
+    return tensel.compile(mod, target, passes=[BindParams("main", params)] if params else [])
 
 
 class VirtualMachine:

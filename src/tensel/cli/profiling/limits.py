@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+import tensel
 from tensel import tir
 from tensel.cli.report import call_times
-from tensel.driver import build
 from tensel.target import Target
 from tensel.tir.builder import NestBuilder
 from tensel.tir.expr import PrimExpr
@@ -52,7 +52,7 @@ def arithmetic(threads: int) -> Probe:
     factor = tir.Buffer([2], "float32", "factor")
     function = _accumulating(shape, factor, lambda held, *_: held * factor[0] + factor[1])
     sums = np.zeros(shape, np.float32)
-    run = partial(build.compile(function, threads=threads), np.array([0.5, 1], np.float32), sums)
+    run = partial(tensel.compile(function, threads=threads), np.array([0.5, 1], np.float32), sums)
     return Probe(run, 2 * _STEPS * sums.size)
 
 
@@ -64,7 +64,7 @@ def memory(threads: int) -> Probe:
     source = tir.Buffer(data.shape, "float32", "source")
     function = _accumulating((tasks, _STREAMS, lanes), source, lambda held, *i: held + source[i])
     sums = np.zeros((tasks, _STREAMS, lanes), np.float32)
-    return Probe(partial(build.compile(function, threads=threads), data, sums), data.nbytes)
+    return Probe(partial(tensel.compile(function, threads=threads), data, sums), data.nbytes)
 
 
 def _accumulating(
