@@ -58,7 +58,7 @@ def test_the_first_node_that_matters_is_named(reference, cli, monkeypatch):
 def test_a_fault_that_needs_fusion_is_not_hidden_by_looking(cli, monkeypatch):
     right = tensel.compile
 
-    def wrong_unless_b_is_kept(source, target, **options):
+    def wrong_unless_b_is_kept(source, **options):
         with monkeypatch.context() as patch:
             if "b" not in options["extra_outputs"]:
                 patch.setitem(CONVERTERS, "Mul", CONVERTERS["Add"])

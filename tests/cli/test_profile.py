@@ -60,7 +60,7 @@ def test_the_trace_has_each_call_with_its_work(succeeds, layers):
 
 
 def test_a_trace_that_cannot_be_written_is_an_error(fails, layers):
-    assert "cannot write" in fails("profile", layers, "--trace", "absent/trace.json")
+    assert "folder absent" in fails("profile", layers, "--trace", "absent/trace.json", status=2)
     assert "is the model itself" in fails("profile", layers, "--trace", layers, status=2)
 
 

@@ -1,6 +1,5 @@
 """`tensel compile` and `tensel export`."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,20 +8,9 @@ import click
 from tensel.cli import models, options
 
 
-def _settings(command: Callable[..., Any]) -> Callable[..., Any]:
-    for option in options.cache, options.precision, options.target, options.shape(), options.model:
-        command = option(command)
-    return command
-
-
 @click.command()
-@_settings
-@click.option(
-    "-o",
-    "--output",
-    type=click.Path(dir_okay=False, readable=False, path_type=Path),
-    help="The file to write; by default, the model's name with .tsl, in this folder.",
-)
+@options.for_compiling
+@options.output("The file to write; by default, the model's name with .tsl, in this folder.")
 def compile(source: Path, output: Path | None, **settings: Any) -> None:
     """Compile a model and save it as one file.
 
@@ -35,7 +23,7 @@ def compile(source: Path, output: Path | None, **settings: Any) -> None:
 
 
 @click.command()
-@_settings
+@options.for_compiling
 @click.option(
     "-o",
     "--output",

@@ -57,22 +57,17 @@ def _split(argument: str) -> tuple[str | None, Path]:
     return argument[:cut], Path(endings[cut])
 
 
-def signature(model: Model) -> Sequence[Spec]:
-    """The model's inputs, which must be tensors, sequences or optionals for files to give them."""
-    if others := [spec.name for spec in model.inputs if not isinstance(spec, _FROM_FILES)]:
-        raise UnsupportedError(f"the inputs {others} are not tensors: call this model from Python")
-    return model.inputs
-
-
-def bind(given: Sequence[Given], specs: Sequence[Spec]) -> dict[str, Any]:
-    """Maps input names to values.
+def bind(given: Sequence[Given], model: Model) -> dict[str, Any]:
+    """Maps the names of the model's inputs to values.
 
     A bare .npy file goes to the input that it is named after, or else to the next free one.
     Matching by name keeps `*.npy`, which a shell sorts, from swapping inputs.
     """
-    inputs = {spec.name: spec for spec in specs}
+    inputs = {spec.name: spec for spec in model.inputs}
+    if others := [name for name, spec in inputs.items() if not isinstance(spec, _FROM_FILES)]:
+        raise UnsupportedError(f"the inputs {others} are not tensors: call this model from Python")
     lists: dict[str, dict[int, np.ndarray]] = {
-        spec.name: {} for spec in specs if not isinstance(spec, TensorSpec)
+        spec.name: {} for spec in model.inputs if not isinstance(spec, TensorSpec)
     }
 
     def owner(name: str) -> str | None:

@@ -6,6 +6,8 @@ from typing import Any
 
 import click
 
+_Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
 model = click.argument(
     "source", metavar="MODEL", type=click.Path(exists=True, dir_okay=False, path_type=Path)
 )
@@ -54,9 +56,7 @@ def _sizes(_context: click.Context, _flag: click.Parameter, given: list[str]) ->
     return sizes
 
 
-def shape(
-    help: str = "Compile for this size of a symbolic dimension alone.",
-) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def shape(help: str = "Compile for this size of a symbolic dimension alone.") -> _Decorator:
     return click.option(
         "--shape",
         "sizes",
@@ -67,13 +67,34 @@ def shape(
     )
 
 
-def check_output(output: Path, source: Path) -> None:
+def _together(*decorators: _Decorator) -> _Decorator:
+    """One decorator that has the effect of these, written one below the other."""
+
+    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+_sample_shape = shape("The size of a symbolic dimension in the inputs that are made up.")
+
+for_compiling = _together(model, shape(), target, precision, cache)
+for_timing = _together(model, inputs, _sample_shape, threads, precision)
+
+
+def output(help: str, writable: bool = False) -> _Decorator:
+    """The file that a command writes. With `writable`, a read-only one is refused."""
+    file = click.Path(dir_okay=False, readable=False, writable=writable, path_type=Path)
+    return click.option("-o", "--output", type=file, help=help)
+
+
+def check_output(path: Path | None, source: Path, flag: str = "-o") -> None:
     """Refuses a bad output path before the compilation starts."""
-    if not output.parent.is_dir():
-        raise click.BadParameter(f"the folder {output.parent} does not exist", param_hint="-o")
-    check_not_source(output, source, "-o")
-
-
-def check_not_source(output: Path, source: Path, flag: str) -> None:
-    if output.exists() and output.samefile(source):
-        raise click.BadParameter(f"{output} is the model itself", param_hint=flag)
+    if path is None:
+        return
+    if not path.parent.is_dir():
+        raise click.BadParameter(f"the folder {path.parent} does not exist", param_hint=flag)
+    if path.exists() and path.samefile(source):
+        raise click.BadParameter(f"{path} is the model itself", param_hint=flag)

@@ -13,11 +13,7 @@ _TIMED_SECONDS = 1.0
 
 
 @click.command()
-@options.model
-@options.inputs
-@options.shape("The size of a symbolic dimension in the inputs that are made up.")
-@options.threads
-@options.precision
+@options.for_timing
 @click.option("--calls", "each_call", is_flag=True, help="List every call of a kernel, in order.")
 @click.option(
     "--trace",
@@ -41,12 +37,10 @@ def profile(
     from tensel.cli.inputs import read
     from tensel.cli.profiling import limits, views
     from tensel.cli.profiling.calls import take_profile
-    from tensel.cli.values import heading, leaves
     from tensel.driver import inspection
     from tensel.runtime.formats.files import replacing
 
-    if trace is not None:
-        options.check_not_source(trace, source, "--trace")
+    options.check_output(trace, source, "--trace")
     given = read(inputs)
     model, tracer = inspection.compile_traced(source, threads=threads, precision=precision)
     arguments = samples.complete(model, given, sizes)
@@ -56,9 +50,7 @@ def profile(
         with replacing(trace) as file:
             file.write(json.dumps(views.chrome_trace(taken, most)).encode())
 
-    for name, leaf in leaves(arguments):
-        click.echo(f"input    {heading(name, leaf)}")
-    click.echo(f"threads  {model.threads}")
+    samples.print_setup(model, arguments)
     click.echo(f"limits   {most.operations / 1e9:.0f} GFLOP/s, {most.bytes / 1e9:.1f} GB/s")
     click.echo(f"median   {duration(taken.seconds)} over {taken.runs} calls\n")
     click.echo("\n".join(views.table(taken, most, each_call)))

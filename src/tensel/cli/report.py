@@ -7,14 +7,18 @@ import time
 from collections.abc import Callable
 
 
+def seconds_for(call: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
 def call_times(call: Callable[[], object], budget: float, at_least: int) -> list[float]:
     """Calls for `budget` seconds, `at_least` times or more. Returns the time of each call."""
     times: list[float] = []
     deadline = time.perf_counter() + budget
     while len(times) < at_least or time.perf_counter() < deadline:
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
+        times.append(seconds_for(call))
     return times
 
 

@@ -3,23 +3,12 @@
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import click
 
 from tensel.cli import models, options
 from tensel.error import ArgumentError
-
-if TYPE_CHECKING:
-    from tensel.runtime import Model
-
-
-def _writable(_context: click.Context, _flag: click.Parameter, path: Path | None) -> Path | None:
-    if path is not None and path.suffix.lower() not in (".npy", ".npz"):
-        raise click.BadParameter(f"{path} must end in .npy or .npz")
-    if path is not None and not path.parent.is_dir():
-        raise click.BadParameter(f"the folder {path.parent} does not exist")
-    return path
 
 
 def _finite(_context: click.Context, _flag: click.Parameter, error: float | None) -> float | None:
@@ -31,12 +20,9 @@ def _finite(_context: click.Context, _flag: click.Parameter, error: float | None
 @click.command()
 @options.model
 @options.inputs
-@click.option(
-    "-o",
-    "--output",
-    type=click.Path(dir_okay=False, readable=False, writable=True, path_type=Path),
-    callback=_writable,
-    help="A .npz file for all outputs, or a .npy file for the only one. By default they print.",
+@options.output(
+    "A .npz file for all outputs, or a .npy file for the only one. By default they print.",
+    writable=True,
 )
 @click.option(
     "--extra-output",
@@ -75,10 +61,7 @@ def run(
     checks: bool,
     reference: str | None,
     tolerance: float | None,
-    sizes: dict[str, int],
-    threads: int | None,
-    precision: str,
-    cache: bool,
+    **settings: Any,
 ) -> None:
     """Compile a model and run it on arrays from files.
 
@@ -86,9 +69,12 @@ def run(
     the input it is named after, or else for the next input not given otherwise.
     """
     from tensel.cli import arrays
-    from tensel.cli.inputs import bind, read, signature
+    from tensel.cli.inputs import bind, read
     from tensel.cli.values import flatten, heading, leaves
 
+    if output is not None and output.suffix.lower() not in (".npy", ".npz"):
+        raise click.BadParameter(f"{output} must end in .npy or .npz", param_hint="-o")
+    options.check_output(output, source)
     if not checks and (reference or tolerance is not None):
         raise click.UsageError("--reference and --tolerance need --check")
     if checks:
@@ -100,24 +86,11 @@ def run(
                 "--check needs an ONNX model, since the references run nothing else"
             )
 
-    def compiled(more_outputs: Sequence[str]) -> "Model":
-        names = [*extra_outputs, *more_outputs]
-        return models.obtain(
-            source,
-            threads=threads,
-            precision=precision,
-            sizes=sizes,
-            extra_outputs=names,
-            cache=cache,
-        )
-
-    if output is not None:
-        options.check_not_source(output, source, "-o")
     given = read(inputs)
-    model = compiled(())
+    model = models.obtain(source, extra_outputs=extra_outputs, **settings)
     if len(model.outputs) != 1:
         _check_npy_has_one_array(output, [spec.name for spec in model.outputs])
-    arguments = bind(given, signature(model))
+    arguments = bind(given, model)
     results = model.run(arguments)
     if output is not None:
         flat = flatten(results)
@@ -127,16 +100,14 @@ def run(
         click.echo(heading(name, leaf))
         if output is None and not isinstance(leaf, str):
             click.echo(str(leaf))
+
+    def rerun(names: Sequence[str]) -> dict[str, Any]:
+        outputs = (*extra_outputs, *names)
+        return models.obtain(source, extra_outputs=outputs, **settings).run(arguments)
+
     if checks:
-        verdict = check(
-            source,
-            arguments,
-            results,
-            lambda names: compiled(names).run(arguments),
-            reference or "onnx.reference",
-            tolerance,
-        )
-        click.echo(verdict)
+        reference = reference or "onnx.reference"
+        click.echo(check(source, arguments, results, rerun, reference, tolerance))
 
 
 def _check_npy_has_one_array(output: Path | None, names: list[str]) -> None:

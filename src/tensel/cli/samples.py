@@ -10,7 +10,8 @@ from typing import Any
 import click
 import numpy as np
 
-from tensel.cli.inputs import Given, bind, signature
+from tensel.cli.inputs import Given, bind
+from tensel.cli.values import heading, leaves
 from tensel.error import ArgumentError, TenselError
 from tensel.runtime import Model, TensorSpec
 from tensel.runtime.values.marshal import numpy_dtype
@@ -94,7 +95,7 @@ def make(
 
 def complete(model: Model, given: Sequence[Given], sizes: Mapping[str, int]) -> dict[str, Any]:
     """Adds sample inputs to the given ones, and runs the model once to check that it takes them."""
-    bound = bind(given, signature(model))
+    bound = bind(given, model)
     specs = [spec for spec in model.inputs if isinstance(spec, TensorSpec)]
     sizes, unsized = solve(specs, bound, sizes)
     if unsized:
@@ -109,3 +110,10 @@ def complete(model: Model, given: Sequence[Given], sizes: Mapping[str, int]) -> 
         arguments = bound | make(absent, sizes, integer=0)
         model.run(arguments)
     return {spec.name: arguments[spec.name] for spec in model.inputs}
+
+
+def print_setup(model: Model, arguments: Mapping[str, Any]) -> None:
+    """Prints the inputs and the thread count with which a model was timed."""
+    for name, leaf in leaves(arguments):
+        click.echo(f"input    {heading(name, leaf)}")
+    click.echo(f"threads  {model.threads}")

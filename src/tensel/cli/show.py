@@ -26,12 +26,7 @@ LANGUAGES = {"graph": "python", "fused": "python", "loops": "python", "llvm": "l
 @click.option(
     "--html", is_flag=True, help="Make one page of the graphs, the kernels and their code instead."
 )
-@click.option(
-    "-o",
-    "--output",
-    type=click.Path(dir_okay=False, readable=False, path_type=Path),
-    help="Write to this file, not to standard output.",
-)
+@options.output("Write to this file, not to standard output.")
 @options.shape()
 @options.target
 @options.precision
@@ -52,8 +47,7 @@ def show(
     from tensel.driver import inspection
     from tensel.runtime.formats.files import replacing
 
-    if output:
-        options.check_output(output, source)
+    options.check_output(output, source)
     variant = _variant(source, inputs, sizes)
     if html:
         from tensel.cli.page import page
@@ -62,9 +56,8 @@ def show(
         parts = inspection.all_stages(variant, options_of(target, precision, sizes))
         text = page(click.format_filename(source.name), f"{target}, {precision}", *parts)
     else:
-        text = inspection.show(variant, stage, target, precision=precision, shapes=sizes).rstrip(
-            "\n"
-        )
+        text = inspection.show(variant, stage, target, precision=precision, shapes=sizes)
+        text = text.rstrip("\n")
     if output:
         with replacing(output) as file:
             file.write(f"{text}\n".encode())

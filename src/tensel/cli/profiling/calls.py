@@ -9,6 +9,7 @@ from statistics import median, median_low
 
 from tensel.backend.host.tracing import Event, Sizes, Tracer
 from tensel.cli.profiling.work import Work, work_of
+from tensel.cli.report import seconds_for
 from tensel.ir.span import SequentialSpan, Span
 
 # Enough for a steady median. The logs of more would only fill memory.
@@ -61,17 +62,11 @@ def _runs(
     tracer: Tracer, run: Callable[[], object], budget: float, at_least: int
 ) -> list[tuple[float, list[Event]]]:
     runs: list[tuple[float, list[Event]]] = []
-    deadline, seconds = time.perf_counter() + budget, 0.0
-
-    def timed() -> None:
-        nonlocal seconds
-        start = time.perf_counter()
-        run()
-        seconds = time.perf_counter() - start
-
+    times: list[float] = []
+    deadline = time.perf_counter() + budget
     while len(runs) < at_least or (time.perf_counter() < deadline and len(runs) < _MOST_RUNS):
-        events = tracer.record(timed)
-        runs.append((seconds, events))
+        events = tracer.record(lambda: times.append(seconds_for(run)))
+        runs.append((times[-1], events))  # If its log overflowed, the tracer ran it again.
     return runs
 
 
