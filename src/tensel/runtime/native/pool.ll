@@ -318,19 +318,8 @@ leave:
 ; Ends the workers, once the pool is free, and frees their memory and the reserve. The next job
 ; starts new ones.
 define void @tensel_dismiss() {
-start:
+  call i64 @spin_lock(ptr @pool_owner)
   %process = call i64 @tensel_process_id()
-  br label %ask
-ask:
-  %turn = phi i64 [ 0, %start ], [ %next.turn, %queue ]
-  %holder = atomicrmw xchg ptr @pool_owner, i64 %process acquire
-  %busy = icmp eq i64 %holder, %process
-  br i1 %busy, label %queue, label %announce
-queue:
-  call void @spin_once(i64 %turn)
-  %next.turn = add i64 %turn, 1
-  br label %ask
-announce:
   call i64 @start_workers(i64 %process, i64 1) ; After a fork, this forgets the parent's workers.
   store atomic i64 1, ptr @stop_requested seq_cst, align 8
   br label %count

@@ -30,15 +30,15 @@ spin:
   ret void
 }
 
-; A spin lock that holds the id of its process. Another id means that the lock was inherited through
-; a fork. Its holder is gone and may have left the lists half changed, so the child empties them.
-define internal void @lock_reserve() {
+; Takes a spin lock, which holds the id of its process, or 0. Returns what it held before: an id
+; means that the lock was inherited through a fork, and that its holder is gone.
+define internal i64 @spin_lock(ptr %lock) {
 start:
   %process = call i64 @tensel_process_id()
   br label %ask
 ask:
   %turn = phi i64 [ 0, %start ], [ %next.turn, %queue ]
-  %holder = atomicrmw xchg ptr @reserve_owner, i64 %process acquire
+  %holder = atomicrmw xchg ptr %lock, i64 %process acquire
   %busy = icmp eq i64 %holder, %process
   br i1 %busy, label %queue, label %held
 queue:
@@ -46,6 +46,12 @@ queue:
   %next.turn = add i64 %turn, 1
   br label %ask
 held:
+  ret i64 %holder
+}
+
+; A holder that was lost in a fork may have left the lists half changed, so the child empties them.
+define internal void @lock_reserve() {
+  %holder = call i64 @spin_lock(ptr @reserve_owner)
   %was_free = icmp eq i64 %holder, 0
   br i1 %was_free, label %done, label %forget
 forget:
@@ -143,8 +149,9 @@ done:
 ; that grows a little on each call, as a key-value cache does, finds the same blocks again. A
 ; reserved block that the request has outgrown is freed when the new one is allocated.
 define internal ptr @allocate_block(i64 %needed, i64 %kind) {
+start:
   %is_large = call i1 @is_large(i64 %needed)
-  br i1 %is_large, label %look, label %exactly
+  br i1 %is_large, label %look, label %allocate
 look:
   %quarter = lshr i64 %needed, 2
   %headroom = and i64 %quarter, -64
@@ -165,22 +172,17 @@ exchange:
   %outgrown = call ptr @take_reserved(i64 %kind, i64 %half, i64 %needed)
   call void @unlock_reserve()
   %has_none = icmp eq ptr %outgrown, null
-  br i1 %has_none, label %with_headroom, label %drop
+  br i1 %has_none, label %allocate, label %drop
 drop:
   call void @free_block(ptr %outgrown)
-  br label %with_headroom
-with_headroom:
-  %roomy = call ptr @new_block(i64 %needed, i64 %headroom, i64 %kind)
-  %no_room = icmp eq ptr %roomy, null
-  br i1 %no_room, label %last_resort, label %granted
-granted:
-  ret ptr %roomy
-exactly:
-  %small = call ptr @new_block(i64 %needed, i64 0, i64 %kind)
-  %refused = icmp eq ptr %small, null
+  br label %allocate
+allocate:
+  %extra = phi i64 [ 0, %start ], [ %headroom, %exchange ], [ %headroom, %drop ]
+  %block = call ptr @new_block(i64 %needed, i64 %extra, i64 %kind)
+  %refused = icmp eq ptr %block, null
   br i1 %refused, label %last_resort, label %done
 done:
-  ret ptr %small
+  ret ptr %block
 last_resort:
   call void @tensel_trim()
   %tight = call ptr @new_block(i64 %needed, i64 0, i64 %kind)
