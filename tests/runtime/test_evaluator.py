@@ -79,6 +79,10 @@ def test_destination_passing():
     assert tensel.compile(main)([1, 2]).tolist() == [4, 5, 4, 5]
 
 
+def test_none_within_a_value_is_shown():
+    assert repr(tensel.runtime.RefValue((None, 1))) == "ref((None, 1))"
+
+
 def test_print_and_assert(capsys):
     @R.function(pure=False)
     def main(x: R.Tensor((), "int32")):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -79,6 +79,11 @@ class Signature:
     written: tuple[int, ...] = ()
     # The names of the state inputs whose new values are the last results, in that order.
     renewed: tuple[str, ...] = ()
+
+    def without_last_results(self, count: int) -> Signature:
+        assert isinstance(self.result, TupleSpec)
+        fields = self.result.fields[: len(self.result.fields) - count]
+        return replace(self, result=self.result._replace(fields=fields))
 
 
 class Message(NamedTuple):

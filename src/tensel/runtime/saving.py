@@ -12,7 +12,7 @@ import numpy as np
 from tensel.error import UnsupportedError
 from tensel.runtime.executable import Executable, Functions
 from tensel.runtime.formats import archive, artifact_archive
-from tensel.runtime.formats.files import contents, mapped, reading
+from tensel.runtime.formats.files import contents, reading
 from tensel.runtime.model import Model
 from tensel.runtime.native.loader import why_cannot_run
 from tensel.runtime.platform import memory
@@ -39,13 +39,13 @@ def load(
 
 
 def read_archive(path: Path, is_shared: bool = False) -> archive.Archive:
-    if not is_shared:
-        with reading(path) as file:
-            archive.check_magic(file.read(len(archive.MAGIC)), path)  # Before gigabytes are read.
-            return archive.read(contents(file), path)
-    data = mapped(path)
+    with reading(path) as file:
+        archive.check_magic(file.read(len(archive.MAGIC)), path)  # Before gigabytes are read.
+        data = memory.map_file(file) if is_shared else contents(file)
     found = archive.read(data, path)
-    memory.discard_pages(data)  # Verifying the checksums touched every page; calls may need fewer.
+    if is_shared:
+        # Verifying the checksums touched every page; calls may need fewer.
+        memory.discard_pages(data)
     return found
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tensel.runtime.artifact import Artifact, Signature, TupleSpec
+from tensel.runtime.artifact import Artifact, Signature
 from tensel.runtime.executable import Functions
 from tensel.runtime.native.abi import aligned
 from tensel.runtime.platform import fork, memory
@@ -73,11 +73,8 @@ class Stateful:
     def signature(self, name: str) -> Signature:
         """The signature that users see, without the state's inputs, undo logs and new values."""
         full = self.inner.signature(name)
-        result = full.result
-        assert isinstance(result, TupleSpec)
-        visible = result.fields[: len(result.fields) - len(full.renewed)]
         inputs = full.inputs[: -len(self._own_inputs)]
-        return replace(full, inputs=inputs, result=result._replace(fields=visible), renewed=())
+        return replace(full.without_last_results(len(full.renewed)), inputs=inputs, renewed=())
 
     def call(self, name: str, args: Sequence[Any], keys: Keys) -> Any:
         renewed = self.inner.signature(name).renewed

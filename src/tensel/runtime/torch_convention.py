@@ -12,6 +12,7 @@ import numpy as np
 
 from tensel.error import ArgumentError, UnsupportedError
 from tensel.importing.lazy import lazy_attribute
+from tensel.runtime.formats.archive import lists_to_tuples
 from tensel.runtime.values.named_outputs import record
 
 
@@ -84,11 +85,7 @@ def _is_json(key: Any) -> bool:
 
 def _nesting_from_rows(rows: Sequence[Any]) -> Nesting:
     kind, keys, children, exact = rows
-    return Nesting(kind, _lists_to_tuples(keys), tuple(map(_nesting_from_rows, children)), exact)
-
-
-def _lists_to_tuples(value: Any) -> Any:
-    return tuple(map(_lists_to_tuples, value)) if isinstance(value, list) else value
+    return Nesting(kind, lists_to_tuples(keys), tuple(map(_nesting_from_rows, children)), exact)
 
 
 class Layout(NamedTuple):
@@ -131,7 +128,7 @@ class Convention:
         """The inverse of `description`."""
         readers: dict[str, Any] = dict.fromkeys(("taken", "given"), _nesting_from_rows)
         return Convention(
-            **{n: readers.get(n, _lists_to_tuples)(each) for n, each in description.items()}
+            **{n: readers.get(n, lists_to_tuples)(each) for n, each in description.items()}
         )
 
     @lazy_attribute

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tensel.error import ArgumentError
-from tensel.runtime.artifact import TupleSpec
 from tensel.runtime.executable import Functions
 from tensel.runtime.model import Model
 from tensel.runtime.rng_keys import Keys
@@ -24,10 +22,7 @@ class TorchModel(Model):
     def __init__(self, functions: Functions, keys: Keys, convention: Convention) -> None:
         super().__init__(functions, keys)
         self._convention = convention
-        full = self._signature
-        assert isinstance(full.result, TupleSpec)
-        visible = full.result.fields[: len(full.result.fields) - len(convention.written)]
-        self._signature = replace(full, result=full.result._replace(fields=visible))
+        self._signature = self._signature.without_last_results(len(convention.written))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Takes and returns what the exported program does, with arrays for tensors."""

@@ -15,7 +15,7 @@ from tensel.error import AllocationError, ArgumentError, FailedAssertion
 from tensel.runtime.artifact import Spec
 from tensel.runtime.evaluator import flattened_data, type_checks
 from tensel.runtime.registry import get_global_func
-from tensel.runtime.values import marshal
+from tensel.runtime.values import marshal, objects
 from tensel.runtime.values.marshal import ShapeTuple
 from tensel.runtime.values.objects import ConstructorName, ConstructorValue, RefValue, name_of
 
@@ -121,14 +121,8 @@ def _ref_write(reference: RefValue, value: Any) -> tuple[()]:
     return ()
 
 
-def _render(value: Any) -> str:
-    if isinstance(value, tuple):
-        return f"({', '.join(map(_render, value))})"
-    return str(value)
-
-
 def _message(template: str, values: tuple[Any, ...], separator: str) -> str:
-    texts = [_render(value) for value in values]
+    texts = [objects.show(value) for value in values]
     try:
         return template.format(*texts) if template else separator.join(texts)
     except (IndexError, KeyError, ValueError):

@@ -27,6 +27,11 @@ class Archive(NamedTuple):
     blocks: Sequence[memoryview]
 
 
+def lists_to_tuples(value: Any) -> Any:
+    """Restores the tuples in a part of a description, which JSON has turned into lists."""
+    return tuple(map(lists_to_tuples, value)) if isinstance(value, list) else value
+
+
 def write(file: IO[bytes], archive: Archive) -> None:
     blocks = [{"size": len(b), "checksums": by_pieces(zlib.crc32, b)} for b in archive.blocks]
     fields = {"version": VERSION, "description": archive.description, "blocks": blocks}

@@ -19,7 +19,7 @@ from tensel.runtime.artifact import (
     TensorSpec,
     TupleSpec,
 )
-from tensel.runtime.formats.archive import Archive
+from tensel.runtime.formats.archive import Archive, lists_to_tuples
 from tensel.runtime.platform import memory
 from tensel.runtime.values.marshal import numpy_dtype
 
@@ -32,6 +32,8 @@ _SPECS: dict[str, Any] = {
     "absent": AbsentSpec,
 }
 _KINDS = {spec: kind for kind, spec in _SPECS.items()}
+# The fields of an artifact that JSON holds as they are.
+_PLAIN = ("public", "words", "sites", "triple", "features")
 
 
 def bytes_of(array: np.ndarray) -> memoryview:
@@ -50,9 +52,9 @@ def as_archive(artifact: Artifact, state: Mapping[str, np.ndarray], **more: Any)
         }
         for name, each in artifact.functions.items()
     }
-    plain = ("public", "words", "messages", "sites", "triple", "features")
     description = {
-        **{name: getattr(artifact, name) for name in plain},
+        **{name: getattr(artifact, name) for name in _PLAIN},
+        "messages": artifact.messages,
         "objects": len(artifact.objects),
         "functions": functions,
         "state": [(name, array.dtype.name, array.shape) for name, array in state.items()],
@@ -71,7 +73,7 @@ def _spec_from_json(row: list[Any]) -> Any:
     kind, name, *rest = row
     if kind == "tuple":
         return TupleSpec(name, tuple(map(_spec_from_json, *rest)))
-    return _SPECS[kind](name, *(tuple(each) if isinstance(each, list) else each for each in rest))
+    return _SPECS[kind](name, *lists_to_tuples(rest))
 
 
 def _object_count(archive: Archive) -> int:
@@ -102,13 +104,9 @@ def artifact_in(archive: Archive) -> Artifact:
         objects=tuple(map(bytes, objects)),
         weights=weights,
         functions=functions,
-        public=tuple(description["public"]),
         programs={},
-        words=description["words"],
         messages=tuple(Message(*each) for each in description["messages"]),
-        sites=tuple(description["sites"]),
-        triple=description["triple"],
-        features=tuple(description["features"]),
+        **{name: lists_to_tuples(description[name]) for name in _PLAIN},
     )
 
 

@@ -1,4 +1,4 @@
-"""Writing a file atomically; and reading, mapping or hashing a large one on all cores."""
+"""Writing a file atomically; and reading or hashing a large one on all cores."""
 
 from __future__ import annotations
 
@@ -65,17 +65,6 @@ def contents(file: IO[bytes]) -> memoryview:
         lambda at: read_into(copy[at : at + PIECE], file, at), range(0, size, PIECE)
     )
     return copy[: sum(counts)].toreadonly()
-
-
-def mapped(path: Path) -> memoryview:
-    """The bytes of a file, in pages that all processes share.
-
-    They change if the file is overwritten, and reading them ends the process if it is truncated.
-    """
-    with reading(path) as file:
-        if not os.fstat(file.fileno()).st_size:
-            return memoryview(b"")
-        return memory.map_file(file)
 
 
 def digest(data: bytes | memoryview) -> str:

@@ -32,7 +32,10 @@ def _anonymous_pages(size: int, advice: str) -> mmap.mmap:
 
 
 def map_file(file: IO[bytes]) -> memoryview:
-    """Maps a file that is not empty, read-only. All processes that do so share its pages."""
+    """Maps a file that is not empty, read-only. All processes that do so share its pages.
+
+    They change if the file is overwritten, and reading them ends the process if it is truncated.
+    """
     return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
 
 

@@ -56,7 +56,7 @@ class ConstructorValue:
         return True
 
     def __repr__(self) -> str:
-        return _show(self)
+        return show(self)
 
 
 class RefValue:
@@ -68,7 +68,7 @@ class RefValue:
         self.value = value
 
     def __repr__(self) -> str:
-        return _show(self)
+        return show(self)
 
 
 def name_of(value: ConstructorValue) -> str:
@@ -81,24 +81,24 @@ def _tag_and_length(value: Any) -> tuple[int | None, int] | None:
     return (None, len(value)) if isinstance(value, tuple) else None
 
 
-def _show(root: Any) -> str:
+def show(root: Any) -> str:
     """Such as `Cons(1, Nil)`. A reference that holds itself is shown once."""
     pieces, references = [], set()
-    stack: list[tuple[str, Any]] = [("", root)]
+    stack: list[tuple[str, Any]] = [("", root)]  # Each item is punctuation, then a value.
     while stack:
         text, value = stack.pop()
         pieces.append(text)
         if isinstance(value, RefValue):
             pieces.append("ref(")
-            stack += [(")", None), ("...", None) if value in references else ("", value.value)]
+            stack += [(")", ""), ("...", "") if value in references else ("", value.value)]
             references.add(value)
         elif isinstance(value, ConstructorValue) and not value.fields:
             pieces.append(name_of(value))
         elif isinstance(value, ConstructorValue | tuple):
             pieces.append("(" if isinstance(value, tuple) else f"{name_of(value)}(")
             parts = [(", " * bool(index), field) for index, field in enumerate(value)]
-            stack += [(")", None), *reversed(parts)]
-        elif value is not None:
+            stack += [(")", ""), *reversed(parts)]
+        else:
             pieces.append(str(value))
     return "".join(pieces)
 
