@@ -1,6 +1,7 @@
 """Recognises a matmul or a convolution in a stage, from the indices of its loads alone.
 
-Also here are the substitutions with which templates evaluate a stage's formula at a position.
+Also here are the substitutions with which templates evaluate a stage's formula at a position, and
+the strides of its loads.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from tensel.arith import Analyzer
 from tensel.ir import dtype as dtypes
 from tensel.tir.analysis import loads, uses, variables
 from tensel.tir.expr import ExprLike, PrimExpr, as_expr, is_constant
-from tensel.tir.op import product, unravel
+from tensel.tir.op import product, ravel, unravel
 from tensel.tir.stage import Stage
 
 
@@ -37,11 +38,20 @@ class Contraction(NamedTuple):
     is_interleaved: bool
 
     def analyzer(self) -> Analyzer:
-        """An analyzer that knows the range of each axis."""
-        analyzer = Analyzer()
-        for axis in (*self.batches, *self.rows, self.column, *self.depths):
-            analyzer.bind(axis.var, axis.dom)
-        return analyzer
+        return analyzer_for([*self.batches, *self.rows, self.column, *self.depths])
+
+
+def analyzer_for(axes: Sequence[tir.IterVar]) -> Analyzer:
+    """An analyzer that knows the range of each axis."""
+    analyzer = Analyzer()
+    for axis in axes:
+        analyzer.bind(axis.var, axis.dom)
+    return analyzer
+
+
+def is_gather(formula: object) -> bool:
+    """Whether some load has an index that depends on data."""
+    return bool(loads([load.indices for load in loads(formula)]))
 
 
 def is_weight_decoding(formula: PrimExpr) -> bool:
@@ -76,18 +86,13 @@ def as_contraction(stage: Stage) -> Contraction | None:
     *outer, column = stage.spatial
     for left, right in permutations(map(_without_cast, (term.a, term.b))):
         is_operand = isinstance(right, tir.BufferLoad) or is_weight_decoding(right)
-        if isinstance(left, tir.BufferLoad) and is_operand:
+        if isinstance(left, tir.BufferLoad) and is_operand and not is_gather([left, right]):
             in_left, in_right = set(variables(left.indices)), set(variables(right))
-            # No index may depend on data, as that of a gather does.
-            is_direct = not loads([each.indices for each in loads([left, right])])
-            if is_direct and column.var in in_right and column.var not in in_left:
+            if column.var in in_right and column.var not in in_left:
                 rows = [axis for axis in outer if axis.var not in in_right]
                 batches = [axis for axis in outer if axis.var in in_right]
-                nontrivial_rows = nontrivial_axes(rows)
-                after_rows = (
-                    outer[outer.index(nontrivial_rows[-1]) + 1 :] if nontrivial_rows else []
-                )
-                is_interleaved = bool(nontrivial_axes(after_rows))
+                is_batch = [axis.var in in_right for axis in nontrivial_axes(outer)]
+                is_interleaved = not all(is_batch) and is_batch[-1]
                 return Contraction(left, right, batches, rows, column, depths, is_interleaved)
     return None
 
@@ -118,6 +123,11 @@ def at_point(axes: Sequence[tir.IterVar], position: ExprLike) -> dict[tir.Var, P
     return at(axes, unravel(position, [axis.dom.extent for axis in axes]))
 
 
+def flat_position(axes: Sequence[tir.IterVar]) -> PrimExpr:
+    """The row-major position of the axes' own variables: the inverse of `at_point`."""
+    return ravel([axis.var for axis in axes], [axis.dom.extent for axis in axes])
+
+
 def load_strides(value: PrimExpr, var: tir.Var, analyzer: Analyzer) -> Iterator[PrimExpr | None]:
     """The stride along `var` of each load in `value`, or None where its offset is not linear."""
     for load in loads(value):
@@ -128,3 +138,29 @@ def load_strides(value: PrimExpr, var: tir.Var, analyzer: Analyzer) -> Iterator[
 def runs_along(value: PrimExpr, var: tir.Var, analyzer: Analyzer) -> bool:
     """Whether some load in `value` has stride 1 along `var`."""
     return any(is_constant(stride, 1) for stride in load_strides(value, var, analyzer))
+
+
+class StridedAxes(NamedTuple):
+    """Consecutive axes that address memory as one flat axis would, and the stride of that axis."""
+
+    axes: list[tir.IterVar]
+    stride: PrimExpr
+
+
+def strided_axes(
+    analyzer: Analyzer, offset: PrimExpr, axes: list[tir.IterVar], loop_vars: set[tir.Var]
+) -> StridedAxes:
+    """The longest suffix of `axes` along which `offset` has one stride, free of `loop_vars`."""
+    merged: list[tir.IterVar] = []
+    stride: PrimExpr | None = None
+    for axis in reversed(axes):
+        if not is_constant(axis.dom.extent, 1):
+            split = analyzer.split_linear(offset, axis.var)
+            if split is None or uses(split[0], loop_vars):
+                break
+            if stride is None:
+                stride = split[0]
+            elif not analyzer.can_prove_equal(split[0], points(merged) * stride):
+                break
+        merged.insert(0, axis)
+    return StridedAxes(merged, tir.const(1, "int64") if stride is None else stride)

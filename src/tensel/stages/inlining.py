@@ -18,8 +18,10 @@ from tensel.ir.structural import exact_key
 from tensel.ir.traversal import find_all, walk
 from tensel.schedule.placement import inline
 from tensel.stages.contraction import (
+    analyzer_for,
     as_contraction,
     is_contraction,
+    is_gather,
     is_weight_decoding,
     nontrivial_axes,
     runs_along,
@@ -40,11 +42,8 @@ _MAX_GATHERS = 3
 
 def only_moves(stage: Stage) -> bool:
     """Whether a stage only moves data, as a transpose does, with indices that load nothing."""
-    return (
-        not stage.reduced
-        and isinstance(stage.value, tir.BufferLoad)
-        and not loads(stage.value.indices)
-    )
+    is_load = not stage.reduced and isinstance(stage.value, tir.BufferLoad)
+    return is_load and not is_gather(stage.value)
 
 
 def _is_free(stage: Stage) -> bool:
@@ -56,20 +55,16 @@ def _is_free(stage: Stage) -> bool:
 def _is_read_once(stage: Stage, readers: list[Stage]) -> bool:
     """Whether the stage has one reader, which reads a different element at each of its points."""
     reads = loads(readers[0].value, stage.buffer)
+    if len(readers) > 1 or len({exact_key(read.indices) for read in reads}) > 1:
+        return False
     axes = {axis.var for axis in nontrivial_axes(readers[0].axes)}
-    has_one_index = len({exact_key(read.indices) for read in reads}) == 1
     # An index with both a spatial and a reduction axis is a sliding window, which reads elements
     # again.
     taps = {axis.var for axis in readers[0].reduced}
     mixed = (axes.intersection(variables(index)) for index in reads[0].indices)
     has_sliding_window = any(each & taps and each - taps for each in mixed)
     is_recomputed_cheaply = not has_sliding_window or _size(stage) <= _CHEAP_FORMULA_NODES
-    return (
-        len(readers) == 1
-        and has_one_index
-        and is_recomputed_cheaply
-        and axes <= set(variables(reads[0].indices))
-    )
+    return is_recomputed_cheaply and axes <= set(variables(reads[0].indices))
 
 
 def _is_gathered_often(stage: Stage, readers: list[Stage]) -> bool:
@@ -104,16 +99,10 @@ def inline_stages(stages: list[Stage], outputs: set[tir.Buffer]) -> list[Stage]:
 
 def _with_simplified_indices(stage: Stage) -> Stage:
     """Simplifies a reshape's indices. Given the axes' ranges, most of its divisions cancel."""
-    if (
-        not only_moves(stage)
-        or not find_all(stage.value, tir.FloorDiv)
-        or find_all(stage.value, tir.Let)
-    ):
+    value = stage.value
+    if not only_moves(stage) or not find_all(value, tir.FloorDiv) or find_all(value, tir.Let):
         return stage
-    analyzer = Analyzer()
-    for axis in stage.axes:
-        analyzer.bind(axis.var, axis.dom)
-    return replace(stage, store=stage.store.replace(value=analyzer.simplify(stage.value)))
+    return replace(stage, store=stage.store.replace(value=analyzer_for(stage.axes).simplify(value)))
 
 
 def _is_dequantized_by_packing(stage: Stage, readers: list[Stage]) -> bool:
@@ -121,9 +110,7 @@ def _is_dequantized_by_packing(stage: Stage, readers: list[Stage]) -> bool:
     matmul = as_contraction(readers[0])
     if matmul is None or len(readers) > 1 or matmul.left.buffer is stage.buffer:
         return False
-    return is_weight_decoding(stage.value) and not loads(
-        [load.indices for load in loads(stage.value)]
-    )
+    return is_weight_decoding(stage.value) and not is_gather(stage.value)
 
 
 def _is_worth_inlining(stage: Stage, readers: list[Stage]) -> bool:
@@ -153,9 +140,8 @@ def align_layouts(stages: list[Stage], outputs: set[tir.Buffer]) -> list[Stage]:
         rank = {var: place for place, index in indices for var in variables(index)}
         order = sorted(range(len(stage.spatial)), key=lambda d: rank.get(stage.spatial[d].var, -1))
         nontrivial = [dim for dim in order if not is_constant(stage.spatial[dim].dom.extent, 1)]
-        if nontrivial != sorted(nontrivial) and all(
-            stage.spatial[dim].var in rank for dim in nontrivial
-        ):
+        is_ranked = all(stage.spatial[dim].var in rank for dim in nontrivial)
+        if is_ranked and nontrivial != sorted(nontrivial):
             stages = _permuted(stages, stage, order)
     return stages
 

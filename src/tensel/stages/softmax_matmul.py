@@ -30,19 +30,12 @@ def _reduces(stage: Stage | None, combine: type[BinaryOp], source: tir.Buffer) -
     """Whether a stage combines each whole row of `source`."""
     if stage is None or stage.init is None or len(stage.reduced) != 1:
         return False
-    expected = (
-        [identity_of(combine, source.dtype), source[[axis.var for axis in stage.axes]]]
-        if len(stage.axes) == source.ndim
-        else None
-    )
     is_whole = structural_equal([axis.dom.extent for axis in stage.axes], source.shape)
     is_from_start = structural_equal(stage.reduced[0].dom.min, tir.const(0, "int64"))
-    return (
-        isinstance(stage.store.value, combine)
-        and is_whole
-        and is_from_start
-        and structural_equal([stage.init.value, stage.value], expected)
-    )
+    if not is_whole or not is_from_start or not isinstance(stage.store.value, combine):
+        return False
+    expected = [identity_of(combine, source.dtype), source[[axis.var for axis in stage.axes]]]
+    return structural_equal([stage.init.value, stage.value], expected)
 
 
 def find_softmax_matmul(stages: list[Stage]) -> SoftmaxMatmulStages | None:
@@ -55,16 +48,15 @@ def _match_ending_in(weighted_sum: Stage, stages: list[Stage]) -> SoftmaxMatmulS
     matmul = as_contraction(weighted_sum)
     if matmul is None or len(weighted_sum.spatial) < 2 or len(weighted_sum.reduced) > 1:
         return None
-    row: list[PrimExpr] = [axis.var for axis in weighted_sum.spatial[:-1]]
     kept = weights = by_buffer.get(matmul.left.buffer)
     if kept is None or kept.reduced or uses(matmul.right, {weighted_sum.spatial[-2].var}):
         return None
     if kept.buffer.dtype != weighted_sum.buffer.dtype:
         return None
-    score_shape = [axis.dom.extent for axis in (*weighted_sum.spatial[:-1], *weighted_sum.reduced)]
-    if not structural_equal(
-        [matmul.left.indices, kept.buffer.shape], [[*row, weighted_sum.reduced[0].var], score_shape]
-    ):
+    score_axes = [*weighted_sum.spatial[:-1], *weighted_sum.reduced]
+    score_shape = [axis.dom.extent for axis in score_axes]
+    is_read_in_order = structural_equal(matmul.left.indices, [axis.var for axis in score_axes])
+    if not is_read_in_order or not structural_equal(kept.buffer.shape, score_shape):
         return None
     if drops_nan := isinstance(kept.value, tir.Select):
         sources = loads(kept.value)

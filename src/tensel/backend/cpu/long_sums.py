@@ -117,13 +117,9 @@ def _as_sum(outermost: For) -> _Sum | None:
 def _starts_here(realize: tir.BlockRealize, loops: list[For]) -> bool:
     """Whether the first iteration of `loops` adds the first term, so no outer loop reduces."""
     starts, analyzer = {loop.loop_var: loop.min for loop in loops}, Analyzer()
-    return all(
-        analyzer.can_prove_equal(
-            *substitute(substitute((a.var, a.dom.min), realize.bindings), starts)
-        )
-        for a in realize.block.iter_vars
-        if a.is_reduction
-    )
+    axes = [(axis.var, axis.dom.min) for axis in realize.block.iter_vars if axis.is_reduction]
+    at_first_iteration = substitute(substitute(axes, realize.bindings), starts)
+    return all(analyzer.can_prove_equal(index, start) for index, start in at_first_iteration)
 
 
 def _block_sizes(loops: list[For], lanes: int) -> list[int | None]:
@@ -134,11 +130,8 @@ def _block_sizes(loops: list[For], lanes: int) -> list[int | None]:
         extent = loop.extent.value if isinstance(loop.extent, tir.IntImm) else None
         if loop.kind == ForKind.VECTORIZED:
             # Each lane has its own sum, and the lanes are added pairwise after the loop.
-            width = (
-                lanes * _PARTIAL_VECTORS
-                if extent and extent % (lanes * _PARTIAL_VECTORS) == 0
-                else lanes
-            )
+            has_partials = extent and extent % (lanes * _PARTIAL_VECTORS) == 0
+            width = lanes * _PARTIAL_VECTORS if has_partials else lanes
             is_short = extent is not None and extent <= _MAX_PLAIN_TERMS * width
             sizes.append(None if is_short else _TERMS_PER_BLOCK * lanes)
         elif extent is not None and extent * serial_terms <= _MAX_PLAIN_TERMS:

@@ -13,6 +13,7 @@ next reads it:
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -21,11 +22,11 @@ from tensel import tir
 from tensel.arith import Analyzer
 from tensel.error import ScheduleError
 from tensel.schedule import LoopRV, Schedule
-from tensel.stages.contraction import load_strides, nontrivial_axes
+from tensel.stages.contraction import load_strides, nontrivial_axes, strided_axes
 from tensel.stages.epilogue import readers_of
 from tensel.target import Target
 from tensel.tir.analysis import loads
-from tensel.tir.expr import PrimExpr, is_constant
+from tensel.tir.expr import is_constant
 from tensel.tir.op import product
 from tensel.tir.stage import Stage
 
@@ -141,24 +142,12 @@ def _vectorize(schedule: Schedule, stage: Stage, loops: list[LoopRV]) -> None:
 
 def _contiguous_axes(stage: Stage) -> int:
     """The number of trailing spatial axes that every load addresses as one flat axis."""
-    analyzer = Analyzer()
-    count = 0
-    span = tir.const(1, "int64")
-    inner: list[PrimExpr | None] = []
-    for axis in reversed(stage.spatial):
-        if not is_constant(axis.dom.extent, 1):
-            strides = list(load_strides(stage.value, axis.var, Analyzer()))
-            for stride, unit in zip(strides, inner, strict=False):
-                if (
-                    stride is None
-                    or unit is None
-                    or not analyzer.can_prove_equal(stride, unit * span)
-                ):
-                    return count
-            inner = inner or strides
-            span *= axis.dom.extent
-        count += 1
-    return count
+    axes, analyzer = stage.spatial, Analyzer()
+    offsets = (load.buffer.offset_of(load.indices) for load in loads(stage.value))
+    counts = (len(strided_axes(analyzer, offset, axes, set()).axes) for offset in offsets)
+    # One axis among axes of extent 1 is flat however it is indexed.
+    alone = sum(len(nontrivial_axes(axes[start:])) <= 1 for start in range(len(axes)))
+    return max(min(counts, default=len(axes)), alone)
 
 
 def _schedule_alone(schedule: Schedule, stage: Stage, loops: list[LoopRV], target: Target) -> None:
@@ -171,13 +160,12 @@ def _schedule_alone(schedule: Schedule, stage: Stage, loops: list[LoopRV], targe
         # keeps more threads busy.
         piece = target.lanes() * (_VECTORS_PER_PIECE // 32 if reduced else _VECTORS_PER_PIECE)
         extent = schedule.get(row).extent
-        is_short = (
-            isinstance(extent, tir.IntImm) and extent.value <= _MAX_UNROLLED_ROW and bool(outer)
-        )
-        if not isinstance(extent, tir.IntImm) or extent.value > piece:
+        length = extent.value if isinstance(extent, tir.IntImm) else math.inf
+        is_short = length <= _MAX_UNROLLED_ROW and bool(outer)
+        if length > piece:
             pieces, row = schedule.split(row, [None, piece])
             outer.append(pieces)
-        elif outer and extent.value * _SHORT_ROWS_PER_TASK <= piece * 2:
+        elif outer and length * _SHORT_ROWS_PER_TASK <= piece * 2:
             outer[-1] = schedule.split(outer[-1], [None, _SHORT_ROWS_PER_TASK])[0]
         _attempt(schedule.reorder, *reduced, row)
         _attempt(schedule.unroll if is_short else schedule.vectorize, row)

@@ -6,9 +6,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from tensel import te
+from tensel import te, tir
 from tensel.backend.cpu.operator_templates.cpu_nest import CpuNest
-from tensel.backend.cpu.operator_templates.fourier import fourier
 from tensel.backend.cpu.operator_templates.nms import suppress_boxes
 from tensel.backend.cpu.operator_templates.winograd import winograd_input, winograd_output
 from tensel.optimize.machine import OperatorTemplate
@@ -22,6 +21,29 @@ from tensel.relax.op.shape_rules import normalize_axis
 from tensel.relax.op.vision.nms import SuppressBoxes
 from tensel.relax.op.vision.roi_pooling import RegionPool
 from tensel.relax.struct_info import Dims
+from tensel.tir.expr import PrimExpr
+
+_MOST_SIGNALS_PER_TASK = 8
+# A task takes fewer signals if together they would have more points than stay in the cache.
+_POINTS_IN_CACHE = 1 << 13
+_CYCLES_PER_POINT = 16
+
+
+def _fourier(operator: Fourier, shape: Dims, x: te.Tensor, length: PrimExpr) -> te.Tensor:
+    """Each task interleaves several signals.
+
+    The first passes of one signal have inner loops of only a few iterations, and interleaving makes
+    those long enough to fill vectors.
+    """
+    nest = CpuNest()
+
+    def signals_per_task(points: PrimExpr, signals: PrimExpr) -> PrimExpr:
+        most = tir.min(signals, _MOST_SIGNALS_PER_TASK)
+        batch = nest.let("batch", tir.max(tir.min(_POINTS_IN_CACHE // points, most), 1))
+        nest.task_cost = points * batch * _CYCLES_PER_POINT
+        return batch
+
+    return operator.compute_with(nest, shape, x, length, signals_per_task)
 
 
 def _determinant(operator: Determinant, shape: Dims, x: te.Tensor) -> Any:
@@ -50,7 +72,7 @@ def _vectorized(operator: NestOperator, *args: Any) -> Any:
 _TEMPLATES: dict[type[Operator], Callable[..., Any]] = {
     WinogradInput: winograd_input,
     WinogradOutput: winograd_output,
-    Fourier: fourier,
+    Fourier: _fourier,
     SuppressBoxes: suppress_boxes,
     Determinant: _determinant,
     Sorting: _sorting,

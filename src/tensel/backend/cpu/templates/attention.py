@@ -27,7 +27,9 @@ from tensel.backend.cpu.templates.inner_product import InnerProduct, choose_inne
 from tensel.backend.cpu.templates.microkernel import (
     IndirectMatrix,
     StridedMatrix,
+    TemplateNest,
     Tile,
+    TileCall,
     call_micro_kernel,
     choose_tile,
 )
@@ -35,12 +37,11 @@ from tensel.backend.cpu.templates.packing import Size, pack, padded_steps
 from tensel.ir.traversal import rewrite, substitute
 from tensel.optimize.machine import AddFunction
 from tensel.schedule.placement import inline
-from tensel.stages.contraction import as_contraction, at, at_point, points, runs_along
+from tensel.stages.contraction import analyzer_for, as_contraction, at, at_point, points, runs_along
 from tensel.stages.epilogue import Nest, find_epilogue, over_axes_of, readers_of, reads_each_once
 from tensel.stages.softmax_matmul import SoftmaxMatmulStages, find_softmax_matmul
 from tensel.target import Target
 from tensel.tir.analysis import loads, uses
-from tensel.tir.builder import NestBuilder
 from tensel.tir.compensation import CompensatedSums
 from tensel.tir.expr import ExprLike, PrimExpr, Ramp, Var, as_expr, is_constant
 from tensel.tir.op import exp_below_zero, fold_lanes
@@ -71,6 +72,16 @@ class _Attention(NamedTuple):
     second: SoftmaxMatmulStages
     value: PrimExpr
     epilogue: tir.BufferStore
+
+
+class _ScoreTile(NamedTuple):
+    """The scores of `rows` queries from the row `top` on, for one block of keys."""
+
+    scores: tir.Buffer
+    top: PrimExpr
+    rows: PrimExpr
+    first_key: PrimExpr
+    key_count: PrimExpr
 
 
 def attention_nest(
@@ -135,15 +146,14 @@ def attention_nest(
         if not internal.isdisjoint(read.difference(allowed)):
             return None
     rows = second.weighted_sum.spatial[:-1]
-    if not all(
-        _are_axes(each.indices, rows) for each in loads(epilogue.store, second.total.buffer)
-    ):
+    totals = loads(epilogue.store, second.total.buffer)
+    if not all(_are_axes(total.indices, rows) for total in totals):
         return None
     found = _Attention(first, query, key, score, second, value, epilogue.store)
     inner = choose_inner_product(target, operand_dtype, operand_dtype, first.buffer.dtype)
     if inner.group == 1:  # Without a dot-product instruction, rounding would gain nothing.
         inner = InnerProduct.plain(first.buffer.dtype)
-    return Nest(_AttentionWriter(found, inner, target, add_function).write(), fused)
+    return Nest(_AttentionWriter(TemplateNest(target, add_function), found, inner).write(), fused)
 
 
 def _are_axes(indices: tuple[PrimExpr, ...], axes: list[tir.IterVar]) -> bool:
@@ -181,12 +191,9 @@ def _with_reciprocals(formula: PrimExpr) -> PrimExpr:
 class _AttentionWriter:
     """Writes the nest. Rows are counted from the first query of the task."""
 
-    def __init__(
-        self, attention: _Attention, inner: InnerProduct, target: Target, add_function: AddFunction
-    ) -> None:
+    def __init__(self, nest: TemplateNest, attention: _Attention, inner: InnerProduct) -> None:
+        self._nest = nest
         self._attention = attention
-        self._add_function = add_function
-        self._nest = NestBuilder()
         self._inner = inner
         self._dtype = inner.total
         *self._head_axes, query_axis, key_axis = attention.first.spatial
@@ -194,8 +201,8 @@ class _AttentionWriter:
         self._key_count = key_axis.dom.extent
         self._key_features = attention.first.reduced[0].dom.extent
         self._value_features = attention.second.weighted_sum.spatial[-1].dom.extent
-        self._key_tile = choose_tile(target, inner, self._key_count)
-        self._value_tile = choose_tile(target, inner, self._value_features)
+        self._key_tile = choose_tile(nest.target, inner, self._key_count)
+        self._value_tile = choose_tile(nest.target, inner, self._value_features)
         self._tile_rows = min(self._key_tile.rows, self._value_tile.rows)
         self._block_size = _KEYS_PER_BLOCK // self._key_tile.width * self._key_tile.width
         self._is_compensated = self._key_count > _COMPENSATED_KEYS
@@ -237,8 +244,9 @@ class _AttentionWriter:
                 rows = nest.let("rows", tir.min(task_rows - top, self._tile_rows))
                 size = rows, self._key_features, key_count
                 self._matmul(key_tile, size, (queries, top), keys, (scores, 0), accumulate=False)
-                old_peaks = self._score_and_raise_peaks(scores, top, rows, first_key, key_count)
-                self._exponentiate(scores, weights, old_peaks, top, rows, first_key, key_count)
+                score_tile = _ScoreTile(scores, top, rows, first_key, key_count)
+                old_peaks = self._score_and_raise_peaks(score_tile)
+                self._exponentiate(score_tile, weights, old_peaks)
                 size = rows, key_count, self._value_features
                 output = self._output, top
                 self._matmul(value_tile, size, (weights, 0), values, output, accumulate=True)
@@ -326,20 +334,18 @@ class _AttentionWriter:
         nest = self._nest
         depth, columns = size
         max_depth, max_columns = max_size
-        matmul = as_contraction(stage)
-        assert matmul is not None
+        is_transposed = runs_along(operand, stage.reduced[0].var, analyzer_for(stage.axes))
         steps = padded_steps(tile, self._k_steps(max_depth))
         shape = tir.ceildiv(max_columns, tile.width), steps, tile.panel_width
         packed = nest.allocate(shape, tile.inner.right, "packed")
         with nest.loop(tir.ceildiv(columns, tile.width), "panel") as panel:
             pack(
                 nest,
-                self._add_function,
                 tile,
                 lambda k, j: packed[panel, k, j],
                 lambda k, j: substitute(operand, axes_at(k, panel * tile.width + j)),
                 (depth, tir.min(columns - panel * tile.width, tile.width)),
-                is_transposed=runs_along(operand, stage.reduced[0].var, matmul.analyzer()),
+                is_transposed,
             )
         return packed
 
@@ -365,31 +371,20 @@ class _AttentionWriter:
         with nest.loop(tile_rows, "i", ForKind.UNROLLED) as i:
             nest.store(offsets, [i], left_buffer.offset_of([left_row + i, 0]))
         nest.store(offsets, [tile_rows], 0)
+        indirect = IndirectMatrix(left_buffer, offsets[0], offsets[tile_rows], tile.inner.group)
         with nest.loop(tir.ceildiv(columns, tile.width), "panel") as panel:
-            call = call_micro_kernel(
-                self._add_function,
-                tile,
-                (rows, 1, self._k_steps(depth)),
-                IndirectMatrix(left_buffer, offsets[0], offsets[tile_rows], tile.inner.group),
-                StridedMatrix(panels[panel, 0, 0], tile.panel_width),
-                StridedMatrix(sums_buffer[sums_row, panel * tile.width], sums_buffer.shape[1]),
-                accumulate,
-            )
-            nest.emit(call)
+            result = StridedMatrix(sums_buffer[sums_row, panel * tile.width], sums_buffer.shape[1])
+            call = TileCall(rows, 1, self._k_steps(depth), indirect, result, accumulate)
+            packed = StridedMatrix(panels[panel, 0, 0], tile.panel_width)
+            call_micro_kernel(nest, tile, call, packed)
 
-    def _score_and_raise_peaks(
-        self,
-        scores: tir.Buffer,
-        top: PrimExpr,
-        rows: PrimExpr,
-        first_key: PrimExpr,
-        key_count: PrimExpr,
-    ) -> tir.Buffer:
+    def _score_and_raise_peaks(self, tile: _ScoreTile) -> tir.Buffer:
         """Applies the score formula in place, and updates each row's peak. Returns the old peaks.
 
-        `top` is the first row of the tile. The exponentials have a loop over the rows of their own,
-        so that the processor can start on the next row while it waits for this one's maximum.
+        The exponentials have a loop over the rows of their own, so that the processor can start on
+        the next row while it waits for this one's maximum.
         """
+        scores, top, rows, first_key, key_count = tile
         nest, lanes = self._nest, self._key_tile.lanes
         old_peaks = nest.allocate([self._tile_rows], self._dtype, "old_peaks")
         formula = _with_reciprocals(self._attention.score)
@@ -419,17 +414,9 @@ class _AttentionWriter:
             nest.store(self._peaks, [top + i], peak)
         return old_peaks
 
-    def _exponentiate(
-        self,
-        scores: tir.Buffer,
-        weights: tir.Buffer,
-        old_peaks: tir.Buffer,
-        top: PrimExpr,
-        rows: PrimExpr,
-        first_key: PrimExpr,
-        key_count: PrimExpr,
-    ) -> None:
+    def _exponentiate(self, tile: _ScoreTile, weights: tir.Buffer, old_peaks: tir.Buffer) -> None:
         """Rescales each row's running sums to its new peak, and turns its scores into weights."""
+        scores, top, rows, first_key, key_count = tile
         nest, peaks, totals, output = self._nest, self._peaks, self._totals, self._output
         lanes = self._key_tile.lanes
         with nest.loop(rows, "i") as i:

@@ -19,14 +19,14 @@ from functools import cache
 
 from tensel import tir
 from tensel.backend.cpu.templates.microkernel import (
-    IndirectMatrix,
     StridedMatrix,
+    TemplateNest,
     Tile,
+    TileCall,
     address,
     vector_index,
 )
 from tensel.ir import dtype as dtypes
-from tensel.optimize.machine import AddFunction
 from tensel.tir.builder import NestBuilder
 from tensel.tir.expr import ExprLike, PrimExpr, Shuffle, as_expr
 from tensel.tir.op import prefetch, product
@@ -34,27 +34,26 @@ from tensel.tir.stmt import ForKind
 
 
 def call_dot_kernel(
-    add_function: AddFunction,
+    nest: TemplateNest,
     tile: Tile,
-    size: tuple[ExprLike, ExprLike, ExprLike],
-    left: IndirectMatrix,
+    call: TileCall,
+    columns: PrimExpr,
     right: StridedMatrix,
-    sums: StridedMatrix,
-    accumulate: ExprLike,
     upcoming: StridedMatrix,
-) -> tir.Stmt:
-    """Code for `sums = left @ right.T`, or `+=` if `accumulate`. `size` is (M, N, K).
+) -> None:
+    """Like `call_micro_kernel`, but each row of `right` is one of the panel's `columns`.
 
-    `left` must have one tap and a K stride of 1. `upcoming` is laid out as `right` is. For each
-    group of columns, the kernel prefetches from one of its columns, advancing by `upcoming.stride`
-    with each vector of K.
+    The left operand must have one tap and a K stride of 1. `upcoming` is laid out as `right` is.
+    For each group of columns, the kernel prefetches from one of its columns, advancing by
+    `upcoming.stride` with each vector of K.
     """
-    kernel = add_function(_dot_kernel(tile), f"dots_{tile.inner}_{tile.rows}x{tile.vectors}")
+    left, name = call.left, f"dots_{tile.inner}_{tile.rows}x{tile.vectors}"
     first = left.buffer[[0] * left.buffer.ndim]
-    origins = first, left.row_offsets, right.origin, sums.origin, upcoming.origin
-    scalars = *size, product(left.buffer.shape), left.tap_offsets, right.stride, upcoming.stride
-    arguments = [*map(address, origins), *(as_expr(each, "int64") for each in scalars)]
-    return tir.Evaluate(tir.Call("int32", kernel, [*arguments, accumulate]))
+    origins = first, left.row_offsets, right.origin, call.sums.origin, upcoming.origin
+    sizes = call.rows, columns, call.steps, product(left.buffer.shape)
+    offsets = left.tap_offsets, right.stride, upcoming.stride
+    nest.call(_dot_kernel(tile), name, origins, *sizes, *offsets, call.accumulate)
+    call.after_call()
 
 
 def _horizontal_sums(vectors: PrimExpr, lanes: int) -> PrimExpr:

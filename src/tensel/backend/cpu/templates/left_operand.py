@@ -14,9 +14,9 @@ from tensel.backend.cpu.templates.operand_layouts import (
     has_whole_groups,
 )
 from tensel.ir.traversal import substitute
-from tensel.stages.contraction import Contraction, at, at_point, points
+from tensel.stages.contraction import Contraction, at, at_point, flat_position, points
 from tensel.tir.builder import NestBuilder
-from tensel.tir.op import product, ravel, unravel
+from tensel.tir.op import product, unravel
 from tensel.tir.stmt import ForKind
 
 
@@ -25,13 +25,13 @@ def prepare_left(
 ) -> tuple[tir.BufferLoad, LeftLayout]:
     """Writes any copy that is needed. Returns the load to use as left operand, and its layout."""
     left, layout = contraction.left, find_left_layout(contraction)
-    is_strided = layout is not None and has_whole_groups(contraction, layout, inner.group)
-    if layout is not None and is_strided and left.dtype == inner.left:
-        return left, layout
-    # Only the dtype is wrong. The windows of a convolution overlap, so converting the image is
-    # cheaper than im2col, which holds each element once for each filter tap.
-    if layout is not None and is_strided and layout.taps and not left.buffer.strides:
-        return _converted_copy(nest, left, inner.left), layout
+    if layout is not None and has_whole_groups(contraction, layout, inner.group):
+        if left.dtype == inner.left:
+            return left, layout
+        # Only the dtype is wrong. The windows of a convolution overlap, so converting the image is
+        # cheaper than im2col, which holds each element once for each filter tap.
+        if layout.taps and not left.buffer.strides:
+            return _converted_copy(nest, left, inner.left), layout
     left = _im2col(nest, contraction, inner)
     layout = find_left_layout(contraction._replace(left=left))
     assert layout is not None
@@ -57,8 +57,7 @@ def _im2col(nest: NestBuilder, contraction: Contraction, inner: InnerProduct) ->
     depth = points(depths)
     padded = tir.ceildiv(depth, inner.group) * inner.group
     copy = nest.allocate([*(axis.dom.extent for axis in outer), padded], inner.left, "left")
-    position = ravel([axis.var for axis in depths], [axis.dom.extent for axis in depths])
-    dense = tir.BufferLoad(copy, [*(axis.var for axis in outer), position])
+    dense = tir.BufferLoad(copy, [*(axis.var for axis in outer), flat_position(depths)])
     store = tir.BufferStore(copy, contraction.left.astype(inner.left), dense.indices)
     last = depths[-1].dom.extent
     # A vector with only a few active lanes costs more than as many scalar loads.

@@ -22,13 +22,17 @@ channels. `left_operand` and `right_operand` decide whether each operand is read
 from __future__ import annotations
 
 from collections.abc import Callable, Container
-from functools import partial
 
 from tensel import tir
 from tensel.backend.cpu.templates.inner_product import choose_inner_product
 from tensel.backend.cpu.templates.left_operand import prepare_left
-from tensel.backend.cpu.templates.microkernel import IndirectMatrix, StridedMatrix
-from tensel.backend.cpu.templates.right_operand import RightOperand, Task, TileCall
+from tensel.backend.cpu.templates.microkernel import (
+    IndirectMatrix,
+    StridedMatrix,
+    TemplateNest,
+    TileCall,
+)
+from tensel.backend.cpu.templates.right_operand import RightOperand, Task
 from tensel.ir import dtype as dtypes
 from tensel.ir.traversal import substitute
 from tensel.optimize.machine import AddFunction
@@ -38,7 +42,7 @@ from tensel.target import Target
 from tensel.tir.analysis import loads
 from tensel.tir.builder import NestBuilder
 from tensel.tir.compensation import CompensatedSums
-from tensel.tir.expr import ExprLike, PrimExpr, Var, as_expr, is_constant
+from tensel.tir.expr import ExprLike, PrimExpr, Var, is_constant
 from tensel.tir.op import product, unravel
 from tensel.tir.stage import Stage
 from tensel.tir.stmt import ForKind
@@ -64,35 +68,29 @@ def matmul_nest(
     if (contraction := as_contraction(stage)) is None:
         return None
     epilogue = find_epilogue(stage, later, outputs)
-    writer = _MatmulWriter(contraction, stage.buffer, epilogue.store, target, add_function)
+    nest = TemplateNest(target, add_function)
+    writer = _MatmulWriter(nest, contraction, stage.buffer, epilogue.store)
     return Nest(writer.write(), [stage, *epilogue.stages])
 
 
 class _MatmulWriter:
     def __init__(
-        self,
-        contraction: Contraction,
-        result: tir.Buffer,
-        epilogue: tir.BufferStore,
-        target: Target,
-        add_function: AddFunction,
+        self, nest: TemplateNest, matmul: Contraction, result: tir.Buffer, epilogue: tir.BufferStore
     ) -> None:
-        self._nest = NestBuilder()
+        self._nest = nest
         self._result = result
         self._epilogue = epilogue
-        right = contraction.right
-        if contraction.batches and isinstance(right, tir.BufferLoad):
+        right = matmul.right
+        if matmul.batches and isinstance(right, tir.BufferLoad):
             # In a grouped convolution, this separates the group from the column within the group.
-            right = right.replace(indices=list(map(contraction.analyzer().simplify, right.indices)))
-        inner = choose_inner_product(target, contraction.left.dtype, right.dtype, result.dtype)
-        left, self._left_layout = prepare_left(self._nest, contraction, inner)
-        self._matmul = contraction._replace(left=left, right=right)
-        self._right = RightOperand(
-            self._nest, add_function, self._matmul, self._left_layout, inner, target
-        )
+            right = right.replace(indices=list(map(matmul.analyzer().simplify, right.indices)))
+        inner = choose_inner_product(nest.target, matmul.left.dtype, right.dtype, result.dtype)
+        left, self._left_layout = prepare_left(nest, matmul, inner)
+        self._matmul = matmul._replace(left=left, right=right)
+        self._right = RightOperand(nest, self._matmul, self._left_layout, inner)
         self._tile = self._right.tile
-        self._m = points(contraction.rows)
-        self._n = contraction.column.dom.extent
+        self._m = points(matmul.rows)
+        self._n = matmul.column.dom.extent
 
     def write(self) -> tir.Stmt:
         """The parallel loop, which gives each task one panel and a range of register tiles."""
@@ -124,11 +122,7 @@ class _MatmulWriter:
                 count = nest.let("count", (row_range + 1) * tiles // row_ranges - first)
                 # The parts of an M block share the prefetch of the next panel. With several
                 # K blocks they cannot: each part needs the whole of the next K block itself.
-                prefetch_share = (
-                    (part, parts)
-                    if is_constant(self._right.k_blocks, 1)
-                    else (as_expr(0, "int64"), as_expr(1, "int64"))
-                )
+                prefetch_share = (part, parts) if is_constant(self._right.k_blocks, 1) else (0, 1)
                 self._task(
                     Task(at(batches, batch), panel, first, count, max_tiles, *prefetch_share)
                 )
@@ -180,25 +174,24 @@ class _MatmulWriter:
                     nest.store(row_offsets, [i], nest.let("offset", offset))
                 slot = 0 if has_one_k_block else tile_index
 
-                def compensate(step: _KahanStep, when: ExprLike, nest: NestBuilder) -> None:
+                def compensate(step: _KahanStep, when: ExprLike = True) -> None:
                     if kahan is not None:
                         with nest.when(is_compensated & when), nest.loop(rows, "i") as i:
                             step(kahan, nest, [slot, i])
 
-                compensate(CompensatedSums.start, k_index == 0, nest)
+                compensate(CompensatedSums.start, k_index == 0)
                 call = TileCall(
-                    tile_index,
                     rows,
-                    k_block,
+                    k_block.taps,
+                    k_block.steps,
                     left,
                     StridedMatrix(sums[slot, 0, 0], tile.width),
                     accumulate=k_index > 0,
-                    after_call=partial(compensate, CompensatedSums.settle, True),
+                    after_call=lambda: compensate(CompensatedSums.settle),
                 )
-                for strategy in strategies:
-                    with nest.when(strategy.condition):
-                        nest.emit(strategy.multiply(call))
-                compensate(CompensatedSums.finish, is_last, nest)
+                for multiply in strategies:
+                    multiply(call, tile_index)
+                compensate(CompensatedSums.finish, is_last)
                 with nest.when(is_last), nest.loop(rows, "i") as i:
                     self._apply_epilogue(task, top_row + i, sums, [slot, i])
 

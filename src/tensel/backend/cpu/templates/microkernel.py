@@ -14,7 +14,7 @@ needs only one micro-kernel for each shape of tile.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import NamedTuple
@@ -117,26 +117,46 @@ class StridedMatrix(NamedTuple):
     stride: ExprLike
 
 
-def call_micro_kernel(
-    add_function: AddFunction,
-    tile: Tile,
-    size: tuple[ExprLike, ExprLike, ExprLike],
-    left: IndirectMatrix,
-    panel: StridedMatrix,
-    sums: StridedMatrix,
-    accumulate: ExprLike = False,
-    upcoming: StridedMatrix | None = None,
-    after_call: Callable[[NestBuilder], None] = lambda nest: None,
-) -> tir.Stmt:
-    """Code for `sums = left @ panel`, or `+=` if `accumulate`.
+class TileCall(NamedTuple):
+    """A request for `sums = left @ panel`, or `+=` if `accumulate`, for one register tile."""
 
-    `size` is (rows, taps, K steps in each tap). The micro-kernel prefetches from `upcoming`,
-    advancing by its stride with each K step. A long K takes several calls, and `after_call` writes
-    the code that follows each of them.
-    """
-    kernel = add_function(_micro_kernel(tile), f"tile_{tile.inner}_{tile.rows}x{tile.width}")
+    rows: PrimExpr
+    taps: ExprLike
+    # The K steps in each tap.
+    steps: PrimExpr
+    left: IndirectMatrix
+    sums: StridedMatrix
+    accumulate: ExprLike
+    # A long K takes several calls of a micro-kernel. This writes the code that follows each.
+    after_call: Callable[[], None] = lambda: None
+
+
+class TemplateNest(NestBuilder):
+    """A nest builder that knows its target, and can call loop functions such as micro-kernels."""
+
+    def __init__(self, target: Target, add_function: AddFunction) -> None:
+        super().__init__()
+        self.target = target
+        self._add_function = add_function
+
+    def call(
+        self, callee: tir.PrimFunc, name: str, origins: Iterable[PrimExpr], *scalars: ExprLike
+    ) -> None:
+        """Adds `callee` to the module and calls it. `origins` are its buffers' first elements."""
+        arguments = [*map(address, origins), *(as_expr(each, "int64") for each in scalars)]
+        self.evaluate(tir.Call("int32", self._add_function(callee, name), arguments))
+
+
+def call_micro_kernel(
+    nest: TemplateNest,
+    tile: Tile,
+    call: TileCall,
+    panel: StridedMatrix,
+    upcoming: StridedMatrix | None = None,
+) -> None:
+    """The micro-kernel prefetches from `upcoming`, advancing by its stride with each K step."""
     upcoming = upcoming or StridedMatrix(panel.origin, 0)
-    rows, taps, depth = (as_expr(each, "int64") for each in size)
+    left, taps, depth = call.left, as_expr(call.taps, "int64"), call.steps
     # Short taps share a call, up to twice the usual K steps, so that a small window takes only one.
     taps_that_fit = tir.Select.of(
         depth * 2 > _K_STEPS_PER_CALL, 1, 2 * _K_STEPS_PER_CALL // tir.max(depth, 1)
@@ -146,7 +166,6 @@ def call_micro_kernel(
     k_chunks = tir.max(tir.ceildiv(depth, _K_STEPS_PER_CALL), 1)
     # These two loops belong to the caller, where most of them have an extent of 1 and disappear.
     # Inside the micro-kernel they would be a large overhead for a short K.
-    nest = NestBuilder()
     with (
         _loop_unless_single(nest, tap_groups, "tap_group") as tap_group,
         _loop_unless_single(nest, k_chunks, "part_of_k") as k_chunk,
@@ -160,21 +179,20 @@ def call_micro_kernel(
             left.row_offsets,
             advance(left.tap_offsets, first_tap),
             advance(panel.origin, panel_row * panel.stride),
-            sums.origin,
+            call.sums.origin,
             advance(upcoming.origin, panel_row * upcoming.stride),
         )
         sizes = (
-            rows,
+            call.rows,
             tir.min(taps - first_tap, taps_per_call),
             tir.min(depth - first_step, _K_STEPS_PER_CALL),
             product(left.buffer.shape) - left_offset,
         )
-        strides = left.k_stride, panel.stride, sums.stride, upcoming.stride
-        scalars = (as_expr(each, "int64") for each in (*sizes, *strides))
-        adds = (first_tap + k_chunk > 0) | accumulate
-        nest.evaluate(tir.Call("int32", kernel, [*map(address, origins), *scalars, adds]))
-        after_call(nest)
-    return nest.finish()
+        strides = left.k_stride, panel.stride, call.sums.stride, upcoming.stride
+        adds = (first_tap + k_chunk > 0) | call.accumulate
+        name = f"tile_{tile.inner}_{tile.rows}x{tile.width}"
+        nest.call(_micro_kernel(tile), name, origins, *sizes, *strides, adds)
+        call.after_call()
 
 
 def _loop_unless_single(

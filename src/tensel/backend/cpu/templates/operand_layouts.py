@@ -9,12 +9,19 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from tensel import tir
-from tensel.arith import Analyzer
 from tensel.backend.cpu.templates.inner_product import InnerProduct
 from tensel.backend.cpu.templates.microkernel import Tile, choose_tile, tallest_tile
 from tensel.ir import dtype as dtypes
 from tensel.ir.traversal import find_all, substitute
-from tensel.stages.contraction import Contraction, at_point, nontrivial_axes, points, runs_along
+from tensel.stages.contraction import (
+    Contraction,
+    StridedAxes,
+    at_point,
+    nontrivial_axes,
+    points,
+    runs_along,
+    strided_axes,
+)
 from tensel.target import Target
 from tensel.tir.analysis import uses
 from tensel.tir.expr import PrimExpr, is_constant
@@ -24,32 +31,6 @@ from tensel.tir.expr import PrimExpr, is_constant
 _MAX_ROW_BYTES_IN_PLACE = 2048
 # With fewer elements in a filter tap, the loop over the taps costs more than an im2col copy.
 _MIN_TAP_DEPTH = 8
-
-
-class StridedAxes(NamedTuple):
-    """Consecutive axes that address memory as one flat axis would, and the stride of that axis."""
-
-    axes: list[tir.IterVar]
-    stride: PrimExpr
-
-
-def _strided_axes(
-    analyzer: Analyzer, offset: PrimExpr, axes: list[tir.IterVar], loop_vars: set[tir.Var]
-) -> StridedAxes:
-    """The longest suffix of `axes` along which `offset` has one stride, free of `loop_vars`."""
-    merged: list[tir.IterVar] = []
-    stride: PrimExpr | None = None
-    for axis in reversed(axes):
-        if not is_constant(axis.dom.extent, 1):
-            split = analyzer.split_linear(offset, axis.var)
-            if split is None or uses(split[0], loop_vars):
-                break
-            if stride is None:
-                stride = split[0]
-            elif not analyzer.can_prove_equal(split[0], points(merged) * stride):
-                break
-        merged.insert(0, axis)
-    return StridedAxes(merged, tir.const(1, "int64") if stride is None else stride)
 
 
 class LeftLayout(NamedTuple):
@@ -69,7 +50,7 @@ def find_left_layout(contraction: Contraction) -> LeftLayout | None:
     """None if the offset does not split in that way, or if the taps are too short to pay off."""
     analyzer, left, depths = contraction.analyzer(), contraction.left, contraction.depths
     offset, rows = analyzer.simplify(left.buffer.offset_of(left.indices)), contraction.rows
-    within_tap = _strided_axes(analyzer, offset, depths, {axis.var for axis in rows + depths})
+    within_tap = strided_axes(analyzer, offset, depths, {axis.var for axis in rows + depths})
     taps = depths[: len(depths) - len(within_tap.axes)]
     row_offset = analyzer.simplify(substitute(offset, at_point(depths, 0)))
     tap_offset = analyzer.simplify(substitute(offset, at_point(within_tap.axes, 0)) - row_offset)
@@ -133,7 +114,7 @@ def _panel_stride(contraction: Contraction, right: tir.BufferLoad, tile: Tile) -
     analyzer.bind(steps.var, steps.dom)
     analyzer.assume((lane < tile.width) & (part < group))
     offset, depths = right.buffer.offset_of(read.indices), [*depths, steps]
-    along_k = _strided_axes(
+    along_k = strided_axes(
         analyzer, offset, depths, {lane, panel, part, *(axis.var for axis in depths)}
     )
     required_strides = {lane: group, part: 1} if group > 1 else {lane: 1}
@@ -185,15 +166,12 @@ def transposed_stride(
     right, depths, analyzer = contraction.right, contraction.depths, contraction.analyzer()
     if not isinstance(right, tir.BufferLoad) or right.dtype != inner.right or inner.group > 1:
         return None
-    if (
-        not dtypes.is_float(inner.total)
-        or layout.taps
-        or not is_constant(layout.within_tap.stride, 1)
-    ):
+    is_left_contiguous = not layout.taps and is_constant(layout.within_tap.stride, 1)
+    if not is_left_contiguous or not dtypes.is_float(inner.total):
         return None
     offset = right.buffer.offset_of(right.indices)
     loop_vars = {axis.var for axis in (*depths, contraction.column)}
-    along_k = _strided_axes(analyzer, offset, depths, loop_vars)
+    along_k = strided_axes(analyzer, offset, depths, loop_vars)
     along_n = analyzer.split_linear(offset, contraction.column.var)
     if len(along_k.axes) < len(depths) or not is_constant(along_k.stride, 1) or along_n is None:
         return None

@@ -15,9 +15,8 @@ from collections.abc import Callable
 from functools import cache, reduce
 
 from tensel import tir
-from tensel.backend.cpu.templates.microkernel import Tile, address, vector_index
+from tensel.backend.cpu.templates.microkernel import TemplateNest, Tile, vector_index
 from tensel.ir import dtype as dtypes
-from tensel.optimize.machine import AddFunction
 from tensel.tir.builder import NestBuilder
 from tensel.tir.expr import PrimExpr, Shuffle, as_expr
 from tensel.tir.op import reinterpret
@@ -39,13 +38,7 @@ def padded_steps(tile: Tile, steps: PrimExpr) -> PrimExpr:
 
 
 def pack(
-    nest: NestBuilder,
-    add_function: AddFunction,
-    tile: Tile,
-    panel: Element,
-    read: Element,
-    size: Size,
-    is_transposed: bool,
+    nest: TemplateNest, tile: Tile, panel: Element, read: Element, size: Size, is_transposed: bool
 ) -> None:
     """Writes the loops that pack `read(k, j)`, for `k` and `j` within `size`, into `panel`.
 
@@ -57,7 +50,7 @@ def pack(
         return read(k, j).astype(tile.inner.right)
 
     if is_transposed:
-        _pack_transposed(nest, add_function, tile, panel, converted, size)
+        _pack_transposed(nest, tile, panel, converted, size)
     elif tile.inner.group > 1:
         _pack_groups(nest, tile, panel, converted, size)
     else:
@@ -66,13 +59,7 @@ def pack(
 
 
 def pack_reordered(
-    nest: NestBuilder,
-    add_function: AddFunction,
-    tile: Tile,
-    panel: Element,
-    read: Element,
-    size: Size,
-    row_of: IndexFunction,
+    nest: TemplateNest, tile: Tile, panel: Element, read: Element, size: Size, row_of: IndexFunction
 ) -> None:
     """Like `pack` of a transposed operand, but `read(k, j)` goes to panel row `row_of(k)`.
 
@@ -85,7 +72,6 @@ def pack_reordered(
         count = nest.let("count", tir.min(depth - first_k, _STAGED_ROWS))
         pack(
             nest,
-            add_function,
             tile,
             lambda k, j: staged[k, j],
             lambda k, j: read(first_k + k, j),
@@ -132,36 +118,23 @@ def _pack_groups(nest: NestBuilder, tile: Tile, panel: Element, read: Element, s
 
 
 def _pack_transposed(
-    nest: NestBuilder,
-    add_function: AddFunction,
-    tile: Tile,
-    panel: Element,
-    read: Element,
-    size: Size,
+    nest: TemplateNest, tile: Tile, panel: Element, read: Element, size: Size
 ) -> None:
     """Packs a source that is contiguous along K, by transposing squares of it in registers."""
     depth, columns = size
     lanes, dtype, group = tile.lanes, tile.inner.right, tile.inner.group
-    transpose = add_function(_transpose_kernel(dtype, lanes, group), f"transpose_{dtype}_{lanes}")
     side = lanes * group
-    with (
-        nest.loop(tile.vectors, "column_square") as column_square,
-        nest.loop(tir.ceildiv(depth, side), "depth_square") as depth_square,
-    ):
+    with nest.grid([tile.vectors, tir.ceildiv(depth, side)]) as (column_square, depth_square):
         square = nest.allocate([lanes, side], dtype, "square")
         rows = nest.let("rows", tir.min(columns - column_square * lanes, lanes))
         length = tir.min(depth - depth_square * side, side)
-        with (
-            nest.when((rows < lanes) | (length < side)),
-            nest.loop(lanes, "j") as j,
-            nest.loop(side, "k", ForKind.VECTORIZED) as k,
-        ):
+        with nest.when((rows < lanes) | (length < side)), nest.rows(square.shape) as (j, k):
             nest.store(square, [j, k], 0)
-        with nest.loop(rows, "j") as j, nest.loop(length, "k", ForKind.VECTORIZED) as k:
+        with nest.rows([rows, length]) as (j, k):
             nest.store(square, [j, k], read(depth_square * side + k, column_square * lanes + j))
         origins = square[0, 0], panel(depth_square * lanes, column_square * side)
-        stride = as_expr(tile.panel_width, "int64")
-        nest.evaluate(tir.Call("int32", transpose, [*map(address, origins), stride]))
+        transpose = _transpose_kernel(dtype, lanes, group)
+        nest.call(transpose, f"transpose_{dtype}_{lanes}", origins, tile.panel_width)
 
 
 @cache
@@ -187,8 +160,7 @@ def _transpose_kernel(dtype: str, lanes: int, group: int) -> tir.PrimFunc:
             for part in range(2):
                 groups = (part * half + lane // 2 + lane % 2 * lanes for lane in range(lanes))
                 order = [each * group + index for each in groups for index in range(group)]
-                nest.store(
-                    after, [i * 2 + part, row], Shuffle(pair[vector_index(0, 2 * side)], order)
-                )
+                interleaved = Shuffle(pair[vector_index(0, 2 * side)], order)
+                nest.store(after, [i * 2 + part, row], interleaved)
         before = after
     return tir.PrimFunc([source, target, stride], nest.finish(), attrs={"tir.noalias": True})

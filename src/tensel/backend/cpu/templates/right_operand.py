@@ -20,9 +20,10 @@ from tensel import tir
 from tensel.backend.cpu.templates.dot_kernel import call_dot_kernel
 from tensel.backend.cpu.templates.inner_product import InnerProduct
 from tensel.backend.cpu.templates.microkernel import (
-    IndirectMatrix,
     StridedMatrix,
+    TemplateNest,
     Tile,
+    TileCall,
     advance,
     cache_line_elements,
     call_micro_kernel,
@@ -36,12 +37,8 @@ from tensel.backend.cpu.templates.operand_layouts import (
 from tensel.backend.cpu.templates.packing import pack, pack_reordered, padded_steps
 from tensel.ir import dtype as dtypes
 from tensel.ir.traversal import substitute
-from tensel.optimize.machine import AddFunction
-from tensel.stages.contraction import Contraction, at, at_point, points
-from tensel.target import Target
-from tensel.tir.builder import NestBuilder
-from tensel.tir.expr import ExprLike, PrimExpr, Var, as_expr, is_constant
-from tensel.tir.op import ravel
+from tensel.stages.contraction import Contraction, at, at_point, flat_position, points
+from tensel.tir.expr import ExprLike, PrimExpr, Var, is_constant
 
 # From this many register tiles in a task, narrow weights such as float16 are widened once, into a
 # packed panel. With fewer, it is cheaper to widen them in registers on each load.
@@ -60,8 +57,8 @@ class Task(NamedTuple):
     # The largest `tiles` of any task. A strategy that is chosen by it is the same for all rows.
     max_tiles: PrimExpr
     # Several tasks share the prefetch of the next panel. This one fetches share `part` of `parts`.
-    part: PrimExpr
-    parts: PrimExpr
+    part: ExprLike
+    parts: ExprLike
 
 
 class KBlock(NamedTuple):
@@ -70,46 +67,25 @@ class KBlock(NamedTuple):
     first_tap: ExprLike
     taps: ExprLike
     first_step: ExprLike
-    steps: ExprLike
+    steps: PrimExpr
 
 
-class TileCall(NamedTuple):
-    """The arguments for multiplying one register tile's rows by one K block of a panel."""
-
-    tile_index: PrimExpr  # Counted within the task.
-    rows: PrimExpr
-    k_block: KBlock
-    left: IndirectMatrix
-    sums: StridedMatrix
-    accumulate: PrimExpr
-    # Writes the code that follows each call of a micro-kernel.
-    after_call: Callable[[NestBuilder], None]
-
-
-class Strategy(NamedTuple):
-    """One way to read a K block: the run-time condition for it, and the writer of its calls."""
-
-    condition: ExprLike
-    multiply: Callable[[TileCall], tir.Stmt]
+# One way to read a K block. Given a register tile's call and its index within the task, it writes
+# the call of a micro-kernel, under the run-time condition on which this way applies.
+Strategy = Callable[[TileCall, PrimExpr], None]
 
 
 class RightOperand:
     """Chooses the register tile and the K blocks of a matmul, and writes its packing and calls."""
 
     def __init__(
-        self,
-        nest: NestBuilder,
-        add_function: AddFunction,
-        matmul: Contraction,
-        left_layout: LeftLayout,
-        inner: InnerProduct,
-        target: Target,
+        self, nest: TemplateNest, matmul: Contraction, left_layout: LeftLayout, inner: InnerProduct
     ) -> None:
         self._nest = nest
-        self._add_function = add_function
         self._matmul = matmul
         self._taps = left_layout.taps
-        self.tile, self._panel_stride, self._wide_stride = find_right_layout(matmul, target, inner)
+        layout = find_right_layout(matmul, nest.target, inner)
+        self.tile, self._panel_stride, self._wide_stride = layout
         # Packing may widen the operand. This tile reads it in place, in its own dtype.
         self._in_place_tile = self.tile._replace(inner=inner)
         is_packed = not self.is_in_place
@@ -123,7 +99,7 @@ class RightOperand:
         self.tap_depth = tir.ceildiv(points(left_layout.within_tap.axes), inner.group)
         self.depth = points(self._taps) * self.tap_depth
         # In elements. A K block of the panel, the next K block and an M block each get this much.
-        self.cache_budget = target.cache_bytes // 4 // dtypes.itemsize(inner.total)
+        self.cache_budget = nest.target.cache_bytes // 4 // dtypes.itemsize(inner.total)
         self.k_blocks = tir.max(tir.ceildiv(self.depth, self.cache_budget // self.tile.width), 1)
         if self._taps:
             self.k_blocks = tir.max(tir.min(self.k_blocks, points(self._taps)), 1)
@@ -205,20 +181,11 @@ class RightOperand:
     ) -> Strategy:
         """Calls the micro-kernel on `panel`. `upcoming` says what each tile should prefetch."""
 
-        def multiply(call: TileCall) -> tir.Stmt:
-            return call_micro_kernel(
-                self._add_function,
-                tile,
-                (call.rows, call.k_block.taps, call.k_block.steps),
-                call.left,
-                panel,
-                call.sums,
-                call.accumulate,
-                upcoming(call.tile_index),
-                call.after_call,
-            )
+        def multiply(call: TileCall, tile_index: PrimExpr) -> None:
+            with self._nest.when(condition):
+                call_micro_kernel(self._nest, tile, call, panel, upcoming(tile_index))
 
-        return Strategy(condition, multiply)
+        return multiply
 
     def _in_place(self, task: Task, k_block: KBlock, stride: PrimExpr) -> list[Strategy]:
         """Reads the operand where it lies, unless enough tiles share it to repay widening it."""
@@ -236,7 +203,7 @@ class RightOperand:
         # prefetches an equal share of it, and at most one cache line for each K step.
         share = tir.ceildiv(tile.panel_width, task.tiles * task.parts)
         per_step = nest.let("lookahead_stride", tir.min(share, cache_line_elements(inner.right)))
-        steps = as_expr(k_block.taps, "int64") * k_block.steps
+        steps = k_block.taps * k_block.steps
 
         def upcoming(tile_index: PrimExpr) -> StridedMatrix:
             fetched = (task.part * task.tiles + tile_index) * per_step * steps
@@ -259,25 +226,15 @@ class RightOperand:
         tiles_per_column = self._nest.let("sharing", tir.max(task.tiles // tile.vectors, 1))
         per_step = tir.ceildiv(tile.lanes, tiles_per_column)
 
-        def multiply(call: TileCall) -> tir.Stmt:
-            column, share = call.tile_index // tiles_per_column, call.tile_index % tiles_per_column
+        def multiply(call: TileCall, tile_index: PrimExpr) -> None:
+            column, share = tile_index // tiles_per_column, tile_index % tiles_per_column
             fetched = column * column_stride + share * per_step * (k_block.steps // tile.lanes)
-            dots = call_dot_kernel(
-                self._add_function,
-                tile,
-                (call.rows, self.columns(task), k_block.steps),
-                call.left,
-                StridedMatrix(origin, column_stride),
-                call.sums,
-                call.accumulate,
-                StridedMatrix(advance(origin, to_next_block + fetched), per_step),
-            )
-            nest = NestBuilder()
-            nest.emit(dots)
-            call.after_call(nest)
-            return nest.finish()
+            right = StridedMatrix(origin, column_stride)
+            upcoming = StridedMatrix(advance(origin, to_next_block + fetched), per_step)
+            with self._nest.when(condition):
+                call_dot_kernel(self._nest, tile, call, self.columns(task), right, upcoming)
 
-        return Strategy(condition, multiply)
+        return multiply
 
     def _packed(self, task: Task, k_block: KBlock, tile: Tile, condition: ExprLike) -> Strategy:
         """Packs a K block of the panel into a buffer of the task, and reads that."""
@@ -287,23 +244,16 @@ class RightOperand:
         shape = padded_steps(tile, max_steps), tile.panel_width
         packed = nest.allocate(shape, tile.inner.right, "packed")
         first_k = self._first_panel_row(k_block) * group
-        depth = as_expr(k_block.taps, "int64") * k_block.steps * group
+        depth = k_block.taps * k_block.steps * group
         if group > 1:  # The last group may reach past the end of K.
             depth = tir.min(depth, points(self._matmul.depths) - first_k)
 
         def read(k: PrimExpr, j: PrimExpr) -> PrimExpr:
             return self._element(task, first_k + k, task.panel * tile.width + j)
 
+        size = depth, self.columns(task)
         with nest.when(condition):
-            pack(
-                nest,
-                self._add_function,
-                tile,
-                lambda k, j: packed[k, j],
-                read,
-                (depth, self.columns(task)),
-                self._is_transposed,
-            )
+            pack(nest, tile, lambda k, j: packed[k, j], read, size, self._is_transposed)
         return self._from_panel(condition, tile, StridedMatrix(packed[0, 0], tile.panel_width))
 
     def pack_whole_panel(self, task: Task) -> tir.Buffer | None:
@@ -316,23 +266,17 @@ class RightOperand:
         if order is None or self._is_transposed or tile.inner.group > 1:
             return None
         packed = self._nest.allocate([self.depth, tile.width], tile.inner.right, "packed")
-        depths = matmul.depths
-        panel_row = ravel([axis.var for axis in depths], [axis.dom.extent for axis in depths])
 
         def in_memory_order(k: PrimExpr) -> dict[Var, PrimExpr]:
-            return at_point(depths, 0) | at_point(order, k)
+            return at_point(matmul.depths, 0) | at_point(order, k)
 
         def read(k: PrimExpr, j: PrimExpr) -> PrimExpr:
             column = at([matmul.column], [task.panel * tile.width + j])
             return substitute(matmul.right, task.batch | in_memory_order(k) | column)
 
-        pack_reordered(
-            self._nest,
-            self._add_function,
-            tile,
-            lambda k, j: packed[k, j],
-            read,
-            (self.depth, self.columns(task)),
-            lambda k: substitute(panel_row, in_memory_order(k)),
-        )
+        def row_of(k: PrimExpr) -> PrimExpr:
+            return substitute(flat_position(matmul.depths), in_memory_order(k))
+
+        size = self.depth, self.columns(task)
+        pack_reordered(self._nest, tile, lambda k, j: packed[k, j], read, size, row_of)
         return packed
