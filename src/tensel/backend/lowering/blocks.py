@@ -77,10 +77,9 @@ def _lower_block(realize: BlockRealize, loops: list[For]) -> tuple[Stmt, list[_P
         reduced = [axis for axis in block.iter_vars if axis.is_reduction]
         reduction_vars = frozenset(reducing_variables(realize) & {loop.loop_var for loop in loops})
         if _can_hoist(realize, init, reduction_vars, loops):
-            guards = [
-                each for each in conjuncts(realize.predicate) if not uses(each, reduction_vars)
-            ]
-            inits.append(_PendingInit(_guarded(tir.all(*guards), init), reduction_vars))
+            guards = conjuncts(realize.predicate)
+            condition = tir.all(*(each for each in guards if not uses(each, reduction_vars)))
+            inits.append(_PendingInit(_guarded(condition, init), reduction_vars))
         else:
             is_first = tir.all(*(bindings[axis.var] == axis.dom.min for axis in reduced))
             body = sequence(_guarded(is_first, init), body)
@@ -98,18 +97,15 @@ def _can_hoist(
     """
     if not reduction_vars or realize.block.alloc_buffers or uses(init, reduction_vars):
         return False
-    starts = {loop.loop_var: loop.min for loop in loops if loop.loop_var in reduction_vars}
-    sizes = variables(
-        [[loop.min, loop.extent] for loop in loops if loop.loop_var in reduction_vars]
-    )
+    reducing = [loop for loop in loops if loop.loop_var in reduction_vars]
+    starts = {loop.loop_var: loop.min for loop in reducing}
+    sizes = [[loop.min, loop.extent] for loop in reducing]
     for axis, value in zip(realize.block.iter_vars, realize.iter_values, strict=True):
-        first = substitute(value, starts) - substitute(axis.dom.min, realize.bindings)
-        # If the first term depends on another loop, that loop is part of the reduction too.
-        moving = (
-            set(variables(Analyzer().simplify(first))) - set(sizes) if axis.is_reduction else set()
-        )
-        if moving - set(variables(axis.dom)):
-            return False
+        if axis.is_reduction:
+            first = substitute(value, starts) - substitute(axis.dom.min, realize.bindings)
+            # If the first term depends on another loop, that loop is part of the reduction too.
+            if set(variables(Analyzer().simplify(first))) - set(variables([sizes, axis.dom])):
+                return False
     others = [[loop.min, loop.extent] for loop in loops if loop.loop_var not in reduction_vars]
     return not uses(others, reduction_vars)
 

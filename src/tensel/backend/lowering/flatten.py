@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache
 from typing import Any
 
 from tensel import tir
@@ -15,15 +16,13 @@ from tensel.tir.stmt import Allocate, BufferStore
 
 def flatten_buffers(function: PrimFunc) -> PrimFunc:
     """Flat shapes no longer define the `shape_vars`, so these are appended to the arguments."""
-    flat: dict[Buffer, Buffer] = {}
 
+    @cache
     def flattened(buffer: Buffer) -> Buffer:
-        if buffer not in flat:
-            size = product(tir.max(dim, 0) for dim in buffer.shape)
-            if buffer.strides:
-                size = buffer.offset_of(dim - 1 for dim in buffer.shape) + 1
-            flat[buffer] = buffer.replace(shape=[size], strides=())
-        return flat[buffer]
+        size = product(tir.max(dim, 0) for dim in buffer.shape)
+        if buffer.strides:
+            size = buffer.offset_of(dim - 1 for dim in buffer.shape) + 1
+        return buffer.replace(shape=[size], strides=())
 
     def visit(node: Any) -> Any:
         if isinstance(node, Allocate):

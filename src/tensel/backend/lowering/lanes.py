@@ -173,9 +173,8 @@ class Vectorizer:
                 index, size, active = map(self.expression, (index, size, active))
                 if self.mask is not None and (self.may_mask_all or _is_vector(index)):
                     active = active & self.mask
-                dtype = dtypes.with_lanes(
-                    index.dtype, max(dtypes.lanes(e.dtype) for e in (index, size, active))
-                )
+                lanes = max(dtypes.lanes(each.dtype) for each in (index, size, active))
+                dtype = dtypes.with_lanes(index.dtype, lanes)
                 return Call(dtype, expr.op, [index.astype(dtype), size, active, message])
             case Call(intrinsic=None | "address_of" | "prefetch"):
                 raise NoVectorForm

@@ -13,7 +13,7 @@ Each loop whose bounds are not data is annotated with "most_iterations", for `ve
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 from tensel import tir
 from tensel.arith import Analyzer
@@ -43,8 +43,6 @@ from tensel.tir.stmt import (
     Stmt,
     sequence,
 )
-
-Access = TypeVar("Access", BufferLoad, BufferStore)
 
 
 def simplify_indices(body: Stmt, dims: Iterable[PrimExpr]) -> Stmt:
@@ -83,7 +81,7 @@ class _Simplifier:
 
         def before(node: Node) -> Node | None:
             if isinstance(node, BufferLoad):
-                return self._access(node)
+                return node.replace(indices=list(map(self.index, node.indices)))
             if isinstance(node, Call) and node.intrinsic == "if_then_else":
                 condition, *values = node.args
                 return tir.if_then_else(self.guard(condition), *map(self.value, values))
@@ -98,16 +96,11 @@ class _Simplifier:
             return type(condition).of(self.guard(condition.a), self.guard(condition.b))
         return self.value(condition)
 
-    def _access(self, node: Access) -> Access:
-        changes: dict[str, Any] = {"indices": [self.index(index) for index in node.indices]}
-        if isinstance(node, BufferStore):
-            changes["value"] = self.value(node.value)
-        return node.replace(**changes)
-
     def statement(self, stmt: Stmt) -> Stmt:
         match stmt:
             case BufferStore():
-                return self._access(stmt)
+                indices = list(map(self.index, stmt.indices))
+                return stmt.replace(indices=indices, value=self.value(stmt.value))
             case For():
                 return self._loop(stmt)
             case IfThenElse():

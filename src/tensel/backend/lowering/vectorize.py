@@ -84,11 +84,9 @@ def _vectorize(loop: For, target: Target) -> Stmt:
 
     extent = nest.let("extent", tir.max(loop.extent, 0))
     whole, rest = extent // width, extent % width
-    is_small = (
-        sum(1 for _ in walk(loop.body, lambda n: not isinstance(n, tir.Buffer)))
-        <= _MAX_UNROLLED_NODES
-    )
-    if isinstance(whole, IntImm) and whole.value <= (_MAX_UNROLLED_VECTORS if is_small else 1):
+    nodes = sum(1 for _ in walk(loop.body, lambda node: not isinstance(node, tir.Buffer)))
+    most_unrolled = _MAX_UNROLLED_VECTORS if nodes <= _MAX_UNROLLED_NODES else 1
+    if isinstance(whole, IntImm) and whole.value <= most_unrolled:
         for position in range(whole.value):
             vector(position)
     elif loop.annotations.get("most_iterations", width) >= width:
