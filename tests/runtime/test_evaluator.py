@@ -9,6 +9,7 @@ from tensel import relax
 from tensel.driver import build
 from tensel.driver.inspection import show
 from tensel.error import ArgumentError, ModelError
+from tensel.script import from_source
 from tensel.script import ir as I
 from tensel.script import relax as R
 from tensel.script import tir as T
@@ -231,3 +232,26 @@ def test_a_program_that_is_not_well_formed_is_refused():
     stray = relax.Var("stray", R.Tensor((2,), "float32"))
     with pytest.raises(ModelError, match=r"not well formed.*stray"):
         tensel.compile(relax.Function([], relax.op.exp(stray)))
+
+
+def test_a_closure_passes_on_the_variables_and_symbols_that_only_its_own_closure_names():
+    source = """
+@R.function
+def main(x: R.Tensor(("n",), "float32"), y: R.Tensor("float32", ndim=1)):
+    n = T.int64()
+
+    @R.function
+    def outer(a: R.Tensor("float32", ndim=1)):
+        @R.function
+        def inner(b: R.Tensor("float32", ndim=1)):
+            c = R.match_cast(b, R.Tensor((n,), "float32"))
+            return R.add(c, x)
+
+        return inner(a)
+
+    return outer(y)
+"""
+    model, x = tensel.compile(from_source(source)), np.arange(3, dtype=np.float32)
+    assert model(x, x).tolist() == [0, 2, 4]
+    with pytest.raises(ArgumentError, match="must be n = 3, not 2"):
+        model(x, x[:2])

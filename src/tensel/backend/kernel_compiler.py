@@ -14,42 +14,24 @@ from tensel.backend.llvm.text import ModuleText
 from tensel.error import ModelError, UnsupportedError
 from tensel.ir.expr import GlobalVar
 from tensel.ir.module import IRModule
-from tensel.ir.structural import structural_equal, structural_hash
 from tensel.tir.analysis import walk_statements
-
-
-class _Structure:
-    """A loop function as a dictionary key that ignores its own name and those of its variables."""
-
-    def __init__(self, function: tir.PrimFunc) -> None:
-        self._function = function.without_attr("global_symbol")
-        self._hash = structural_hash(self._function)
-
-    def __hash__(self) -> int:
-        return self._hash
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Structure) and structural_equal(self._function, other._function)
 
 
 class KernelCompiler:
     """Compiles the loop functions of one module into one module of LLVM IR, each on demand."""
 
     def __init__(
-        self,
-        source: IRModule,
-        module: ModuleText,
-        backend: Backend,
-        precision: str,
-        is_scheduled: bool,
+        self, source: IRModule, backend: Backend, precision: str, is_scheduled: bool
     ) -> None:
         """`is_scheduled` says that `ScheduleKernels` has run on `source`."""
-        self._module, self._backend, self._precision = module, backend, precision
-        self._source = source
+        self.source, self.backend, self._precision = source, backend, precision
+        self.module = ModuleText(backend.target)
         # Scheduling adds micro-kernels to this copy of the source. They need no schedule.
         self._builder = relax.BlockBuilder(source)
         self._unscheduled = set() if is_scheduled else {name for name, _ in source.definitions}
-        self._by_structure: dict[tuple[_Structure, bool], Kernel] = {}
+        # This builder gives one `GlobalVar` to all functions that differ only in their names.
+        self._structures = relax.BlockBuilder()
+        self._by_structure: dict[tuple[GlobalVar, bool], Kernel] = {}
         self.by_name: dict[tuple[str, bool], Kernel] = {}
         self._in_progress: list[str] = []
         # Called for each finished kernel that a host function launches, with its symbol and whether
@@ -58,14 +40,15 @@ class KernelCompiler:
 
     def compile(self, name: str, is_noalias: bool = True) -> Kernel:
         """The kernel of a loop function. With `is_noalias`, its outputs overlap no argument."""
-        function = (self._source if name in self._source else self._builder.get())[name]
+        function = (self.source if name in self.source else self._builder.get())[name]
         if not isinstance(function, tir.PrimFunc):
             raise ModelError(f"{name!r} is called as a loop function, but is none")
         if name in self._in_progress:
             raise UnsupportedError(f"the loop function {name!r} calls itself")
         is_noalias = is_noalias or bool(function.attrs.get("tir.noalias"))
         if (name, is_noalias) not in self.by_name:
-            key = _Structure(function), is_noalias
+            structure = self._structures.add_func(function.without_attr("global_symbol"), name)
+            key = structure, is_noalias
             if key not in self._by_structure:
                 self._by_structure[key] = self._compile_new(name, function, is_noalias)
             self.by_name[name, is_noalias] = self._by_structure[key]
@@ -73,15 +56,15 @@ class KernelCompiler:
 
     def _compile_new(self, name: str, function: tir.PrimFunc, is_noalias: bool) -> Kernel:
         if name in self._unscheduled:
-            function = self._backend.schedule(function, self._builder.add_func, self._precision)
-        kernel = Kernel(self._module.new_symbol("kernel", name), function)
+            function = self.backend.schedule(function, self._builder.add_func, self._precision)
+        kernel = Kernel(self.module.new_symbol("kernel", name), function)
         is_callee = bool(self._in_progress)
         self._in_progress.append(name)
         request = KernelRequest(kernel, is_noalias, is_callee, self._compile_callee)
-        self._backend.generate_kernel(self._module, request)
+        self.backend.generate_kernel(self.module, request)
         self._in_progress.pop()
         if not is_callee:
-            self.on_compiled(kernel.symbol, _has_callees(function))
+            self.on_compiled(kernel.symbol, has_callees(function))
         return kernel
 
     def _compile_callee(self, name: str) -> Kernel:
@@ -89,6 +72,7 @@ class KernelCompiler:
         return self.compile(name, is_noalias=False)
 
 
-def _has_callees(function: tir.PrimFunc) -> bool:
+def has_callees(function: tir.PrimFunc) -> bool:
+    """Whether a loop function calls others."""
     nodes = walk_statements(function.body)
     return any(isinstance(n, tir.Call) and isinstance(n.op, GlobalVar) for n in nodes)

@@ -97,9 +97,8 @@ class _KernelWriter:
                 with self._allocated([stmt.buffer]):
                     self.statement(stmt.body)
             case tir.AssertStmt(message=tir.StringImm(value=message)):
-                shown = [value(each.astype("int64")) for each in stmt.values]
-                template = message if shown else as_template(message)
-                self.text.require(value(stmt.condition), template, *shown)
+                template = message if stmt.values else as_template(message)
+                self._values.require(stmt.condition, template, *stmt.values)
                 self.statement(stmt.body)
             case tir.Evaluate(value=tir.Call(op=GlobalVar() as callee, args=args)):
                 self._call(callee.name_hint, args)

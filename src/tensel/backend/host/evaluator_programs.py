@@ -11,15 +11,15 @@ goes into small native functions too, so that it gives the same results as in a 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from tensel import relax, tir
-from tensel.backend.host.matching import mismatch_template
+from tensel.backend.host.matching import Constraint, define_symbols, mismatch_template
 from tensel.backend.host.values import spec_of
 from tensel.error import UnsupportedError
 from tensel.ir.module import IRModule
 from tensel.ir.names import NameSupply
-from tensel.ir.traversal import substitute
+from tensel.ir.traversal import find_all, substitute
 from tensel.relax.lattice import definable_symbols, is_base_of
 from tensel.relax.op.definition import operator_of
 from tensel.relax.op.program import external, objects
@@ -55,7 +55,7 @@ class Programs:
     def add(self, name: str) -> list[str]:
         """Translates a function, and returns the functions of the module that it needs."""
         self.called = []
-        _Translator(self, name, None).function(self.module[name], None)
+        self.written[name] = _Translator(self, self.module[name]).program()
         return self.called
 
     def scalar_function(self, expr: PrimExpr) -> tuple[str, list[tir.Var]]:
@@ -71,72 +71,59 @@ class Programs:
         return name, list(symbols)
 
 
-class _Constraint(NamedTuple):
-    """A dimension, value or shape that must equal a register. `place` names it in errors."""
-
-    pattern: PrimExpr | relax.Var
-    register: int
-    place: str
-
-
 class _Translator:
-    """Translates one function. `outer` is the translator of the function that encloses it."""
+    """Translates one function. `itself` is the variable by which a local function calls itself."""
 
-    def __init__(self, programs: Programs, name: str, outer: _Translator | None) -> None:
-        self._programs, self._name, self._outer = programs, name, outer
+    def __init__(
+        self, programs: Programs, function: relax.Function, itself: relax.Var | None = None
+    ) -> None:
+        self._programs, self._function = programs, function
         self._code: list[Instruction] = []
-        # The register of each variable and symbol. Captured values get negative numbers for now,
-        # because their count is known only at the end (see `_renumbered`).
-        self._registers: dict[Any, int] = {}
-        self._captured: list[Any] = []
-        self._count = 0
+        # The register of each variable and symbol.
+        self._registers: dict[Any, int] = {v: i for i, v in enumerate([itself, *function.params])}
+        self._count = 1 + len(function.params)
         self._constants: dict[int, Any] = {}
         # The registers that hold local functions, whose results need no check.
         self._closures = {0}
-
-    def function(self, function: relax.Function, itself: relax.Var | None) -> list[Any]:
-        """Writes the program, and returns the variables and symbols that it captures.
-
-        `itself` is the variable through which a local function calls itself.
-        """
-        self._count = 1 + len(function.params)
-        self._registers = {itself: 0, **{p: i for i, p in enumerate(function.params, 1)}}
-        self._returns = function.ret_struct_info
         # A function from Relay has been type-checked, so it matches its arguments only to read
         # symbols from them.
         self._is_typed = bool(function.attrs.get("Typed"))
-        matched = [
-            p for p in function.params if not self._is_typed or definable_symbols([p.struct_info])
-        ]
+
+    def program(self) -> Program:
+        params, arity = self._function.params, self._count - 1
+        matched = [p for p in params if not self._is_typed or definable_symbols([p.struct_info])]
         self._match([(f"input {p.name_hint!r}", p, self._registers[p]) for p in matched])
-        self._sequence(function.body, None)
-        arity, capture_count = len(function.params), len(self._captured)
-        code = tuple(_renumbered(instruction, arity, capture_count) for instruction in self._code)
+        self._sequence(self._function.body, None)
         initial = tuple(map(self._constants.get, range(1 + arity, self._count)))
-        self._programs.written[self._name] = Program(arity + capture_count, initial, code)
-        return self._captured
+        return Program(arity, initial, tuple(self._code))
 
-    def _is_visible(self, var: Any) -> bool:
-        return var in self._registers or (self._outer is not None and self._outer._is_visible(var))
+    def _closure(self, function: relax.Function, itself: relax.Var | None) -> int:
+        """Translates a local function, which captures the variables and symbols that it names."""
+        name = self._programs.names.fresh(itself.name_hint if itself else "function")
+        inner, captured = _Translator(self._programs, function, itself), []
+        for var in [*find_all(function, relax.Var), *find_all(function, tir.Var)]:
+            if var in self._registers and var not in inner._registers:
+                captured.append(self._registers[var])
+                inner._registers[var] = inner._new_register()
+                if self._registers[var] in self._closures:
+                    inner._closures.add(inner._registers[var])
+        self._programs.written[name] = inner.program()
+        closure = self._emit(Close, name, tuple(captured))
+        self._closures.add(closure)
+        return closure
 
-    def _lookup(self, var: Any) -> int:
-        """The register of a variable or symbol. One from an enclosing function is captured."""
-        if var in self._registers:
-            return self._registers[var]
-        if not any(each is var for each in self._captured):
-            self._captured.append(var)
-        return -1 - next(index for index, each in enumerate(self._captured) if each is var)
+    def _new_register(self) -> int:
+        self._count += 1
+        return self._count - 1
 
     def _emit(self, kind: Any, *fields: Any) -> int:
         """Appends an instruction that writes a new register, and returns that register."""
         self._code.append(kind(self._count, *fields))
-        self._count += 1
-        return self._count - 1
+        return self._new_register()
 
     def _constant(self, value: Any) -> int:
         self._constants[self._count] = value
-        self._count += 1
-        return self._count - 1
+        return self._new_register()
 
     def _builtin(self, name: str, *operands: int, settings: tuple[Any, ...] = ()) -> int:
         return self._emit(Builtin, name, settings, operands)
@@ -156,31 +143,25 @@ class _Translator:
 
     def _scalar(self, expr: PrimExpr) -> int:
         if isinstance(expr, tir.Var):
-            return self._lookup(expr)
+            return self._registers[expr]
         if isinstance(expr, tir.IntImm | tir.FloatImm | tir.StringImm):
             return self._constant(bool(expr.value) if expr.dtype == "bool" else expr.value)
         name, symbols = self._programs.scalar_function(expr)
         self._programs.called.append(name)
-        return self._emit(Invoke, name, tuple(map(self._lookup, symbols)))
+        return self._emit(Invoke, name, tuple(map(self._scalar, symbols)))
 
     def _match(self, named: Sequence[tuple[str, relax.Var, int]]) -> None:
         """Binds each variable to its register, after checking that against its struct info."""
-        constraints: list[_Constraint] = []
+        constraints: list[Constraint[int]] = []
         for place, var, register in named:
-            self._registers[var] = self._conformed(register, var.struct_info, place)
-            constraints += self._constraints(
-                self._registers[var], var.struct_info, as_template(place)
-            )
-        origins: dict[Any, str] = {}
+            self._registers[var] = held = self._conformed(register, var.struct_info, place)
+            constraints += self._constraints(held, var.struct_info, as_template(place))
+        origins = define_symbols(constraints, self._registers)
         for pattern, register, place in constraints:
-            if isinstance(pattern, tir.Var) and not self._is_visible(pattern):
-                self._registers[pattern], origins[pattern] = register, place
-        for pattern, register, place in constraints:
-            if isinstance(pattern, relax.Var):
-                wanted, template = self._lookup(pattern), f"{place} must be {{1}}, not {{0}}"
-            else:
-                wanted, template = self._scalar(pattern), mismatch_template(pattern, place, origins)
+            is_shape = isinstance(pattern, relax.Var)
+            wanted = self._registers[pattern] if is_shape else self._scalar(pattern)
             if wanted != register:
+                template = mismatch_template(pattern, place, origins)
                 self._builtin("expect", register, wanted, settings=(template,))
 
     def _conformed(self, register: int, info: relax.StructInfo, place: str) -> int:
@@ -191,24 +172,23 @@ class _Translator:
 
     def _constraints(
         self, register: int, info: relax.StructInfo, place: str
-    ) -> Iterator[_Constraint]:
+    ) -> Iterator[Constraint[int]]:
         match info:
             case relax.TupleStructInfo():
                 for index, field in enumerate(info.fields):
                     held = self._emit(Field, register, index)
                     yield from self._constraints(held, field, f"field {index} of {place}")
             case relax.PrimStructInfo(value=PrimExpr() as value):
-                yield _Constraint(value, register, place)
+                yield Constraint(value, register, place)
             case relax.TensorStructInfo(shape=relax.Var() as shape):
-                yield _Constraint(
-                    shape, self._builtin("shape_of", register), f"the shape of {place}"
-                )
+                held = self._builtin("shape_of", register)
+                yield Constraint(shape, held, f"the shape of {place}")
             case _ if dims := dims_of(info):
                 if isinstance(info, relax.TensorStructInfo):
                     register = self._builtin("shape_of", register)
                 for axis, dim in enumerate(dims):
                     held = self._emit(Field, register, axis)
-                    yield _Constraint(dim, held, f"dimension {axis} of {place}")
+                    yield Constraint(dim, held, f"dimension {axis} of {place}")
 
     def _checked(self, register: int, info: relax.StructInfo, place: str) -> int:
         var = relax.Var("checked", info)
@@ -217,17 +197,15 @@ class _Translator:
 
     def _sequence(self, body: relax.SeqExpr, target: int | None) -> None:
         """Translates the bindings. The result goes into `target`, or without one is returned."""
-        bindings = body.bindings
-        needs_no_check = target is not None or is_base_of(self._returns, body.body.struct_info)
+        bindings, returns = body.bindings, self._function.ret_struct_info
+        # Whether the result is returned without a check.
+        is_tail = target is None and is_base_of(returns, body.body.struct_info)
         for binding in bindings:
             var, value = binding.var, binding.value
-            is_last = (
-                binding is bindings[-1] and var is body.body and target is None and needs_no_check
-            )
+            is_last = binding is bindings[-1] and var is body.body and is_tail
             if isinstance(binding, relax.MatchCast):
-                self._registers[var] = self._checked(
-                    self._value(value), binding.struct_info, repr(var.name_hint)
-                )
+                place = repr(var.name_hint)
+                self._registers[var] = self._checked(self._value(value), binding.struct_info, place)
             elif is_last and isinstance(value, relax.If):
                 self._branch(value, None)
                 return
@@ -239,12 +217,10 @@ class _Translator:
         result = self._value(body.body)
         if target is not None:
             self._code.append(Builtin(target, "move", (), (result,)))
+        elif is_tail:
+            self._code.append(Return(result))
         else:
-            self._code.append(
-                Return(
-                    result if needs_no_check else self._checked(result, self._returns, "the result")
-                )
-            )
+            self._code.append(Return(self._checked(result, returns, "the result")))
 
     def _branch(self, branch: relax.If, target: int | None) -> None:
         condition = self._value(branch.cond)
@@ -267,7 +243,7 @@ class _Translator:
         """Translates an expression, and returns the register that holds it."""
         match expr:
             case relax.Var():
-                return self._lookup(expr)
+                return self._registers[expr]
             case relax.Constant():
                 array = expr.array.copy()
                 array.flags.writeable = False
@@ -288,22 +264,16 @@ class _Translator:
             case relax.ExternFunc():
                 return self._builtin("registered", settings=(expr.global_symbol,))
             case relax.Function():
-                name = self._programs.names.fresh(var.name_hint if var else "function")
-                captured = _Translator(self._programs, name, self).function(expr, var)
-                closure = self._emit(Close, name, tuple(map(self._lookup, captured)))
-                self._closures.add(closure)
-                return closure
+                return self._closure(expr, var)
             case relax.If():
                 target = self._constant(None)
                 self._branch(expr, target)
                 return target
             case relax.Call() if isinstance(operator_of(expr), objects.Apply | None):
                 result = self._emit(Invoke, *self._invocation(expr))
-                return (
-                    result
-                    if self._is_trusted(expr)
-                    else self._checked_result(result, expr, expr.op)
-                )
+                if self._is_trusted(expr):
+                    return result
+                return self._checked_result(result, expr, expr.op)
             case relax.Call():
                 return self._operator(expr)
         raise UnsupportedError(f"a {type(expr).__name__} cannot be evaluated")
@@ -312,18 +282,9 @@ class _Translator:
         """Whether the call's result is sure to have its struct info, and so needs no check."""
         if isinstance(call.op, relax.GlobalVar):
             return not isinstance(self._programs.module[call.op], relax.ExternFunc)
-        if call.op is objects.Apply.op:
+        if call.op is objects.Apply.op or self._registers.get(call.op) in self._closures:
             return True
-        is_known = isinstance(call.op, relax.Var) and self._is_local_function(call.op)
-        return is_known or (
-            operator_of(call) is None and isinstance(call.struct_info, relax.ObjectStructInfo)
-        )
-
-    def _is_local_function(self, var: relax.Var) -> bool:
-        register = self._registers.get(var)
-        if register is None:
-            return self._outer is not None and self._outer._is_local_function(var)
-        return register in self._closures
+        return operator_of(call) is None and isinstance(call.struct_info, relax.ObjectStructInfo)
 
     def _checked_result(self, register: int, call: relax.Call, callee: relax.Expr) -> int:
         name = getattr(callee, "global_symbol", None) or getattr(callee, "name_hint", "")
@@ -333,12 +294,9 @@ class _Translator:
         operator = operator_of(call)
         assert operator is not None
         match operator, call.args:
-            case external.MakeClosure(), [
-                relax.GlobalVar() as function,
-                relax.Tuple(fields=fields),
-            ]:
+            case external.MakeClosure(), [relax.GlobalVar() as function, relax.Tuple() as captured]:
                 if isinstance(callee := self._callee(function), str):
-                    return self._emit(Close, callee, tuple(map(self._value, fields)))
+                    return self._emit(Close, callee, tuple(map(self._value, captured.fields)))
         args = [self._value(arg) for arg in call.args]
         match operator:
             case external.NullValue():
@@ -372,19 +330,3 @@ class _Translator:
         assert isinstance(expr.struct_info, relax.TupleStructInfo)
         count = len(expr.struct_info.fields)
         return tuple(self._emit(Field, register, i) for i in range(count))
-
-
-def _renumbered(instruction: Instruction, arity: int, capture_count: int) -> Instruction:
-    """Moves the captured values from negative registers to just after the arguments."""
-
-    def move(register: Any) -> Any:
-        if isinstance(register, tuple):
-            return tuple(map(move, register))
-        if not isinstance(register, int) or 0 <= register <= arity:
-            return register
-        return arity - register if register < 0 else register + capture_count
-
-    fields = ("target", "operands", "operand", "captured", "callee", "unless")
-    return instruction._replace(
-        **{name: move(getattr(instruction, name)) for name in instruction._fields if name in fields}
-    )

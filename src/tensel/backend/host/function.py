@@ -25,11 +25,10 @@ from tensel.backend.host.values import (
     word_count,
 )
 from tensel.backend.host.weights import Weights
-from tensel.backend.interface import Backend
 from tensel.backend.kernel_compiler import KernelCompiler
 from tensel.backend.llvm.arithmetic import Arithmetic
 from tensel.backend.llvm.memory import Memory
-from tensel.backend.llvm.text import FunctionText, ModuleText
+from tensel.backend.llvm.text import FunctionText
 from tensel.error import ModelError, UnsupportedError
 from tensel.ir import dtype as dtypes
 from tensel.ir.module import IRModule
@@ -56,17 +55,10 @@ HOST_PARAMS = ("ptr %context", "ptr %words")
 class Host:
     """The state that all host functions of one module share."""
 
-    def __init__(
-        self,
-        source: IRModule,
-        module: ModuleText,
-        backend: Backend,
-        kernels: KernelCompiler,
-        tracer: Tracer | None,
-    ) -> None:
-        self.source = source
-        self.module = module
-        self.backend = backend
+    def __init__(self, kernels: KernelCompiler, tracer: Tracer | None) -> None:
+        self.source = kernels.source
+        self.module = kernels.module
+        self.backend = kernels.backend
         self.kernels = kernels
         self.tracer = tracer
         self.weights = Weights()
@@ -157,9 +149,7 @@ class _FunctionWriter:
         """Writes the body of a graph function."""
         params, text = function.params, self.text
         args = self._arguments([p.name_hint for p in params], [p.struct_info for p in params])
-        self._weights = text.assign(
-            f"load ptr, ptr {text.offset('%context', Context.weights.offset)}"
-        )
+        self._weights = text.load("ptr", "%context", Context.weights.offset)
         for param, value in zip(params, args, strict=True):
             self._values[param] = value
             self._origins[param] = param.name_hint
@@ -189,16 +179,11 @@ class _FunctionWriter:
         """Writes the bindings, and puts the result in the words. Returns if `is_tail`."""
         outer = {} if is_tail else dict(self._owned_blocks)
         plan = plan_memory(body, params)
-        last = body.bindings[-1] if body.bindings else None
         for segment in plan.segments:
             self._open_segment(segment)
             for binding in segment.bindings:
-                if (
-                    is_tail
-                    and binding is last
-                    and binding.var is body.body
-                    and self._write_tail(binding)
-                ):
+                is_result = binding.var is body.body and binding is body.bindings[-1]
+                if is_tail and is_result and self._write_tail(binding):
                     return
                 self._bind(binding, plan)
                 self._release(plan.dead_after.get(binding.var, ()))
@@ -281,9 +266,8 @@ class _FunctionWriter:
         else:
             value = self._leaf(expr)
         if isinstance(binding, relax.MatchCast):
-            match(
-                self._arithmetic, [(repr(var.name_hint), value, binding.struct_info)], self._values
-            )
+            named = [(repr(var.name_hint), value, binding.struct_info)]
+            match(self._arithmetic, named, self._values)
         self._values[var] = value
 
     def _leaf(self, expr: relax.Expr) -> Value:
@@ -327,7 +311,9 @@ class _FunctionWriter:
             return ()
         if isinstance(operator, CallTIR):
             return self._call_tir(call, var, plan.slots_of.get(var))
-        match operator, [self._leaf(arg) for arg in call.args[:1]], call.struct_info:
+        # Of a view's operands only the first matters, as its struct info has the shape.
+        operands = call.args if isinstance(operator, Append) else call.args[:1]
+        match operator, list(map(self._leaf, operands)), call.struct_info:
             case ShapeOf(), [Tensor() as x], _:
                 return Shape(x.dims)
             case TensorToShape(), [Tensor() as x], relax.ShapeStructInfo(ndim=rank):
@@ -335,9 +321,7 @@ class _FunctionWriter:
             case ScalarsOf(), [Tensor() as x], relax.TupleStructInfo(fields=fields):
                 read = map(self._arithmetic.value, self._elements(x, len(fields)))
                 return tuple(Scalar(operand, x.dtype) for operand in read)
-            case Append(), [Tensor() as x], _ if isinstance(
-                more := self._leaf(call.args[1]), Tensor
-            ):
+            case Append(), [Tensor() as x, Tensor() as more], _:
                 joined = self._append(x, more)
                 self._own(var, joined)
                 return joined
@@ -348,9 +332,8 @@ class _FunctionWriter:
     def _append(self, x: Tensor, more: Tensor) -> Tensor:
         """Appends one vector to another, through the runtime's `tensel_append`."""
         text, arithmetic = self.text, self._arithmetic
-        length = arithmetic.size(
-            arithmetic.given(x.dims[0], "int64") + arithmetic.given(more.dims[0], "int64")
-        )
+        held, added = arithmetic.given_sizes([x.dims[0], more.dims[0]])
+        length = arithmetic.size(held + added)
         old, new, total = (
             byte_size(arithmetic, each, x.dtype) for each in (x.dims, more.dims, [length])
         )
@@ -408,7 +391,7 @@ class _FunctionWriter:
         else:
             held = self._leaf(shape)
             assert isinstance(held, Shape)
-            values = [self._arithmetic.given(dim, "int64") for dim in held.dims]
+            values = self._arithmetic.given_sizes(held.dims)
         pairs = zip(values, params, strict=True)
         return [Scalar(self._arithmetic.size(v.astype(p.dtype)), p.dtype) for v, p in pairs]
 
@@ -447,7 +430,7 @@ class _FunctionWriter:
         """Writes a call that is not a tail call, after a check that the stack has room for it."""
         text = self.text
         frame = text.assign("call ptr @llvm.frameaddress.p0(i32 0)")
-        floor = text.assign(f"load ptr, ptr {text.offset('%context', Context.stack_floor.offset)}")
+        floor = text.load("ptr", "%context", Context.stack_floor.offset)
         has_room = text.assign(f"icmp ugt ptr {frame}, {floor}")
         text.require(has_room, "recursion is too deep", error="AllocationError")
         symbol = self._prepare_call(call)
@@ -465,21 +448,19 @@ class _FunctionWriter:
             self._arithmetic.names = symbols
 
         cases = (lambda: write(branch.true_branch)), (lambda: write(branch.false_branch))
-        self.text.branch(self._condition(self._leaf(branch.cond)), *cases)
+        condition = self._condition(self._leaf(branch.cond)).astype("bool")
+        self.text.branch(self._arithmetic.value(condition), *cases)
 
-    def _condition(self, value: Value) -> str:
+    def _condition(self, value: Value) -> PrimExpr:
         if isinstance(value, Scalar):
-            return self._arithmetic.value(
-                self._arithmetic.given(value.operand, value.dtype).astype("bool")
-            )
+            return self._arithmetic.given(value.operand, value.dtype)
         if not isinstance(value, Tensor):
             raise ModelError("a condition must be a tensor or a scalar")
-        count = product(self._arithmetic.given(dim, "int64") for dim in value.dims)
-        shown = self._arithmetic.value(count)
-        self.text.require(self._arithmetic.value(count == 1), "a condition has {0} elements", shown)
-        return self._arithmetic.value(self._elements(value, 1)[0].astype("bool"))
+        count = product(self._arithmetic.given_sizes(value.dims))
+        self._arithmetic.require(count == 1, "a condition has {0} elements", count)
+        return self._elements(value, 1)[0]
 
 
 def byte_size(arithmetic: Arithmetic, dims: Sequence[str], dtype: str) -> str:
-    count = product(arithmetic.given(dim, "int64") for dim in dims)
+    count = product(arithmetic.given_sizes(dims))
     return arithmetic.size(count * dtypes.itemsize(dtype))

@@ -13,10 +13,9 @@ from tensel.backend.host.function import Host
 from tensel.backend.host.tracing import Tracer
 from tensel.backend.host.weights import view_of
 from tensel.backend.interface import Backend
-from tensel.backend.kernel_compiler import KernelCompiler
+from tensel.backend.kernel_compiler import KernelCompiler, has_callees
 from tensel.backend.llvm.compiler import LlvmCompiler, ObjectCache
 from tensel.backend.llvm.parts import Parts
-from tensel.backend.llvm.text import ModuleText
 from tensel.ir.expr import GlobalVar
 from tensel.ir.module import IRModule
 from tensel.ir.traversal import find_all, substitute
@@ -54,9 +53,9 @@ class NativeModule:
         }
         # This adds graph functions to the module, for the evaluator's arithmetic on scalars.
         self._programs = Programs(self._module)
-        self._text = ModuleText(backend.target)
-        self._kernels = KernelCompiler(self._module, self._text, backend, precision, is_scheduled)
-        self._host = Host(self._module, self._text, backend, self._kernels, tracer)
+        self._kernels = KernelCompiler(self._module, backend, precision, is_scheduled)
+        self._text = self._kernels.module
+        self._host = Host(self._kernels, tracer)
         self._functions: dict[str, Signature] = {}
 
     def llvm(self) -> str:
@@ -147,8 +146,6 @@ def _reduces_or_calls(function: object) -> bool:
     """Whether a kernel may be a matmul: a reduction before scheduling, and a caller after it."""
     if not isinstance(function, tir.PrimFunc):
         return False
-    return any(
-        (isinstance(node, tir.Block) and node.init is not None)
-        or (isinstance(node, tir.Call) and isinstance(node.op, GlobalVar))
-        for node in walk_statements(function.body)
-    )
+    nodes = walk_statements(function.body)
+    reduces = any(isinstance(node, tir.Block) and node.init is not None for node in nodes)
+    return reduces or has_callees(function)

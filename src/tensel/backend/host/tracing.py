@@ -68,11 +68,11 @@ class Tracer:
         self, text: FunctionText, kernel: str, span: Span | None, args: Sequence[Value]
     ) -> Iterator[None]:
         """Surrounds the code emitted within the `with` block with timing and logging."""
-        clock = text.module.define_once("trace.clock", lambda: _write_clock(text.module))
+        text.module.add("trace.clock", clocks.reader_source("trace.clock", clocks.PRECISE))
         reserve = text.module.define_once("trace.reserve", lambda: self._write_reserve(text.module))
-        start = text.assign(f"call i64 {clock}()")
+        start = text.assign("call i64 @trace.clock()")
         yield
-        words = [str(len(self.sites)), start, text.assign(f"call i64 {clock}()")]
+        words = [str(len(self.sites)), start, text.assign("call i64 @trace.clock()")]
         sizes = [_sizes(text, arg) for arg in args]
         words += (size for each in sizes for size in each)
         if len(words) > _LONGEST_RECORD:
@@ -116,7 +116,3 @@ def _sizes(text: FunctionText, value: Value) -> Sequence[str]:
         return []
     kind = value_type(value.dtype)
     return [value.operand if kind == "i64" else text.pure(f"sext {kind} {value.operand} to i64")]
-
-
-def _write_clock(module: ModuleText) -> None:
-    module.add("trace.clock", clocks.reader_source("trace.clock", clocks.PRECISE))

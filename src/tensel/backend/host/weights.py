@@ -7,7 +7,7 @@ from collections.abc import Hashable
 import numpy as np
 
 from tensel.relax.expr import memory_of
-from tensel.runtime.native.abi import ALIGNMENT
+from tensel.runtime.native.abi import aligned
 from tensel.runtime.platform import memory
 
 
@@ -21,7 +21,7 @@ class Weights:
     def offset_of(self, array: np.ndarray) -> int:
         if (key := memory_of(array)) not in self._places:
             self._places[key] = self.size, array
-            self.size += -(-array.nbytes // ALIGNMENT) * ALIGNMENT
+            self.size += aligned(array.nbytes)
         return self._places[key][0]
 
     def finish(self) -> np.ndarray:

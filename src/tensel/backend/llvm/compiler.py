@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from concurrent.futures import Future
 from dataclasses import astuple
 from functools import cache
-from typing import Any, Protocol, Self
+from typing import Any, Protocol
 
 import llvmlite.binding as llvm
 
@@ -36,9 +36,8 @@ class _Job:
     def __init__(self, source: str, target: Target) -> None:
         _initialize()
         features = [f"+{name}" for name in target.features]
-        if (
-            target.name == "host"
-        ):  # A virtual machine may lack features that the CPU's name implies.
+        # A virtual machine may lack features that the CPU's name implies.
+        if target.name == "host":
             known = llvm.get_host_cpu_features()
             features += (f"-{name}" for name in sorted(known) if name not in target.features)
         self._machine = llvm.Target.from_triple(target.triple).create_target_machine(
@@ -70,23 +69,17 @@ class ObjectCache(Protocol):
     def put(self, objects: Mapping[str, bytes]) -> None: ...
 
 
-class LlvmCompiler:
+class LlvmCompiler(Background):
     """Turns modules into object files, or assembly, on other threads. It is a context manager."""
 
     def __init__(
         self, target: Target, cache: ObjectCache | None = None, is_assembly: bool = False
     ) -> None:
+        super().__init__(len(_LLVM_LOCKS))
         self._target, self._cache, self._is_assembly = target, cache, is_assembly
-        self._threads = Background(len(_LLVM_LOCKS))
         self._free_locks = list(_LLVM_LOCKS)
         self._results: list[Future[bytes] | bytes] = []
         self._uncached: dict[str, Future[bytes]] = {}
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self._threads.__exit__(*exception)
 
     def _run(self, job: _Job) -> bytes:
         lock = self._free_locks.pop()
@@ -106,7 +99,7 @@ class LlvmCompiler:
             if (code := self._cache.get(key)) is not None:
                 self._results.append(code)
                 return
-        future = self._threads.submit(self._run, _Job(source, self._target))
+        future = self.submit(self._run, _Job(source, self._target))
         self._results.append(future)
         if key:
             self._uncached[key] = future

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from tensel import tir
@@ -32,6 +32,15 @@ class Operands(ABC):
         var = tir.Var("given", dtype)
         self.names[var] = operand
         return var
+
+    def given_sizes(self, operands: Iterable[str]) -> list[PrimExpr]:
+        """Like `given`, for i64 operands such as a tensor's dimensions."""
+        return [self.given(operand, "int64") for operand in operands]
+
+    def require(self, condition: PrimExpr, template: str, *shown: PrimExpr) -> None:
+        """Fails the call unless `condition` holds. The integers `shown` fill in the template."""
+        values = [self.value(each.astype("int64")) for each in shown]
+        self.text.require(self.value(condition), template, *values)
 
     def operand(self, expr: PrimExpr) -> str:
         """Translates a part of the current expression, unless that has been done already."""

@@ -62,6 +62,12 @@ def constant(value: float, dtype: str) -> str:
     return text if dtype == element else f"splat ({value_type(element)} {text})"
 
 
+def byte_array(data: bytes) -> str:
+    """The LLVM type and constant of an array of bytes."""
+    escaped = "".join(f"\\{byte:02X}" for byte in data)
+    return f'[{len(data)} x i8] c"{escaped}"'
+
+
 def identifier(name: str) -> str:
     """A user's name, shortened and reduced to the characters that are safe in a symbol."""
     return re.sub(r"^(?=\d|$)|\W", "_", name[:80], flags=re.ASCII)
@@ -104,8 +110,8 @@ class ModuleText:
     def string(self, text: str) -> str:
         """Defines a C string constant in UTF-8, and returns its symbol."""
         data = text.replace("\0", "\\x00").encode(errors="backslashreplace") + b"\0"
-        symbol, escaped = self.new_symbol("text", ""), "".join(f"\\{byte:02X}" for byte in data)
-        self.add(symbol, f'@{symbol} = private constant [{len(data)} x i8] c"{escaped}"')
+        symbol = self.new_symbol("text", "")
+        self.add(symbol, f"@{symbol} = private constant {byte_array(data)}")
         return f"@{symbol}"
 
     def finish(self, part: Iterable[str] | None = None) -> str:
@@ -162,6 +168,10 @@ class FunctionText:
     def offset(self, pointer: str, count: object) -> str:
         """The address `count` bytes after `pointer`."""
         return self.pure(f"getelementptr i8, ptr {pointer}, i64 {count}")
+
+    def load(self, kind: str, pointer: str, offset: int) -> str:
+        """Loads a value of the LLVM type `kind` from `offset` bytes after `pointer`."""
+        return self.assign(f"load {kind}, ptr {self.offset(pointer, offset)}")
 
     def stack_slot(self, kind: str, hint: str) -> str:
         """Reserves stack memory of the LLVM type `kind`, in the function's entry block."""
