@@ -11,7 +11,7 @@ from export.library import Failure, Library, described
 from programs import assert_close, graph, lookup, n, normal, simulated, tensor
 
 import tensel
-from tensel import relax
+from tensel import relax, tir
 from tensel.error import ArgumentError, UnsupportedError
 from tensel.export.interface import DTYPES
 from tensel.frontend.onnx.files import dtype_of_code
@@ -323,3 +323,13 @@ def main(a: T.Buffer((4,), "int32"), b: T.Buffer((4,), "int32")):
                 library(a, b, outputs=0)
         library(x[:4], x[4:], outputs=0)
     assert x.tolist() == [0, 1, 2, 3, 3, 2, 1, 0]
+
+
+def test_overlap_is_found_between_inputs_that_share_a_name(tmp_path):
+    source, target, i = tir.Buffer([4], "int32"), tir.Buffer([4], "int32"), tir.Var("i")
+    reverse = tir.For(i, 0, 4, tir.ForKind.SERIAL, tir.BufferStore(target, source[3 - i], [i]))
+    tensel.compile(tir.PrimFunc([source, target], reverse)).export(tmp_path)
+    assert (tmp_path / "model.h").read_text().count(", written to") == 1
+    x = np.arange(4, dtype=np.int32)
+    with Library(tmp_path) as library, pytest.raises(Failure, match="must not overlap"):
+        library(x, x, outputs=0)

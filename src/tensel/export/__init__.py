@@ -1,8 +1,9 @@
 """Exports a model as a shared library for Linux, a C header and a file of weights.
 
 The library is linked from three parts: the model's own object files; the runtime's support code
-together with this folder's .ll files, which are the same for all models; and wrappers generated for
-this model (wrappers.py). Tensel's own linker (linker.py) joins them, so no toolchain is needed.
+together with this folder's .ll files, which differ between models only in a few constants; and
+wrappers generated for this model (wrappers.py). Tensel's own linker (linker.py) joins them, so no
+toolchain is needed.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ import re
 from collections.abc import Mapping
 from importlib.resources import files
 from pathlib import Path
+from string import Template
 
 import numpy as np
 
@@ -23,6 +25,7 @@ from tensel.export.interface import COMMON, functions_of
 from tensel.export.linker import link
 from tensel.export.state import StateLayout
 from tensel.export.wrappers import wrappers
+from tensel.ir import dtype as dtypes
 from tensel.runtime.artifact import Artifact
 from tensel.runtime.formats.files import reading, replacing
 from tensel.runtime.native.loader import architecture, support_source
@@ -47,10 +50,19 @@ def export(
     file = weights.lay_out(artifact, state)
     # This code runs before the check of CPU features, so it may use only the baseline ones.
     baseline = Target(architecture(artifact.triple).replace("_", "-"))
-    common = "\n".join((files(__package__) / each).read_text("utf-8") for each in _COMMON_SOURCES)
+    sources = ((files(__package__) / each).read_text("utf-8") for each in _COMMON_SOURCES)
+    common = Template("\n".join(sources)).substitute(
+        label=file.label.decode(),
+        checksum=dtypes.wrap(file.checksum, "int64"),
+        front_bytes=file.front_bytes,
+        state_bytes=state_layout.state_bytes,
+        own_bytes=state_layout.own_bytes,
+        key=dtypes.wrap(key, "int64"),
+        has_state=int(bool(state)),
+    )
     with LlvmCompiler(baseline) as compiler:
         compiler.start(f"{support_source(artifact.triple)}\n{common}")
-        compiler.start(wrappers(artifact, functions, file, state_layout, key, baseline))
+        compiler.start(wrappers(artifact, functions, state_layout, baseline))
         objects = [*artifact.objects, *compiler.results()]
     public = (*COMMON, *(each.symbol for each in functions))
     library = link(objects, {f"{name}_{s}": f"library.{s}" for s in public}, f"lib{name}.so")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tensel.backend.llvm.text import FunctionText, ModuleText
+from tensel.backend.llvm.text import FunctionText, ModuleText, byte_array
 
 _EAX, _EBX, _ECX, _EDX = range(4)
 
@@ -42,7 +42,7 @@ def write_feature_check(module: ModuleText, features: Sequence[str]) -> None:
 
     def require_bits(word: str, mask: int, name: str) -> None:
         lacks = text.pure(f"icmp ne i64 {text.pure(f'and i64 {word}, {mask}')}, {mask}")
-        text.branch(lacks, lambda: text.leave(f"ret ptr {module.string(name)}"), lambda: None)
+        text.branch(lacks, lambda: text.leave(f"ret ptr {module.string(name)}"))
 
     def require_features(word: str, bits: dict[str, int]) -> None:
         for name in filter(bits.__contains__, features):
@@ -50,9 +50,8 @@ def write_feature_check(module: ModuleText, features: Sequence[str]) -> None:
 
     if module.target.is_x86:
         for name, code in _ROUTINES.items():
-            data = "".join(f"\\{byte:02X}" for byte in bytes.fromhex(code))
-            kind = f"[{len(data) // 3} x i8]"
-            module.add(name, f'@{name} = constant {kind} c"{data}", section ".text.{name}"')
+            data = byte_array(bytes.fromhex(code))
+            module.add(name, f'@{name} = constant {data}, section ".text.{name}"')
         for place, bits in _X86.items():
             require_features(_cpuid(text, *place), bits)
         for name in filter(_SAVED_REGISTERS.__contains__, features):
@@ -71,7 +70,7 @@ def _cpuid(text: FunctionText, leaf: int, subleaf: int, register: int) -> str:
 
     def ask(leaf: int, subleaf: int, register: int) -> str:
         text.line(f"call void @cpuid(i64 {leaf}, i64 {subleaf}, ptr {registers})")
-        word = text.assign(f"load i32, ptr {text.offset(registers, 4 * register)}")
+        word = text.load("i32", registers, 4 * register)
         return text.assign(f"zext i32 {word} to i64")
 
     exists = text.assign(f"icmp uge i64 {ask(leaf & 0x80000000, 0, _EAX)}, {leaf}")

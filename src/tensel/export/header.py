@@ -32,10 +32,11 @@ def _lines(name: str, function: Function, constants: NameSupply) -> Iterator[str
     for side, leaves in ("INPUT", function.inputs), ("OUTPUT", function.outputs):
         count = constants.fresh(f"{stem}_{side}S")
         yield "enum {"
-        for leaf in leaves:
+        for place, leaf in enumerate(leaves):
             constant = constants.fresh(f"{stem}_{side}_{identifier(leaf.name).upper()}")
             text = _comment(f"{leaf.name}: {leaf.dtype}{show_dims(leaf.shape)}")
-            yield f"    {constant}, /* {text}{', written to' * (leaf.spec in function.written)} */"
+            is_written = side == "INPUT" and place in function.signature.written
+            yield f"    {constant}, /* {text}{', written to' * is_written} */"
         yield f"    {count}\n}};"
     start = f"int {name}_{function.symbol}("
     yield f"{start}{name}_instance *model, const tensel_tensor *inputs, size_t input_count,"

@@ -93,10 +93,6 @@ class Function(NamedTuple):
     inputs: list[Leaf]
     outputs: list[Leaf]
 
-    @property
-    def written(self) -> set[Spec]:
-        return {self.signature.inputs[place] for place in self.signature.written}
-
 
 def functions_of(artifact: Artifact, state_count: int) -> list[Function]:
     """The functions to export. The last `state_count` inputs are the state and its undo logs."""

@@ -1,6 +1,6 @@
 ; The functions that every exported library has, as `header.h.in` describes them. This folder's .ll
 ; files and the runtime's support code form one module. `wrappers.py` defines the `@model.*`
-; symbols, which differ between models.
+; functions, and `export` fills in the constants, such as the first RNG key, by `string.Template`.
 
 ; A mutex, and the id of the process that initialised it.
 %Lock = type { [8 x i64], i32 }
@@ -17,8 +17,6 @@
 %Instance = type { ptr, i64, i64, %Lock, [64 x ptr], ptr, i1, i8, i64 }
 %Tensor = type { ptr, i32, i32, [8 x i64], ptr }
 
-@model.key = external constant i64
-@model.has_state = external constant i1
 declare ptr @model.missing_feature()
 declare i32 @model.describe(ptr, ptr, i64)
 declare i64 @model.first_key(i64)
@@ -79,11 +77,10 @@ fill:
   %asked = zext i32 %threads to i64
   %is_default = icmp eq i32 %threads, 0
   %count = select i1 %is_default, i64 %default, i64 %asked
-  %key = load i64, ptr @model.key
   %threads.at = getelementptr %Instance, ptr %model, i64 0, i32 1
   %key.at = getelementptr %Instance, ptr %model, i64 0, i32 2
   store i64 %count, ptr %threads.at
-  store i64 %key, ptr %key.at
+  store i64 $key, ptr %key.at
   store ptr %model, ptr %place
   ret i32 0
 refuse:
@@ -247,8 +244,7 @@ prepare:
   store ptr %weights, ptr %context
   store i64 %threads, ptr %limit.at
   store i64 %key, ptr %key.at
-  %has_state = load i1, ptr @model.has_state
-  br i1 %has_state, label %in_turn, label %at_once
+  br i1 $has_state, label %in_turn, label %at_once
 in_turn:
   %after_wait = call i32 @call_with_state(ptr %wrapper, ptr %model, ptr %context, ptr %inputs, i64 %arguments, ptr %outputs, i64 %places)
   br label %finish

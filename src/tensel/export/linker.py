@@ -109,15 +109,13 @@ class _Linker:
             s._replace(info=elf.FUNCTION) for s in self._symbols if s.info & 15 == elf.FUNCTION
         ]
         strings, names = _StringTable(".dynstr", ALLOC), _StringTable(".strtab", 0)
+        dynsym = _table(".dynsym", elf.DYNSYM, ALLOC, strings.section, elf.SYMBOL, len(shared) + 1)
+        symtab = _table(".symtab", elf.SYMTAB, 0, names.section, elf.SYMBOL, len(named) + 1)
+        dynsym.info, symtab.info = 1, len(named) + 1  # The index of the first global symbol.
         tables = {
-            _symbol_table(".dynsym", elf.DYNSYM, strings.section, len(shared), 1): (
-                [(strings.add(each.name), each) for each in shared]
-            ),
-            _symbol_table(".symtab", elf.SYMTAB, names.section, len(named), len(named) + 1): (
-                [(names.add(each.name), each) for each in named]
-            ),
+            dynsym: [(strings.add(each.name), each) for each in shared],
+            symtab: [(names.add(each.name), each) for each in named],
         }
-        dynsym, symtab = tables
         # A System V hash table with one bucket, whose chain runs through all the symbols.
         words = [1, len(shared) + 1, 1, 0, *range(2, len(shared) + 1), 0]
         hashed = bytearray(struct.pack(f"<{len(words)}I", *words))
@@ -128,9 +126,8 @@ class _Linker:
             for each in section.relocations
             if each.kind == self._machine.pointer
         ]
-        row = elf.RELOCATION.size
-        dynamic_relocations = Section(
-            ".rela.dyn", elf.RELA, ALLOC, 8, bytearray(len(pointers) * row), dynsym, row_size=row
+        dynamic_relocations = _table(
+            ".rela.dyn", elf.RELA, ALLOC, dynsym, elf.RELOCATION, len(pointers)
         )
         tags: list[tuple[int, int | Section]] = [
             *((1, strings.add(each)) for each in _NEEDED),  # DT_NEEDED
@@ -142,17 +139,11 @@ class _Linker:
             (11, elf.SYMBOL.size),  # DT_SYMENT
             (7, dynamic_relocations),  # DT_RELA
             (8, len(dynamic_relocations.data)),  # DT_RELASZ
-            (9, row),  # DT_RELAENT
+            (9, dynamic_relocations.row_size),  # DT_RELAENT
             (0, 0),
         ]
-        dynamic = Section(
-            ".dynamic",
-            elf.DYNAMIC,
-            ALLOC | WRITE,
-            8,
-            bytearray(16 * len(tags)),
-            strings.section,
-            row_size=16,
+        dynamic = _table(
+            ".dynamic", elf.DYNAMIC, ALLOC | WRITE, strings.section, elf.TAG, len(tags)
         )
         groups = [
             [hash_section, dynsym, strings.section, dynamic_relocations, self._constants],
@@ -169,7 +160,7 @@ class _Linker:
                 for name, s in rows
             )
         dynamic.data[:] = b"".join(
-            struct.pack("<QQ", tag, value if isinstance(value, int) else value.address)
+            elf.TAG.pack(tag, value if isinstance(value, int) else value.address)
             for tag, value in tags
         )
         dynamic_relocations.data[:] = b"".join(
@@ -251,7 +242,8 @@ def _index(sections: list[Section], section: Section | None) -> int:
     return 1 + sections.index(section) if section else 0
 
 
-def _symbol_table(name: str, kind: int, strings: Section, count: int, first_global: int) -> Section:
-    size = elf.SYMBOL.size
-    rows = bytearray((count + 1) * size)
-    return Section(name, kind, strings.flags, 8, rows, strings, first_global, size)
+def _table(
+    name: str, kind: int, flags: int, link: Section, row: struct.Struct, count: int
+) -> Section:
+    """A section with room for `count` rows, which are filled in once addresses are known."""
+    return Section(name, kind, flags, 8, bytearray(count * row.size), link, row_size=row.size)

@@ -24,7 +24,7 @@ def write_first_key(module: ModuleText) -> None:
     passed = f"ptr {block}, i64 64, ptr {module.string('%llu')}, i64 %seed"
     digits = text.assign(f"call i32 (ptr, i64, ptr, ...) @snprintf({passed})")
     text.line(f"store i8 128, ptr {text.offset(block, text.pure(f'zext i32 {digits} to i64'))}")
-    loaded = [text.assign(f"load i32, ptr {text.offset(block, 4 * at)}") for at in range(15)]
+    loaded = [text.load("i32", block, 4 * at) for at in range(15)]
     words = [text.pure(f"call i32 @llvm.bswap.i32(i32 {each})") for each in loaded]
     hashed = _compress(text, [*words, text.pure(f"shl i32 {digits}, 3")])
     high, low = (text.pure(f"zext i32 {each} to i64") for each in hashed[:2])

@@ -63,7 +63,7 @@ class StateLayout:
             begin.assign(f"call i32 @madvise(ptr {start}, i64 {size}, i32 {_MADV_DONTNEED})")
 
         phase = begin.pure(f"urem i64 %calls, {undo_log.CALLS_PER_RELEASE}")
-        begin.branch(begin.pure(f"icmp eq i64 {phase}, 0"), discard_logs, lambda: None)
+        begin.branch(begin.pure(f"icmp eq i64 {phase}, 0"), discard_logs)
         for position, array in enumerate(self._arrays):
             offsets = self._starts[position], self._undo_starts[position]
             data, undo = (begin.offset("%state", each) for each in offsets)

@@ -1,12 +1,10 @@
 ; Reads the file of weights, which `weights.py` lays out: a label of 64 bytes, weights, then state.
 ; Every opening checks the whole file. Instances that read it share one copy of the weights.
+;
+; The constants `front_bytes`, `state_bytes` and `own_bytes` are the sizes of the label and the
+; weights; of the state; and of the state with its undo logs.
 
-@model.label = external constant [64 x i8]
-@model.checksum = external constant i64
-; The bytes of the label and the weights; of the state; and of the state with its undo logs.
-@model.front_bytes = external constant i64
-@model.state_bytes = external constant i64
-@model.own_bytes = external constant i64
+@label = private constant [64 x i8] c"$label"
 
 @copy = internal global ptr null
 @copy.users = internal global i64 0
@@ -114,25 +112,22 @@ start:
   %has_label = call i1 @read_part(ptr %file, ptr %label, i64 0, i64 64, ptr %sum.at)
   br i1 %has_label, label %compare, label %refuse
 compare:
-  %difference = call i32 @memcmp(ptr %label, ptr @model.label, i64 64)
+  %difference = call i32 @memcmp(ptr %label, ptr @label, i64 64)
   %is_own = icmp eq i32 %difference, 0
   br i1 %is_own, label %read_weights, label %refuse
 read_weights:
-  %front = load i64, ptr @model.front_bytes
-  %has_weights = call i1 @read_part(ptr %file, ptr %weights, i64 64, i64 %front, ptr %sum.at)
+  %has_weights = call i1 @read_part(ptr %file, ptr %weights, i64 64, i64 $front_bytes, ptr %sum.at)
   br i1 %has_weights, label %read_state, label %refuse
 read_state:
-  %state_bytes = load i64, ptr @model.state_bytes
-  %end = add i64 %front, %state_bytes
-  %has_state = call i1 @read_part(ptr %file, ptr %state, i64 %front, i64 %end, ptr %sum.at)
+  %end = add i64 $front_bytes, $state_bytes
+  %has_state = call i1 @read_part(ptr %file, ptr %state, i64 $front_bytes, i64 %end, ptr %sum.at)
   %beyond = call i32 @fgetc(ptr %file)
   %is_at_end = icmp slt i32 %beyond, 0
   %is_whole = and i1 %has_state, %is_at_end
   br i1 %is_whole, label %judge, label %refuse
 judge:
   %sum = load i64, ptr %sum.at
-  %wanted = load i64, ptr @model.checksum
-  %is_intact = icmp eq i64 %sum, %wanted
+  %is_intact = icmp eq i64 %sum, $checksum
   %verdict = select i1 %is_intact, ptr null, ptr @damaged_file
   ret ptr %verdict
 refuse:
@@ -149,9 +144,8 @@ start:
   %is_good = icmp eq ptr %fault, null
   br i1 %is_good, label %map, label %refuse
 map:
-  %bytes = load i64, ptr @model.front_bytes
   %descriptor = call i32 @fileno(ptr %file)
-  %pages = call ptr @map_pages(i64 %bytes, i32 %descriptor)
+  %pages = call ptr @map_pages(i64 $front_bytes, i32 %descriptor)
   %is_mapped = icmp ne ptr %pages, null
   br i1 %is_mapped, label %done, label %refuse
 done:
@@ -167,17 +161,16 @@ refuse:
 ; instance reads. The caller holds `@copy.lock`. Returns a status.
 define internal i32 @copy_weights(ptr %model, ptr %file, ptr %state, ptr %path, ptr %error) {
 start:
-  %bytes = load i64, ptr @model.front_bytes
   %users = load i64, ptr @copy.users
   %old = load ptr, ptr @copy
   %is_first = icmp eq i64 %users, 0
   br i1 %is_first, label %allocate, label %read
 allocate:
-  %made = call ptr @map_pages(i64 %bytes, i32 -1)
+  %made = call ptr @map_pages(i64 $front_bytes, i32 -1)
   %is_granted = icmp ne ptr %made, null
   br i1 %is_granted, label %advise, label %exhausted
 advise:
-  call i32 @madvise(ptr %made, i64 %bytes, i32 14) ; MADV_HUGEPAGE
+  call i32 @madvise(ptr %made, i64 $front_bytes, i32 14) ; MADV_HUGEPAGE
   %after_label = getelementptr i8, ptr %made, i64 64
   br label %read
 read:
@@ -195,7 +188,7 @@ done:
   ret i32 0
 refuse:
   %bad_file = call i32 @fail(ptr %error, i32 3, ptr %fault, ptr %path)
-  call void @unmap_pages(ptr %new, i64 %bytes)
+  call void @unmap_pages(ptr %new, i64 $front_bytes)
   ret i32 %bad_file
 exhausted:
   %no_memory = call i32 @fail(ptr %error, i32 2, ptr @no_memory, ptr null)
@@ -206,16 +199,14 @@ exhausted:
 ; `unload_instance`.
 define internal i32 @load_instance(ptr %model, ptr %path, i1 %is_shared, ptr %error) {
 start:
-  %own_bytes = load i64, ptr @model.own_bytes
-  %state = call ptr @map_pages(i64 %own_bytes, i32 -1)
+  %state = call ptr @map_pages(i64 $own_bytes, i32 -1)
   %state.at = getelementptr %Instance, ptr %model, i64 0, i32 5
   store ptr %state, ptr %state.at
   %is_granted = icmp ne ptr %state, null
   br i1 %is_granted, label %find, label %exhausted
 find:
-  call i32 @madvise(ptr %state, i64 %own_bytes, i32 15) ; MADV_NOHUGEPAGE: logs are hardly touched.
-  %state_bytes = load i64, ptr @model.state_bytes
-  call i32 @madvise(ptr %state, i64 %state_bytes, i32 14) ; MADV_HUGEPAGE
+  call i32 @madvise(ptr %state, i64 $own_bytes, i32 15) ; MADV_NOHUGEPAGE: logs are hardly touched.
+  call i32 @madvise(ptr %state, i64 $state_bytes, i32 14) ; MADV_HUGEPAGE
   %file = call ptr @fopen(ptr %path, ptr @for_reading)
   %is_open = icmp ne ptr %file, null
   br i1 %is_open, label %choose, label %unreadable
@@ -248,8 +239,7 @@ define internal void @unload_instance(ptr %model) {
 start:
   %state.at = getelementptr %Instance, ptr %model, i64 0, i32 5
   %state = load ptr, ptr %state.at
-  %own_bytes = load i64, ptr @model.own_bytes
-  call void @unmap_pages(ptr %state, i64 %own_bytes)
+  call void @unmap_pages(ptr %state, i64 $own_bytes)
   %pages = load ptr, ptr %model
   %is_shared.at = getelementptr %Instance, ptr %model, i64 0, i32 6
   %is_shared = load i1, ptr %is_shared.at
@@ -263,8 +253,7 @@ leave:
   %is_last = icmp eq i64 %users, 1
   br i1 %is_last, label %unmap, label %done
 unmap:
-  %bytes = load i64, ptr @model.front_bytes
-  call void @unmap_pages(ptr %pages, i64 %bytes)
+  call void @unmap_pages(ptr %pages, i64 $front_bytes)
   br label %done
 done:
   ret void

@@ -11,45 +11,32 @@ from collections.abc import Sequence
 from itertools import permutations
 from string import Formatter
 
-from tensel.backend.host.values import Shape, Tensor, Value, Words
+from tensel import tir
+from tensel.backend.host.values import Shape, Tensor, Value, Words, word_count
+from tensel.backend.llvm.arithmetic import Arithmetic
 from tensel.backend.llvm.text import FunctionText, ModuleText
 from tensel.export.cpu_features import write_feature_check
 from tensel.export.interface import DTYPES, OTHER_STATUS, STATUSES, CTensor, Function, Leaf, leaves
 from tensel.export.seeds import write_first_key
 from tensel.export.state import StateLayout
-from tensel.export.weights import WeightsFile
 from tensel.ir import dtype as dtypes
 from tensel.relax.op.shape_rules import as_template
 from tensel.runtime.artifact import Artifact, ScalarSpec, TensorSpec
 from tensel.runtime.native.abi import BLOCK_HEADER, LASTING, Context
 from tensel.runtime.values.marshal import show_dims
 from tensel.target import Target
+from tensel.tir.expr import PrimExpr
+from tensel.tir.op import product
 
 _TENSORS = ("ptr %inputs", "i64 %taken", "ptr %outputs", "i64 %given")
 
 
 def wrappers(
-    artifact: Artifact,
-    functions: Sequence[Function],
-    file: WeightsFile,
-    state: StateLayout,
-    key: int,
-    target: Target,
+    artifact: Artifact, functions: Sequence[Function], state: StateLayout, target: Target
 ) -> str:
     module = ModuleText(target)
     module.messages = {message: index for index, message in enumerate(artifact.messages)}
     module.sites = {site: index for index, site in enumerate(artifact.sites)}
-    constants = {
-        "label": f'[{len(file.label)} x i8] c"{file.label.decode()}"',
-        "checksum": f"i64 {dtypes.wrap(file.checksum, 'int64')}",
-        "front_bytes": f"i64 {file.front_bytes}",
-        "state_bytes": f"i64 {state.state_bytes}",
-        "own_bytes": f"i64 {state.own_bytes}",
-        "key": f"i64 {dtypes.wrap(key, 'int64')}",
-        "has_state": f"i1 {int(bool(state.names))}",
-    }
-    for name, value in constants.items():
-        module.add(f"model.{name}", f"@model.{name} = constant {value}")
     module.declare("library.call", "i32", ["ptr", "ptr", "ptr", "i64", "ptr", "i64", "ptr"])
     module.declare("tensel_free", "void", ["ptr"])
     for function in functions:
@@ -71,12 +58,12 @@ class _Wrapper:
     def __init__(self, module: ModuleText, state: StateLayout) -> None:
         self._text, self._state = FunctionText(module), state
         self._text.site = 0
+        self._arithmetic = Arithmetic(self._text)
 
-    def write(self, function: Function, word_count: int) -> None:
+    def write(self, function: Function, most_words: int) -> None:
         text, signature = self._text, function.signature
-        text.line(
-            f"%words = getelementptr i8, ptr {text.stack_slot(f'[{word_count} x i64]', 'w')}, i64 0"
-        )
+        slot = text.stack_slot(f"[{most_words} x i64]", "words")
+        text.line(f"%words = getelementptr i8, ptr {slot}, i64 0")
         for count, wanted, side in (
             ("%taken", len(function.inputs), "inputs"),
             ("%given", len(function.outputs), "outputs"),
@@ -89,7 +76,7 @@ class _Wrapper:
         # Blocks for the outputs that are shapes or scalars. They are acquired before the call, so
         # that, like its results, they pass to the caller or are freed when it ends.
         blocks = {
-            place: text.acquire(str(8 * _word_count(leaf)), LASTING)
+            place: text.acquire(str(8 * word_count(leaf.spec)), LASTING)
             for place, leaf in enumerate(function.outputs)
             if not isinstance(leaf.spec, TensorSpec)
         }
@@ -108,70 +95,58 @@ class _Wrapper:
 
     def _require_no_overlap(self, function: Function, values: Sequence[Value]) -> None:
         """Kernels assume that a buffer which they write overlaps no other."""
-        text, spans = self._text, {}
-        for leaf, value in zip(function.inputs, values, strict=True):
+        spans = {}
+        for place, value in enumerate(values):
             if isinstance(value, Tensor):
-                size = str(dtypes.itemsize(leaf.dtype))
-                for dim in value.dims:
-                    size = text.pure(f"mul i64 {size}, {dim}")
-                start = text.pure(f"ptrtoint ptr {value.data} to i64")
-                spans[leaf] = start, text.pure(f"add i64 {start}, {size}")
+                start = self._address(value.data)
+                count = product(self._arithmetic.given_sizes(value.dims))
+                spans[place] = start, start + count * dtypes.itemsize(value.dtype)
         for one, other in permutations(spans, 2):
-            if one.spec in function.written:
-                start, end = (
-                    text.pure(f"call i64 @llvm.{pick}.i64(i64 {a}, i64 {b})")
-                    for pick, a, b in zip(("umax", "umin"), spans[one], spans[other], strict=True)
-                )
-                message = f"input {one.name!r} is written to, and must not overlap {other.name!r}"
-                text.require(text.pure(f"icmp uge i64 {start}, {end}"), as_template(message))
+            if one in function.signature.written:
+                starts, ends = zip(spans[one], spans[other], strict=True)
+                written, near = function.inputs[one].name, function.inputs[other].name
+                message = f"input {written!r} is written to, and must not overlap {near!r}"
+                self._arithmetic.require(tir.max(*starts) >= tir.min(*ends), as_template(message))
 
-    def _field(self, tensors: str, place: int, name: str, index: int = 0) -> str:
-        offset = place * ctypes.sizeof(CTensor) + getattr(CTensor, name).offset + 8 * index
-        return self._text.offset(tensors, offset)
+    def _address(self, pointer: str) -> PrimExpr:
+        return self._arithmetic.given(self._text.pure(f"ptrtoint ptr {pointer} to i64"), "uint64")
 
     def _input(self, leaf: Leaf, place: int) -> Value:
         """Emits the checks of one C tensor, and returns its value."""
-        text = self._text
+        text, arithmetic = self._text, self._arithmetic
 
         def load(kind: str, name: str, index: int = 0) -> str:
-            return text.assign(f"load {kind}, ptr {self._field('%inputs', place, name, index)}")
+            return text.load(kind, "%inputs", _field_offset(place, name, index))
 
-        def require(condition: str, requirement: str, *values: str) -> None:
+        def require(condition: PrimExpr, requirement: str, *values: PrimExpr) -> None:
             subject = as_template(f"input {leaf.name!r}")
-            text.require(text.pure(condition), f"{subject} must {requirement}", *values)
+            arithmetic.require(condition, f"{subject} must {requirement}", *values)
 
-        dtype, rank = (text.pure(f"sext i32 {load('i32', n)} to i64") for n in ("dtype", "rank"))
+        dtype, rank = (arithmetic.given(load("i32", name), "int32") for name in ("dtype", "rank"))
         code, shown = DTYPES[leaf.dtype], as_template(show_dims(leaf.shape))
         requirement = f"have dtype TENSEL_{leaf.dtype.upper()}, which is {code}, not {{0}}"
-        require(f"icmp eq i64 {dtype}, {code}", requirement, dtype)
+        require(dtype == code, requirement, dtype)
         requirement = f"have rank {len(leaf.shape)}, with shape {shown}, but has rank {{0}}"
-        require(f"icmp eq i64 {rank}, {len(leaf.shape)}", requirement, rank)
-        data, is_empty = load("ptr", "data"), "false"
+        require(rank == len(leaf.shape), requirement, rank)
+        data = load("ptr", "data")
         dims = tuple(load("i64", "shape", axis) for axis in range(len(leaf.shape)))
-        for dim in dims:
-            require(f"icmp sge i64 {dim}, 0", "have no negative dimension, but has {0}", dim)
-            is_empty = text.pure(f"or i1 {is_empty}, {text.pure(f'icmp eq i64 {dim}, 0')}")
-        require(f"or i1 {is_empty}, {text.pure(f'icmp ne ptr {data}, null')}", "have data")
-        address, size = text.pure(f"ptrtoint ptr {data} to i64"), dtypes.itemsize(leaf.dtype)
-        rest = text.pure(f"urem i64 {address}, {size}")
-        require(f"icmp eq i64 {rest}, 0", f"be aligned to {size} bytes")
+        sizes = arithmetic.given_sizes(dims)
+        for size in sizes:
+            require(size >= 0, "have no negative dimension, but has {0}", size)
+        address, alignment = self._address(data), dtypes.itemsize(leaf.dtype)
+        require(tir.any(address != 0, *(size == 0 for size in sizes)), "have data")
+        require(address % alignment == 0, f"be aligned to {alignment} bytes")
         if isinstance(leaf.spec, TensorSpec):
             return Tensor("null", data, dims, leaf.dtype)
 
-        for dim in dims:
-            require(
-                f"icmp eq i64 {dim}, {_word_count(leaf)}", f"have shape {shown}, not ({{0}})", dim
-            )
-        words = [
-            text.assign(f"load i64, ptr {text.offset(data, 8 * index)}")
-            for index in range(_word_count(leaf))
-        ]
-        for word in words if leaf.dtype == "int64" else ():
+        length = word_count(leaf.spec)
+        for size in sizes:
+            require(size == length, f"have shape {shown}, not ({{0}})", size)
+        words = tuple(text.load("i64", data, 8 * index) for index in range(length))
+        for word in arithmetic.given_sizes(words) if leaf.dtype == "int64" else ():
             least, most = _valid_range(leaf)
-            above = text.pure(f"icmp sge i64 {word}, {least}")
-            below = text.pure(f"icmp sle i64 {word}, {most}")
-            require(f"and i1 {above}, {below}", f"be from {least} to {most}, not {{0}}", word)
-        return Shape(tuple(words))
+            require((word >= least) & (word <= most), f"be from {least} to {most}, not {{0}}", word)
+        return Shape(words)
 
     def _output(self, leaf: Leaf, place: int, words: Words, block: str | None) -> None:
         text = self._text
@@ -180,7 +155,7 @@ class _Wrapper:
             assert isinstance(value, Tensor)
         else:
             data = text.offset(block, BLOCK_HEADER)
-            for index in range(_word_count(leaf)):
+            for index in range(word_count(leaf.spec)):
                 text.line(f"store i64 {words.load('i64')}, ptr {text.offset(data, 8 * index)}")
             value = Tensor(block, data, tuple(map(str, leaf.shape)), leaf.dtype)
         fields = {
@@ -192,12 +167,13 @@ class _Wrapper:
         }
         for name, items in fields.items():
             for index, item in enumerate(items):
-                text.line(f"store {item}, ptr {self._field('%outputs', place, name, index)}")
+                address = text.offset("%outputs", _field_offset(place, name, index))
+                text.line(f"store {item}, ptr {address}")
 
 
-def _word_count(leaf: Leaf) -> int:
-    """The number of words that a shape or a scalar takes."""
-    return int(leaf.shape[0]) if leaf.shape else 1
+def _field_offset(place: int, name: str, index: int) -> int:
+    """Where a field of the tensor at `place` is in an array. `index` counts along its shape."""
+    return place * ctypes.sizeof(CTensor) + int(getattr(CTensor, name).offset) + 8 * index
 
 
 def _valid_range(leaf: Leaf) -> tuple[int, int]:
@@ -214,7 +190,7 @@ def _write_describe(module: ModuleText) -> None:
     text = FunctionText(module)
 
     def word(offset: int) -> str:
-        return text.assign(f"load i64, ptr {text.offset('%context', offset)}")
+        return text.load("i64", "%context", offset)
 
     place = text.pure(f"getelementptr ptr, ptr @sites, i64 {word(Context.site.offset)}")
     site, labels = text.assign(f"load ptr, ptr {place}"), [text.fresh() for _ in module.messages]
