@@ -61,7 +61,7 @@ def test_splitting_a_fused_loop_leaves_it_parallel():
     ("step", "message"),
     [
         (lambda s, i, j, r: s.parallel(r), r"loop 'r': one iteration writes out\[i, j\]"),
-        (lambda s, i, j, r: s.fuse(j, r), "only one of them is a reduction"),
+        (lambda s, i, j, r: s.fuse(j, r), "only one of 'j' and 'r' is a reduction"),
         (lambda s, i, j, r: s.fuse(i, r), "not the whole body"),
         (lambda s, i, j, r: s.split(i, [None, None]), "at most one of them None"),
         (lambda s, i, j, r: s.split(i, [4, 4]), "may not cover"),
@@ -101,7 +101,7 @@ def test_only_the_loop_that_carries_a_dependence_is_refused():
 
 def test_a_diagonal_dependence_forbids_reordering():
     schedule, i, j = in_place(lambda i, j: (i, j + 2))
-    with pytest.raises(ScheduleError, match="cannot reorder the loops 'i' and 'j'"):
+    with pytest.raises(ScheduleError, match="cannot reorder the loops 'j' and 'i': one iteration"):
         schedule.reorder(j, i)
 
 
@@ -114,7 +114,7 @@ def test_a_parallel_loop_may_not_move_to_where_it_races():
         map(tir.schedule.LoopRV, (i, j)),
     )
     schedule.parallel(j)
-    with pytest.raises(ScheduleError, match="cannot reorder the loop 'j'"):
+    with pytest.raises(ScheduleError, match="the loop 'j' could not stay parallel"):
         schedule.reorder(j, i)
 
 

@@ -19,14 +19,13 @@ from typing import NamedTuple
 from tensel.arith import Analyzer
 from tensel.error import ScheduleError
 from tensel.ir.structural import exact_key
-from tensel.ir.traversal import find_all, walk
-from tensel.schedule.tree import Site, allocated_by, bind_loop
+from tensel.ir.traversal import find_all
+from tensel.schedule.tree import Site, bind_loop
 from tensel.tir.access import Access, accesses
-from tensel.tir.analysis import as_accumulation, loads, uses
-from tensel.tir.buffer import Buffer
-from tensel.tir.expr import Add, Call, Cast, FloorMod, IntImm, Let, Mul, PrimExpr, Sub, Var, const
+from tensel.tir.analysis import as_accumulation, definitions, loads, uses
+from tensel.tir.expr import Add, Call, Cast, FloorMod, IntImm, Mul, PrimExpr, Sub, Var, const
 from tensel.tir.notation import format_expr
-from tensel.tir.stmt import Allocate, Block, BufferStore, For, LetStmt
+from tensel.tir.stmt import BufferStore, For
 
 
 class Dependence(NamedTuple):
@@ -42,15 +41,13 @@ class Dependence(NamedTuple):
     def is_accumulation(self) -> bool:
         """Whether both accesses belong to one reduction, whose terms may be reordered."""
         block, stmt = self.write.block, self.write.stmt
+        is_one_statement = stmt is self.other.stmt
         if block is not None and block is self.other.block:
             if block.annotations.get("identities"):
                 return True
-            stmt = block.body if block.init is not None else stmt
-        if stmt is not self.other.stmt and (
-            block is None or stmt is not block.body or block is not self.other.block
-        ):
-            return False
-        return isinstance(stmt, BufferStore) and as_accumulation(stmt) is not None
+            if block.init is not None or stmt is block.body:
+                stmt, is_one_statement = block.body, True
+        return is_one_statement and isinstance(stmt, BufferStore) and bool(as_accumulation(stmt))
 
     def describe(self) -> str:
         write, other = map(_show, (self.write, self.other))
@@ -65,19 +62,13 @@ def _show(access: Access) -> str:
 def dependences(site: Site[For]) -> Iterator[Dependence]:
     """The dependences between different iterations of a loop and of the loops in it."""
     loop = site.stmt
-    local = set()
-    private: set[Buffer] = set()
-    for node in walk(loop):
-        if isinstance(node, Call) and node.intrinsic is None:
-            raise ScheduleError(f"the loop {loop.loop_var.name!r} makes a call of unknown effect")
-        if isinstance(node, Allocate | Block):
-            private.update(allocated_by(node))
-        elif isinstance(node, For | Let | LetStmt):
-            local.add(node.loop_var if isinstance(node, For) else node.var)
-    shared = [access for access in accesses(loop) if access.buffer not in private]
+    if any(call.intrinsic is None for call in find_all(loop, Call)):
+        raise ScheduleError(f"the loop {loop.loop_var.name!r} makes a call of unknown effect")
+    local = definitions(loop)
+    shared = [access for access in accesses(loop) if access.buffer not in local]
     for write in (access for access in shared if access.is_write):
         for other in (access for access in shared if access.buffer is write.buffer):
-            equations = _Equations(site, write, other, set(local))
+            equations = _Equations(site, write, other, {v for v in local if isinstance(v, Var)})
             free = equations.solve()
             if carriers := [var for var in write.loops if var in other.loops and var in free]:
                 yield Dependence(write, other, carriers, equations.distances)
@@ -153,9 +144,8 @@ class _Equations:
         if not first and not second:
             return not analyzer.can_prove(gap != 0)
         variables = find_all(a, Var)
-        if len(variables) == 1 and exact_key(a) == exact_key(b) == exact_key(
-            variables[0].astype("int64")
-        ):
+        lone = variables[0].astype("int64") if len(variables) == 1 else None
+        if lone is not None and exact_key(a) == exact_key(b) == exact_key(lone):
             self._free.discard(variables[0])
         elif isinstance(a, FloorMod) and isinstance(b, FloorMod):
             quotients = self._simplified(a.a // a.b, b.a // b.b)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Sequence
+from functools import reduce
 from itertools import pairwise
 
 from tensel import tir
@@ -11,35 +12,33 @@ from tensel.error import ScheduleError
 from tensel.ir.dtype import is_integer
 from tensel.ir.traversal import find_all, substitute
 from tensel.schedule.dependence import Dependence, dependences
-from tensel.schedule.tree import Site, drives_reduction, find_loop, nest_in
-from tensel.tir.analysis import loads, uses, variables
-from tensel.tir.expr import ExprLike, IntImm, PrimExpr, Var, as_expr, is_constant
+from tensel.schedule.tree import Site, find_loop, nest_in
+from tensel.tir.analysis import loads, reducing_variables, uses, variables
+from tensel.tir.expr import ExprLike, IntImm, Mul, PrimExpr, Var, as_expr, is_constant
 from tensel.tir.function import PrimFunc
 from tensel.tir.stmt import Allocate, BlockRealize, For, ForKind, IfThenElse, SeqStmt, Stmt
 
 
-def serial(site: Site[For], step: str) -> For:
+def serial(site: Site[For]) -> For:
     """The loop at `site`. Raises unless it is serial and its bounds load nothing from memory."""
     loop = site.stmt
     if loop.kind != ForKind.SERIAL:
-        kind = loop.kind.name.lower()
-        raise ScheduleError(f"cannot {step} the loop {loop.loop_var.name!r}: it is already {kind}")
+        raise ScheduleError(f"{loop.loop_var.name!r} is already {loop.kind.name.lower()}")
     if loads([loop.min, loop.extent]):
-        raise ScheduleError(f"cannot {step} the loop {loop.loop_var.name!r}: its bounds are data")
+        raise ScheduleError(f"the bounds of {loop.loop_var.name!r} are data")
     return loop
 
 
-def positive(site: Site[For], count: ExprLike, step: str) -> PrimExpr:
+def positive(site: Site[For], count: ExprLike) -> PrimExpr:
     """`count` in the loop's dtype. Raises unless it is in scope there and provably at least 1."""
-    var = site.stmt.loop_var
     if not isinstance(count, PrimExpr | numbers.Integral) or not is_integer(as_expr(count).dtype):
-        raise ScheduleError(f"cannot {step} the loop {var.name!r}: {count!r} is not an integer")
-    number, function = as_expr(count).astype(var.dtype), site.function
+        raise ScheduleError(f"{count!r} is not an integer")
+    number, function = as_expr(count).astype(site.stmt.loop_var.dtype), site.function
     visible = {*function.arguments, *function.shape_vars, *(each.loop_var for each in site.loops)}
     if loads(number) or not visible.issuperset(variables(number)):
-        raise ScheduleError(f"cannot {step} the loop {var.name!r}: {number} is not a size there")
+        raise ScheduleError(f"{number} is not a size there")
     if not site.analyzer().can_prove(number >= 1):
-        raise ScheduleError(f"cannot {step} the loop {var.name!r}: {number} may be below 1")
+        raise ScheduleError(f"{number} may be below 1")
     return number
 
 
@@ -59,23 +58,17 @@ def _guarded(stmt: Stmt, condition: PrimExpr) -> Stmt:
 
 def split(site: Site[For], factors: Sequence[ExprLike | None]) -> tuple[PrimFunc, list[Var]]:
     """Replaces a loop by one nested loop per factor. Also returns their variables."""
-    loop, analyzer = serial(site, "split"), site.analyzer()
+    loop, analyzer = serial(site), site.analyzer()
     name, dtype = loop.loop_var.name, loop.loop_var.dtype
-    given = [positive(site, factor, "split") for factor in factors if factor is not None]
+    given = [positive(site, factor) for factor in factors if factor is not None]
     if len(factors) - len(given) > 1 or not factors:
-        raise ScheduleError(
-            f"cannot split the loop {name!r}: give factors, at most one of them None"
-        )
-    covered = tir.const(1, dtype)
-    for factor in given:
-        covered *= factor
+        raise ScheduleError("give factors, at most one of them None")
+    covered = reduce(Mul.of, given, tir.const(1, dtype))
     rest = analyzer.simplify(tir.ceildiv(loop.extent, covered))
     if len(given) < len(factors):
         covered *= rest
     elif not analyzer.can_prove(covered >= loop.extent):
-        raise ScheduleError(
-            f"cannot split the loop {name!r}: {covered} may not cover {loop.extent}"
-        )
+        raise ScheduleError(f"{covered} may not cover {loop.extent}")
     extents = [rest if factor is None else as_expr(factor).astype(dtype) for factor in factors]
     parts = [Var(f"{name}_{index}", dtype) for index in range(len(factors))]
     position = tir.const(0, dtype)
@@ -90,23 +83,23 @@ def split(site: Site[For], factors: Sequence[ExprLike | None]) -> tuple[PrimFunc
 
 def _feeds_reduction(loop: For) -> list[bool]:
     """For each block inside `loop`, whether the loop is one of its reduction loops."""
-    return [drives_reduction(loop.loop_var, realize) for realize in find_all(loop, BlockRealize)]
+    return [loop.loop_var in reducing_variables(each) for each in find_all(loop, BlockRealize)]
 
 
-def fuse(function: PrimFunc, nest: Sequence[Var]) -> tuple[PrimFunc, Var]:
+def fuse(sites: Sequence[Site[For]]) -> tuple[PrimFunc, Var]:
     """Collapses perfectly nested loops into one. Also returns the new loop's variable."""
-    sites = [find_loop(function, var) for var in nest]
-    loops, analyzer = [serial(site, "fuse") for site in sites], sites[0].analyzer()
+    loops, analyzer = [serial(site) for site in sites], sites[0].analyzer()
+    nest = [loop.loop_var for loop in loops]
     for outer, inner in pairwise(loops):
-        names = f"cannot fuse the loops {outer.loop_var.name!r} and {inner.loop_var.name!r}"
+        first, second = outer.loop_var.name, inner.loop_var.name
         if outer.body is not inner:
-            raise ScheduleError(f"{names}: the second is not the whole body of the first")
+            raise ScheduleError(f"{second!r} is not the whole body of {first!r}")
         if uses([inner.min, inner.extent], set(nest)):
-            raise ScheduleError(f"{names}: the bounds of the second depend on an outer one")
+            raise ScheduleError(f"the bounds of {second!r} depend on an outer one")
         if _feeds_reduction(outer) != _feeds_reduction(inner):
-            raise ScheduleError(f"{names}: only one of them is a reduction")
+            raise ScheduleError(f"only one of {first!r} and {second!r} is a reduction")
     if len(loops) == 1:
-        return function, nest[0]
+        return sites[0].function, nest[0]
     dtype = max(var.dtype for var in nest)
     fused = Var("_".join(var.name for var in nest) + "_fused", dtype)
     values: dict[Var, PrimExpr] = {}
@@ -124,7 +117,7 @@ def fuse(function: PrimFunc, nest: Sequence[Var]) -> tuple[PrimFunc, Var]:
 def reorder(function: PrimFunc, nest: Sequence[Var]) -> PrimFunc:
     """Permutes loops of one perfect nest, unless that may reverse a dependence."""
     if len(set(nest)) < len(nest):
-        raise ScheduleError("cannot reorder: a loop is named twice")
+        raise ScheduleError("a loop is named twice")
     sites = sorted((find_loop(function, var) for var in nest), key=lambda s: len(s.around))
     if len(sites) < 2:
         return function
@@ -133,26 +126,20 @@ def reorder(function: PrimFunc, nest: Sequence[Var]) -> PrimFunc:
         band.append(band[-1].body)
     by_var, wanted = {loop.loop_var: loop for loop in band}, iter(nest)
     if not by_var.keys() >= set(nest):
-        raise ScheduleError("cannot reorder: the loops are not nested with nothing between them")
+        raise ScheduleError("they are not nested with nothing between them")
     order = [by_var[next(wanted)] if var in set(nest) else by_var[var] for var in by_var]
     for depth, loop in enumerate(order):
         if uses([loop.min, loop.extent], {inner.loop_var for inner in order[depth:]}):
-            raise ScheduleError(
-                f"cannot reorder: the bounds of {loop.loop_var.name!r} use an inner loop"
-            )
+            raise ScheduleError(f"the bounds of {loop.loop_var.name!r} use an inner loop")
     for dependence in dependences(sites[0]):
         carriers = set(dependence.carriers)
-        before, after = (
-            [each for each in loops if each.loop_var in carriers] for loops in (band, order)
-        )
-        if before != after and not (
-            dependence.is_accumulation or _keeps_direction(dependence, before, after)
-        ):
-            names = " and ".join(repr(loop.loop_var.name) for loop in before)
-            raise ScheduleError(f"cannot reorder the loops {names}: {dependence.describe()}")
+        before = [loop for loop in band if loop.loop_var in carriers]
+        after = [loop for loop in order if loop.loop_var in carriers]
+        is_free = before == after or dependence.is_accumulation
+        if not is_free and not _keeps_direction(dependence, before, after):
+            raise ScheduleError(dependence.describe())
     function = sites[0].replaced(nest_in(order, band[-1].body))
-    for loop in order:
-        check_kind(find_loop(function, loop.loop_var), loop.kind, "reorder")
+    check_kinds(function, order)
     return function
 
 
@@ -167,24 +154,32 @@ def _keeps_direction(dependence: Dependence, before: list[For], after: list[For]
     return len(directions) == 1
 
 
-def check_kind(site: Site[For], kind: ForKind, step: str) -> None:
-    """Raises unless the loop may run as `kind`. `step` is the verb for the error message."""
+def _obstacle(site: Site[For], kind: ForKind) -> str | None:
+    """The reason why the loop cannot run as `kind`, if there is one."""
     loop = site.stmt
-    refusal = f"cannot {step} the loop {loop.loop_var.name!r}"
     if kind == ForKind.UNROLLED and not isinstance(loop.extent, IntImm):
-        raise ScheduleError(f"{refusal}: its extent, {loop.extent}, is not a constant")
+        return f"its extent, {loop.extent}, is not a constant"
     if kind in (ForKind.SERIAL, ForKind.UNROLLED) or is_constant(loop.extent, 1):
-        return
+        return None
     for dependence in dependences(site):
         # A reduction into one element can be vectorised: each lane keeps a partial result.
         reduces = dependence.is_accumulation and not uses(dependence.write.indices, {loop.loop_var})
-        if loop.loop_var in set(dependence.carriers) and not (
-            kind == ForKind.VECTORIZED and reduces
-        ):
-            raise ScheduleError(f"{refusal}: {dependence.describe()}")
+        is_allowed = kind == ForKind.VECTORIZED and reduces
+        if loop.loop_var in set(dependence.carriers) and not is_allowed:
+            return dependence.describe()
+    return None
 
 
-def set_kind(site: Site[For], kind: ForKind, step: str) -> PrimFunc:
-    loop = serial(site, step)
-    check_kind(site, kind, step)
+def check_kinds(function: PrimFunc, loops: Sequence[For]) -> None:
+    """Raises unless the loops, which a step has changed, may still run as their kinds say."""
+    for loop in loops:
+        if reason := _obstacle(find_loop(function, loop.loop_var), loop.kind):
+            kind = loop.kind.name.lower()
+            raise ScheduleError(f"the loop {loop.loop_var.name!r} could not stay {kind}: {reason}")
+
+
+def set_kind(site: Site[For], kind: ForKind) -> PrimFunc:
+    loop = serial(site)
+    if reason := _obstacle(site, kind):
+        raise ScheduleError(reason)
     return site.replaced(loop.replace(kind=kind))

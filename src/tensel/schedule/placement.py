@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any
 
 from tensel import tir
 from tensel.arith import Analyzer
 from tensel.error import ScheduleError
 from tensel.ir import dtype as dtypes
 from tensel.ir.node import Node
+from tensel.ir.scoping import own_variables
 from tensel.ir.structural import exact_key
 from tensel.ir.traversal import children, find_all, rewrite, substitute, walk
 from tensel.schedule.dependence import dependences
@@ -19,14 +20,20 @@ from tensel.schedule.tree import (
     Site,
     allocated_by,
     bind_loop,
-    drives_reduction,
-    find,
     find_loop,
     nest_in,
     without_allocation,
 )
 from tensel.tir.access import Access, accesses
-from tensel.tir.analysis import as_accumulation, loads, stores, uses, walk_statements
+from tensel.tir.analysis import (
+    as_accumulation,
+    definitions,
+    loads,
+    reducing_variables,
+    stores,
+    uses,
+    walk_statements,
+)
 from tensel.tir.buffer import Buffer, BufferLoad
 from tensel.tir.expr import Call, IntImm, Let, PrimExpr, Var, is_constant
 from tensel.tir.function import PrimFunc
@@ -37,7 +44,6 @@ from tensel.tir.stmt import (
     BufferStore,
     For,
     ForKind,
-    LetStmt,
     Range,
     SeqStmt,
     Stmt,
@@ -46,75 +52,59 @@ from tensel.tir.stmt import (
 )
 
 
-class _Producer(NamedTuple):
-    """A block that is the only writer of an intermediate buffer, and whose inputs stay constant."""
-
-    store: BufferStore
-    # The function with neither the block nor the buffer's allocation.
-    rest: PrimFunc
-
-
-def definition_in(site: Site[BlockRealize], refusal: str) -> BufferStore:
+def definition_in(site: Site[BlockRealize]) -> BufferStore:
     """The block's first store. Raises unless the block is a function of its axes alone.
 
-    Only such a block can be given new loops. `refusal` starts the error message.
+    Only such a block can be given new loops.
     """
     block = site.stmt.block
     own = stores(block.body)
     is_custom = bool(block.annotations.get("identities"))
     if not (isinstance(block.body, BufferStore) or is_custom) or block.alloc_buffers:
-        raise ScheduleError(f"{refusal}: its body is not a single store")
-    store, spatial = own[0], {axis.var for axis in block.iter_vars if not axis.is_reduction}
-    if (
-        set(store.indices) != spatial
-        or len(store.indices) != len(spatial)
-        or store.predicate is not None
-    ):
-        raise ScheduleError(f"{refusal}: it does not index {store.buffer.name} by its spatial axes")
+        raise ScheduleError("its body is not a single store")
+    store, spatial = own[0], {axis.var for axis in block.spatial_axes}
+    is_plain = len(store.indices) == len(spatial) and store.predicate is None
+    if not is_plain or set(store.indices) != spatial:
+        raise ScheduleError(f"it does not index {store.buffer.name} by its spatial axes")
     accumulation = as_accumulation(store) if block.init is not None else None
-    if not is_custom and loads(
-        [accumulation.term if accumulation else store.value, block.init], store.buffer
-    ):
-        raise ScheduleError(f"{refusal}: it reads {store.buffer.name}, which it also writes")
+    term = accumulation.term if accumulation else store.value
+    if not is_custom and loads([term, block.init], store.buffer):
+        raise ScheduleError(f"it reads {store.buffer.name}, which it also writes")
     if is_custom and block.init is None:
-        raise ScheduleError(f"{refusal}: another block starts its reduction")
-    around = {
-        getattr(s, name) for s in site.around for name in ("loop_var", "var") if hasattr(s, name)
-    }
-    if uses(block, around):
-        raise ScheduleError(f"{refusal}: it uses a variable that is not one of its axes")
+        raise ScheduleError("another block starts its reduction")
+    if uses(block, {var for stmt in site.around for var in own_variables(stmt)}):
+        raise ScheduleError("it uses a variable that is not one of its axes")
     return store
 
 
 def _detach_producer(
-    site: Site[BlockRealize], refusal: str, target: Var | None = None
-) -> _Producer:
-    """Checks that the block may run later, in the loop `target` if given, and takes it out."""
-    function, block, store = site.function, site.stmt.block, definition_in(site, refusal)
+    site: Site[BlockRealize], target: Var | None = None
+) -> tuple[BufferStore, PrimFunc]:
+    """Checks that the block may run later, in the loop `target` if given, and takes it out.
+
+    Returns its store, and the function with neither the block nor its buffer's allocation.
+    """
+    function, block, store = site.function, site.stmt.block, definition_in(site)
     buffer = store.buffer
     if len(stores(block.body)) > 1:
-        raise ScheduleError(f"{refusal}: it writes several buffers")
+        raise ScheduleError("it writes several buffers")
     if buffer in function.buffers:
-        raise ScheduleError(f"{refusal}: {buffer.name} is an argument of the function")
+        raise ScheduleError(f"{buffer.name} is an argument of the function")
     order = list(walk_statements(function.body))
     position = next(index for index, node in enumerate(order) if node is site.stmt)
     own, sources = set(stores(block)), {load.buffer for load in loads(block)}
     for index, other in enumerate(order):
         if isinstance(other, BufferStore) and other not in own:
             if other.buffer is buffer:
-                raise ScheduleError(f"{refusal}: another block writes {buffer.name} too")
+                raise ScheduleError(f"another block writes {buffer.name} too")
             if other.buffer in sources and index > position:
-                raise ScheduleError(
-                    f"{refusal}: {other.buffer.name}, which it reads, is written later"
-                )
+                raise ScheduleError(f"{other.buffer.name}, which it reads, is written later")
     for source in sources - {buffer}:
-        _check_source(site, source, target, refusal)
-    return _Producer(store, without_allocation(site.replaced(SeqStmt([])), buffer))
+        _check_source(site, source, target)
+    return store, without_allocation(site.replaced(SeqStmt([])), buffer)
 
 
-def _check_source(
-    site: Site[BlockRealize], source: Buffer, target: Var | None, refusal: str
-) -> None:
+def _check_source(site: Site[BlockRealize], source: Buffer, target: Var | None) -> None:
     """Raises unless the input `source` exists, with the same values, at the block's new place."""
     function = site.function
     (buffer,) = {store.buffer for store in stores(site.stmt)}
@@ -126,20 +116,19 @@ def _check_source(
             is_visible = any(loop.loop_var is target for loop in find_all(scope, For))
         outlives = any(isinstance(stmt, For) for stmt in site.around[depths[buffer] : depth])
         if not is_visible or outlives:
-            raise ScheduleError(f"{refusal}: {source.name}, which it reads, does not exist there")
+            raise ScheduleError(f"{source.name}, which it reads, does not exist there")
     shared = [s for s in site.around[depth + 1 :] if isinstance(s, For) and stores(s, source)]
     for dependence in dependences(find_loop(function, shared[0].loop_var)) if shared else ():
         is_shared = not {loop.loop_var for loop in shared}.isdisjoint(dependence.carriers)
         if dependence.write.buffer is source and is_shared:
-            raise ScheduleError(f"{refusal}: {dependence.describe()}")
+            raise ScheduleError(dependence.describe())
 
 
 def compute_inline(site: Site[BlockRealize]) -> PrimFunc:
     block = site.stmt.block
-    refusal = f"cannot inline the block {block.name_hint!r}"
     if block.init is not None or any(axis.is_reduction for axis in block.iter_vars):
-        raise ScheduleError(f"{refusal}: it is a reduction")
-    store, rest = _detach_producer(site, refusal)
+        raise ScheduleError("it is a reduction")
+    store, rest = _detach_producer(site)
     return rest.with_body(inline(rest.body, store))
 
 
@@ -147,7 +136,9 @@ def inline(root: Any, definition: BufferStore) -> Any:
     """Replaces each load in `root` from the buffer of `definition` by the stored formula."""
     buffer = definition.buffer
 
-    def element(load: BufferLoad) -> PrimExpr:
+    def element(load: Node) -> Node:
+        if not isinstance(load, BufferLoad) or load.buffer is not buffer:
+            return load
         pairs = zip(definition.indices, load.indices, strict=True)
         values: dict[Node, Node] = {axis: index.astype(axis.dtype) for axis, index in pairs}
         values |= {let.var: let.var.replace() for let in find_all(definition.value, Let)}
@@ -161,21 +152,15 @@ def inline(root: Any, definition: BufferStore) -> Any:
             return node
         if (accumulation := as_accumulation(node)) is None:
             return node.replace(value=_bind_repeated_loads(node.value, buffer))
-        total = BufferLoad(node.buffer, node.indices)
-        return node.replace(
-            value=accumulation.combine(total, _bind_repeated_loads(accumulation.term, buffer))
-        )
+        term = _bind_repeated_loads(accumulation.term, buffer)
+        return node.replace(value=accumulation.combine(node.buffer[node.indices], term))
 
     def keep(node: Node) -> Node | None:
         is_untouched = isinstance(node, BufferStore) and not loads(node, buffer)
         return node if is_untouched or isinstance(node, Buffer) else None
 
     named = rewrite(root, name_repeated, before=keep)
-    return rewrite(
-        named,
-        lambda n: element(n) if isinstance(n, BufferLoad) and n.buffer is buffer else n,
-        before=keep,
-    )
+    return rewrite(named, element, before=keep)
 
 
 def _needs_let(value: PrimExpr) -> bool:
@@ -218,20 +203,17 @@ def _bind_repeated_loads(value: PrimExpr, buffer: Buffer) -> PrimExpr:
 def compute_at(site: Site[BlockRealize], target: Var, keep_unit_loops: bool) -> PrimFunc:
     """Moves the block into the loop over `target`, to compute only what each iteration reads."""
     block = site.stmt.block
-    refusal = f"cannot compute the block {block.name_hint!r} at the loop {target.name!r}"
     if any(loop.loop_var is target for loop in site.loops):
-        raise ScheduleError(f"{refusal}: it is already inside")
-    store, rest = _detach_producer(site, refusal, target)
+        raise ScheduleError("it is already inside")
+    store, rest = _detach_producer(site, target)
     buffer, place = store.buffer, find_loop(rest, target)
     loop, analyzer = place.stmt, place.analyzer()
     reads = [access for access in accesses(loop.body) if access.buffer is buffer]
     if len(reads) < sum(access.buffer is buffer for access in accesses(rest.body)) or not reads:
-        raise ScheduleError(
-            f"{refusal}: it must hold every read of {buffer.name}, and one at least"
-        )
+        raise ScheduleError(f"it must hold every read of {buffer.name}, and one at least")
     if _is_read_by_init(reads, [*place.loops, loop], rest):
-        raise ScheduleError(f"{refusal}: an init that reads {buffer.name} runs outside that loop")
-    bind_loop(analyzer, target, Range.from_min_extent(loop.min, loop.extent))
+        raise ScheduleError(f"an init that reads {buffer.name} runs outside that loop")
+    bind_loop(analyzer, target, loop.domain)
     needed = {
         axis: _read_range(reads, dim, loop, analyzer) for dim, axis in enumerate(store.indices)
     }
@@ -243,8 +225,8 @@ def compute_at(site: Site[BlockRealize], target: Var, keep_unit_loops: bool) -> 
 def _is_read_by_init(reads: list[Access], loops: list[For], function: PrimFunc) -> bool:
     """Whether one of `reads` is in the `init` of a block that reduces over one of `loops`."""
     starting = [read.block for read in reads if read.block and read.stmt in stores(read.block.init)]
-    sites = find(function, lambda stmt: isinstance(stmt, BlockRealize) and stmt.block in starting)
-    return any(drives_reduction(loop.loop_var, site.stmt) for site in sites for loop in loops)
+    blocks = (each for each in find_all(function, BlockRealize) if each.block in starting)
+    return any(loop.loop_var in reducing_variables(each) for each in blocks for loop in loops)
 
 
 def nest_over(
@@ -277,11 +259,11 @@ def nest_over(
 
 def _read_range(reads: list[Access], axis: int, loop: For, analyzer: Analyzer) -> Range | None:
     """The indices that one iteration of `loop` reads in dimension `axis`, or None if unknown."""
-    local = {node.var for node in walk(loop.body) if isinstance(node, Let | LetStmt)}
+    local = definitions(loop.body)
     spans = []
     for read in reads:
         span = analyzer.range_over(read.indices[axis], read.loops)
-        if span is None or loads(span) or uses(span, local | set(read.loops)):
+        if span is None or loads(span) or uses(span, local):
             return None
         spans.append(span)
     start = analyzer.simplify(reduce(tir.min, (span.min for span in spans)))

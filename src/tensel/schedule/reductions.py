@@ -12,13 +12,20 @@ from tensel.schedule.renewal import names_in, renewed
 from tensel.schedule.tree import (
     Site,
     allocated_by,
-    drives_reduction,
     find_block,
     find_loop,
     nest_in,
     with_intermediates,
 )
-from tensel.tir.analysis import as_accumulation, conjuncts, identity_of, loads, stores, uses
+from tensel.tir.analysis import (
+    as_accumulation,
+    conjuncts,
+    identity_of,
+    loads,
+    reducing_variables,
+    stores,
+    uses,
+)
 from tensel.tir.buffer import Buffer
 from tensel.tir.expr import PrimExpr, Var
 from tensel.tir.function import PrimFunc
@@ -45,41 +52,31 @@ def decompose_reduction(site: Site[BlockRealize], target: Var) -> tuple[PrimFunc
     Returns the new function, the name of the init block and the name of the update block.
     """
     realize, block = site.stmt, site.stmt.block
-    refusal = f"cannot decompose the block {block.name_hint!r} at the loop {target.name!r}"
     position = next((i for i, loop in enumerate(site.loops) if loop.loop_var is target), None)
     if block.init is None or position is None:
-        raise ScheduleError(f"{refusal}: it must be a reduction with an init, inside that loop")
-    reducing = {loop.loop_var for loop in site.loops if drives_reduction(loop.loop_var, realize)}
+        raise ScheduleError("it must be a reduction with an init, inside that loop")
+    reducing = reducing_variables(realize) & {loop.loop_var for loop in site.loops}
     for loop in site.loops[:position]:
         if loop.loop_var in reducing:
-            raise ScheduleError(
-                f"{refusal}: the reduction's loop {loop.loop_var.name!r} is outside"
-            )
+            raise ScheduleError(f"the reduction's loop {loop.loop_var.name!r} is outside")
     place, results = find_loop(site.function, target), {s.buffer for s in stores(block)}
-    kept = [
-        (a, v)
-        for a, v in zip(block.iter_vars, realize.iter_values, strict=True)
-        if not a.is_reduction
-    ]
+    axes = block.spatial_axes
+    values = [realize.bindings[axis.var] for axis in axes]
     loops = [loop for loop in site.loops[position:] if loop.loop_var not in reducing]
     between = site.around[len(place.around) :]
-    is_apart = not uses(
-        [[v for _, v in kept], [(each.min, each.extent) for each in loops]], reducing
-    )
+    is_apart = not uses([values, [(each.min, each.extent) for each in loops]], reducing)
     is_plain = all(
         isinstance(s, For | SeqStmt | Allocate) and results.isdisjoint(allocated_by(s))
         for s in between
     )
     if not is_apart or not is_plain:
-        raise ScheduleError(f"{refusal}: its init cannot be taken out of the loops between")
+        raise ScheduleError("its init cannot be taken out of the loops between")
     if any(stores(place.stmt, load.buffer) for load in loads(block.init)):
-        raise ScheduleError(f"{refusal}: its init reads what the loop writes")
+        raise ScheduleError("its init reads what the loop writes")
     names = names_in(site.function)
     guards = [guard for guard in conjuncts(realize.predicate) if not uses(guard, reducing)]
-    first = Block([axis for axis, _ in kept], name_hint=block.name_hint, body=block.init)
-    start = renewed(
-        nest_in(loops, BlockRealize([v for _, v in kept], tir.all(*guards), first)), names, "_init"
-    )
+    first = Block(axes, name_hint=block.name_hint, body=block.init)
+    start = renewed(nest_in(loops, BlockRealize(values, tir.all(*guards), first)), names, "_init")
     update = block.replace(init=None, name_hint=names.fresh(f"{block.name_hint}_update"))
     place = find_loop(site.replaced(realize.replace(block=update)), target)
     started = find_all(start, Block)[0].name_hint
@@ -105,9 +102,8 @@ def _reducer_of(block: Block) -> _Reducer | None:
     if isinstance(body, BufferStore) and (accumulation := as_accumulation(body)) is not None:
         term, total = Var("term", body.buffer.dtype), body.buffer[body.indices]
         update = body.replace(value=accumulation.combine(total, term))
-        return _Reducer(
-            [term], [accumulation.term], update, [identity_of(accumulation.combine, term.dtype)]
-        )
+        identity = identity_of(accumulation.combine, term.dtype)
+        return _Reducer([term], [accumulation.term], update, [identity])
     identities = list(block.annotations.get("identities", ()))
     terms: list[Var] = []
     values = []
@@ -136,29 +132,23 @@ def rfactor(site: Site[BlockRealize], target: Var, factor_axis: int) -> tuple[Pr
     The partial results get a new dimension at `factor_axis`. Also returns their block's name.
     """
     realize, block = site.stmt, site.stmt.block
-    refusal = f"cannot factor the loop {target.name!r} out of the block {block.name_hint!r}"
-    reducing = [loop for loop in site.loops if drives_reduction(loop.loop_var, realize)]
+    reducing = [loop for loop in site.loops if loop.loop_var in reducing_variables(realize)]
     factored = next((loop for loop in reducing if loop.loop_var is target), None)
     if (reducer := _reducer_of(block)) is None or block.init is None or factored is None:
-        raise ScheduleError(f"{refusal}: it must be a loop of a commutative reduction with an init")
-    totals, spatial = stores(block.body), [a for a in block.iter_vars if not a.is_reduction]
-    index, loop_vars = totals[0].indices, {loop.loop_var for loop in site.loops}
+        raise ScheduleError("it must be a loop of a commutative reduction with an init")
+    totals, spatial = [store.buffer for store in stores(block.body)], block.spatial_axes
+    index, loop_vars = stores(block.body)[0].indices, {loop.loop_var for loop in site.loops}
     if stores(site.nest.stmt) != stores(block):
-        raise ScheduleError(f"{refusal}: it shares its loops with another block")
-    bounds = [(loop.min, loop.extent) for loop in reducing]
-    if uses(bounds, loop_vars) or set(index) != {a.var for a in spatial}:
-        raise ScheduleError(f"{refusal}: its domain is not a box")
+        raise ScheduleError("it shares its loops with another block")
     if not -len(index) - 1 <= factor_axis <= len(index):
-        raise ScheduleError(f"{refusal}: the axis {factor_axis} is out of range")
+        raise ScheduleError(f"the axis {factor_axis} is out of range")
     position, names = factor_axis % (len(index) + 1), names_in(site.function)
 
     def inserted(items: tuple[PrimExpr, ...], item: PrimExpr) -> list[PrimExpr]:
         return [*items[:position], item, *items[position:]]
 
     def axis_of(loop: For, kind: int) -> IterVar:
-        return IterVar(
-            Range(loop.extent), Var(f"v_{loop.loop_var.name}", loop.loop_var.dtype), kind
-        )
+        return IterVar(Range(loop.extent), f"v_{loop.loop_var.name}", kind)
 
     # The block of partial results has an axis for each of the reduction's loops.
     axes = {
@@ -166,64 +156,46 @@ def rfactor(site: Site[BlockRealize], target: Var, factor_axis: int) -> tuple[Pr
     }
     partial_index = inserted(index, axes[factored].var)
     parts = [
-        Buffer(
-            inserted(t.buffer.shape, factored.extent),
-            t.buffer.dtype,
-            names.fresh(f"{t.buffer.name}_rf"),
-        )
-        for t in totals
+        Buffer(inserted(total.shape, factored.extent), total.dtype, names.fresh(f"{total.name}_rf"))
+        for total in totals
     ]
     positions = {loop.loop_var: loop.min + axis.var for loop, axis in axes.items()}
-    old = {
-        a.var: substitute(realize.bindings[a.var], positions)
-        for a in block.iter_vars
-        if a.is_reduction
-    }
-    if uses(list(old.values()), loop_vars):
-        raise ScheduleError(f"{refusal}: its domain is not a box")
+    reduced = (axis.var for axis in block.iter_vars if axis.is_reduction)
+    old = {var: substitute(realize.bindings[var], positions) for var in reduced}
     # A guard on the factored loop alone would also skip the init, so it guards the term.
     others = {loop.loop_var for loop in reducing if loop is not factored}
     guards = conjuncts(realize.predicate)
     lone = [guard for guard in guards if uses(guard, {target}) and not uses(guard, others)]
     is_active = substitute(tir.all(*lone), positions)
-    if uses(is_active, loop_vars):
-        raise ScheduleError(f"{refusal}: its domain is not a box")
+    domain = [[(loop.min, loop.extent) for loop in reducing], list(old.values()), is_active]
+    if uses(domain, loop_vars) or set(index) != {axis.var for axis in spatial}:
+        raise ScheduleError("its domain is not a box")
     terms = [
         tir.if_then_else(is_active, substitute(v, old), i)
         for v, i in zip(reducer.values, reducer.identities, strict=True)
     ]
+
+    def store_parts(values: list[PrimExpr]) -> Stmt:
+        pairs = zip(parts, values, strict=True)
+        return sequence(*(BufferStore(part, value, partial_index) for part, value in pairs))
+
+    if others:
+        part_of = dict(zip(totals, parts, strict=True))
+        init = store_parts(reducer.identities)
+        body = redirect_accesses(_accumulate(reducer, terms), part_of, lambda _: partial_index)
+    else:  # Each partial result has one term.
+        init, body = None, store_parts(terms)
+    name = parts[0].name if len(parts) == 1 else names.fresh(f"{block.name_hint}_rf")
     partial = block.replace(
-        iter_vars=[*spatial, *axes.values()],
-        name_hint=parts[0].name if len(parts) == 1 else names.fresh(f"{block.name_hint}_rf"),
-        body=redirect_accesses(
-            _accumulate(reducer, terms),
-            dict(zip((t.buffer for t in totals), parts, strict=True)),
-            lambda _: partial_index,
-        ),
-        init=sequence(
-            *(
-                BufferStore(p, value, partial_index)
-                for p, value in zip(parts, reducer.identities, strict=True)
-            )
-        ),
+        iter_vars=[*spatial, *axes.values()], name_hint=name, body=body, init=init
     )
-    if not others:  # Each partial result has one term.
-        partial = partial.replace(
-            init=None,
-            body=sequence(
-                *(BufferStore(p, t, partial_index) for p, t in zip(parts, terms, strict=True))
-            ),
-        )
     values = [realize.bindings[axis.var] for axis in spatial] + [e.loop_var - e.min for e in axes]
     predicate = tir.all(*(guard for guard in guards if all(guard is not each for each in lone)))
-    nest = find_block(
-        site.replaced(BlockRealize(values, predicate, partial)), partial.name_hint
-    ).nest
+    nest = find_block(site.replaced(BlockRealize(values, predicate, partial)), name).nest
 
     # The final block reduces the partial results into the original accumulators.
     last = axis_of(factored, IterVar.CommReduce)
     body = _accumulate(reducer, [part[inserted(index, last.var)] for part in parts])
-    final = renewed(
-        loops_over(block.replace(iter_vars=[*spatial, last], body=body)), NameSupply(), ""
-    )
-    return with_intermediates(nest.replaced(sequence(nest.stmt, final)), parts), partial.name_hint
+    total = block.replace(iter_vars=[*spatial, last], body=body)
+    final = renewed(loops_over(total), NameSupply(), "")
+    return with_intermediates(nest.replaced(sequence(nest.stmt, final)), parts), name

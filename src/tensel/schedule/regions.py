@@ -28,16 +28,11 @@ def dense_box(
         digits = {var: analyzer.split_linear(index, var) for var in loops if uses(index, {var})}
         size = tir.const(1, index.dtype)
         while digits:
-            fitting = (
-                v
-                for v, split in digits.items()
-                if split and analyzer.can_prove_equal(split[0], size)
-            )
+            weights = {v: split[0] for v, split in digits.items() if split}
+            fitting = [v for v, weight in weights.items() if analyzer.can_prove_equal(weight, size)]
             # Several digits have the same weight when some of them have one value only.
-            var = min(
-                fitting, key=lambda v: not analyzer.can_prove(loops[v].extent == 1), default=None
-            )
-            if var is None or var not in left:
+            fitting.sort(key=lambda v: not analyzer.can_prove(loops[v].extent == 1))
+            if not fitting or (var := fitting[0]) not in left:
                 return None
             size *= left.pop(var).extent
             del digits[var]
@@ -60,6 +55,14 @@ def within_domain(axes: Sequence[IterVar], values: Sequence[PrimExpr]) -> PrimEx
     return tir.all(*((value >= dom.min) & (value < dom.min + dom.extent) for dom, value in pairs))
 
 
+def contains(analyzer: Analyzer, outer: Range | None, inner: Range | None) -> bool:
+    """Whether both ranges are known, and `outer` provably contains `inner`."""
+    if outer is None or inner is None:
+        return False
+    ends = inner.min + inner.extent <= outer.min + outer.extent
+    return analyzer.can_prove((outer.min <= inner.min) & ends)
+
+
 def leaves_gaps(site: Site[BlockRealize]) -> bool:
     """Whether a guard or a loop bound may make the block skip points of its domain.
 
@@ -70,13 +73,11 @@ def leaves_gaps(site: Site[BlockRealize]) -> bool:
         return True
     if not only_trims(conjuncts(realize.predicate), realize, analyzer):
         return True
-    loops = {loop.loop_var: Range.from_min_extent(loop.min, loop.extent) for loop in site.loops}
+    loops = {loop.loop_var: loop.domain for loop in site.loops}
     box = dense_box(realize.iter_values, loops, analyzer)
     for var, domain in loops.items():
         bind_loop(analyzer, var, domain)
     return box is not None and not all(
-        analyzer.can_prove(
-            (span.min <= a.dom.min) & (span.min + span.extent >= a.dom.min + a.dom.extent)
-        )
-        for span, a in zip(box, realize.block.iter_vars, strict=True)
+        contains(analyzer, span, axis.dom)
+        for span, axis in zip(box, realize.block.iter_vars, strict=True)
     )

@@ -5,12 +5,11 @@ from __future__ import annotations
 from typing import Any, TypeVar
 
 from tensel.ir.names import NameSupply
-from tensel.ir.traversal import find_all, rewrite, walk
-from tensel.schedule.tree import allocated_by
+from tensel.ir.traversal import find_all, rewrite
+from tensel.tir.analysis import definitions
 from tensel.tir.buffer import Buffer
-from tensel.tir.expr import Var
 from tensel.tir.function import PrimFunc
-from tensel.tir.stmt import Block, For, IterVar, Stmt
+from tensel.tir.stmt import Block, Stmt
 
 S = TypeVar("S", bound=Stmt)
 
@@ -23,21 +22,11 @@ def names_in(function: PrimFunc) -> NameSupply:
 
 def renewed(stmt: S, names: NameSupply, suffix: str) -> S:
     """A copy of `stmt` that defines new variables and buffers. Block names get `suffix`."""
-    defined: set[object] = set()
-    for node in walk(stmt):
-        if isinstance(node, Stmt):
-            defined.update(allocated_by(node))
-        if isinstance(node, For):
-            defined.add(node.loop_var)
-        elif isinstance(node, IterVar) or "var" in node._binds:
-            defined.add(node.var)  # type: ignore[attr-defined]
-    fresh = {each: each.replace() for each in defined if isinstance(each, Var)}
+    defined = definitions(stmt)
 
     def renew(node: Any) -> Any:
         if isinstance(node, Block):
             return node.replace(name_hint=names.fresh(node.name_hint + suffix))
-        return node.replace() if isinstance(node, Buffer) and node in defined else node
+        return node.replace() if node in defined else node
 
-    return rewrite(
-        stmt, renew, before=lambda node: fresh.get(node) if isinstance(node, Var) else None
-    )
+    return rewrite(stmt, renew)

@@ -7,49 +7,65 @@ from __future__ import annotations
 
 import copy
 import functools
+import inspect
 from collections.abc import Callable, Sequence
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, TypeVar, cast
 
 from tensel.error import ScheduleError
 from tensel.ir.module import IRModule
-from tensel.ir.traversal import find_all
+from tensel.ir.traversal import find_all, walk
 from tensel.schedule import caching, consumers, fission, loops, placement, reductions
 from tensel.schedule.regions import leaves_gaps
 from tensel.schedule.trace import BlockRV, LoopRV, Step, Trace
-from tensel.schedule.tree import Site, find, find_block, find_loop
+from tensel.schedule.tree import Site, find_block, find_blocks, find_loop
 from tensel.tir.analysis import loads, stores
 from tensel.tir.draws import bind_draws
 from tensel.tir.expr import ExprLike, Var
 from tensel.tir.function import PrimFunc
 from tensel.tir.stmt import Block, BlockRealize, For, ForKind
 
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
+Method = TypeVar("Method", bound=Callable[..., Any])
 BlockLike = BlockRV | str
 
 
-def _step(
-    method: Callable[Concatenate[Schedule, Arguments], Result],
-) -> Callable[Concatenate[Schedule, Arguments], Result]:
+def _step(action: str) -> Callable[[Method], Method]:
     """Decorates a schedule step: records it in the trace, or rolls it back on `ScheduleError`.
+
+    The code of a step raises only the reason for a refusal. `action` says what was refused, with
+    parameters in braces: "split the loop {loop}" gives "cannot split the loop 'i': <reason>".
 
     A step that calls other steps is recorded once, under its own name.
     """
 
-    @functools.wraps(method)
-    def traced(self: Schedule, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        before = self.copy()
-        try:
-            result = method(self, *args, **kwargs)
-        except ScheduleError:
-            vars(self).update(vars(before))
-            raise
-        keywords = {name: _snapshot(value) for name, value in kwargs.items()}
-        step = Step(method.__name__, tuple(map(_snapshot, args)), keywords, _snapshot(result))
-        self._steps = (*before._steps, step)
-        return result
+    def decorate(method: Method) -> Method:
+        @functools.wraps(method)
+        def traced(self: Schedule, /, *args: Any, **kwargs: Any) -> Any:
+            before = self.copy()
+            try:
+                result = method(self, *args, **kwargs)
+            except ScheduleError as reason:
+                vars(self).update(vars(before))
+                call = inspect.signature(method).bind(self, *args, **kwargs)
+                call.apply_defaults()
+                given = {name: _describe(value) for name, value in call.arguments.items()}
+                raise ScheduleError(f"cannot {action.format_map(given)}: {reason}") from None
+            keywords = {name: _snapshot(value) for name, value in kwargs.items()}
+            step = Step(method.__name__, tuple(map(_snapshot, args)), keywords, _snapshot(result))
+            self._steps = (*before._steps, step)
+            return result
 
-    return traced
+        return cast(Method, traced)
+
+    return decorate
+
+
+def _describe(argument: object) -> str:
+    """An argument of a step as a refusal names it. A tuple is the loops of a variadic step."""
+    if isinstance(argument, tuple):
+        return " and ".join(map(_describe, argument)) or "(none)"
+    if isinstance(argument, LoopRV):
+        return repr(argument.var.name)
+    return repr(argument.name if isinstance(argument, BlockRV) else argument)
 
 
 def _snapshot(value: Any) -> Any:
@@ -101,7 +117,7 @@ class Schedule:
         """The module as the steps so far have left it."""
         return self._module.clone()
 
-    @_step
+    @_step("work on {func_name}")
     def work_on(self, func_name: str) -> None:
         """Chooses the function of the module that steps apply to."""
         self._name = func_name
@@ -129,24 +145,20 @@ class Schedule:
             raise ScheduleError(f"expected a loop from get_loops, not {loop!r}")
         return find_loop(self._function, loop.var)
 
-    def _blocks(self) -> list[Site[BlockRealize]]:
-        return find(
-            self._function, lambda s: isinstance(s, BlockRealize) and s is not self._function.body
-        )
+    def _loop_var(self, loop: LoopRV) -> Var:
+        return self._loop(loop).stmt.loop_var
 
     def _partial_blocks(self) -> set[str]:
         """The names of the blocks that run over only a part of their domain."""
-        given = find(self._original[self._name], lambda stmt: isinstance(stmt, BlockRealize))
+        given = find_blocks(self._original[self._name])
         gapped = {site.stmt.block.name_hint for site in given if leaves_gaps(site)}
         return gapped | {name for function, name in self._cut if function == self._name}
 
-    def _whole_block(self, block: BlockLike, step: str) -> Site[BlockRealize]:
-        """Finds a block that `step` will give new loops, and so must cover its whole domain."""
+    def _whole_block(self, block: BlockLike) -> Site[BlockRealize]:
+        """Finds a block that a step will give new loops, and so must cover its whole domain."""
         site = self._block(block)
         if (name := site.stmt.block.name_hint) in self._partial_blocks():
-            raise ScheduleError(
-                f"cannot {step} the block {name!r}: it runs over a part of its domain"
-            )
+            raise ScheduleError(f"{name!r} runs over a part of its domain")
         return site
 
     def _mark_partial(self, *names: str) -> None:
@@ -156,12 +168,11 @@ class Schedule:
         """Adopts `function`, and marks the blocks in the loops `parts` as partial."""
         self._function = function
         for var in parts:
-            self._mark_partial(
-                *(b.name_hint for b in find_all(find_loop(function, var).stmt, Block))
-            )
+            blocks = find_all(find_loop(function, var).stmt, Block)
+            self._mark_partial(*(block.name_hint for block in blocks))
         return [LoopRV(var) for var in parts]
 
-    def get(self, rand_var_or_sref: BlockRV | LoopRV) -> Any:
+    def get(self, rand_var_or_sref: BlockLike | LoopRV) -> Any:
         """The `Block` or the `For` that a handle stands for now."""
         if isinstance(rand_var_or_sref, LoopRV):
             return self._loop(rand_var_or_sref).stmt
@@ -175,40 +186,30 @@ class Schedule:
                 return var
         raise ScheduleError(f"the function has no size named {name!r}")
 
-    @_step
+    @_step("get the block {name}")
     def get_block(self, name: str, func_name: str | None = None) -> BlockRV:
         """The block with this name."""
         self._name = func_name or self._name
         self._block(name)
         return BlockRV(name)
 
-    @_step
+    @_step("list the loops of the block {block}")
     def get_loops(self, block: BlockLike) -> list[LoopRV]:
         """The loops around a block, outermost first."""
         return [LoopRV(loop.loop_var) for loop in self._block(block).loops]
 
-    @_step
+    @_step("list the blocks in {block_or_loop}")
     def get_child_blocks(self, block_or_loop: BlockLike | LoopRV) -> list[BlockRV]:
         """The outermost blocks inside a block or a loop."""
-        is_loop = isinstance(block_or_loop, LoopRV)
-        site: Site[Any] = (
-            self._loop(block_or_loop)
-            if isinstance(block_or_loop, LoopRV)
-            else self._block(block_or_loop)
-        )
-        inside = (each for each in self._blocks() if site.stmt in each.around)
-        depth = len(site.around) + (not is_loop)
-        direct = (
-            e for e in inside if not any(isinstance(s, BlockRealize) for s in e.around[depth:])
-        )
-        return [BlockRV(each.stmt.block.name_hint) for each in direct]
+        inside = walk(self.get(block_or_loop), lambda node: not isinstance(node, BlockRealize))
+        return [BlockRV(each.block.name_hint) for each in inside if isinstance(each, BlockRealize)]
 
-    @_step
+    @_step("list the producers of the block {block}")
     def get_producers(self, block: BlockLike) -> list[BlockRV]:
         """The other blocks that write what this one reads."""
         return self._related(self._block(block).stmt, loads, stores)
 
-    @_step
+    @_step("list the consumers of the block {block}")
     def get_consumers(self, block: BlockLike) -> list[BlockRV]:
         """The other blocks that read what this one writes."""
         return self._related(self._block(block).stmt, stores, loads)
@@ -216,14 +217,12 @@ class Schedule:
     def _related(self, realize: BlockRealize, ours: Any, theirs: Any) -> list[BlockRV]:
         """The other blocks whose `theirs` accesses share a buffer with this block's `ours`."""
         buffers = {access.buffer for access in ours(realize)}
-        others = (site.stmt for site in self._blocks() if site.stmt is not realize)
-        return [
-            BlockRV(o.block.name_hint)
-            for o in others
-            if any(a.buffer in buffers for a in theirs(o))
-        ]
+        body = self._function.body
+        others = (each for each in find_all(body, BlockRealize) if each not in (body, realize))
+        related = (each for each in others if any(a.buffer in buffers for a in theirs(each)))
+        return [BlockRV(each.block.name_hint) for each in related]
 
-    @_step
+    @_step("split the loop {loop}")
     def split(self, loop: LoopRV, factors: Sequence[ExprLike | None]) -> list[LoopRV]:
         """Splits a loop into one nested loop per factor. One factor may be None, and is inferred.
 
@@ -234,7 +233,7 @@ class Schedule:
         self._function, parts = loops.split(self._loop(loop), factors)
         return [LoopRV(var) for var in parts]
 
-    @_step
+    @_step("split the loop {loop} with a tail")
     def split_with_tail(self, loop: LoopRV, factor: ExprLike) -> list[LoopRV]:
         """Splits without a guard. Gives the outer loop, the inner one and the tail.
 
@@ -245,7 +244,7 @@ class Schedule:
         main, tail = self._cut_loop(*fission.whole_multiples(self._loop(loop), factor))
         return [*self.split(main, [None, factor]), tail]
 
-    @_step
+    @_step("peel the loop {loop}")
     def peel(self, loop: LoopRV, count: ExprLike = 1, *, last: bool = False) -> list[LoopRV]:
         """Gives the first iterations, or the last, a loop of their own. Returns both, in order.
 
@@ -254,7 +253,7 @@ class Schedule:
         """
         return self._cut_loop(*fission.peel(self._loop(loop), count, last))
 
-    @_step
+    @_step("tile the loops {outer} and {inner}")
     def tile(self, outer: LoopRV, inner: LoopRV, factors: Sequence[ExprLike]) -> list[LoopRV]:
         """Splits two loops by a factor each, and puts the loops over tiles outside.
 
@@ -263,13 +262,13 @@ class Schedule:
                 f(i, j)                         f(i_0 * 4 + i_1, j_0 * 8 + j_1)
         """
         if len(factors) != 2:
-            raise ScheduleError(f"tile needs two factors, not {len(factors)}")
+            raise ScheduleError(f"it takes two factors, not {len(factors)}")
         i0, i1 = self.split(outer, [None, factors[0]])
         j0, j1 = self.split(inner, [None, factors[1]])
         self.reorder(i0, j0, i1, j1)
         return [i0, j0, i1, j1]
 
-    @_step
+    @_step("merge the loops {siblings}")
     def merge(self, *siblings: LoopRV) -> LoopRV:
         """Merges consecutive loops with equal bounds into one.
 
@@ -277,15 +276,13 @@ class Schedule:
         for j in range(n): b[j] = ...   ->      a[i] = ...; b[i] = ...
         """
         if len(siblings) < 2:
-            raise ScheduleError("merge needs at least two loops")
-        merged = self._loop(siblings[0]).stmt.loop_var
+            raise ScheduleError("it takes at least two loops")
+        merged = self._loop_var(siblings[0])
         for other in siblings[1:]:
-            self._function, merged = fission.merge(
-                self._function, merged, self._loop(other).stmt.loop_var
-            )
+            self._function, merged = fission.merge(self._function, merged, self._loop_var(other))
         return LoopRV(merged)
 
-    @_step
+    @_step("distribute the loop {loop}")
     def distribute(self, loop: LoopRV) -> list[LoopRV]:
         """Gives each statement of a loop's body its own loop. This is the inverse of `merge`.
 
@@ -295,7 +292,7 @@ class Schedule:
         self._function, parts = fission.distribute(self._loop(loop))
         return [LoopRV(var) for var in parts]
 
-    @_step
+    @_step("fuse the loops {nest}")
     def fuse(self, *nest: LoopRV) -> LoopRV:
         """Fuses perfectly nested loops into one.
 
@@ -303,67 +300,62 @@ class Schedule:
             for j in range(m):    ->        ... f // m, f % m ...
         """
         if not nest:
-            raise ScheduleError("fuse needs at least one loop")
-        self._function, fused = loops.fuse(
-            self._function, [self._loop(loop).stmt.loop_var for loop in nest]
-        )
+            raise ScheduleError("it takes at least one")
+        self._function, fused = loops.fuse([self._loop(loop) for loop in nest])
         return LoopRV(fused)
 
-    @_step
+    @_step("reorder the loops {ordered_loops}")
     def reorder(self, *ordered_loops: LoopRV) -> None:
         """Puts loops of one nest in this order. Other loops among them keep their places.
 
         for i, j, k: ...          ->    for k, j, i: ...        # reorder(k, i)
         """
-        self._function = loops.reorder(
-            self._function, [self._loop(loop).stmt.loop_var for loop in ordered_loops]
-        )
+        self._function = loops.reorder(self._function, list(map(self._loop_var, ordered_loops)))
 
-    @_step
+    @_step("parallelise the loop {loop}")
     def parallel(self, loop: LoopRV) -> None:
         """Runs a loop on several threads. No iteration may access an element that another writes.
 
         for i in range(n): ...    ->    for i in T.parallel(n): ...
         """
-        self._function = loops.set_kind(self._loop(loop), ForKind.PARALLEL, "parallelise")
+        self._function = loops.set_kind(self._loop(loop), ForKind.PARALLEL)
 
-    @_step
+    @_step("vectorise the loop {loop}")
     def vectorize(self, loop: LoopRV) -> None:
         """Runs a loop in vector lanes. The loop may have any extent, and may be a reduction.
 
         for i in range(n): ...    ->    for i in T.vectorized(n): ...
         """
-        self._function = loops.set_kind(self._loop(loop), ForKind.VECTORIZED, "vectorise")
+        self._function = loops.set_kind(self._loop(loop), ForKind.VECTORIZED)
 
-    @_step
+    @_step("unroll the loop {loop}")
     def unroll(self, loop: LoopRV) -> None:
         """Marks a loop of constant extent to be unrolled completely.
 
         for i in range(4): ...    ->    for i in T.unroll(4): ...
         """
-        self._function = loops.set_kind(self._loop(loop), ForKind.UNROLLED, "unroll")
+        self._function = loops.set_kind(self._loop(loop), ForKind.UNROLLED)
 
-    @_step
+    @_step("inline the block {block}")
     def compute_inline(self, block: BlockLike) -> None:
         """Puts a block's formula where its elements are read, and drops its buffer.
 
         t[i] = x[i] * 2
         y[i] = t[i] + 1           ->    y[i] = x[i] * 2 + 1
         """
-        self._function = placement.compute_inline(self._whole_block(block, "inline"))
+        self._function = placement.compute_inline(self._whole_block(block))
 
-    @_step
+    @_step("inline the block {block} into its producer")
     def reverse_compute_inline(self, block: BlockLike) -> None:
         """Inlines an elementwise block into its only producer, whose loops remain.
 
         for i_0, i_1: t[i] = x[i] * 2
         for i: y[i] = t[i] + 1          ->    for i_0, i_1: y[i] = x[i] * 2 + 1
         """
-        self._function = consumers.reverse_compute_inline(
-            self._whole_block(block, "inline"), self._partial_blocks()
-        )
+        site = self._whole_block(block)
+        self._function = consumers.reverse_compute_inline(site, self._partial_blocks())
 
-    @_step
+    @_step("compute the block {block} at the loop {loop}")
     def compute_at(self, block: BlockLike, loop: LoopRV, preserve_unit_loops: bool = False) -> None:
         """Computes, in each iteration of a loop, the part of a block that the iteration reads.
 
@@ -371,10 +363,10 @@ class Schedule:
         for i, j: ... t[i, j]     ->        for j: t[i, j] = ...
                                             for j: ... t[i, j]
         """
-        site, target = self._whole_block(block, "move"), self._loop(loop).stmt.loop_var
+        site, target = self._whole_block(block), self._loop_var(loop)
         self._function = placement.compute_at(site, target, preserve_unit_loops)
 
-    @_step
+    @_step("compute the block {block} at the loop {loop}")
     def reverse_compute_at(
         self, block: BlockLike, loop: LoopRV, preserve_unit_loops: bool = False
     ) -> None:
@@ -384,12 +376,12 @@ class Schedule:
             for j: t[i, j] = ...      ->        for j: t[i, j] = ...
         for i, j: y[i, j] = f(t[i, j])          for j: y[i, j] = f(t[i, j])
         """
-        site, target = self._whole_block(block, "move"), self._loop(loop).stmt.loop_var
+        site, target = self._whole_block(block), self._loop_var(loop)
         self._function = consumers.reverse_compute_at(
             site, target, self._partial_blocks(), preserve_unit_loops
         )
 
-    @_step
+    @_step("cache a read of the block {block}")
     def cache_read(
         self, block: BlockLike, read_buffer_index: int | str, storage_scope: str = "local"
     ) -> BlockRV:
@@ -398,12 +390,11 @@ class Schedule:
         y[i] = f(x[i])            ->    x_local[i] = x[i]
                                         y[i] = f(x_local[i])
         """
-        self._function, name = caching.cache_read(
-            self._block(block), read_buffer_index, storage_scope
-        )
+        site = self._block(block)
+        self._function, name = caching.cache_read(site, read_buffer_index, storage_scope)
         return BlockRV(name)
 
-    @_step
+    @_step("cache a write of the block {block}")
     def cache_write(
         self, block: BlockLike, write_buffer_index: int | str, storage_scope: str = "local"
     ) -> BlockRV:
@@ -412,28 +403,26 @@ class Schedule:
         y[i] = f(x[i])            ->    y_local[i] = f(x[i])
                                         y[i] = y_local[i]
         """
-        site = self._whole_block(block, "cache a write of")
+        site = self._whole_block(block)
         self._function, name = caching.cache_write(site, write_buffer_index, storage_scope)
         return BlockRV(name)
 
-    @_step
+    @_step("factor the loop {loop} out of its reduction")
     def rfactor(self, loop: LoopRV, factor_axis: int) -> BlockRV:
         """Keeps a partial result for each iteration of a reduction's loop. Returns their block.
 
         for k, l: s[()] += x[k, l]  ->  for k, l: s_rf[k] += x[k, l]
                                         for k: s[()] += s_rf[k]
         """
-        target, inside = self._loop(loop).stmt.loop_var, self.get_child_blocks(loop)
+        target, inside = self._loop_var(loop), self.get_child_blocks(loop)
         if len(inside) != 1:
-            raise ScheduleError(f"cannot factor the loop {target.name!r}: it must hold one block")
-        self._function, name = reductions.rfactor(
-            self._whole_block(inside[0], "factor"), target, factor_axis
-        )
+            raise ScheduleError("it must hold one block")
+        self._function, name = reductions.rfactor(self._whole_block(inside[0]), target, factor_axis)
         if leaves_gaps(self._block(name)):
             self._mark_partial(name)
         return BlockRV(name)
 
-    @_step
+    @_step("decompose the block {block} at the loop {loop}")
     def decompose_reduction(self, block: BlockLike, loop: LoopRV) -> BlockRV:
         """Hoists a reduction's `init` into a new block just before `loop`, and returns that block.
 
@@ -441,7 +430,7 @@ class Schedule:
             init: s[j] = 0        ->    for k, j: s[j] += x[k, j]
             s[j] += x[k, j]
         """
-        site, target = self._block(block), self._loop(loop).stmt.loop_var
+        site, target = self._block(block), self._loop_var(loop)
         self._function, start, update = reductions.decompose_reduction(site, target)
         self._renamed[self._name, site.stmt.block.name_hint] = update
         if site.stmt.block.name_hint in self._partial_blocks():

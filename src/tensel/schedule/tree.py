@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 from tensel.arith import Analyzer
 from tensel.error import ScheduleError
 from tensel.ir.traversal import children, map_children
-from tensel.tir.analysis import loads, reducing_variables
+from tensel.tir.analysis import loads
 from tensel.tir.buffer import Buffer
 from tensel.tir.expr import Var
 from tensel.tir.function import PrimFunc
@@ -43,18 +43,12 @@ class Site(Generic[S]):
         return [each for each in self.around if isinstance(each, For)]
 
     @property
-    def depth_of_nest(self) -> int:
-        """The number of outermost ancestors that are only blocks and sequences, not loops."""
-        outside = (BlockRealize, Block, SeqStmt)
-        inside = (depth for depth, stmt in enumerate(self.around) if not isinstance(stmt, outside))
-        return next(inside, len(self.around))
-
-    @property
     def nest(self) -> Site[Stmt]:
-        """The top-level loop nest that contains the statement."""
-        depth = self.depth_of_nest
-        stmt = self.around[depth] if depth < len(self.around) else self.stmt
-        return Site(self.function, self.around[:depth], stmt)
+        """The loop nest around the statement that has only blocks and sequences around itself."""
+        for depth, stmt in enumerate(self.around):
+            if not isinstance(stmt, BlockRealize | Block | SeqStmt):
+                return Site(self.function, self.around[:depth], stmt)
+        return self
 
     def analyzer(self) -> Analyzer:
         """An analyzer that knows the argument shapes, and the enclosing loops and block axes."""
@@ -62,7 +56,7 @@ class Site(Generic[S]):
         analyzer.assume_shape(dim for buffer in self.function.buffers for dim in buffer.shape)
         for stmt in self.around:
             if isinstance(stmt, For):
-                bind_loop(analyzer, stmt.loop_var, Range.from_min_extent(stmt.min, stmt.extent))
+                bind_loop(analyzer, stmt.loop_var, stmt.domain)
             elif isinstance(stmt, BlockRealize):
                 for var, value in stmt.bindings.items():
                     analyzer.bind(var, value)
@@ -107,8 +101,12 @@ def find_loop(function: PrimFunc, var: Var) -> Site[For]:
     return found[0]
 
 
+def find_blocks(function: PrimFunc) -> list[Site[BlockRealize]]:
+    return find(function, lambda stmt: isinstance(stmt, BlockRealize))
+
+
 def find_block(function: PrimFunc, name: str) -> Site[BlockRealize]:
-    blocks = find(function, lambda stmt: isinstance(stmt, BlockRealize))
+    blocks = find_blocks(function)
     found = [site for site in blocks if site.stmt.block.name_hint == name]
     if len(found) > 1:
         raise ScheduleError(f"{len(found)} blocks are named {name!r}")
@@ -124,11 +122,6 @@ def writers_of(function: PrimFunc, buffer: Buffer) -> list[Site[BlockRealize]]:
     blocks = ([s for s in site.around if isinstance(s, BlockRealize)] for site in sites)
     wanted = {around[-1] for around in blocks if around}
     return find(function, wanted.__contains__)
-
-
-def drives_reduction(var: Var, realize: BlockRealize) -> bool:
-    """Whether the loop over `var` is a reduction loop of the block."""
-    return var in reducing_variables(realize)
 
 
 def with_intermediates(function: PrimFunc, buffers: Sequence[Buffer]) -> PrimFunc:

@@ -44,7 +44,7 @@ def accesses(root: Stmt) -> list[Access]:
                 indices = substitute(stmt.indices, values)
                 found.append(Access(stmt.buffer, indices, True, stmt, block, loops, guards))
             case For():
-                domain = substitute(Range.from_min_extent(stmt.min, stmt.extent), values)
+                domain = substitute(stmt.domain, values)
                 loops = {**loops, stmt.loop_var: domain}
             case BlockRealize():
                 guards += tuple(conjuncts(substitute(stmt.predicate, values)))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tensel.ir import dtype as dtypes
 from tensel.ir.node import Node
+from tensel.ir.scoping import own_variables
 from tensel.ir.structural import structural_equal
 from tensel.ir.traversal import walk
 from tensel.tir.buffer import Buffer, BufferLoad
@@ -28,7 +29,12 @@ def variables(root: object) -> list[Var]:
     return [node for node in walk(root, _outside_buffers) if isinstance(node, Var)]
 
 
-def uses(root: object, wanted: Container[Var]) -> bool:
+def definitions(root: object) -> set[Node]:
+    """The variables and buffers that the loops, lets, axes and allocations in `root` define."""
+    return {each for node in walk(root) if node._binds for each in own_variables(node)}
+
+
+def uses(root: object, wanted: Container[Node]) -> bool:
     """Whether `root` mentions any variable of `wanted`, which is a set or a dict."""
     return any(var in wanted for var in variables(root))
 

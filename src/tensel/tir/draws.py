@@ -58,9 +58,7 @@ def bind_draws(function: PrimFunc) -> PrimFunc:
             case BlockRealize():
                 driving, block = set(variables(node.iter_values)), node.block
                 kept = [each for each in position if each not in driving]
-                init = visit(
-                    block.init, kept + [a.var for a in block.iter_vars if not a.is_reduction]
-                )
+                init = visit(block.init, kept + [axis.var for axis in block.spatial_axes])
                 body = visit(block.body, kept + [axis.var for axis in block.iter_vars])
                 node = node.replace(block=block.replace(init=init, body=body))
             case While():

@@ -15,13 +15,12 @@ from dataclasses import dataclass, field
 
 from tensel.ir.attrs import DictAttrs
 from tensel.ir.structural import structural_equal
-from tensel.ir.traversal import find_all, substitute
-from tensel.tir.analysis import as_accumulation, loads, stores, uses
+from tensel.ir.traversal import substitute
+from tensel.tir.analysis import as_accumulation, definitions, loads, stores, uses
 from tensel.tir.buffer import Buffer
 from tensel.tir.expr import IntImm, PrimExpr, Var, is_constant
 from tensel.tir.function import PrimFunc
 from tensel.tir.stmt import (
-    Allocate,
     Block,
     BlockRealize,
     BufferStore,
@@ -159,14 +158,9 @@ def function_of_nests(arguments: Iterable[Buffer | Var], nests: Sequence[Stmt]) 
     """A function that runs `nests` in order, and allocates the intermediates that they write."""
     given = dict.fromkeys(arguments)
     written = dict.fromkeys(store.buffer for store in stores(nests))
-    given_or_scoped = {*given, *(each.buffer for each in find_all(nests, Allocate))}
-    given_or_scoped.update(each for block in find_all(nests, Block) for each in block.alloc_buffers)
-    root = Block(
-        (),
-        name_hint="root",
-        body=sequence(*nests),
-        alloc_buffers=[buffer for buffer in written if buffer not in given_or_scoped],
-    )
+    has_memory = {*given, *definitions(nests)}
+    intermediates = [buffer for buffer in written if buffer not in has_memory]
+    root = Block((), name_hint="root", body=sequence(*nests), alloc_buffers=intermediates)
     return PrimFunc(given, BlockRealize((), True, root))
 
 

@@ -163,6 +163,10 @@ class For(Stmt, key="tir.For", binds=("loop_var",)):
             span=span,
         )
 
+    @property
+    def domain(self) -> Range:
+        return Range.from_min_extent(self.min, self.extent)
+
 
 class While(Stmt, key="tir.While"):
     condition: PrimExpr
@@ -315,6 +319,11 @@ class Block(Stmt, key="tir.Block", binds=("iter_vars", "alloc_buffers"), hints=(
             annotations=as_attrs(annotations),
             span=span,
         )
+
+    @property
+    def spatial_axes(self) -> list[IterVar]:
+        """The axes that the block does not reduce over."""
+        return [axis for axis in self.iter_vars if not axis.is_reduction]
 
 
 class BlockRealize(Stmt, key="tir.BlockRealize"):

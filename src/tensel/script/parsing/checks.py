@@ -12,6 +12,7 @@ from tensel.ir.span import Span
 from tensel.ir.traversal import walk
 from tensel.relax.analysis.well_formed import violations
 from tensel.script.parsing.source import Definition, Source
+from tensel.tir import analysis
 
 
 def check(checked: IRModule | relax.Function, definitions: Mapping[str, Definition]) -> None:
@@ -37,13 +38,9 @@ def _contains(definition: Definition, span: Span | None) -> bool:
 
 def check_loops(function: tir.PrimFunc, definition: Definition) -> None:
     """Raises if a loop function uses a variable or a buffer that nothing defines."""
-    nodes = list(walk(function))
-    defined: set[object] = {*function.arguments, *function.shape_vars}
+    defined = {*function.arguments, *function.shape_vars, *analysis.definitions(function)}
     defined.update(stride for buffer in function.buffers for stride in buffer.strides)
-    for node in nodes:
-        for value in (getattr(node, name) for name in node._binds):
-            defined.update(value if isinstance(value, tuple) else [value])
-    for node in nodes:
+    for node in walk(function):
         if isinstance(node, tir.Var | tir.Buffer) and node not in defined:
             reason = (
                 f"nothing gives {node.name} a value: make it a parameter, or a dimension of one"
