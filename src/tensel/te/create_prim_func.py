@@ -32,17 +32,15 @@ def create_prim_func(ops: Iterable[Tensor | Var]) -> PrimFunc:
             raise ModelError(f"{argument.name!r} is a parameter twice")
     names = NameSupply(["root"], separator="_")
     buffers = {t: Buffer(t.shape, t.dtype, names.fresh(t.name)) for t in tensors}
+    nests: dict[int, Stmt] = {}
     for tensor in tensors:
         if tensor.op is None and tensor not in given:
             raise ModelError(f"the placeholder {tensor.name!r} is used but is not a parameter")
-    nests: dict[int, Stmt] = {}
-    for tensor in tensors:
         if isinstance(tensor.op, ComputeOp):
             nests[id(tensor.op)] = _stage(tensor.op, buffers[tensor], buffers).loop_nest()
         elif tensor.op is not None and id(tensor.op) not in nests:
-            nests[id(tensor.op)] = _with_unique_block_names(
-                substitute(tensor.op.body, buffers), names
-            )
+            nest = substitute(tensor.op.body, buffers)
+            nests[id(tensor.op)] = _with_unique_block_names(nest, names)
     parameters = [buffers[each] if isinstance(each, Tensor) else each for each in arguments]
     return function_of_nests(parameters, list(nests.values()))
 
@@ -54,9 +52,8 @@ def _with_unique_block_names(nest: Stmt, names: NameSupply) -> Stmt:
         if not isinstance(node, Block):
             return node
         written = {store.buffer.name for store in stores(node)}
-        return node.replace(
-            name_hint=written.pop() if len(written) == 1 else names.fresh(node.name_hint)
-        )
+        name = written.pop() if len(written) == 1 else names.fresh(node.name_hint)
+        return node.replace(name_hint=name)
 
     return rewrite(nest, rename)
 
@@ -68,18 +65,12 @@ def _producers_first(outputs: list[Tensor]) -> list[Tensor]:
     while stack:
         tensor, ready = stack.pop()
         if ready or tensor.op is None:
-            ordered.update(
-                dict.fromkeys(tensor.op.outputs if isinstance(tensor.op, ExternOp) else [tensor])
-            )
+            defined_together = tensor.op.outputs if isinstance(tensor.op, ExternOp) else [tensor]
+            ordered.update(dict.fromkeys(defined_together))
         elif tensor not in ordered:
             stack.append((tensor, True))
             stack.extend((source, False) for source in reversed(tensor.op.input_tensors))
     return list(ordered)
-
-
-def _starts_at_identity(reduction: Reduce) -> bool:
-    """Whether the reduction's initial value is the identity of its operator."""
-    return bool(reduction.init == identity_of(reduction.combine, reduction.dtype))
 
 
 def _stage(op: ComputeOp, buffer: Buffer, buffers: dict[Tensor, Buffer]) -> Stage:
@@ -90,9 +81,8 @@ def _stage(op: ComputeOp, buffer: Buffer, buffers: dict[Tensor, Buffer]) -> Stag
     axes, value = substitute((old_axes, op.value), renamed)
     indices, init = [axis.var for axis in axes[: len(op.axis)]], None
     if isinstance(value, Reduce) and not value.axis:
-        value = (
-            value.source if _starts_at_identity(value) else value.combine(value.init, value.source)
-        )
+        starts_at_identity = value.init == identity_of(value.combine, value.dtype)
+        value = value.source if starts_at_identity else value.combine(value.init, value.source)
     elif isinstance(value, Reduce):
         init = BufferStore(buffer, value.init, indices)
         value = value.combine(buffer[indices], value.source)

@@ -33,15 +33,18 @@ class CustomReduce:
         that the terms may be reordered, and gives `rfactor` the initial values.
         """
         index = [axis.var for axis in spatial]
+
+        def store_totals(values: Sequence[PrimExpr]) -> Stmt:
+            pairs = zip(totals, values, strict=True)
+            return sequence(*(BufferStore(total, value, index) for total, value in pairs))
+
         terms = [Var("term", term.dtype) for term in self.terms]
         combined = self.combine([total[index] for total in totals], terms)
         results = [Var("combined", total.dtype) for total in totals]
-        body = sequence(*(BufferStore(t, r, index) for t, r in zip(totals, results, strict=True)))
+        body = store_totals(results)
         for var, value in reversed([*zip(terms + results, self.terms + combined, strict=True)]):
             body = LetStmt(var, value.astype(var.dtype), body)
-        init = sequence(
-            *(BufferStore(t, s, index) for t, s in zip(totals, self.starts, strict=True))
-        )
+        init = store_totals(self.starts)
         axes = [*spatial, *self.axis]
         block = Block(
             axes, name_hint=name, body=body, init=init, annotations={"identities": self.identities}

@@ -32,8 +32,7 @@ class ComputeOp(NamedTuple):
 
     @property
     def input_tensors(self) -> list[Tensor]:
-        buffers = dict.fromkeys(load.buffer for load in loads(self.value))
-        return [buffer for buffer in buffers if isinstance(buffer, Tensor)]
+        return _tensors_read(self.value)
 
 
 class ExternOp(NamedTuple):
@@ -138,12 +137,14 @@ def extern(
 
 def _define(tensors: list[Tensor], body: Stmt) -> None:
     """Makes `body` the definition of `tensors`. The other tensors that it loads are the inputs."""
-    read = dict.fromkeys(load.buffer for load in loads(body))
-    op = ExternOp(
-        [each for each in read if isinstance(each, Tensor) and each not in tensors], tensors, body
-    )
+    op = ExternOp([each for each in _tensors_read(body) if each not in tensors], tensors, body)
     for tensor in tensors:
         tensor._assign(op=op)
+
+
+def _tensors_read(root: PrimExpr | Stmt) -> list[Tensor]:
+    buffers = dict.fromkeys(load.buffer for load in loads(root))
+    return [buffer for buffer in buffers if isinstance(buffer, Tensor)]
 
 
 def _axis_names(fcompute: Callable[..., ExprLike], rank: int, name: str) -> list[str]:
