@@ -53,10 +53,8 @@ Buffer = _Buffer()
 
 def match_buffer(param: Any, shape: Any, *args: Any, **keywords: Any) -> tir.Buffer | views.View:
     """Declares the buffer that a handle parameter points to, or names a region of a buffer."""
-    parser, buffer = (
-        LoopParser.current("T.match_buffer"),
-        describe(shape, *args, **keywords),
-    )
+    parser = LoopParser.current("T.match_buffer")
+    buffer = describe(shape, *args, **keywords)
     if isinstance(param, tir.BufferLoad):
         param = views.Region(param.buffer, param.indices)
     if isinstance(buffer, views.View):

@@ -181,19 +181,16 @@ def Assert(condition: Any, message: str) -> Iterator[None]:
 
 
 def __getattr__(name: str) -> Any:
-    found: Any
     if name in intrinsics.TYPED:
-        found = intrinsics.TYPED[name]
-    elif name in intrinsics.FUNCTIONS:
-        found = _intrinsic(intrinsics.FUNCTIONS[name])
-    elif name in tir.__all__:
-        found = getattr(tir, name)
-    else:
-        try:
-            found = ScalarType(dtypes.canonical({"boolean": "bool"}.get(name, name)))
-        except ModelError:
-            raise AttributeError(f"T has no {name!r}") from None
-    return found
+        return intrinsics.TYPED[name]
+    if name in intrinsics.FUNCTIONS:
+        return _intrinsic(intrinsics.FUNCTIONS[name])
+    if name in tir.__all__:
+        return getattr(tir, name)
+    try:
+        return ScalarType(dtypes.canonical({"boolean": "bool"}.get(name, name)))
+    except ModelError:
+        raise AttributeError(f"T has no {name!r}") from None
 
 
 def _intrinsic(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -26,7 +26,7 @@ from tensel.tir.stmt import (
 T = TypeVar("T")
 
 # What a scope holds so far: statements, and declarations that will wrap whatever follows them.
-_Item = Stmt | Callable[[Stmt], Stmt]
+Item = Stmt | Callable[[Stmt], Stmt]
 
 
 class NestBuilder:
@@ -39,9 +39,9 @@ class NestBuilder:
     """
 
     def __init__(self) -> None:
-        self._scopes: list[list[_Item]] = [[]]
+        self._scopes: list[list[Item]] = [[]]
 
-    def emit(self, item: _Item) -> None:
+    def emit(self, item: Item) -> None:
         """Adds a statement, or a function that wraps the rest of the current scope."""
         self._scopes[-1].append(item)
 
@@ -122,10 +122,19 @@ class NestBuilder:
 
     def finish(self) -> Stmt:
         """Closes the current scope and returns its statement."""
-        following: list[Stmt] = []
-        for item in reversed(self._scopes.pop()):
-            if isinstance(item, Stmt):
-                following.append(item)
-            else:
-                following = [item(sequence(*reversed(following)))]
-        return sequence(*reversed(following))
+        return assemble(self._scopes.pop())
+
+
+def assemble(items: Sequence[Item]) -> Stmt:
+    """The statement of a scope, in which each declaration wraps the items after it."""
+
+    def joined(backwards: list[Stmt]) -> Stmt:
+        return backwards[0] if len(backwards) == 1 else sequence(*reversed(backwards))
+
+    following: list[Stmt] = []
+    for item in reversed(items):
+        if isinstance(item, Stmt):
+            following.append(item)
+        else:
+            following = [item(joined(following))]
+    return joined(following)

@@ -31,9 +31,9 @@ def check(checked: IRModule | relax.Function, definitions: Mapping[str, Definiti
 
 
 def _contains(definition: Definition, span: Span | None) -> bool:
-    node = definition.node
-    is_same_file = span is not None and span.source_name == definition.source.name
-    return span is not None and is_same_file and node.lineno <= span.line <= (node.end_lineno or 0)
+    if span is None or span.source_name != definition.source.name:
+        return False
+    return definition.node.lineno <= span.line <= (definition.node.end_lineno or 0)
 
 
 def check_loops(function: tir.PrimFunc, definition: Definition) -> None:

@@ -50,25 +50,20 @@ class Evaluator:
     def __init__(self, source: Source, captured: ChainMap[str, Any]) -> None:
         self.source = source
         self.captured = captured
-        self.scopes: list[dict[str, Any]] = [{}]
+        self.scopes: ChainMap[str, Any] = ChainMap()
 
     @contextmanager
     def scope(self) -> Iterator[dict[str, Any]]:
-        self.scopes.append({})
+        """Opens a scope, which takes the assignments to `scopes`, and gives its own names."""
+        names: dict[str, Any] = {}
+        outer, self.scopes = self.scopes, self.scopes.new_child(names)
         try:
-            yield self.scopes[-1]
+            yield names
         finally:
-            self.scopes.pop()
-
-    def local(self, name: str, default: Any = None) -> Any:
-        """The value that the script has given to `name`."""
-        for scope in reversed(self.scopes):
-            if name in scope:
-                return scope[name]
-        return default
+            self.scopes = outer
 
     def lookup(self, name: str) -> Any:
-        value = self.local(name, _MISSING)
+        value = self.scopes.get(name, _MISSING)
         if isinstance(value, OutOfScope):
             raise ModelError(value.reason)
         if value is _MISSING:

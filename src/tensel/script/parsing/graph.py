@@ -80,22 +80,20 @@ class GraphParser(Parser):
             body = self._body(node, params)
             # A bare `-> R.Tuple` means the empty tuple, but TVM's programs also write it for any.
             is_bare = node.returns and not isinstance(node.returns, ast.Call)
-            if is_bare and result == relax.TupleStructInfo([]):
+            if is_bare and result == _EMPTY_TUPLE:
                 result = None if getattr(body.struct_info_, "fields", ()) else result
             is_pure = self.definition.options.get("pure", True)
             attrs = self.global_attrs(name)
             return relax.Function(params, body, result, is_pure, attrs, self.source.span(node))
 
     def _parse_signature(self, node: ast.FunctionDef) -> tuple[list[relax.Var], StructInfo | None]:
-        params = []
-        with self.signature(node):
-            for arg, annotation in self.parameters(node):
-                with self.at(arg):
-                    info, span = _annotation_info(annotation), self.source.span(arg)
-                params.append(relax.Var(self.true_name(arg.arg), info, span))
-                self.scopes[-1][arg.arg] = params[-1]
+        params = self.parameters(node, self._parameter)
         self.share_captured([param.struct_info for param in params])
         return params, self._annotated(node.returns) if node.returns else None
+
+    def _parameter(self, arg: ast.arg, annotation: Any) -> relax.Var:
+        info = _annotation_info(annotation)
+        return relax.Var(self.true_name(arg.arg), info, self.source.span(arg))
 
     def _annotated(self, node: ast.expr) -> StructInfo:
         with self.at(node):
@@ -127,11 +125,9 @@ class GraphParser(Parser):
             case ast.AnnAssign(ast.Name(name), annotation, None):
                 is_blank = isinstance(annotation, ast.Constant) and annotation.value is None
                 var = self._variable(name, None if is_blank else self._annotated(annotation))
-                self.scopes[-1][name] = self._sequence.declared[name] = var
+                self.scopes[name] = self._sequence.declared[name] = var
             case ast.AnnAssign(ast.Name(name), annotation, ast.expr() as value):
-                self.scopes[-1][name] = self.emit(
-                    self.value(value), name, self._annotated(annotation)
-                )
+                self.scopes[name] = self.emit(self.value(value), name, self._annotated(annotation))
             case ast.Return(value):
                 self._return(value and self.value(value))
             case ast.If():
@@ -174,9 +170,8 @@ class GraphParser(Parser):
             raise ModelError(f"a {type(value).__name__} does nothing on a line of its own")
         var = self.emit(value, "_")
         bound, info = self.builder.lookup_binding(var), var.struct_info
-        has_effect = isinstance(value, Cast) or (
-            isinstance(bound, relax.Call) and not is_pure(bound)
-        )
+        is_impure = isinstance(bound, relax.Call) and not is_pure(bound)
+        has_effect = is_impure or isinstance(value, Cast)
         if not has_effect and info not in (_EMPTY_TUPLE, relax.ObjectStructInfo()):
             raise ModelError(f"the result, {describe(info)}, must be given a name")
 
@@ -265,10 +260,10 @@ class GraphParser(Parser):
         self.builder._begin_binding_block()
         for name, value in names.items():
             if not isinstance(value, relax.DataflowVar):
-                self.scopes[-1][name] = value
-            elif self.local(name) is None:
+                self.scopes[name] = value
+            elif self.scopes.get(name) is None:
                 reason = f"{name} ends with its dataflow block: list it in R.output"
-                self.scopes[-1][name] = OutOfScope(reason)
+                self.scopes[name] = OutOfScope(reason)
 
     def output(self, outputs: tuple[Any, ...]) -> None:
         """Handles `R.output`, which makes variables outlive their dataflow block."""
@@ -296,7 +291,7 @@ class GraphParser(Parser):
         choice = relax.If(condition, first, second, self.source.span(line))
         if name is None:
             return self._return(choice)
-        self.scopes[-1][name] = self.emit(choice, name)
+        self.scopes[name] = self.emit(choice, name)
         return None
 
     def _branch(self, lines: list[ast.stmt]) -> tuple[str | None, relax.SeqExpr]:
@@ -305,9 +300,9 @@ class GraphParser(Parser):
             sequence = self._suite(lines)
         blocks = sequence.blocks
         for name in names.keys() - {sequence.last and sequence.last[0]}:
-            if name.isidentifier() and self.local(name) is None and name not in self.captured:
+            if name.isidentifier() and self.scopes.get(name) is None and name not in self.captured:
                 reason = f"{name} ends with its branch: only the last assignment leaves an if"
-                self.scopes[-1][name] = OutOfScope(reason)
+                self.scopes[name] = OutOfScope(reason)
         if sequence.result is not None:
             return None, relax.SeqExpr(blocks, sequence.result)
         if sequence.last is None:
@@ -343,7 +338,7 @@ class GraphParser(Parser):
             body = self._body(node, params)
         function = relax.Function(params, body, result, pure, self.attrs, self.source.span(node))
         self.attrs, self._block_vars = outer
-        self.scopes[-1][node.name] = self.emit(function, node.name)
+        self.scopes[node.name] = self.emit(function, node.name)
 
 
 def _make_output(var: relax.Var) -> None:

@@ -29,7 +29,6 @@ from tensel.tir.analysis import loads
 from tensel.tir.expr import as_expr, bound_value, promote
 from tensel.tir.op import address_of
 from tensel.tir.printer import implies_root
-from tensel.tir.stmt import Allocate
 
 _SCALAR = tir.PrimExpr | int | float | np.number
 
@@ -47,10 +46,7 @@ class LoopParser(SuiteParser):
     def parse(self, name: str) -> tir.PrimFunc:
         node = self.definition.node
         with self.active():
-            with self.signature(node):
-                for arg, annotation in self.parameters(node):
-                    with self.at(arg):
-                        self._parameter(arg, annotation)
+            self.params = self.parameters(node, self._parameter)
             if node.returns is not None and self.annotation(node.returns) is not None:
                 with self.at(node.returns):
                     raise ModelError("a loop function returns nothing: it writes into a buffer")
@@ -61,7 +57,7 @@ class LoopParser(SuiteParser):
             attrs, span = self.global_attrs(name), self.source.span(node)
             return tir.PrimFunc(self.params, body, attrs=attrs, span=span)
 
-    def _parameter(self, arg: ast.arg, annotation: Any) -> None:
+    def _parameter(self, arg: ast.arg, annotation: Any) -> tir.Buffer | tir.Var:
         param = annotation() if isinstance(annotation, ScalarType) else annotation
         if not isinstance(param, tir.Buffer | tir.Var):
             raise ModelError(
@@ -69,11 +65,9 @@ class LoopParser(SuiteParser):
             )
         param = param.replace(name=self.true_name(arg.arg), span=self.source.span(arg))
         if isinstance(param, tir.Var):
-            param = self.declare(arg.arg, param)
-        else:
-            self.buffers.append(param)
-        self.scopes[-1][arg.arg] = param
-        self.params.append(param)
+            return self.declare(arg.arg, param)
+        self.buffers.append(param)
+        return param
 
     def statement(self, line: ast.stmt) -> None:
         match line:
@@ -111,7 +105,7 @@ class LoopParser(SuiteParser):
             return False
         return any(
             isinstance(each, ast.Subscript)
-            or (isinstance(each, ast.Name) and isinstance(self.local(each.id), MutableScalar))
+            or (isinstance(each, ast.Name) and isinstance(self.scopes.get(each.id), MutableScalar))
             for target in targets
             for each in ast.walk(target)
         )
@@ -129,7 +123,7 @@ class LoopParser(SuiteParser):
         """Emits an assertion, which covers the rest of the suite."""
         if not isinstance(message, str | tir.StringImm):
             raise ModelError("the message of an assertion must be a string")
-        self.emit(partial(tir.AssertStmt, condition(test), message, values=values))
+        self.emit_around_rest(tir.AssertStmt, condition(test), message, values=values)
 
     def _loop(self, line: ast.For) -> None:
         match line.iter:
@@ -164,9 +158,9 @@ class LoopParser(SuiteParser):
             self.declare(target.id, value)
         elif not isinstance(value, _SCALAR) or (isinstance(value, tir.Var) and not value.name):
             self.alias(target, value)
-        elif isinstance(scalar := self.local(target.id), MutableScalar):
+        elif isinstance(scalar := self.scopes.get(target.id), MutableScalar):
             self._update(scalar, value)
-        elif isinstance(scalar, _SCALAR) and target.id not in self.scopes[-1]:
+        elif isinstance(scalar, _SCALAR) and target.id not in self.scopes.maps[0]:
             raise ModelError(f"{target.id} cannot change: copy it to a variable of another name")
         elif isinstance(value, tir.Var) and target not in self.mutable_targets:
             self.alias(target, value)
@@ -175,7 +169,7 @@ class LoopParser(SuiteParser):
 
     def _annotated(self, target: ast.Name, annotation: Any, value: Any) -> None:
         var = annotation() if isinstance(annotation, ScalarType) else annotation
-        if isinstance(var, tir.Var) and not isinstance(self.local(target.id), MutableScalar):
+        if isinstance(var, tir.Var) and not isinstance(self.scopes.get(target.id), MutableScalar):
             self._define(target, var.replace(name=""), views.as_value(value))
         else:
             self.bind(target, value)
@@ -185,7 +179,7 @@ class LoopParser(SuiteParser):
         self.alias(target, var)
         if target in self.mutable_targets:
             buffer = tir.Buffer([], var.dtype, var.name)
-            self.emit(partial(Allocate, buffer))
+            self.emit_around_rest(tir.Allocate, buffer)
             self.emit(tir.BufferStore(buffer, bound_value(var, value), []))
             self.alias(target, MutableScalar(buffer, self._concurrent_loops))
         else:

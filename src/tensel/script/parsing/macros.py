@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections import ChainMap
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -36,9 +37,9 @@ class Macro:
             parser.mutable_targets |= reassigned(body)
         outer = parser.source, parser.captured, parser.scopes
         names = self._bind(*args, **keywords)
-        parser.source, parser.scopes = definition.source, [*parser.scopes, names]
+        parser.source, parser.scopes = definition.source, parser.scopes.new_child(names)
         if definition.options.get("hygienic", True):
-            parser.captured, parser.scopes = definition.captured, [names]
+            parser.captured, parser.scopes = definition.captured, ChainMap(names)
         try:
             parser.run(lines if isinstance(last, ast.Return) else body)
             return parser.value(last.value) if isinstance(last, ast.Return) and last.value else None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import io
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -23,10 +22,6 @@ class Source:
 
     name: str
     lines: Sequence[str]
-
-    @classmethod
-    def of_text(cls, name: str, text: str) -> Source:
-        return cls(name, io.StringIO(text.removeprefix("\ufeff"), newline=None).readlines())
 
     @collecting_rarely()
     def parse(self, start: int = 0, stop: int | None = None) -> list[ast.stmt]:

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol, Self
+from typing import Any, ClassVar, Protocol, Self, TypeVar
 
 from tensel.error import ModelError
 from tensel.ir.expr import GlobalVar, VDevice
@@ -14,6 +14,8 @@ from tensel.relax.block_builder import BlockBuilder
 from tensel.script.parsing import operators
 from tensel.script.parsing.source import Definition
 from tensel.script.parsing.symbols import ACTIVE_PARSER, SymbolEvaluator
+
+T = TypeVar("T")
 
 
 class Module(Protocol):
@@ -68,16 +70,19 @@ class Parser(SymbolEvaluator):
         found = self.module and self.module.find(name)
         return found or super().fallback(name)
 
-    def parameters(self, node: ast.FunctionDef) -> Iterator[tuple[ast.arg, Any]]:
-        """Each parameter, with the value of its annotation."""
-        args = node.args
+    def parameters(self, node: ast.FunctionDef, make: Callable[[ast.arg, Any], T]) -> list[T]:
+        """Defines each parameter as what `make` gives for it and the value of its annotation."""
+        args, params = node.args, []
         if args.vararg or args.kwarg or args.kwonlyargs or args.defaults:
             raise ModelError("parameters go by position, and have no defaults")
-        for arg in (*args.posonlyargs, *args.args):
-            with self.at(arg):
-                if arg.annotation is None:
-                    raise ModelError(f"the parameter {arg.arg} needs an annotation")
-            yield arg, self.annotation(arg.annotation)
+        with self.signature(node):
+            for arg in (*args.posonlyargs, *args.args):
+                with self.at(arg):
+                    if arg.annotation is None:
+                        raise ModelError(f"the parameter {arg.arg} needs an annotation")
+                    params.append(make(arg, self.annotation(arg.annotation)))
+                self.scopes[arg.arg] = params[-1]
+        return params
 
     def annotation(self, node: ast.expr) -> Any:
         """The value of an annotation, which may be written as a string."""
@@ -152,7 +157,7 @@ class Parser(SymbolEvaluator):
         """Assigns to a name, a tuple of targets or an element. `bind` overrides `self.bind`."""
         match target:
             case ast.Name() if isinstance(value, MetaVar):
-                self.scopes[-1][target.id] = value.value
+                self.scopes[target.id] = value.value
             case ast.Name():
                 (bind or self.bind)(target, value)
             case ast.Tuple(targets) | ast.List(targets):
@@ -165,7 +170,7 @@ class Parser(SymbolEvaluator):
 
     def alias(self, target: ast.Name, value: Any) -> None:
         """Names a value for the parser only, and emits nothing."""
-        self.scopes[-1][target.id] = value
+        self.scopes[target.id] = value
 
     def bind(self, target: ast.Name, value: Any) -> None:
         """Handles `name = value`."""

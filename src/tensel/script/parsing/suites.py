@@ -19,11 +19,8 @@ from tensel.ir import dtype as dtypes
 from tensel.script.parsing.source import Definition
 from tensel.script.parsing.statements import Module, Parser
 from tensel.tir.analysis import loads, uses
+from tensel.tir.builder import Item, assemble
 from tensel.tir.expr import bound_value, promote
-from tensel.tir.stmt import Allocate, sequence
-
-# A statement, or a function that wraps the rest of the suite in one, as for a let.
-Item = tir.Stmt | Callable[[tir.Stmt], tir.Stmt]
 
 _IN_ORDER = tir.ForKind.SERIAL, tir.ForKind.UNROLLED
 
@@ -84,18 +81,13 @@ class SuiteParser(Parser):
         self._lets: set[tir.Var] = set()
         self._concurrent_loops = 0
 
-    def emit(self, item: Item) -> None:
+    def emit(self, stmt: tir.Stmt) -> None:
         """Appends to the innermost suite, with the span of the current line."""
-        span = self.source.span(self.line)
+        self._suites[-1].append(self.with_span(stmt, self.line))
 
-        def spanned(stmt: tir.Stmt) -> tir.Stmt:
-            if stmt.span is None:
-                stmt._assign(span=span)
-            return stmt
-
-        self._suites[-1].append(
-            spanned(item) if isinstance(item, tir.Stmt) else lambda body: spanned(item(body))
-        )
+    def emit_around_rest(self, kind: Callable[..., tir.Stmt], *fields: Any, **named: Any) -> None:
+        """Emits a statement whose body, which follows `fields`, is the rest of the suite."""
+        self._suites[-1].append(partial(kind, *fields, **named, span=self.source.span(self.line)))
 
     @contextmanager
     def suite(self, close: Callable[[tir.Stmt], None]) -> Iterator[None]:
@@ -103,13 +95,7 @@ class SuiteParser(Parser):
         self._suites.append([])
         with self.scope():
             yield
-        rest: list[tir.Stmt] = []
-        for item in reversed(self._suites.pop()):
-            if isinstance(item, tir.Stmt):
-                rest.append(item)
-            else:
-                rest = [item(_joined(rest))]
-        close(_joined(rest))
+        close(assemble(self._suites.pop()))
 
     def _body(self, lines: list[ast.stmt]) -> tir.Stmt:
         closed: list[tir.Stmt] = []
@@ -119,7 +105,7 @@ class SuiteParser(Parser):
 
     def let(self, var: tir.Var, value: Any) -> None:
         self._lets.add(var)
-        self.emit(partial(tir.LetStmt, var, bound_value(var, value)))
+        self.emit_around_rest(tir.LetStmt, var, bound_value(var, value))
 
     @contextmanager
     def _nested(self, loop: Loop) -> Iterator[tir.PrimExpr]:
@@ -127,9 +113,8 @@ class SuiteParser(Parser):
         start, extent = loop.domain.min, loop.domain.extent
         if not dtypes.is_integer(extent.dtype):
             raise ModelError(f"a loop needs integer bounds, not {extent.dtype}")
-        var = (tir.SizeVar if loop.is_size_var else tir.Var)(
-            "" if loop.step == 1 else "i", extent.dtype
-        )
+        kind = tir.SizeVar if loop.is_size_var else tir.Var
+        var = kind("" if loop.step == 1 else "i", extent.dtype)
         domain = self.domains[var] = loop.domain if loop.step == 1 else tir.Range(extent)
 
         def close(body: tir.Stmt) -> None:
@@ -177,9 +162,5 @@ class SuiteParser(Parser):
         if in_block and block.depth == len(self._suites) and not is_late:
             block.buffers.append(buffer)
         else:
-            self.emit(partial(Allocate, buffer))
+            self.emit_around_rest(tir.Allocate, buffer)
         return buffer
-
-
-def _joined(backwards: list[tir.Stmt]) -> tir.Stmt:
-    return backwards[0] if len(backwards) == 1 else sequence(*reversed(backwards))

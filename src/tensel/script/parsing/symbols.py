@@ -116,12 +116,12 @@ class SymbolEvaluator(Evaluator):
         A name that a signature declares is a symbol of the innermost scope. Any other may also be
         an outer symbol or a Python value, and is a new symbol only if it is neither.
         """
-        if (known := self.scopes[-1].get(_symbol_key(name))) is not None:
+        if (known := self.scopes.maps[0].get(_symbol_key(name))) is not None:
             return known
         if self._signature is None or not (is_alone or name in self._signature[1]):
-            if (known := self.local(_symbol_key(name))) is not None:
+            if (known := self.scopes.get(_symbol_key(name))) is not None:
                 return known
-            value = self.local(name, None if is_alone else self.captured.get(name))
+            value = self.scopes.get(name, None if is_alone else self.captured.get(name))
             if value is not None and not isinstance(value, tir.Buffer | RelaxExpr | OutOfScope):
                 return value
             if name in IMPLICIT_IMPORTS and not is_alone:
@@ -150,15 +150,15 @@ class SymbolEvaluator(Evaluator):
 
     def declare(self, name: str, var: tir.Var, new: bool = False) -> tir.Var:
         """Binds `name` to a symbol: `var` if `new` or if no symbol has that name yet."""
-        known: tir.Var = var if new else self.local(_symbol_key(name), var)
+        known: tir.Var = var if new else self.scopes.get(_symbol_key(name), var)
         if known.dtype != var.dtype:
             raise ModelError(f"the symbol {name} is {known.dtype}, not {var.dtype}")
         if not known.name:
             known._assign(name=self.true_name(name))
-        if self.local(_symbol_key(name)) is not known:
-            self.scopes[-1][_symbol_key(name)] = known
-        if not new or name not in self.scopes[-1]:
-            self.scopes[-1][name] = known
+        if self.scopes.get(_symbol_key(name)) is not known:
+            self.scopes[_symbol_key(name)] = known
+        if not new or name not in self.scopes.maps[0]:
+            self.scopes[name] = known
         return known
 
     def lookup(self, name: str) -> Any:
@@ -182,8 +182,11 @@ class SymbolEvaluator(Evaluator):
     def share_captured(self, infos: list[StructInfo]) -> None:
         """Makes `n = T.int64()` mean the Python variable `n`, if the signature has used that."""
         for var in lattice.definable_symbols(infos):
-            if self.captured.get(var.name) is var and self.local(_symbol_key(var.name)) is None:
-                self.scopes[-1][_symbol_key(var.name)] = var
+            if (
+                self.captured.get(var.name) is var
+                and self.scopes.get(_symbol_key(var.name)) is None
+            ):
+                self.scopes[_symbol_key(var.name)] = var
 
 
 class _QuotedEvaluator(Evaluator):

@@ -8,6 +8,7 @@ import __future__
 
 import ast
 import importlib
+import io
 import os
 import tokenize
 from collections import ChainMap
@@ -31,7 +32,8 @@ def from_source(
     """
     if not isinstance(program, str):
         raise ArgumentError(f"from_source takes text, not a {type(program).__name__}")
-    return _Script(Source.of_text("<script>", program), extra_vars or {}, check_well_formed).read()
+    lines = io.StringIO(program.removeprefix("\ufeff"), newline=None).readlines()
+    return _Script(Source("<script>", lines), extra_vars or {}, check_well_formed).read()
 
 
 def from_file(path: str | os.PathLike[str]) -> IRModule:
