@@ -58,11 +58,8 @@ class Algebra:
 
         Factors are interned across scopes, so this must not depend on the current assumptions.
         """
-        if (
-            (inner := a.lone_factor)
-            and inner.kind == kind
-            and _should_merge_divisors(inner.operands[1], b)
-        ):
+        inner = a.lone_factor
+        if inner and inner.kind == kind and _should_merge_divisors(inner.operands[1], b):
             return self._factor(kind, inner.operands[0], inner.operands[1] * b)
         return self._factor(kind, a, b)
 
@@ -121,11 +118,8 @@ class Algebra:
             return quotient + self.floordiv(high, cofactor)
         varying = rest - rest.offset
         # (x + k) // b = x // b + (x % b + k) // b
-        if (
-            divisor
-            and rest.offset
-            and (known := self._known_remainder(varying, divisor)) is not None
-        ):
+        known = self._known_remainder(varying, divisor) if rest.offset else None
+        if divisor and known is not None:
             return quotient + self.floordiv(varying, b) + (known + rest.offset) // divisor
         inner = varying.lone_factor
         if inner and inner.kind in ("floordiv", "floormod") and self.is_positive_divisor(b):
@@ -161,24 +155,17 @@ class Algebra:
             return self.floormod(inner.operands[0] + rest.offset, b)
         return self._operation("floormod", rest, b)
 
-    def _signs(self, a: Polynomial, b: Polynomial) -> tuple[int, int] | None:
-        """The signs of a dividend and a divisor, if both are known."""
-        signs = []
-        for operand in b, a:
-            if self._prover.is_nonnegative(operand):
-                signs.append(1)
-            elif self._prover.is_nonnegative(-operand):
-                signs.append(-1)
-            else:
-                return None
-        return signs[1], signs[0]
+    def _sign(self, value: Polynomial) -> int:
+        """1 if `value >= 0`, -1 if `value <= 0`, and 0 if neither is known."""
+        nonnegative = self._prover.is_nonnegative
+        return 1 if nonnegative(value) else -1 if nonnegative(-value) else 0
 
     def truncdiv(self, a: Polynomial, b: Polynomial) -> Polynomial:
         if b == ZERO:
             return self._operation("truncdiv", a, b)
         # div(a, b) = sign(a) * sign(b) * (|a| // |b|)
-        if signs := self._signs(a, b):
-            return self.floordiv(a * signs[0], b * signs[1]) * math.prod(signs)
+        if (sign_b := self._sign(b)) and (sign_a := self._sign(a)):
+            return self.floordiv(a * sign_a, b * sign_b) * (sign_a * sign_b)
         # div(a, -b) = -div(a, b)
         if (b.constant or 0) < 0:
             return -self.truncdiv(a, -b)
@@ -203,8 +190,8 @@ class Algebra:
         if b == ZERO:
             return self._operation("truncmod", a, b)
         # mod(a, b) = sign(a) * (|a| % |b|)
-        if signs := self._signs(a, b):
-            return self.floormod(a * signs[0], b * signs[1]) * signs[0]
+        if (sign_b := self._sign(b)) and (sign_a := self._sign(a)):
+            return self.floormod(a * sign_a, b * sign_b) * sign_a
         # mod(a, -b) = mod(a, b)
         if (b.constant or 0) < 0:
             return self.truncmod(a, -b)

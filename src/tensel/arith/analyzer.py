@@ -147,9 +147,7 @@ class Analyzer:
     def can_prove_equal(self, lhs: ExprLike, rhs: ExprLike) -> bool:
         """Whether both have the same value. Floats and conditions must simplify alike."""
         if lhs is rhs:
-            return not (
-                isinstance(lhs, PrimExpr) and not isinstance(lhs, Var) and has_random_draw(lhs)
-            )
+            return isinstance(lhs, Var) or not has_random_draw(lhs)
         claim = EQ.of(lhs, rhs)
         if self.can_prove(claim):
             return True

@@ -15,8 +15,6 @@ from tensel.tir.expr import Call, IntImm, PrimExpr
 
 _LOGIC = {"bitwise_and": operator.and_, "bitwise_or": operator.or_, "bitwise_xor": operator.xor}
 
-BITWISE = (*_LOGIC, "bitwise_not", "shift_left", "shift_right")
-
 
 def as_arithmetic(call: Call) -> PrimExpr | None:
     """An equivalent of a scalar bitwise call without the intrinsic, or None if there is none."""

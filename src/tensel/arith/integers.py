@@ -14,7 +14,7 @@ from typing import TypeVar
 
 from tensel.arith import intervals
 from tensel.arith.algebra import Algebra
-from tensel.arith.bitwise import BITWISE, as_arithmetic
+from tensel.arith.bitwise import as_arithmetic
 from tensel.arith.floats import exact_integers
 from tensel.arith.intervals import Interval
 from tensel.arith.polynomial import INDEX_DTYPES, ZERO, Factor, Monomial, Polynomial
@@ -23,6 +23,7 @@ from tensel.ir import dtype as dtypes
 from tensel.ir.traversal import walk
 from tensel.tir import op
 from tensel.tir.expr import (
+    BITWISE,
     Add,
     BinaryOp,
     Call,
@@ -129,12 +130,9 @@ class Integers:
             case Var():
                 bound = self._known.values.get(expr)
                 return self._leaf(expr) if bound is None else self._convert(bound)
-            case Add():
-                return self._convert(expr.a) + self._convert(expr.b)
-            case Sub():
-                return self._convert(expr.a) - self._convert(expr.b)
-            case Mul():
-                return self._convert(expr.a) * self._convert(expr.b)
+            case Add(a, b) | Sub(a, b) | Mul(a, b):
+                result: Polynomial = type(expr).evaluate(self._convert(a), self._convert(b))
+                return result
             case Division(b=b) if self.value(b).constant == -(2 ** (dtypes.bits(b.dtype) - 1)):
                 pass  # The rules would negate this divisor, which overflows.
             case BinaryOp():
@@ -175,9 +173,8 @@ class Integers:
                 return None
             is_float = dtypes.is_float(source.dtype)
             middle_range = (exact_integers if is_float else dtypes.integer_range)(source.dtype)
-            if not self._fits(
-                self.value(source.value), intervals.intersect(middle_range, target_range)
-            ):
+            both_ranges = intervals.intersect(middle_range, target_range)
+            if not self._fits(self.value(source.value), both_ranges):
                 break
             source = source.value
         if source.dtype not in _WHOLE_NUMBERS:
@@ -185,11 +182,8 @@ class Integers:
         value = self.value(source)
         if intervals.contains(target_range, dtypes.integer_range(source.dtype)):
             return value
-        return (
-            value
-            if self._fits(value, target_range) and self._is_computable(value, cast.dtype)
-            else None
-        )
+        is_kept = self._fits(value, target_range) and self._is_computable(value, cast.dtype)
+        return value if is_kept else None
 
     def _fits(self, polynomial: Polynomial, target_range: Interval) -> bool:
         found = self._known.interval(polynomial)

@@ -54,13 +54,6 @@ def negate(condition: PrimExpr) -> PrimExpr:
     return Not.of(condition)
 
 
-def terms_of(kind: type[Logical], condition: PrimExpr) -> list[PrimExpr]:
-    """The conditions that `condition` joins with one connective."""
-    if isinstance(condition, kind):
-        return terms_of(kind, condition.a) + terms_of(kind, condition.b)
-    return [condition]
-
-
 def merge_comparisons(kind: type[Logical], terms: list[PrimExpr]) -> list[PrimExpr]:
     """Merges comparisons of the same two integers: `x < y or x == y` becomes `x <= y`."""
     merged: list[PrimExpr] = []

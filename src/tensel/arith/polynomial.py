@@ -133,16 +133,8 @@ class Polynomial:
 
     def linear_in(self, factor: Factor) -> tuple[Polynomial, Polynomial] | None:
         """`(slope, rest)` such that this is `slope * factor + rest`, unless `factor` is squared."""
-        slope, rest = {}, {}
-        for monomial, coefficient in self.terms.items():
-            if factor not in monomial:
-                rest[monomial] = coefficient
-            elif monomial.count(factor) > 1:
-                return None
-            else:
-                at = monomial.index(factor)
-                slope[monomial[:at] + monomial[at + 1 :]] = coefficient
-        return Polynomial(slope), Polynomial(rest)
+        slope, rest = self.divided_by_term((factor,), 1)
+        return None if factor in slope.factors else (slope, rest)
 
     def divided_by_term(self, monomial: Monomial, scale: int) -> tuple[Polynomial, Polynomial]:
         """The quotient of the terms that `scale * monomial` divides, and the other terms."""
@@ -181,12 +173,12 @@ class Polynomial:
 
 def _without(term: Monomial, factors: Iterable[Factor]) -> Monomial | None:
     """`term` divided by `factors`, or None if it lacks one of them."""
-    remaining = list(term)
     for factor in factors:
-        if factor not in remaining:
+        if factor not in term:
             return None
-        remaining.remove(factor)
-    return tuple(remaining)
+        at = term.index(factor)
+        term = term[:at] + term[at + 1 :]
+    return term
 
 
 ZERO = Polynomial({})

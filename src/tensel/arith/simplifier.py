@@ -22,7 +22,7 @@ from tensel.ir.node import Node
 from tensel.ir.structural import exact_key, structural_equal
 from tensel.ir.traversal import map_children, substitute, walk
 from tensel.tir import op
-from tensel.tir.analysis import uses
+from tensel.tir.analysis import terms_of, uses
 from tensel.tir.buffer import BufferLoad
 from tensel.tir.expr import (
     EQ,
@@ -111,7 +111,7 @@ class Simplifier:
             case Comparison() if expr.a.dtype in INTEGER_DTYPES:
                 return self._comparisons.simplify(expr)
             case Logical() if is_scalar:
-                return self._logical(type(expr), logic.terms_of(type(expr), expr))
+                return self._logical(type(expr), terms_of(type(expr), expr))
             case BinaryOp(a, b):
                 return self._binary(type(expr), self.simplify(a), self.simplify(b))
             case Not(a=a):
@@ -171,7 +171,7 @@ class Simplifier:
         they are. For an `or`, they are assumed false. Thus `i < 4 and i < 8` becomes `i < 4`.
         """
         neutral = kind is And
-        terms = [part for term in terms for part in logic.terms_of(kind, self.simplify(term))]
+        terms = [part for term in terms for part in terms_of(kind, self.simplify(term))]
         terms = logic.merge_comparisons(kind, terms)
         # Simplify each term under those before it, and then again in reverse order.
         for _ in range(2):

@@ -64,11 +64,16 @@ def reducing_variables(realize: BlockRealize) -> set[Var]:
     return set(variables(reduced)) - set(variables(spatial))
 
 
+def terms_of(kind: type[BinaryOp], expr: PrimExpr) -> list[PrimExpr]:
+    """The operands that `expr` joins with one operator, however they are bracketed."""
+    if isinstance(expr, kind):
+        return terms_of(kind, expr.a) + terms_of(kind, expr.b)
+    return [expr]
+
+
 def conjuncts(condition: PrimExpr) -> list[PrimExpr]:
     """The conditions that `condition` joins with `and`."""
-    if isinstance(condition, And):
-        return conjuncts(condition.a) + conjuncts(condition.b)
-    return [condition]
+    return terms_of(And, condition)
 
 
 class Accumulation(NamedTuple):

@@ -23,16 +23,24 @@ from tensel.ir.structural import structural_equal
 ExprLike = Union["PrimExpr", int, float, bool]
 
 
-def _operator(name: str, reflected: bool = False) -> Callable[[PrimExpr, ExprLike], PrimExpr]:
-    """The method for a Python operator, which looks up its builder in `_OPERATORS` when called."""
+_Builder = Callable[[ExprLike, ExprLike], "PrimExpr"]
+_Method = Callable[["PrimExpr", ExprLike], "PrimExpr"]
+
+
+def _operator(build: _Builder) -> _Method:
+    """The method for a Python operator. It leaves operands that are no scalars to their class."""
 
     def method(self: PrimExpr, other: Any) -> PrimExpr:
         if not isinstance(other, PrimExpr | int | float | np.number | np.bool_):
             return NotImplemented  # type: ignore[no-any-return]
-        build: Callable[[ExprLike, ExprLike], PrimExpr] = _OPERATORS[name]
-        return build(other, self) if reflected else build(self, other)  # type: ignore[arg-type]
+        return build(self, other)  # type: ignore[arg-type]
 
     return method
+
+
+def _with_reflected(build: _Builder) -> tuple[_Method, _Method]:
+    """The methods for an expression on the left of an operator, and for one on its right."""
+    return _operator(build), _operator(lambda b, a: build(a, b))
 
 
 class PrimExpr(Node, derived=("dtype",)):
@@ -43,25 +51,24 @@ class PrimExpr(Node, derived=("dtype",)):
     # NumPy scalars on the left must defer to the reflected operators here.
     __array_ufunc__ = None
 
-    __add__, __radd__ = _operator("+"), _operator("+", True)
-    __sub__, __rsub__ = _operator("-"), _operator("-", True)
-    __mul__, __rmul__ = _operator("*"), _operator("*", True)
-    __truediv__, __rtruediv__ = _operator("/"), _operator("/", True)
-    __floordiv__, __rfloordiv__ = _operator("//"), _operator("//", True)
-    __mod__, __rmod__ = _operator("%"), _operator("%", True)
-    __and__, __rand__ = _operator("&"), _operator("&", True)
-    __or__, __ror__ = _operator("|"), _operator("|", True)
-    __xor__, __rxor__ = _operator("^"), _operator("^", True)
-    __lshift__, __rlshift__ = _operator("<<"), _operator("<<", True)
-    __rshift__, __rrshift__ = _operator(">>"), _operator(">>", True)
-    __lt__, __le__, __gt__, __ge__ = (
-        _operator("<"),
-        _operator("<="),
-        _operator(">"),
-        _operator(">="),
-    )
-    __eq__ = _operator("==")  # type: ignore[assignment]
-    __ne__ = _operator("!=")  # type: ignore[assignment]
+    # The lambdas put off looking up the subclasses, which are defined below.
+    __add__, __radd__ = _with_reflected(lambda a, b: Add.of(a, b))
+    __sub__, __rsub__ = _with_reflected(lambda a, b: Sub.of(a, b))
+    __mul__, __rmul__ = _with_reflected(lambda a, b: Mul.of(a, b))
+    __truediv__, __rtruediv__ = _with_reflected(lambda a, b: _true_divide(a, b))
+    __floordiv__, __rfloordiv__ = _with_reflected(lambda a, b: FloorDiv.of(a, b))
+    __mod__, __rmod__ = _with_reflected(lambda a, b: FloorMod.of(a, b))
+    __and__, __rand__ = _with_reflected(lambda a, b: _bitwise("bitwise_and", a, b, And))
+    __or__, __ror__ = _with_reflected(lambda a, b: _bitwise("bitwise_or", a, b, Or))
+    __xor__, __rxor__ = _with_reflected(lambda a, b: _bitwise("bitwise_xor", a, b, NE))
+    __lshift__, __rlshift__ = _with_reflected(lambda a, b: _bitwise("shift_left", a, b))
+    __rshift__, __rrshift__ = _with_reflected(lambda a, b: _bitwise("shift_right", a, b))
+    __lt__ = _operator(lambda a, b: LT.of(a, b))
+    __le__ = _operator(lambda a, b: LE.of(a, b))
+    __gt__ = _operator(lambda a, b: GT.of(a, b))
+    __ge__ = _operator(lambda a, b: GE.of(a, b))
+    __eq__ = _operator(lambda a, b: EQ.of(a, b))  # type: ignore[assignment]
+    __ne__ = _operator(lambda a, b: NE.of(a, b))  # type: ignore[assignment]
 
     def __hash__(self) -> int:
         return id(self)
@@ -586,30 +593,17 @@ def _true_divide(a: ExprLike, b: ExprLike) -> PrimExpr:
 
 
 def _bitwise(
-    name: str, logical: type[BinaryOp] | None = None
-) -> Callable[[ExprLike, ExprLike], PrimExpr]:
-    op = Op.register(f"tir.{name}")
-
-    def build(a: ExprLike, b: ExprLike) -> PrimExpr:
-        a, b = promote(a, b)
-        if logical is not None and dtypes.is_bool(a.dtype):
-            return logical.of(a, b)
-        if not dtypes.is_integer(a.dtype):
-            raise ModelError(f"{name} needs integers, not {a.dtype}")
-        return Call(a.dtype, op, [a, b])
-
-    return build
+    name: str, a: ExprLike, b: ExprLike, logical: type[BinaryOp] | None = None
+) -> PrimExpr:
+    """A call of a bitwise intrinsic, or for booleans the operation `logical`."""
+    a, b = promote(a, b)
+    if logical is not None and dtypes.is_bool(a.dtype):
+        return logical.of(a, b)
+    if not dtypes.is_integer(a.dtype):
+        raise ModelError(f"{name} needs integers, not {a.dtype}")
+    return Call(a.dtype, f"tir.{name}", [a, b])
 
 
-Op.register("tir.bitwise_not")
-
-_OPERATORS: dict[str, Callable[[ExprLike, ExprLike], PrimExpr]] = {
-    **{kind.symbol: kind.of for kind in (Add, Sub, Mul, FloorDiv, FloorMod)},
-    **{kind.symbol: kind.of for kind in (EQ, NE, LT, LE, GT, GE)},
-    "/": _true_divide,
-    "&": _bitwise("bitwise_and", And),
-    "|": _bitwise("bitwise_or", Or),
-    "^": _bitwise("bitwise_xor", NE),
-    "<<": _bitwise("shift_left"),
-    ">>": _bitwise("shift_right"),
-}
+BITWISE = "bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not", "shift_left", "shift_right"
+for _name in BITWISE:
+    Op.register(f"tir.{_name}")

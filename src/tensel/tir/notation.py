@@ -13,23 +13,23 @@ def format_expr(expr: PrimExpr, outer: int = 0, prefix: str = "") -> str:
 
     `outer` is the precedence of the enclosing operator. `prefix` goes before `min` and the like.
     """
+
+    def show(operand: PrimExpr, level: int = 0) -> str:
+        return format_expr(operand, level, prefix)
+
     match expr:
         case Var():
             return expr.name
         case IntImm() | FloatImm():
             return str(expr.value)
         case Cast():
-            return format_expr(expr.value, outer, prefix)
+            return show(expr.value, outer)
         case BinaryOp(a, b) if expr.symbol in PRECEDENCE:
             level = PRECEDENCE[expr.symbol]
-            text = (
-                f"{format_expr(a, level, prefix)} {expr.symbol} {format_expr(b, level + 1, prefix)}"
-            )
+            text = f"{show(a, level)} {expr.symbol} {show(b, level + 1)}"
             return f"({text})" if level < outer else text
         case BinaryOp(a, b):
-            return (
-                f"{prefix}{expr.symbol}({format_expr(a, 0, prefix)}, {format_expr(b, 0, prefix)})"
-            )
+            return f"{prefix}{expr.symbol}({show(a)}, {show(b)})"
         case Not():
             return f"not ({format_expr(expr.a)})"
         case Select():

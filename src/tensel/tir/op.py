@@ -24,6 +24,7 @@ from tensel.tir.expr import (
     Max,
     Min,
     Mod,
+    Mul,
     Or,
     PrimExpr,
     Select,
@@ -216,10 +217,7 @@ def fold_lanes(vector: PrimExpr, combine: Callable[[PrimExpr, PrimExpr], PrimExp
 
 def product(factors: Iterable[ExprLike]) -> PrimExpr:
     """The product of dimensions, as int64."""
-    result = const(1, "int64")
-    for factor in factors:
-        result *= factor
-    return result
+    return reduce(Mul.of, factors, const(1, "int64"))
 
 
 def ravel(indices: Sequence[ExprLike], shape: Sequence[ExprLike]) -> PrimExpr:
