@@ -11,7 +11,6 @@ from tensel.schedule.tree import Site, allocated_by, find, with_intermediates
 from tensel.tir.access import accesses
 from tensel.tir.analysis import loads, stores
 from tensel.tir.buffer import Buffer
-from tensel.tir.expr import Var
 from tensel.tir.function import PrimFunc
 from tensel.tir.stage import Stage
 from tensel.tir.stmt import BlockRealize, BufferStore, IterVar, Range, Stmt, sequence
@@ -31,10 +30,7 @@ def _select_buffer(site: Site[BlockRealize], buffers: list[Buffer], which: int |
 
 def _copy_nest(name: str, source: Buffer, target: Buffer, box: Sequence[Range]) -> Stmt:
     """A loop nest that copies the region `box` from `source` to `target`."""
-    axes = [
-        IterVar(span, Var(f"v_ax{i}", span.extent.dtype), IterVar.DataPar)
-        for i, span in enumerate(box)
-    ]
+    axes = [IterVar(span, f"v_ax{dim}", IterVar.DataPar) for dim, span in enumerate(box)]
     index = [axis.var for axis in axes]
     return Stage(name, tuple(axes), BufferStore(target, source[index], index)).loop_nest()
 

@@ -15,8 +15,7 @@ from tensel.schedule.dependence import dependences
 from tensel.schedule.loops import positive, serial
 from tensel.schedule.renewal import names_in, renewed
 from tensel.schedule.tree import Site, find_loop
-from tensel.tir.access import accesses
-from tensel.tir.analysis import reducing_variables, walk_statements
+from tensel.tir.analysis import loads, reducing_variables, stores, walk_statements
 from tensel.tir.expr import ExprLike, PrimExpr, Var
 from tensel.tir.function import PrimFunc
 from tensel.tir.stmt import BlockRealize, For, SeqStmt, Stmt, sequence, statements
@@ -85,12 +84,11 @@ def distribute(site: Site[For]) -> tuple[PrimFunc, list[Var]]:
 
 def _conflicting_buffer(first: Sequence[Stmt], second: Sequence[Stmt]) -> str | None:
     """The name of a buffer that one sequence writes and the other accesses, if there is one."""
-    sides = [[access for stmt in side for access in accesses(stmt)] for side in (first, second)]
-    for writers, users in sides, sides[::-1]:
-        used = {access.buffer for access in users}
-        for access in writers:
-            if access.is_write and access.buffer in used:
-                return access.buffer.name
+    for writers, users in (first, second), (second, first):
+        used = {access.buffer for access in loads(users)} | {s.buffer for s in stores(users)}
+        for store in stores(writers):
+            if store.buffer in used:
+                return store.buffer.name
     return None
 
 

@@ -10,7 +10,7 @@ from tensel.ir.traversal import substitute
 from tensel.schedule.tree import Site, bind_loop
 from tensel.tir.analysis import conjuncts, loads, uses
 from tensel.tir.expr import PrimExpr, Var
-from tensel.tir.stmt import BlockRealize, IterVar, Range
+from tensel.tir.stmt import BlockRealize, Range
 
 
 def dense_box(
@@ -43,16 +43,11 @@ def dense_box(
 
 def only_trims(guards: Sequence[PrimExpr], realize: BlockRealize, analyzer: Analyzer) -> bool:
     """Whether the guards exclude nothing but points outside the block's domain."""
-    with analyzer.constraint_scope(within_domain(realize.block.iter_vars, realize.iter_values)):
+    domains = substitute([axis.dom for axis in realize.block.iter_vars], realize.bindings)
+    pairs = zip(domains, realize.iter_values, strict=True)
+    inside = tir.all(*((value >= dom.min) & (value < dom.min + dom.extent) for dom, value in pairs))
+    with analyzer.constraint_scope(inside):
         return all(not loads(guard) and analyzer.can_prove(guard) for guard in guards)
-
-
-def within_domain(axes: Sequence[IterVar], values: Sequence[PrimExpr]) -> PrimExpr:
-    """The condition that each of `values` lies in the domain of its axis."""
-    bindings = {axis.var: value for axis, value in zip(axes, values, strict=True)}
-    domains = substitute([axis.dom for axis in axes], bindings)
-    pairs = zip(domains, values, strict=True)
-    return tir.all(*((value >= dom.min) & (value < dom.min + dom.extent) for dom, value in pairs))
 
 
 def contains(analyzer: Analyzer, outer: Range | None, inner: Range | None) -> bool:

@@ -56,8 +56,7 @@ def _binder(definition: Definition) -> Callable[..., dict[str, Any]]:
     names = [each.arg for each in ast.walk(node.args) if isinstance(each, ast.arg)]
     table = ast.Dict([ast.Constant(x) for x in names], [ast.Name(x, ast.Load()) for x in names])
     function = ast.fix_missing_locations(ast.copy_location(ast.Lambda(node.args, table), node))
-    binder: Callable[..., dict[str, Any]] = Evaluator(definition.source, definition.captured).value(
-        function
-    )
+    evaluator = Evaluator(definition.source, definition.captured)
+    binder: Callable[..., dict[str, Any]] = evaluator.value(function)
     binder.__qualname__ = node.name
     return binder
