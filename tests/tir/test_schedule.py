@@ -47,6 +47,31 @@ def test_tiling_keeps_the_result():
     assert_unchanged(schedule)
 
 
+def ones(rows, columns, dtype):
+    shape = [tir.const(rows, dtype), tir.const(columns, dtype)]
+    out = te.compute(shape, lambda i, j: tir.const(1, "int8"), "out")
+    schedule = tir.Schedule(te.create_prim_func([out]))
+    return schedule, *schedule.get_loops("out")
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+@pytest.mark.parametrize(
+    "step", [lambda s, i, j: s.fuse(i, j), lambda s, i, j: s.split(j, [None, 20, 20])]
+)
+def test_new_loops_count_past_the_narrow_dtype_of_the_old(step, dtype):
+    schedule, i, j = ones(100, 127, dtype)
+    step(schedule, i, j)
+    tensel.compile(schedule.mod)(out := np.zeros((100, 127), "int8"))
+    assert out.all()
+
+
+def test_new_loops_count_past_int32():
+    schedule, i, j = ones(2**16, 2**16, "int32")
+    assert schedule.get(schedule.fuse(i, j)).extent.value == 2**32
+    schedule, i, j = ones(1, 2**31 - 1, "int32")
+    assert schedule.get(schedule.split(j, [None, 8])[0]).extent.value == 2**28
+
+
 def test_splitting_a_fused_loop_leaves_it_parallel():
     schedule = two_steps()
     schedule.compute_inline("shifted")

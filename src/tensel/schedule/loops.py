@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import numbers
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import reduce
 from itertools import pairwise
 
@@ -56,27 +57,42 @@ def _guarded(stmt: Stmt, condition: PrimExpr) -> Stmt:
     return IfThenElse(condition, stmt)
 
 
+def _constant_product(sizes: Iterable[PrimExpr]) -> int:
+    return math.prod(max(size.value, 1) for size in sizes if isinstance(size, IntImm))
+
+
+def _counter_dtype(old: Sequence[Var], largest: int) -> str:
+    """The dtype of loops that replace those over `old`, and whose constants reach `largest`.
+
+    Symbolic sizes cannot overflow, because compiling widens all int32 loops to int64.
+    """
+    return "int32" if largest < 2**31 and all(var.dtype == "int32" for var in old) else "int64"
+
+
 def split(site: Site[For], factors: Sequence[ExprLike | None]) -> tuple[PrimFunc, list[Var]]:
     """Replaces a loop by one nested loop per factor. Also returns their variables."""
     loop, analyzer = serial(site), site.analyzer()
-    name, dtype = loop.loop_var.name, loop.loop_var.dtype
     given = [positive(site, factor) for factor in factors if factor is not None]
     if len(factors) - len(given) > 1 or not factors:
         raise ScheduleError("give factors, at most one of them None")
+    old = loop.loop_var
+    dtype = _counter_dtype([old], _constant_product([loop.extent]) + _constant_product(given))
+    whole, given = loop.extent.astype(dtype), [factor.astype(dtype) for factor in given]
     covered = reduce(Mul.of, given, tir.const(1, dtype))
-    rest = analyzer.simplify(tir.ceildiv(loop.extent, covered))
+    rest = analyzer.simplify(tir.ceildiv(whole, covered))
     if len(given) < len(factors):
         covered *= rest
-    elif not analyzer.can_prove(covered >= loop.extent):
-        raise ScheduleError(f"{covered} may not cover {loop.extent}")
-    extents = [rest if factor is None else as_expr(factor).astype(dtype) for factor in factors]
-    parts = [Var(f"{name}_{index}", dtype) for index in range(len(factors))]
+    elif not analyzer.can_prove(covered >= whole):
+        raise ScheduleError(f"{covered} may not cover {whole}")
+    in_order = iter(given)
+    extents = [rest if factor is None else next(in_order) for factor in factors]
+    parts = [Var(f"{old.name}_{index}", dtype) for index in range(len(factors))]
     position = tir.const(0, dtype)
     for var, extent in zip(parts, extents, strict=True):
         position = position * extent + var
-    body = substitute(loop.body, {loop.loop_var: loop.min + position})
-    if not analyzer.can_prove_equal(covered, loop.extent):
-        body = _guarded(body, position < loop.extent)
+    body = substitute(loop.body, {old: loop.min + position.astype(old.dtype)})
+    if not analyzer.can_prove_equal(covered, whole):
+        body = _guarded(body, position < whole)
     loops = [For(v, 0, n, ForKind.SERIAL, body) for v, n in zip(parts, extents, strict=True)]
     return site.replaced(nest_in(loops, body)), parts
 
@@ -100,7 +116,7 @@ def fuse(sites: Sequence[Site[For]]) -> tuple[PrimFunc, Var]:
             raise ScheduleError(f"only one of {first!r} and {second!r} is a reduction")
     if len(loops) == 1:
         return sites[0].function, nest[0]
-    dtype = max(var.dtype for var in nest)
+    dtype = _counter_dtype(nest, _constant_product(loop.extent for loop in loops))
     fused = Var("_".join(var.name for var in nest) + "_fused", dtype)
     values: dict[Var, PrimExpr] = {}
     position: PrimExpr = fused
