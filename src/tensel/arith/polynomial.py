@@ -133,8 +133,17 @@ class Polynomial:
 
     def linear_in(self, factor: Factor) -> tuple[Polynomial, Polynomial] | None:
         """`(slope, rest)` such that this is `slope * factor + rest`, unless `factor` is squared."""
-        slope, rest = self.divided_by_term((factor,), 1)
-        return None if factor in slope.factors else (slope, rest)
+        # `divided_by_term` would do, but it makes proofs about a tenth slower.
+        slope, rest = {}, {}
+        for monomial, coefficient in self.terms.items():
+            if factor not in monomial:
+                rest[monomial] = coefficient
+            elif monomial.count(factor) > 1:
+                return None
+            else:
+                at = monomial.index(factor)
+                slope[monomial[:at] + monomial[at + 1 :]] = coefficient
+        return Polynomial(slope), Polynomial(rest)
 
     def divided_by_term(self, monomial: Monomial, scale: int) -> tuple[Polynomial, Polynomial]:
         """The quotient of the terms that `scale * monomial` divides, and the other terms."""
@@ -173,12 +182,12 @@ class Polynomial:
 
 def _without(term: Monomial, factors: Iterable[Factor]) -> Monomial | None:
     """`term` divided by `factors`, or None if it lacks one of them."""
+    remaining = list(term)
     for factor in factors:
-        if factor not in term:
+        if factor not in remaining:
             return None
-        at = term.index(factor)
-        term = term[:at] + term[at + 1 :]
-    return term
+        remaining.remove(factor)
+    return tuple(remaining)
 
 
 ZERO = Polynomial({})
