@@ -7,11 +7,11 @@ from __future__ import annotations
 
 from tensel import relax, tir
 from tensel.ir.module import IRModule
-from tensel.ir.transform import Pass
 from tensel.optimize.machine import Machine
+from tensel.optimize.machine_pass import MachinePass
 
 
-class ScheduleKernels(Pass):
+class ScheduleKernels(MachinePass):
     """Applies `Machine.schedule`, and adds the micro-kernels that the results call.
 
     for i, j in T.grid(n, 64):              for i in T.parallel(n):
@@ -19,13 +19,13 @@ class ScheduleKernels(Pass):
     """
 
     def __init__(self, machine: Machine, precision: str = "float32") -> None:
-        super().__init__()
-        self._machine, self._precision = machine, precision
+        super().__init__(machine)
+        self._precision = precision
 
     def transform(self, module: IRModule) -> IRModule:
         builder = relax.BlockBuilder(module)
         for name, function in module.definitions:
             if isinstance(function, tir.PrimFunc):
-                scheduled = self._machine.schedule(function, builder.add_func, self._precision)
+                scheduled = self.machine.schedule(function, builder.add_func, self._precision)
                 builder.update_func(name, scheduled)
         return builder.get()

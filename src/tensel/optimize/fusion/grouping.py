@@ -50,12 +50,8 @@ def find_groups(
             is_free_to_repeat = callee.only_moves or callee.is_weight_decoding
             may_join = is_free_to_repeat if group[0] in matmuls else not callee.is_view
         has_all_readers = all(groups[reader] is group for reader in readers)
-        if (
-            may_join
-            and has_all_readers
-            and len(group) < _MAX_GROUP_SIZE
-            and not graph.is_view(group[0])
-        ):
+        can_grow = len(group) < _MAX_GROUP_SIZE and not graph.is_view(group[0])
+        if may_join and has_all_readers and can_grow:
             group.append(position)
             groups[position] = group
     distinct = {id(members): sorted(members) for members in groups.values()}

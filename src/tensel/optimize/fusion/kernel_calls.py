@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from functools import cache
 from typing import NamedTuple
 
 from tensel import relax, tir
 from tensel.arith import Analyzer
 from tensel.importing.lazy import lazy_attribute
+from tensel.ir.expr import BaseFunc
 from tensel.ir.module import IRModule
 from tensel.ir.structural import structural_equal
 from tensel.ir.traversal import substitute
@@ -70,7 +72,7 @@ class StagedFunction:
     def epilogue_inputs(self) -> set[int]:
         """The positions of the inputs that could come tile by tile from a matmul's accumulators."""
         first, *rest = self.stages
-        if any(stage.reduced for stage in self.stages) or rest:
+        if first.reduced or rest:
             return set()
         return {
             position
@@ -83,6 +85,20 @@ def _keeps_last_axis(stage: Stage, buffer: tir.Buffer) -> bool:
     """Whether the stage indexes the last axis of `buffer` by its own last axis."""
     read = loads(stage.value, buffer)[0]
     return bool(stage.axes) and bool(read.indices) and read.indices[-1] is stage.axes[-1].var
+
+
+def _staged(function: BaseFunc) -> StagedFunction | None:
+    """A callee with its stages, if fusion may rearrange it and only its last buffer is written."""
+    is_opaque = function.attrs.get("op_pattern") == OpPatternKind.OPAQUE
+    if not isinstance(function, tir.PrimFunc) or not function.buffers or is_opaque:
+        return None
+    function = widen_indices(bind_draws(function))
+    stages = stages_of(function) or []
+    written = [stage.buffer for stage in stages if stage.buffer in function.buffers]
+    is_dense = not any(buffer.strides for buffer in function.buffers)
+    return (
+        StagedFunction(function, stages) if is_dense and written == function.buffers[-1:] else None
+    )
 
 
 class KernelCall(NamedTuple):
@@ -101,32 +117,16 @@ class KernelCallRecognizer:
     """Recognises fusable calls: those with one result, whose shapes provably fit the callee."""
 
     def __init__(self, module: IRModule) -> None:
-        self._module, self._analyzer = module, Analyzer()
-        self._staged_functions: dict[relax.Expr, StagedFunction | None] = {}
-
-    def _staged_function(self, name: relax.GlobalVar) -> StagedFunction | None:
-        if name not in self._staged_functions:
-            self._staged_functions[name] = None
-            function = self._module[name]
-            is_opaque = function.attrs.get("op_pattern") == OpPatternKind.OPAQUE
-            if isinstance(function, tir.PrimFunc) and function.buffers and not is_opaque:
-                function = widen_indices(bind_draws(function))
-                stages = stages_of(function)
-                written = [s.buffer for s in stages or () if s.buffer in function.buffers]
-                is_dense = not any(buffer.strides for buffer in function.buffers)
-                if stages and is_dense and written == function.buffers[-1:]:
-                    self._staged_functions[name] = StagedFunction(function, stages)
-        return self._staged_functions[name]
+        self._analyzer = Analyzer()
+        self._staged_function = cache(lambda name: _staged(module[name]))
 
     def recognize(self, value: relax.Expr) -> KernelCall | None:
         if not isinstance(value, relax.Call) or not isinstance(operator_of(value), CallTIR):
             return None
         name, inputs, *scalars = value.args
         assert isinstance(name, relax.GlobalVar)
-        callee, numbers = (
-            self._staged_function(name),
-            dims_of(scalars[0].struct_info) if scalars else (),
-        )
+        callee = self._staged_function(name)
+        numbers = dims_of(scalars[0].struct_info) if scalars else ()
         if callee is None or not isinstance(inputs, relax.Tuple) or numbers is None:
             return None
         infos = [*(each.struct_info for each in inputs.fields), value.struct_info]

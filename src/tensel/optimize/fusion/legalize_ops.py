@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import logging
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
@@ -11,10 +12,10 @@ from tensel import relax, tir
 from tensel.ir import dtype as dtypes
 from tensel.ir.expr import Op
 from tensel.ir.module import IRModule
-from tensel.ir.span import Span
 from tensel.ir.structural import exact_key
 from tensel.ir.transform import Pass
 from tensel.optimize.machine import Machine
+from tensel.optimize.machine_pass import MachinePass
 from tensel.relax.op.definition import Operator, operator_of
 from tensel.relax.op.program.calls import require
 from tensel.relax.op.shape_rules import Requirement, ShapeRules
@@ -54,15 +55,15 @@ class LegalizeOps(Pass):
         return _Legalizer(module, self._rules, self._warns).apply()
 
 
-class LegalizeForMachine(Pass):
+class LegalizeForMachine(MachinePass):
     """`LegalizeOps`, with the machine's template for each operator that has one."""
 
     def __init__(self, machine: Machine) -> None:
-        super().__init__("LegalizeOps")  # Instruments and progress messages know it by this name.
-        self._machine = machine
+        # Instruments and progress messages know it by the public pass's name.
+        super().__init__(machine, "LegalizeOps")
 
     def transform(self, module: IRModule) -> IRModule:
-        return _Legalizer(module, rules={}, warns=False, machine=self._machine).apply()
+        return _Legalizer(module, rules={}, warns=False, machine=self.machine).apply()
 
 
 class _Traced(NamedTuple):
@@ -119,10 +120,10 @@ class _Legalizer(Rewriter):
         parts = self._expanded(value, decompose)
         if parts is not None:
             return parts
-        leaves = list(_leaves(args))
         if key not in self._traced:
-            self._traced[key] = self._trace(operator, value, leaves)
+            self._traced[key] = self._trace(operator, value)
         name, kernel, positions = self._traced[key]
+        leaves = list(_leaves(args))
         call = kernel.call(name, [leaves[position] for position in positions])
         return call.replace(sinfo_args=[value.struct_info], span=value.span)
 
@@ -176,17 +177,15 @@ class _Legalizer(Rewriter):
             operator.apply_rules(call, rules := ShapeRules())
             self._requirements[key] = rules.pending
         for requirement in self._requirements[key]:
-            self._require(requirement, call.span)
+            if (condition := exact_key(requirement.condition)) not in self.seen:
+                check = require(requirement).replace(span=call.span)
+                self.seen[condition] = self.builder_.emit(check, "_")
 
-    def _require(self, requirement: Requirement, span: Span | None) -> None:
-        if (key := exact_key(requirement.condition)) not in self.seen:
-            self.seen[key] = self.builder_.emit(require(requirement).replace(span=span), "_")
-
-    def _trace(self, operator: Operator, call: relax.Call, leaves: list[relax.Expr]) -> _Traced:
+    def _trace(self, operator: Operator, call: relax.Call) -> _Traced:
         """Runs the operator's definition on placeholders, and adds the loop function it gives."""
         scope = KernelScope()
         positions: list[int] = []
-        counter = iter(range(len(leaves)))
+        counter = itertools.count()
 
         def convert(arg: relax.Expr) -> Any:
             if isinstance(arg, relax.Tuple):

@@ -69,7 +69,7 @@ def _without_values(body: tir.Stmt, state: tir.Buffer) -> tir.Stmt:
     return rewrite(body, prune)
 
 
-def _written_slice(stmt: tir.Stmt, state: tir.Buffer) -> Sequence[PrimExpr] | None:
+def written_slice(stmt: tir.Stmt, state: tir.Buffer) -> Sequence[PrimExpr] | None:
     """The indices `leading`, if `stmt` does nothing but write the whole slice `state[*leading]`."""
     loops = []
     while isinstance(stmt, tir.For):
@@ -109,7 +109,7 @@ class _LogWriter:
         count = nest.allocate([1], "int64", "count")
 
         def log_slice(node: Any) -> tir.Stmt | None:
-            if (leading := _written_slice(node, self._state)) is None:
+            if (leading := written_slice(node, self._state)) is None:
                 return None
             inner = NestBuilder()
             end = inner.let("end", count[0])

@@ -9,12 +9,12 @@ from tensel import relax, tir
 from tensel.ir.module import IRModule
 from tensel.ir.transform import Pass
 from tensel.ir.traversal import find_all
-from tensel.optimize.fusion.undo_logging import logging_kernel
+from tensel.optimize.fusion.undo_logging import logging_kernel, written_slice
 from tensel.relax.analysis.variables import used_vars
 from tensel.relax.op.program.calls import CallTIR
 from tensel.relax.op.program.host import CallInPlace
 from tensel.runtime import undo_log
-from tensel.tir.expr import is_constant
+from tensel.tir.analysis import stores
 from tensel.tir.stmt import sequence, statements
 
 
@@ -27,15 +27,12 @@ def _without_copy(function: tir.PrimFunc) -> tuple[int, tir.PrimFunc] | None:
         return None
     copy, *rest = statements(root.block.body) or [root]
     result = function.buffers[-1]
-    loops = []
-    while isinstance(copy, tir.For) and is_constant(copy.min, 0):
-        loops.append(copy)
-        copy = copy.body
-    if not isinstance(copy, tir.BufferStore) or not isinstance(read := copy.value, tir.BufferLoad):
+    if written_slice(copy, result) != ():  # With no leading index, the slice is the whole result.
         return None
-    at, extents = tuple(each.loop_var for each in loops), tuple(each.extent for each in loops)
-    is_whole = copy.buffer is result and extents == result.shape == read.buffer.shape
-    if not is_whole or not at == copy.indices == read.indices or copy.predicate is not None:
+    (store,) = stores(copy)
+    if not isinstance(read := store.value, tir.BufferLoad) or store.predicate is not None:
+        return None
+    if read.indices != store.indices or read.buffer.shape != result.shape:
         return None
     if read.buffer not in function.arguments or read.buffer in find_all(rest, tir.Buffer):
         return None

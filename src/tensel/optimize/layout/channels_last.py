@@ -21,6 +21,7 @@ from tensel.relax import op
 from tensel.relax.dpl import wildcard
 from tensel.relax.dpl.constructors import is_operator
 from tensel.relax.dpl.match import Match
+from tensel.relax.dpl.pattern import are_equal_dims
 from tensel.relax.dpl.rules import PatternRewriter, rule
 from tensel.relax.expr import static_shape
 from tensel.relax.op.definition import operator_of
@@ -36,7 +37,7 @@ from tensel.relax.op.nn.convolution import Convolution
 from tensel.relax.op.nn.local_response_norm import LocalResponseNorm
 from tensel.relax.op.nn.padding import Pad
 from tensel.relax.op.nn.sliding_windows import Spatial, spatial_letters
-from tensel.relax.op.shape_rules import ShapeRules, normalize_axes
+from tensel.relax.op.shape_rules import normalize_axes
 from tensel.relax.op.vision.resampling import Resample
 from tensel.relax.rewriting.rewriter import RewritePass, rank_of
 from tensel.relax.struct_info import dims_of
@@ -169,16 +170,13 @@ class _Converter(PatternRewriter):
             return None
         # The channel axis must have become the axes `1:end`, and only those may be transposed.
         end = len(split) - len(before) + 2
-        order, groups = (
-            match.operator(_transpose_groups).order(len(split)),
-            static_shape(split[1:end]),
-        )
+        order = match.operator(_transpose_groups).order(len(split))
+        groups = static_shape(split[1:end])
         other_axes = [0, *range(end, len(split))]
         if end < 3 or groups is None or any(order[axis] != axis for axis in other_axes):
             return None
         merged = split[0], tir.const(math.prod(groups), "int64"), *split[end:]
-        same = ShapeRules().same
-        if len(after) != len(before) or not all(map(same, merged * 2, before + after)):
+        if not are_equal_dims(merged, before) or not are_equal_dims(merged, after):
             return None
         channels = np.arange(math.prod(groups), dtype=np.int32).reshape(groups)
         shuffled = channels.transpose([axis - 1 for axis in order[1:end]]).ravel()

@@ -8,8 +8,8 @@ import numpy as np
 
 from tensel import relax
 from tensel.ir.module import IRModule
-from tensel.ir.transform import Pass
 from tensel.optimize.machine import Machine, PanelLayout
+from tensel.optimize.machine_pass import MachinePass, MachineRewriter
 from tensel.relax.dpl import is_const, is_op, wildcard
 from tensel.relax.dpl.constructors import is_operator
 from tensel.relax.dpl.match import Match
@@ -28,25 +28,20 @@ _x, _constant = wildcard(), is_const()
 _with_weights = is_operator(Matmul, Convolution)(_x, _constant)
 
 
-class PackWeights(Pass):
+class PackWeights(MachinePass):
     """Packs matmul and convolution weights into panels as wide as the target's register tile.
 
     y = R.matmul(x, w)      ->      y = R.matmul(x, R.unpack_panels(panels, columns=n))
     """
 
-    def __init__(self, machine: Machine) -> None:
-        super().__init__()
-        self._machine = machine
-
     def transform(self, module: IRModule) -> IRModule:
-        packer = _Packer(module, self._machine)
+        packer = _Packer(module, self.machine)
         return _TableSharer(packer.apply(), packer).apply()
 
 
-class _Packer(PatternRewriter):
+class _Packer(MachineRewriter):
     def __init__(self, mod: IRModule, machine: Machine) -> None:
-        super().__init__(mod)
-        self._machine = machine
+        super().__init__(mod, machine)
         self._panels: dict[Hashable, tuple[UnpackPanels, relax.Constant]] = {}
         # The panels of each packed matrix, keyed by `memory_of` the matrix's transpose.
         self.transposes: dict[Hashable, tuple[UnpackPanels, relax.Constant]] = {}
@@ -67,7 +62,7 @@ class _Packer(PatternRewriter):
         if len(shape) < 2 or shape[-1] // groups < 2:  # A single column is a vector.
             return None
         accumulator = accumulator_of(operator.out_dtype or dtype)
-        layout = self._machine.panel_layout(
+        layout = self.machine.panel_layout(
             dtype_of(x) or dtype, dtype, accumulator, shape[-1] // groups
         )
         # A depth that is no multiple of `layout.group` needs the input's last axis padded.
@@ -91,9 +86,7 @@ class _Packer(PatternRewriter):
             return [x, reshape(unpacked, w.array.shape)]
         if missing := -outer[-1] % layout.group:
             x = pad(x, [0] * (2 * rank_of(x) - 1) + [missing])
-        reduces_over_taps = isinstance(operator, Convolution) and not isinstance(
-            operator, Transposed
-        )
+        reduces_over_taps = not isinstance(operator, Matmul | Transposed)
         return [x, self._packed(w, 0 if reduces_over_taps else len(outer) - 1, layout)]
 
     def _packed(self, weight: relax.Constant, batches: int, layout: PanelLayout) -> relax.Call:

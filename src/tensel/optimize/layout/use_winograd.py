@@ -7,13 +7,11 @@ import math
 import numpy as np
 
 from tensel import relax
-from tensel.ir.module import IRModule
-from tensel.ir.transform import Pass
-from tensel.optimize.machine import Machine
+from tensel.optimize.machine_pass import MachinePass, MachineRewriter
 from tensel.relax import op
 from tensel.relax.dpl import is_const, is_op, wildcard
 from tensel.relax.dpl.match import Match
-from tensel.relax.dpl.rules import PatternRewriter, rule
+from tensel.relax.dpl.rules import rule
 from tensel.relax.expr import static_shape
 from tensel.relax.op.internal.winograd import (
     WinogradInput,
@@ -55,16 +53,12 @@ _convolution = is_op("relax.nn.conv2d")(_x, _weights).has_attr(
 )
 
 
-class _Replacer(PatternRewriter):
-    def __init__(self, mod: IRModule, machine: Machine) -> None:
-        super().__init__(mod)
-        self._machine = machine
-
+class _Replacer(MachineRewriter):
     def _is_faster(self, call: relax.Call, weights: np.ndarray) -> bool:
         if (dims := dims_of(call.struct_info)) is None:
             return False
         pixels = None if (sizes := static_shape(dims[1:3])) is None else math.prod(sizes)
-        return self._machine.prefers_winograd(weights.shape[2], weights.shape[3], pixels)
+        return self.machine.prefers_winograd(weights.shape[2], weights.shape[3], pixels)
 
     @rule(_convolution)
     def _winograd(self, call: relax.Call, match: Match) -> relax.Expr | None:
@@ -79,16 +73,11 @@ class _Replacer(PatternRewriter):
         return WinogradOutput(conv.padding).call(products, x, match[_weights], energies)
 
 
-class UseWinograd(Pass):
+class UseWinograd(MachinePass):
     """Applies to channels-last convolutions with constant float32 weights and a stride of 1.
 
     y = R.nn.conv2d(x, w)       ->      products = R.matmul(R.winograd_input(x), planes)
                                         y = R.winograd_output(products, x, w, energies of x)
     """
 
-    def __init__(self, machine: Machine) -> None:
-        super().__init__()
-        self._machine = machine
-
-    def transform(self, module: IRModule) -> IRModule:
-        return _Replacer(module, self._machine).apply()
+    rewriter = _Replacer

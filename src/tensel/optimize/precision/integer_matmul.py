@@ -14,11 +14,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tensel import relax
-from tensel.ir.module import IRModule
-from tensel.optimize.machine import Machine
+from tensel.optimize.machine_pass import MachineRewriter
 from tensel.optimize.simplify.fold_constant import FoldingRewriter
 from tensel.relax import op
-from tensel.relax.dpl.rules import PatternRewriter
 from tensel.relax.op.linalg.matmuls import Matmul
 from tensel.relax.op.math.arithmetic import Reinterpret
 from tensel.relax.op.nn.convolution import Convolution
@@ -40,12 +38,8 @@ def is_zero(expr: relax.Expr) -> bool:
     return isinstance(expr, relax.Constant) and not expr.array.any()
 
 
-class IntegerRewriter(FoldingRewriter, PatternRewriter):
+class IntegerRewriter(MachineRewriter, FoldingRewriter):
     """The base of the passes that emit matmuls and convolutions of 8-bit codes."""
-
-    def __init__(self, mod: IRModule, machine: Machine) -> None:
-        super().__init__(mod)
-        self.activation_dtype = machine.int8_activation_dtype
 
     def convert_codes(self, codes: Codes, dtype: str) -> Codes:
         """Codes of another dtype that have the same `data - zero_point`."""
@@ -53,12 +47,8 @@ class IntegerRewriter(FoldingRewriter, PatternRewriter):
             return codes
         if dtype in BYTE_DTYPES:  # Flipping the top bit adds 128 or takes it away.
             top_bit = relax.const(128 if dtype == "int8" else -128, dtype_of(codes.data))
-            return Codes(
-                *(
-                    self.emit_folded(Reinterpret(dtype).call(op.bitwise_xor(x, top_bit)))
-                    for x in codes
-                )
-            )
+            flipped = (Reinterpret(dtype).call(op.bitwise_xor(x, top_bit)) for x in codes)
+            return Codes(*map(self.emit_folded, flipped))
         return Codes(self._centered(codes, dtype), relax.const(0, dtype))
 
     def _centered(self, codes: Codes, dtype: str) -> relax.Expr:
@@ -75,10 +65,8 @@ class IntegerRewriter(FoldingRewriter, PatternRewriter):
 
         A convolution must be channels-last, and if it is grouped its weights' zero point must be 0.
         """
-        (a, p), (b, q) = (
-            self.convert_codes(left, self.activation_dtype),
-            self.convert_codes(right, "int8"),
-        )
+        a, p = self.convert_codes(left, self.machine.int8_activation_dtype)
+        b, q = self.convert_codes(right, "int8")
         operator = dataclasses.replace(operator, out_dtype="int32")
         depth_axes = [-2] if isinstance(operator, Matmul) else list(range(operator.rank + 1))
         if isinstance(operator, Convolution) and any(operator.padding) and not is_zero(p):

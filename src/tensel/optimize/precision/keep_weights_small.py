@@ -9,12 +9,12 @@ import numpy as np
 from tensel import relax
 from tensel.ir import dtype as dtypes
 from tensel.ir.module import IRModule
-from tensel.ir.transform import Pass
 from tensel.optimize.machine import Machine
+from tensel.optimize.machine_pass import MachinePass, MachineRewriter
 from tensel.relax.dpl import is_const, is_op, wildcard
 from tensel.relax.dpl.constructors import is_operator
 from tensel.relax.dpl.match import Match
-from tensel.relax.dpl.rules import PatternRewriter, rule
+from tensel.relax.dpl.rules import rule
 from tensel.relax.op.definition import operator_of
 from tensel.relax.op.internal.packed_weights import DecodePanels, pack_codes, pack_panels
 from tensel.relax.op.linalg.matmuls import Matmul
@@ -40,10 +40,9 @@ _widened_table = is_operator(AsType, Dequantize)(is_const(), varg_default_wildca
 _indices = wildcard()
 
 
-class _Keeper(PatternRewriter):
+class _Keeper(MachineRewriter):
     def __init__(self, mod: IRModule, machine: Machine) -> None:
-        super().__init__(mod)
-        self._machine = machine
+        super().__init__(mod, machine)
         self._small_forms: dict[relax.Expr, relax.Expr | None] = {}
 
     @rule(_quantized_linear)
@@ -113,7 +112,7 @@ class _Keeper(PatternRewriter):
             if is_along_depth != bool(operator.block_size) or block_size < _MIN_BLOCK_SIZE:
                 return None
         wide = accumulator_of(operator.out_dtype)  # The kernel decodes the codes to this dtype.
-        if (layout := self._machine.panel_layout(wide, wide, wide, columns)) is None:
+        if (layout := self.machine.panel_layout(wide, wide, wide, columns)) is None:
             return None
         width = layout.width
 
@@ -138,16 +137,11 @@ def _unsigned(codes: np.ndarray) -> np.ndarray:
     return np.asarray(codes.astype(dtypes.widened(dtype)).view(np.uint8) + np.uint8(-least))
 
 
-class KeepWeightsSmall(Pass):
+class KeepWeightsSmall(MachinePass):
     """Applies to 16-bit floats and to quantised matrices, in matmuls and as embedding tables.
 
     y = R.matmul(x, R.astype(half, "float32"))  ->  y = R.matmul(x, half, "float32")
     y = R.matmul(x, R.dequantize(codes, s, z))  ->  y = R.matmul(x, R.decode_panels(packed, s, z))
     """
 
-    def __init__(self, machine: Machine) -> None:
-        super().__init__()
-        self._machine = machine
-
-    def transform(self, module: IRModule) -> IRModule:
-        return _Keeper(module, self._machine).apply()
+    rewriter = _Keeper

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from functools import cache
+
 import numpy as np
 
 from tensel import relax
 from tensel.ir.module import IRModule
-from tensel.ir.transform import Pass
 from tensel.optimize.machine import Machine
+from tensel.optimize.machine_pass import MachinePass
 from tensel.optimize.precision.eligible_matmuls import MIN_DEPTH, is_float_contraction
 from tensel.optimize.precision.integer_matmul import MAX_EXACT_DEPTH, Codes, IntegerRewriter
 from tensel.relax import op
@@ -28,19 +30,13 @@ _matmul = is_op("relax.matmul")(_x, _weights)
 class _Quantizer(IntegerRewriter):
     def __init__(self, mod: IRModule, machine: Machine) -> None:
         super().__init__(mod, machine)
-        self._weights: dict[relax.Constant, tuple[relax.Constant, relax.Constant] | None] = {}
+        self._quantize_columns = cache(_quantize_columns)
 
-    @rule(_matmul)
+    @rule(_matmul.satisfies(is_float_contraction))
     def _quantize(self, call: relax.Call, match: Match) -> relax.Expr | None:
-        constant = match[_weights]
-        if (
-            not is_float_contraction(call)
-            or not MIN_DEPTH <= constant.array.shape[-2] <= MAX_EXACT_DEPTH
-        ):
+        if not MIN_DEPTH <= match.array(_weights).shape[-2] <= MAX_EXACT_DEPTH:
             return None
-        if constant not in self._weights:
-            self._weights[constant] = _quantize_columns(constant.array)
-        if (quantized := self._weights[constant]) is None:
+        if (quantized := self._quantize_columns(match[_weights])) is None:
             return None
         real = self._quantized_matmul(match.operator(_matmul), match[_x], *quantized)
         return real if dtype_of(call) == "float32" else op.astype(real, dtype_of(call))
@@ -67,9 +63,9 @@ class _Quantizer(IntegerRewriter):
         return op.multiply(op.multiply(op.astype(total, "float32"), column_scales), row_scales)
 
 
-def _quantize_columns(weights: np.ndarray) -> tuple[relax.Constant, relax.Constant] | None:
+def _quantize_columns(constant: relax.Constant) -> tuple[relax.Constant, relax.Constant] | None:
     """The int8 codes and each column's scale, or None if a scaled sum could overflow."""
-    weights = weights.astype(np.float32, copy=False)
+    weights = constant.array.astype(np.float32, copy=False)
     peaks = np.maximum(weights.max(-2, keepdims=True), -weights.min(-2, keepdims=True))
     if not (peaks < np.finfo(np.float32).max / (_MAX_CODE * weights.shape[-2])).all():
         return None
@@ -78,15 +74,10 @@ def _quantize_columns(weights: np.ndarray) -> tuple[relax.Constant, relax.Consta
     return relax.Constant(np.rint(codes, out=codes).astype(np.int8)), relax.Constant(column_scales)
 
 
-class QuantizeToInt8(Pass):
+class QuantizeToInt8(MachinePass):
     """Quantises a matmul symmetrically: its input by row, and its constant weights by column.
 
     y = R.matmul(x, w)    ->    y = R.matmul(x_codes, w_codes, "int32") * column_scales * row_scales
     """
 
-    def __init__(self, machine: Machine) -> None:
-        super().__init__()
-        self._machine = machine
-
-    def transform(self, module: IRModule) -> IRModule:
-        return _Quantizer(module, self._machine).apply()
+    rewriter = _Quantizer

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,15 +12,15 @@ import numpy as np
 from tensel import relax
 from tensel.ir import dtype as dtypes
 from tensel.ir.module import IRModule
-from tensel.ir.transform import Pass
 from tensel.optimize.machine import Machine
+from tensel.optimize.machine_pass import MachinePass, MachineRewriter
 from tensel.optimize.precision.eligible_matmuls import MIN_DEPTH, is_float_contraction
 from tensel.optimize.precision.sensitive_matmuls import find_sensitive_matmuls
 from tensel.relax import op
 from tensel.relax.dpl import wildcard
 from tensel.relax.dpl.constructors import is_operator
 from tensel.relax.dpl.match import Match
-from tensel.relax.dpl.rules import PatternRewriter, rule
+from tensel.relax.dpl.rules import rule
 from tensel.relax.expr import static_shape
 from tensel.relax.op.definition import operator_of
 from tensel.relax.op.internal.packed_weights import DecodePanels
@@ -31,14 +32,13 @@ from tensel.relax.struct_info import dims_of
 _contraction = is_operator(Matmul, Convolution)(wildcard(), wildcard())
 
 
-class _Rounder(PatternRewriter):
+class _Rounder(MachineRewriter):
     def __init__(self, mod: IRModule, machine: Machine) -> None:
-        super().__init__(mod)
-        self._has_bfloat16_dot = machine.has_bfloat16_dot
+        super().__init__(mod, machine)
         self._sensitive: set[relax.Var] = set()
         # The casts in the current block. Projections are merged only if they share their input.
         self._casts: dict[relax.Expr, relax.Expr] = {}
-        self._weights: dict[relax.Constant, relax.Constant] = {}
+        self._rounded_weights = cache(_rounded_weights)
 
     def visit_binding_block(self, block: relax.BindingBlock) -> Any:
         self._sensitive |= find_sensitive_matmuls(block.bindings)
@@ -57,7 +57,7 @@ class _Rounder(PatternRewriter):
             return value
         (x, w), operator = value.args, dataclasses.replace(operator, out_dtype=dtype_of(value))
         is_weight = isinstance(w, relax.Constant) and dtype_of(w) == "float32"
-        if not self._has_bfloat16_dot:
+        if not self.machine.has_bfloat16_dot:
             rounds_weights = is_weight and isinstance(operator, Matmul)
             return operator.call(x, self._rounded(w)) if rounds_weights else value
         if is_weight and self._is_sensitive:
@@ -80,24 +80,22 @@ class _Rounder(PatternRewriter):
     def _rounded(self, x: relax.Expr) -> relax.Expr:
         if dtype_of(x) == "bfloat16":
             return x
-        if not isinstance(x, relax.Constant):
-            if x not in self._casts:
-                self._casts[x] = self.builder_.emit(op.astype(x, "bfloat16"))
-            return self._casts[x]
-        if x not in self._weights:
-            self._weights[x] = relax.Constant(_in_bfloat16(x.array))
-        return self._weights[x]
+        if isinstance(x, relax.Constant):
+            return self._rounded_weights(x)
+        if x not in self._casts:
+            self._casts[x] = self.builder_.emit(op.astype(x, "bfloat16"))
+        return self._casts[x]
 
 
-def _in_bfloat16(weights: np.ndarray) -> np.ndarray:
+def _rounded_weights(weights: relax.Constant) -> relax.Constant:
     """Rounds to nearest, but a finite value stays finite: masks hold the least float32."""
-    rounded = weights.astype(dtypes.to_numpy("bfloat16"))
+    rounded = weights.array.astype(dtypes.to_numpy("bfloat16"))
     bits = rounded.view(np.uint16)
-    bits -= ((bits & 0x7FFF) == 0x7F80) & np.isfinite(weights)
-    return rounded
+    bits -= ((bits & 0x7FFF) == 0x7F80) & np.isfinite(weights.array)
+    return relax.Constant(rounded)
 
 
-class RoundToBfloat16(Pass):
+class RoundToBfloat16(MachinePass):
     """Rounds both operands. Attention is left alone, since its template does its own rounding.
 
     y = R.matmul(x, w)      ->      y = R.matmul(R.astype(x, "bfloat16"), rounded, "float32")
@@ -106,9 +104,4 @@ class RoundToBfloat16(Pass):
     Without instructions for bfloat16, only weights are rounded: that still halves the bytes read.
     """
 
-    def __init__(self, machine: Machine) -> None:
-        super().__init__()
-        self._machine = machine
-
-    def transform(self, module: IRModule) -> IRModule:
-        return _Rounder(module, self._machine).apply()
+    rewriter = _Rounder

@@ -40,10 +40,8 @@ def _small_first_and_last(bindings: Sequence[relax.Binding]) -> set[relax.Var]:
     for each in reversed(bindings):
         if each.var in sizes or each.var in before_a_matmul:
             before_a_matmul.update(used_vars(each.value))
-    max_size, ends = (
-        _END_SHARE * sum(sizes.values()),
-        (sizes.keys() - after_a_matmul, sizes.keys() - before_a_matmul),
-    )
+    max_size = _END_SHARE * sum(sizes.values())
+    ends = sizes.keys() - after_a_matmul, sizes.keys() - before_a_matmul
     return {var for end in ends if sum(map(sizes.__getitem__, end)) <= max_size for var in end}
 
 

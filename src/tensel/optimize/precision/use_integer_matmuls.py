@@ -11,8 +11,8 @@ import numpy as np
 from tensel import relax
 from tensel.ir import dtype as dtypes
 from tensel.ir.module import IRModule
-from tensel.ir.transform import Pass
 from tensel.optimize.machine import Machine
+from tensel.optimize.machine_pass import MachinePass
 from tensel.optimize.precision.integer_matmul import (
     BYTE_DTYPES,
     MAX_EXACT_DEPTH,
@@ -37,7 +37,7 @@ from tensel.relax.op.movement.views import View
 from tensel.relax.op.nn.convolution import Convolution, Transposed
 from tensel.relax.op.shape_rules import ShapeRules, normalize_axis
 from tensel.relax.rewriting.rewriter import dtype_of, rank_of
-from tensel.relax.struct_info import Dims, dims_of
+from tensel.relax.struct_info import dims_of
 from tensel.tir.expr import is_constant
 from tensel.tir.op import product
 
@@ -57,8 +57,8 @@ class _Operand(NamedTuple):
         return all(is_constant(dims[axis], 1) for dims in shapes for axis in axes)
 
 
-def _has_shape(call: relax.Call) -> bool:
-    return dims_of(call.struct_info) is not None
+def _has_shape(tensor: relax.Expr) -> bool:
+    return dims_of(tensor.struct_info) is not None
 
 
 _contraction = is_operator(Matmul, Convolution)(wildcard(), wildcard()).satisfies(_has_shape)
@@ -83,8 +83,7 @@ class _Replacer(IntegerRewriter):
     def _integer_matmul(self, call: relax.Call, match: Match) -> relax.Expr | None:
         operands = []
         for data, zero_point in call.args[:2], call.args[2:]:
-            dims = dims_of(data.struct_info)
-            aligned = None if dims is None else self._broadcastable(zero_point, dims)
+            aligned = self._broadcastable(zero_point, data)
             if aligned is None or dtype_of(data) not in BYTE_DTYPES:
                 return None
             operands.append(Codes(data, aligned))
@@ -121,11 +120,8 @@ class _Replacer(IntegerRewriter):
         depth_axes = [-2] if isinstance(operator, Matmul) else range(len(shape) - 1)
         if dtype != "int32":  # Floats do not wrap.
             depth = static_shape([product(shape[axis] for axis in depth_axes)])
-            if (
-                depth is None
-                or depth[0] > MAX_EXACT_DEPTH
-                or _scales_overflow(left.scale, right.scale)
-            ):
+            may_wrap = depth is None or depth[0] > MAX_EXACT_DEPTH
+            if may_wrap or _scales_overflow(left.scale, right.scale):
                 return False
         if isinstance(operator, Matmul):
             return left.is_uniform([-1]) and right.is_uniform(depth_axes)
@@ -163,24 +159,23 @@ class _Replacer(IntegerRewriter):
         If every reader then takes the converted codes, the original ones are never stored.
         """
         data, scale, zero_point = call.args
-        is_other_dtype = {self.activation_dtype, dtype_of(data)} == set(BYTE_DTYPES)
+        wanted = self.machine.int8_activation_dtype
+        is_other_dtype = {wanted, dtype_of(data)} == set(BYTE_DTYPES)
         if not is_other_dtype or dtype_of(zero_point) != dtype_of(data):
             return None
-        data, zero_point = self.convert_codes(Codes(data, zero_point), self.activation_dtype)
+        data, zero_point = self.convert_codes(Codes(data, zero_point), wanted)
         return call.replace(args=[data, scale, zero_point])
 
     def _quantized_operand(self, expr: relax.Expr, dtype: str) -> _Operand | None:
         """The codes behind an operand of a matmul whose result has `dtype`."""
-        if (dims := dims_of(expr.struct_info)) is None:
+        if not _has_shape(expr):
             return None
         if dtype_of(expr) in BYTE_DTYPES:
             return _Operand(expr, relax.const(0, dtype_of(expr))) if dtype == "int32" else None
         source = self.source_of(expr)
         if isinstance(source, relax.Constant) and dtype == "int32":  # Small weights are folded.
-            codes = (self._as_code(source, narrow) for narrow in ("int8", "uint8"))
-            return next(
-                (self._quantized_operand(each, dtype) for each in codes if each is not None), None
-            )
+            codes = self._as_code(source, "int8") or self._as_code(source, "uint8")
+            return codes and self._quantized_operand(codes, dtype)
         if not isinstance(source, relax.Call) or (operator := operator_of(source)) is None:
             return None
         match operator, source.args:
@@ -199,10 +194,7 @@ class _Replacer(IntegerRewriter):
                 inner = self._quantized_operand(x, dtype)
                 if inner and is_zero(inner.zero_point) and x.struct_info == expr.struct_info:
                     code = self._as_code(amount, dtype_of(inner.data))
-                    if (
-                        code is not None
-                        and (aligned := self._broadcastable(code, dims)) is not None
-                    ):
+                    if code is not None and (aligned := self._broadcastable(code, x)) is not None:
                         return inner._replace(zero_point=aligned)
         return None
 
@@ -210,15 +202,15 @@ class _Replacer(IntegerRewriter):
         self, operator: Dequantize, x: relax.Expr, scale: relax.Expr, zero_point: relax.Expr
     ) -> _Operand | None:
         """The operand that a `dequantize` gives, unless it is by blocks or not of 8-bit codes."""
-        dims, code = dims_of(x.struct_info), self._as_code(zero_point, dtype_of(x))
-        if dims is None or code is None or operator.block_size:
+        code = self._as_code(zero_point, dtype_of(x))
+        if not _has_shape(x) or code is None or operator.block_size:
             return None
         parameters = []
         for each in code, scale:
             if rank_of(each) == 1 and not _has_one_element(each):
-                after = len(dims) - 1 - normalize_axis(operator.axis, len(dims))
+                after = rank_of(x) - 1 - normalize_axis(operator.axis, rank_of(x))
                 each = self.emit_folded(op.expand_dims(each, range(1, 1 + after)))
-            if (aligned := self._broadcastable(each, dims)) is None:
+            if (aligned := self._broadcastable(each, x)) is None:
                 return None
             parameters.append(aligned)
         return _Operand(x, *parameters)
@@ -237,9 +229,10 @@ class _Replacer(IntegerRewriter):
             return relax.Constant(code) if np.array_equal(code, zero_point.array) else None
         return None
 
-    def _broadcastable(self, parameter: relax.Expr, dims: Dims) -> relax.Expr | None:
-        """`parameter` as a scalar or in the rank of `dims`, if it provably broadcasts to them."""
-        if (own := dims_of(parameter.struct_info)) is None:
+    def _broadcastable(self, parameter: relax.Expr, data: relax.Expr) -> relax.Expr | None:
+        """`parameter` as a scalar or in the rank of `data`, if it provably broadcasts to that."""
+        own, dims = dims_of(parameter.struct_info), dims_of(data.struct_info)
+        if own is None or dims is None:
             return None
         if _has_one_element(parameter):
             return self.emit_folded(op.reshape(parameter, [])) if own else parameter
@@ -261,20 +254,16 @@ def _has_one_element(parameter: relax.Expr) -> bool:
     return dims is not None and all(is_constant(dim, 1) for dim in dims)
 
 
-class UseIntegerMatmuls(Pass):
+class UseIntegerMatmuls(MachinePass):
     """Applies to matmuls and convolutions whose operands are both bytes, or decoded from them.
 
     a, b = R.dequantize(x, s, p), R.dequantize(w, t, 0)
     y = R.matmul(a, b)          ->      y = (R.matmul(x, w, "int32") - p * sum(w)) * (s * t)
     """
 
-    def __init__(self, machine: Machine) -> None:
-        super().__init__()
-        self._machine = machine
-
     def transform(self, module: IRModule) -> IRModule:
-        replacer = _Replacer(module, self._machine)
+        replacer = _Replacer(module, self.machine)
         module = replacer.apply()
-        if replacer.has_replaced and not self._machine.has_fast_int8:
-            warn_if_unsupported(self._machine, "int8")
+        if replacer.has_replaced and not self.machine.has_fast_int8:
+            warn_if_unsupported(self.machine, "int8")
         return module

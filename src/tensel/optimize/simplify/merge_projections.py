@@ -44,7 +44,8 @@ class _Merger(Rewriter):
         super().__init__(mod)
         # For each projection to merge, all the projections of the same input.
         self._siblings: dict[relax.Var, list[_Projection]] = {}
-        self._merged: dict[int, relax.Expr] = {}
+        # For each projection that is merged already, its columns of the merged matmul.
+        self._slices: dict[relax.Var, relax.Call] = {}
 
     def visit_dataflow_block_(self, block: relax.DataflowBlock) -> Any:
         uses, by_input = count_uses(block), defaultdict(list)
@@ -62,25 +63,23 @@ class _Merger(Rewriter):
         return super().visit_dataflow_block_(block)
 
     def visit_var_binding_(self, binding: relax.VarBinding) -> None:
-        if (siblings := self._siblings.get(binding.var)) is None:
+        if binding.var not in self._siblings:
             super().visit_var_binding_(binding)
             return
-        if id(siblings) not in self._merged:
-            weights = np.concatenate([each.weights for each in siblings], -1)
-            first = siblings[0].matmul
-            merged = definition_of(first).call(
-                self.visit_expr(first.args[0]), relax.Constant(weights)
-            )
-            merged = op.add(
-                merged, relax.Constant(np.concatenate([each.bias for each in siblings]))
-            )
-            span = merge_spans(each.matmul.span for each in siblings)
-            self._merged[id(siblings)] = self.builder_.emit(with_span(merged, span))
-        position = next(i for i, each in enumerate(siblings) if each.var is binding.var)
-        start = sum(len(each.bias) for each in siblings[:position])
-        end = start + len(siblings[position].bias)
-        columns = op.strided_slice(self._merged[id(siblings)], [-1], [start], [end])
-        self.rebind(binding, self.builder_.normalize(columns))
+        if binding.var not in self._slices:
+            self._merge(self._siblings[binding.var])
+        self.rebind(binding, self.builder_.normalize(self._slices[binding.var]))
+
+    def _merge(self, siblings: list[_Projection]) -> None:
+        weights = relax.Constant(np.concatenate([each.weights for each in siblings], -1))
+        bias = relax.Constant(np.concatenate([each.bias for each in siblings]))
+        first = siblings[0].matmul
+        matmul = definition_of(first).call(self.visit_expr(first.args[0]), weights)
+        span = merge_spans(each.matmul.span for each in siblings)
+        merged, end = self.builder_.emit(with_span(op.add(matmul, bias), span)), 0
+        for each in siblings:
+            start, end = end, end + len(each.bias)
+            self._slices[each.var] = op.strided_slice(merged, [-1], [start], [end])
 
 
 def _projection(binding: relax.Binding, reader: relax.Binding | None) -> _Projection | None:

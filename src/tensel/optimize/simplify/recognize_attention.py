@@ -7,9 +7,9 @@ from collections import Counter
 from tensel import relax
 from tensel.relax.dpl import is_const, is_op, wildcard
 from tensel.relax.dpl.match import Match
+from tensel.relax.dpl.pattern import are_equal_dims
 from tensel.relax.dpl.rules import PatternRewriter, rule
 from tensel.relax.op.nn.fused_attention import attention_of_steps, is_score_step
-from tensel.relax.op.shape_rules import ShapeRules
 from tensel.relax.rewriting.rewriter import RewritePass, rank_of
 from tensel.relax.struct_info import Dims, dims_of
 
@@ -38,7 +38,7 @@ class _Recognizer(PatternRewriter):
         if score_dims is None or result is None or not 2 <= rank_of(value) <= len(score_dims):
             return None
         is_over_keys = match.operator(_softmax).axis in (-1, len(score_dims) - 1)
-        if not is_over_keys or not _are_same(score_dims[:-1], result[:-1]):
+        if not is_over_keys or not are_equal_dims(score_dims[:-1], result[:-1]):
             return None
         if (found := self._steps_to(scores, score_dims)) is None:
             return None
@@ -64,7 +64,7 @@ class _Recognizer(PatternRewriter):
             if expr not in follows_matmul:
                 follows_matmul[expr] = False
                 source = self.source_of(expr)
-                if depth > _MAX_STEPS or not _are_same(dims_of(expr.struct_info), score_dims):
+                if depth > _MAX_STEPS or not are_equal_dims(dims_of(expr.struct_info), score_dims):
                     return False
                 if first is None and (found := self.match(_first_matmul, expr)):
                     if min(rank_of(found[_query]), rank_of(found[_key])) >= 2:
@@ -83,10 +83,6 @@ class _Recognizer(PatternRewriter):
         values = (expr for expr, follows in follows_matmul.items() if follows)
         is_private = all(self.use_count(value) <= inner_uses[value] for value in values)
         return (first, steps) if is_private else None
-
-
-def _are_same(left: Dims | None, right: Dims) -> bool:
-    return left is not None and len(left) == len(right) and all(map(ShapeRules().same, left, right))
 
 
 class RecognizeAttention(RewritePass):
