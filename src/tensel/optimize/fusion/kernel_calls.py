@@ -95,10 +95,9 @@ def _staged(function: BaseFunc) -> StagedFunction | None:
     function = widen_indices(bind_draws(function))
     stages = stages_of(function) or []
     written = [stage.buffer for stage in stages if stage.buffer in function.buffers]
-    is_dense = not any(buffer.strides for buffer in function.buffers)
-    return (
-        StagedFunction(function, stages) if is_dense and written == function.buffers[-1:] else None
-    )
+    if written != function.buffers[-1:] or any(buffer.strides for buffer in function.buffers):
+        return None
+    return StagedFunction(function, stages)
 
 
 class KernelCall(NamedTuple):

@@ -179,21 +179,21 @@ class Operator(Definition):
         if len(devices) > 1:
             raise ModelError("the operands live on different devices")
         count = len(tensors) if self.outputs() == ONE_FOR_EACH else self.outputs()
-        result_dtypes = _per_output(count, self.result_dtype(*(tensor.dtype for tensor in tensors)))
+        result_dtypes = per_output(count, self.result_dtype(*(tensor.dtype for tensor in tensors)))
         device = devices[0] if devices else None
         if UNKNOWN_RANK in ranks:
-            pairs = zip(result_dtypes, _per_output(count, self.result_rank(*ranks)), strict=True)
+            pairs = zip(result_dtypes, per_output(count, self.result_rank(*ranks)), strict=True)
             results = [TensorStructInfo(None, dtype, device, rank) for dtype, rank in pairs]
         else:
             operands = [_symbolic_operand(arg.struct_info, rules) for arg in call.args]
             results = []
-            shapes = _per_output(count, self.result_shape(rules, *operands))
+            shapes = per_output(count, self.result_shape(rules, *operands))
             for dtype, shape in zip(result_dtypes, shapes, strict=True):
                 dims = None if shape is None else rules.simplify(shape)
                 info = TensorStructInfo(dims, dtype, device)
                 is_known = not rules.unknown or not uses(info.shape, rules.unknown)
                 results.append(info if is_known else info.replace(shape=None))
-        for output, position in enumerate(_per_output(count, self.shaped_like(*call.args))):
+        for output, position in enumerate(per_output(count, self.shaped_like(*call.args))):
             if position is not None:
                 results[output] = _shaped_like(results[output], call.args[position])
         return results[0] if count is None else TupleStructInfo(results)
@@ -215,7 +215,7 @@ class Operator(Definition):
                 raise ModelError(f"operand {position} must be a {wanted}, not {describe(info)}")
 
 
-def _per_output(count: int | None, answer: Any) -> list[Any]:
+def per_output(count: int | None, answer: Any) -> list[Any]:
     """A list with one answer for each output. A single dtype, rank or position serves for all."""
     if count is None or isinstance(answer, str | int | None):
         return [answer] * (1 if count is None else count)

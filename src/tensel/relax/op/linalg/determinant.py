@@ -13,8 +13,6 @@ from tensel.relax.op.math.reductions import widened_array
 from tensel.relax.op.portable_nest import NestOperator, PortableNest
 from tensel.relax.op.selection.sorting_loops import is_less
 from tensel.relax.op.shape_rules import ShapeRules
-from tensel.relax.struct_info import Dims
-from tensel.te.tensor import extern
 from tensel.tir.buffer import Buffer
 from tensel.tir.expr import PrimExpr
 from tensel.tir.op import product, unravel
@@ -26,12 +24,11 @@ def _eliminate(nest: PortableNest, matrix: Buffer, column: PrimExpr) -> PrimExpr
     The factor is the pivot, negated if two rows were swapped.
     """
     rest = matrix.shape[0] - column - 1
-    best = nest.allocate([], "int64", "best")
-    nest.store(best, [], column)
+    best = nest.variable("best", column)
     with nest.loop(rest, "i") as i:
-        held, new = (tir.abs(matrix[row, column]) for row in (best[()], column + 1 + i))
-        nest.store(best, [], tir.Select.of(is_less(held, new), column + 1 + i, best[()]))
-    chosen = nest.let("chosen", best[()])
+        held, new = (tir.abs(matrix[row, column]) for row in (best, column + 1 + i))
+        nest.assign(best, tir.Select.of(is_less(held, new), column + 1 + i, best))
+    chosen = nest.let("chosen", best)
     with nest.rows([rest + 1]) as (j,):
         upper = nest.let("upper", matrix[column, column + j])
         nest.store(matrix, [column, column + j], matrix[chosen, column + j])
@@ -57,23 +54,17 @@ class Determinant(NestOperator, name="det"):
         rules.equal(x.shape[-2], x.shape[-1], "the numbers of rows and columns")
         return x.shape[:-2]
 
-    def compute_with(self, nest: PortableNest, shape: Dims, x: te.Tensor) -> te.Tensor:
-        size = x.shape[-1]
-
-        def write(result: te.Tensor) -> tir.Stmt:
-            with nest.tasks(product(shape), "matrix") as number:
-                at = [nest.let("index", each) for each in unravel(number, shape)]
-                matrix = nest.allocate([size, size], "float64", "matrix")
-                total = nest.allocate([], "float64", "total")
-                with nest.rows([size, size]) as cell:
-                    nest.store(matrix, cell, x[*at, *cell].astype("float64"))
-                nest.store(total, [], 1.0)
-                with nest.loop(size, "column") as column:
-                    nest.store(total, [], total[()] * _eliminate(nest, matrix, column))
-                nest.store(result, at, total[()].astype(x.dtype))
-            return nest.finish()
-
-        return extern([(shape, x.dtype)], write, "determinant")[0]
+    def write(self, nest: PortableNest, result: te.Tensor, x: te.Tensor) -> None:
+        shape, size = result.shape, x.shape[-1]
+        with nest.tasks(product(shape), "matrix") as number:
+            at = [nest.let("index", each) for each in unravel(number, shape)]
+            matrix = nest.allocate([size, size], "float64", "matrix")
+            with nest.rows([size, size]) as cell:
+                nest.store(matrix, cell, x[*at, *cell].astype("float64"))
+            total = nest.variable("total", tir.const(1, "float64"))
+            with nest.loop(size, "column") as column:
+                nest.assign(total, total * _eliminate(nest, matrix, column))
+            nest.store(result, at, total.astype(x.dtype))
 
     def evaluate(self, x: np.ndarray) -> Any:
         return np.linalg.det(widened_array(x))

@@ -20,10 +20,7 @@ from tensel.error import ModelError
 from tensel.relax.op.definition import Shape
 from tensel.relax.op.portable_nest import NestOperator, PortableNest
 from tensel.relax.op.shape_rules import ShapeRules, normalize_axis, replaced
-from tensel.relax.struct_info import Dims
-from tensel.te.tensor import extern
 from tensel.tir.buffer import Buffer
-from tensel.tir.builder import NestBuilder
 from tensel.tir.expr import ExprLike, IntImm, PrimExpr, as_expr
 from tensel.tir.op import product, unravel
 
@@ -53,11 +50,11 @@ class _Complex(NamedTuple):
     def at(table: Buffer, *index: ExprLike) -> _Complex:
         return _Complex(table[0, *index], table[1, *index])
 
-    def store(self, nest: NestBuilder, table: Buffer, *index: ExprLike) -> None:
+    def store(self, nest: PortableNest, table: Buffer, *index: ExprLike) -> None:
         for part, value in enumerate(self.bound(nest)):
             nest.store(table, [part, *index], value)
 
-    def bound(self, nest: NestBuilder) -> _Complex:
+    def bound(self, nest: PortableNest) -> _Complex:
         """The same number with both parts in variables, so that they are computed only once."""
         return _Complex(*map(nest.let, self._fields, self))
 
@@ -78,22 +75,21 @@ class _Complex(NamedTuple):
 _ZERO = _Complex(*[tir.const(0, "float64")] * 2)
 
 
-def _roots_of_unity(nest: NestBuilder, order: PrimExpr) -> Callable[[PrimExpr], _Complex]:
+def _roots_of_unity(nest: PortableNest, order: PrimExpr) -> Callable[[PrimExpr], _Complex]:
     """Writes the tables for the function that it returns, from `t` to `exp(-2 pi i t / order)`."""
 
-    def table(count: ExprLike, step: int) -> Buffer:
-        roots = nest.allocate([2, count], "float64", "roots")
-        with nest.loop(count, "t") as t:
-            angle = nest.let("angle", (t * step).astype("float64") * -math.tau / order)
-            _Complex(tir.cos(angle), tir.sin(angle)).store(nest, roots, t)
-        return roots
+    def root(t: PrimExpr) -> _Complex:
+        angle = nest.let("angle", t.astype("float64") * -math.tau / order)
+        return _Complex(tir.cos(angle), tir.sin(angle))
 
-    coarse = table(tir.ceildiv(order, _FINE_ROOTS), _FINE_ROOTS)
-    fine = table(tir.min(order, _FINE_ROOTS), 1)
+    coarse = _tabulated(nest, tir.ceildiv(order, _FINE_ROOTS), lambda t: root(t * _FINE_ROOTS))
+    fine = _tabulated(nest, tir.min(order, _FINE_ROOTS), root)
     return lambda t: _Complex.at(coarse, t // _FINE_ROOTS).times(_Complex.at(fine, t % _FINE_ROOTS))
 
 
-def _tabulated(nest: NestBuilder, count: PrimExpr, value: Callable[[PrimExpr], _Complex]) -> Buffer:
+def _tabulated(
+    nest: PortableNest, count: PrimExpr, value: Callable[[PrimExpr], _Complex]
+) -> Buffer:
     table = nest.allocate([2, count], "float64", "table")
     with nest.loop(count, "t") as t:
         value(t).store(nest, table, t)
@@ -120,29 +116,30 @@ class _Signals:
     The buffer has two sides. Each pass of Stockham's FFT reads one side and writes the other.
     """
 
-    def __init__(self, nest: NestBuilder, size: PrimExpr, count: PrimExpr, batch: ExprLike) -> None:
+    def __init__(
+        self, nest: PortableNest, size: PrimExpr, count: PrimExpr, batch: ExprLike
+    ) -> None:
         self._nest, self._size, self._count = nest, size, count
         self._points = nest.allocate([2, 2, size * batch], "float64", "points")
-        self._side, self._stride = (nest.allocate([], "int64", n) for n in ("side", "stride"))
-        nest.store(self._side, [], 0)
+        self._side = nest.variable("side", 0)
 
     def read(self, k: ExprLike, signal: ExprLike) -> _Complex:
-        return _Complex.at(self._points, self._side[()], k * self._count + signal)
+        return _Complex.at(self._points, self._side, k * self._count + signal)
 
     def write(self, k: ExprLike, signal: ExprLike, value: _Complex) -> None:
-        value.store(self._nest, self._points, self._side[()], k * self._count + signal)
+        value.store(self._nest, self._points, self._side, k * self._count + signal)
 
     def transform(self, roots: Buffer, radices: Sequence[int]) -> None:
         """Writes the FFT: for each radix in turn, as many passes as that divides the size."""
-        nest = self._nest
-        nest.store(self._stride, [], 1)
+        stride = self._nest.variable("stride", 1)
         for radix in radices:
-            with nest.repeat_while(self._size % (self._stride[()] * radix) == 0):
-                self._pass(roots, radix)
+            with self._nest.repeat_while(self._size % (stride * radix) == 0):
+                self._pass(roots, radix, stride)
+                self._nest.assign(stride, stride * radix)
 
-    def _pass(self, roots: Buffer, radix: int) -> None:
+    def _pass(self, roots: Buffer, radix: int, stride: PrimExpr) -> None:
         nest, points = self._nest, self._points
-        stride, side = nest.let("stride", self._stride[()]), nest.let("side", self._side[()])
+        stride, side = nest.let("stride", stride), nest.let("side", self._side)
         groups = nest.let("groups", self._size // (stride * radix))
         span = nest.let("span", stride * self._count)
         with nest.loop(groups, "group") as group:
@@ -153,8 +150,7 @@ class _Signals:
                 for j, value in enumerate(_butterfly(given)):
                     twiddled = value.bound(nest).times(twiddles[j - 1]) if j else value
                     twiddled.store(nest, points, 1 - side, (group * radix + j) * span + lane)
-        nest.store(self._stride, [], stride * radix)
-        nest.store(self._side, [], 1 - side)
+        nest.assign(self._side, 1 - side)
 
 
 @dataclass(eq=False, repr=False)
@@ -169,7 +165,7 @@ class _TransformWriter:
     inverse: bool
     signals_per_task: SignalsPerTask
 
-    def body(self) -> tir.Stmt:
+    def write(self) -> None:
         nest, length = self.nest, self.length
         with nest.when(product(self.y.shape) > 0):
             if not isinstance(length, IntImm):
@@ -181,7 +177,6 @@ class _TransformWriter:
                 self._stockham([radix for radix in (5, 3, 4, 2) if length.value % radix == 0])
             else:
                 self._bluestein()
-        return nest.finish()
 
     def _stockham(self, radices: Sequence[int]) -> None:
         roots = _tabulated(self.nest, self.length, _roots_of_unity(self.nest, self.length))
@@ -195,11 +190,10 @@ class _TransformWriter:
         conjugate, and multiplied by it again.
         """
         nest, length = self.nest, self.length
-        power = nest.allocate([], "int64", "power")
-        nest.store(power, [], 1)
-        with nest.repeat_while(power[()] < length * 2 - 1):
-            nest.store(power, [], power[()] * 2)
-        size = nest.let("size", power[()])
+        power = nest.variable("power", 1)
+        with nest.repeat_while(power < length * 2 - 1):
+            nest.assign(power, power * 2)
+        size = nest.let("size", power)
         chirp_roots = _roots_of_unity(nest, length * 2)
         chirp = _tabulated(nest, length, lambda k: chirp_roots(nest.let("t", k * k % (length * 2))))
         roots = _tabulated(nest, size, _roots_of_unity(nest, size))
@@ -295,19 +289,16 @@ class Fourier(NestOperator, name="dft"):
         rules.require(fits, "a transform's length must be positive and below 2^31, not {}", length)
         return *replaced(x.shape[:-1], axis, length // 2 + 1 if self.onesided else length), 2
 
-    def compute_with(
+    def write(
         self,
         nest: PortableNest,
-        shape: Dims,
+        y: te.Tensor,
         x: te.Tensor,
         length: PrimExpr,
         signals_per_task: SignalsPerTask = _one_signal,
-    ) -> te.Tensor:
-        def write(y: te.Tensor) -> tir.Stmt:
-            axis = self._axis(x.ndim)
-            return _TransformWriter(nest, x, y, axis, length, self.inverse, signals_per_task).body()
-
-        return extern([(shape, x.dtype)], write, "spectrum")[0]
+    ) -> None:
+        axis = self._axis(x.ndim)
+        _TransformWriter(nest, x, y, axis, length, self.inverse, signals_per_task).write()
 
     def evaluate(self, x: np.ndarray, length: int) -> Any:
         axis, x = self._axis(x.ndim), x.astype(np.float64)

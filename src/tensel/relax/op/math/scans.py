@@ -21,8 +21,7 @@ from tensel.relax.op.math.reductions import (
 )
 from tensel.relax.op.portable_nest import NestOperator, PortableNest
 from tensel.relax.op.shape_rules import ShapeRules, normalize_axis, replaced
-from tensel.relax.struct_info import UNKNOWN_RANK, Dims
-from tensel.te.tensor import extern
+from tensel.relax.struct_info import UNKNOWN_RANK
 from tensel.tir.expr import PrimExpr
 from tensel.tir.op import product, ravel, unravel
 
@@ -53,32 +52,27 @@ class Scan(NestOperator):
         normalize_axis(self.axis, x.ndim)
         return x.shape
 
-    def compute_with(self, nest: PortableNest, shape: Dims, x: te.Tensor) -> te.Tensor:
+    def write(self, nest: PortableNest, result: te.Tensor, x: te.Tensor) -> None:
+        shape, dtype = result.shape, result.dtype
         axis = normalize_axis(self.axis or 0, len(shape))
-        dtype = self.result_dtype(x.dtype)
         # Floats accumulate in float64, because a large float32 total would round late terms away.
         start = tir.const(self.ufunc.identity, "float64" if dtypes.is_float(dtype) else dtype)
         # Unless the last axis is the scanned one, each of its positions has an independent total.
         across = shape[axis + 1 :][-1:]
         others = replaced(shape, axis, 1)[: len(shape) - len(across)]
-
-        def write(result: te.Tensor) -> tir.Stmt:
-            total = nest.allocate(across, start.dtype, "total")
-            with nest.grid(others) as row:
-                with nest.rows(across) as column:
-                    nest.store(total, column, start)
-                with nest.loop(shape[axis], "k") as k, nest.rows(across) as column:
-                    at = *replaced(row, axis, k), *column
-                    term = x[unravel(k, x.shape) if self.axis is None else at].astype(dtype)
-                    if self.exclusive:
-                        nest.store(result, at, total[tuple(column)])
-                    combined = type(self).combiner(total[tuple(column)], term.astype(start.dtype))
-                    nest.store(total, column, combined)
-                    if not self.exclusive:
-                        nest.store(result, at, total[tuple(column)])
-            return nest.finish()
-
-        return extern([(shape, dtype)], write, "running")[0]
+        total = nest.allocate(across, start.dtype, "total")
+        with nest.grid(others) as row:
+            with nest.rows(across) as column:
+                nest.store(total, column, start)
+            with nest.loop(shape[axis], "k") as k, nest.rows(across) as column:
+                at = *replaced(row, axis, k), *column
+                term = x[unravel(k, x.shape) if self.axis is None else at].astype(dtype)
+                if self.exclusive:
+                    nest.store(result, at, total[tuple(column)])
+                combined = type(self).combiner(total[tuple(column)], term.astype(start.dtype))
+                nest.store(total, column, combined)
+                if not self.exclusive:
+                    nest.store(result, at, total[tuple(column)])
 
     def evaluate(self, x: np.ndarray) -> Any:
         x = widened_array(AsType(self.dtype).evaluate(x) if self.dtype else x)

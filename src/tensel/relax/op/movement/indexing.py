@@ -10,17 +10,16 @@ from tensel import te, tir
 from tensel.error import ArgumentError, ModelError
 from tensel.relax.expr import Call, Expr
 from tensel.relax.op.definition import Operator, Shape, in_domain, known_dims
+from tensel.relax.op.portable_nest import NestOperator, PortableNest
 from tensel.relax.op.shape_rules import ShapeRules, normalize_axis
 from tensel.relax.struct_info import UNKNOWN_RANK, Dims
-from tensel.te.tensor import extern
-from tensel.tir.builder import NestBuilder
 from tensel.tir.expr import PrimExpr
 from tensel.tir.op import product
 
 _OUT_OF_RANGE = "index {0} is out of range for a dimension of size {1}"
 
 
-class CheckIndices(Operator, name="check_indices"):
+class CheckIndices(NestOperator, name="check_indices"):
     """Converts indices to non-negative int64. One outside `[-size, size)` is an error.
 
     The check is a kernel of its own, so that the kernel that uses the indices can fuse and
@@ -34,14 +33,11 @@ class CheckIndices(Operator, name="check_indices"):
     def result_shape(self, rules: ShapeRules, indices: te.Tensor, size: PrimExpr) -> Shape:
         return indices.shape
 
-    def compute(self, shape: Dims, indices: te.Tensor, size: PrimExpr) -> te.Tensor:
-        def write(checked: te.Tensor) -> tir.Stmt:
-            nest = NestBuilder()
-            with nest.grid(shape) as at:
-                nest.store(checked, at, checked_index(nest, indices[at], size))
-            return nest.finish()
-
-        return extern([(shape, "int64")], write, "checked")[0]
+    def write(
+        self, nest: PortableNest, checked: te.Tensor, indices: te.Tensor, size: PrimExpr
+    ) -> None:
+        with nest.grid(indices.shape) as at:
+            nest.store(checked, at, checked_index(nest, indices[at], size))
 
     def evaluate(self, indices: np.ndarray, size: int) -> Any:
         outside = indices[(indices < -size) | (indices >= size)]
@@ -51,7 +47,7 @@ class CheckIndices(Operator, name="check_indices"):
         return np.where(indices < 0, indices + size, indices)
 
 
-def checked_index(nest: NestBuilder, value: PrimExpr, size: PrimExpr) -> PrimExpr:
+def checked_index(nest: PortableNest, value: PrimExpr, size: PrimExpr) -> PrimExpr:
     """Writes the bounds check of one index, and returns it with a negative value wrapped."""
     index = nest.let("index", as_index(value))
     nest.require((-size <= index) & (index < size), _OUT_OF_RANGE, index, size)

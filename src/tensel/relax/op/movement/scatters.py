@@ -38,7 +38,6 @@ from tensel.relax.op.shape_rules import (
     replaced,
 )
 from tensel.relax.struct_info import Dims
-from tensel.te.tensor import extern
 from tensel.tir.compensation import add_compensated
 from tensel.tir.expr import PrimExpr
 from tensel.tir.op import product
@@ -81,8 +80,8 @@ class Scatter(NestOperator):
         """How many leading axes of `update_shape` the indices vary along."""
         raise NotImplementedError
 
-    def target(self, at: Sequence[Any], update_shape: Dims, x: te.Tensor, indices: Any) -> Any:
-        """The index in the data that the update at `at` goes to. It is not yet checked."""
+    def target(self, row: Sequence[Any], update_shape: Dims, x: te.Tensor, indices: Any) -> Any:
+        """The unchecked leading indices into the data, for one `row` of the `indexed_axes`."""
         raise NotImplementedError
 
     def target_arrays(self, x: np.ndarray, indices: Any) -> tuple[np.ndarray, ...]:
@@ -102,12 +101,11 @@ class Scatter(NestOperator):
         self.update_shape(rules, x, *args)
         return x.shape
 
-    def compute_with(
-        self, nest: PortableNest, shape: Dims, x: te.Tensor, indices: Any, updates: te.Tensor
-    ) -> te.Tensor:
-        update_shape = self.update_shape(ShapeRules(), x, indices, updates)
+    def write(
+        self, nest: PortableNest, result: te.Tensor, x: te.Tensor, indices: Any, updates: te.Tensor
+    ) -> None:
+        shape, update_shape = result.shape, self.update_shape(ShapeRules(), x, indices, updates)
         outer = self.indexed_axes(indices)
-        inner = len(update_shape) - outer
         combine, _ = _REDUCTIONS[self.reduction_name()]
 
         @contextmanager
@@ -115,9 +113,7 @@ class Scatter(NestOperator):
             """Opens the loops over the updates. Yields a checked target index and its update."""
             with nest.grid(update_shape[:outer]) as row:
                 # An index is checked once for the whole slice that it selects.
-                target = self.target([*row, *[0] * inner], update_shape, x, indices)[
-                    : x.ndim - inner
-                ]
+                target = self.target(row, update_shape, x, indices)
                 start = [
                     index if index in set(row) else checked_index(nest, index, size)
                     for index, size in zip(target, shape, strict=False)
@@ -127,26 +123,22 @@ class Scatter(NestOperator):
                     update = updates[broadcast_indices([*row, *rest], updates.shape, update_shape)]
                     yield (*start, *rest), update
 
-        def write(result: te.Tensor) -> tir.Stmt:
-            with nest.rows(shape) as at:
-                nest.store(result, at, x[at])
-            if not self._sums_floats(x.dtype):
-                with each_update() as (target, update):
-                    nest.store(result, target, combine(result[target], update))
-                return nest.finish()
-            # Any number of updates may hit one element, so the sums are compensated (Kahan). If the
-            # updates are fewer than the elements, only the remainders that they use are cleared.
-            remainders = nest.allocate(shape, accumulator_of(x.dtype), "remainders")
-            with nest.when(product(update_shape) < product(shape)), each_update() as (target, _):
-                nest.store(remainders, target, 0)
-            with nest.otherwise(), nest.rows(shape) as at:
-                nest.store(remainders, at, 0)
+        with nest.rows(shape) as at:
+            nest.store(result, at, x[at])
+        if not self._sums_floats(x.dtype):
             with each_update() as (target, update):
-                nest.store(remainders, target, remainders[target] + widened(update))
-                add_compensated(nest, result[target], remainders[target])
-            return nest.finish()
-
-        return extern([(shape, x.dtype)], write, "scattered")[0]
+                nest.store(result, target, combine(result[target], update))
+            return
+        # Any number of updates may hit one element, so the sums are compensated (Kahan). If the
+        # updates are fewer than the elements, only the remainders that they use are cleared.
+        remainders = nest.allocate(shape, accumulator_of(x.dtype), "remainders")
+        with nest.when(product(update_shape) < product(shape)), each_update() as (target, _):
+            nest.store(remainders, target, 0)
+        with nest.otherwise(), nest.rows(shape) as at:
+            nest.store(remainders, at, 0)
+        with each_update() as (target, update):
+            nest.store(remainders, target, remainders[target] + widened(update))
+            add_compensated(nest, result[target], remainders[target])
 
     def evaluate(self, x: np.ndarray, indices: Any, updates: np.ndarray) -> Any:
         _, combine = _REDUCTIONS[self.reduction_name()]
@@ -178,8 +170,8 @@ class ScatterElements(Scatter, name="scatter_elements"):
     def indexed_axes(self, indices: Any) -> int:
         return int(indices.ndim)
 
-    def target(self, at: Sequence[PrimExpr], update_shape: Dims, x: te.Tensor, indices: Any) -> Any:
-        return replaced(at, normalize_axis(self.axis, x.ndim), indices[at])
+    def target(self, row: Sequence[Any], update_shape: Dims, x: te.Tensor, indices: Any) -> Any:
+        return replaced(row, normalize_axis(self.axis, x.ndim), indices[row])
 
     def target_arrays(self, x: np.ndarray, indices: Any) -> tuple[np.ndarray, ...]:
         return element_arrays(x, indices, self.axis)
@@ -215,9 +207,9 @@ class ScatterND(Scatter, name="scatter_nd"):
     def indexed_axes(self, indices: Any) -> int:
         return int(indices.ndim - 1)
 
-    def target(self, at: Sequence[PrimExpr], update_shape: Dims, x: te.Tensor, indices: Any) -> Any:
-        row, rest = at[: indices.ndim - 1], at[indices.ndim - 1 :]
-        return *(indices[*row, axis] for axis in range(x.ndim - len(rest))), *rest
+    def target(self, row: Sequence[Any], update_shape: Dims, x: te.Tensor, indices: Any) -> Any:
+        depth = x.ndim - (len(update_shape) - len(row))
+        return [indices[*row, axis] for axis in range(depth)]
 
     def target_arrays(self, x: np.ndarray, indices: Any) -> tuple[np.ndarray, ...]:
         return checked_arrays(np.moveaxis(indices, -1, 0), x.shape)
@@ -249,12 +241,9 @@ class IndexPut(Scatter, name="index_put"):
     def indexed_axes(self, indices: Any) -> int:
         return int(max(index.ndim for index in indices))
 
-    def target(self, at: Sequence[PrimExpr], update_shape: Dims, x: te.Tensor, indices: Any) -> Any:
-        rank = self.indexed_axes(indices)
-        found = (
-            each[broadcast_indices(at[:rank], each.shape, update_shape[:rank])] for each in indices
-        )
-        return *found, *at[rank:]
+    def target(self, row: Sequence[Any], update_shape: Dims, x: te.Tensor, indices: Any) -> Any:
+        shape = update_shape[: len(row)]
+        return [each[broadcast_indices(row, each.shape, shape)] for each in indices]
 
     def target_arrays(self, x: np.ndarray, indices: Any) -> tuple[np.ndarray, ...]:
         return checked_arrays(indices, x.shape)

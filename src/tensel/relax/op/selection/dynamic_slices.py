@@ -16,11 +16,10 @@ from tensel.relax.op.movement.creation import arange
 from tensel.relax.op.movement.gathers import Gather
 from tensel.relax.op.movement.indexing import as_index, take
 from tensel.relax.op.movement.slices import Cut, bounded
+from tensel.relax.op.portable_nest import NestOperator, PortableNest
 from tensel.relax.op.selection.unique_and_nonzero import named_sizes
 from tensel.relax.op.shape_rules import ShapeRules, need_rank, normalize_axis, replaced
 from tensel.relax.struct_info import Dims, ShapeExpr
-from tensel.te.tensor import extern
-from tensel.tir.builder import NestBuilder
 from tensel.tir.expr import ExprLike, IntImm, PrimExpr
 
 _NO_STRIDE = "a stride cannot be 0"
@@ -32,7 +31,7 @@ def _check_bounds(rules: ShapeRules, rank: int, bounds: Sequence[te.Tensor]) -> 
         rules.equal(bound.shape[0], IntImm("int64", rank), "the number of bounds and the rank")
 
 
-class ResolveSlices(Operator, name="resolve_slices"):
+class ResolveSlices(NestOperator, name="resolve_slices"):
     """Resolves Python slices at run time, one for each axis of a shape.
 
     Operands: the shape, and vectors of begins, ends and strides. Results: vectors with the first
@@ -50,22 +49,15 @@ class ResolveSlices(Operator, name="resolve_slices"):
         _check_bounds(rules, len(dims), bounds)
         return [[len(dims)]] * 3
 
-    def compute(self, shapes: Sequence[Dims], dims: Dims, *bounds: te.Tensor) -> Any:
-        def write(*results: te.Tensor) -> tir.Stmt:
-            nest = NestBuilder()
-            for axis, size in enumerate(dims):
-                given = (
-                    nest.let("bound", _clamped_bound(as_index(each[axis]), size)) for each in bounds
-                )
-                begin, end, stride = given
-                nest.require(stride != 0, _NO_STRIDE)
-                cut = Cut.clamped(begin, end, stride, size)
-                values = tir.Select.of(cut.extent > 0, cut.first, 0), stride, cut.extent
-                for result, value in zip(results, values, strict=True):
-                    nest.store(result, [axis], value)
-            return nest.finish()
-
-        return extern([(shape, "int64") for shape in shapes], write, "cuts")
+    def write(self, nest: PortableNest, results: Any, dims: Dims, *bounds: te.Tensor) -> None:
+        for axis, size in enumerate(dims):
+            given = (_clamped_bound(as_index(each[axis]), size) for each in bounds)
+            begin, end, stride = (nest.let("bound", each) for each in given)
+            nest.require(stride != 0, _NO_STRIDE)
+            cut = Cut.clamped(begin, end, stride, size)
+            values = tir.Select.of(cut.extent > 0, cut.first, 0), stride, cut.extent
+            for result, value in zip(results, values, strict=True):
+                nest.store(result, [axis], value)
 
     def evaluate(self, dims: tuple[int, ...], *bounds: np.ndarray) -> Any:
         if not bounds[2].all():

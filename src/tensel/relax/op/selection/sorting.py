@@ -7,17 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from tensel import te, tir
+from tensel import te
 from tensel.ir import dtype as dtypes
 from tensel.relax.expr import Call, Expr
-from tensel.relax.op.definition import Operator, Shape, in_domain
+from tensel.relax.op.definition import Shape, in_domain
 from tensel.relax.op.math.reductions import widened, widened_array
 from tensel.relax.op.portable_nest import NestOperator, PortableNest
 from tensel.relax.op.selection.sorting_loops import heap_select, is_less, merge_sort
 from tensel.relax.op.shape_rules import ShapeRules, among, need_rank, normalize_axis, replaced
 from tensel.relax.struct_info import Dims
-from tensel.te.tensor import extern
-from tensel.tir.builder import NestBuilder
 from tensel.tir.expr import PrimExpr
 from tensel.tir.op import product, unravel
 
@@ -55,39 +53,31 @@ class Sorting(NestOperator):
         """The shape that all outputs have, from the first argument of `compute`."""
         return tuple(shapes[0] if self.outputs() else shapes)
 
-    def compute_with(self, nest: PortableNest, shapes: Any, x: te.Tensor, *_: PrimExpr) -> Any:
-        shape = self.output_shape(shapes)
+    def write(self, nest: PortableNest, output: Any, x: te.Tensor, *_: PrimExpr) -> None:
+        results = output if self.outputs() else [output]
         axis = normalize_axis(self.axis, x.ndim)
         descending, index_dtypes = self.plan()
-        rows = replaced(shape, axis, 1)
-        count, wanted = x.shape[axis], shape[axis]
+        rows = replaced(x.shape, axis, 1)
+        count, wanted = x.shape[axis], results[0].shape[axis]
 
         def precedes(a: PrimExpr, b: PrimExpr) -> PrimExpr:
             return is_less(b, a) if descending else is_less(a, b)
 
-        def write(*results: te.Tensor) -> tir.Stmt:
-            with nest.tasks(product(rows), "row") as number:
-                row = [nest.let("index", each) for each in unravel(number, rows)]
+        with nest.tasks(product(rows), "row") as number:
+            row = [nest.let("index", each) for each in unravel(number, rows)]
 
-                def key(position: PrimExpr) -> PrimExpr:
-                    return widened(x[replaced(row, axis, position)])
+            def key(position: PrimExpr) -> PrimExpr:
+                return widened(x[replaced(row, axis, position)])
 
-                with nest.when(wanted > 0):
-                    if ShapeRules().same(count, wanted):
-                        order = merge_sort(nest, count, lambda a, b: precedes(key(a), key(b)))
-                    else:
-                        order = heap_select(nest, count, wanted, key, precedes)
-                    with nest.loop(wanted, "k") as k:
-                        for result, index_dtype in zip(results, index_dtypes, strict=True):
-                            value = order(k) if index_dtype else x[replaced(row, axis, order(k))]
-                            nest.store(result, replaced(row, axis, k), value)
-            return nest.finish()
-
-        return self._tuple_or_single(
-            extern(
-                [(shape, index_dtype or x.dtype) for index_dtype in index_dtypes], write, "sorted"
-            )
-        )
+            with nest.when(wanted > 0):
+                if ShapeRules().same(count, wanted):
+                    order = merge_sort(nest, count, lambda a, b: precedes(key(a), key(b)))
+                else:
+                    order = heap_select(nest, count, wanted, key, precedes)
+                with nest.loop(wanted, "k") as k:
+                    for result, index_dtype in zip(results, index_dtypes, strict=True):
+                        value = order(k) if index_dtype else x[replaced(row, axis, order(k))]
+                        nest.store(result, replaced(row, axis, k), value)
 
     def evaluate(self, x: np.ndarray, *args: int) -> Any:
         descending, index_dtypes = self.plan()
@@ -172,7 +162,7 @@ class Extremes(Sorting, name="extremes"):
         return args[0]
 
 
-class Bucketize(Operator, name="bucketize"):
+class Bucketize(NestOperator, name="bucketize"):
     """A binary search in the boundaries for each element."""
 
     out_int32: bool
@@ -187,27 +177,19 @@ class Bucketize(Operator, name="bucketize"):
         need_rank("the boundaries", boundaries.shape, 1)
         return x.shape
 
-    def compute(self, shape: Dims, x: te.Tensor, boundaries: te.Tensor) -> te.Tensor:
+    def write(self, nest: PortableNest, y: te.Tensor, x: te.Tensor, boundaries: te.Tensor) -> None:
         wide = self._compared_as(x.dtype, boundaries.dtype)
-
-        def write(buckets: te.Tensor) -> tir.Stmt:
-            nest = NestBuilder()
-            ends = nest.allocate([2], "int64", "ends")
-            with nest.grid(shape) as at:
-                nest.store(ends, [0], 0)
-                nest.store(ends, [1], boundaries.shape[-1])
-                with nest.repeat_while(ends[0] < ends[1]):
-                    middle = nest.let("middle", (ends[0] + ends[1]) // 2)
-                    value = x[at].astype(wide)
-                    bound = boundaries[*at[: boundaries.ndim - 1], middle].astype(wide)
-                    with nest.when(~is_less(value, bound) if self.right else is_less(bound, value)):
-                        nest.store(ends, [0], middle + 1)
-                    with nest.otherwise():
-                        nest.store(ends, [1], middle)
-                nest.store(buckets, at, ends[0])
-            return nest.finish()
-
-        return extern([(shape, self.result_dtype())], write, "buckets")[0]
+        with nest.grid(x.shape) as at:
+            low, high = nest.variable("low", 0), nest.variable("high", boundaries.shape[-1])
+            with nest.repeat_while(low < high):
+                middle = nest.let("middle", (low + high) // 2)
+                value = x[at].astype(wide)
+                bound = boundaries[*at[: boundaries.ndim - 1], middle].astype(wide)
+                with nest.when(~is_less(value, bound) if self.right else is_less(bound, value)):
+                    nest.assign(low, middle + 1)
+                with nest.otherwise():
+                    nest.assign(high, middle)
+            nest.store(y, at, low)
 
     def _compared_as(self, a: str, b: str) -> str:
         return a if a == b else "float64" if dtypes.is_float(a) or dtypes.is_float(b) else "int64"

@@ -1,12 +1,13 @@
-"""Merge sort and heap selection as portable loop nests, and the order that they sort by."""
+"""Merge sort, a heap and heap selection as portable loop nests, and the order that they sort by."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from tensel import tir
 from tensel.ir import dtype as dtypes
-from tensel.tir.builder import NestBuilder
+from tensel.relax.op.portable_nest import PortableNest
 from tensel.tir.expr import ExprLike, PrimExpr
 
 
@@ -16,7 +17,7 @@ def is_less(a: PrimExpr, b: PrimExpr) -> PrimExpr:
 
 
 def merge_sort(
-    nest: NestBuilder, count: PrimExpr, precedes: Callable[[PrimExpr, PrimExpr], PrimExpr]
+    nest: PortableNest, count: PrimExpr, precedes: Callable[[PrimExpr, PrimExpr], PrimExpr]
 ) -> Callable[[PrimExpr], PrimExpr]:
     """Writes a stable bottom-up merge sort of the positions `range(count)`.
 
@@ -25,16 +26,14 @@ def merge_sort(
     """
     # Each pass merges runs from one row of `order` into runs twice as long in the other.
     order = nest.allocate([2, count], "int64", "order")
-    # The length of the sorted runs, and the row of `order` that holds them.
-    state = nest.allocate([2], "int64", "state")
-    # The next item of the left run, and of the right run.
-    heads = nest.allocate([2], "int64", "heads")
     with nest.loop(count, "position") as position:
         nest.store(order, [0, position], position)
-    nest.store(state, [0], 1)
-    nest.store(state, [1], 0)
-    with nest.repeat_while(state[0] < count):
-        run, row = nest.let("run", state[0]), nest.let("row", state[1])
+    # The length of the sorted runs, and the row of `order` that holds them.
+    length, sorted_row = nest.variable("length", 1), nest.variable("sorted_row", 0)
+    # The next item of the left run, and of the right run.
+    heads = nest.allocate([2], "int64", "heads")
+    with nest.repeat_while(length < count):
+        run, row = nest.let("run", length), nest.let("row", sorted_row)
         with nest.loop(tir.ceildiv(count, run * 2), "pair") as pair:
             begin = nest.let("begin", pair * run * 2)
             middle = nest.let("middle", tir.min(begin + run, count))
@@ -48,13 +47,76 @@ def merge_sort(
                 is_right = nest.let("is_right", (a >= middle) | (b < end) & precedes(right, left))
                 nest.store(order, [1 - row, begin + step], tir.Select.of(is_right, right, left))
                 nest.store(heads, [is_right.astype("int64")], tir.Select.of(is_right, b, a) + 1)
-        nest.store(state, [0], run * 2)
-        nest.store(state, [1], 1 - row)
-    return lambda k: order[state[1], k]
+        nest.assign(length, run * 2)
+        nest.assign(sorted_row, 1 - row)
+    return lambda k: order[sorted_row, k]
+
+
+class Entry(NamedTuple):
+    """An item of a `Heap`: the value that orders it, and where it stands in the operand."""
+
+    key: PrimExpr
+    position: PrimExpr
+
+
+Order = Callable[[Entry, Entry], PrimExpr]
+
+
+class Heap:
+    """Writes a binary heap. `is_above` says which of two entries belongs nearer the top.
+
+    The caller keeps count of the entries, and gives that `size` to each method.
+    """
+
+    def __init__(self, nest: PortableNest, capacity: PrimExpr, dtype: str, is_above: Order) -> None:
+        self._nest, self._is_above = nest, is_above
+        self.keys = nest.allocate([capacity], dtype, "keys")
+        self.positions = nest.allocate([capacity], "int64", "positions")
+
+    def put(self, place: ExprLike, entry: Entry) -> None:
+        """Stores an entry, and does not restore the order."""
+        self._nest.store(self.keys, [place], entry.key)
+        self._nest.store(self.positions, [place], entry.position)
+
+    def _get(self, place: ExprLike) -> Entry:
+        key = self._nest.let("key", self.keys[place])
+        return Entry(key, self._nest.let("position", self.positions[place]))
+
+    def heapify(self, size: PrimExpr) -> None:
+        parents = self._nest.let("parents", size // 2)
+        with self._nest.loop(parents, "step") as step:
+            self.sift_down(self._get(parents - 1 - step), parents - 1 - step, size)
+
+    def pop(self, size: PrimExpr) -> Entry:
+        """Moves the top entry to the last place, which is then outside the heap, and returns it."""
+        top, last = self._get(0), self._get(size - 1)
+        self.sift_down(last, 0, size - 1)
+        self.put(size - 1, top)
+        return top
+
+    def sift_down(self, entry: Entry, start: ExprLike, size: PrimExpr) -> None:
+        """Drops the entry at `start`, and inserts `entry` there or below."""
+        nest, is_above = self._nest, self._is_above
+        hole, is_sinking = (
+            nest.variable("hole", start),
+            nest.variable("is_sinking", tir.const(True)),
+        )
+        with nest.repeat_while(is_sinking & (hole * 2 + 1 < size)):
+            left = nest.let("left", hole * 2 + 1)
+            right = nest.let("right", tir.min(left + 1, size - 1))
+            is_right = is_above(self._get(right), self._get(left))
+            place = nest.let("child", tir.Select.of(is_right, right, left))
+            child = self._get(place)
+            with nest.when(is_above(child, entry)):
+                self.put(hole, child)
+                nest.assign(hole, place)
+            with nest.otherwise():
+                nest.assign(is_sinking, False)
+        self.put(hole, entry)
 
 
 def heap_select(
-    nest: NestBuilder,
+    nest: PortableNest,
     count: PrimExpr,
     wanted: PrimExpr,
     key: Callable[[PrimExpr], PrimExpr],
@@ -66,42 +128,18 @@ def heap_select(
     a heap with the worst of them on top, so most items cost one comparison. A heapsort then orders
     them.
     """
-    keys = nest.allocate([wanted], key(wanted).dtype, "keys")
-    order = nest.allocate([wanted], "int64", "order")
-    # For `sift_down`: the index of the hole, and whether it may still move.
-    state = nest.allocate([2], "int64", "state")
 
-    def is_before(a: PrimExpr, at_a: PrimExpr, b: PrimExpr, at_b: PrimExpr) -> PrimExpr:
-        return precedes(a, b) | ~precedes(b, a) & (at_a < at_b)
+    def is_worse(a: Entry, b: Entry) -> PrimExpr:
+        return precedes(b.key, a.key) | ~precedes(a.key, b.key) & (b.position < a.position)
 
-    def sift_down(position: PrimExpr, start: ExprLike, size: PrimExpr) -> None:
-        """Inserts the item at `position` at or below the hole `start`, in a heap of `size`."""
-        value = nest.let("value", key(position))
-        nest.store(state, [0], start)
-        nest.store(state, [1], 1)
-        with nest.repeat_while((state[1] != 0) & (state[0] * 2 + 1 < size)):
-            hole = nest.let("hole", state[0])
-            left = nest.let("left", hole * 2 + 1)
-            right = nest.let("right", tir.min(left + 1, size - 1))
-            is_right = is_before(keys[left], order[left], keys[right], order[right])
-            worse = nest.let("worse", tir.Select.of(is_right, right, left))
-            with nest.when(is_before(value, position, keys[worse], order[worse])):
-                nest.store(keys, [hole], keys[worse])
-                nest.store(order, [hole], order[worse])
-                nest.store(state, [0], worse)
-            with nest.otherwise():
-                nest.store(state, [1], 0)
-        nest.store(keys, [state[0]], value)
-        nest.store(order, [state[0]], position)
-
-    with nest.loop(wanted, "filled") as filled:
-        sift_down(wanted - 1 - filled, wanted - 1 - filled, wanted)
-    with nest.loop(count - wanted, "seen") as seen:  # noqa: SIM117
-        with nest.when(precedes(key(wanted + seen), keys[0])):
-            sift_down(wanted + seen, 0, wanted)
+    heap = Heap(nest, wanted, key(wanted).dtype, is_worse)
+    with nest.loop(wanted, "position") as position:
+        heap.put(position, Entry(key(position), position))
+    heap.heapify(wanted)
+    with nest.loop(count - wanted, "seen") as seen:
+        entry = Entry(nest.let("key", key(wanted + seen)), wanted + seen)
+        with nest.when(precedes(entry.key, heap.keys[0])):
+            heap.sift_down(entry, 0, wanted)
     with nest.loop(wanted - 1, "done") as done:
-        size = nest.let("size", wanted - 1 - done)
-        last = nest.let("last", order[size])
-        nest.store(order, [size], order[0])
-        sift_down(last, 0, size)
-    return lambda k: order[k]
+        heap.pop(wanted - done)
+    return lambda k: heap.positions[k]

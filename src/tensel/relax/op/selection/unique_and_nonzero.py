@@ -22,6 +22,7 @@ from tensel.relax.op.math.reductions import widened_array
 from tensel.relax.op.movement.indexing import take
 from tensel.relax.op.movement.slices import strided_slice
 from tensel.relax.op.movement.views import flatten
+from tensel.relax.op.portable_nest import NestOperator, PortableNest
 from tensel.relax.op.program.calls import tensor_to_shape
 from tensel.relax.op.selection.sorting_loops import is_less, merge_sort
 from tensel.relax.op.shape_rules import ShapeRules, normalize_axis, replaced
@@ -32,8 +33,6 @@ from tensel.relax.struct_info import (
     TensorStructInfo,
     TupleStructInfo,
 )
-from tensel.te.tensor import extern
-from tensel.tir.builder import NestBuilder
 from tensel.tir.expr import ExprLike, PrimExpr
 from tensel.tir.op import product
 
@@ -50,7 +49,7 @@ def _prefix(count: PrimExpr, x: Expr) -> Expr:
     return strided_slice(x, [-1], [0], [count], assume_inbound=True)
 
 
-class GroupEqual(Operator, name="group_equal"):
+class GroupEqual(NestOperator, name="group_equal"):
     """Numbers the distinct slices along an axis, in sorted order or as they first occur.
 
     Results: the first position of each group, the group of each position, the size of each group,
@@ -69,46 +68,41 @@ class GroupEqual(Operator, name="group_equal"):
     def result_shape(self, rules: ShapeRules, x: te.Tensor, _: PrimExpr) -> list[Shape]:
         return [[x.shape[normalize_axis(self.axis, x.ndim)]]] * 3 + [[1]]
 
-    def compute(self, shapes: Sequence[Dims], x: te.Tensor, is_sorted: PrimExpr) -> Any:
-        nest = NestBuilder()
+    def write(self, nest: PortableNest, results: Any, x: te.Tensor, is_sorted: PrimExpr) -> None:
+        firsts, groups, sizes, total = results
         axis = normalize_axis(self.axis, x.ndim)
-        (count,) = shapes[0]
+        count = x.shape[axis]
 
         def precedes(*positions: PrimExpr) -> PrimExpr:
             if x.ndim == 1:
                 return is_less(*(x[position] for position in positions))
-            sign = nest.allocate([1], "int8", "sign")
-            nest.store(sign, [0], 0)
-            with nest.grid(replaced(x.shape, axis, 1)) as at, nest.when(sign[0] == 0):
+            sign = nest.variable("sign", tir.const(0, "int8"))
+            with nest.grid(replaced(x.shape, axis, 1)) as at, nest.when(sign == 0):
                 a, b = (x[replaced(at, axis, position)] for position in positions)
-                nest.store(sign, [0], is_less(b, a).astype("int8") - is_less(a, b).astype("int8"))
-            return sign[0] < 0
+                nest.assign(sign, is_less(b, a).astype("int8") - is_less(a, b).astype("int8"))
+            return sign < 0
 
-        def write(firsts: Any, groups: Any, sizes: Any, total: Any) -> tir.Stmt:
-            # The sort is stable, so a run of equal slices starts with their first occurrence,
-            # which is the "leader" of each of them.
-            order = merge_sort(nest, count, precedes)
-            leaders = nest.allocate([count], "int64", "leaders")
-            with nest.loop(count, "k") as k:
-                here, last = nest.let("here", order(k)), nest.let("last", order(tir.max(k - 1, 0)))
-                nest.store(leaders, [here], here)
-                with nest.when(~precedes(last, here)):
-                    nest.store(leaders, [here], leaders[last])
-                nest.store(firsts, [k], 0)
-                nest.store(sizes, [k], 0)
-            nest.store(total, [0], 0)
-            with nest.loop(count, "k") as k:
-                here = nest.let("here", tir.Select.of(is_sorted != 0, order(k), k))
-                with nest.when(leaders[here] == here):
-                    nest.store(groups, [here], total[0])
-                    nest.store(firsts, [total[0]], here)
-                    nest.store(total, [0], total[0] + 1)
-                group = nest.let("group", groups[leaders[here]])
-                nest.store(groups, [here], group)
-                nest.store(sizes, [group], sizes[group] + 1)
-            return nest.finish()
-
-        return extern([(shape, "int64") for shape in shapes], write, "groups")
+        # The sort is stable, so a run of equal slices starts with their first occurrence,
+        # which is the "leader" of each of them.
+        order = merge_sort(nest, count, precedes)
+        leaders = nest.allocate([count], "int64", "leaders")
+        with nest.loop(count, "k") as k:
+            here, last = nest.let("here", order(k)), nest.let("last", order(tir.max(k - 1, 0)))
+            nest.store(leaders, [here], here)
+            with nest.when(~precedes(last, here)):
+                nest.store(leaders, [here], leaders[last])
+            nest.store(firsts, [k], 0)
+            nest.store(sizes, [k], 0)
+        nest.store(total, [0], 0)
+        with nest.loop(count, "k") as k:
+            here = nest.let("here", tir.Select.of(is_sorted != 0, order(k), k))
+            with nest.when(leaders[here] == here):
+                nest.store(groups, [here], total[0])
+                nest.store(firsts, [total[0]], here)
+                nest.store(total, [0], total[0] + 1)
+            group = nest.let("group", groups[leaders[here]])
+            nest.store(groups, [here], group)
+            nest.store(sizes, [group], sizes[group] + 1)
 
     def evaluate(self, x: np.ndarray, is_sorted: int) -> Any:
         slices = np.moveaxis(widened_array(x), self.axis, 0)
@@ -185,7 +179,7 @@ def unique(
     return Unique().call(x, *flags, *([] if axis is None else [axis]))
 
 
-class FindNonzero(Operator, name="find_nonzero"):
+class FindNonzero(NestOperator, name="find_nonzero"):
     """The result of `nonzero` padded with zeros to one column per element, and its true length."""
 
     fixed_dtype = "int64"
@@ -199,19 +193,15 @@ class FindNonzero(Operator, name="find_nonzero"):
     def result_shape(self, rules: ShapeRules, x: te.Tensor) -> list[Shape]:
         return [[max(x.ndim, 1), product(x.shape)], [1]]
 
-    def compute(self, shapes: Sequence[Dims], x: te.Tensor) -> Any:
-        def write(found: te.Tensor, total: te.Tensor) -> tir.Stmt:
-            nest = NestBuilder()
-            with nest.grid(found.shape) as at:
-                nest.store(found, at, 0)
-            nest.store(total, [0], 0)
-            with nest.grid(x.shape) as at, nest.when(x[at].astype("bool")):
-                for axis, index in enumerate(at):
-                    nest.store(found, [axis, total[0]], index)
-                nest.store(total, [0], total[0] + 1)
-            return nest.finish()
-
-        return extern([(shape, "int64") for shape in shapes], write, "found")
+    def write(self, nest: PortableNest, results: Any, x: te.Tensor) -> None:
+        found, total = results
+        with nest.grid(found.shape) as at:
+            nest.store(found, at, 0)
+        nest.store(total, [0], 0)
+        with nest.grid(x.shape) as at, nest.when(x[at].astype("bool")):
+            for axis, index in enumerate(at):
+                nest.store(found, [axis, total[0]], index)
+            nest.store(total, [0], total[0] + 1)
 
     def evaluate(self, x: np.ndarray) -> Any:
         found = Nonzero().evaluate(x)

@@ -14,94 +14,30 @@ from tensel import te, tir
 from tensel.error import ModelError
 from tensel.relax.op.definition import Shape
 from tensel.relax.op.portable_nest import NestOperator, PortableNest
+from tensel.relax.op.selection.sorting_loops import Entry, Heap
 from tensel.relax.op.shape_rules import ShapeRules, need_rank
 from tensel.relax.op.vision.interpolation import TIR
 from tensel.relax.struct_info import Dims, as_dims
-from tensel.te.tensor import extern
-from tensel.tir.builder import NestBuilder
 from tensel.tir.expr import PrimExpr
 
 # Writes a search of `range(count)`, and returns whether a condition holds for none of it.
-NoneOf = Callable[[NestBuilder, PrimExpr, Callable[[PrimExpr], PrimExpr]], PrimExpr]
+NoneOf = Callable[[PortableNest, PrimExpr, Callable[[PrimExpr], PrimExpr]], PrimExpr]
 
 
 def _linear_search(
-    nest: NestBuilder, count: PrimExpr, holds: Callable[[PrimExpr], PrimExpr]
+    nest: PortableNest, count: PrimExpr, holds: Callable[[PrimExpr], PrimExpr]
 ) -> PrimExpr:
     """The portable `NoneOf`, which stops at the first hit."""
-    position = nest.allocate([], "int64", "position")
-    is_found = nest.allocate([], "bool", "is_found")
-    nest.store(position, [], 0)
-    nest.store(is_found, [], False)
-    with nest.repeat_while((position[()] < count) & ~is_found[()]):
-        nest.store(is_found, [], holds(position[()]))
-        nest.store(position, [], position[()] + 1)
-    return ~is_found[()]
+    position, is_found = nest.variable("position", 0), nest.variable("is_found", tir.const(False))
+    with nest.repeat_while((position < count) & ~is_found):
+        nest.assign(is_found, holds(position))
+        nest.assign(position, position + 1)
+    return ~is_found
 
 
-class _Heap:
-    """Writes a binary max-heap of boxes by score. Among equal scores the earlier box comes first.
-
-    A heap is cheaper than a sort here, because only the boxes that are popped get ordered.
-    """
-
-    def __init__(self, nest: NestBuilder, capacity: PrimExpr, dtype: str) -> None:
-        self._nest = nest
-        self._scores = nest.allocate([capacity], dtype, "scores")
-        self._boxes = nest.allocate([capacity], "int64", "boxes")
-        self._count, self._hole = (nest.allocate([1], "int64", name) for name in ("count", "hole"))
-        nest.store(self._count, [0], 0)
-
-    @property
-    def count(self) -> PrimExpr:
-        return self._count[0]
-
-    def append(self, score: PrimExpr, box: PrimExpr) -> None:
-        """Adds an entry at the end. Call `heapify` before the first `pop`."""
-        self._put(self.count, score, box)
-        self._nest.store(self._count, [0], self.count + 1)
-
-    def heapify(self) -> None:
-        parents = self._nest.let("parents", self.count // 2)
-        with self._nest.loop(parents, "step") as step:
-            self._sift_down(parents - 1 - step, parents - 1 - step)
-
-    def pop(self) -> PrimExpr:
-        best = self._nest.let("best", self._boxes[0])
-        self._nest.store(self._count, [0], self.count - 1)
-        self._sift_down(self.count, 0)
-        return best
-
-    def _put(self, place: PrimExpr, score: PrimExpr, box: PrimExpr) -> None:
-        self._nest.store(self._scores, [place], score)
-        self._nest.store(self._boxes, [place], box)
-
-    def _entry(self, place: PrimExpr) -> tuple[PrimExpr, PrimExpr]:
-        score = self._nest.let("score", self._scores[place])
-        return score, self._nest.let("box", self._boxes[place])
-
-    @staticmethod
-    def _precedes(a: tuple[PrimExpr, PrimExpr], b: tuple[PrimExpr, PrimExpr]) -> PrimExpr:
-        return (a[0] > b[0]) | (a[0] == b[0]) & (a[1] < b[1])
-
-    def _sift_down(self, source: PrimExpr, start: PrimExpr | int) -> None:
-        """Moves the entry at `source` to its place at or below `start`."""
-        nest, hole = self._nest, self._hole
-        entry, count = self._entry(source), nest.let("count", self.count)
-        nest.store(hole, [0], start)
-        self._put(hole[0], *entry)
-        with nest.repeat_while(2 * hole[0] + 1 < count):
-            left = nest.let("left", 2 * hole[0] + 1)
-            right = nest.let("right", tir.min(left + 1, count - 1))
-            is_right = self._precedes(self._entry(right), self._entry(left))
-            child = nest.let("child", tir.Select.of(is_right, right, left))
-            better = self._entry(child)
-            with nest.when(self._precedes(better, entry)):
-                self._put(hole[0], *better)
-                self._put(child, *entry)
-                nest.store(hole, [0], child)
-            with nest.otherwise():
-                nest.store(hole, [0], count)
+def _is_better(a: Entry, b: Entry) -> PrimExpr:
+    """Whether a box has the higher score. Among equal scores the earlier box is the better."""
+    return (a.key > b.key) | (a.key == b.key) & (a.position < b.position)
 
 
 def _overlaps(xp: Any, a: Sequence[Any], b: Sequence[Any], threshold: Any) -> Any:
@@ -145,38 +81,40 @@ class SuppressBoxes(NestOperator, name="suppress_boxes"):
             ends = [pick(box[k], box[k + 2]) for pick in (xp.minimum, xp.maximum) for k in (0, 1)]
         return [*ends, (ends[2] - ends[0]) * (ends[3] - ends[1])]
 
-    def compute_with(
+    def write(
         self,
         nest: PortableNest,
-        shape: Dims,
+        result: te.Tensor,
         boxes: te.Tensor,
         scores: te.Tensor,
         _: Dims,
         *limits: te.Tensor,
         none_of: NoneOf = _linear_search,
-    ) -> te.Tensor:
-        images, classes, most = shape
+    ) -> None:
+        images, classes, most = result.shape
         candidates = scores.shape[2]
         iou_threshold, *least_score = limits
+        with nest.tasks(images * classes, "task") as task:
+            image = nest.let("image", task // classes)
+            label = nest.let("class", task % classes)
+            with nest.loop(most, "k") as k:
+                nest.store(result, [image, label, k], -1)
 
-        def rank_by_score(image: PrimExpr, label: PrimExpr) -> _Heap:
-            heap = _Heap(nest, candidates, scores.dtype)
-            with nest.loop(candidates, "box") as box:
-                score = nest.let("score", scores[image, label, box])
+            # A heap is cheaper than a sort, because only the boxes that are popped get ordered.
+            heap, size = Heap(nest, candidates, scores.dtype, _is_better), nest.variable("size", 0)
+            with nest.loop(candidates, "box") as position:
+                score = nest.let("score", scores[image, label, position])
                 with nest.when(score > least_score[0][()] if least_score else ~tir.isnan(score)):
-                    heap.append(score, box)
-            heap.heapify()
-            return heap
+                    heap.put(size, Entry(score, position))
+                    nest.assign(size, size + 1)
+            heap.heapify(size)
 
-        def select(result: te.Tensor, image: PrimExpr, label: PrimExpr, heap: _Heap) -> None:
             limit = nest.let("limit", iou_threshold[()])
             # The `_corners_and_area` of each box that is kept.
-            kept = nest.allocate([5, most], limit.dtype, "kept")
-            total = nest.allocate([1], "int64", "total")
-            nest.store(total, [0], 0)
-            with nest.repeat_while((heap.count > 0) & (total[0] < most)):
-                index = heap.pop()
-                count = nest.let("count", total[0])
+            kept, total = nest.allocate([5, most], limit.dtype, "kept"), nest.variable("total", 0)
+            with nest.repeat_while((size > 0) & (total < most)):
+                index, count = heap.pop(size).position, nest.let("count", total)
+                nest.assign(size, size - 1)
                 given = [boxes[image, index, k] for k in range(4)]
                 box = [nest.let("side", each) for each in self._corners_and_area(TIR, given)]
 
@@ -184,21 +122,10 @@ class SuppressBoxes(NestOperator, name="suppress_boxes"):
                     return _overlaps(TIR, box, [kept[k, j] for k in range(5)], limit)
 
                 with nest.when(none_of(nest, count, overlaps_kept)):
-                    for k, value in enumerate(box):
-                        nest.store(kept, [k, count], value)
+                    for row, value in enumerate(box):
+                        nest.store(kept, [row, count], value)
                     nest.store(result, [image, label, count], index)
-                    nest.store(total, [0], count + 1)
-
-        def write(result: te.Tensor) -> tir.Stmt:
-            with nest.tasks(images * classes, "task") as task:
-                image = nest.let("image", task // classes)
-                label = nest.let("class", task % classes)
-                with nest.loop(most, "k") as k:
-                    nest.store(result, [image, label, k], -1)
-                select(result, image, label, rank_by_score(image, label))
-            return nest.finish()
-
-        return extern([(shape, "int64")], write, "selected")[0]
+                    nest.assign(total, count + 1)
 
     def evaluate(
         self, boxes: np.ndarray, scores: np.ndarray, most: tuple[int, ...], *limits: np.ndarray

@@ -18,8 +18,7 @@ from tensel.relax.op.movement.indexing import as_index
 from tensel.relax.op.portable_nest import NestOperator, PortableNest
 from tensel.relax.op.shape_rules import ShapeRules, need_rank
 from tensel.relax.op.vision.interpolation import TIR, clamped
-from tensel.relax.struct_info import Dims, as_dims
-from tensel.te.tensor import extern
+from tensel.relax.struct_info import as_dims
 from tensel.tir.builder import NestBuilder
 from tensel.tir.compensation import CompensatedSums
 from tensel.tir.expr import PrimExpr
@@ -67,19 +66,15 @@ class RegionPool(NestOperator):
         """The NumPy meaning of `write_region`, for the region with the index `number`."""
         raise NotImplementedError
 
-    def compute_with(
-        self, nest: PortableNest, shape: Dims, x: te.Tensor, regions: te.Tensor, images: te.Tensor
-    ) -> Any:
-        def write(pooled: te.Tensor) -> tir.Stmt:
-            batch = x.shape[0]
-            with nest.tasks(shape[0], "r") as r:
-                image = nest.let("image", as_index(images[r]))
-                nest.require((image >= 0) & (image < batch), _NO_IMAGE, image, batch)
-                left, top, right, bottom = (regions[r, k] * self.scale for k in range(4))
-                self.write_region(nest, x, image, [(top, bottom), (left, right)], pooled, r)
-            return nest.finish()
-
-        return extern([(shape, x.dtype)], write, "pooled")[0]
+    def write(
+        self, nest: PortableNest, y: te.Tensor, x: te.Tensor, regions: te.Tensor, images: te.Tensor
+    ) -> None:
+        batch = x.shape[0]
+        with nest.tasks(y.shape[0], "r") as r:
+            image = nest.let("image", as_index(images[r]))
+            nest.require((image >= 0) & (image < batch), _NO_IMAGE, image, batch)
+            left, top, right, bottom = (regions[r, k] * self.scale for k in range(4))
+            self.write_region(nest, x, image, [(top, bottom), (left, right)], y, r)
 
     def evaluate(self, x: np.ndarray, regions: np.ndarray, images: np.ndarray) -> Any:
         result = np.empty((len(regions), *self.bins, x.shape[3]))
