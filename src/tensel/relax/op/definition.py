@@ -117,13 +117,14 @@ class Operator(Definition):
     like: ClassVar[int | tuple[int, ...] | None] = None
     # A key of `DOMAINS`, if the tensor operands must share one dtype from that set.
     domain: ClassVar[str | None] = None
-    # The result's dtype and rank, where they are the same for all operands and attributes.
+    # The answers of `outputs`, `result_dtype` and `result_rank`, where those are constants.
+    fixed_outputs: ClassVar[int | None] = None
     fixed_dtype: ClassVar[str | None] = None
-    fixed_rank: ClassVar[int] = UNKNOWN_RANK
+    fixed_rank: ClassVar[int | tuple[int, ...]] = UNKNOWN_RANK
 
     def outputs(self) -> int | None:
         """The length of the resulting tuple, or None for a single tensor."""
-        return None
+        return self.fixed_outputs
 
     def result_dtype(self, *operands: str) -> Any:
         """The result's dtype, from those of the tensor operands. "" is unknown."""
@@ -140,8 +141,16 @@ class Operator(Definition):
         """Takes `ShapeRules` and the operands, and returns the result's dimensions.
 
         Conditions on the operands go to the rules. Returns None if even the rank depends on sizes.
+        An operator with one output that sets `like` may leave this out, and give `check_shapes`.
         """
-        raise NotImplementedError(f"{type(self).__name__} has no `result_shape`")
+        if not isinstance(self.like, int):
+            raise NotImplementedError(f"{type(self).__name__} has no `result_shape`")
+        self.check_shapes(*args)
+        source = args[1 + self.like]
+        return source.shape if isinstance(source, te.Tensor) else source
+
+    def check_shapes(self, *args: Any, **_: Any) -> None:
+        """Takes the arguments of `result_shape`, and gives the rules only the conditions."""
 
     def shaped_like(self, *args: Expr) -> Any:
         """The value of `like` for these operands. Override it where that is not a constant."""

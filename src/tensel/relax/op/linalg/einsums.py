@@ -7,11 +7,9 @@ matmul, or else a multiplication and a sum. Only a diagonal, such as "ii->i", ne
 from __future__ import annotations
 
 import math
-import operator
 import re
 import string
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from functools import reduce
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -27,7 +25,7 @@ from tensel.relax.op.math.arithmetic import astype, multiply
 from tensel.relax.op.math.reductions import accumulator_of, converted, widened, widened_array
 from tensel.relax.op.movement.manipulate import broadcast_to, permute_dims
 from tensel.relax.op.movement.views import expand_dims, reshape, squeeze
-from tensel.relax.op.shape_rules import ShapeRules, as_tensors, broadcast_indices
+from tensel.relax.op.shape_rules import ShapeRules, as_tensors
 from tensel.relax.struct_info import UNKNOWN_RANK, Dims, ShapeExpr
 from tensel.tir.expr import PrimExpr, is_constant
 from tensel.tir.op import product
@@ -204,19 +202,16 @@ class Einsum(Operator, name="einsum"):
         return value if wide == dtype else astype(value, dtype)
 
     def compute(self, shape: Dims, tensors: Sequence[te.Tensor]) -> te.Tensor:
-        inputs, result, sizes = self._plan(ShapeRules(), tensors)
+        """Only for one operand. `decompose` takes care of all others."""
+        (x,) = tensors
+        (labels,), result, sizes = self._plan(ShapeRules(), tensors)
         loops = {k: te.reduce_axis((0, n), f"k_{k}") for k, n in sizes.items() if k not in result}
 
         def at(*outer: PrimExpr) -> PrimExpr:
             index = dict(zip(result, outer, strict=True)) | {k: a.var for k, a in loops.items()}
+            return te.sum(widened(x[[index[label] for label in labels]]), loops.values())
 
-            def factor(x: te.Tensor, labels: list[Label]) -> PrimExpr:
-                full = [sizes[label] for label in labels]
-                return widened(x[broadcast_indices([index[k] for k in labels], x.shape, full)])
-
-            return te.sum(reduce(operator.mul, map(factor, tensors, inputs)), loops.values())
-
-        return converted(te.compute(shape, at, "einsum"), tensors[0].dtype)
+        return converted(te.compute(shape, at, "einsum"), x.dtype)
 
     def evaluate(self, tensors: Sequence[np.ndarray]) -> Any:
         return np.einsum(self.subscripts, *map(widened_array, tensors))

@@ -72,8 +72,8 @@ class BlockQuantizedLinear(Operator, name="block_quantized_linear"):
 
     def result_shape(self, rules: ShapeRules, x: te.Tensor, *weights: te.Tensor) -> Shape:
         need_rank("the quantised weights", weights[0].shape, 2)
-        shape = self.dequantizer(x.dtype).result_shape(rules, *weights)
-        return Matmul("").result_shape(rules, x, te.Tensor(as_dims(shape)[::-1], x.dtype))
+        self.dequantizer(x.dtype).check_shapes(rules, *weights)
+        return Matmul("").result_shape(rules, x, te.Tensor(weights[0].shape[::-1], x.dtype))
 
     def decompose(self, builder: Any, x: Expr, *weights: Expr) -> Expr:
         dtype = x.struct_info.dtype  # type: ignore[attr-defined]

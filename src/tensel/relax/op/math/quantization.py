@@ -45,7 +45,7 @@ class Affine(Operator):
         """The shape of a parameter that does not broadcast, for data of `shape`."""
         return self._for_parameter(shape, lambda size: tir.ceildiv(size, self.block_size))
 
-    def result_shape(self, rules: ShapeRules, x: te.Tensor, *parameters: te.Tensor) -> Dims:
+    def check_shapes(self, rules: ShapeRules, x: te.Tensor, *parameters: te.Tensor) -> None:
         if self.block_size < 0:
             raise ModelError(f"the block size cannot be {self.block_size}")
         for name, each in zip(("scale", "zero point"), parameters, strict=True):
@@ -57,7 +57,6 @@ class Affine(Operator):
             for dim, wanted in zip(each.shape, full, strict=True):
                 message = f"the {name} has {{}} values where the data needs {{}}"
                 rules.require((dim == wanted) | (dim == 1), message, dim, wanted)
-        return x.shape
 
     def compute(self, shape: Dims, x: te.Tensor, *parameters: te.Tensor) -> te.Tensor:
         def read(parameter: te.Tensor, index: Dims) -> PrimExpr:

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
 from typing import Any, ClassVar
 
 import numpy as np
 
 from tensel import te, tir
 from tensel.ir import dtype as dtypes
-from tensel.relax.expr import Call, Expr
+from tensel.relax.expr import Call, Expr, static_shape
 from tensel.relax.op.definition import Operator, Shape
 from tensel.relax.op.math.arithmetic import AsType, truncated_quotient
 from tensel.relax.op.shape_rules import ShapeRules, as_axes, normalize_axes
-from tensel.relax.struct_info import UNKNOWN_RANK, Dims
+from tensel.relax.struct_info import UNKNOWN_RANK, Dims, as_dims
 from tensel.te import reduction
 from tensel.tir.expr import Div, PrimExpr
 from tensel.tir.op import product
@@ -53,6 +54,23 @@ def mean_summand(value: PrimExpr) -> PrimExpr:
 def mean_summands(x: np.ndarray) -> np.ndarray:
     """The NumPy meaning of `mean_summand`."""
     return widened_array(x) if dtypes.is_float(x.dtype.name) else x.astype(np.int64)
+
+
+def tap_axes(kernel: Iterable[Any]) -> list[tir.IterVar]:
+    """One reduction axis for each axis of a window."""
+    return [te.reduce_axis((tir.const(0, "int64"), n), f"k{a}") for a, n in enumerate(kernel)]
+
+
+def window_sum(extents: Dims, term: Callable[..., PrimExpr], most_unrolled: int) -> PrimExpr:
+    """The sum of `term(*tap)` over all taps of a window, as the whole formula of a stage.
+
+    Up to `most_unrolled` terms are written out. More, or a symbolic number, make a reduction.
+    """
+    known = static_shape(extents)
+    if known is not None and 0 < math.prod(known) <= most_unrolled:
+        return reduce(tir.Add, (term(*as_dims(tap)) for tap in np.ndindex(known)))
+    taps = tap_axes(extents)
+    return te.sum(term(*(tap.var for tap in taps)), taps)
 
 
 def reduce_over(

@@ -12,7 +12,7 @@ from tensel import te, tir
 from tensel.error import ModelError
 from tensel.ir import dtype as dtypes
 from tensel.relax.expr import Call, Expr, PrimValue, to_expr
-from tensel.relax.op.definition import Operator, Shape, in_domain
+from tensel.relax.op.definition import Operands, Operator, Shape, in_domain
 from tensel.relax.op.math.arithmetic import AsType, where
 from tensel.relax.op.shape_rules import ShapeRules, as_shape
 from tensel.relax.struct_info import Dims, PrimStructInfo
@@ -25,21 +25,21 @@ ShapeLike = Expr | Iterable[ExprLike]
 class Full(Operator, name="full"):
     dtype: str
 
-    operands, like = ("shape", "tensor"), 0
+    operands: ClassVar[Operands] = ("shape", "tensor")
+    like = 0
 
     def result_dtype(self, *operands: str) -> str:
         return self.dtype or operands[0]
 
-    def result_shape(self, rules: ShapeRules, shape: Dims, fill_value: te.Tensor) -> Shape:
+    def check_shapes(self, rules: ShapeRules, _: Any, fill_value: te.Tensor) -> None:
         if fill_value.ndim:
             raise ModelError(f"the fill value must be a scalar, but has rank {fill_value.ndim}")
-        return shape
 
     def compute(self, shape: Dims, _: Any, fill_value: te.Tensor) -> te.Tensor:
         dtype = self.result_dtype(fill_value.dtype)
         return te.compute(shape, lambda *i: fill_value[()].astype(dtype), "full")
 
-    def evaluate(self, shape: tuple[int, ...], fill_value: np.ndarray) -> Any:
+    def evaluate(self, shape: Any, fill_value: np.ndarray) -> Any:
         return np.full(shape, AsType(self.dtype).evaluate(fill_value) if self.dtype else fill_value)
 
 
@@ -48,16 +48,8 @@ def full(shape: ShapeLike, fill_value: Expr, dtype: str | None = None) -> Call:
     return Full(dtypes.canonical(dtype)).call(as_shape(shape), fill_value)
 
 
-class FullLike(Operator, name="full_like"):
-    dtype: str
-
-    operands, like = ("tensor", "tensor"), 0
-
-    def result_dtype(self, *operands: str) -> str:
-        return self.dtype or operands[0]
-
-    def result_shape(self, rules: ShapeRules, x: te.Tensor, fill_value: te.Tensor) -> Shape:
-        return Full(self.dtype).result_shape(rules, x.shape, fill_value)
+class FullLike(Full, name="full_like"):
+    operands = ("tensor", "tensor")
 
     def compute(self, shape: Dims, x: te.Tensor, fill_value: te.Tensor) -> te.Tensor:
         return Full(self.dtype or x.dtype).compute(shape, shape, fill_value)
@@ -91,9 +83,6 @@ class Filled(Operator):
         if not self.dtype and not operands:
             raise ModelError("needs a dtype")
         return self.dtype or operands[0]
-
-    def result_shape(self, rules: ShapeRules, like: te.Tensor | Dims) -> Shape:
-        return like.shape if isinstance(like, te.Tensor) else like
 
     def compute(self, shape: Dims, like: Any) -> te.Tensor:
         return te.compute(
@@ -206,9 +195,8 @@ class FromScalars(Operator, name="from_scalars"):
     def result_dtype(self, *operands: str) -> str:
         return self.dtype
 
-    def result_shape(self, rules: ShapeRules, values: Sequence[PrimExpr], shape: Dims) -> Shape:
+    def check_shapes(self, rules: ShapeRules, values: Sequence[PrimExpr], shape: Dims) -> None:
         rules.equal(IntImm("int64", len(values)), product(shape), "the numbers of elements")
-        return shape
 
     def compute(self, shape: Dims, values: Sequence[PrimExpr], _: Dims) -> te.Tensor:
         def at(*index: PrimExpr) -> PrimExpr:

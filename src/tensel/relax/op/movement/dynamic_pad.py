@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensel import te, tir
-from tensel.relax.op.definition import Operator, Shape
+from tensel.relax.op.definition import Operator
 from tensel.relax.op.shape_rules import ShapeRules, need_rank
 from tensel.relax.struct_info import Dims
 from tensel.tir.expr import PrimExpr
@@ -23,13 +23,12 @@ class Reframe(Operator, name="reframe"):
 
     operands, like = ("tensor", "tensor", "shape", "prims"), 2
 
-    def result_shape(
+    def check_shapes(
         self, rules: ShapeRules, x: te.Tensor, fill: te.Tensor, shape: Dims, starts: Dims
-    ) -> Shape:
+    ) -> None:
         need_rank("the fill value", fill.shape, 0)
         need_rank("the new shape", shape, x.ndim)
         need_rank("the start", starts, x.ndim)
-        return shape
 
     def compute(self, shape: Dims, x: te.Tensor, fill: te.Tensor, _: Any, starts: Dims) -> Any:
         rules = ShapeRules()

@@ -24,7 +24,7 @@ Scalar = ExprLike | Expr
 
 def _size(rules: ShapeRules, value: PrimExpr) -> PrimExpr:
     in_domain("integers", value.dtype)
-    rules.require(value >= 0, "a dimension cannot be negative, but got {}", value.astype("int64"))
+    rules.require_size(value.astype("int64"))
     return value.astype("int64")
 
 
@@ -162,14 +162,12 @@ class Meshgrid(Operator, name="meshgrid"):
     indexing: str
 
     operands = ("tensors",)
+    fixed_outputs = ONE_FOR_EACH
 
     def _axes(self, count: int) -> list[int]:
         """The axis along which each operand runs. This permutation is its own inverse."""
         is_swapped = among("the indexing", self.indexing, ("ij", "xy")) == "xy" and count > 1
         return [1, 0, *range(2, count)] if is_swapped else list(range(count))
-
-    def outputs(self) -> int:
-        return ONE_FOR_EACH
 
     def result_rank(self, *ranks: int) -> int:
         return len(ranks)

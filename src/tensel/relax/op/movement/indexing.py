@@ -11,7 +11,7 @@ from tensel.error import ArgumentError, ModelError
 from tensel.relax.expr import Call, Expr
 from tensel.relax.op.definition import Operator, Shape, in_domain, known_dims
 from tensel.relax.op.portable_nest import NestOperator, PortableNest
-from tensel.relax.op.shape_rules import ShapeRules, normalize_axis
+from tensel.relax.op.shape_rules import ShapeRules, among, normalize_axis
 from tensel.relax.struct_info import UNKNOWN_RANK, Dims
 from tensel.tir.expr import PrimExpr
 from tensel.tir.op import product
@@ -29,9 +29,6 @@ class CheckIndices(NestOperator, name="check_indices"):
     operands, like = ("tensor", "prim"), 0
     domain = "integers"
     fixed_dtype = "int64"
-
-    def result_shape(self, rules: ShapeRules, indices: te.Tensor, size: PrimExpr) -> Shape:
-        return indices.shape
 
     def write(
         self, nest: PortableNest, checked: te.Tensor, indices: te.Tensor, size: PrimExpr
@@ -73,8 +70,7 @@ class Take(Operator, name="take"):
         return normalize_axis(self.axis or 0, rank)
 
     def result_dtype(self, *operands: str) -> str:
-        if self.mode not in ("fast", "clip", "wrap"):
-            raise ModelError(f"the mode must be 'fast', 'clip' or 'wrap', not {self.mode!r}")
+        among("the mode", self.mode, ("fast", "clip", "wrap"))
         in_domain("integers", operands[1])
         return operands[0]
 

@@ -59,9 +59,8 @@ def permute_dims(x: Expr, axes: Iterable[int] | None = None) -> Call:
 class BroadcastTo(Operator, name="broadcast_to"):
     operands, like = ("tensor", "shape"), 1
 
-    def result_shape(self, rules: ShapeRules, x: te.Tensor, shape: Dims) -> Shape:
+    def check_shapes(self, rules: ShapeRules, x: te.Tensor, shape: Dims) -> None:
         rules.broadcast_to(x.shape, shape)
-        return shape
 
     def compute(self, shape: Dims, x: te.Tensor, _: Dims) -> te.Tensor:
         return te.compute(shape, lambda *i: x[broadcast_indices(i, x.shape, shape)], "broadcast")
@@ -158,11 +157,10 @@ class Triangle(Operator):
     operands, like = ("tensor", "prim"), 0
     keeps: ClassVar[type[tir.LE | tir.GE]]
 
-    def result_shape(self, rules: ShapeRules, x: te.Tensor, k: PrimExpr) -> Shape:
+    def check_shapes(self, rules: ShapeRules, x: te.Tensor, k: PrimExpr) -> None:
         if x.ndim < 2:
             raise ModelError(f"needs matrices, not a tensor of rank {x.ndim}")
         in_domain("integers", k.dtype)
-        return x.shape
 
     def compute(self, shape: Dims, x: te.Tensor, k: PrimExpr) -> te.Tensor:
         def at(*i: PrimExpr) -> PrimExpr:

@@ -17,7 +17,7 @@ from tensel import te, tir
 from tensel.error import ModelError
 from tensel.ir import dtype as dtypes
 from tensel.relax.expr import Call, Expr
-from tensel.relax.op.definition import Operands, Shape, common_dtype, in_domain
+from tensel.relax.op.definition import Operands, common_dtype, in_domain
 from tensel.relax.op.math.arithmetic import truncated_quotient
 from tensel.relax.op.math.reductions import accumulator_of, widened, widened_array
 from tensel.relax.op.movement.gathers import (
@@ -97,9 +97,8 @@ class Scatter(NestOperator):
         common_dtype(data, updates)
         return data
 
-    def result_shape(self, rules: ShapeRules, x: te.Tensor, *args: Any) -> Shape:
+    def check_shapes(self, rules: ShapeRules, x: te.Tensor, *args: Any) -> None:
         self.update_shape(rules, x, *args)
-        return x.shape
 
     def write(
         self, nest: PortableNest, result: te.Tensor, x: te.Tensor, indices: Any, updates: te.Tensor

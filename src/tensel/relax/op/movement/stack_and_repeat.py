@@ -53,9 +53,8 @@ class Flip(Operator, name="flip"):
 
     like = 0
 
-    def result_shape(self, rules: ShapeRules, x: te.Tensor) -> Shape:
+    def check_shapes(self, rules: ShapeRules, x: te.Tensor) -> None:
         normalize_axis(self.axis, x.ndim)
-        return x.shape
 
     def compute(self, shape: Dims, x: te.Tensor) -> te.Tensor:
         axis = normalize_axis(self.axis, x.ndim)
@@ -110,10 +109,9 @@ class CollapseSumTo(Operator, name="collapse_sum_to"):
     def result_dtype(self, *operands: str) -> str:
         return in_domain("numbers", operands[0])
 
-    def result_shape(self, rules: ShapeRules, x: te.Tensor, target: te.Tensor | Dims) -> Shape:
+    def check_shapes(self, rules: ShapeRules, x: te.Tensor, target: te.Tensor | Dims) -> None:
         shape = target.shape if isinstance(target, te.Tensor) else target
         rules.broadcast_to(shape, x.shape)
-        return shape
 
     def compute(self, shape: Dims, x: te.Tensor, _: Any) -> te.Tensor:
         rules, extra = ShapeRules(), x.ndim - len(shape)

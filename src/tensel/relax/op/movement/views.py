@@ -35,9 +35,8 @@ class View(Operator):
 class Reshape(View, name="reshape"):
     operands, like = ("tensor", "shape"), 1
 
-    def result_shape(self, rules: ShapeRules, x: te.Tensor, shape: Dims) -> Shape:
+    def check_shapes(self, rules: ShapeRules, x: te.Tensor, shape: Dims) -> None:
         rules.equal(product(x.shape), product(shape), "the numbers of elements")
-        return shape
 
     def evaluate(self, x: np.ndarray, shape: tuple[int, ...]) -> Any:
         return x.reshape(shape)

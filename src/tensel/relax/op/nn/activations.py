@@ -119,10 +119,9 @@ class PRelu(Operator, name="nn.prelu"):
         in_domain("floats", *operands)
         return operands[0]
 
-    def result_shape(self, rules: ShapeRules, x: te.Tensor, alpha: te.Tensor) -> Shape:
+    def check_shapes(self, rules: ShapeRules, x: te.Tensor, alpha: te.Tensor) -> None:
         need_rank("alpha", alpha.shape, 1)
         rules.broadcast_to(alpha.shape, [x.shape[normalize_axis(self.axis, x.ndim)]])
-        return x.shape
 
     def compute(self, shape: Dims, x: te.Tensor, alpha: te.Tensor) -> te.Tensor:
         def at(*i: PrimExpr) -> PrimExpr:
@@ -149,9 +148,7 @@ class Dropout(Operator, name="nn.dropout"):
     rate: float
 
     like = 0
-
-    def outputs(self) -> int:
-        return 2
+    fixed_outputs = 2
 
     def result_shape(self, rules: ShapeRules, x: te.Tensor) -> list[Shape]:
         return [x.shape, x.shape]

@@ -67,13 +67,12 @@ class InstanceNorm(ChannelNorm, name="nn.instance_norm"):
         grouped = *shape[:channel], *self._groups(shape[channel]), *shape[channel + 1 :]
         return channel, grouped, [channel + 1, *(axis + (axis > channel) for axis in axes)]
 
-    def result_shape(self, rules: ShapeRules, x: te.Tensor, *vectors: te.Tensor) -> Dims:
+    def check_shapes(self, rules: ShapeRules, x: te.Tensor, *vectors: te.Tensor) -> None:
         channels = x.shape[self._grouped(x.shape)[0]]
         groups, size = self._groups(channels)
         message = "{} channels do not divide into {} groups"
         rules.require(groups * size == channels, message, channels, groups)
         self._check(rules, channels, vectors)
-        return x.shape
 
     def compute(self, shape: Dims, x: te.Tensor, gamma: te.Tensor, beta: te.Tensor) -> te.Tensor:
         c, grouped, axes = self._grouped(shape)
@@ -147,9 +146,7 @@ class BatchNorm(ChannelNorm, name="nn.batch_norm"):
     training: bool
 
     operands, like = ("tensor", "tensor", "tensor", "tensor", "tensor"), (0, 3, 4)
-
-    def outputs(self) -> int:
-        return 3
+    fixed_outputs = 3
 
     def _axes(self, rank: int) -> tuple[int, list[int]]:
         channel = normalize_axis(self.axis, rank)

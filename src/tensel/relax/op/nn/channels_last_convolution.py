@@ -6,17 +6,17 @@ stages here are written so that a scheduler can recognise them as such.
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial
 
 from tensel import te, tir
 from tensel.relax.expr import static_shape
-from tensel.relax.op.nn.sliding_windows import Slide, tap_axes
+from tensel.relax.op.math.reductions import tap_axes, window_sum
+from tensel.relax.op.nn.sliding_windows import Slide
 from tensel.relax.op.shape_rules import ShapeRules
 from tensel.relax.struct_info import Dims
-from tensel.tir.expr import ExprLike, PrimExpr, as_expr, is_constant
+from tensel.tir.expr import ExprLike, PrimExpr, is_constant
 
 # A depthwise window of up to this many filter taps is written out as one formula.
 _MOST_TAPS = 49
@@ -45,14 +45,13 @@ def channels_last_convolution(
 
         def depthwise(batch: PrimExpr, *index: PrimExpr) -> PrimExpr:
             *pixel, output = index
-            terms = (
-                padded(
-                    batch, list(map(Slide.position, slides, pixel, tap)), output // per_group
-                ).astype(dtype)
-                * w[*tap, 0, output].astype(dtype)
-                for tap in itertools.product(*map(range, window))
-            )
-            return reduce(tir.Add, terms)
+
+            def term(*tap: PrimExpr) -> PrimExpr:
+                positions = list(map(Slide.position, slides, pixel, tap))
+                value = padded(batch, positions, output // per_group)
+                return value.astype(dtype) * w[*tap, 0, output].astype(dtype)
+
+            return window_sum(w.shape[:-2], term, _MOST_TAPS)
 
         return te.compute(shape, depthwise, "depthwise")
 
@@ -78,10 +77,8 @@ def channels_last_convolution(
             i * s.stride + tap * s.dilation
             for s, i, tap in zip(slides, pixel, offsets, strict=True)
         ]
-        a, b = (
-            source[batch, *positions, group * depth + channel.var],
-            w[*offsets, channel.var, output],
-        )
+        a = source[batch, *positions, group * depth + channel.var]
+        b = w[*offsets, channel.var, output]
         return te.sum(a.astype(dtype) * b.astype(dtype), [*taps, channel])
 
     if groups == 1:
@@ -126,7 +123,7 @@ def channels_last_transposed(
             axes, lambda *i: te.sum(term(i[:-2], i[-2], c.var, i[-1]), c), "products"
         )
 
-    def contribution(index: Sequence[PrimExpr], offsets: Sequence[ExprLike]) -> PrimExpr:
+    def contribution(index: Sequence[PrimExpr], *offsets: PrimExpr) -> PrimExpr:
         """One of the products that may fall on the output at `index`, or 0 if it does not."""
         n, *pixel, output = index
         windows, taps, conditions = [], [], []
@@ -139,7 +136,7 @@ def channels_last_transposed(
                 if not ShapeRules().same(size % stride, _ZERO):
                     conditions.append(tap < size)
             else:
-                window, tap = (i - offset * slide.dilation) // stride, as_expr(offset, "int64")
+                window, tap = (i - offset * slide.dilation) // stride, offset
                 conditions.append((i - offset * slide.dilation) % stride == 0)
             conditions += [window >= 0, window < count]
             windows.append(window)
@@ -153,15 +150,8 @@ def channels_last_transposed(
     overlaps = ShapeRules().simplify(
         tir.ceildiv(k, s.stride) if s.dilation == 1 else k for s, k in pairs
     )
-    static_overlaps = static_shape(overlaps)
-    if static_overlaps is not None and 0 < math.prod(static_overlaps) <= _MOST_CONTRIBUTIONS:
-        all_offsets = list(itertools.product(*map(range, static_overlaps)))
-        return te.compute(
-            shape,
-            lambda *i: reduce(tir.Add, (contribution(i, each) for each in all_offsets)),
-            "landed",
-        )
-    over = tap_axes(overlaps)
-    return te.compute(
-        shape, lambda *i: te.sum(contribution(i, [k.var for k in over]), over), "landed"
-    )
+
+    def landed(*index: PrimExpr) -> PrimExpr:
+        return window_sum(overlaps, partial(contribution, index), _MOST_CONTRIBUTIONS)
+
+    return te.compute(shape, landed, "landed")

@@ -80,7 +80,7 @@ class FusedAttention(Operator, name="fused_attention"):
 
         def apply(operator: Operator, *args: Any) -> te.Tensor:
             if isinstance(operator, MaskOutside):
-                operator.result_shape(rules, *args)
+                operator.check_shapes(rules, *args)
             return scores
 
         self._run_score_steps(scores, extras, apply)

@@ -29,12 +29,11 @@ class MaskOutside(Operator, name="mask_outside"):
             in_domain("integers", bound)
         return in_domain("floats", operands[0])
 
-    def result_shape(self, rules: ShapeRules, scores: te.Tensor, *bounds: te.Tensor) -> Shape:
+    def check_shapes(self, rules: ShapeRules, scores: te.Tensor, *bounds: te.Tensor) -> None:
         if not scores.ndim:
             raise ModelError("needs rows of scores, not a scalar")
         for bound in bounds:
             rules.broadcast_to(bound.shape, [*scores.shape[:-1], IntImm("int64", 1)])
-        return scores.shape
 
     def compute(self, shape: Dims, scores: te.Tensor, *bounds: te.Tensor) -> te.Tensor:
         def at(*i: PrimExpr) -> PrimExpr:
@@ -56,13 +55,11 @@ class ExtendCache(Operator, name="extend_cache"):
     """
 
     operands = ("tensor", "tensor", "tensor", "prim")
+    fixed_rank = 4
 
     def result_dtype(self, *operands: str) -> str:
         in_domain("integers", operands[2])
         return common_dtype(*operands[:2])
-
-    def result_rank(self, *ranks: int) -> int:
-        return 4
 
     def result_shape(
         self, rules: ShapeRules, past: te.Tensor, new: te.Tensor, kept: te.Tensor, length: PrimExpr

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import reduce
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,10 +10,10 @@ import numpy as np
 from tensel import te, tir
 from tensel.error import ModelError
 from tensel.relax.op.definition import Operator
-from tensel.relax.op.math.reductions import widened, widened_array
+from tensel.relax.op.math.reductions import widened, widened_array, window_sum
 from tensel.relax.op.shape_rules import ShapeRules, normalize_axis, replaced
-from tensel.relax.struct_info import Dims
-from tensel.tir.expr import IntImm, PrimExpr
+from tensel.relax.struct_info import Dims, as_dims
+from tensel.tir.expr import PrimExpr
 
 # A window of up to this many channels is written out, so the operator needs no reduction.
 _MOST_UNROLLED = 9
@@ -34,11 +34,10 @@ class LocalResponseNorm(Operator, name="local_response_norm"):
     like = 0
     domain = "floats"
 
-    def result_shape(self, rules: ShapeRules, x: te.Tensor) -> Dims:
+    def check_shapes(self, rules: ShapeRules, x: te.Tensor) -> None:
         normalize_axis(self.axis, x.ndim)
         if self.size < 1:
             raise ModelError(f"the size must be at least 1, not {self.size}")
-        return x.shape
 
     def _factor(self, base: PrimExpr) -> PrimExpr:
         if self.beta == 0.75:  # The usual value. Two square roots are cheaper than a power.
@@ -48,17 +47,14 @@ class LocalResponseNorm(Operator, name="local_response_norm"):
     def compute(self, shape: Dims, x: te.Tensor) -> te.Tensor:
         axis = normalize_axis(self.axis, x.ndim)
 
-        def square(i: Dims, k: PrimExpr | int) -> PrimExpr:
+        def square(i: Dims, k: PrimExpr) -> PrimExpr:
             channel = i[axis] + (k - (self.size - 1) // 2)
             is_inside = (channel >= 0) & (channel < shape[axis])
             value = widened(tir.if_then_else(is_inside, x[replaced(i, axis, channel)], 0))
             return value * value
 
         def total(*i: PrimExpr) -> PrimExpr:
-            if self.size <= _MOST_UNROLLED:
-                return reduce(tir.Add.of, (square(i, k) for k in range(self.size)))
-            k = te.reduce_axis((IntImm("int64", 0), self.size), "k")
-            return te.sum(square(i, k.var), k)
+            return window_sum(as_dims([self.size]), partial(square, i), _MOST_UNROLLED)
 
         totals = te.compute(shape, total, "squares")
 

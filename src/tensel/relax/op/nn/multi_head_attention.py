@@ -27,6 +27,7 @@ class Attention(Operator, name="nn.attention"):
     window_size: int | None
 
     operands: ClassVar[Operands] = ("tensor", "tensor", "tensor")
+    fixed_rank = 4
 
     def result_dtype(self, *operands: str) -> str:
         if self.causal_mask is not None:
@@ -34,9 +35,6 @@ class Attention(Operator, name="nn.attention"):
         if self.window_size is not None and (self.causal_mask is None or self.window_size < 1):
             raise ModelError("a window needs a causal mask, and a positive size")
         return in_domain("floats", *operands)
-
-    def result_rank(self, *ranks: int) -> int:
-        return 4
 
     def result_shape(self, rules: ShapeRules, *args: te.Tensor) -> Shape:
         for x in args[:3]:
@@ -55,11 +53,9 @@ class Attention(Operator, name="nn.attention"):
     def _is_visible(self, query: Any, key: Any, queries: Any, keys: Any) -> Any:
         """The causal mask and the window, on indices that are symbolic or NumPy arrays."""
         distance = query - key + (keys - queries if self.causal_mask == "BottomRight" else 0)
-        return (
-            distance >= 0
-            if self.window_size is None
-            else (distance >= 0) & (distance < self.window_size)
-        )
+        if self.window_size is None:
+            return distance >= 0
+        return (distance >= 0) & (distance < self.window_size)
 
     def compute(self, shape: Dims, q: te.Tensor, k: te.Tensor, v: te.Tensor, *bias: Any) -> Any:
         (batch, queries, heads, _), (_, keys, key_heads, features) = shape, k.shape

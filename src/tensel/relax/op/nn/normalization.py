@@ -10,7 +10,7 @@ import numpy as np
 
 from tensel import te, tir
 from tensel.relax.expr import Call, Expr
-from tensel.relax.op.definition import Operator, Shape, in_domain
+from tensel.relax.op.definition import Operator, in_domain
 from tensel.relax.op.math.reductions import per_row, reduce_over, widened, widened_array
 from tensel.relax.op.shape_rules import ShapeRules, as_axes, need_rank, normalize_axes
 from tensel.relax.struct_info import Dims
@@ -32,13 +32,12 @@ class Norm(Operator):
         in_domain("floats", *operands)
         return max(operands)  # The known dtypes are equal, and an unknown one is "", the least.
 
-    def result_shape(self, rules: ShapeRules, x: te.Tensor, *weights: te.Tensor) -> Shape:
+    def check_shapes(self, rules: ShapeRules, x: te.Tensor, *weights: te.Tensor) -> None:
         axes = normalize_axes(self.axes, x.ndim)
         for weight in weights:
             need_rank("the weights", weight.shape, len(axes))
             for axis, dim in zip(axes, weight.shape, strict=True):
                 rules.equal(x.shape[axis], dim, "the dimensions of the data and the weights")
-        return x.shape
 
     def _mean(self, shape: Dims, term: Formula, name: str) -> Formula:
         axes = normalize_axes(self.axes, len(shape))

@@ -12,7 +12,13 @@ import numpy as np
 from tensel import te, tir
 from tensel.relax.expr import Call, Expr
 from tensel.relax.op.math.arithmetic import truncated_quotient
-from tensel.relax.op.math.reductions import extremes, mean_summand, mean_summands, widened_array
+from tensel.relax.op.math.reductions import (
+    extremes,
+    mean_summand,
+    mean_summands,
+    tap_axes,
+    widened_array,
+)
 from tensel.relax.op.movement.layouts import Layout
 from tensel.relax.op.nn.sliding_windows import (
     Sizes,
@@ -21,7 +27,6 @@ from tensel.relax.op.nn.sliding_windows import (
     Spatial,
     per_axis,
     spatial_letters,
-    tap_axes,
     window_attributes,
 )
 from tensel.relax.op.shape_rules import ShapeRules

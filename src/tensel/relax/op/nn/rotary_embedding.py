@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tensel import te, tir
-from tensel.relax.op.definition import Operator, Shape, in_domain
+from tensel.relax.op.definition import Operator
 from tensel.relax.op.math.reductions import widened, widened_array
 from tensel.relax.op.shape_rules import ShapeRules, broadcast_indices, need_rank
 from tensel.relax.struct_info import Dims
@@ -24,11 +24,9 @@ class RotaryEmbedding(Operator, name="rotary_embedding"):
     interleaved: bool
 
     operands, like = ("tensor", "tensor", "tensor"), 0
+    domain = "floats"
 
-    def result_dtype(self, *operands: str) -> str:
-        return in_domain("floats", *operands)
-
-    def result_shape(self, rules: ShapeRules, x: te.Tensor, *tables: te.Tensor) -> Shape:
+    def check_shapes(self, rules: ShapeRules, x: te.Tensor, *tables: te.Tensor) -> None:
         need_rank("the input of a rotation", x.shape, 4)
         batch, _, length, features = x.shape
         for table in tables:
@@ -36,7 +34,6 @@ class RotaryEmbedding(Operator, name="rotary_embedding"):
             rules.broadcast_to(table.shape[:2], [batch, length])
         pairs = rules.equal(tables[0].shape[2], tables[1].shape[2], "the cosines and the sines")
         rules.require(2 * pairs <= features, "cannot rotate {} of {} features", 2 * pairs, features)
-        return x.shape
 
     def compute(self, shape: Dims, x: te.Tensor, cos: te.Tensor, sin: te.Tensor) -> te.Tensor:
         pairs = cos.shape[2]

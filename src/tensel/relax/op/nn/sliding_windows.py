@@ -36,11 +36,6 @@ def per_axis(name: str, sizes: Sizes, rank: int, least: int = 1, sides: int = 1)
     return given * (rank * sides // len(given))
 
 
-def tap_axes(kernel: Iterable[Any]) -> list[tir.IterVar]:
-    """One reduction axis for each axis of a window."""
-    return [te.reduce_axis((tir.const(0, "int64"), n), f"k{a}") for a, n in enumerate(kernel)]
-
-
 class Spatial(Operator):
     """An operator on batches of images in any layout.
 

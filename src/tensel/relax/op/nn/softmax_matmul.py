@@ -9,8 +9,13 @@ import numpy as np
 
 from tensel import te, tir
 from tensel.error import ModelError
-from tensel.relax.op.definition import Operator, Shape, in_domain
-from tensel.relax.op.math.reductions import converted, reduce_over, widened, widened_array
+from tensel.relax.op.definition import Operator, Shape
+from tensel.relax.op.math.reductions import (
+    accumulator_of,
+    converted,
+    reduce_over,
+    widened_array,
+)
 from tensel.relax.op.nn.softmaxes import Softmax
 from tensel.relax.op.shape_rules import ShapeRules, broadcast_indices
 from tensel.relax.struct_info import Dims
@@ -53,9 +58,7 @@ class SoftmaxMatmul(Operator, name="softmax_matmul"):
     drops_nan: bool
 
     operands = ("tensor", "tensor")
-
-    def result_dtype(self, *operands: str) -> str:
-        return in_domain("floats", *operands)
+    domain = "floats"
 
     def result_shape(self, rules: ShapeRules, scores: te.Tensor, values: te.Tensor) -> Shape:
         if not 2 <= values.ndim <= scores.ndim:
@@ -65,15 +68,14 @@ class SoftmaxMatmul(Operator, name="softmax_matmul"):
         return *scores.shape[:-1], values.shape[-1]
 
     def compute(self, shape: Dims, scores: te.Tensor, values: te.Tensor) -> te.Tensor:
-        wide = widened(tir.const(0, scores.dtype)).dtype
+        wide = accumulator_of(scores.dtype)
         matrices = converted(values, wide)
 
         def value(*i: PrimExpr) -> PrimExpr:
             return matrices[*broadcast_indices(i[:-2], values.shape[:-2], shape[:-2]), *i[-2:]]
 
-        return converted(
-            attend(converted(scores, wide), value, shape[-1], self.drops_nan), scores.dtype
-        )
+        attended = attend(converted(scores, wide), value, shape[-1], self.drops_nan)
+        return converted(attended, scores.dtype)
 
     def evaluate(self, scores: np.ndarray, values: np.ndarray) -> Any:
         weights = Softmax(-1).evaluate(scores)

@@ -8,7 +8,7 @@ import numpy as np
 
 from tensel import te, tir
 from tensel.relax.expr import Call, Expr
-from tensel.relax.op.definition import Operator, Shape
+from tensel.relax.op.definition import Operator
 from tensel.relax.op.math.reductions import (
     accumulator_of,
     per_row,
@@ -27,9 +27,8 @@ class Softmax(Operator, name="nn.softmax"):
     like = 0
     domain = "floats"
 
-    def result_shape(self, rules: ShapeRules, x: te.Tensor) -> Shape:
+    def check_shapes(self, rules: ShapeRules, x: te.Tensor) -> None:
         normalize_axis(self.axis, x.ndim)
-        return x.shape
 
     def compute(self, shape: Dims, x: te.Tensor) -> te.Tensor:
         axes = [normalize_axis(self.axis, x.ndim)]

@@ -7,11 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from tensel import te
 from tensel.error import ModelError
 from tensel.ir.expr import StructInfo, VDevice
 from tensel.relax.expr import Call, Expr
-from tensel.relax.op.definition import Shape
 from tensel.relax.op.movement.views import View
 from tensel.relax.op.shape_rules import ShapeRules
 from tensel.relax.struct_info import TensorStructInfo
@@ -24,9 +22,6 @@ class HintOnDevice(View, name="hint_on_device"):
     dst_vdevice: VDevice
 
     like = 0
-
-    def result_shape(self, rules: ShapeRules, x: te.Tensor) -> Shape:
-        return x.shape
 
     def evaluate(self, x: np.ndarray) -> Any:
         return x

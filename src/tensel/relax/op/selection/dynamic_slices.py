@@ -39,11 +39,9 @@ class ResolveSlices(NestOperator, name="resolve_slices"):
     """
 
     operands = ("shape", "tensor", "tensor", "tensor")
+    fixed_outputs = 3
     fixed_dtype = "int64"
     fixed_rank = 1
-
-    def outputs(self) -> int:
-        return 3
 
     def result_shape(self, rules: ShapeRules, dims: Dims, *bounds: te.Tensor) -> list[Shape]:
         _check_bounds(rules, len(dims), bounds)
@@ -120,11 +118,10 @@ class SliceScatter(Operator, name="slice_scatter"):
         common_dtype(*operands)
         return operands[0]
 
-    def result_shape(self, rules: ShapeRules, x: te.Tensor, src: te.Tensor, *args: Any) -> Shape:
+    def check_shapes(self, rules: ShapeRules, x: te.Tensor, src: te.Tensor, *args: Any) -> None:
         axis, cut = self._cut(x, args)
         rules.require(args[2] > 0, "the step must be positive, not {}", args[2].astype("int64"))
         rules.same_shape(replaced(x.shape, axis, cut.extent), src.shape, "the slice and the source")
-        return x.shape
 
     def compute(self, shape: Dims, x: te.Tensor, src: te.Tensor, *args: PrimExpr) -> te.Tensor:
         axis, (first, step, _) = self._cut(x, args)

@@ -10,7 +10,7 @@ import numpy as np
 from tensel import te
 from tensel.ir import dtype as dtypes
 from tensel.relax.expr import Call, Expr
-from tensel.relax.op.definition import Shape, in_domain
+from tensel.relax.op.definition import in_domain
 from tensel.relax.op.math.reductions import widened, widened_array
 from tensel.relax.op.portable_nest import NestOperator, PortableNest
 from tensel.relax.op.selection.sorting_loops import heap_select, is_less, merge_sort
@@ -173,9 +173,8 @@ class Bucketize(NestOperator, name="bucketize"):
     def result_dtype(self, *operands: str) -> str:
         return "int32" if self.out_int32 else "int64"
 
-    def result_shape(self, rules: ShapeRules, x: te.Tensor, boundaries: te.Tensor) -> Shape:
+    def check_shapes(self, rules: ShapeRules, x: te.Tensor, boundaries: te.Tensor) -> None:
         need_rank("the boundaries", boundaries.shape, 1)
-        return x.shape
 
     def write(self, nest: PortableNest, y: te.Tensor, x: te.Tensor, boundaries: te.Tensor) -> None:
         wide = self._compared_as(x.dtype, boundaries.dtype)
@@ -213,11 +212,10 @@ def bucketize(
 class SearchRows(Bucketize, name="search_rows"):
     """`bucketize` for each row of a matrix, by the same row of the boundaries."""
 
-    def result_shape(self, rules: ShapeRules, x: te.Tensor, boundaries: te.Tensor) -> Shape:
+    def check_shapes(self, rules: ShapeRules, x: te.Tensor, boundaries: te.Tensor) -> None:
         for matrix in x, boundaries:
             need_rank("each operand", matrix.shape, 2)
         rules.equal(x.shape[0], boundaries.shape[0], "the numbers of rows")
-        return x.shape
 
     def evaluate(self, x: np.ndarray, boundaries: np.ndarray) -> Any:
         return np.reshape(list(map(super().evaluate, x, boundaries)), x.shape)

@@ -59,11 +59,9 @@ class GroupEqual(NestOperator, name="group_equal"):
     axis: int
 
     operands = ("tensor", "prim")
+    fixed_outputs = 4
     fixed_dtype = "int64"
     fixed_rank = 1
-
-    def outputs(self) -> int:
-        return 4
 
     def result_shape(self, rules: ShapeRules, x: te.Tensor, _: PrimExpr) -> list[Shape]:
         return [[x.shape[normalize_axis(self.axis, x.ndim)]]] * 3 + [[1]]
@@ -182,13 +180,9 @@ def unique(
 class FindNonzero(NestOperator, name="find_nonzero"):
     """The result of `nonzero` padded with zeros to one column per element, and its true length."""
 
+    fixed_outputs = 2
     fixed_dtype = "int64"
-
-    def outputs(self) -> int:
-        return 2
-
-    def result_rank(self, *ranks: int) -> list[int]:
-        return [2, 1]
+    fixed_rank = (2, 1)
 
     def result_shape(self, rules: ShapeRules, x: te.Tensor) -> list[Shape]:
         return [[max(x.ndim, 1), product(x.shape)], [1]]

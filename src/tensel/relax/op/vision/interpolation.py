@@ -7,16 +7,16 @@ arrays, or `TIR` for scalar expressions. A filter tap is one input element with 
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import reduce
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from tensel import te, tir
+from tensel import tir
 from tensel.ir import dtype as dtypes
 from tensel.relax.op.math.arithmetic import AsType
-from tensel.tir.expr import IntImm, PrimExpr
+from tensel.relax.op.math.reductions import window_sum
+from tensel.tir.expr import PrimExpr
 
 # Functions on scalar expressions, under NumPy's names.
 TIR = SimpleNamespace(
@@ -65,10 +65,7 @@ def weighted_sum(count: PrimExpr, tap: Callable[[PrimExpr], tuple[PrimExpr, Prim
         weight, element = tap(k)
         return weight * tir.Select.of(weight == 0, 0, element.astype(weight.dtype))
 
-    if isinstance(count, IntImm) and count.value <= _MOST_UNROLLED:
-        return reduce(tir.Add.of, (term(IntImm("int64", k)) for k in range(count.value)))
-    k = te.reduce_axis((IntImm("int64", 0), count), "k")
-    return te.sum(term(k.var), k)
+    return window_sum((count,), term, _MOST_UNROLLED)
 
 
 def weighted_sum_array(weights: np.ndarray, elements: np.ndarray) -> Any:
