@@ -22,6 +22,8 @@ from tensel.tir.op import product
 
 Axes = int | Iterable[int] | None
 Reducer = Callable[[PrimExpr, Any], PrimExpr]
+# Takes an index, with one argument for each axis, and gives the element there.
+Reader = Callable[..., PrimExpr]
 
 
 def accumulator_of(dtype: str) -> str:
@@ -32,6 +34,10 @@ def accumulator_of(dtype: str) -> str:
 def widened(value: PrimExpr) -> PrimExpr:
     """`value` in the dtype of its accumulator."""
     return value.astype(accumulator_of(value.dtype))
+
+
+def widening_reader(x: te.Tensor) -> Reader:
+    return lambda *index: widened(x[index])
 
 
 def converted(x: te.Tensor, dtype: str) -> te.Tensor:
@@ -61,7 +67,7 @@ def tap_axes(kernel: Iterable[Any]) -> list[tir.IterVar]:
     return [te.reduce_axis((tir.const(0, "int64"), n), f"k{a}") for a, n in enumerate(kernel)]
 
 
-def window_sum(extents: Dims, term: Callable[..., PrimExpr], most_unrolled: int) -> PrimExpr:
+def window_sum(extents: Dims, term: Reader, most_unrolled: int) -> PrimExpr:
     """The sum of `term(*tap)` over all taps of a window, as the whole formula of a stage.
 
     Up to `most_unrolled` terms are written out. More, or a symbolic number, make a reduction.
@@ -74,12 +80,8 @@ def window_sum(extents: Dims, term: Callable[..., PrimExpr], most_unrolled: int)
 
 
 def reduce_over(
-    reducer: Reducer,
-    shape: Sequence[PrimExpr],
-    axes: Sequence[int],
-    term: Callable[..., PrimExpr],
-    name: str,
-) -> Callable[..., PrimExpr]:
+    reducer: Reducer, shape: Sequence[PrimExpr], axes: Sequence[int], term: Reader, name: str
+) -> Reader:
     """Adds a stage that reduces `term(*index)` over `axes` of `shape`, and returns its reader.
 
     The reader takes an index with all axes of `shape`, and ignores the reduced ones.
@@ -93,9 +95,7 @@ def reduce_over(
     return per_row(shape, axes, row, name)
 
 
-def per_row(
-    shape: Sequence[PrimExpr], axes: Sequence[int], value: Callable[..., PrimExpr], name: str
-) -> Callable[..., PrimExpr]:
+def per_row(shape: Sequence[PrimExpr], axes: Sequence[int], value: Reader, name: str) -> Reader:
     """Adds a stage for a `value` that does not vary along `axes`, and returns its reader.
 
     Both `value` and the reader take an index with all axes of `shape`.
@@ -110,9 +110,7 @@ def per_row(
     return lambda *index: result[[index[axis] for axis in kept]]
 
 
-def moments(
-    shape: Sequence[PrimExpr], axes: Sequence[int], value: Callable[..., PrimExpr]
-) -> tuple[Callable[..., PrimExpr], Callable[..., PrimExpr]]:
+def moments(shape: Sequence[PrimExpr], axes: Sequence[int], value: Reader) -> tuple[Reader, Reader]:
     """Readers of the mean and the variance over `axes`.
 
     The variance takes a second pass, because `E[x^2] - E[x]^2` loses its digits to cancellation.
@@ -120,13 +118,18 @@ def moments(
     count = product(shape[axis] for axis in axes)
     total = reduce_over(reduction.sum, shape, axes, value, "total")
     mean = per_row(shape, axes, lambda *i: total(*i) / count, "mean")
+    return mean, mean_square(shape, axes, lambda *i: value(*i) - mean(*i))
+
+
+def mean_square(shape: Sequence[PrimExpr], axes: Sequence[int], value: Reader) -> Reader:
+    """A reader of the mean of `value ** 2` over `axes`."""
 
     def square(*index: PrimExpr) -> PrimExpr:
-        deviation = value(*index) - mean(*index)
-        return deviation * deviation
+        element = value(*index)
+        return element * element
 
     squares = reduce_over(reduction.sum, shape, axes, square, "squares")
-    return mean, lambda *index: squares(*index) / count
+    return lambda *index: squares(*index) / product(shape[axis] for axis in axes)
 
 
 def moment_arrays(x: np.ndarray, axes: Sequence[int]) -> tuple[Any, Any]:
@@ -156,9 +159,9 @@ class Reduction(Operator):
         dims = [(axis, 1 if axis in axes else dim) for axis, dim in enumerate(x.shape)]
         return [dim for axis, dim in dims if self.keepdims or axis not in axes]
 
-    def reduce(self, x: te.Tensor, axes: list[int]) -> Callable[..., PrimExpr]:
+    def reduce(self, x: te.Tensor, axes: list[int]) -> Reader:
         """Adds the stages of the reduction, and returns a reader like that of `reduce_over`."""
-        return reduce_over(type(self).reducer, x.shape, axes, lambda *i: widened(x[i]), "reduced")
+        return reduce_over(type(self).reducer, x.shape, axes, widening_reader(x), "reduced")
 
     def compute(self, shape: Dims, x: te.Tensor) -> te.Tensor:
         axes, dtype = self.axes(x.ndim), self.result_dtype(x.dtype)
@@ -194,7 +197,7 @@ class Sum(Reduction, name="sum"):
 
 
 class Mean(Sum, name="mean"):
-    def reduce(self, x: te.Tensor, axes: list[int]) -> Callable[..., PrimExpr]:
+    def reduce(self, x: te.Tensor, axes: list[int]) -> Reader:
         total = reduce_over(reduction.sum, x.shape, axes, lambda *i: mean_summand(x[i]), "total")
         return lambda *i: Div.of(total(*i), product(x.shape[axis] for axis in axes))
 
@@ -210,7 +213,7 @@ class Variance(Reduction, name="variance"):
     variance of data whose spread is a few units in the last place, such as timestamps.
     """
 
-    def reduce(self, x: te.Tensor, axes: list[int]) -> Callable[..., PrimExpr]:
+    def reduce(self, x: te.Tensor, axes: list[int]) -> Reader:
         variance = moments(x.shape, axes, lambda *i: x[i].astype("float64"))[1]
         return lambda *index: self.finish(tir, variance(*index))
 

@@ -10,52 +10,24 @@ import numpy as np
 from tensel import te, tir
 from tensel.error import ModelError
 from tensel.relax.expr import Call, Expr
-from tensel.relax.op.definition import Operator, in_domain
-from tensel.relax.op.math.reductions import moment_arrays, moments, per_row, widened, widened_array
+from tensel.relax.op.math.reductions import (
+    moment_arrays,
+    moments,
+    widened,
+    widened_array,
+    widening_reader,
+)
+from tensel.relax.op.nn.normalization import AffineNorm
 from tensel.relax.op.shape_rules import ShapeRules, as_axes, normalize_axes, normalize_axis
 from tensel.relax.struct_info import Dims
 from tensel.tir.expr import PrimExpr
 
 
-class ChannelNorm(Operator):
-    """Operands: the data, then vectors with an element for each channel: gamma, beta, ..."""
-
-    epsilon: float
-    center: bool
-    scale: bool
-
-    def result_dtype(self, *operands: str) -> str:
-        in_domain("floats", *operands)
-        return max(operands)  # The known dtypes are equal, and an unknown one is "", the least.
-
-    def _check(self, rules: ShapeRules, channels: PrimExpr, vectors: Sequence[te.Tensor]) -> None:
-        for vector in vectors:
-            rules.same_shape([channels], vector.shape, "the channels and the weights")
-
-    def _standardized(self, shape: Dims, axes: list[int], value: Any, mean: Any, var: Any) -> Any:
-        """A reader of `(value - mean) / sqrt(var + epsilon)`, with one square root for each row."""
-        factor = per_row(shape, axes, lambda *i: tir.rsqrt(var(*i) + self.epsilon), "factor")
-        return lambda *i: (value(*i) - mean(*i)) * factor(*i)
-
-    def _affine(self, shape: Dims, axis: int, value: Any, gamma: Any, beta: Any) -> te.Tensor:
-        """`value * gamma + beta` along the channel `axis`, as far as `scale` and `center` ask."""
-
-        def at(*i: PrimExpr) -> Any:
-            scaled = value(*i) * widened(gamma[i[axis]]) if self.scale else value(*i)
-            return (scaled + widened(beta[i[axis]]) if self.center else scaled).astype(beta.dtype)
-
-        return te.compute(shape, at, self.op.name.rpartition(".")[2])
-
-    def _affine_array(self, x: np.ndarray, axis: int, gamma: np.ndarray, beta: np.ndarray) -> Any:
-        x = x.swapaxes(axis, -1) * (widened_array(gamma) if self.scale else 1)
-        return (x + widened_array(beta) if self.center else x).swapaxes(axis, -1)
-
-
-class InstanceNorm(ChannelNorm, name="nn.instance_norm"):
+class InstanceNorm(AffineNorm, name="nn.instance_norm"):
     channel_axis: int
     axes: tuple[int, ...]
 
-    operands, like = ("tensor", "tensor", "tensor"), 0
+    operands = ("tensor", "tensor", "tensor")
 
     def _groups(self, channels: Any) -> tuple[Any, Any]:
         """The number of groups, and the channels in each."""
@@ -72,7 +44,7 @@ class InstanceNorm(ChannelNorm, name="nn.instance_norm"):
         groups, size = self._groups(channels)
         message = "{} channels do not divide into {} groups"
         rules.require(groups * size == channels, message, channels, groups)
-        self._check(rules, channels, vectors)
+        self._check_weights(rules, x, [self.channel_axis], vectors)
 
     def compute(self, shape: Dims, x: te.Tensor, gamma: te.Tensor, beta: te.Tensor) -> te.Tensor:
         c, grouped, axes = self._grouped(shape)
@@ -86,14 +58,13 @@ class InstanceNorm(ChannelNorm, name="nn.instance_norm"):
         def ungrouped(*i: PrimExpr) -> Any:
             return standard(*i[:c], i[c] // size, i[c] % size, *i[c + 1 :])
 
-        return self._affine(shape, c, ungrouped, gamma, beta)
+        return self._affine(shape, [c], ungrouped, gamma, beta)
 
     def evaluate(self, x: np.ndarray, gamma: np.ndarray, beta: np.ndarray) -> Any:
         channel, shape, axes = self._grouped(x.shape)
         grouped = widened_array(x).reshape(shape)
-        mean, variance = moment_arrays(grouped, axes)
-        standard = (grouped - mean) / np.sqrt(variance + self.epsilon)
-        return self._affine_array(standard.reshape(x.shape), channel, gamma, beta)
+        standard = self._standardized_array(grouped, *moment_arrays(grouped, axes))
+        return self._affine_array(standard.reshape(x.shape), [channel], gamma, beta)
 
 
 def instance_norm(
@@ -140,7 +111,7 @@ def group_norm(
     return GroupNorm(*options, channel_axis, as_axes(axes), int(num_groups)).call(data, gamma, beta)
 
 
-class BatchNorm(ChannelNorm, name="nn.batch_norm"):
+class BatchNorm(AffineNorm, name="nn.batch_norm"):
     axis: int
     momentum: float
     training: bool
@@ -159,7 +130,7 @@ class BatchNorm(ChannelNorm, name="nn.batch_norm"):
         return [ranks[0], 1, 1]
 
     def result_shape(self, rules: ShapeRules, x: te.Tensor, *vectors: te.Tensor) -> list[Dims]:
-        self._check(rules, x.shape[self._axes(x.ndim)[0]], vectors)
+        self._check_weights(rules, x, [self.axis], vectors)
         return [x.shape, vectors[2].shape, vectors[3].shape]
 
     def compute(self, shapes: Sequence[Dims], x: te.Tensor, *vectors: te.Tensor) -> Any:
@@ -169,18 +140,16 @@ class BatchNorm(ChannelNorm, name="nn.batch_norm"):
         def reader(vector: te.Tensor) -> Any:
             return lambda *i: widened(vector[i[channel]])
 
-        def value(*i: PrimExpr) -> PrimExpr:
-            return widened(x[i])
-
         def updated(shape: Dims, old: te.Tensor, new: Any) -> te.Tensor:
             def at(c: PrimExpr) -> Any:
                 return self._moving_average(widened(old[c]), new(*[c] * x.ndim)).astype(x.dtype)
 
             return te.compute(shape, at, "moving")
 
+        value = widening_reader(x)
         used = moments(x.shape, axes, value) if self.training else tuple(map(reader, moving))
         standard = self._standardized(x.shape, axes, value, *used)
-        result = self._affine(shapes[0], channel, standard, gamma, beta)
+        result = self._affine(shapes[0], [channel], standard, gamma, beta)
         return [result, *map(updated, shapes[1:], moving, used)]
 
     def evaluate(self, x: np.ndarray, gamma: np.ndarray, beta: np.ndarray, *given: Any) -> Any:
@@ -188,9 +157,9 @@ class BatchNorm(ChannelNorm, name="nn.batch_norm"):
         x = widened_array(x)
         moving = [np.expand_dims(widened_array(each), axes) for each in given]
         mean, variance = moment_arrays(x, axes) if self.training else moving
-        standard = (x - mean) / np.sqrt(variance + self.epsilon)
+        standard = self._standardized_array(x, mean, variance)
         updated = map(np.ravel, map(self._moving_average, moving, (mean, variance)))
-        return [self._affine_array(standard, channel, gamma, beta), *updated]
+        return [self._affine_array(standard, [channel], gamma, beta), *updated]
 
 
 def batch_norm(

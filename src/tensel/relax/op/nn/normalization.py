@@ -1,100 +1,108 @@
-"""Layer normalisation and RMS normalisation. They are public in `nn`."""
+"""The base classes of all norms, then layer and RMS normalisation, which are public in `nn`."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 
 from tensel import te, tir
 from tensel.relax.expr import Call, Expr
 from tensel.relax.op.definition import Operator, in_domain
-from tensel.relax.op.math.reductions import per_row, reduce_over, widened, widened_array
+from tensel.relax.op.math.reductions import (
+    Reader,
+    mean_square,
+    moment_arrays,
+    moments,
+    per_row,
+    widened,
+    widened_array,
+    widening_reader,
+)
 from tensel.relax.op.shape_rules import ShapeRules, as_axes, need_rank, normalize_axes
 from tensel.relax.struct_info import Dims
 from tensel.tir.expr import PrimExpr
-from tensel.tir.op import product
 
-Formula = Callable[..., PrimExpr]
+Axes = Sequence[int]
 
 
 class Norm(Operator):
-    """Operands: the data, then weights whose shape is the data's dimensions at `axes`, in order."""
+    """Operands: the data, then weights whose shape is the data's dimensions at some axes."""
 
-    axes: tuple[int, ...]
     epsilon: float
 
-    like = 0
+    like: ClassVar[int | tuple[int, ...]] = 0
 
     def result_dtype(self, *operands: str) -> str:
         in_domain("floats", *operands)
         return max(operands)  # The known dtypes are equal, and an unknown one is "", the least.
 
-    def check_shapes(self, rules: ShapeRules, x: te.Tensor, *weights: te.Tensor) -> None:
-        axes = normalize_axes(self.axes, x.ndim)
+    def _check_weights(self, rules: ShapeRules, x: te.Tensor, axes: Axes, weights: Any) -> None:
+        dims = [x.shape[axis] for axis in normalize_axes(axes, x.ndim)]
         for weight in weights:
-            need_rank("the weights", weight.shape, len(axes))
-            for axis, dim in zip(axes, weight.shape, strict=True):
-                rules.equal(x.shape[axis], dim, "the dimensions of the data and the weights")
+            need_rank("the weights", weight.shape, len(dims))
+            rules.same_shape(dims, weight.shape, "the data and the weights")
 
-    def _mean(self, shape: Dims, term: Formula, name: str) -> Formula:
-        axes = normalize_axes(self.axes, len(shape))
-        total = reduce_over(te.sum, shape, axes, term, name)
-        return lambda *i: total(*i) / product(shape[axis] for axis in axes)
-
-    def _normalized(self, shape: Dims, value: Formula) -> Formula:
-        """`value` divided by its root mean square."""
-
-        def square(*i: PrimExpr) -> PrimExpr:
-            element = value(*i)
-            return element * element
-
-        axes = normalize_axes(self.axes, len(shape))
-        mean_square = self._mean(shape, square, "squares")
-        factor = per_row(
-            shape, axes, lambda *i: tir.rsqrt(mean_square(*i) + self.epsilon), "factor"
-        )
+    def _normalized(self, shape: Dims, axes: Axes, value: Reader, variance: Reader) -> Reader:
+        """A reader of `value / sqrt(variance + epsilon)`, with one square root for each row."""
+        factor = per_row(shape, axes, lambda *i: tir.rsqrt(variance(*i) + self.epsilon), "factor")
         return lambda *i: value(*i) * factor(*i)
 
-    def _weight(self, weight: te.Tensor, index: Dims) -> PrimExpr:
-        return widened(weight[[index[axis] for axis in self.axes]])
 
-    def _mean_array(self, x: np.ndarray) -> Any:
-        return x.sum(self.axes, keepdims=True) / math.prod(x.shape[axis] for axis in self.axes)
-
-    def _normalized_array(self, x: np.ndarray) -> Any:
-        return x / np.sqrt(self._mean_array(x * x) + self.epsilon)
-
-    def _weight_array(self, weight: np.ndarray, rank: int) -> np.ndarray:
-        padded = widened_array(weight).reshape(weight.shape + (1,) * (rank - weight.ndim))
-        return np.moveaxis(padded, range(weight.ndim), self.axes)
+def _weight(weight: te.Tensor, axes: Axes, index: Dims) -> PrimExpr:
+    return widened(weight[[index[axis] for axis in axes]])
 
 
-class LayerNorm(Norm, name="nn.layer_norm"):
+def _weight_array(weight: np.ndarray, axes: Axes, rank: int) -> np.ndarray:
+    padded = widened_array(weight).reshape(weight.shape + (1,) * (rank - weight.ndim))
+    return np.moveaxis(padded, range(weight.ndim), axes)
+
+
+class AffineNorm(Norm):
+    """Standardises the data, multiplies it by gamma if `scale`, and adds beta if `center`."""
+
     center: bool
     scale: bool
 
+    def _standardized(
+        self, shape: Dims, axes: Axes, value: Reader, mean: Reader, variance: Reader
+    ) -> Reader:
+        return self._normalized(shape, axes, lambda *i: value(*i) - mean(*i), variance)
+
+    def _affine(self, shape: Dims, axes: Axes, value: Reader, gamma: Any, beta: Any) -> te.Tensor:
+        def at(*i: PrimExpr) -> PrimExpr:
+            scaled = value(*i) * _weight(gamma, axes, i) if self.scale else value(*i)
+            return (scaled + _weight(beta, axes, i) if self.center else scaled).astype(beta.dtype)
+
+        return te.compute(shape, at, self.op.name.rpartition(".")[2])
+
+    def _standardized_array(self, x: np.ndarray, mean: Any, variance: Any) -> Any:
+        return (x - mean) / np.sqrt(variance + self.epsilon)
+
+    def _affine_array(self, x: np.ndarray, axes: Axes, gamma: np.ndarray, beta: np.ndarray) -> Any:
+        x = x * _weight_array(gamma, axes, x.ndim) if self.scale else x
+        return x + _weight_array(beta, axes, x.ndim) if self.center else x
+
+
+class LayerNorm(AffineNorm, name="nn.layer_norm"):
+    axes: tuple[int, ...]
+
     operands = ("tensor", "tensor", "tensor")
 
+    def check_shapes(self, rules: ShapeRules, x: te.Tensor, *weights: te.Tensor) -> None:
+        self._check_weights(rules, x, self.axes, weights)
+
     def compute(self, shape: Dims, x: te.Tensor, gamma: te.Tensor, beta: te.Tensor) -> te.Tensor:
-        # The variance takes a pass of its own: a mean of squares would cancel around a large mean.
-        axes = normalize_axes(self.axes, x.ndim)
-        mean = per_row(shape, axes, self._mean(shape, lambda *i: widened(x[i]), "total"), "mean")
-        normalized = self._normalized(shape, lambda *i: widened(x[i]) - mean(*i))
-
-        def at(*i: PrimExpr) -> PrimExpr:
-            value = normalized(*i) * self._weight(gamma, i) if self.scale else normalized(*i)
-            return (value + self._weight(beta, i) if self.center else value).astype(x.dtype)
-
-        return te.compute(shape, at, "layer_norm")
+        axes, value = normalize_axes(self.axes, x.ndim), widening_reader(x)
+        standard = self._standardized(shape, axes, value, *moments(shape, axes, value))
+        return self._affine(shape, axes, standard, gamma, beta)
 
     def evaluate(self, x: np.ndarray, gamma: np.ndarray, beta: np.ndarray) -> Any:
         x = widened_array(x)
-        value = self._normalized_array(x - self._mean_array(x))
-        value = value * self._weight_array(gamma, x.ndim) if self.scale else value
-        return value + self._weight_array(beta, x.ndim) if self.center else value
+        standard = self._standardized_array(x, *moment_arrays(x, self.axes))
+        return self._affine_array(standard, self.axes, gamma, beta)
 
 
 def layer_norm(
@@ -111,25 +119,35 @@ def layer_norm(
     The result is multiplied by `gamma` if `scale`, and `beta` is added if `center`. Both have the
     data's dimensions at `axes`.
     """
-    norm = LayerNorm(as_axes(axes), float(epsilon), bool(center), bool(scale))
+    norm = LayerNorm(float(epsilon), bool(center), bool(scale), as_axes(axes))
     return norm.call(data, gamma, beta)
 
 
 class RMSNorm(Norm, name="nn.rms_norm"):
+    axes: tuple[int, ...]
+
     operands = ("tensor", "tensor")
 
+    def check_shapes(self, rules: ShapeRules, x: te.Tensor, weight: te.Tensor) -> None:
+        self._check_weights(rules, x, self.axes, [weight])
+
     def compute(self, shape: Dims, x: te.Tensor, weight: te.Tensor) -> te.Tensor:
-        normalized = self._normalized(shape, lambda *i: widened(x[i]))
-        return te.compute(
-            shape, lambda *i: (normalized(*i) * self._weight(weight, i)).astype(x.dtype), "rms_norm"
-        )
+        axes, value = normalize_axes(self.axes, x.ndim), widening_reader(x)
+        normalized = self._normalized(shape, axes, value, mean_square(shape, axes, value))
+
+        def at(*i: PrimExpr) -> PrimExpr:
+            return (normalized(*i) * _weight(weight, axes, i)).astype(x.dtype)
+
+        return te.compute(shape, at, "rms_norm")
 
     def evaluate(self, x: np.ndarray, weight: np.ndarray) -> Any:
-        return self._normalized_array(widened_array(x)) * self._weight_array(weight, x.ndim)
+        x, count = widened_array(x), math.prod(x.shape[axis] for axis in self.axes)
+        root = np.sqrt(np.square(x).sum(self.axes, keepdims=True) / count + self.epsilon)
+        return x / root * _weight_array(weight, self.axes, x.ndim)
 
 
 def rms_norm(
     data: Expr, weight: Expr, axes: int | Iterable[int] = -1, epsilon: float = 1e-5
 ) -> Call:
     """`data / sqrt(mean(data ** 2) + epsilon) * weight`, with the mean taken over `axes`."""
-    return RMSNorm(as_axes(axes), float(epsilon)).call(data, weight)
+    return RMSNorm(float(epsilon), as_axes(axes)).call(data, weight)
