@@ -41,6 +41,7 @@ LAYERS = [
     ),
     case(nn.conv1d, finite(2, n, m + 1), finite(3, n, 1)),
     case(nn.conv2d, finite(2, 3, n, m), finite(5, 3, 2, 2), padding=1),
+    case(nn.conv2d, finite(2, 1, n, m), finite(1, 1, 3, 2), padding=(2, 1), strides=(1, 2)),
     case(
         nn.conv2d,
         finite(1, n + 2, m + 1, 4, dtype="int8"),

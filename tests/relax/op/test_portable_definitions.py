@@ -22,6 +22,8 @@ from tensel.target import Target
 
 CPU = backend_for(Target())
 WITH_TEMPLATE = [case for case in CASES if CPU.operator_template(definition_of(case.call()[1]))]
+# `tensel.compile` makes these channels-last before it legalises them.
+CONVOLUTIONS = [case for case in CASES if case.name.startswith("relax.nn.conv")]
 
 
 def cases(chosen):
@@ -46,7 +48,7 @@ def test_the_machine_legalises_with_its_templates(name):
     assert tuned_loops(LegalizeForMachine(CPU)(case.module()))
 
 
-@cases(WITH_TEMPLATE)
+@cases(WITH_TEMPLATE + CONVOLUTIONS)
 def test_the_portable_definition_gives_the_numpy_meaning(case):
     """`test_table` compiles the templates, and the definitions of all other operators."""
     model = tensel.compile(LegalizeOps()(case.module()))

@@ -39,7 +39,7 @@ class Layout:
             raise ModelError(f"{text!r} is not a layout of the axes {letters}")
         self.text = text
         self.rank = len(parts)
-        self._is_plain = text == letters
+        self.is_plain = text == letters
         self._blocks = [inner.get(letter, 1) for letter in letters]
         # For each axis in memory: the plain axis, and whether this is its inner block.
         self._axes = [(letters.index(part[-1].upper()), part.islower()) for part in parts]
@@ -74,13 +74,13 @@ class Layout:
 
     def unpack(self, x: te.Tensor) -> te.Tensor:
         """Converts a tensor from this layout to the plain one."""
-        if self._is_plain:
+        if self.is_plain:
             return x
         return te.compute(self.plain_shape(x.shape), lambda *i: x[self._index(i)], "plain")
 
     def pack(self, x: te.Tensor, shape: Dims) -> te.Tensor:
         """Converts a tensor from the plain layout to this one, in which it has `shape`."""
-        if self._is_plain:
+        if self.is_plain:
             return x
         return te.compute(shape, lambda *i: x[self.plain_index(i)], "laid_out")
 

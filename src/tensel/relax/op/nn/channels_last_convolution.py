@@ -41,7 +41,9 @@ def channels_last_convolution(
             tir.all(*inside), x[batch, *positions, channel], tir.const(0, x.dtype)
         )
 
-    if groups > 1 and is_constant(depth, 1) and window and 0 < math.prod(window) <= _MOST_TAPS:
+    # A single filter on a single channel counts as depthwise too.
+    is_depthwise = is_constant(depth, 1) and (groups > 1 or is_constant(outputs, 1))
+    if is_depthwise and window and 0 < math.prod(window) <= _MOST_TAPS:
 
         def depthwise(batch: PrimExpr, *index: PrimExpr) -> PrimExpr:
             *pixel, output = index

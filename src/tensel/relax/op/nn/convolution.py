@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tensel import te, tir
+from tensel import te
 from tensel.error import ModelError
 from tensel.ir import dtype as dtypes
 from tensel.relax.expr import Call, Expr
@@ -25,7 +25,6 @@ from tensel.relax.op.nn.sliding_windows import (
     Sliding,
     per_axis,
     spatial_letters,
-    tap_axes,
     window_attributes,
 )
 from tensel.relax.op.shape_rules import ShapeRules
@@ -55,20 +54,6 @@ class Convolution(Sliding):
         message = f"{{}} channels do not divide into {self.groups} groups"
         rules.require(channels % self.groups == 0, message, channels)
 
-    def _group(self, channel: PrimExpr, channels: PrimExpr) -> Any:
-        return 0 if self.groups == 1 else channel // tir.max(channels // self.groups, 1)
-
-    def _sum(self, shape: Dims, x: te.Tensor, w: te.Tensor, depth: PrimExpr, term: Any) -> Any:
-        """Sums the product of the pair `term(channel, taps, *index)` over a group and a window."""
-        dtype = self.result_dtype(x.dtype, w.dtype)
-        channel, taps = te.reduce_axis((0, depth), "c"), tap_axes(w.shape[2:])
-
-        def at(*index: PrimExpr) -> PrimExpr:
-            a, b = (f.astype(accumulator_of(dtype)) for f in term(channel.var, taps, *index))
-            return te.sum(a * b, [channel, *taps])
-
-        return converted(te.compute(shape, at, "convolution"), dtype)
-
     def _widened_arrays(self, *arrays: np.ndarray) -> list[np.ndarray]:
         wide = accumulator_of(self.out_dtype or arrays[0].dtype.name)
         return [widened_array(AsType(wide).evaluate(each)) for each in arrays]
@@ -84,27 +69,24 @@ class Convolution(Sliding):
     @property
     def is_channels_last(self) -> bool:
         """Whether the layouts are like NHWC and HWIO, which make it a matmul over pixels."""
+        return all(layout.is_plain for layout in self._from_channels_last())
+
+    def _from_channels_last(self) -> list[Layout]:
+        """Like `layouts`, with channels-last as the plain layout."""
         space = spatial_letters(self.rank)
-        layouts = self.data_layout, self.kernel_layout, self.out_layout
-        return layouts == (f"N{space}C", f"{space}IO", f"N{space}C")
+        given = self.data_layout, self.kernel_layout, self.out_layout
+        return list(map(Layout, given, (f"N{space}C", f"{space}IO", f"N{space}C")))
 
     def compute(self, shape: Dims, *args: Any) -> te.Tensor:
-        if not self.is_channels_last:
-            return super().compute(shape, *args)
-        dtype = self.result_dtype(*(each.dtype for each in args))
-        x, w = args
-        return converted(self._channels_last(shape, x, w, accumulator_of(dtype)), dtype)
+        """The sums are always channels-last. Other layouts are converted before and after."""
+        *layouts, result = self._from_channels_last()
+        x, w = map(Layout.unpack, layouts, args)
+        dtype = self.result_dtype(x.dtype, w.dtype)
+        sums = self._channels_last(result.plain_shape(shape), x, w, accumulator_of(dtype))
+        return result.pack(converted(sums, dtype), shape)
 
     def _channels_last(self, shape: Dims, x: te.Tensor, w: te.Tensor, dtype: str) -> te.Tensor:
         return channels_last_convolution(shape, x, w, self.slides(), self.groups, dtype)
-
-    def plain_compute(self, shape: Dims, x: te.Tensor, w: te.Tensor) -> Any:
-        read, depth = self.padded(x, shape[2:], w.shape[2:], tir.const(0, x.dtype)), w.shape[1]
-
-        def term(c: PrimExpr, taps: Any, n: PrimExpr, o: PrimExpr, *windows: PrimExpr) -> Any:
-            return read(n, self._group(o, shape[1]) * depth + c, windows, taps), w[o, c, *taps]
-
-        return self._sum(shape, x, w, depth, term)
 
     def plain_evaluate(self, x: np.ndarray, w: np.ndarray) -> Any:
         x, w = self._widened_arrays(x, w)
@@ -149,22 +131,6 @@ class Transposed(Convolution):
         for size in sizes:
             rules.require(size >= 0, "the padding leaves a dimension of {}", size)
         return batch, outputs * self.groups, *sizes
-
-    def plain_compute(self, shape: Dims, x: te.Tensor, w: te.Tensor) -> Any:
-        depth, zero = x.shape[1] // self.groups, tir.const(0, x.dtype)
-
-        def term(c: PrimExpr, taps: Any, n: PrimExpr, o: PrimExpr, *at: PrimExpr) -> Any:
-            group = self._group(o, shape[1])
-            windows, conditions = [], []
-            for slide, i, tap, count in zip(self.slides(), at, taps, x.shape[2:], strict=True):
-                offset = i - slide.position(0, tap.var)
-                windows.append(offset // slide.stride)
-                conditions += [offset >= 0, offset % slide.stride == 0, windows[-1] < count]
-            c += group * depth
-            value = tir.if_then_else(tir.all(*conditions), x[n, c, *windows], zero)
-            return value, w[c, o - group * w.shape[1], *taps]
-
-        return self._sum(shape, x, w, depth, term)
 
     def plain_evaluate(self, x: np.ndarray, w: np.ndarray) -> Any:
         x, w = self._widened_arrays(x, w)

@@ -60,7 +60,7 @@ class FusedAttention(Operator, name="fused_attention"):
             values.append(result := apply(OPERATORS[name](**dict(attrs)), *args))
         return result
 
-    def result_dtype(self, *operands: str) -> str:
+    def result_dtype(self, *operands: str) -> Any:
         query, key, value, *extras = operands
 
         def apply(operator: Operator, *args: Any) -> Any:
