@@ -215,3 +215,11 @@ def test_layer_norm_keeps_the_variance_around_a_large_mean():
     model = tensel.compile(Case(lambda x, g: op.nn.layer_norm(x, g, g, 1, 0), T(), row).module())
     x = np.float32([[9999, 10001, 9999, 10001]])
     np.testing.assert_allclose(model(x, np.ones(4, np.float32), x), [[0, 2, 0, 2]], atol=1e-6)
+
+
+@pytest.mark.parametrize("constants", [(), (0, 1)])
+def test_take_clips_a_huge_unsigned_index_to_the_last_element(constants):
+    operands = T((3,), values=[1, 2, 3]), T((1,), "uint64", [2**63])
+    case = Case(lambda x, i: op.take(x, i, 0, "clip"), *operands)
+    model = tensel.compile(case.module((1, 1), constants))
+    assert model(*case.arrays((1, 1)), np.zeros((1, 1), np.float32)).tolist() == [3]

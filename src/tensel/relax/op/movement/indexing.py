@@ -104,7 +104,9 @@ class Take(Operator, name="take"):
         axis = self._axis(x.ndim)
         if self.mode == "fast":
             indices = CheckIndices().evaluate(indices, x.shape[axis])
-        elif self.mode == "wrap":
+        elif indices.dtype == np.uint64:  # As in `as_index`.
+            indices = np.minimum(indices, 2**63 - 1)
+        if self.mode == "wrap":
             indices = indices.astype(np.int64) % max(x.shape[axis], 1)
         return np.take(x, indices.astype(np.int64), axis, mode="clip")
 
