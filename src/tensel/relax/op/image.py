@@ -38,13 +38,17 @@ class Resize2D(Spatial, name="image.resize2d"):
 
     operands, rank = ("tensor", "shape"), 2
 
-    def layouts(self) -> list[Layout]:
-        return [self.image_layout(self.layout)] * 2
+    def _axis_letters(self) -> str:
+        """The layout without its blocks. `Resample` takes any axes, so that order can stay."""
+        return "".join(filter(str.isupper, self.image_layout(self.layout).text))
 
-    def _as_resample(self, axes: tuple[int, ...] = (2, 3)) -> Resample:
+    def layouts(self) -> list[Layout]:
+        return [Layout(self.layout, self._axis_letters())] * 2
+
+    def _as_resample(self) -> Resample:
         method = _METHODS[among("the method", self.method, _METHODS)]
         return Resample(
-            axes,
+            tuple(map(self._axis_letters().index, "HW")),
             method,
             self.coordinate_transformation_mode,
             self.rounding_method,
@@ -61,24 +65,12 @@ class Resize2D(Spatial, name="image.resize2d"):
         shape, size = shapes
         if len(size) != 2 or len(self.roi) != 4:
             raise ModelError("needs a size of 2 numbers and a region of 4")
-        for old, new in zip(shape[2:], size, strict=True):
-            rules.require((old > 0) | (new == 0), "cannot resize an empty axis to {}", new)
-        return shape[:2] + size
-
-    def _resampled(self, x: te.Tensor, size: Dims, axes: tuple[int, ...]) -> te.Tensor:
-        resample = self._as_resample(axes)
-        axis_resizes = resample.axis_resizes(x.shape, size, None, self.roi)
-        return resample.resampled(x, axis_resizes, self.result_dtype(x.dtype))
-
-    def compute(self, shape: Dims, *args: Any) -> te.Tensor:
-        if not self.layout.isalpha():
-            return super().compute(shape, *args)
-        # A layout without blocks needs no conversion, since `Resample` takes any axes.
-        x, size = args
-        return self._resampled(x, size, tuple(map(self.layout.index, "HW")))
+        return self._as_resample().result_shape(rules, te.Tensor(shape), size)
 
     def plain_compute(self, shape: Dims, x: te.Tensor, size: Dims) -> te.Tensor:
-        return self._resampled(x, size, (2, 3))
+        resample = self._as_resample()
+        axis_resizes = resample.axis_resizes(x.shape, size, None, self.roi)
+        return resample.resampled(x, axis_resizes, self.result_dtype(x.dtype))
 
     def plain_evaluate(self, x: np.ndarray, size: tuple[int, ...]) -> Any:
         resample = self._as_resample()

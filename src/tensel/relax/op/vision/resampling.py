@@ -9,7 +9,7 @@ import numpy as np
 
 from tensel import te, tir
 from tensel.error import ModelError
-from tensel.relax.op.definition import Operator, Shape, in_domain
+from tensel.relax.op.definition import Operator, in_domain
 from tensel.relax.op.movement.layouts import filler, filler_array
 from tensel.relax.op.shape_rules import ShapeRules, among, normalize_axes, replaced
 from tensel.relax.op.vision.interpolation import (
@@ -118,7 +118,7 @@ class Resample(Operator, name="resample"):
     def result_rank(self, *ranks: int) -> int:
         return ranks[0]
 
-    def result_shape(self, rules: ShapeRules, x: te.Tensor, sizes: Dims, *more: te.Tensor) -> Shape:
+    def result_shape(self, rules: ShapeRules, x: te.Tensor, sizes: Dims, *more: te.Tensor) -> Dims:
         shape, count = x.shape, len(self.axes)
         if len(sizes) != count:
             raise ModelError(f"{count} axes need as many sizes, not {len(sizes)}")
