@@ -11,7 +11,7 @@ from tensel.ir.module import IRModule
 from tensel.ir.span import merge_spans
 from tensel.ir.transform import Pass, PassContext
 from tensel.ir.traversal import find_all, substitute
-from tensel.optimize.fusion.grouping import find_groups
+from tensel.optimize.fusion.grouping import Group, find_groups
 from tensel.optimize.fusion.kernel_calls import KernelCall, KernelCallRecognizer
 from tensel.relax.analysis.variables import count_uses
 from tensel.relax.lattice import definable_symbols
@@ -23,9 +23,7 @@ class _Fuser(Rewriter):
         super().__init__(mod)
         self._recognizer = KernelCallRecognizer(mod)
         self._uses: Counter[relax.Var] = Counter()
-        # The last binding of a group maps to all its members, and each earlier one to an empty
-        # list.
-        self._groups: dict[relax.Binding, list[relax.Binding]] = {}
+        self._groups: dict[relax.Binding, Group] = {}
 
     def visit_function_(self, op: relax.Function) -> relax.Expr:
         if op.attrs.get("Primitive"):
@@ -36,40 +34,34 @@ class _Fuser(Rewriter):
         return fused
 
     def visit_binding_block(self, block: relax.BindingBlock) -> Any:
-        for positions in find_groups(block.bindings, self._uses, self._recognizer):
-            members = [block.bindings[position] for position in positions]
-            if len(members) > 1:
-                self._groups.update({member: [] for member in members} | {members[-1]: members})
+        for group in find_groups(block.bindings, self._uses, self._recognizer):
+            if len(group) > 1:
+                self._groups.update(dict.fromkeys(group, group))
         return super().visit_binding_block(block)
 
     def visit_var_binding_(self, binding: relax.VarBinding) -> None:
-        if binding not in self._groups:
+        if (group := self._groups.get(binding)) is None:
             super().visit_var_binding_(binding)
-        elif members := self._groups[binding]:
-            self.rebind(binding, self.visit_expr(self._outline(members)))
+        elif binding is next(reversed(group)):  # The group runs where its last member stood.
+            self.rebind(binding, self.visit_expr(self._outline(group, binding.value.struct_info)))
 
-    def _outline(self, members: list[relax.Binding]) -> relax.Call:
+    def _outline(self, group: Group, result: relax.StructInfo) -> relax.Call:
         """Adds a function that computes the group to the module, and returns a call of it."""
-        calls = [self._recognizer.recognize(member.value) for member in members]
-        calls_by_var = {
-            m.var: call for m, call in zip(members, calls, strict=True) if call is not None
-        }
-        operands = dict.fromkeys(arg for call in calls_by_var.values() for arg in call.inputs)
+        calls_by_var = {member.var: call for member, call in group.items()}
+        operands = dict.fromkeys(arg for call in group.values() for arg in call.inputs)
         args = [arg for arg in operands if arg not in calls_by_var]
         infos = [arg.struct_info for arg in args]
-        symbols = find_all([infos, [(c.result, c.scalars) for c in calls_by_var.values()]], tir.Var)
+        symbols = find_all([infos, [(c.result, c.scalars) for c in group.values()]], tir.Var)
         defined = set(definable_symbols(infos))
         if free_symbols := [symbol for symbol in symbols if symbol not in defined]:
             args.append(relax.ShapeExpr(free_symbols))
         function = _as_function(
             args, calls_by_var, {symbol: symbol.replace() for symbol in symbols}
         )
-        kinds = dict.fromkeys(
-            call.name.name_hint.rstrip(string.digits) for call in calls_by_var.values()
-        )
+        kinds = dict.fromkeys(call.name.name_hint.rstrip(string.digits) for call in group.values())
         name = self.builder_.add_func(function, "_".join(["fused", *kinds]))
-        call = relax.Call(name, args, span=merge_spans(member.value.span for member in members))
-        relax.update_struct_info(call, members[-1].value.struct_info)
+        call = relax.Call(name, args, span=merge_spans(member.value.span for member in group))
+        relax.update_struct_info(call, result)
         return call
 
 

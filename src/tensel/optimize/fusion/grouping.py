@@ -24,11 +24,14 @@ from tensel.relax.inference import is_pure
 # Larger kernels save no more memory traffic, and take longer to compile.
 _MAX_GROUP_SIZE = 32
 
+# The bindings of one kernel in order, each with its call.
+Group = dict[relax.Binding, KernelCall]
+
 
 def find_groups(
     bindings: Sequence[relax.Binding], uses: Counter[relax.Var], recognizer: KernelCallRecognizer
-) -> list[list[int]]:
-    """Each group, as sorted positions in `bindings`. `uses` counts over the whole function."""
+) -> list[Group]:
+    """The groups among `bindings`. `uses` counts over the whole function."""
     graph = _Graph(bindings, uses, recognizer)
     groups: dict[int, list[int]] = {}
     for position, call in graph.calls.items():
@@ -55,7 +58,8 @@ def find_groups(
             group.append(position)
             groups[position] = group
     distinct = {id(members): sorted(members) for members in groups.values()}
-    return [graph.without_leading_views(members) for members in distinct.values()]
+    trimmed = map(graph.without_leading_views, distinct.values())
+    return [{bindings[each]: graph.calls[each] for each in members} for members in trimmed]
 
 
 class _Graph:

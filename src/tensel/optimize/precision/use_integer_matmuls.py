@@ -175,7 +175,7 @@ class _Replacer(IntegerRewriter):
         source = self.source_of(expr)
         if isinstance(source, relax.Constant) and dtype == "int32":  # Small weights are folded.
             codes = self._as_code(source, "int8") or self._as_code(source, "uint8")
-            return codes and self._quantized_operand(codes, dtype)
+            return None if codes is None else self._quantized_operand(codes, dtype)
         if not isinstance(source, relax.Call) or (operator := operator_of(source)) is None:
             return None
         match operator, source.args:

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from tensel import relax
+from tensel import relax, tir
 from tensel.ir import dtype as dtypes
 from tensel.relax import op
 from tensel.relax.dpl import DFPattern, is_const, is_op, is_tuple_get_item, wildcard
 from tensel.relax.dpl.constructors import is_operator
 from tensel.relax.dpl.match import Match
 from tensel.relax.dpl.rules import PatternRewriter, rule
-from tensel.relax.expr import static_shape
 from tensel.relax.lattice import is_base_of
 from tensel.relax.op.definition import definition_of
 from tensel.relax.op.movement.views import View
@@ -99,16 +98,11 @@ class _Simplifier(PatternRewriter):
     @rule(is_tuple_get_item(_split))
     def _part_of_a_split(self, item: relax.TupleGetItem, match: Match) -> relax.Expr | None:
         """A slice, unlike a split, can fuse into the kernel that reads it."""
-        x, axis = match[_x], match.operator(_split).axis
-        shapes = [dims_of(info) for info in (x.struct_info, *match[_split].struct_info.fields)]
-        known = [dims[axis] for dims in shapes if dims is not None]
-        if len(known) < len(shapes) or (sizes := static_shape(known)) is None:
+        split, dims = match.operator(_split), dims_of(match[_x].struct_info)
+        if dims is None or not isinstance(size := dims[split.axis], tir.IntImm):
             return None
-        whole, *parts = sizes
-        if sum(parts) != whole:
-            return None
-        start = sum(parts[: item.index])
-        return op.strided_slice(x, [axis], [start], [start + parts[item.index]])
+        begin, end = split.ranges(size.value)[item.index]
+        return op.strided_slice(match[_x], [split.axis], [begin], [min(end, size.value)])
 
 
 class SimplifyAlgebra(RewritePass):

@@ -55,7 +55,9 @@ class NestOperator(Operator):
     def compute(self, *args: Any, **_: Any) -> Any:
         return self.compute_with(PortableNest(), *args)
 
-    def compute_with(self, nest: PortableNest, shape: Any, *args: Any, **options: Any) -> Any:
+    def compute_with(
+        self, nest: PortableNest, shape: Any, *args: Any, **options: Any
+    ) -> te.Tensor | Any:
         """`compute`, written into a back end's nest. `write` also gets the back end's `options`."""
         count, tensors = self.outputs(), [x for x in nodes_in(args) if isinstance(x, te.Tensor)]
         shapes = [shape] if count is None else shape

@@ -162,16 +162,16 @@ class Split(Operator, name="split"):
             raise ModelError(f"cannot split into {self.indices_or_sections} sections")
         return self.indices_or_sections
 
-    def _ranges(self, size: Any) -> Iterable[tuple[Any, Any]]:
+    def ranges(self, size: Any) -> list[tuple[Any, Any]]:
         """The begin and end of each part, as Python slices."""
         points = self.indices_or_sections
         if isinstance(points, int):
             points = tuple((size + points - 1) // points * i for i in range(1, points))
-        return pairwise([0, *points, _UNBOUNDED])
+        return list(pairwise([0, *points, _UNBOUNDED]))
 
     def _cuts(self, x: te.Tensor) -> list[Cut]:
         size = x.shape[normalize_axis(self.axis, x.ndim)]
-        bounds = (as_dims([begin, end, 1]) for begin, end in self._ranges(size))
+        bounds = (as_dims([begin, end, 1]) for begin, end in self.ranges(size))
         return [Cut.clamped(begin, end, stride, size) for begin, end, stride in bounds]
 
     def result_shape(self, rules: ShapeRules, x: te.Tensor) -> list[Shape]:
@@ -187,7 +187,7 @@ class Split(Operator, name="split"):
         return list(map(part, shapes, self._cuts(x)))
 
     def evaluate(self, x: np.ndarray) -> Any:
-        return np.split(x, [end for _, end in self._ranges(x.shape[self.axis])][:-1], self.axis)
+        return np.split(x, [end for _, end in self.ranges(x.shape[self.axis])][:-1], self.axis)
 
 
 def split(x: Expr, indices_or_sections: int | Iterable[int], axis: int = 0) -> Call:
