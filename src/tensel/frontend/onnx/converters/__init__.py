@@ -11,7 +11,8 @@ list if there are several outputs:
   known. For an expression that the converter builds, call `node.emit` before `shape_of` or
   `dtype_of`.
 - Attributes come by name, with the defaults of the operator's schema filled in. A model that sets
-  an attribute for which the converter has no parameter is refused.
+  an attribute for which the converter has no parameter is refused. Convolutions and pools pass
+  their other attributes to `nn.sliding_windows.Window`, which refuses those that it does not know.
 - A parameter named `node` receives the `building.node.Node`, which has the opset, reads small
   tensors as integers, and takes conditions on sizes (`node.rules`).
 - Raise `ModelError` for an invalid node, and `UnsupportedError` for a valid one that Tensel lacks.

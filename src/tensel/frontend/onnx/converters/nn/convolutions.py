@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from tensel import tir
 from tensel.error import ModelError
 from tensel.frontend.building.node import Converter, Node, scalar, shape_of
@@ -12,14 +14,6 @@ from tensel.relax.expr import static_shape
 from tensel.relax.struct_info import Dims, as_dims
 from tensel.tir.expr import PrimExpr
 from tensel.tir.op import product
-
-
-def filter_shape(weight: Expr, stated: PerAxis, node: Node) -> Dims:
-    """The spatial shape of the weights, checked against `kernel_shape` if that is set."""
-    taps = shape_of(weight)[2:]
-    if stated:
-        return node.rules.same_shape(as_dims(stated), taps, "kernel_shape and the weights")
-    return taps
 
 
 def add_bias(result: Expr, bias: Expr | None, node: Node) -> Expr:
@@ -54,21 +48,10 @@ def convolve_columns(
 
 
 def conv(
-    x: Expr,
-    weight: Expr,
-    bias: Expr | None = None,
-    *,
-    auto_pad: str,
-    group: int,
-    dilations: PerAxis = None,
-    kernel_shape: PerAxis = None,
-    pads: PerAxis = None,
-    strides: PerAxis = None,
-    node: Node,
+    x: Expr, weight: Expr, bias: Expr | None = None, *, group: int, node: Node, **attributes: Any
 ) -> Expr:
     """No graph operator has over three spatial axes, so those cases use im2col and a matmul."""
-    kernel = filter_shape(weight, kernel_shape, node)
-    window = Window(node, x, kernel, auto_pad, pads, strides, dilations)
+    window = Window(node, x, shape_of(weight)[2:], **attributes)
     if window.rank > 3:
         counts, (batch, channels) = window.counts(), shape_of(x)[:2]
         check_groups(node, channels, weight, group)
@@ -89,23 +72,18 @@ def _conv_transpose(
     weight: Expr,
     bias: Expr | None = None,
     *,
-    auto_pad: str,
     group: int,
-    dilations: PerAxis = None,
-    kernel_shape: PerAxis = None,
     output_padding: PerAxis = None,
     output_shape: PerAxis = None,
-    pads: PerAxis = None,
-    strides: PerAxis = None,
     node: Node,
+    **attributes: Any,
 ) -> Expr:
     """The SAME modes pad as in opset 11, for all opsets.
 
     In earlier opsets the specification's formula swaps the two modes, but the attribute's
     description does not.
     """
-    kernel = filter_shape(weight, kernel_shape, node)
-    window = Window(node, x, kernel, auto_pad, pads, strides, dilations)
+    window = Window(node, x, shape_of(weight)[2:], **attributes)
     extra = window.per_axis("output_padding", output_padding, 0)
     if output_shape or window.mode.startswith("SAME"):
         wanted = [size * stride for size, stride in zip(window.sizes, window.strides, strict=True)]
@@ -120,26 +98,12 @@ def _conv_transpose(
         if not window.mode.startswith("SAME"):
             firsts = [tir.max(pad, 0) for pad in window.pads[: window.rank]]
             window.pads = node.rules.simplify([*firsts, *map(tir.Sub.of, totals, firsts)])
-
-    def transposed(padding: tuple[int, ...]) -> Expr:
-        convolve = window.operator("conv{}d_transpose")
-        call = convolve(
-            x,
-            weight,
-            window.strides,
-            padding,
-            extra,
-            window.dilations,
-            group,
-            out_dtype=wide_dtype(x),
-        )
-        return node.emit(call)
-
-    if (fixed := static_shape(window.pads)) is not None and min(fixed) >= 0:
-        return add_bias(transposed(fixed), bias, node)
-    whole = transposed((0,))
-    cropped = window.widened(whole, [-pad for pad in window.pads], scalar(0, whole))
-    return add_bias(cropped, bias, node)
+    # The graph operator crops only by constants that are not negative.
+    fixed, convolve = static_shape(window.pads), window.operator("conv{}d_transpose")
+    crops_itself = fixed is not None and min(fixed) >= 0
+    settings = window.strides, fixed if crops_itself else 0, extra, window.dilations, group
+    result = node.emit(convolve(x, weight, *settings, out_dtype=wide_dtype(x)))
+    return add_bias(result if crops_itself else window.cropped(result), bias, node)
 
 
 CONVERTERS: dict[str, Converter] = {

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import reduce
+from typing import Any
 
 from tensel.error import ModelError
 from tensel.frontend.building.axes import split_last_axis
@@ -14,7 +15,6 @@ from tensel.frontend.building.indices import require_non_negative
 from tensel.frontend.building.node import Converter, Node, cast, dtype_of, scalar, shape_of, widened
 from tensel.frontend.onnx.converters.nn import convolutions, layers
 from tensel.frontend.onnx.converters.nn.named_activations import activation
-from tensel.frontend.onnx.converters.nn.sliding_windows import PerAxis
 from tensel.frontend.onnx.widening import rounded_once, wide_dtype
 from tensel.relax import Expr, op
 from tensel.relax.op.shape_rules import need_rank, normalize_axis
@@ -215,21 +215,11 @@ def _conv(
     *,
     activation: str = "",
     activation_params: Sequence[float] = (),
-    auto_pad: str = "NOTSET",
     group: int = 1,
-    dilations: PerAxis = None,
-    kernel_shape: PerAxis = None,
-    pads: PerAxis = None,
-    strides: PerAxis = None,
     node: Node,
+    **attributes: Any,
 ) -> Expr:
-    window = {
-        "dilations": dilations,
-        "kernel_shape": kernel_shape,
-        "pads": pads,
-        "strides": strides,
-    }
-    result = convolutions.conv(x, weight, bias, auto_pad=auto_pad, group=group, node=node, **window)
+    result = convolutions.conv(x, weight, bias, group=group, node=node, **attributes)
     return _activated(node, _add_terms(node, result, skip), activation, activation_params)
 
 

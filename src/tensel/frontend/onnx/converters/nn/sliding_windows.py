@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 from tensel import tir
 from tensel.error import ModelError, UnsupportedError
 from tensel.frontend.building.axes import along
-from tensel.frontend.building.node import Node, dimension, shape_of
+from tensel.frontend.building.node import Node, dimension, scalar, shape_of
 from tensel.frontend.building.padding import padded
 from tensel.relax import Expr, const, op
 from tensel.relax.expr import static_shape
@@ -30,26 +29,39 @@ def spatial_axes(x: Expr) -> range:
 class Window:
     """A node's window attributes, checked and with defaults filled in.
 
-    `pads` lists the amounts before each spatial axis, then the amounts after. `spans` is the extent
-    of the dilated window along each axis.
+    A converter collects the attributes that it does not name itself, and passes them on as
+    keywords. `pads` lists the amounts before each spatial axis, then the amounts after. `spans` is
+    the extent of the dilated window along each axis.
     """
 
     def __init__(
         self,
         node: Node,
         x: Expr | Dims,
-        kernel: Sequence[PrimExpr | int],
-        auto_pad: str,
-        pads: PerAxis,
-        strides: PerAxis,
-        dilations: PerAxis,
+        kernel: Dims | None = None,
+        /,
+        *,
+        auto_pad: str = "NOTSET",
+        dilations: PerAxis = None,
+        kernel_shape: PerAxis = None,
+        pads: PerAxis = None,
+        strides: PerAxis = None,
+        **unknown: object,
     ) -> None:
-        """`x` is a batch of images, or only its spatial sizes."""
+        """`x` is a batch of images, or only its spatial sizes.
+
+        `kernel` is the window's shape where an input, such as the weights, tells it.
+        """
+        if unknown:
+            raise UnsupportedError(f"the attribute {' and '.join(map(repr, unknown))}")
+        stated = as_dims(kernel_shape or ())
+        if stated and kernel is not None:
+            kernel = node.rules.same_shape(stated, kernel, "kernel_shape and the weights")
+        self.kernel = stated if kernel is None else kernel
         self.sizes = tuple(shape_of(x)[a] for a in spatial_axes(x)) if isinstance(x, Expr) else x
         self._node, self.rank = node, len(self.sizes)
-        if len(kernel) != self.rank:
-            raise ModelError(f"a window of {len(kernel)} dimensions cannot slide over {self.rank}")
-        self.kernel = as_dims(kernel)
+        if (rank := len(self.kernel)) != self.rank:
+            raise ModelError(f"a window of {rank} dimensions cannot slide over {self.rank}")
         for taps in self.kernel:
             node.rules.require(taps > 0, "a window needs at least one element, not {}", taps)
         self.mode = auto_pad or "NOTSET"
@@ -110,16 +122,21 @@ class Window:
             offset = op.add(op.multiply(offset, dimension(size)), place)
         return op.flatten(offset)
 
-    def operator(self, name: str) -> Any:
+    def operator(self, name: str) -> Callable[..., Expr]:
         """The function of `op.nn` with this name, after the rank is put in place of `{}`."""
         if self.rank > 3:
             raise UnsupportedError(f"windows of {self.rank} dimensions")
-        return getattr(op.nn, name.format(self.rank))
+        function: Callable[..., Expr] = getattr(op.nn, name.format(self.rank))
+        return function
 
     def widened(self, x: Expr, widths: Sequence[PrimExpr], fill: Expr) -> Expr:
         """`x` padded along its spatial axes."""
         every = as_dims([0, 0, *widths[: self.rank], 0, 0, *widths[self.rank :]])
         return padded(self._node, x, every, fill)
+
+    def cropped(self, x: Expr) -> Expr:
+        """A padded image without its padding. Where an amount is negative, zeros are added."""
+        return self.widened(x, [-pad for pad in self.pads], scalar(0, x))
 
     def operand(self, x: Expr, fill: Expr) -> tuple[Expr, Sequence[int]]:
         """The data and the padding to pass to a graph operator.
@@ -128,7 +145,7 @@ class Window:
         """
         if (fixed := static_shape(self.pads)) is not None:
             return x, fixed
-        return self.widened(x, self.pads, fill), [0]
+        return self.widened(x, self.pads, fill), [0, 0] * self.rank
 
 
 def per_channel(vector: Expr, shape: Dims, node: Node) -> Expr:

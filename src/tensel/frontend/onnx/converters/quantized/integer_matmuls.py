@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 from tensel.error import ModelError
 from tensel.frontend.building.node import Converter, Node, cast, dtype_of, shape_of
-from tensel.frontend.onnx.converters.nn.sliding_windows import PerAxis, Window, per_channel
+from tensel.frontend.onnx.converters.nn.convolutions import add_bias
+from tensel.frontend.onnx.converters.nn.sliding_windows import Window
 from tensel.frontend.onnx.converters.quantized.quantization import (
     dynamic_quantize,
     per_tensor,
@@ -190,25 +191,18 @@ def _conv_integer(
     x_zero_point: Expr | None = None,
     w_zero_point: Expr | None = None,
     *,
-    auto_pad: str,
     group: int,
-    dilations: PerAxis = None,
-    kernel_shape: PerAxis = None,
-    pads: PerAxis = None,
-    strides: PerAxis = None,
     node: Node,
+    **attributes: Any,
 ) -> Expr:
-    kernel = shape_of(weight)[2:]
-    if kernel_shape:
-        node.rules.same_shape(as_dims(kernel_shape), kernel, "kernel_shape and the weights")
-    window = Window(node, x, kernel, auto_pad, pads, strides, dilations)
+    window = Window(node, x, shape_of(weight)[2:], **attributes)
     x_zero = node.emit(per_tensor(zero_point_of(x_zero_point, dtype_of(x))))
     w_zero = _per_filter(
         node, zero_point_of(w_zero_point, dtype_of(weight)), weight, window.rank + 1
     )
     x, padding = window.operand(x, x_zero)
     operands = _centered(x, x_zero), _centered(weight, w_zero)
-    return window.operator("conv{}d")(*operands, window.strides, padding, window.dilations, group)  # type: ignore[no-any-return]
+    return window.operator("conv{}d")(*operands, window.strides, padding, window.dilations, group)
 
 
 def _qlinear_conv(
@@ -223,11 +217,10 @@ def _qlinear_conv(
     bias: Expr | None = None,
     *,
     node: Node,
-    **window: Any,
+    **attributes: Any,
 ) -> Expr:
-    total = node.emit(_conv_integer(x, weight, x_zero_point, w_zero_point, node=node, **window))
-    if bias is not None:
-        total = op.add(total, per_channel(bias, shape_of(total), node))
+    sums = _conv_integer(x, weight, x_zero_point, w_zero_point, node=node, **attributes)
+    total = add_bias(sums, bias, node)
     scale = op.multiply(
         per_tensor(x_scale), _per_filter(node, w_scale, weight, len(shape_of(x)) - 2)
     )

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from typing import Any
 
 from tensel.error import ModelError
 from tensel.frontend.building.axes import inverse_permutation
 from tensel.frontend.building.indices import require_non_negative
-from tensel.frontend.building.node import Converter, Node, dtype_of, scalar, shape_of
-from tensel.frontend.onnx.converters.nn.sliding_windows import PerAxis, Window
+from tensel.frontend.building.node import Converter, Node, dtype_of, shape_of
+from tensel.frontend.onnx.converters.nn.sliding_windows import Window
 from tensel.frontend.onnx.widening import rounded_once
 from tensel.relax import Expr, ShapeExpr, op
 from tensel.relax.op.shape_rules import among, need_rank
@@ -48,20 +48,13 @@ def _space_to_depth(x: Expr, *, blocksize: int, mode: str = "DCR", node: Node) -
 
 
 def _col2im(
-    x: Expr,
-    image_shape: Expr,
-    block_shape: Expr,
-    *,
-    dilations: PerAxis = None,
-    pads: PerAxis = None,
-    strides: PerAxis = None,
-    node: Node,
+    x: Expr, image_shape: Expr, block_shape: Expr, *, node: Node, **attributes: Any
 ) -> Expr:
     """Adds each element of each window to its position in a padded image, then crops that."""
     need_rank("the columns", shape_of(x), 3)
     sizes = node.sizes(node.dims(image_shape, "image_shape"))
     kernel = node.sizes(node.dims(block_shape, "block_shape"))
-    window = Window(node, sizes, kernel, "NOTSET", pads, strides, dilations)
+    window = Window(node, sizes, kernel, **attributes)
     (batch, depth, windows), taps, counts = shape_of(x), product(kernel), window.counts()
     node.rules.equal(windows, product(counts), "the columns and the windows")
     node.emit_requirements()
@@ -74,21 +67,13 @@ def _col2im(
     sums = op.index_put(
         empty, indices, op.reshape(x, ShapeExpr([planes, taps * product(counts)])), True
     )
-    image = node.emit(op.reshape(sums, ShapeExpr([batch, channels, *wide])))
-    return window.widened(image, [-pad for pad in window.pads], scalar(0, x))
+    return window.cropped(node.emit(op.reshape(sums, ShapeExpr([batch, channels, *wide]))))
 
 
 def _max_unpool(
-    x: Expr,
-    indices: Expr,
-    output_shape: Expr | None = None,
-    *,
-    kernel_shape: Sequence[int],
-    pads: PerAxis = None,
-    strides: PerAxis = None,
-    node: Node,
+    x: Expr, indices: Expr, output_shape: Expr | None = None, *, node: Node, **attributes: Any
 ) -> Expr:
-    window = Window(node, x, kernel_shape, "NOTSET", pads, strides, None)
+    window = Window(node, x, **attributes)
     node.rules.same_shape(shape_of(x), shape_of(indices), "the values and their indices")
     if output_shape is None:
         axes = enumerate(zip(window.sizes, window.strides, window.spans, strict=True))
@@ -99,10 +84,8 @@ def _max_unpool(
     else:
         shape = node.sizes(node.dims(output_shape, "output_shape"))
         need_rank("output_shape", shape, len(shape_of(x)))
-    empty, places = (
-        op.zeros([product(shape)], dtype_of(x)),
-        require_non_negative(node, indices, "an index"),
-    )
+    empty = op.zeros([product(shape)], dtype_of(x))
+    places = require_non_negative(node, indices, "an index")
     return op.reshape(op.index_put(empty, places, x), ShapeExpr(shape))
 
 

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from tensel import tir
 from tensel.error import ModelError
 from tensel.frontend.building.axes import along
 from tensel.frontend.building.grid_sampling import grid_sample, reshaped
 from tensel.frontend.building.node import Converter, Node, cast, dimension, dtype_of, shape_of
-from tensel.frontend.onnx.converters.nn.convolutions import (
-    add_bias,
-    check_groups,
-    convolve_columns,
-    filter_shape,
-)
-from tensel.frontend.onnx.converters.nn.sliding_windows import PerAxis, Window, spatial_axes
+from tensel.frontend.onnx.converters.nn.convolutions import add_bias, check_groups, convolve_columns
+from tensel.frontend.onnx.converters.nn.sliding_windows import Window, spatial_axes
 from tensel.frontend.onnx.widening import rounded_once
 from tensel.relax import Expr, ShapeExpr, const, op
 from tensel.relax.op.shape_rules import among
@@ -70,15 +67,12 @@ def _deform_conv(
     *,
     group: int,
     offset_group: int,
-    dilations: PerAxis = None,
-    kernel_shape: PerAxis = None,
-    pads: PerAxis = None,
-    strides: PerAxis = None,
     node: Node,
+    **attributes: Any,
 ) -> Expr:
     """Samples the shifted filter taps into im2col columns, and multiplies those by the weights."""
-    kernel, rules = filter_shape(weight, kernel_shape, node), node.rules
-    window = Window(node, x, kernel, "NOTSET", pads, strides, dilations)
+    window = Window(node, x, shape_of(weight)[2:], **attributes)
+    kernel, rules = window.kernel, node.rules
     batch, channels, *sizes = shape_of(x)
     check_groups(node, channels, weight, group)
     if offset_group < 1:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from tensel.frontend.building.max_pool_indices import window_positions
 from tensel.frontend.building.node import dimension, dtype_of, scalar, shape_of
 from tensel.frontend.building.padding import padded
+from tensel.frontend.building.pooling import window_positions
 from tensel.frontend.torch.converters.nn.pools import adaptive_weights, window_settings
 from tensel.frontend.torch.site import Converter, Site
 from tensel.relax import Expr, ShapeExpr, op

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from tensel import tir
-from tensel.frontend.building.max_pool_indices import max_pool_indices, window_positions
 from tensel.frontend.building.node import dimension, scalar, shape_of
+from tensel.frontend.building.pooling import max_pool_indices, whole_window_means, window_positions
 from tensel.frontend.torch.site import Converter, Site, Size
 from tensel.relax import Expr, const, op
 from tensel.relax.expr import static_shape
@@ -62,12 +62,8 @@ def _average_pool(site: Site, x: Expr, *args: Any) -> Expr:
     pool, x = getattr(op.nn, f"avg_pool{rank}d"), site.wide(x)
     if divisor is None:
         return site.emit(pool(x, kernel, stride, padding, 1, ceil_mode, counts_padding))
-    # Pad further, so that the last windows are complete and each mean has the same divisor.
-    ends = shape_of(site.emit(pool(x, kernel, stride, padding, 1, ceil_mode)))[2:]
-    after = [pad + (step - 1) * ceil_mode for pad, step in zip(padding, stride, strict=True)]
     wide = site.operand(x, "float32" if site.working == "float32" else "float64")
-    means = pool(wide, kernel, stride, [*padding, *after], 1, False, True)
-    means = op.strided_slice(means, range(2, 2 + rank), [0] * rank, ends, assume_inbound=True)
+    means = whole_window_means(site, wide, kernel, stride, padding * 2, 1, ceil_mode)
     totals = op.multiply(means, scalar(math.prod(kernel), wide))
     return op.divide(op.round(totals) if site.dtype == "int64" else totals, scalar(divisor, wide))
 

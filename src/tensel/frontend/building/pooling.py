@@ -1,10 +1,10 @@
-"""The indices that max pooling returns: where in the image each window has its maximum."""
+"""What the graph's pools lack: the positions of the maxima, and means with one divisor."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tensel.frontend.building.node import dimension, dtype_of, shape_of
+from tensel.frontend.building.node import Node, dimension, dtype_of, shape_of
 from tensel.ir import dtype as dtypes
 from tensel.relax import Expr, const, op
 from tensel.tir.expr import PrimExpr
@@ -44,3 +44,29 @@ def max_pool_indices(x: Expr, maxima: Expr, windows: Sequence[Expr]) -> Expr:
         is_maximum = op.logical_or(is_maximum, op.isnan(taps))
     past = dimension(product(sizes))
     return op.min(op.where(op.logical_and(inside, is_maximum), index, past), window_axes)
+
+
+def whole_window_means(
+    node: Node,
+    x: Expr,
+    kernel: Sequence[int],
+    strides: Sequence[int],
+    pads: Sequence[int],
+    dilations: int | Sequence[int],
+    ceil_mode: bool,
+) -> Expr:
+    """Average pooling that divides by the size of a whole window, with zeros outside the image.
+
+    `pads` lists the amounts before each spatial axis, then the amounts after.
+    """
+    rank = len(kernel)
+    pool = getattr(op.nn, f"avg_pool{rank}d")
+    means = node.emit(pool(x, kernel, strides, pads, dilations, ceil_mode, True))
+    if not ceil_mode:
+        return means
+    # The last window may overhang the padding, and `means` leaves the overhang out of its divisor.
+    # So pad further, and keep as many windows.
+    after = [pad + stride - 1 for pad, stride in zip(pads[rank:], strides, strict=True)]
+    whole = pool(x, kernel, strides, [*pads[:rank], *after], dilations, False, True)
+    counts = shape_of(means)[2:]
+    return op.strided_slice(whole, range(2, 2 + rank), [0] * rank, counts, assume_inbound=True)
