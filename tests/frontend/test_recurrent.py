@@ -51,7 +51,7 @@ def test_rnn():
     nodes = layer(Nodes(), "RNN", uneven, direction="bidirectional", activations=["Relu", "Tanh"])
     compiled = nodes.check(SIZES)
     arrays = nodes.arrays(SIZES[0])
-    for lengths, message in ([1, 6, 2], "exceeds the"), ([1, -1, 2], "cannot have a length"):
+    for lengths, message in ([1, 6, 2], "sequence_lens .* not 6"), ([1, -1, 2], "from 0 .* not -1"):
         with pytest.raises(ArgumentError, match=message):
             compiled.run(arrays | {"x1": np.int32(lengths)})
     outputs, last = compiled.run(nodes.arrays({"t": 0, "b": 2})).values()

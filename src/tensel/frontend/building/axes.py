@@ -22,20 +22,24 @@ def distinct_axes(node: Node, axes: Integers, x: Expr) -> tuple[int, ...]:
 
 def slice_axis(node: Node, x: Expr, axis: int, begin: ExprLike, end: ExprLike) -> Expr:
     """The slice `begin:end` along an axis. The caller guarantees that the bounds are in range."""
+    x = node.emit(x)
+    if node.rules.same(begin, 0) and node.rules.same(end, shape_of(x)[axis]):
+        return x
     return node.emit(op.strided_slice(x, [axis], [begin], [end], assume_inbound=True))
 
 
-def split_last_axis(node: Node, x: Expr, sizes: list[PrimExpr], what: str) -> list[Expr]:
-    """Splits the last axis into slices of the given sizes. `what` names the tensor in errors."""
-    x, ends = node.emit(x), node.rules.running_sums(sizes)
-    node.rules.same_shape(shape_of(x)[-1:], ends[-1:], f"{what} and its parts")
-    return [slice_axis(node, x, -1, ends[i], ends[i + 1]) for i in range(len(sizes))]
+def reshaped(x: Expr, *shape: ExprLike) -> Expr:
+    """`x` in exactly this shape. Unlike in a list for `op.reshape`, a 0 copies no dimension."""
+    return op.reshape(x, ShapeExpr(shape))
 
 
-def split_by_sizes(node: Node, x: Expr, axis: int, sizes: Sequence[PrimExpr]) -> list[Expr]:
-    """Splits an axis into slices of the given sizes, without emitting them."""
-    points = node.rules.running_sums(sizes)
-    node.rules.equal(points[-1], shape_of(x)[axis], "the parts' total and the dimension")
+def split_by_sizes(
+    node: Node, x: Expr, axis: int, sizes: Sequence[PrimExpr], what: str = "the input"
+) -> list[Expr]:
+    """Splits an axis into slices of these sizes, without emitting them. Errors call `x` `what`."""
+    shape, points = shape_of(x), node.rules.running_sums(sizes)
+    axis = normalize_axis(axis, len(shape))
+    node.rules.equal(shape[axis], points[-1], f"the size of {what} and the total of its parts")
     return [op.strided_slice(x, [axis], [a], [b], assume_inbound=True) for a, b in pairwise(points)]
 
 

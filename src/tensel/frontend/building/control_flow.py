@@ -8,21 +8,21 @@ for the path that a call takes, or with the first iterations of the loop peeled 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from tensel import relax, tir
 from tensel.error import ModelError, UnsupportedError
 from tensel.frontend.building import sequence
-from tensel.frontend.building.axes import move_axis
+from tensel.frontend.building.axes import move_axis, reshaped
 from tensel.frontend.building.loop_lifting import call_as_loop
 from tensel.frontend.building.merged_types import CannotMerge, MergedType
 from tensel.frontend.building.node import Node, dtype_of, shape_of
 from tensel.frontend.building.program import NeedsSpecialization
 from tensel.frontend.building.sequence import Listed, Tensors, Value
-from tensel.relax import Expr, ShapeExpr, op
+from tensel.relax import Expr, op
 from tensel.relax.op.program.calls import require
 from tensel.relax.op.program.host import Append
-from tensel.relax.op.shape_rules import Requirement, as_template, normalize_axis
+from tensel.relax.op.shape_rules import Requirement, as_template, normalize_axis, replaced
 from tensel.tir.expr import IntImm, PrimExpr
 
 # The most iterations that are peeled off a loop while the types of its values keep changing.
@@ -37,11 +37,13 @@ def _flatten(node: Node, types: Iterable[MergedType], values: Iterable[Value]) -
     return list(map(node.builder.normalize_argument, leaves))
 
 
-def _unflatten(node: Node, types: Sequence[MergedType], result: Expr) -> list[Value]:
+def _leaf_struct_infos(node: Node, types: Iterable[MergedType]) -> list[relax.StructInfo]:
+    return [info for merged_type in types for info in merged_type.leaf_struct_infos(node)]
+
+
+def _unflatten(node: Node, types: Sequence[MergedType], result: Expr) -> list[Any]:
     """Binds the tuple that a branch or a loop returns, and rebuilds its values."""
-    info = relax.TupleStructInfo(
-        info for merged_type in types for info in merged_type.leaf_struct_infos(node)
-    )
+    info = relax.TupleStructInfo(_leaf_struct_infos(node, types))
     named = node.builder.match_cast(node.builder.emit(result), info)
     leaves = (node.builder.emit(named[index]) for index in range(len(info.fields)))
     return [merged_type.value(leaves) for merged_type in types]
@@ -117,16 +119,17 @@ class Iteration(NamedTuple):
     continues: PrimExpr = _TRUE
 
 
-Body = Callable[[PrimExpr, list[Value]], Iteration]
+# What a loop carries. If it starts with only tensors, it carries only tensors.
+Carried = TypeVar("Carried", Expr, Value)
 
 
 def repeat(
     node: Node,
     count: PrimExpr | None,
-    carried: Sequence[Value],
-    body: Body,
+    carried: Sequence[Carried],
+    body: Callable[[PrimExpr, list[Carried]], Iteration],
     enters: PrimExpr = _TRUE,
-) -> tuple[list[Value], list[Tensors]]:
+) -> tuple[list[Carried], list[Tensors]]:
     """Builds a loop that runs `body(index, carried)` at most `count` times, if `enters` holds.
 
     `body` is called several times, until the types of the carried values stop changing.
@@ -134,20 +137,20 @@ def repeat(
     Returns the final carried values, and a sequence for each scan output. The second list is empty
     if the body could not be imported and no iteration runs.
     """
-    carried = list(carried)
+    values: list[Any] = list(carried)
     collected: list[Tensors] = []
     for done in range(_MOST_PEELED):
         start = IntImm("int64", done)
         with node.at("iteration", done):
             try:
-                return _Loop(node, count, body).run(start, enters, carried, collected)
+                return _Loop(node, count, body).run(start, enters, values, collected)
             except (NeedsSpecialization, CannotMerge):
                 runs = enters if count is None else enters & (start < count)
                 if node.specialize([runs], "the number of iterations") == (0,):
-                    return carried, collected
+                    return values, collected
             with node.at("body"):
-                iteration = body(start, carried)
-        carried, enters = list(iteration.carried), iteration.continues
+                iteration = body(start, values)
+        values, enters = list(iteration.carried), iteration.continues
         collected = _with_scan_outputs(node, collected or _empty_sequences(iteration), iteration)
     raise UnsupportedError(f"a loop whose structure changes for over {_MOST_PEELED} iterations")
 
@@ -169,21 +172,19 @@ def _with_scan_outputs(
 class _Loop:
     """Builds the native loop for `repeat`, from iteration `start` on."""
 
-    def __init__(self, node: Node, count: PrimExpr | None, body: Body) -> None:
+    def __init__(self, node: Node, count: PrimExpr | None, body: Callable[..., Iteration]) -> None:
         self._node, self._count, self._body = node, count, body
 
     def _params(self, types: Sequence[MergedType]) -> tuple[list[relax.Var], list[Value]]:
         """The loop's parameters for values of these types, and the values that they represent."""
-        infos = [
-            info for merged_type in types for info in merged_type.leaf_struct_infos(self._node)
-        ]
+        infos = _leaf_struct_infos(self._node, types)
         params = [relax.Var(self._node.builder.get_unique_name("carried"), each) for each in infos]
         leaves = iter(params)
         return params, [merged_type.value(leaves) for merged_type in types]
 
     def run(
         self, start: PrimExpr, enters: PrimExpr, carried: list[Value], collected: list[Tensors]
-    ) -> tuple[list[Value], list[Tensors]]:
+    ) -> tuple[list[Any], list[Tensors]]:
         node = self._node
         index, is_running = node.symbol("index"), node.symbol("going")
         counters = [relax.Var(s.name, relax.PrimStructInfo(value=s)) for s in (index, is_running)]
@@ -225,9 +226,7 @@ class _Loop:
             results=params,
         )
         results = _unflatten(node, types, call)
-        return results[: len(carried)], [
-            r for r in results[len(carried) :] if isinstance(r, Tensors)
-        ]
+        return results[: len(carried)], results[len(carried) :]
 
 
 def _scalars(*values: PrimExpr) -> list[Expr]:
@@ -248,14 +247,10 @@ def joined(node: Node, tensors: Tensors, axis: int, new_axis: bool) -> Expr:
         return _joined_one_by_one(node, tensors, axis, new_axis)
     dims = sequence.shared_dims(shared)
     axis = normalize_axis(axis, len(dims) + new_axis)
-    stack = node.emit(
-        move_axis(op.reshape(tensors.data, ShapeExpr([count, *dims])), 0, axis, len(dims) + 1)
-    )
+    stack = node.emit(move_axis(reshaped(tensors.data, count, *dims), 0, axis, len(dims) + 1))
     if new_axis:
         return stack
-    return node.emit(
-        op.reshape(stack, ShapeExpr([*dims[:axis], count * dims[axis], *dims[axis + 1 :]]))
-    )
+    return node.emit(reshaped(stack, *replaced(dims, axis, count * dims[axis])))
 
 
 def _joined_one_by_one(node: Node, tensors: sequence.Packed, axis: int, new_axis: bool) -> Expr:
@@ -272,10 +267,8 @@ def _joined_one_by_one(node: Node, tensors: sequence.Packed, axis: int, new_axis
     if not new_axis:
         del rest[axis]
 
-    def add(index: PrimExpr, carried: list[Value]) -> Iteration:
+    def add(index: PrimExpr, carried: list[Expr]) -> Iteration:
         data, length = carried
-        assert isinstance(data, Expr)
-        assert isinstance(length, Expr)
         item = sequence.item_at(node, tensors, index)
         rank = len(shape_of(item))
         rows = node.emit(op.expand_dims(item, [0]) if new_axis else move_axis(item, axis, 0, rank))
@@ -287,7 +280,5 @@ def _joined_one_by_one(node: Node, tensors: sequence.Packed, axis: int, new_axis
 
     start = [node.emit(op.zeros([0], tensors.dtype)), relax.const(0, "int64")]
     (data, length), _ = repeat(node, tensors.count, start, add)
-    assert isinstance(data, Expr)
-    assert isinstance(length, Expr)
-    rows = op.reshape(data, ShapeExpr([node.size(node.single(length, "a length")), *rest]))
+    rows = reshaped(data, node.size(node.single(length, "a length")), *rest)
     return node.emit(move_axis(rows, 0, axis, len(rest) + 1))

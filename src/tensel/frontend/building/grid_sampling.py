@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tensel.error import ModelError
+from tensel.frontend.building.axes import reshaped
 from tensel.frontend.building.node import Node, cast, dtype_of, shape_of
 from tensel.ir import dtype as dtypes
 from tensel.relax import Expr, ShapeExpr, const, op
@@ -10,12 +11,7 @@ from tensel.relax.op.shape_rules import among
 from tensel.relax.op.vision.grid_sampling import SamplePoints
 from tensel.relax.op.vision.interpolation import working_dtype
 from tensel.relax.struct_info import as_dims
-from tensel.tir.expr import ExprLike
 from tensel.tir.op import product
-
-
-def reshaped(x: Expr, *shape: ExprLike) -> Expr:
-    return op.reshape(x, ShapeExpr(shape))
 
 
 def grid_sample(

@@ -33,6 +33,8 @@ class Cell:
     state_weights: Expr
     # Added to the state's matmul in every step. None if the projected input already includes it.
     state_bias: Expr | None = None
+    # Limits the magnitude of what goes into the activation of each gate and of the candidate.
+    clip: float | None = None
 
     def step(self, projected: Expr, *states: Expr) -> list[Expr]:
         """The next states. The first is the hidden state, which is also the step's output."""
@@ -44,22 +46,20 @@ class Cell:
         return self._gates(stacked, -1, index, index + 1)
 
     def _gates(self, stacked: Expr, axis: int, first: int, end: int) -> Expr:
-        if end - first == len(self.gate_order):
-            return stacked
-        return slice_axis(
-            self.node, stacked, axis, first * self.hidden_size, end * self.hidden_size
-        )
+        size = self.hidden_size
+        return slice_axis(self.node, stacked, axis, first * size, end * size)
 
     def _project_state(self, state: Expr, first: int = 0, end: int | None = None) -> Expr:
         """The state's contribution to the gates from `first` up to `end`, by default to all."""
         end = len(self.gate_order) if end is None else end
-        result = op.matmul(state, op.permute_dims(self._gates(self.state_weights, 0, first, end)))
+        result = op.linear(state, self._gates(self.state_weights, 0, first, end))
         if self.state_bias is not None:
             result = op.add(result, self._gates(self.state_bias, 0, first, end))
         return self.node.emit(result)
 
     def _activate(self, activation: Activation, x: Expr) -> Expr:
-        return self.node.emit(activation(self.node.emit(x)))
+        limited = x if self.clip is None else op.clip(x, -self.clip, self.clip)
+        return self.node.emit(activation(self.node.emit(limited)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,8 +83,6 @@ class GruCell(Cell):
     # Whether the reset gate scales the state's matmul. If not, it scales the state, and the
     # candidate needs a second matmul.
     resets_after_matmul: bool = True
-    # Added to the candidate's part of the state's matmul, before the reset gate scales that.
-    candidate_bias: Expr | None = None
     # The new state is `n + z * (h - n)` if this is set, and otherwise `(1 - z) * n + z * h`, for
     # the candidate n, the update gate z and the old state h. The two round differently.
     blends_by_difference: bool = False
@@ -99,10 +97,7 @@ class GruCell(Cell):
 
         update, reset = gate("update"), gate("reset")
         if self.resets_after_matmul:
-            from_state = self._gate(recurrent, "candidate")
-            if self.candidate_bias is not None:
-                from_state = op.add(from_state, self.candidate_bias)
-            from_state = op.multiply(reset, from_state)
+            from_state: Expr = op.multiply(reset, self._gate(recurrent, "candidate"))
         else:
             from_state = self._project_state(op.multiply(reset, hidden), 2, 3)
         total = op.add(from_state, self._gate(projected, "candidate"))
@@ -155,5 +150,5 @@ class LstmCell(Cell):
         )
         hidden = op.multiply(gate("output", memory), self.memory_activation(memory))
         if self.projection is not None:
-            hidden = op.matmul(hidden, op.permute_dims(self.projection))
+            hidden = op.linear(hidden, self.projection)
         return [hidden, memory]

@@ -84,7 +84,7 @@ def _select(site: Site, x: Expr, dim: int, index: Size) -> Expr:
 
 
 def _split(site: Site, x: Expr, sizes: Sequence[Size], dim: int) -> list[Expr]:
-    return split_by_sizes(site, x, site.axis(x, dim), as_dims(sizes))
+    return split_by_sizes(site, x, dim, as_dims(sizes))
 
 
 def _cat(site: Site, tensors: Sequence[Expr], dim: int) -> Expr:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tensel import relax, tir
 from tensel.error import ModelError
-from tensel.frontend.building.axes import slice_axis, split_last_axis
+from tensel.frontend.building.axes import slice_axis, split_by_sizes
 from tensel.frontend.building.indices import require_non_negative
 from tensel.frontend.building.node import (
     Converter,
@@ -46,11 +46,7 @@ def _rotated_columns(node: Node, table: Expr, rotated: int, features: PrimExpr) 
     )
     message = "tables of {} columns cannot rotate {} of {} features"
     node.rules.require(fits, message, shape[1], rotated_width, features)
-    return (
-        table
-        if node.rules.same(width, rotated_width)
-        else slice_axis(node, table, 1, 0, rotated // 2)
-    )
+    return slice_axis(node, table, 1, 0, rotated // 2)
 
 
 def _rotary_embedding(
@@ -174,7 +170,7 @@ def _group_query_attention(
     counts = [num_heads, kv_num_heads, kv_num_heads]
     if key is None or value is None:
         widths = [shape[2] // max(sum(counts), 1) * count for count in counts]
-        query, key, value = split_last_axis(node, query, widths, "a packed query")
+        query, key, value = split_by_sizes(node, query, 2, widths, "a packed query")
     pairs = zip((query, key, value), counts, strict=True)
     query, key, value = (common_steps.split_heads(node, x, count) for x, count in pairs)
     (batch, _, queries, _), dtype = shape_of(query), dtype_of(query)
@@ -182,7 +178,7 @@ def _group_query_attention(
     message = "{} queries cannot go with {} new keys"
     node.rules.require((new_keys == queries) | (new_keys == 0), message, queries, new_keys)
     if past_key is None or past_value is None:
-        past_key, past_value = (slice_axis(node, x, 2, 0, as_dims([0])[0]) for x in (key, value))
+        past_key, past_value = (slice_axis(node, x, 2, 0, 0) for x in (key, value))
     need_rank("past_key", shape_of(past_key), 4)
     capacity = node.rules.same_shape(shape_of(past_key), shape_of(past_value), "the caches")[2]
     total = node.size(node.single(total_sequence_length, "a total length").astype("int64"))
@@ -193,11 +189,7 @@ def _group_query_attention(
             raise ModelError("do_rotary needs cos_cache and sin_cache")
         positions = node.emit(_positions(node, position_ids, query_offsets, queries, total))
         query = _rotated(node, query, positions, cos, sin, rotary_interleaved)
-        positions = (
-            positions
-            if node.rules.same(new_keys, queries)
-            else slice_axis(node, positions, 1, 0, new_keys)
-        )
+        positions = slice_axis(node, positions, 1, 0, new_keys)
         key = cast(_rotated(node, key, positions, cos, sin, rotary_interleaved), dtype)
     kept = op.reshape(kept, ShapeExpr([batch]))
     present = [

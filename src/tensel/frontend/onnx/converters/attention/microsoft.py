@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from tensel import relax
 from tensel.error import ModelError, UnsupportedError
-from tensel.frontend.building.axes import slice_axis, split_last_axis
+from tensel.frontend.building.axes import slice_axis, split_by_sizes
 from tensel.frontend.building.indices import require_non_negative
 from tensel.frontend.building.node import (
     Converter,
@@ -131,7 +131,7 @@ def _self_attention(
     widths = list(as_dims(sizes or [shape[2] // 3] * 3))
     new = [
         common_steps.split_heads(node, x, count)
-        for x in split_last_axis(node, projected, widths, "QKV")
+        for x in split_by_sizes(node, projected, 2, widths, "QKV")
     ]
     cached = [] if past is None else _unstack(node, past, 0, 2, "the past")
     result, key, value, _ = _attend(node, new, [*cached], options)
@@ -234,7 +234,7 @@ def _multi_head_attention(
     biases: Sequence[Expr | None] = [None] * 3
     if bias is not None:
         widths = [dims[1] * dims[3] if len(dims) == 4 else product(dims[2:]) for dims in shapes]
-        biases = split_last_axis(node, bias, widths, "the bias")
+        biases = split_by_sizes(node, bias, -1, widths, "the bias")
     new = []
     for x, shift, dims in zip(given, biases, shapes, strict=True):
         if len(dims) != 4:

@@ -10,7 +10,7 @@ from functools import reduce
 from typing import Any
 
 from tensel.error import ModelError
-from tensel.frontend.building.axes import split_last_axis
+from tensel.frontend.building.axes import split_by_sizes
 from tensel.frontend.building.indices import require_non_negative
 from tensel.frontend.building.node import Converter, Node, cast, dtype_of, scalar, shape_of, widened
 from tensel.frontend.onnx.converters.nn import convolutions, layers
@@ -148,7 +148,7 @@ def _quick_gelu(x: Expr, *, alpha: float = 1.702) -> Expr:
 
 def _bias_split_gelu(x: Expr, bias: Expr, *, node: Node) -> Expr:
     need_rank("the input", shape := shape_of(x), 3)
-    left, right = split_last_axis(node, _add_terms(node, x, bias), [shape[2] // 2] * 2, "the input")
+    left, right = split_by_sizes(node, _add_terms(node, x, bias), 2, [shape[2] // 2] * 2)
     return op.multiply(left, op.nn.gelu(right))
 
 

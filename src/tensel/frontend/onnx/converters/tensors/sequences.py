@@ -75,8 +75,7 @@ def _split(x: Expr, split: Expr | None = None, *, axis: int, keepdims: int, node
         data = sequence.flat(node, node.emit(move_axis(x, axis, 0, len(shape))))
         return Packed(dtype, size, dims, data, None)
 
-    def cut(index: PrimExpr, carried: list[Value]) -> Iteration:
-        assert isinstance(carried[0], Expr)
+    def cut(index: PrimExpr, carried: list[Expr]) -> Iteration:
         begin = node.single(carried[0], "a position")
         if split is not None and is_vector:
             end = begin + node.dims(op.take(split, dimension(index), 0), "a part's size")[0]
@@ -86,7 +85,6 @@ def _split(x: Expr, split: Expr | None = None, *, axis: int, keepdims: int, node
         return Iteration([node.known_tensor([end], [])], [part(begin, end)])
 
     (last,), (parts,) = repeat(node, count, [const(0, "int64")], cut)
-    assert isinstance(last, Expr)
     rules.equal(node.single(last, "a position"), size, "the parts' total and the dimension")
     return parts
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from tensel import tir
 from tensel.error import ModelError
-from tensel.frontend.building.axes import along
-from tensel.frontend.building.grid_sampling import grid_sample, reshaped
+from tensel.frontend.building.axes import along, reshaped
+from tensel.frontend.building.grid_sampling import grid_sample
 from tensel.frontend.building.node import Converter, Node, cast, dimension, dtype_of, shape_of
 from tensel.frontend.onnx.converters.nn.convolutions import add_bias, check_groups, convolve_columns
 from tensel.frontend.onnx.converters.nn.sliding_windows import Window, spatial_axes

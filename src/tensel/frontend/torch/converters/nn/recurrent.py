@@ -37,8 +37,7 @@ def _run_direction(
     input_weights, state_weights, *rest = map(site.wide, weights)
     options = {"projection": rest.pop()} if len(rest) % 2 else {}
     input_bias, state_bias = rest or (None, None)
-    projected: Expr = op.matmul(site.wide(x), op.permute_dims(input_weights))
-    projected = site.emit(projected if input_bias is None else op.add(projected, input_bias))
+    projected = site.emit(op.linear(site.wide(x), input_weights, input_bias))
     states = list(map(site.wide, states))
     cell = make_cell(
         node=site,
@@ -47,12 +46,7 @@ def _run_direction(
         state_bias=state_bias,
         **options,
     )
-
-    def step(time: Expr, given: Expr, *old: Expr) -> list[Expr]:
-        new = cell.step(given, *old)
-        return [new[0], *new]
-
-    return loop_over_time(site, step, projected, axis, states, backward)
+    return loop_over_time(cell, projected, axis, states, backward)
 
 
 def _stacked_layers(make_cell: Callable[..., Cell]) -> Converter:
