@@ -10,7 +10,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from tensel.error import ModelError, UnsupportedError
-from tensel.frontend.building.axes import slice_axis
+from tensel.frontend.building.axes import reshaped, slice_axis
 from tensel.frontend.building.indices import wrapped_index
 from tensel.frontend.building.node import Node, dimension, dtype_of, shape_of
 from tensel.relax import Expr, ShapeExpr, op
@@ -128,13 +128,8 @@ def packed(node: Node, sequence: Tensors, shared: SharedShape) -> Packed:
             return replace(sequence, shared=shared)
         dims = shared_dims(sequence.shared)
         starts = op.multiply(op.expand_dims(op.arange(count), [1]), dimension(product(dims)))
-        return Packed(
-            dtype,
-            count,
-            shared,
-            sequence.data,
-            _shifted(node, _table_row(node, _ZERO, dims), starts),
-        )
+        own_table = _shifted(node, _table_row(node, _ZERO, dims), starts)
+        return replace(sequence, shared=shared, table=own_table)
     parts = [node.emit(op.zeros([0], dtype)), *(flat(node, item) for item in sequence.items)]
     if not is_fully_shared(shared):
         starts_at = node.rules.running_sums(shape_of(part)[0] for part in parts[1:])
@@ -201,28 +196,15 @@ def inserted(
         at = position.value if isinstance(position, IntImm) else 0
         return replace(sequence, items=(*sequence.items[:at], item, *sequence.items[at:]))
     old = packed(node, sequence, common_shape(shared_by(sequence), dims))
-    (total,), new, table = shape_of(old.data), flat(node, item), old.table
-    if node.rules.same(position, count):
-        data = node.emit(Append().call(old.data, new))
-        if table is not None:
-            rows = Append().call(flat(node, table), flat(node, _table_row(node, total, dims)))
-            table = node.emit(op.reshape(rows, ShapeExpr([count + 1, ROW])))
-    else:
-        start = _start(node, old, position)
-        data = op.concat(
-            [
-                slice_axis(node, old.data, 0, 0, start),
-                new,
-                slice_axis(node, old.data, 0, start, total),
-            ]
+    if not node.rules.same(position, count):
+        return _spliced(node, old, position, 0, [item])
+    data, table = node.emit(Append().call(old.data, flat(node, item))), old.table
+    if table is not None:
+        row = _table_row(node, shape_of(old.data)[0], dims)
+        table = node.emit(
+            reshaped(Append().call(flat(node, table), flat(node, row)), count + 1, ROW)
         )
-        if table is not None:
-            after = _shifted(
-                node, slice_axis(node, table, 0, position, count), dimension(product(dims))
-            )
-            before = slice_axis(node, table, 0, 0, position)
-            table = node.emit(op.concat([before, _table_row(node, start, dims), after]))
-    return Packed(old.dtype, count + 1, old.shared, node.emit(data), table)
+    return replace(old, count=count + 1, data=data, table=table)
 
 
 def erased(node: Node, sequence: Tensors, position: PrimExpr) -> Tensors:
@@ -233,14 +215,19 @@ def erased(node: Node, sequence: Tensors, position: PrimExpr) -> Tensors:
             at = position.value
             return replace(sequence, items=(*sequence.items[:at], *sequence.items[at + 1 :]))
         sequence = packed(node, sequence, shared_by(sequence))
-    start, end = (_start(node, sequence, each) for each in (position, position + 1))
-    data, table, count = sequence.data, sequence.table, sequence.count
-    data = op.concat(
-        [slice_axis(node, data, 0, 0, start), slice_axis(node, data, 0, end, shape_of(data)[0])]
-    )
+    return _spliced(node, sequence, position, 1, [])
+
+
+def _spliced(node: Node, old: Packed, position: PrimExpr, removed: int, new: list[Expr]) -> Packed:
+    """The sequence with `removed` tensors at `position` replaced by `new`, which has at most one."""
+    start, (total,) = _start(node, old, position), shape_of(old.data)
+    end = _start(node, old, position + removed) if removed else start
+    head, tail = slice_axis(node, old.data, 0, 0, start), slice_axis(node, old.data, 0, end, total)
+    data, table = node.emit(op.concat([head, *(flat(node, x) for x in new), tail])), old.table
     if table is not None:
-        after = _shifted(
-            node, slice_axis(node, table, 0, position + 1, count), dimension(start - end)
-        )
-        table = node.emit(op.concat([slice_axis(node, table, 0, 0, position), after]))
-    return replace(sequence, count=count - 1, data=node.emit(data), table=table)
+        before = slice_axis(node, table, 0, 0, position)
+        rows = [_table_row(node, start, shape_of(x)) for x in new]
+        after = slice_axis(node, table, 0, position + removed, old.count)
+        moved = _shifted(node, after, dimension(shape_of(data)[0] - total))
+        table = node.emit(op.concat([before, *rows, moved]))
+    return replace(old, count=old.count + len(new) - removed, data=data, table=table)
