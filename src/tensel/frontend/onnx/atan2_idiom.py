@@ -9,62 +9,40 @@ That formula is NaN at the origin, and -pi or 0 on the negative x axis. Exporter
 ways, so no pattern is matched. Instead, each value that depends on `y` and `x` only through `t` and
 their signs is evaluated at a few points of every quadrant and axis. Those samples are enough to
 show whether the value is `atan2`.
+
+The recogniser reads the calls that the converters return, and not the builder's bindings, because
+arithmetic on constants is folded before it is bound.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import onnx
 
 from tensel.frontend.building.formulas import atan2
 from tensel.frontend.building.node import Node, cast, dtype_of, shape_of, widened
-from tensel.frontend.building.sequence import Value
 from tensel.ir import dtype as dtypes
+from tensel.ir.expr import Op
 from tensel.relax import Call, Constant, Expr, op
-from tensel.relax.op.definition import operator_of
+from tensel.relax.op.definition import Operator, operator_of
 from tensel.relax.op.movement.creation import Full
 
 _Y, _X = (grid.ravel() for grid in np.meshgrid([-3.0, -0.4, 0, 0.5, 2], [-1.7, -0.3, 0, 0.9, 5]))
 _WANTED = np.arctan2(_Y, _X)
 
-# Operators that may take `y` or `x` directly, provided that they compare only with 0.
-_SIGN_TESTS: dict[str, Callable[..., Any]] = {
-    "Equal": np.equal,
-    "Greater": np.greater,
-    "GreaterOrEqual": np.greater_equal,
-    "Less": np.less,
-    "LessOrEqual": np.less_equal,
-    "Sign": np.sign,
-}
-_ELEMENTWISE: dict[str, Callable[..., Any]] = {
-    "Add": np.add,
-    "And": np.logical_and,
-    "Mul": np.multiply,
-    "Neg": np.negative,
-    "Not": np.logical_not,
-    "Or": np.logical_or,
-    "Sub": np.subtract,
-    "Where": np.where,
-    "Xor": np.logical_xor,
-}
-# Operators that keep the elements of their first input, in another dtype or broadcast.
-_COPIES = ("Cast", "CastLike", "Expand")
-_TRACKED = {*_SIGN_TESTS, *_ELEMENTWISE, *_COPIES, "Div", "IsNaN"}
+# Graph operators that may take `y` or `x` directly, provided that they compare only with 0.
+_SIGN_TESTS = {"equal", "greater", "greater_equal", "less", "less_equal", "sign"}
+_ARITHMETIC = {"add", "multiply", "negative", "subtract"}
+_LOGIC = {"logical_and", "logical_not", "logical_or", "logical_xor", "where"}
+# Operators that keep the elements of their first operand, in another dtype or broadcast.
+_COPIES = {"astype", "broadcast_to"}
 # The most nodes on a path from the operands to the angle.
 _LONGEST_PATH = 12
-
-
-class _Definition(NamedTuple):
-    """The ONNX operator and the inputs that produced a value."""
-
-    op_type: str
-    inputs: list[Expr]
 
 
 class _Unrelated(Exception):
@@ -85,53 +63,39 @@ class Atan2Recognizer:
     """Is shown each converted node of one import, and spots the one that completes the idiom."""
 
     def __init__(self) -> None:
-        self._definitions: dict[Expr, _Definition] = {}
+        self._calls: dict[Expr, Call] = {}
         self._arctangents: dict[Expr, _Arctangent] = {}
         # For each recognised angle, the metadata of its last node: the source call that it came
         # from.
         self._origins: dict[Expr, Any] = {}
 
-    def after(
-        self,
-        node: Node,
-        proto: onnx.NodeProto,
-        inputs: Sequence[Value | None],
-        output: Value | None,
-    ) -> Value | None:
-        """Returns the node's output, or the exact `atan2` if the node completes the idiom."""
-        given = [each for each in inputs if isinstance(each, Expr)]
-        op_type = proto.op_type
-        if proto.domain not in ("", "ai.onnx") or not isinstance(output, Expr) or output in given:
-            return output
-        if op_type == "Atan":
+    def after(self, node: Node, proto: onnx.NodeProto, call: Call, output: Expr) -> Expr:
+        """Returns `output`, the value of the node's `call`, or `atan2` if that ends the idiom."""
+        self._calls[output], given = call, call.args
+        if (name := self._operator(output)) == "atan":
             self._start(given[0], output)
-        if op_type not in _TRACKED:
-            return output
-        self._definitions[output] = _Definition(op_type, given)
-        if op_type == "Where" and self._is_exporters_guard(proto, *given):
+        if name == "where" and self._is_exporters_guard(proto, *given):
             return given[2]
         for arctangent in dict.fromkeys(filter(None, map(self._arctangents.get, given))):
             with suppress(_Unrelated), np.errstate(all="ignore"):
-                if _is_angle(
-                    self._sampled(node, arctangent, output, _LONGEST_PATH), dtype_of(output)
-                ):
+                samples = self._sampled(node, arctangent, output, _LONGEST_PATH)
+                if _is_angle(samples, dtype_of(output)):
                     result = _true_angle(node, arctangent, output)
                     self._origins[result] = proto.metadata_props
                     return result
                 self._arctangents[output] = arctangent
         return output
 
+    def _operator(self, value: Expr) -> str:
+        """The name of the graph operator that gave a node's output, or "" for any other value."""
+        callee = self._calls[value].op if value in self._calls else None
+        return callee.name.removeprefix("relax.") if isinstance(callee, Op) else ""
+
     def _start(self, operand: Expr, output: Expr) -> None:
         """Starts to track the result of an `Atan`, if its operand is a quotient of floats."""
-        definition = self._definitions.get(self._original(operand))
-        if (
-            definition is not None
-            and definition.op_type == "Div"
-            and _is_float(definition.inputs[0])
-        ):
-            self._arctangents[output] = arctangent = _Arctangent(
-                definition.inputs[0], definition.inputs[1]
-            )
+        if self._operator(quotient := self._original(operand)) == "divide" and _is_float(quotient):
+            y, x = self._calls[quotient].args
+            self._arctangents[output] = arctangent = _Arctangent(y, x)
             with np.errstate(all="ignore"):
                 arctangent.samples[output] = np.arctan(_Y / _X)
 
@@ -143,17 +107,13 @@ class Atan2Recognizer:
         That node would also hide a NaN in an operand, so it is dropped. A model's own `nan_to_num`
         looks the same, but its metadata names another call.
         """
-        is_guard = self._definitions.get(condition) == _Definition("IsNaN", [kept])
+        is_guard = self._operator(condition) == "isnan" and self._calls[condition].args[0] is kept
         return is_guard and bool(notes := self._origins.get(kept)) and notes == proto.metadata_props
 
     def _original(self, value: Expr) -> Expr:
         """The value before any casts to floats, which exporters repeat for each use."""
-        while (
-            (definition := self._definitions.get(value))
-            and "Cast" in definition.op_type
-            and _is_float(value)
-        ):
-            value = definition.inputs[0]
+        while self._operator(value) == "astype" and _is_float(value):
+            value = self._calls[value].args[0]
         return value
 
     def _sampled(self, node: Node, arctangent: _Arctangent, value: Expr, depth: int) -> np.ndarray:
@@ -175,15 +135,16 @@ class Atan2Recognizer:
                 raise _Unrelated
             return number
 
-        if depth and (definition := self._definitions.get(value)):
+        if depth and (name := self._operator(value)):
+            call = self._calls[value]
             # If this fails, the value may still have been folded to a uniform constant.
             with suppress(_Unrelated):
-                if definition.op_type in _SIGN_TESTS:
-                    return _SIGN_TESTS[definition.op_type](*map(tested, definition.inputs))
-                if definition.op_type in _ELEMENTWISE:
-                    return _ELEMENTWISE[definition.op_type](*map(sampled, definition.inputs))
-                if definition.op_type in _COPIES:
-                    source = sampled(definition.inputs[0])
+                if name in _SIGN_TESTS | _ARITHMETIC | _LOGIC:
+                    operator, read = operator_of(call), tested if name in _SIGN_TESTS else sampled
+                    assert isinstance(operator, Operator)
+                    return operator.evaluate(*map(read, call.args))
+                if name in _COPIES:
+                    source = sampled(call.args[0])
                     if _is_float(value) or np.isin(source, (0, 1)).all():
                         return source
         return _uniform_value(node, value)
@@ -217,5 +178,5 @@ def _is_angle(samples: np.ndarray, dtype: str) -> bool:
 
 def _true_angle(node: Node, arctangent: _Arctangent, idiom: Expr) -> Expr:
     y, x = (widened(node, each) for each in (arctangent.y, arctangent.x))
-    result = node.emit(cast(node.emit(atan2(y, x)), dtype_of(idiom)))
+    result = cast(node.emit(atan2(y, x)), dtype_of(idiom))
     return node.emit(op.broadcast_to(result, shape_of(idiom)))

@@ -125,15 +125,13 @@ class Scope:
         else:
             try:
                 operation = operation_of(proto, self.opsets)
+                if not all(map(operation.takes, attributes)):
+                    raise UnsupportedError(f"an attribute of {proto.op_type}")
             except UnsupportedError:
                 if self.alias:
                     raise
-                # `Source.survey` has already recorded the unsupported operator.
+                # `Source.survey` has already recorded the unsupported operator or attribute.
                 raise ValueUnavailable from None
-            if not all(map(operation.takes, attributes)):
-                if self.alias:
-                    raise UnsupportedError(f"an attribute of {proto.op_type}")
-                raise ValueUnavailable
             operation.check_attributes({key: each.proto for key, each in attributes.items()})
             inputs = self.read(operation.without_omitted(proto.input, "inputs"))
             count = len(operation.without_omitted(proto.output, "outputs"))
@@ -150,8 +148,8 @@ class Scope:
                     keywords["node"] = node
                 result = operation.convert(inputs, keywords)
             outputs = _emitted(node, result, proto.output)
-            if outputs:
-                outputs[0] = self.shared.atan2.after(node, proto, inputs, outputs[0])
+            if isinstance(result, relax.Call) and outputs and isinstance(outputs[0], relax.Expr):
+                outputs[0] = self.shared.atan2.after(node, proto, result, outputs[0])
         for position, output in enumerate(proto.output):
             if output and (position >= len(outputs) or outputs[position] is None):
                 raise UnsupportedError(f"output {position} of {proto.op_type}")
