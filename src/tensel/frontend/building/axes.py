@@ -10,7 +10,7 @@ from tensel.frontend.building.node import Integers, Node, shape_of
 from tensel.relax import Expr, ShapeExpr, op
 from tensel.relax.op.movement.views import inferred_dim
 from tensel.relax.op.shape_rules import ShapeRules, normalize_axis
-from tensel.relax.struct_info import Dims
+from tensel.relax.struct_info import Dims, as_dims
 from tensel.tir.expr import ExprLike, PrimExpr, is_constant
 
 
@@ -59,6 +59,15 @@ def repeated_heads(node: Node, x: Expr, heads: PrimExpr) -> Expr:
     (group,) = node.rules.simplify([heads // tir.max(shared, 1)])
     copies = op.broadcast_to(op.expand_dims(x, -3), [*batch, shared, group, length, features])
     return node.emit(op.reshape(copies, ShapeExpr([*batch, heads, length, features])))
+
+
+def tiled(node: Node, x: Expr, counts: Dims) -> Expr:
+    """Like `op.tile`, for `counts` that may be symbolic. There is at least one for each axis."""
+    shape = as_dims([1] * (len(counts) - len(shape_of(x)))) + shape_of(x)
+    pairs = list(zip(counts, shape, strict=True))
+    spaced = reshaped(x, *(dim for size in shape for dim in (1, size)))
+    copies = op.broadcast_to(spaced, [dim for pair in pairs for dim in pair])
+    return reshaped(copies, *node.rules.simplify(count * dim for count, dim in pairs))
 
 
 def move_axis(x: Expr, source: int, target: int, rank: int) -> Expr:

@@ -27,7 +27,7 @@ from tensel.relax.op.program.host import ScalarsOf
 from tensel.relax.op.shape_rules import ShapeRules
 from tensel.relax.struct_info import Dims, as_dims, dims_of
 from tensel.tir.analysis import variables
-from tensel.tir.expr import PrimExpr, is_constant
+from tensel.tir.expr import ExprLike, PrimExpr, is_constant
 
 # An ONNX converter takes a node's inputs by position, with None for an omitted one, and its
 # attributes by name. One parameter thus serves where an opset turned an attribute into an input. A
@@ -219,14 +219,20 @@ class Node:
             raise ModelError(f"expected a single value for {what}, not {len(values)}")
         return values[0]
 
-    def dims(self, values: Integers, what: str) -> Dims:
-        """A list or a small tensor of integers, as int64 expressions that may be symbolic."""
-        if not isinstance(values, Expr):
-            return as_dims(values)
-        values = self.emit(values)
-        if not dtypes.is_integer(dtype := dtype_of(values)):
-            raise ModelError(f"expected integers for {what}, not {dtype}")
-        return ShapeRules().simplify(value.astype("int64") for value in self.known(values, what))
+    def dims(self, values: Integers, what: str, count: int | None = None) -> Dims:
+        """A list or a small tensor of integers, as int64 expressions that may be symbolic.
+
+        If `count` is given, there must be that many.
+        """
+        if isinstance(values, Expr):
+            if not dtypes.is_integer(dtype := dtype_of(tensor := self.emit(values))):
+                raise ModelError(f"expected integers for {what}, not {dtype}")
+            dims = ShapeRules().simplify(each.astype("int64") for each in self.known(tensor, what))
+        else:
+            dims = as_dims(values)
+        if count is not None and len(dims) != count:
+            raise ModelError(f"the number of values in {what} must be {count}, not {len(dims)}")
+        return dims
 
     def integers(self, values: Integers, what: str) -> tuple[int, ...]:
         """Like `dims`, but gives Python integers, by `specialize` if they are not constants."""
@@ -304,6 +310,6 @@ def scalar(value: Any, like: Expr) -> Constant:
         return Constant(np.array(value).astype(dtypes.to_numpy(dtype)))
 
 
-def dimension(size: PrimExpr) -> Expr:
+def dimension(size: ExprLike) -> Expr:
     """A symbolic integer as an int64 tensor of rank 0."""
     return op.from_scalars([size], [], "int64")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tensel.frontend.building.indices import strided_indices
 from tensel.frontend.building.node import Node, dimension, dtype_of, shape_of
 from tensel.ir import dtype as dtypes
 from tensel.relax import Expr, const, op
@@ -12,15 +13,13 @@ from tensel.tir.op import product
 
 
 def window_positions(
-    count: PrimExpr, taps: int, stride: int, before: PrimExpr, dilation: int
+    count: PrimExpr, taps: int, stride: int, before: PrimExpr | int, dilation: int
 ) -> Expr:
     """A matrix with a row for each of `count` windows along one axis: the positions that it reads.
 
     `before` is the padding in front of the axis. Positions in the padding are out of range.
     """
-    starts = op.multiply(op.arange(count), const(stride, "int64"))
-    steps = op.arange(0, taps * dilation, dilation)
-    return op.subtract(op.add(op.expand_dims(starts, 1), steps), dimension(before))
+    return strided_indices([count, taps], [stride, dilation], -before)
 
 
 def max_pool_indices(x: Expr, maxima: Expr, windows: Sequence[Expr]) -> Expr:

@@ -9,8 +9,9 @@ import numpy as np
 
 from tensel import te
 from tensel.error import ModelError
+from tensel.frontend.building.indices import search_rows
 from tensel.frontend.building.kernels import emit_kernel
-from tensel.frontend.building.node import Node, dimension, scalar
+from tensel.frontend.building.node import Node, dimension, scalar, shape_of
 from tensel.ir import dtype as dtypes
 from tensel.relax import Expr, ShapeExpr, op
 from tensel.relax.op.math.reductions import accumulator_of
@@ -46,6 +47,18 @@ def integers(node: Node, shape: Sequence[ExprLike], low: PrimExpr, high: PrimExp
 
     steps = op.mod(op.add(below(span), below(scalar(1 << 32, span))), span)
     return op.astype(op.add(start, steps), "int64")
+
+
+def categorical(node: Node, weights: Expr, count: ExprLike, seed: float | None) -> Expr:
+    """Draws `count` classes for each row, with replacement, in proportion to their `weights`.
+
+    A sample is the first class at which the cumulative weight exceeds a uniform draw.
+    """
+    sums = node.emit(op.cumsum(weights, -1, "float64"))
+    *rows, classes = shape_of(sums)
+    thresholds = op.multiply(draw(node, [*rows, count], "float64", seed), op.max(sums, [-1], True))
+    # Only NaN can make the search run past the last class.
+    return op.minimum(search_rows(node, sums, thresholds, right=True), dimension(classes - 1))
 
 
 def _require_float(dtype: str) -> str:

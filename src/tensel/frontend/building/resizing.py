@@ -1,4 +1,4 @@
-"""The size of an image axis after it is scaled by a float."""
+"""Resizing images: the size of an axis that is scaled by a float, and the operator to use."""
 
 from __future__ import annotations
 

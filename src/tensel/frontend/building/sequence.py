@@ -219,7 +219,7 @@ def erased(node: Node, sequence: Tensors, position: PrimExpr) -> Tensors:
 
 
 def _spliced(node: Node, old: Packed, position: PrimExpr, removed: int, new: list[Expr]) -> Packed:
-    """The sequence with `removed` tensors at `position` replaced by `new`, which has at most one."""
+    """Replaces `removed` tensors at `position` by those of `new`, which has at most one."""
     start, (total,) = _start(node, old, position), shape_of(old.data)
     end = _start(node, old, position + removed) if removed else start
     head, tail = slice_axis(node, old.data, 0, 0, start), slice_axis(node, old.data, 0, end, total)

@@ -17,7 +17,7 @@ from tensel.frontend.torch.site import Converter, Site
 # Arguments that a converter may ignore: they change no value, or show in the result's dtype.
 _IGNORABLE_ARGUMENTS = {
     *("device", "dtype", "layout", "memory_format", "non_blocking", "out_dtype", "pin_memory"),
-    *("cudnn_enable", "cudnn_enabled", "implicit", "sparse_grad"),
+    *("cudnn_enable", "cudnn_enabled", "implicit", "out_int32", "sparse_grad"),
 }
 
 

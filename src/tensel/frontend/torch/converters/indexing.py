@@ -6,25 +6,21 @@ from collections.abc import Sequence
 from typing import Any
 
 from tensel import relax
-from tensel.frontend.building.node import dimension, dtype_of, has_no_elements, shape_of
+from tensel.frontend.building.indices import (
+    nonzero_coordinates,
+    require_non_negative,
+    strided_indices,
+)
+from tensel.frontend.building.node import dtype_of, has_no_elements, shape_of
 from tensel.frontend.torch.converters.views import checked_index, slice_range
 from tensel.frontend.torch.site import Converter, Site, Size
-from tensel.relax import Constant, Expr, ShapeExpr, op
+from tensel.relax import Expr, ShapeExpr, op
 from tensel.relax.op.definition import operator_of
 from tensel.relax.op.movement.scatters import IndexPut
 from tensel.relax.struct_info import as_dims
 from tensel.tir.expr import IntImm, PrimExpr, is_constant
 
 Indices = Sequence[Expr | None]
-
-
-def non_negative(site: Site, indices: Expr) -> Expr:
-    """Returns `indices` after a check that none is negative, for operators that forbid that."""
-    if isinstance(indices, Constant) and (indices.array >= 0).all():
-        return indices
-    least = site.single(op.min(site.operand(indices, "int64")), "an index")
-    site.rules.require(least >= 0, "index {} is negative", least)
-    return indices
 
 
 def _integer_indices(site: Site, x: Expr, indices: Indices) -> list[Expr | None]:
@@ -36,45 +32,27 @@ def _integer_indices(site: Site, x: Expr, indices: Indices) -> list[Expr | None]
             continue
         rank = len(shape := shape_of(each))
         site.rules.same_shape(shape_of(x)[len(found) :][:rank], shape, "the tensor and its mask")
-        places = coordinates(site, each)
+        places = nonzero_coordinates(site, each)
         found += (site.emit(op.take(places, relax.const(a, "int64"), 0)) for a in range(rank))
     return found
 
 
-def coordinates(site: Site, x: Expr) -> Expr:
-    """The coordinates of the non-zero elements: a row for each axis, a column for each element."""
-    if (key := ("coordinates", x)) not in site.program.seen:
-        info = relax.TensorStructInfo([len(shape_of(x)), site.symbol("nonzero")], "int64")
-        site.program.seen[key] = site.builder.match_cast(site.builder.emit(op.nonzero(x)), info)
-    places: Expr = site.program.seen[key]
-    return places
-
-
-def _nonzero(site: Site, x: Expr) -> Expr:
-    places = coordinates(site, at_least_vector(site, x))
-    return op.permute_dims(places) if shape_of(x) else op.zeros([shape_of(places)[1], 0], "int64")
-
-
-def _advanced_indices(
-    site: Site, x: Expr, indices: Indices
-) -> tuple[list[int], list[Expr], int, int]:
-    """The indexed axes, their indices, the indices' broadcast rank, and their first result axis.
+def _advanced_indices(site: Site, x: Expr, indices: Indices) -> tuple[dict[int, Expr], int]:
+    """The indices of each indexed axis, and the result's axis at which their axes start.
 
     As in NumPy, the indices' axes stay in place if the indexed axes are adjacent, and otherwise
     come first.
     """
-    given = {
-        axis: each
-        for axis, each in enumerate(_integer_indices(site, x, indices))
-        if each is not None
-    }
-    axes, tensors = list(given), list(given.values())
-    is_adjacent = axes == list(range(axes[0], axes[-1] + 1))
-    return axes, tensors, max(len(shape_of(each)) for each in tensors), axes[0] * is_adjacent
+    every = enumerate(_integer_indices(site, x, indices))
+    given = {axis: each for axis, each in every if each is not None}
+    is_adjacent = len(given) == max(given) - min(given) + 1
+    return given, min(given) if is_adjacent else 0
 
 
 def _index(site: Site, x: Expr, indices: Indices) -> Expr:
-    axes, tensors, rank, start = _advanced_indices(site, x, indices)
+    given, start = _advanced_indices(site, x, indices)
+    axes, tensors = list(given), list(given.values())
+    rank = max(len(shape_of(each)) for each in tensors)
     if len(axes) == 1:
         return op.take(x, tensors[0], axes[0])
     rest = [axis for axis in range(len(shape_of(x))) if axis not in axes]
@@ -109,10 +87,10 @@ def _index_put(site: Site, x: Expr, indices: Indices, new: Expr, accumulate: boo
         shape, rank = shape_of(x), len(shape_of(mask))
         site.rules.same_shape(shape[:rank], shape_of(mask), "the tensor and its mask")
         return op.where(op.expand_dims(mask, range(rank, len(shape))), new, x)
-    axes, tensors, _, start = _advanced_indices(site, x, indices)
+    given, start = _advanced_indices(site, x, indices)
     if accumulate and site.dtype == "bool":
         x, new = (site.operand(each, "int64") for each in (x, new))
-    return _put(site, x, dict(zip(axes, tensors, strict=True)), start, new, accumulate)
+    return _put(site, x, given, start, new, accumulate)
 
 
 def _slice_scatter(
@@ -136,9 +114,7 @@ def _write_slice(
     source = site.builder.lookup_binding(x) if isinstance(x, relax.Var) else x
     if source is not None and not isinstance(operator_of(source), IndexPut):
         return op.slice_scatter(x, new, first, first + count * step, step, axis)
-    places = op.add(
-        op.multiply(op.arange(0, count, 1, "int64"), site.operand(step, "int64")), dimension(first)
-    )
+    places = strided_indices([count], [step], first)
     return _put(site, x, {axis: site.emit(places)}, axis, new, False)
 
 
@@ -151,7 +127,7 @@ def _select_scatter(site: Site, x: Expr, new: Expr, dim: int, index: Size) -> Ex
 def _index_select(site: Site, x: Expr, dim: int, index: Expr) -> Expr:
     if not shape_of(x):
         return x
-    return op.take(x, op.flatten(non_negative(site, index)), dim)
+    return op.take(x, op.flatten(require_non_negative(site, index)), dim)
 
 
 def at_least_vector(site: Site, x: Expr) -> Expr:
@@ -161,7 +137,7 @@ def at_least_vector(site: Site, x: Expr) -> Expr:
 def _gather(site: Site, x: Expr, dim: int, index: Expr) -> Expr:
     if has_no_elements(index):
         return op.zeros(shape_of(index), site.dtype)
-    places = at_least_vector(site, non_negative(site, index))
+    places = at_least_vector(site, require_non_negative(site, index))
     picked = op.gather_elements(at_least_vector(site, x), places, dim)
     return picked if shape_of(index) else op.reshape(picked, [])
 
@@ -182,7 +158,7 @@ def _repeated_indices(site: Site, counts: Expr, *, output_size: Size | None) -> 
 
 
 def _embedding(site: Site, table: Expr, ids: Expr, *for_gradients: object) -> Expr:
-    return op.take(table, non_negative(site, ids), 0)
+    return op.take(table, require_non_negative(site, ids), 0)
 
 
 CONVERTERS: dict[str, Converter] = {
@@ -193,7 +169,7 @@ CONVERTERS: dict[str, Converter] = {
     "index_put.default": _index_put,
     "index_select.default": _index_select,
     "masked_select": _masked_select,
-    "nonzero": _nonzero,
+    "nonzero": lambda site, x: op.permute_dims(nonzero_coordinates(site, x)),
     "repeat_interleave.Tensor": _repeated_indices,
     "select_scatter": _select_scatter,
     "slice_scatter": _slice_scatter,

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from tensel.frontend.building.indices import search_rows
 from tensel.frontend.building.node import cast, dtype_of, shape_of
 from tensel.frontend.torch.converters.indexing import at_least_vector
 from tensel.frontend.torch.site import Converter, Operand, Site, Size
 from tensel.relax import Expr, op
-from tensel.relax.op.selection.sorting import Extremes, SearchRows
+from tensel.relax.op.selection.sorting import Extremes
 from tensel.relax.struct_info import as_dims
-from tensel.tir.op import product
 
 
 def _comparable(site: Site, x: Expr) -> Expr:
@@ -75,7 +75,6 @@ def _search_sorted(
     rows: Expr,
     x: Operand,
     *,
-    out_int32: bool,
     right: bool,
     side: str | None = None,
     sorter: Expr | None = None,
@@ -86,23 +85,10 @@ def _search_sorted(
     return search_rows(site, rows, x, right or side == "right")
 
 
-def search_rows(site: Site, rows: Expr, x: Expr, right: bool) -> Expr:
-    """The insertion point of each value in its own sorted row, or in `rows` if that is a vector."""
-    rows, x = site.emit(rows), site.emit(x)
-    if len(shape_of(rows)) == 1:
-        return op.bucketize(x, rows, False, right)
-    matrices = (op.reshape(a, [product(shape_of(a)[:-1]), shape_of(a)[-1]]) for a in (x, rows))
-    return op.reshape(SearchRows(False, right).call(*matrices), shape_of(x))
-
-
-def _bucketize(site: Site, x: Operand, boundaries: Expr, *, out_int32: bool, right: bool) -> Expr:
-    return _search_sorted(site, boundaries, x, out_int32=out_int32, right=right)
-
-
 CONVERTERS: dict[str, Converter] = {
     "argmax": _search(op.argmax),
     "argmin": _search(op.argmin),
-    "bucketize": _bucketize,
+    "bucketize": lambda site, x, edges, *, right: _search_sorted(site, edges, x, right=right),
     "kthvalue.default": _kth_value,
     "max.dim": _extreme(op.max, op.argmax),
     "median.default": lambda site, x: _median(site, site.emit(op.flatten(x)), 0, False)[0],

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tensel.frontend.building.node import scalar, shape_of
-from tensel.frontend.building.random import draw, integers, normal, uniform
-from tensel.frontend.torch.converters.ordering import search_rows
+from tensel.frontend.building.random import categorical, draw, integers, normal, uniform
 from tensel.frontend.torch.site import Converter, Operand, Site, Size
 from tensel.relax import Expr, const, op
 from tensel.relax.op.selection.sorting import Extremes
@@ -51,10 +50,8 @@ def _exponential(site: Site, shape: Sequence[Size]) -> Expr:
 def _multinomial(site: Site, weights: Expr, count: Size, replacement: bool) -> Expr:
     """Samples classes in proportion to their weights.
 
-    With replacement, this searches the cumulative weights. Without, each class gets an exponential
-    draw divided by its weight, and the smallest win.
+    Without replacement, each class gets an exponential draw over its weight, and the smallest win.
     """
-    *rows, classes = shape_of(weights)
     (samples,) = as_dims([count])
     weights = site.operand(weights, "float64")
     zero = scalar(0, weights)
@@ -63,12 +60,9 @@ def _multinomial(site: Site, weights: Expr, count: Size, replacement: bool) -> E
     holds = site.truth(op.min(op.astype(is_valid, "uint8")))
     site.rules.require(holds, "the weights must be finite, not negative and not all zero")
     if replacement:
-        sums = op.cumsum(weights, -1)
-        thresholds = op.multiply(_unit(site, [*rows, samples]), op.max(sums, [-1], True))
-        return search_rows(site, sums, thresholds, right=True)
-    return Extremes(-1, False).call(
-        op.divide(_exponential(site, [*rows, classes]), weights), samples
-    )[1]
+        return categorical(site, weights, samples, None)
+    scores = op.divide(_exponential(site, shape_of(weights)), weights)
+    return Extremes(-1, False).call(scores, samples)[1]
 
 
 CONVERTERS: dict[str, Converter] = {

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 
 from tensel import tir
+from tensel.frontend.building.indices import require_non_negative
 from tensel.frontend.building.node import dimension, has_no_elements, scalar, shape_of
-from tensel.frontend.torch.converters.indexing import at_least_vector, non_negative
+from tensel.frontend.torch.converters.indexing import at_least_vector
 from tensel.frontend.torch.site import Converter, Operand, Site, Size
 from tensel.ir import dtype as dtypes
 from tensel.relax import Expr, ShapeExpr, const, op
@@ -36,7 +37,10 @@ def _scatter(
     """The source may be larger than the index, and then only its leading part is used."""
     if has_no_elements(index):
         return x
-    index, result = at_least_vector(site, non_negative(site, index)), at_least_vector(site, x)
+    index, result = (
+        at_least_vector(site, require_non_negative(site, index)),
+        at_least_vector(site, x),
+    )
     sizes, new = shape_of(index), site.operand(source)
     if shape_of(new):
         for size, most in zip(sizes, shape_of(new), strict=True):
@@ -80,7 +84,7 @@ def _index_reduce(
 
 
 def _bincount(site: Site, x: Expr, weights: Expr | None, least: Size) -> Expr:
-    x = site.operand(non_negative(site, x), "int64")
+    x = site.operand(require_non_negative(site, x), "int64")
     last = site.single(op.maximum(op.max(x), const(-1, "int64")), "an index")
     empty = op.zeros(site.sizes([tir.max(last + 1, *as_dims([least]))]), site.dtype)
     shares = op.ones_like(x, site.dtype) if weights is None else site.operand(weights)
@@ -103,7 +107,9 @@ def _embedding_bag(
 
     Padding entries go to one extra bag, which is sliced off at the end.
     """
-    ids, offsets = (site.operand(each, "int64") for each in (non_negative(site, ids), offsets))
+    ids, offsets = (
+        site.operand(each, "int64") for each in (require_non_negative(site, ids), offsets)
+    )
     (count,), bags = shape_of(ids), shape_of(offsets)[0] - int(has_last_offset)
     edges = op.concat([op.zeros([1], "int64"), offsets, op.reshape(dimension(count), [1])])
     gaps = op.subtract(

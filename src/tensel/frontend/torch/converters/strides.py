@@ -12,24 +12,15 @@ from typing import Any
 from tensel import tir
 from tensel.error import UnsupportedError
 from tensel.frontend.building.axes import inverse_permutation, move_axis
-from tensel.frontend.building.node import dimension, shape_of
+from tensel.frontend.building.indices import strided_indices
+from tensel.frontend.building.node import shape_of
 from tensel.frontend.torch.aliases import axes_by_stride, example_layout
 from tensel.frontend.torch.site import Converter, Site, Size
 from tensel.frontend.torch.symbols import formula_of
 from tensel.relax import Expr, ShapeExpr, op
-from tensel.relax.struct_info import Dims, as_dims
+from tensel.relax.struct_info import as_dims
 from tensel.runtime.values.overlap import extent, may_repeat
-from tensel.tir.expr import PrimExpr
 from tensel.tir.op import product
-
-
-def _strided_indices(sizes: Dims, strides: Dims, start: PrimExpr) -> Expr:
-    """The flat index of each element of a view with these sizes, strides and start."""
-    places = dimension(start)
-    for size, stride in zip(sizes, strides, strict=True):
-        steps = op.multiply(op.arange(size), dimension(stride))
-        places = op.add(op.expand_dims(places, [-1]), steps)
-    return places
 
 
 def _in_storage_order(site: Site, x: Expr) -> tuple[Expr, list[int]]:
@@ -51,7 +42,7 @@ def _view_indices(site: Site, x: Expr, sizes: Any, strides: Any, offset: Size | 
     last = first + sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))
     is_inside = (first >= 0) & (last < product(shape_of(x)))
     site.rules.require(is_inside | (product(sizes) == 0), "the strides lead outside the tensor")
-    return _strided_indices(sizes, strides, first)
+    return strided_indices(sizes, strides, first)
 
 
 def _as_strided(site: Site, x: Expr, *view: Any) -> Expr:
@@ -85,7 +76,7 @@ def _diagonal_planes(site: Site, x: Expr, offset: int, *dims: int) -> tuple[list
     order = [axis for axis in range(len(shape_of(x))) if axis not in axes] + axes
     rest = [shape_of(x)[axis] for axis in order[:-2]]
     planes = op.reshape(op.permute_dims(x, order), ShapeExpr([*rest, rows * columns]))
-    return order, planes, _strided_indices(count, (columns + 1,), down * columns + across)
+    return order, planes, strided_indices(count, (columns + 1,), down * columns + across)
 
 
 def _diagonal(site: Site, x: Expr, *where: int) -> Expr:
@@ -107,11 +98,10 @@ def _unfold(site: Site, x: Expr, dim: int, size: Size, step: Size) -> Expr:
     if not shape_of(x):
         return op.broadcast_to(x, [size])
     axis = site.axis(x, dim)
-    length, stride, one, zero = as_dims([size, step, 1, 0])
-    whole = shape_of(x)[axis]
+    length, whole = as_dims([size, shape_of(x)[axis]])
     site.rules.require(length <= whole, "a window of {} does not fit in {}", length, whole)
-    counts = site.rules.simplify([(whole - length) // stride + 1, length])
-    windows = op.take(x, _strided_indices(counts, (stride, one), zero), axis, "clip")
+    counts = site.rules.simplify([(whole - length) // step + 1, length])
+    windows = op.take(x, strided_indices(counts, (step, 1), 0), axis, "clip")
     rank = len(shape_of(x)) + 1
     return move_axis(windows, axis + 1, rank - 1, rank)
 

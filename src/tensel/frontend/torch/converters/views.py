@@ -6,15 +6,14 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
-from tensel import te, tir
 from tensel.error import UnsupportedError
-from tensel.frontend.building.axes import split_by_sizes, with_inferred_dim
+from tensel.frontend.building.axes import split_by_sizes, tiled, with_inferred_dim
 from tensel.frontend.building.indices import wrapped_index
-from tensel.frontend.building.kernels import emit_kernel
 from tensel.frontend.building.node import dtype_of, shape_of
 from tensel.frontend.torch.site import Converter, Site, Size
 from tensel.frontend.torch.symbols import formula_of
 from tensel.relax import Expr, ShapeExpr, op
+from tensel.relax.op.math.arithmetic import Reinterpret
 from tensel.relax.op.movement.slices import Cut, bounded
 from tensel.relax.struct_info import as_dims
 from tensel.tir.expr import PrimExpr, is_constant
@@ -94,14 +93,6 @@ def _cat(site: Site, tensors: Sequence[Expr], dim: int) -> Expr:
     return op.concat(filled, dim) if len(filled) > 1 else filled[0]
 
 
-def _repeat(site: Site, x: Expr, repeats: Sequence[Size]) -> Expr:
-    shape = as_dims([1] * (len(repeats) - len(shape_of(x)))) + shape_of(x)
-    pairs = list(zip(as_dims(repeats), shape, strict=True))
-    spaced = op.reshape(x, ShapeExpr(dim for size in shape for dim in (1, size)))
-    copies = op.broadcast_to(spaced, ShapeExpr(dim for pair in pairs for dim in pair))
-    return op.reshape(copies, ShapeExpr(site.rules.simplify(count * dim for count, dim in pairs)))
-
-
 def _flip(site: Site, x: Expr, dims: Sequence[int]) -> Expr:
     return reduce(op.flip, dims, x) if shape_of(x) else x
 
@@ -110,11 +101,7 @@ def _view_as_dtype(site: Site, x: Expr, dtype: object) -> Expr:
     traced = site.traced(0).dtype
     if traced.itemsize != site.expected.dtype.itemsize or "bool" in (dtype_of(x), site.dtype):
         raise UnsupportedError(f"a view of {dtype_of(x)} as {site.dtype}")
-
-    def viewed(source: te.Tensor) -> te.Tensor:
-        return te.compute(source.shape, lambda *i: tir.reinterpret(site.dtype, source[i]), "bits")
-
-    return emit_kernel(site, "reinterpret", viewed, x)
+    return Reinterpret(site.dtype).call(x)
 
 
 def _same(site: Site, x: Expr) -> Expr:
@@ -130,7 +117,7 @@ CONVERTERS: dict[str, Converter] = {
     "flip": _flip,
     "permute": lambda site, x, dims: op.permute_dims(x, dims),
     "prims.copy_strided": lambda site, x, strides: x,
-    "repeat": _repeat,
+    "repeat": lambda site, x, repeats: tiled(site, x, as_dims(repeats)),
     "select.int": _select,
     "slice.Tensor": _slice,
     "split_with_sizes": _split,

@@ -19,7 +19,7 @@ from tensel.relax.op.shape_rules import among
 
 def _extract(x: Expr, indices: Expr, *, node: Node) -> Expr:
     """As in ONNX's reference and ONNX Runtime, a vector gives a matrix of one row."""
-    chosen = op.take(x, op.flatten(require_non_negative(node, indices, "an index")), -1)
+    chosen = op.take(x, op.flatten(require_non_negative(node, indices)), -1)
     return op.expand_dims(chosen, [0]) if len(shape_of(x)) == 1 else chosen
 
 

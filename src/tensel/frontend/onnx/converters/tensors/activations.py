@@ -11,7 +11,7 @@ from tensel.frontend.onnx.widening import rounded_once
 from tensel.ir import dtype as dtypes
 from tensel.relax import Expr, ShapeExpr, const, op
 from tensel.relax.op.math.arithmetic import expm1
-from tensel.relax.op.shape_rules import normalize_axis
+from tensel.relax.op.shape_rules import among, normalize_axis
 
 
 def _times(x: Expr, factor: float, like: Expr) -> Expr:
@@ -35,8 +35,7 @@ def _hard_sigmoid(x: Expr, *, alpha: float, beta: float) -> Expr:
 
 
 def _gelu(x: Expr, *, approximate: str) -> Expr:
-    if approximate not in ("none", "tanh"):
-        raise ModelError(f"approximate must be 'none' or 'tanh', not {approximate!r}")
+    among("approximate", approximate, ("none", "tanh"))
     return op.nn.gelu(x) if approximate == "none" else op.nn.gelu_tanh(x)
 
 

@@ -15,6 +15,7 @@ from tensel.frontend.onnx.widening import rounded_once
 from tensel.ir import dtype as dtypes
 from tensel.relax import Constant, Expr, op
 from tensel.relax.op.math.arithmetic import expm1, log1p
+from tensel.relax.op.shape_rules import among
 
 _MOST_SUMMED_IN_ORDER = 8
 
@@ -77,8 +78,7 @@ def _is_inf(x: Expr, *, detect_negative: int, detect_positive: int, node: Node) 
 
 
 def _bit_shift(x: Expr, count: Expr, *, direction: str) -> Expr:
-    if direction not in ("LEFT", "RIGHT"):
-        raise ModelError(f"the direction must be 'LEFT' or 'RIGHT', not {direction!r}")
+    among("the direction", direction, ("LEFT", "RIGHT"))
     return (op.left_shift if direction == "LEFT" else op.right_shift)(x, count)
 
 

@@ -6,7 +6,7 @@ from tensel import tir
 from tensel.error import ModelError
 from tensel.frontend.building import control_flow
 from tensel.frontend.building.formulas import p_norm
-from tensel.frontend.building.indices import require_up_to
+from tensel.frontend.building.indices import nonzero_coordinates, require_up_to
 from tensel.frontend.building.node import (
     Converter,
     Node,
@@ -18,7 +18,6 @@ from tensel.frontend.building.node import (
     widened,
 )
 from tensel.frontend.building.sequence import Value
-from tensel.frontend.onnx.converters.tensors.ordering import nonzero
 from tensel.frontend.onnx.files import dtype_of_code
 from tensel.frontend.onnx.widening import rounded_once, wide_dtype
 from tensel.relax import Expr, ShapeExpr, op
@@ -59,7 +58,7 @@ def _grouped_matmul(
     def multiply(index: PrimExpr, _: list[Value]) -> control_flow.Iteration:
         chosen = node.emit(op.take(used, dimension(index), 0, "clip"))
         group = node.size(node.single(chosen, "a group"))
-        places = op.squeeze(nonzero(node.emit(op.equal(flat, chosen)), node=node), [0])
+        places = op.squeeze(nonzero_coordinates(node, op.equal(flat, chosen)), [0])
         rows = op.take(x, op.floor_divide(places, dimension(tir.max(choices, 1))), 0, "clip")
         own = op.strided_slice(weights, [0], [group], [group + 1], assume_inbound=True)
         result = op.matmul(rows, op.permute_dims(own, [0, 2, 1]) if transB else own, wide)

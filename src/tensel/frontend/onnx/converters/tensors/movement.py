@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tensel import tir
 from tensel.error import ModelError
-from tensel.frontend.building.axes import split_by_sizes
+from tensel.frontend.building.axes import split_by_sizes, tiled
 from tensel.frontend.building.node import Converter, Integers, Node, is_from_data, shape_of
 from tensel.relax import Expr, ShapeExpr, op
 from tensel.relax.expr import static_shape
@@ -72,15 +72,8 @@ def _expand(x: Expr, shape: Expr, *, node: Node) -> Expr:
 
 
 def _tile(x: Expr, repeats: Expr, *, node: Node) -> Expr:
-    shape, counts = shape_of(x), node.dims(repeats, "repeats")
-    if len(counts) != len(shape):
-        raise ModelError(f"{len(counts)} repeats do not suit a tensor of rank {len(shape)}")
-    if (fixed := static_shape(counts)) is not None:
-        return op.tile(x, fixed)
-    pairs = list(zip(counts, shape, strict=True))
-    spaced = op.expand_dims(x, range(0, 2 * len(shape), 2))
-    copies = op.broadcast_to(spaced, [dim for pair in pairs for dim in pair])
-    return op.reshape(copies, ShapeExpr(count * dim for count, dim in pairs))
+    counts = node.dims(repeats, "repeats", len(shape_of(x)))
+    return tiled(node, x, counts) if (fixed := static_shape(counts)) is None else op.tile(x, fixed)
 
 
 def _transpose(x: Expr, *, perm: list[int] | None = None) -> Expr:

@@ -6,11 +6,11 @@ import math
 from collections.abc import Callable
 
 from tensel.frontend.building.axes import along
+from tensel.frontend.building.indices import nonzero_coordinates
 from tensel.frontend.building.node import Converter, Node, dimension, dtype_of, scalar, shape_of
 from tensel.frontend.onnx.converters.tensors.activations import along_axis
-from tensel.relax import Constant, Expr, TensorStructInfo, TupleStructInfo, op
+from tensel.relax import Expr, TensorStructInfo, TupleStructInfo, op
 from tensel.relax.op.selection.sorting import Extremes
-from tensel.relax.op.selection.unique_and_nonzero import Nonzero
 from tensel.relax.op.shape_rules import need_rank, normalize_axis, replaced
 from tensel.tir.expr import IntImm
 from tensel.tir.op import product
@@ -49,19 +49,9 @@ def _hardmax(x: Expr, axis: int) -> Expr:
     return op.astype(op.equal(places, op.argmax(padded, axis, True)), dtype_of(x))
 
 
-def nonzero(x: Expr, *, node: Node) -> Expr:
-    rank = len(shape_of(x))
-    if isinstance(x, Constant):
-        found: Expr = Constant(Nonzero().evaluate(x.array))
-    else:
-        info = TensorStructInfo([max(rank, 1), node.symbol("nonzero")], "int64")
-        found = node.builder.match_cast(node.emit(op.nonzero(x)), info)
-    return found if rank else op.zeros([0, shape_of(found)[1]], "int64")
-
-
 def _compress(x: Expr, condition: Expr, *, axis: int | None = None, node: Node) -> Expr:
     need_rank("the condition", shape_of(condition), 1)
-    chosen = op.squeeze(nonzero(condition, node=node), [0])
+    chosen = op.squeeze(nonzero_coordinates(node, condition), [0])
     return op.take(op.flatten(x), chosen, 0) if axis is None else op.take(x, chosen, axis)
 
 
@@ -81,7 +71,7 @@ CONVERTERS: dict[str, Converter] = {
     "ArgMin": _arg_extreme(op.argmin),
     "Compress": _compress,
     "Hardmax": along_axis(_hardmax),
-    "NonZero": nonzero,
+    "NonZero": lambda x, *, node: nonzero_coordinates(node, x),
     "TopK": _top_k,
     "Unique": _unique,
 }

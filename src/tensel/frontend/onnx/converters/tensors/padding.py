@@ -32,10 +32,9 @@ def _pad(
     node: Node,
 ) -> Expr:
     among("the mode", mode, MODES)
-    rank, given = len(shape_of(x)), node.dims(pads, "pads")
+    rank = len(shape_of(x))
     chosen = range(rank) if axes is None else normalize_axes(node.integers(axes, "axes"), rank)
-    if len(given) != 2 * len(chosen):
-        raise ModelError(f"{len(chosen)} axes need {2 * len(chosen)} pads, not {len(given)}")
+    given = node.dims(pads, "pads", 2 * len(chosen))
     widths = list(as_dims([0] * 2 * rank))
     for position, axis in enumerate(chosen):
         widths[axis::rank] = given[position :: len(chosen)]
@@ -50,13 +49,10 @@ def _center_crop_pad(
     x: Expr, shape: Expr, *, axes: Sequence[int] | None = None, node: Node
 ) -> Expr:
     """Where the sizes differ by an odd number, the extra element is cropped or added at the end."""
-    old, given = shape_of(x), node.sizes(node.dims(shape, "the shape"))
+    old = shape_of(x)
     chosen = normalize_axes(axes or range(len(old)), len(old))
-    if len(given) != len(chosen):
-        raise ModelError(f"{len(chosen)} axes need as many sizes, not {len(given)}")
-    new = tuple(
-        given[chosen.index(axis)] if axis in chosen else dim for axis, dim in enumerate(old)
-    )
+    given = dict(zip(chosen, node.sizes(node.dims(shape, "the shape", len(chosen))), strict=True))
+    new = tuple(given.get(axis, dim) for axis, dim in enumerate(old))
     starts = (
         tir.max(b - a, 0) // 2 - tir.max(a - b, 0) // 2 for a, b in zip(old, new, strict=True)
     )

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from tensel.error import ModelError
 from tensel.frontend.building import control_flow
 from tensel.frontend.building.indices import require_true
 from tensel.frontend.building.node import Converter, Node, cast, dtype_of, shape_of, widened
-from tensel.frontend.building.random import draw, normal, uniform
+from tensel.frontend.building.random import categorical, draw, normal, uniform
 from tensel.frontend.building.sequence import Value
 from tensel.frontend.onnx.files import dtype_of_code
 from tensel.relax import Expr, const, op
-from tensel.relax.op.selection.sorting import SearchRows
-from tensel.relax.op.shape_rules import need_rank
+from tensel.relax.op.shape_rules import among, need_rank
 
 
 def _of_shape(distribution: Callable[..., Expr]) -> Converter:
@@ -48,24 +46,13 @@ def _bernoulli(
 def _multinomial(
     logits: Expr, *, dtype: int, sample_size: int, seed: float | None = None, node: Node
 ) -> Expr:
-    """Each sample is the first class at which the cumulative probability exceeds a uniform draw."""
     need_rank("the input", shape_of(logits), 2)
     batch, classes = shape_of(logits)
-    if (chosen := dtype_of_code(dtype)) not in ("int32", "int64"):
-        raise ModelError(f"samples must be int32 or int64, not {chosen}")
+    chosen = among("the dtype of the samples", dtype_of_code(dtype), ("int32", "int64"))
     node.rules.require((classes > 0) | (batch * sample_size == 0), "there is no class to draw")
     logits = widened(node, logits)
     weights = op.exp(op.subtract(logits, op.max(logits, [1], True)))
-    sums = op.cumsum(weights, 1, "float64")
-    thresholds = op.multiply(
-        draw(node, [batch, sample_size], "float64", seed), op.max(sums, [1], True)
-    )
-    # Only NaN can make the search run past the last class.
-    found = op.minimum(
-        SearchRows(out_int32=False, right=True).call(thresholds, sums),
-        node.known_tensor([classes - 1], []),
-    )
-    return op.astype(found, chosen)
+    return op.astype(categorical(node, weights, sample_size, seed), chosen)
 
 
 def _dropout(

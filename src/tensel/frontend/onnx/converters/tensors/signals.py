@@ -6,8 +6,8 @@ import math
 
 from tensel import tir
 from tensel.frontend.building.axes import along
-from tensel.frontend.building.indices import require_true
-from tensel.frontend.building.inverse_fft import inverse_real_fft
+from tensel.frontend.building.indices import require_true, strided_indices
+from tensel.frontend.building.inverse_fft import inverse_real_fft, is_own_mirror
 from tensel.frontend.building.node import (
     Converter,
     Node,
@@ -44,9 +44,7 @@ def _spectrum(
     x = node.emit(x)
     spectrum = node.emit(Fourier(axis, inverse, onesided).call(x, size))
     shape = shape_of(spectrum)
-    rank, zero = len(shape), const(0, "int64")
-    twice = along(op.multiply(op.arange(shape[axis]), const(2, "int64")), axis, rank)
-    is_real = op.logical_or(op.equal(twice, zero), op.equal(twice, dimension(size)))
+    is_real = along(is_own_mirror(shape[axis], size), axis, len(shape))
     is_imaginary_of_real_input = op.equal(
         op.multiply(op.arange(2), dimension(2 - shape_of(x)[-1])), const(1, "int64")
     )
@@ -107,8 +105,7 @@ def _stft(
         )
     node.rules.require(size <= total, "a frame of {} does not fit in a signal of {}", size, total)
     step = _read_size(node, frame_step, "frame_step")
-    starts = op.multiply(op.arange((total - size) // step + 1), dimension(step))
-    places = op.add(op.expand_dims(starts, [1]), op.arange(size))
+    places = strided_indices([(total - size) // step + 1, size], [step, 1], 0)
     wide = accumulator_of(dtype_of(signal))
     frames = op.take(cast(signal, wide), places, 1, "clip")
     if window is not None:

@@ -85,7 +85,7 @@ def _max_unpool(
         shape = node.sizes(node.dims(output_shape, "output_shape"))
         need_rank("output_shape", shape, len(shape_of(x)))
     empty = op.zeros([product(shape)], dtype_of(x))
-    places = require_non_negative(node, indices, "an index")
+    places = require_non_negative(node, indices)
     return op.reshape(op.index_put(empty, places, x), ShapeExpr(shape))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tensel import tir
 from tensel.error import ModelError
-from tensel.frontend.building.indices import require_true
+from tensel.frontend.building.indices import nonzero_coordinates, require_true
 from tensel.frontend.building.node import (
     Converter,
     Node,
@@ -16,8 +16,7 @@ from tensel.frontend.building.node import (
     has_no_elements,
     shape_of,
 )
-from tensel.relax import Expr, ShapeExpr, TupleGetItem, const, op
-from tensel.relax.op.selection.unique_and_nonzero import FindNonzero
+from tensel.relax import Expr, ShapeExpr, const, op
 from tensel.relax.op.shape_rules import among, need_rank
 from tensel.relax.op.vision.interpolation import working_dtype
 from tensel.relax.op.vision.nms import SuppressBoxes
@@ -106,10 +105,7 @@ def _non_max_suppression(
     thresholds = [iou_threshold] if score_threshold is None else [iou_threshold, score_threshold]
     suppress = SuppressBoxes(bool(center_point_box))
     table = node.emit(suppress.call(boxes, scores, ShapeExpr([length]), *thresholds))
-    both = node.emit(FindNonzero().call(op.greater_equal(table, const(0, "int64"))))
-    found, total = TupleGetItem(both, 0), TupleGetItem(both, 1)
-    count = node.size(node.single(total, "a number of boxes"))
-    places = op.permute_dims(op.strided_slice(found, [1], [0], [count], assume_inbound=True))
+    places = op.permute_dims(nonzero_coordinates(node, op.greater_equal(table, const(0, "int64"))))
     chosen = op.expand_dims(op.gather_nd(table, places), 1)
     return op.concat([op.strided_slice(places, [1], [0], [2]), chosen], 1)
 

@@ -70,12 +70,6 @@ def _sizes_from_scales(
     return sizes
 
 
-def _sizes_from_input(node: Node, sizes: Expr, count: int) -> list[PrimExpr]:
-    if len(dims := node.dims(sizes, "sizes")) != count:
-        raise ModelError(f"{count} axes need as many sizes, not {len(dims)}")
-    return list(node.sizes(dims))
-
-
 def _resize(
     x: Expr,
     *inputs: Expr | None,
@@ -98,7 +92,7 @@ def _resize(
     chosen = normalize_axes(axes or range(len(shape)), len(shape))
     old_sizes, count = tuple(shape[axis] for axis in chosen), len(chosen)
     if sizes is not None and scales is None:
-        new_sizes = _sizes_from_input(node, sizes, count)
+        new_sizes = list(node.sizes(node.dims(sizes, "sizes", count)))
         is_exact = True
         is_kept = list(map(node.rules.same, old_sizes, new_sizes))
         ratios = [

@@ -32,10 +32,8 @@ def _avg_pool_backward(site: Site, gradient: Expr, x: Expr, *args: Any) -> Expr:
     *window, _, counts_padding, divisor = args
     shares = []
     for axis, taps, stride, pad in zip((-2, -1), *window_settings(site, 2, *window), strict=True):
-        size, (before,) = shape_of(x)[axis], as_dims([pad])
-        at = op.expand_dims(
-            window_positions(shape_of(gradient)[axis], taps, stride, before, 1), [2]
-        )
+        size, count = shape_of(x)[axis], shape_of(gradient)[axis]
+        at = op.expand_dims(window_positions(count, taps, stride, pad, 1), [2])
         share: Expr = op.sum(op.astype(op.equal(at, op.arange(size)), site.working), [1])
         if divisor is None and counts_padding:
             counted = op.astype(op.less(at, dimension(size + pad)), site.working)

@@ -51,7 +51,7 @@ def _max_pool(site: Site, x: Expr, *args: Any) -> list[Expr]:
     maxima = site.emit(pool(x, kernel, stride, padding, dilation, ceil_mode))
     if not site.is_used(1):
         return [maxima]
-    rows = map(window_positions, shape_of(maxima)[2:], kernel, stride, as_dims(padding), dilation)
+    rows = map(window_positions, shape_of(maxima)[2:], kernel, stride, padding, dilation)
     return [maxima, max_pool_indices(x, maxima, list(rows))]
 
 
