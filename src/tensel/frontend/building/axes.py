@@ -6,12 +6,15 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from tensel import tir
+from tensel.error import ModelError
 from tensel.frontend.building.node import Integers, Node, shape_of
 from tensel.relax import Expr, ShapeExpr, op
 from tensel.relax.op.movement.views import inferred_dim
-from tensel.relax.op.shape_rules import ShapeRules, normalize_axis
+from tensel.relax.op.shape_rules import ShapeRules, need_rank, normalize_axis
 from tensel.relax.struct_info import Dims, as_dims
 from tensel.tir.expr import ExprLike, PrimExpr, is_constant
+
+_SWAP_HEADS_AND_POSITIONS = [0, 2, 1, 3]
 
 
 def distinct_axes(node: Node, axes: Integers, x: Expr) -> tuple[int, ...]:
@@ -51,6 +54,25 @@ def along(vector: Expr, axis: int, rank: int) -> Expr:
 def inverse_permutation(order: Sequence[int]) -> list[int]:
     """The order of axes that undoes a transpose by `order`."""
     return sorted(range(len(order)), key=order.__getitem__)
+
+
+def split_heads(node: Node, x: Expr, heads: ExprLike | None) -> Expr:
+    """From (batch, position, heads * features) to (batch, head, position, feature)."""
+    need_rank("a tensor whose heads are joined", shape := shape_of(x := node.emit(x)), 3)
+    if heads is None:
+        raise ModelError("an input of rank 3 needs the number of its heads")
+    (count,) = node.rules.simplify([heads])
+    divides = (count > 0) & (shape[2] % tir.max(count, 1) == 0)
+    node.rules.require(divides, "{} features cannot be cut into {} heads", shape[2], count)
+    split_shape = ShapeExpr(node.rules.simplify([*shape[:2], count, shape[2] // tir.max(count, 1)]))
+    return node.emit(op.permute_dims(op.reshape(x, split_shape), _SWAP_HEADS_AND_POSITIONS))
+
+
+def merge_heads(node: Node, x: Expr) -> Expr:
+    """The inverse of `split_heads`."""
+    batch, heads, length, features = shape_of(x := node.emit(x))
+    joined = ShapeExpr(node.rules.simplify([batch, length, heads * features]))
+    return node.emit(op.reshape(op.permute_dims(x, _SWAP_HEADS_AND_POSITIONS), joined))
 
 
 def repeated_heads(node: Node, x: Expr, heads: PrimExpr) -> Expr:

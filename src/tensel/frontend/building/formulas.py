@@ -1,12 +1,26 @@
-"""Functions without a graph operator of their own: clamping, p-norms, `copysign` and `atan2`."""
+"""Elementwise formulas without a graph operator of their own, such as `atan2`, and p-norms."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import reduce
 
-from tensel.frontend.building.node import dtype_of, scalar
+from tensel.frontend.building.node import Node, dtype_of, scalar, shape_of
 from tensel.relax import Expr, op
+
+
+def times(x: Expr, factor: float, like: Expr | None = None) -> Expr:
+    """`x * factor`. If `x` has not been emitted, `like` gives its dtype."""
+    return x if factor == 1 else op.multiply(x, scalar(factor, like or x))
+
+
+def add_terms(node: Node, x: Expr, *terms: Expr | None) -> Expr:
+    """Adds the terms that are not None. Each must broadcast to the shape of `x`."""
+    given = [node.emit(term) for term in terms if term is not None]
+    for term in given:
+        node.rules.broadcast_to(shape_of(term), shape_of(node.emit(x)))
+    return node.emit(reduce(op.add, given, x))
 
 
 def is_negative(x: Expr) -> Expr:

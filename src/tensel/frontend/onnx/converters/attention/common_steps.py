@@ -11,41 +11,21 @@ from collections.abc import Callable
 
 from tensel import tir
 from tensel.error import ModelError, UnsupportedError
-from tensel.frontend.building.axes import repeated_heads
+from tensel.frontend.building.axes import repeated_heads, reshaped
+from tensel.frontend.building.formulas import add_terms
 from tensel.frontend.building.node import Node, cast, dimension, dtype_of, scalar, shape_of, widened
 from tensel.ir import dtype as dtypes
 from tensel.relax import Expr, ShapeExpr, op
 from tensel.relax.op.nn.fused_attention import fused_attention
 from tensel.relax.op.nn.rotary_embedding import RotaryEmbedding
 from tensel.relax.op.shape_rules import need_rank
-from tensel.tir.expr import ExprLike, IntImm, PrimExpr
-
-_SWAP_HEADS_AND_POSITIONS = [0, 2, 1, 3]
+from tensel.tir.expr import IntImm, PrimExpr
 
 
 def refuse(**features: object) -> None:
     """Raises `UnsupportedError`, naming each input that is given and each nonzero attribute."""
     if names := [name for name, value in features.items() if isinstance(value, Expr) or value]:
         raise UnsupportedError(f"this operator with {' and '.join(names)}")
-
-
-def split_heads(node: Node, x: Expr, heads: ExprLike | None) -> Expr:
-    """From (batch, position, heads * features) to (batch, head, position, feature)."""
-    need_rank("a tensor whose heads are joined", shape := shape_of(x := node.emit(x)), 3)
-    if heads is None:
-        raise ModelError("an input of rank 3 needs the number of its heads")
-    (count,) = node.rules.simplify([heads])
-    divides = (count > 0) & (shape[2] % tir.max(count, 1) == 0)
-    node.rules.require(divides, "{} features cannot be cut into {} heads", shape[2], count)
-    split_shape = ShapeExpr(node.rules.simplify([*shape[:2], count, shape[2] // tir.max(count, 1)]))
-    return node.emit(op.permute_dims(op.reshape(x, split_shape), _SWAP_HEADS_AND_POSITIONS))
-
-
-def merge_heads(node: Node, x: Expr) -> Expr:
-    """The inverse of `split_heads`."""
-    batch, heads, length, features = shape_of(x := node.emit(x))
-    joined = ShapeExpr(node.rules.simplify([batch, length, heads * features]))
-    return node.emit(op.reshape(op.permute_dims(x, _SWAP_HEADS_AND_POSITIONS), joined))
 
 
 def append_to_past(node: Node, new: list[Expr], past: list[Expr | None]) -> list[Expr]:
@@ -58,16 +38,6 @@ def append_to_past(node: Node, new: list[Expr], past: list[Expr | None]) -> list
     return [node.emit(op.concat(pair, 2)) for pair in zip(cached, new, strict=True)]
 
 
-def repeat_for_query_heads(node: Node, x: Expr, heads: PrimExpr) -> Expr:
-    """Keys or values with their heads repeated to number `heads`, for grouped-query attention."""
-    if node.rules.same(heads, key_heads := shape_of(x)[1]):
-        return x
-    (group,) = node.rules.simplify([heads // tir.max(key_heads, 1)])
-    message = "{} heads cannot share {} heads of keys"
-    node.rules.require(group * key_heads == heads, message, heads, key_heads)
-    return repeated_heads(node, x, heads)
-
-
 def check_operands(node: Node, query: Expr, key: Expr, value: Expr) -> None:
     q, k, v = map(shape_of, (query, key, value))
     for shape in q, k, v:
@@ -77,8 +47,10 @@ def check_operands(node: Node, query: Expr, key: Expr, value: Expr) -> None:
     node.rules.same_shape(k[:3], v[:3], "the key and the value")
 
 
-def default_scale(node: Node, query: Expr) -> Expr:
-    """`1 / sqrt(features)`, in the dtype of the query."""
+def score_scale(node: Node, query: Expr, scale: float | None) -> Expr:
+    """`scale`, by default `1 / sqrt(features)`, in the dtype of the query."""
+    if scale is not None:
+        return scalar(scale, query)
     if isinstance(features := shape_of(query)[3], IntImm):
         return scalar(max(features.value, 1) ** -0.5, query)
     count = node.emit(op.astype(dimension(tir.max(features, 1)), "float64"))
@@ -87,8 +59,15 @@ def default_scale(node: Node, query: Expr) -> Expr:
 
 def _for_queries(node: Node, x: Expr, query: Expr) -> Expr:
     """Keys or values with the batch size and the heads of the queries."""
-    batch, heads, *_ = shape_of(query)
-    return repeat_for_query_heads(node, with_batch(node, x, batch), heads)
+    (batch, heads, *_), (key_batch, key_heads, *rest) = shape_of(query), shape_of(x)
+    if not node.rules.same(key_batch, batch):  # `check_operands` requires them to be equal.
+        x = node.emit(reshaped(x, batch, key_heads, *rest))
+    if node.rules.same(heads, key_heads):
+        return x
+    (group,) = node.rules.simplify([heads // tir.max(key_heads, 1)])
+    message = "{} heads cannot share {} heads of keys"
+    node.rules.require(group * key_heads == heads, message, heads, key_heads)
+    return repeated_heads(node, x, heads)
 
 
 def _transposed_key(node: Node, key: Expr, query: Expr) -> Expr:
@@ -111,12 +90,6 @@ def weighted_values(node: Node, weights: Expr, value: Expr) -> Expr:
     return node.emit(op.matmul(weights, _for_queries(node, value, weights)))
 
 
-def with_batch(node: Node, x: Expr, batch: PrimExpr) -> Expr:
-    """The tensor with `batch` as its first dimension, which has been checked to equal it."""
-    first, *rest = shape_of(x := node.emit(x))
-    return x if node.rules.same(first, batch) else node.emit(op.reshape(x, [batch, *rest]))
-
-
 def soft_cap(scores: Expr, softcap: float, like: Expr) -> Expr:
     """The scores, squeezed smoothly into (-softcap, softcap). `like` has their dtype."""
     if softcap <= 0:
@@ -131,11 +104,7 @@ def biased(scores: Expr, bias: Expr | None, like: Expr) -> Expr:
 
 def with_bias(node: Node, x: Expr, bias: Expr | None) -> Expr:
     """The sum of a projection and its bias, which must broadcast to it."""
-    if bias is None:
-        return x
-    bias = node.emit(cast(node.emit(bias), dtype_of(x)))
-    node.rules.broadcast_to(shape_of(bias), shape_of(x))
-    return node.emit(op.add(x, bias))
+    return x if bias is None else add_terms(node, x, cast(node.emit(bias), dtype_of(x)))
 
 
 def mask_as_bias(is_visible: Expr, like: Expr, penalty: float = -math.inf) -> Expr:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tensel import relax, tir
 from tensel.error import ModelError
-from tensel.frontend.building.axes import slice_axis, split_by_sizes
+from tensel.frontend.building.axes import merge_heads, slice_axis, split_by_sizes, split_heads
 from tensel.frontend.building.indices import require_non_negative
 from tensel.frontend.building.node import (
     Converter,
@@ -19,7 +19,7 @@ from tensel.frontend.building.node import (
 from tensel.frontend.onnx.converters.attention import common_steps
 from tensel.relax import Expr, ShapeExpr, op
 from tensel.relax.op.nn.kv_cache import ExtendCache, MaskOutside
-from tensel.relax.op.shape_rules import need_rank
+from tensel.relax.op.shape_rules import need_rank, normalize_axis, replaced
 from tensel.relax.struct_info import as_dims
 from tensel.tir.expr import ExprLike, PrimExpr
 
@@ -66,7 +66,7 @@ def _rotary_embedding(
     need_rank("cos_cache", table := shape_of(cos), 2)
     if is_joined := len(shape := shape_of(x)) == 3:
         whole_heads = None if rotary_embedding_dim else shape[2] // tir.max(2 * table[1], 1)
-        x = common_steps.split_heads(node, x, num_heads or whole_heads)
+        x = split_heads(node, x, num_heads or whole_heads)
     need_rank("the input", shape_of(x), 4)
     if rotary_embedding_dim:
         cos, sin = (
@@ -78,7 +78,7 @@ def _rotary_embedding(
         first = op.reshape(cast(position_ids, "int64"), [1, 1])
         position_ids = _counting_from(first, shape_of(x)[2])
     result = cast(_rotated(node, x, position_ids, cos, sin, interleaved), dtype_of(x))
-    return common_steps.merge_heads(node, result) if is_joined else result
+    return merge_heads(node, result) if is_joined else result
 
 
 def _lengths(
@@ -95,20 +95,13 @@ def _lengths(
     message = "seqlens_k holds {}, but there are only {} past and {} new keys"
     node.rules.require(most < capacity + new_keys, message, most, capacity, new_keys)
     key_counts = node.emit(op.add(common_steps.per_sequence(node, last, batch, "seqlens_k"), _ONE))
-    query_offsets = node.emit(op.maximum(op.subtract(key_counts, dimension(queries)), _ZERO))
-    if node.rules.same(new_keys, queries):
-        return [key_counts, query_offsets, query_offsets]
-    return [
-        key_counts,
-        query_offsets,
-        node.emit(op.maximum(op.subtract(key_counts, dimension(new_keys)), _ZERO)),
-    ]
+    earlier = (op.subtract(key_counts, dimension(count)) for count in (queries, new_keys))
+    return [key_counts, *(node.emit(op.maximum(each, _ZERO)) for each in earlier)]
 
 
 def _with_zero_key(node: Node, x: Expr, axis: int) -> Expr:
     """`x` with zeros appended along `axis`, for one more key."""
-    shape = list(shape_of(x))
-    shape[axis] = as_dims([1])[0]
+    shape = replaced(shape_of(x), normalize_axis(axis, len(shape_of(x))), 1)
     return node.emit(op.concat([x, op.zeros(shape, dtype_of(x))], axis))
 
 
@@ -172,7 +165,7 @@ def _group_query_attention(
         widths = [shape[2] // max(sum(counts), 1) * count for count in counts]
         query, key, value = split_by_sizes(node, query, 2, widths, "a packed query")
     pairs = zip((query, key, value), counts, strict=True)
-    query, key, value = (common_steps.split_heads(node, x, count) for x, count in pairs)
+    query, key, value = (split_heads(node, x, count) for x, count in pairs)
     (batch, _, queries, _), dtype = shape_of(query), dtype_of(query)
     new_keys = shape_of(key)[2]  # A layer that shares another's cache brings no keys.
     message = "{} queries cannot go with {} new keys"
@@ -211,7 +204,7 @@ def _group_query_attention(
         each = op.broadcast_to(x, ShapeExpr([batch, num_heads, queries, columns]))
         return node.emit(op.reshape(each, ShapeExpr([*folded, columns])))
 
-    factor = scalar(scale, query) if scale else common_steps.default_scale(node, query)
+    factor = common_steps.score_scale(node, query, scale or None)
     bias = None if bias is None else fold_heads(bias, shape_of(key)[2])
     # Padding tokens see the keys that the last real token sees. If they saw none, they would give
     # NaN, which would reach the next layer's cache.
@@ -233,7 +226,7 @@ def _group_query_attention(
     rows = fold_heads(query, shape_of(query)[3])
     result = cast(common_steps.attend(node, rows, key, value, modify), dtype)
     unfolded = ShapeExpr([batch, num_heads, queries, shape_of(value)[3]])
-    return [common_steps.merge_heads(node, op.reshape(result, unfolded)), *present]
+    return [merge_heads(node, op.reshape(result, unfolded)), *present]
 
 
 def _positions(

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from tensel import relax
 from tensel.error import ModelError, UnsupportedError
-from tensel.frontend.building.axes import slice_axis, split_by_sizes
+from tensel.frontend.building.axes import merge_heads, slice_axis, split_by_sizes, split_heads
 from tensel.frontend.building.indices import require_non_negative
 from tensel.frontend.building.node import (
     Converter,
@@ -20,7 +20,7 @@ from tensel.frontend.building.node import (
     widened,
 )
 from tensel.frontend.onnx.converters.attention import common_steps
-from tensel.frontend.onnx.converters.quantized import integer_matmuls
+from tensel.frontend.onnx.converters.quantized.integer_matmuls import matmul_integer
 from tensel.frontend.onnx.widening import wide_dtype
 from tensel.relax import Expr, ShapeExpr, op
 from tensel.relax.op.nn.kv_cache import MaskOutside
@@ -85,9 +85,7 @@ def _attend(node: Node, new: list[Expr], past: list[Expr | None], options: _Opti
         seen = common_steps.append_to_past(node, [widened(node, x) for x in new[1:]], cache)
     query, key, value = (widened(node, x) for x in (new[0], *seen))
     common_steps.check_operands(node, query, key, value)
-    factor = (
-        scalar(options.scale, query) if options.scale else common_steps.default_scale(node, query)
-    )
+    factor = common_steps.score_scale(node, query, options.scale or None)
     (batch, _, queries, _), keys = shape_of(query), shape_of(key)[2]
     penalty = ends = None
     if options.mask is not None and not _has_one_column(options.mask):
@@ -107,7 +105,7 @@ def _attend(node: Node, new: list[Expr], past: list[Expr | None], options: _Opti
 
     result = cast(common_steps.attend(node, query, key, value, modify), dtype)
     scores = op.astype(modify(common_steps.raw_scores(node, query, key)), dtype)
-    return [common_steps.merge_heads(node, result), *present, scores]
+    return [merge_heads(node, result), *present, scores]
 
 
 def _unstack(node: Node, x: Expr, axis: int, count: int, what: str) -> list[Expr]:
@@ -129,10 +127,7 @@ def _self_attention(
     if sizes is not None and len(sizes) != 3:
         raise ModelError(f"qkv_hidden_sizes needs 3 values, not {len(sizes)}")
     widths = list(as_dims(sizes or [shape[2] // 3] * 3))
-    new = [
-        common_steps.split_heads(node, x, count)
-        for x in split_by_sizes(node, projected, 2, widths, "QKV")
-    ]
+    new = [split_heads(node, x, count) for x in split_by_sizes(node, projected, 2, widths, "QKV")]
     cached = [] if past is None else _unstack(node, past, 0, 2, "the past")
     result, key, value, _ = _attend(node, new, [*cached], options)
     return [result, op.stack([key, value], 0)]
@@ -187,8 +182,7 @@ def _quantized_attention(
 ) -> list[Expr]:
     """QAttention. Only its input projection is computed in integers."""
     common_steps.refuse(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
-    multiply = integer_matmuls.CONVERTERS["MatMulInteger"]
-    sums = op.astype(multiply(x, weights, input_zero, weight_zero, node=node), "float32")
+    sums = op.astype(matmul_integer(x, weights, input_zero, weight_zero, node=node), "float32")
     factor = op.multiply(widened(node, input_scale), widened(node, weight_scale))
     projected = common_steps.with_bias(node, node.emit(op.multiply(sums, factor)), bias)
     options = _Options(mask, None, scale, mask_filter_value, unidirectional, dtype_of(bias))
@@ -239,7 +233,7 @@ def _multi_head_attention(
     for x, shift, dims in zip(given, biases, shapes, strict=True):
         if len(dims) != 4:
             shifted = x if shift is None else common_steps.with_bias(node, widened(node, x), shift)
-            x = common_steps.split_heads(node, shifted, num_heads)
+            x = split_heads(node, shifted, num_heads)
         new.append(x)
     dtype = dtype_of(query)
     options = _Options(mask, attention_bias, scale, mask_filter_value, unidirectional, dtype)

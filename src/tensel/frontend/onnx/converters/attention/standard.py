@@ -6,6 +6,7 @@ import math
 
 from tensel import relax
 from tensel.error import ModelError
+from tensel.frontend.building.axes import merge_heads, split_heads
 from tensel.frontend.building.indices import require_non_negative, require_up_to
 from tensel.frontend.building.node import (
     Converter,
@@ -105,14 +106,14 @@ def _attention(
     if lengths is not None and past_key is not None:
         raise ModelError("nonpad_kv_seqlen cannot go with past keys")
     if is_joined := len(shape_of(query)) == 3:
-        query = common_steps.split_heads(node, query, q_num_heads)
-        key, value = (common_steps.split_heads(node, x, kv_num_heads) for x in (key, value))
+        query = split_heads(node, query, q_num_heads)
+        key, value = (split_heads(node, x, kv_num_heads) for x in (key, value))
     key, value = common_steps.append_to_past(node, [key, value], [past_key, past_value])
     common_steps.check_operands(node, query, key, value)
     (batch, _, queries, _), dtype = shape_of(query), dtype_of(query)
 
     query, wide_key, wide_value = (widened(node, x) for x in (query, key, value))
-    factor = common_steps.default_scale(node, query) if scale is None else scalar(scale, query)
+    factor = common_steps.score_scale(node, query, scale)
     score_shape = queries, shape_of(key)[2]
     bias = None if mask is None else _mask_bias(node, mask, score_shape[1], query)
     band, right = None, 0 if is_causal else right_window_size
@@ -122,7 +123,7 @@ def _attention(
         offset: Expr = op.subtract(lengths, dimension(queries))
         band = _visible_band(node, score_shape, offset, lengths, left_window_size, right)
     elif max(left_window_size, right) >= 0:
-        offset = dimension(as_dims([0])[0] if past_key is None else shape_of(past_key)[2])
+        offset = dimension(0 if past_key is None else shape_of(past_key)[2])
         band = _visible_band(node, score_shape, offset, None, left_window_size, right)
 
     def steps(raw: Expr) -> list[Expr]:
@@ -151,7 +152,7 @@ def _attention(
             op.where(is_fully_masked, scalar(0.0, result), x) for x in (result, weights)
         )
     qk_output = op.astype([*scores, weights][qk_matmul_output_mode], dtype)
-    return [common_steps.merge_heads(node, result) if is_joined else result, key, value, qk_output]
+    return [merge_heads(node, result) if is_joined else result, key, value, qk_output]
 
 
 def _rotary_embedding(
@@ -166,14 +167,14 @@ def _rotary_embedding(
     node: Node,
 ) -> Expr:
     if is_joined := len(shape_of(x)) == 3:
-        x = common_steps.split_heads(node, x, num_heads)
+        x = split_heads(node, x, num_heads)
     need_rank("the input", shape_of(x), 4)
     if position_ids is not None:
         at = require_non_negative(node, position_ids, "a position")
         cos, sin = (op.take(table, at, 0) for table in (cos, sin))
     (width,) = as_dims([rotary_embedding_dim or shape_of(x)[3]])
     result = cast(common_steps.rotated(node, x, cos, sin, width, interleaved), dtype_of(x))
-    return common_steps.merge_heads(node, result) if is_joined else result
+    return merge_heads(node, result) if is_joined else result
 
 
 CONVERTERS: dict[str, Converter] = {"Attention": _attention, "RotaryEmbedding": _rotary_embedding}

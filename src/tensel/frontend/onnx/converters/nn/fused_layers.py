@@ -6,44 +6,37 @@ Each is taken apart again: Tensel's own fusion finds the kernels.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial
 from typing import Any
 
 from tensel.error import ModelError
 from tensel.frontend.building.axes import split_by_sizes
+from tensel.frontend.building.formulas import add_terms, times
 from tensel.frontend.building.indices import require_non_negative
 from tensel.frontend.building.node import Converter, Node, cast, dtype_of, scalar, shape_of, widened
-from tensel.frontend.onnx.converters.nn import convolutions, layers
+from tensel.frontend.onnx.converters.nn import convolutions
+from tensel.frontend.onnx.converters.nn.layers import gemm, layer_norm, normalized_axes, rms_norm
 from tensel.frontend.onnx.converters.nn.named_activations import activation
+from tensel.frontend.onnx.converters.tensors.activations import FORMULAS
 from tensel.frontend.onnx.widening import rounded_once, wide_dtype
 from tensel.relax import Expr, op
-from tensel.relax.op.shape_rules import need_rank, normalize_axis
+from tensel.relax.op.shape_rules import need_rank
 
 _FLOAT = 1
 
 
-def _add_terms(node: Node, x: Expr, *terms: Expr | None) -> Expr:
-    """Adds the terms that are not None. Each must broadcast to the shape of `x`."""
-    given = [node.emit(term) for term in terms if term is not None]
-    for term in given:
-        node.rules.broadcast_to(shape_of(term), shape_of(node.emit(x)))
-    return node.emit(reduce(op.add, given, x))
-
-
 def _layer_norm(node: Node, x: Expr, scale: Expr, shift: Expr | None, epsilon: float) -> list[Expr]:
-    normalize = layers.CONVERTERS["LayerNormalization"]
-    return list(normalize(x, scale, shift, axis=-1, epsilon=epsilon, stash_type=_FLOAT, node=node))
+    return layer_norm(x, scale, shift, axis=-1, epsilon=epsilon, stash_type=_FLOAT, node=node)
 
 
 def _simplified_norm(
     x: Expr, scale: Expr, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1, node: Node
 ) -> list[Expr]:
-    normalize, rank = layers.CONVERTERS["RMSNormalization"], len(shape_of(x))
-    result = normalize(x, scale, axis=axis, epsilon=epsilon, stash_type=stash_type, node=node)
+    result = rms_norm(x, scale, axis=axis, epsilon=epsilon, stash_type=stash_type, node=node)
     if node.outputs == 1:
         return [result]
     wide = widened(node, x)
-    mean_square = op.mean(op.square(wide), range(normalize_axis(axis, rank), rank), True)
+    mean_square = op.mean(op.square(wide), normalized_axes(x, axis), True)
     return [result, op.rsqrt(op.add(mean_square, scalar(epsilon, wide)))]
 
 
@@ -57,7 +50,7 @@ def _skip_norm(
     epsilon: float = 1e-12,
     node: Node,
 ) -> list[Expr]:
-    total = _add_terms(node, x, bias, skip)
+    total = add_terms(node, x, bias, skip)
     return [*_layer_norm(node, total, gamma, beta, epsilon), total]
 
 
@@ -70,7 +63,7 @@ def _skip_simplified_norm(
     epsilon: float = 1e-12,
     node: Node,
 ) -> list[Expr | None]:
-    total = _add_terms(node, x, bias, skip)
+    total = add_terms(node, x, bias, skip)
     result, *inverse = _simplified_norm(total, gamma, epsilon=epsilon, node=node)
     return [result, None, *inverse, total]
 
@@ -101,12 +94,11 @@ def _embed(
     else:
         position_ids = require_non_negative(node, position_ids, "a position")
     ids = require_non_negative(node, ids, "a word")
-    segment_ids = (
-        None if segment_ids is None else require_non_negative(node, segment_ids, "a segment")
-    )
+    if segment_ids is not None:
+        segment_ids = require_non_negative(node, segment_ids, "a segment")
     lookups = (words, ids), (positions, position_ids), (segments, segment_ids)
     rows = [op.take(x, at, 0) for x, at in lookups if x is not None and at is not None]
-    total, dtype = _add_terms(node, *(widened(node, each) for each in rows)), dtype_of(words)
+    total, dtype = add_terms(node, *(widened(node, each) for each in rows)), dtype_of(words)
     lengths = op.zeros(shape[:1], "int32")
     if mask is not None:
         node.rules.same_shape(shape, shape_of(mask), "input_ids and the mask")
@@ -137,18 +129,14 @@ def _group_norm(
 
 def _after_bias(function: Callable[[Expr], Expr]) -> Converter:
     def convert(x: Expr, bias: Expr | None = None, *, node: Node) -> Expr:
-        return function(_add_terms(node, x, bias))
+        return function(add_terms(node, x, bias))
 
     return convert
 
 
-def _quick_gelu(x: Expr, *, alpha: float = 1.702) -> Expr:
-    return op.multiply(x, op.sigmoid(op.multiply(x, scalar(alpha, x))))
-
-
 def _bias_split_gelu(x: Expr, bias: Expr, *, node: Node) -> Expr:
     need_rank("the input", shape := shape_of(x), 3)
-    left, right = split_by_sizes(node, _add_terms(node, x, bias), 2, [shape[2] // 2] * 2)
+    left, right = split_by_sizes(node, add_terms(node, x, bias), 2, [shape[2] // 2] * 2)
     return op.multiply(left, op.nn.gelu(right))
 
 
@@ -173,12 +161,10 @@ def _matmul(
     transBatchB: int = 0,
     node: Node,
 ) -> Expr:
-    left, right = (
-        _transposed_operand(a, transA, transBatchA),
-        _transposed_operand(b, transB, transBatchB),
-    )
+    left = _transposed_operand(a, transA, transBatchA)
+    right = _transposed_operand(b, transB, transBatchB)
     result = node.emit(op.matmul(left, right, wide_dtype(a)))
-    return result if alpha == 1 else op.multiply(result, scalar(alpha, result))
+    return times(result, alpha)
 
 
 def _activated(node: Node, x: Expr, name: str, values: Sequence[float | None]) -> Expr:
@@ -202,7 +188,7 @@ def _gemm(
     activation_gamma: float | None = None,
     node: Node,
 ) -> Expr:
-    result = layers.gemm(a, b, c, alpha=alpha, beta=beta, transA=transA, transB=transB, node=node)
+    result = gemm(a, b, c, alpha=alpha, beta=beta, transA=transA, transB=transB, node=node)
     second = activation_gamma if activation == "Selu" else activation_beta
     return _activated(node, result, activation, [activation_alpha, second])
 
@@ -220,13 +206,13 @@ def _conv(
     **attributes: Any,
 ) -> Expr:
     result = convolutions.conv(x, weight, bias, group=group, node=node, **attributes)
-    return _activated(node, _add_terms(node, result, skip), activation, activation_params)
+    return _activated(node, add_terms(node, result, skip), activation, activation_params)
 
 
 CONVERTERS: dict[str, Converter] = {
     "SimplifiedLayerNormalization": _simplified_norm,
     "com.microsoft.BiasAdd": rounded_once(
-        lambda x, bias, skip, *, node: _add_terms(node, x, bias, skip)
+        lambda x, bias, skip, *, node: add_terms(node, x, bias, skip)
     ),
     "com.microsoft.BiasGelu": rounded_once(_after_bias(op.nn.gelu)),
     "com.microsoft.BiasSplitGelu": rounded_once(_bias_split_gelu),
@@ -237,7 +223,7 @@ CONVERTERS: dict[str, Converter] = {
     "com.microsoft.FusedMatMul": rounded_once(_matmul, factors=2),
     "com.microsoft.Gelu": op.nn.gelu,
     "com.microsoft.GroupNorm": rounded_once(_group_norm),
-    "com.microsoft.QuickGelu": rounded_once(_quick_gelu),
+    "com.microsoft.QuickGelu": rounded_once(partial(FORMULAS["Swish"], alpha=1.702)),
     "com.microsoft.SkipLayerNormalization": rounded_once(_skip_norm, other_outputs=(1, 2)),
     "com.microsoft.SkipSimplifiedLayerNormalization": rounded_once(
         _skip_simplified_norm, other_outputs=(1, 2)

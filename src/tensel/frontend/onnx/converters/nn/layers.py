@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tensel.error import ModelError
+from tensel.frontend.building.formulas import add_terms, times
 from tensel.frontend.building.node import Converter, Node, cast, dtype_of, scalar, shape_of, widened
 from tensel.frontend.onnx.files import dtype_of_code
 from tensel.frontend.onnx.widening import rounded_once, wide_dtype
@@ -28,14 +29,11 @@ def gemm(
         raise ModelError(f"needs two matrices, not tensors of rank {rank} and {other}")
     left = op.permute_dims(a, [*range(rank - 2), -1, -2]) if transA and rank > 1 else a
     result = node.emit(op.matmul(left, op.permute_dims(b) if transB else b, wide_dtype(a)))
-    scaled = result if alpha == 1 else op.multiply(result, scalar(alpha, result))
-    if c is None or beta == 0:
-        return scaled
-    node.rules.broadcast_to(shape_of(c), shape_of(result))
-    return op.add(scaled, c if beta == 1 else op.multiply(c, scalar(beta, c)))
+    addend = None if c is None or beta == 0 else times(c, beta)
+    return add_terms(node, times(result, alpha), addend)
 
 
-def _normalized_axes(x: Expr, axis: int) -> range:
+def normalized_axes(x: Expr, axis: int) -> range:
     return range(normalize_axis(axis, len(shape_of(x))), len(shape_of(x)))
 
 
@@ -55,7 +53,7 @@ def _has_row_shape(node: Node, weight: Expr, row: Dims) -> bool:
     return all(node.rules.same(a, b) or node.rules.analyzer.can_prove(a != 1) for a, b in pairs)
 
 
-def _layer_norm(
+def layer_norm(
     x: Expr,
     scale: Expr,
     bias: Expr | None = None,
@@ -65,7 +63,7 @@ def _layer_norm(
     stash_type: int,
     node: Node,
 ) -> list[Expr]:
-    axes, shape, dtype = _normalized_axes(x, axis), shape_of(x), dtype_of(x)
+    axes, shape, dtype = normalized_axes(x, axis), shape_of(x), dtype_of(x)
     x, *weights = (
         _in_stash_dtype(node, each, stash_type) for each in (x, scale, bias) if each is not None
     )
@@ -88,11 +86,11 @@ def _layer_norm(
     return [normalized, *(cast(node.emit(each), dtype_of_code(stash_type)) for each in statistics)]
 
 
-def _rms_norm(
+def rms_norm(
     x: Expr, scale: Expr, *, axis: int, epsilon: float, stash_type: int, node: Node
 ) -> Expr:
     """The result has the dtype of the scale."""
-    axes, shape, dtype = _normalized_axes(x, axis), shape_of(x), dtype_of(scale)
+    axes, shape, dtype = normalized_axes(x, axis), shape_of(x), dtype_of(scale)
     x, scale = (_in_stash_dtype(node, each, stash_type) for each in (x, scale))
     if _has_row_shape(node, scale, shape[axis:]) and dtype_of(scale) == dtype_of(x):
         return cast(node.emit(op.nn.rms_norm(x, scale, axes, epsilon)), dtype)
@@ -103,7 +101,7 @@ def _rms_norm(
 
 CONVERTERS: dict[str, Converter] = {
     "Gemm": rounded_once(gemm, factors=2),
-    "LayerNormalization": rounded_once(_layer_norm, other_outputs=(1, 2)),
+    "LayerNormalization": rounded_once(layer_norm, other_outputs=(1, 2)),
     "MatMul": op.matmul,
-    "RMSNormalization": _rms_norm,
+    "RMSNormalization": rms_norm,
 }

@@ -9,18 +9,20 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from tensel.error import ModelError
+from tensel.frontend.building.formulas import add_terms
 from tensel.frontend.building.node import Converter, Node, cast, dtype_of, shape_of
 from tensel.frontend.onnx.converters.nn.convolutions import add_bias
 from tensel.frontend.onnx.converters.nn.sliding_windows import Window
 from tensel.frontend.onnx.converters.quantized.quantization import (
     dynamic_quantize,
     per_tensor,
+    quantized,
     zero_point_of,
 )
 from tensel.ir import dtype as dtypes
 from tensel.relax import Expr, const, op
 from tensel.relax.op.linalg.quantized_matmuls import IntegerMatmul
-from tensel.relax.op.shape_rules import need_rank
+from tensel.relax.op.shape_rules import need_rank, replaced
 from tensel.relax.struct_info import as_dims
 
 
@@ -46,9 +48,7 @@ def _scaled(total: Expr, scale: Expr) -> Expr:
 def _requantized(total: Expr, scale: Expr, y_scale: Expr, y_zero_point: Expr) -> Expr:
     """Combines the scales before quantising, as integer kernels do, so that ties round alike."""
     factor = op.divide(scale, op.astype(per_tensor(y_scale), "float32"))
-    return op.quantize(
-        _scaled(total, factor), _ONE, per_tensor(y_zero_point), -1, dtype_of(y_zero_point)
-    )
+    return quantized(_scaled(total, factor), _ONE, y_zero_point, dtype_of(y_zero_point))
 
 
 def _matrix(node: Node, x: Expr, scale: Expr, zero_point: Expr | None, depth_axis: int) -> _Codes:
@@ -57,8 +57,7 @@ def _matrix(node: Node, x: Expr, scale: Expr, zero_point: Expr | None, depth_axi
         raise ModelError("a scalar has no matrix product")
     if len(shape_of(x)) == 1:
         x = node.emit(op.expand_dims(x, -3 - depth_axis))
-    parameter_shape = list(shape_of(x))
-    parameter_shape[depth_axis] = as_dims([1])[0]
+    parameter_shape = as_dims(replaced(shape_of(x), len(shape_of(x)) + depth_axis, 1))
 
     def aligned(parameter: Expr) -> Expr:
         if len(shape_of(parameter)) == 1 and depth_axis == -1:
@@ -83,7 +82,7 @@ def _without_vector_axes(result: Expr, a: Expr, b: Expr) -> Expr:
     return op.squeeze(result, added) if added else result
 
 
-def _matmul_integer(
+def matmul_integer(
     a: Expr,
     b: Expr,
     a_zero_point: Expr | None = None,
@@ -167,10 +166,7 @@ def _gemm(
         need_rank("each operand", shape_of(x), 2)
     left = _matrix(node, node.emit(op.permute_dims(a)) if transA else a, a_scale, a_zero_point, -1)
     right = _matrix(node, node.emit(op.permute_dims(b)) if transB else b, b_scale, b_zero_point, -2)
-    total = node.emit(_matmul_of_codes(left, right))
-    if c is not None:
-        node.rules.broadcast_to(shape_of(c), shape_of(total))
-        total = op.add(total, c)
+    total = add_terms(node, _matmul_of_codes(left, right), c)
     scale = op.multiply(op.multiply(left.scale, const(alpha, "float32")), right.scale)
     if y_scale is None and y_zero_point is None:
         return _scaled(total, scale)
@@ -229,7 +225,7 @@ def _qlinear_conv(
 
 CONVERTERS: dict[str, Converter] = {
     "ConvInteger": _conv_integer,
-    "MatMulInteger": _matmul_integer,
+    "MatMulInteger": matmul_integer,
     "QLinearConv": _qlinear_conv,
     "QLinearMatMul": _qlinear_matmul,
     "com.microsoft.DynamicQuantizeMatMul": _dynamic_matmul,

@@ -79,7 +79,8 @@ def _dequantized(x: Expr, scale: Expr, zero_point: Expr | None) -> Expr:
     return op.dequantize(x, per_tensor(scale), per_tensor(zero_point_of(zero_point, dtype_of(x))))
 
 
-def _quantized(x: Expr, scale: Expr, zero_point: Expr | None, dtype: str) -> Expr:
+def quantized(x: Expr, scale: Expr, zero_point: Expr | None, dtype: str) -> Expr:
+    """The codes of `x` in `dtype`, with one scale and zero point for the whole tensor."""
     return op.quantize(
         x, per_tensor(scale), per_tensor(zero_point_of(zero_point, dtype)), -1, dtype
     )
@@ -101,7 +102,7 @@ def _binary(combine: Converter) -> Converter:
         result = combine(
             _dequantized(a, a_scale, a_zero_point), _dequantized(b, b_scale, b_zero_point)
         )
-        return _quantized(result, scale, zero_point, dtype_of(a))
+        return quantized(result, scale, zero_point, dtype_of(a))
 
     return convert
 
@@ -118,7 +119,7 @@ def _global_average_pool(
     """Averages the codes before scaling. They are whole numbers, so any order of sums agrees."""
     axes = [axis - bool(channels_last) for axis in spatial_axes(x)]
     mean_code = op.mean(_dequantized(x, const(1, "float32"), x_zero_point), axes, keepdims=True)
-    return _quantized(op.multiply(mean_code, per_tensor(x_scale)), scale, zero_point, dtype_of(x))
+    return quantized(op.multiply(mean_code, per_tensor(x_scale)), scale, zero_point, dtype_of(x))
 
 
 CONVERTERS: dict[str, Converter] = {

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tensel.error import ModelError
+from tensel.frontend.building.formulas import times
 from tensel.frontend.building.node import Converter, Node, dtype_of, scalar, shape_of
 from tensel.frontend.onnx.converters.tensors.reshaping import flatten
 from tensel.frontend.onnx.widening import rounded_once
@@ -14,14 +15,9 @@ from tensel.relax.op.math.arithmetic import expm1
 from tensel.relax.op.shape_rules import among, normalize_axis
 
 
-def _times(x: Expr, factor: float, like: Expr) -> Expr:
-    """`x * factor`, with the factor in the dtype of `like`."""
-    return x if factor == 1 else op.multiply(x, scalar(factor, like))
-
-
 def _elu(x: Expr, *, alpha: float, rate: float = 1) -> Expr:
-    curve = expm1(_times(x, rate, x))
-    return op.where(op.less(x, scalar(0, x)), _times(curve, alpha, x), x)
+    curve = expm1(times(x, rate))
+    return op.where(op.less(x, scalar(0, x)), times(curve, alpha, x), x)
 
 
 def _celu(x: Expr, *, alpha: float) -> Expr:
@@ -31,7 +27,7 @@ def _celu(x: Expr, *, alpha: float) -> Expr:
 
 
 def _hard_sigmoid(x: Expr, *, alpha: float, beta: float) -> Expr:
-    return op.clip(op.add(_times(x, alpha, x), scalar(beta, x)), 0, 1)
+    return op.clip(op.add(times(x, alpha), scalar(beta, x)), 0, 1)
 
 
 def _gelu(x: Expr, *, approximate: str) -> Expr:
@@ -81,12 +77,12 @@ FORMULAS: dict[str, Converter] = {
     "LeakyRelu": op.nn.leakyrelu,
     "Mish": lambda x: op.multiply(x, op.tanh(op.nn.softplus(x))),
     "Relu": op.nn.relu,
-    "Selu": lambda x, *, alpha, gamma: _times(_elu(x, alpha=alpha), gamma, x),
+    "Selu": lambda x, *, alpha, gamma: times(_elu(x, alpha=alpha), gamma, x),
     "Shrink": _shrink,
     "Sigmoid": op.sigmoid,
     "Softplus": lambda x: op.nn.softplus(x, threshold=40),
     "Softsign": lambda x: op.divide(x, op.add(op.abs(x), scalar(1, x))),
-    "Swish": lambda x, *, alpha: op.multiply(x, op.sigmoid(_times(x, alpha, x))),
+    "Swish": lambda x, *, alpha: op.multiply(x, op.sigmoid(times(x, alpha))),
     "Tanh": op.tanh,
     "ThresholdedRelu": _thresholded_relu,
 }

@@ -7,10 +7,11 @@ from typing import Any
 
 import torch
 
+from tensel.frontend.building.axes import merge_heads, split_heads
 from tensel.frontend.building.node import shape_of
 from tensel.frontend.torch.converters.nn.layers import linear
 from tensel.frontend.torch.site import Converter, Site
-from tensel.relax import Expr, ShapeExpr, op
+from tensel.relax import Expr, op
 
 # The `mask_type` of a key padding mask, which has one row for each sequence.
 _KEY_PADDING_MASK = 1
@@ -23,10 +24,7 @@ def _multi_head(site: Site, query: Expr, key: Expr, value: Expr, *args: Any) -> 
     def projected(x: Expr, which: int) -> Expr:
         ends = [which * width], [(which + 1) * width]
         own = (site.emit(op.strided_slice(each, [0], *ends)) for each in (weight, bias))
-        split = op.reshape(
-            linear(site, x, *own), ShapeExpr([*shape_of(x)[:2], heads, width // heads])
-        )
-        return site.emit(op.permute_dims(split, [0, 2, 1, 3]))
+        return split_heads(site, linear(site, x, *own), heads)
 
     queries, keys, values = map(projected, (query, key, value), range(3))
     logits = op.matmul(queries, op.permute_dims(keys, [0, 1, 3, 2]))
@@ -37,8 +35,7 @@ def _multi_head(site: Site, query: Expr, key: Expr, value: Expr, *args: Any) -> 
             is_hidden = op.expand_dims(is_hidden, [1, 2])
         scores = op.add(scores, op.where(is_hidden, site.wide(-math.inf), site.wide(0)))
     probabilities = op.nn.softmax(scores)
-    mixed = op.permute_dims(op.matmul(probabilities, values), [0, 2, 1, 3])
-    result = linear(site, op.reshape(mixed, ShapeExpr(shape_of(query))), out_weight, out_bias)
+    result = linear(site, merge_heads(site, op.matmul(probabilities, values)), out_weight, out_bias)
     if isinstance(site.expected, torch.Tensor) or not site.is_used(1):
         return [result]
     return [result, op.mean(probabilities, [1]) if averages else probabilities]
