@@ -56,7 +56,8 @@ class Body:
             Entry(node, {a.name: Body(a.g, depth + 1) for a in node.attribute if a.HasField("g")})
             for node in proto.node
         ]
-        _check_text(self.inputs, self.outputs, entries)
+        check_text([*self.inputs, *self.outputs])
+        check_text(name for node in proto.node for name in (node.name, node.op_type, *node.output))
         self.entries = self._ordered(entries, {"", *self.inputs, *weights})
 
     def closed(self) -> Body:
@@ -93,11 +94,6 @@ class Body:
         except CycleError as error:
             culprit = name_of(entries[error.args[1][0]].proto)
             raise ModelError(f"the graph has a cycle through node {culprit!r}") from None
-
-
-def _check_text(inputs: list[str], outputs: list[str], entries: list[Entry]) -> None:
-    nodes = (entry.proto for entry in entries)
-    check_text([*inputs, *outputs, *(n for e in nodes for n in (e.name, e.op_type, *e.output))])
 
 
 def check_text(names: Iterable[str | bytes]) -> None:

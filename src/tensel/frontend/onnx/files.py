@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,29 +15,13 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx import TensorProto, numpy_helper
 
 from tensel.error import ArgumentError, ModelError, UnsupportedError
-from tensel.ir.dtype import NARROW, to_numpy
+from tensel.ir.dtype import NARROW, canonical, to_numpy
 from tensel.reporting import compile_log
 
-_DTYPES: dict[int, str] = {
-    TensorProto.BOOL: "bool",
-    TensorProto.INT8: "int8",
-    TensorProto.INT16: "int16",
-    TensorProto.INT32: "int32",
-    TensorProto.INT64: "int64",
-    TensorProto.UINT8: "uint8",
-    TensorProto.UINT16: "uint16",
-    TensorProto.UINT32: "uint32",
-    TensorProto.UINT64: "uint64",
-    TensorProto.FLOAT16: "float16",
-    TensorProto.BFLOAT16: "bfloat16",
-    TensorProto.FLOAT: "float32",
-    TensorProto.DOUBLE: "float64",
-}
-# The narrow dtypes that exist depend on the installed version of onnx.
-_DTYPES |= {
-    code: name
+# Tensel names its dtypes as NumPy and ml_dtypes do. A newer onnx may know further ones.
+_NUMPY_NAMES = {
+    code: onnx.helper.tensor_dtype_to_np_dtype(code).name
     for code in onnx.helper.get_all_tensor_dtypes()
-    if (name := onnx.helper.tensor_dtype_to_np_dtype(code).name) in NARROW
 }
 
 # Sparse tensors are made dense, so without a limit a tiny file could ask for all memory.
@@ -45,8 +30,8 @@ _LARGEST_SPARSE = 1 << 31
 
 def dtype_of_code(code: int) -> str:
     """The dtype for one of ONNX's `TensorProto.DataType` codes."""
-    if code in _DTYPES:
-        return _DTYPES[code]
+    with suppress(KeyError, ModelError):
+        return canonical(_NUMPY_NAMES[code])
     if not code:
         raise ModelError("the element type is missing")
     is_known = code in TensorProto.DataType.values()
@@ -56,7 +41,7 @@ def dtype_of_code(code: int) -> str:
 
 
 def code_of_dtype(dtype: str) -> int:
-    return next(code for code, name in _DTYPES.items() if name == dtype)
+    return next(code for code, name in _NUMPY_NAMES.items() if name == dtype)
 
 
 def read_model(path: Path) -> onnx.ModelProto:

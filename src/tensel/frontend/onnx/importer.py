@@ -143,6 +143,10 @@ def _without_optional(kind: onnx.TypeProto) -> onnx.TypeProto:
     return kind.optional_type.elem_type if kind.HasField("optional_type") else kind
 
 
+def _declared_dims(tensor: onnx.TypeProto.Tensor) -> list[int | str]:
+    return [d.dim_value if d.HasField("dim_value") else d.dim_param for d in tensor.shape.dim]
+
+
 def _declared_inputs(source: Source) -> list[onnx.ValueInfoProto]:
     names = set(source.main.inputs)
     return [value for value in source.model.graph.input if value.name in names]
@@ -169,10 +173,7 @@ def declared_specs(source: Source, names: Iterable[str]) -> tuple[Spec, ...]:
             return SequenceSpec(name, dtype_of_code(code))
         if not (tensor := kind.tensor_type).elem_type:
             return ObjectSpec(name)
-        written = (
-            d.dim_value if d.HasField("dim_value") else d.dim_param for d in tensor.shape.dim
-        )
-        dims = tuple("?" if str(dim) in _PLACEHOLDERS else dim for dim in written)
+        dims = tuple("?" if str(dim) in _PLACEHOLDERS else dim for dim in _declared_dims(tensor))
         return TensorSpec(
             name, dtype_of_code(tensor.elem_type), dims if tensor.HasField("shape") else None
         )
@@ -215,7 +216,7 @@ class _Inputs:
         element = kind.sequence_type.elem_type if kind.HasField("sequence_type") else kind
         if (case := element.WhichOneof("value")) not in ("tensor_type", None):
             raise UnsupportedError(f"a value of {case.replace('_', ' ')}")
-        dtype, shape = dtype_of_code(element.tensor_type.elem_type), element.tensor_type.shape
+        dtype = dtype_of_code(element.tensor_type.elem_type)
         if element is not kind:
             total, count = (self._dimension(None, f"{name}_{part}") for part in ("total", "count"))
             parts = (
@@ -225,7 +226,7 @@ class _Inputs:
             return relax.TupleStructInfo(parts), "sequence"
         given = self._shapes.get(name)
         if element.tensor_type.HasField("shape") and not given:
-            given = [d.dim_value if d.HasField("dim_value") else d.dim_param for d in shape.dim]
+            given = _declared_dims(element.tensor_type)
         if given is None:
             return relax.TensorStructInfo(None, dtype), "tensor"
         dims = (self._dimension(dim, f"{name}_dim{axis}") for axis, dim in enumerate(given))

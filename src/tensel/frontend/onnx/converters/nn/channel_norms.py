@@ -14,10 +14,10 @@ from tensel.frontend.building.node import (
     dtype_of,
     scalar,
     shape_of,
-    widened,
 )
 from tensel.frontend.onnx.converters.nn.sliding_windows import per_channel, spatial_axes
 from tensel.frontend.onnx.files import dtype_of_code
+from tensel.frontend.onnx.widening import rounded_once
 from tensel.relax import Expr, op
 from tensel.relax.op.nn.local_response_norm import LocalResponseNorm
 from tensel.relax.struct_info import as_dims
@@ -98,16 +98,14 @@ def _group_norm(
     return cast(node.emit(result), dtype)
 
 
-def _mean_variance_norm(x: Expr, *, axes: Sequence[int], epsilon: float = 1e-9, node: Node) -> Expr:
+def _mean_variance_norm(x: Expr, *, axes: Sequence[int], epsilon: float = 1e-9) -> Expr:
     """Subtracts the mean before squaring.
 
     The function body of older opsets subtracts two squares, which cancel when the mean is large.
     """
-    wide = widened(node, x)
-    centered = op.subtract(wide, op.mean(wide, axes or None, True))
+    centered = op.subtract(x, op.mean(x, axes or None, True))
     deviation = op.sqrt(op.mean(op.square(centered), axes or None, True))
-    result = op.divide(centered, op.add(deviation, scalar(epsilon, wide)))
-    return cast(node.emit(result), dtype_of(x))
+    return op.divide(centered, op.add(deviation, scalar(epsilon, x)))
 
 
 def _lrn(x: Expr, *, alpha: float, beta: float, bias: float, size: int) -> Expr:
@@ -119,5 +117,5 @@ CONVERTERS: dict[str, Converter] = {
     "InstanceNormalization": _instance_norm,
     "GroupNormalization": _group_norm,
     "LRN": _lrn,
-    "MeanVarianceNormalization": _mean_variance_norm,
+    "MeanVarianceNormalization": rounded_once(_mean_variance_norm),
 }

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from tensel.error import ModelError
-from tensel.frontend.building.node import Converter, Node, cast, dtype_of, shape_of
+from tensel.frontend.building.node import Converter, Node, shape_of
+from tensel.frontend.onnx.widening import rounded_once
 from tensel.relax import Expr, op
-from tensel.relax.op.math.reductions import accumulator_of
 
 _NO_CLASS = -(2**63)
 
@@ -32,14 +32,12 @@ def _cross_entropy_loss(
     ignore_index: int = _NO_CLASS,
     node: Node,
 ) -> list[Expr]:
-    wide = accumulator_of(dtype := dtype_of(scores))
-    logs = node.emit(op.nn.log_softmax(cast(scores, wide), 1))
-    weights = None if weights is None else cast(weights, wide)
+    logs = node.emit(op.nn.log_softmax(scores, 1))
     loss = _likelihood_loss(logs, labels, weights, reduction=reduction, ignore_index=ignore_index)
-    return [op.astype(loss, dtype), cast(logs, dtype)]
+    return [loss, logs]
 
 
 CONVERTERS: dict[str, Converter] = {
     "NegativeLogLikelihoodLoss": _likelihood_loss,
-    "SoftmaxCrossEntropyLoss": _cross_entropy_loss,
+    "SoftmaxCrossEntropyLoss": rounded_once(_cross_entropy_loss),
 }

@@ -15,7 +15,6 @@ from tensel.frontend.building.node import (
     dtype_of,
     scalar,
     shape_of,
-    widened,
 )
 from tensel.frontend.building.sequence import Value
 from tensel.frontend.onnx.files import dtype_of_code
@@ -26,13 +25,12 @@ from tensel.relax.op.shape_rules import need_rank
 from tensel.tir.expr import PrimExpr
 
 
-def _lp_normalization(x: Expr, *, axis: int, p: int, node: Node) -> Expr:
+def _lp_normalization(x: Expr, *, axis: int, p: int) -> Expr:
     if p not in (1, 2):
         raise ModelError(f"p must be 1 or 2, not {p}")
-    wide = widened(node, x)
-    norm = p_norm(wide, p, lambda powers: op.sum(powers, [axis], True))
-    zero = scalar(0, wide)
-    return op.astype(op.where(op.equal(norm, zero), zero, op.divide(wide, norm)), dtype_of(x))
+    norm = p_norm(x, p, lambda powers: op.sum(powers, [axis], True))
+    zero = scalar(0, x)
+    return op.where(op.equal(norm, zero), zero, op.divide(x, norm))
 
 
 def _grouped_matmul(
@@ -79,5 +77,5 @@ CONVERTERS: dict[str, Converter] = {
     "Einsum": rounded_once(lambda *inputs, equation: op.einsum(inputs, equation)),
     "EyeLike": lambda x, *, k, dtype=0: op.eye_like(x, k, dtype_of_code(dtype) if dtype else None),
     "GroupedMatMul": _grouped_matmul,
-    "LpNormalization": _lp_normalization,
+    "LpNormalization": rounded_once(_lp_normalization),
 }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 from tensel import tir
 from tensel.error import ModelError
@@ -23,12 +24,11 @@ from tensel.relax.op.shape_rules import among, need_rank, normalize_axis, replac
 from tensel.relax.struct_info import as_dims
 from tensel.tir.expr import is_constant
 
-# Takes the data, the updates and the name of a graph operator's reduction.
-Scatter = Callable[[Expr, Expr, str], Expr]
+Function = Callable[..., Expr]
 
 
 def _scattered(
-    scatter: Scatter, gather: Callable[[Expr], Expr], x: Expr, updates: Expr, reduction: str
+    scatter: Function, gather: Function, x: Expr, indices: Expr, updates: Expr, reduction: str
 ) -> Expr:
     """Applies one of ONNX's reductions with `scatter`. `gather` reads at the same indices."""
     among("the reduction", reduction, ("none", "add", "mul", "max", "min", "mean"))
@@ -38,19 +38,21 @@ def _scattered(
         reduction = {"add": "max", "mul": "min"}.get(reduction, reduction)
     if reduction in ("add", "mul") and dtypes.is_half(dtype):
         wide_x, wide_updates = (cast(each, "float32") for each in (x, updates))
-        return op.astype(scatter(wide_x, wide_updates, reduction), dtype)
+        return op.astype(scatter(wide_x, indices, wide_updates, reduction=reduction), dtype)
     if reduction != "mean":
-        return scatter(x, updates, "update" if reduction == "none" else reduction)
+        return scatter(
+            x, indices, updates, reduction="update" if reduction == "none" else reduction
+        )
     if dtype == "bool":
         raise ModelError("booleans have no mean")
     wide = "float64" if dtypes.is_float(dtype) else "uint64" if dtype == "uint64" else "int64"
-    counts = scatter(op.ones_like(x, wide), op.ones_like(updates, wide), "add")
+    counts = scatter(op.ones_like(x, wide), indices, op.ones_like(updates, wide), reduction="add")
     x, updates = cast(x, wide), cast(updates, wide)
     if dtypes.is_float(dtype):
-        return op.astype(op.divide(scatter(x, updates, "add"), counts), dtype)
+        return op.astype(op.divide(scatter(x, indices, updates, reduction="add"), counts), dtype)
     # The sum of integers could overflow, so sum their quotients and remainders separately.
     whole, rest = (
-        scatter(part(x, counts), part(updates, gather(counts)), "add")
+        scatter(part(x, counts), indices, part(updates, gather(counts, indices)), reduction="add")
         for part in (op.floor_divide, op.floor_mod)
     )
     return op.astype(op.add(whole, op.floor_divide(rest, counts)), dtype)
@@ -59,13 +61,9 @@ def _scattered(
 def _scatter_elements(
     x: Expr, indices: Expr, updates: Expr, *, axis: int, reduction: str = "none"
 ) -> Expr:
-    return _scattered(
-        lambda data, new, how: op.scatter_elements(data, indices, new, axis, how),
-        lambda data: op.gather_elements(data, indices, axis),
-        x,
-        updates,
-        reduction,
-    )
+    scatter = partial(op.scatter_elements, axis=axis)
+    gather = partial(op.gather_elements, axis=axis)
+    return _scattered(scatter, gather, x, indices, updates, reduction)
 
 
 def _scatter_nd(
@@ -82,13 +80,7 @@ def _scatter_nd(
     if is_constant(shape_of(indices)[-1], 0):
         x, indices = node.emit(op.expand_dims(x, [0])), node.emit(op.zeros([*rows, 1], "int64"))
         return op.squeeze(_scatter_nd(x, indices, updates, reduction=reduction, node=node), [0])
-    return _scattered(
-        lambda data, new, how: op.scatter_nd(data, indices, new, how),
-        lambda data: op.gather_nd(data, indices),
-        x,
-        updates,
-        reduction,
-    )
+    return _scattered(op.scatter_nd, op.gather_nd, x, indices, updates, reduction)
 
 
 def _tensor_scatter(

@@ -55,17 +55,18 @@ def _split(x: Expr, split: Expr | None = None, *, axis: int, keepdims: int, node
         piece = op.strided_slice(x, [axis], [begin], [end], assume_inbound=True)
         return node.with_plain_shape(node.emit(op.squeeze(piece, [axis]) if drops_axis else piece))
 
-    step: PrimExpr
-    is_vector = split is not None and bool(shape_of(split))
-    if split is not None and is_vector:
-        (count, *_), step = shape_of(split), IntImm("int64", 0)
+    # `split` is a vector with the size of each part, or a scalar `step` for all parts.
+    sizes = split if split is not None and shape_of(split) else None
+    step: PrimExpr = IntImm("int64", 0)
+    if sizes is not None:
+        count = shape_of(sizes)[0]
     else:
         (step,) = node.dims(split or [1], "the size of a part")
         rules.require(step > 0, "a part must have a positive size, not {}", step)
         (count,) = rules.simplify([tir.ceildiv(size, tir.max(step, 1))])
     if isinstance(count, IntImm) and count.value <= MOST_ELEMENTS:
-        if split is not None and is_vector:
-            points = rules.running_sums(node.dims(split, "the sizes of a split"))
+        if sizes is not None:
+            points = rules.running_sums(node.dims(sizes, "the sizes of a split"))
             rules.equal(points[-1], size, "the parts' total and the dimension")
         else:
             points = rules.simplify(tir.min(step * i, size) for i in range(count.value + 1))
@@ -77,8 +78,8 @@ def _split(x: Expr, split: Expr | None = None, *, axis: int, keepdims: int, node
 
     def cut(index: PrimExpr, carried: list[Expr]) -> Iteration:
         begin = node.single(carried[0], "a position")
-        if split is not None and is_vector:
-            end = begin + node.dims(op.take(split, dimension(index), 0), "a part's size")[0]
+        if sizes is not None:
+            end = begin + node.dims(op.take(sizes, dimension(index), 0), "a part's size")[0]
         else:
             end = tir.min(begin + step, size)
         rules.require((begin <= end) & (end <= size), "cannot cut {} to {} of {}", begin, end, size)
