@@ -144,23 +144,19 @@ def _check_state_is_unaliased(program: Any, state: Iterable[str]) -> None:
 
 def _load(path: str | os.PathLike[str]) -> Any:
     try:
-        file = open(path, "rb")  # noqa: SIM115
+        with zipfile.ZipFile(path) as archive:
+            members = archive.namelist()
     except OSError as error:
         raise ArgumentError(f"cannot read {path}: {error.strerror}") from None
-    with file:
-        try:
-            members = zipfile.ZipFile(file).namelist()
-        except zipfile.BadZipFile:
-            raise ModelError(f"{path} is cut short, or is no file of torch.export.save") from None
-        if any(name.endswith("/data.pkl") for name in members):
-            raise ModelError(f"{path} is a file of torch.save, not of torch.export.save")
-        file.seek(0)
-        try:
+    except zipfile.BadZipFile:
+        raise ModelError(f"{path} is cut short, or is no file of torch.export.save") from None
+    if any(name.endswith("/data.pkl") for name in members):
+        raise ModelError(f"{path} is a file of torch.save, not of torch.export.save")
+    try:
+        with open(path, "rb") as file:
             return torch.export.load(file)
-        except Exception as error:
-            raise ModelError(
-                f"PyTorch cannot load {path} as an exported program: {error}"
-            ) from None
+    except Exception as error:
+        raise ModelError(f"PyTorch cannot load {path} as an exported program: {error}") from None
 
 
 class Fixed(NamedTuple):
@@ -259,11 +255,7 @@ def _leaf_names(structure: Any) -> list[str]:
     if structure.is_leaf():
         return ["output"]
     children, keys = structure.children(), structure.context
-    if not (
-        isinstance(keys, list)
-        and len(keys) == len(children)
-        and all(isinstance(k, str) for k in keys)
-    ):
+    if not isinstance(keys, list) or [*map(type, keys)] != [str] * len(children):
         keys = [f"output_{index}" for index in range(len(children))]
     return [
         key + ("" if leaf == "output" else f"_{leaf.removeprefix('output_')}")

@@ -25,7 +25,6 @@ from tensel.frontend.torch.symbols import Symbols, formula_of, is_symbol
 from tensel.ir import IRModule
 from tensel.ir.names import NameSupply
 from tensel.relax import Expr, op
-from tensel.relax.op.program.host import ScalarsOf
 from tensel.relax.op.shape_rules import as_template
 from tensel.runtime.values.torch_tensors import as_array, check_plain
 from tensel.tir.expr import PrimExpr
@@ -151,7 +150,7 @@ class _Import(NamedTuple):
         if isinstance(expected, list | tuple) and isinstance(value, list | tuple):
             return [self._conformed(site, *pair) for pair in zip(value, expected, strict=False)]
         if isinstance(expected, torch.SymInt) and isinstance(value, PrimExpr):
-            self.symbols.learn(formula_of(expected), value)
+            self.symbols.learn(expected, value)
         if not isinstance(expected, torch.Tensor) or value is None:
             return value
         check_plain(expected)
@@ -188,9 +187,9 @@ class _Subgraph(NamedTuple):
             traced = node.meta.get("val")
             if isinstance(traced, torch.Tensor):
                 for size, dim in zip(traced.shape, shape_of(value), strict=True):
-                    inner.symbols.learn(formula_of(size), dim)
+                    inner.symbols.learn(size, dim)
             elif isinstance(traced, torch.SymInt) and isinstance(value, PrimExpr):
-                inner.symbols.learn(formula_of(traced), value)
+                inner.symbols.learn(traced, value)
         inner.run(self.graph, values)
         return list(_read(results(self.graph), values))
 
@@ -204,7 +203,7 @@ class _Parameters:
         for node, each in pairs:
             if isinstance(each, torch.Tensor):
                 for size, actual in zip(node.meta["val"].shape, each.shape, strict=True):
-                    shared.symbols.learn(formula_of(size), tir.const(actual, "int64"))
+                    shared.symbols.learn(size, tir.const(actual, "int64"))
         inputs = [(node, each) for node, each in pairs if isinstance(each, Input)]
         # Bind plain symbols first, so that `n` gets its own name even if `2 * n` comes before it.
         for node, each in inputs:
@@ -244,22 +243,17 @@ class _Parameters:
                     back = inverse_permutation(each.order)
                     values[node] = site.emit(op.permute_dims(values[node], back))
                 if not isinstance(traced, torch.Tensor):
-                    values[node] = number = tir.Var(self._names.fresh(each.name), "int64")
-                    info = relax.TupleStructInfo([relax.PrimStructInfo(value=number)])
-                    site.builder.match_cast(ScalarsOf().call(self.variables[node]), info)
-                    if (known := symbols.translate(formula_of(traced))) is not None:
-                        site.rules.require(
-                            number == known,
-                            f"the integer {as_template(each.name)} must equal {{}}",
-                            known,
-                        )
-                    symbols.learn(formula_of(traced), number)
+                    values[node] = number = site.single(values[node], "an integer")
+                    if (known := symbols.translate(traced)) is not None:
+                        message = f"the integer {as_template(each.name)} must equal {{}}"
+                        site.rules.require(number == known, message, known)
+                    symbols.learn(traced, number)
             elif isinstance(each, torch.Tensor):
                 with self._shared.refusals.at(f"weight {node.name!r}"):
                     values[node] = relax.Constant(as_array(each))
             elif not isinstance(each, Input):
                 is_told = each is None and isinstance(traced, torch.SymInt)
-                values[node] = symbols.translate(formula_of(traced)) if is_told else each
+                values[node] = symbols.translate(traced) if is_told else each
         self._check_sizes(site, ranges, guards)
         return values
 

@@ -14,7 +14,7 @@ from tensel.frontend.building.node import Node, dtype_of, shape_of
 from tensel.frontend.building.program import Program
 from tensel.frontend.torch.casts import converted, is_short_float
 from tensel.frontend.torch.dtypes import dtype_name
-from tensel.frontend.torch.symbols import Symbols, formula_of
+from tensel.frontend.torch.symbols import Symbols
 from tensel.ir import dtype as dtypes
 from tensel.relax import Constant, Expr, op
 from tensel.relax.expr import static_shape
@@ -60,7 +60,7 @@ class Site(Node):
     @property
     def stated_shape(self) -> Dims | None:
         """The traced shape of the first result, or None if it has an unbound symbol."""
-        dims = [self.symbols.translate(formula_of(size)) for size in self._first.shape]
+        dims = [self.symbols.translate(size) for size in self._first.shape]
         known = [dim for dim in dims if dim is not None]
         return self.rules.simplify(known) if len(known) == len(dims) else None
 

@@ -40,12 +40,12 @@ def is_symbol(formula: Any) -> bool:
 class Symbols(dict[Any, PrimExpr]):
     """Maps PyTorch's symbols, and formulas of them, to scalar expressions."""
 
-    def translate(self, formula: Any) -> PrimExpr | None:
-        """The formula as an expression.
+    def translate(self, size: Any) -> PrimExpr | None:
+        """A size, or the formula of one, as an expression.
 
         None if it has an unbound symbol or is not integer arithmetic.
         """
-        if isinstance(formula, int) or formula.is_Integer:
+        if isinstance(formula := formula_of(size), int) or formula.is_Integer:
             return IntImm("int64", int(formula))
         if formula in self:
             return self[formula]
@@ -57,12 +57,12 @@ class Symbols(dict[Any, PrimExpr]):
             return reduce(operator.mul, known[:1] * power.value)
         return reduce(_FUNCTIONS[kind], known) if kind in _FUNCTIONS else None
 
-    def learn(self, formula: Any, value: PrimExpr) -> None:
-        """Binds a formula to a value.
+    def learn(self, size: Any, value: PrimExpr) -> None:
+        """Binds a size, or the formula of one, to a value.
 
         If it is linear in one unbound symbol, also solves for that.
         """
-        if isinstance(formula, int) or self.translate(formula) is not None:
+        if self.translate(formula := formula_of(size)) is not None:
             return
         self[formula] = value
         if len(unknown := formula.free_symbols - self.keys()) == 1:

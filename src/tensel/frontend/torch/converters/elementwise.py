@@ -52,12 +52,11 @@ def _comparison(function: Function) -> Converter:
 _PLAIN_NUMBERS = {torch.SymInt: 0, torch.SymFloat: 0.0, torch.SymBool: False}
 
 
-def _float_test(function: Function, of_integers: bool) -> Converter:
-    """The converter of a test such as `isnan`, whose answer for integers is `of_integers`."""
+def _float_test(function: Function) -> Converter:
+    """The converter of a test such as `isnan`, which no integer passes."""
 
     def convert(site: Site, x: Expr) -> Expr:
-        is_float = dtypes.is_float(dtype_of(x))
-        return function(x) if is_float else op.full_like(x, site.operand(of_integers), "bool")
+        return function(x) if dtypes.is_float(dtype_of(x)) else op.zeros_like(x, "bool")
 
     return convert
 
@@ -236,8 +235,8 @@ CONVERTERS: dict[str, Converter] = {
     "gt": _comparison(op.greater),
     "hardtanh": _clamp,
     "hypot": _promoted(hypotenuse),
-    "isinf": _float_test(op.isinf, False),
-    "isnan": _float_test(op.isnan, False),
+    "isinf": _float_test(op.isinf),
+    "isnan": _float_test(op.isnan),
     "ldexp.Tensor": _ldexp,
     "le": _comparison(op.less_equal),
     "leaky_relu": _leaky_relu,

@@ -16,7 +16,6 @@ from tensel import tir
 from tensel.error import UnsupportedError
 from tensel.frontend.building.node import shape_of
 from tensel.frontend.torch.site import Converter, Operand, Site, Size
-from tensel.frontend.torch.symbols import formula_of
 from tensel.ir import dtype as dtypes
 from tensel.relax import Expr, op
 from tensel.relax.op.shape_rules import as_template
@@ -89,18 +88,14 @@ def _getitem(site: Site, values: Sequence[Any], index: int) -> Any:
     return values[index]
 
 
-def _layout_query(attribute: str) -> Converter:
-    """The converter of a query for a stride or an offset, which answers as PyTorch traced it.
+def _layout_query(site: Site, x: Expr, dim: int | None = None) -> PrimExpr:
+    """A stride or the offset of a tensor, as PyTorch traced it.
 
     Tensel's own tensors are always contiguous, so their layout is not the one the program means.
     """
-
-    def convert(site: Site, x: Expr, dim: int | None = None) -> PrimExpr:
-        if (value := site.symbols.translate(formula_of(site.expected))) is None:
-            raise UnsupportedError(f"{attribute} that the inputs' shapes do not tell")
-        return value
-
-    return convert
+    if (value := site.symbols.translate(site.expected)) is None:
+        raise UnsupportedError("a stride or an offset that the inputs' shapes do not tell")
+    return value
 
 
 _ARITHMETIC: dict[str, tuple[Callable[..., Any], Callable[..., Expr]]] = {
@@ -154,6 +149,6 @@ CONVERTERS: dict[str, Converter] = {
     ),
     "sym_numel": lambda site, x: site.rules.simplify([product(shape_of(x))])[0],
     "sym_size.int": lambda site, x, dim: shape_of(x)[dim],
-    "sym_storage_offset": _layout_query("an offset"),
-    "sym_stride.int": _layout_query("a stride"),
+    "sym_storage_offset": _layout_query,
+    "sym_stride.int": _layout_query,
 }

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from tensel.frontend.building.node import cast, shape_of
+from tensel.frontend.building.node import cast, scalar, shape_of
+from tensel.frontend.torch.converters.indexing import at_least_vector
 from tensel.frontend.torch.site import Converter, Site
 from tensel.relax import Expr, op
 from tensel.relax.op.math.scans import LogCumSumExp
@@ -65,15 +67,21 @@ def _along(function: Callable[..., Expr]) -> Converter:
     """
 
     def convert(site: Site, x: Expr, dim: int, half_to_float: bool = False) -> Expr:
-        if not shape_of(x):
-            return op.reshape(function(op.reshape(site.wide(x), [1]), 0), [])
-        return function(site.wide(x), dim)
+        result = function(at_least_vector(site, site.wide(x)), dim)
+        return result if shape_of(x) else op.reshape(result, [])
 
     return convert
 
 
+def _safe_softmax(x: Expr, dim: int) -> Expr:
+    """A softmax that gives zeros, not NaN, for a row that is all -inf."""
+    is_fully_masked = op.equal(op.max(x, [dim], True), scalar(-math.inf, x))
+    return op.where(is_fully_masked, scalar(0, x), op.nn.softmax(x, dim))
+
+
 CONVERTERS: dict[str, Converter] = {
     "_log_softmax": _along(op.nn.log_softmax),
+    "_safe_softmax": _along(_safe_softmax),
     "_softmax": _along(op.nn.softmax),
     "amax": _reduction(op.max),
     "amin": _reduction(op.min),

@@ -16,7 +16,6 @@ from tensel.frontend.building.indices import strided_indices
 from tensel.frontend.building.node import shape_of
 from tensel.frontend.torch.aliases import axes_by_stride, example_layout
 from tensel.frontend.torch.site import Converter, Site, Size
-from tensel.frontend.torch.symbols import formula_of
 from tensel.relax import Expr, ShapeExpr, op
 from tensel.relax.struct_info import as_dims
 from tensel.runtime.values.overlap import extent, may_repeat
@@ -36,7 +35,7 @@ def _view_indices(site: Site, x: Expr, sizes: Any, strides: Any, offset: Size | 
     sizes, strides = as_dims(sizes), as_dims(strides)
     (first,) = as_dims([0])
     if offset is not None:
-        if (start := site.symbols.translate(formula_of(site.traced(0).storage_offset()))) is None:
+        if (start := site.symbols.translate(site.traced(0).storage_offset())) is None:
             raise UnsupportedError("an offset into a storage that the inputs' shapes do not tell")
         first = as_dims([offset])[0] - start
     last = first + sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))

@@ -53,7 +53,7 @@ def slice_range(site: Site, x: Expr, axis: int, start: Any, end: Any, step: Size
     given = as_dims([0 if start is None else start, 2**62 if end is None else end, step])
     begin, stop, stride = map(bounded, given)
     first, _, count = Cut.clamped(begin, stop, stride, size)
-    stated = site.symbols.translate(formula_of(like))
+    stated = site.symbols.translate(like)
     first, count = site.rules.simplify([first, count])
     if stated is None or site.rules.same(stated, count):
         return first, count

@@ -87,16 +87,7 @@ def _flash_attention(
     return [_attention(site, query, key, value, attn_mask, dropout, is_causal, scale=scale)]
 
 
-def _safe_softmax(site: Site, x: Expr, dim: int) -> Expr:
-    """A softmax that gives zeros, not NaN, for a row that is all -inf."""
-    if not shape_of(x := site.wide(x)):
-        return op.reshape(_safe_softmax(site, site.emit(op.reshape(x, [1])), 0), [])
-    is_fully_masked = op.equal(op.max(x, [dim], True), scalar(-math.inf, x))
-    return op.where(is_fully_masked, scalar(0, x), op.nn.softmax(x, dim))
-
-
 CONVERTERS: dict[str, Converter] = {
-    "_safe_softmax": _safe_softmax,
     "_scaled_dot_product_flash_attention_for_cpu": _flash_attention,
     "scaled_dot_product_attention": _attention,
 }

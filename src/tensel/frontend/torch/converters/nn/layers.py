@@ -10,7 +10,8 @@ import numpy as np
 from tensel.error import UnsupportedError
 from tensel.frontend.building.node import scalar, shape_of
 from tensel.frontend.torch.site import Converter, Site, Size
-from tensel.relax import Expr, ShapeExpr, op
+from tensel.relax import Expr, op
+from tensel.relax.struct_info import Dims
 from tensel.tir.op import product
 
 
@@ -67,39 +68,34 @@ def _convolution(
     return _affine(site, result, None, bias, rank)
 
 
-def _statistics(site: Site, x: Expr, axes: Sequence[int], epsilon: float) -> list[Expr]:
+def _statistics(x: Expr, axes: Sequence[int], epsilon: float) -> list[Expr]:
     """The mean, and the reciprocal of the standard deviation."""
     variance = op.variance(x, axes, True)
     return [op.mean(x, axes, True), op.rsqrt(op.add(variance, scalar(epsilon, x)))]
+
+
+def _or_ones(site: Site, weight: Expr | None, shape: Dims) -> Expr:
+    """A weight of a norm in the working dtype. The graph's norms need one even if it is omitted."""
+    return op.ones(shape, site.working) if weight is None else site.operand(weight, site.working)
 
 
 def _layer_norm(
     site: Site, x: Expr, shape: Sequence[Size], weight: Expr | None, bias: Expr | None, eps: float
 ) -> list[Expr]:
     x, axes = site.wide(x), range(-len(shape), 0)
-    ones = op.ones(ShapeExpr(shape_of(x)[-len(shape) :]), site.working)
-    gamma, beta = (
-        ones if each is None else site.operand(each, site.working) for each in (weight, bias)
-    )
+    gamma, beta = (_or_ones(site, each, shape_of(x)[-len(shape) :]) for each in (weight, bias))
     result = op.nn.layer_norm(x, gamma, beta, axes, eps, bias is not None, weight is not None)
-    return (
-        [result, *_statistics(site, x, axes, eps)]
-        if site.is_used(1) or site.is_used(2)
-        else [result]
-    )
+    if not (site.is_used(1) or site.is_used(2)):
+        return [result]
+    return [result, *_statistics(x, axes, eps)]
 
 
 def _rms_norm(
     site: Site, x: Expr, shape: Sequence[Size], weight: Expr | None, eps: float | None
 ) -> Expr:
     x, eps = site.wide(x), float(np.finfo(site.working).eps) if eps is None else eps
-    if weight is None:
-        weight = site.emit(op.ones(ShapeExpr(shape_of(x)[-len(shape) :]), site.working))
-    return op.nn.rms_norm(x, site.operand(weight, site.working), range(-len(shape), 0), eps)
-
-
-def _fused_rms_norm(site: Site, *args: Any) -> list[Expr]:
-    return [_rms_norm(site, *args)]
+    gamma = _or_ones(site, weight, shape_of(x)[-len(shape) :])
+    return op.nn.rms_norm(x, gamma, range(-len(shape), 0), eps)
 
 
 def _batch_norm(
@@ -127,20 +123,17 @@ def _group_norm(
     *_, count, eps = sizes
     x, (groups,) = site.wide(x), site.fixed([count], "groups")
     batch, channels, *space = shape_of(x)
-    ones = op.ones([channels], site.working)
-    gamma, beta = (
-        ones if each is None else site.operand(each, site.working) for each in (weight, bias)
-    )
+    gamma, beta = (_or_ones(site, each, (channels,)) for each in (weight, bias))
     axes, flags = range(2, 2 + len(space)), (bias is not None, weight is not None)
     result = op.nn.group_norm(x, gamma, beta, groups, 1, axes, eps, *flags)
     if not (site.is_used(1) or site.is_used(2)):
         return [result]
     rows = site.emit(op.reshape(x, [batch, groups, channels // groups * product(space)]))
-    return [result, *(op.squeeze(each, [2]) for each in _statistics(site, rows, [2], eps))]
+    return [result, *(op.squeeze(each, [2]) for each in _statistics(rows, [2], eps))]
 
 
 CONVERTERS: dict[str, Converter] = {
-    "_fused_rms_norm": _fused_rms_norm,
+    "_fused_rms_norm": lambda site, *args: [_rms_norm(site, *args)],
     "_native_batch_norm_legit_no_training": _batch_norm,
     "_trilinear": _bilinear,
     "addmm.default": _addmm,
