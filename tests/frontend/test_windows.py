@@ -5,7 +5,7 @@ import pytest
 from frontend.graphs import model_of
 
 import tensel
-from tensel.error import ArgumentError
+from tensel.error import ArgumentError, UnsupportedError
 
 
 def compiled(nodes, inputs="float[1, 1, m] x", opset=22):
@@ -148,3 +148,15 @@ def test_unpooling_puts_peaks_back():
     assert run(line(-5, 7), np.int64([[[1, 2]]])) == [[0, -5, 7, 0]]
     with pytest.raises(ArgumentError, match="index 4 is out of range"):
         run(line(-5, 7), np.int64([[[1, 4]]]))
+
+
+def test_the_indices_of_a_batch_that_is_declared_empty():
+    model = model_of("y, i = MaxPool<kernel_shape = [2]>(x)", "float[0, 1, 4] x", 22, "y, i")
+    peaks, places = tensel.compile(model)(np.zeros((0, 1, 4), np.float32))
+    assert peaks.shape == places.shape == (0, 1, 3)
+
+
+def test_an_attribute_that_no_window_has_is_refused():
+    model = model_of("y = com.microsoft.FusedConv<ceil_mode = 1>(x, [[[1.0]]])", "float[1, 1, m] x")
+    with pytest.raises(UnsupportedError, match="the attribute 'ceil_mode'"):
+        tensel.compile(model)

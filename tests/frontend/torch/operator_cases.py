@@ -95,6 +95,7 @@ REDUCTIONS = [
     lambda odd, i: [*odd.sort(stable=True, descending=True), i.sort(0)[0]],
     lambda x, y, w: [
         torch.searchsorted(x.sort()[0][None], y[None]),
+        torch.searchsorted(x.sort()[0], y[:, :0]),
         torch.bucketize(x, w.sort()[0], right=True),
     ],
     lambda x, y: [torch.cdist(x, y, 1), aten._cdist_forward(x, y, 2, 2), F.pdist(x, 3)],

@@ -74,7 +74,8 @@ def nonzero_coordinates(node: Node, x: Expr) -> Expr:
         return Constant(np.argwhere(x.array != 0).T)
     if (key := ("coordinates", x)) not in node.program.seen:
         info = TensorStructInfo([max(len(shape_of(x)), 1), node.symbol("nonzero")], "int64")
-        node.program.seen[key] = node.builder.match_cast(node.emit(op.nonzero(x)), info)
+        unshaped = node.builder.emit(op.nonzero(x).replace(span=node.span))
+        node.program.seen[key] = node.builder.match_cast(unshaped, info)
     found: Expr = node.program.seen[key]
     return found if shape_of(x) else node.emit(op.zeros([0, shape_of(found)[1]], "int64"))
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from tensel import tir
 from tensel.error import ModelError
+from tensel.frontend.building.axes import reshaped
 from tensel.frontend.building.formulas import p_norm
 from tensel.frontend.building.node import Converter, Node, dimension, dtype_of, scalar, shape_of
 from tensel.frontend.building.pooling import max_pool_indices, whole_window_means, window_positions
@@ -51,7 +52,7 @@ def _max_pool(x: Expr, *, storage_order: int = 0, node: Node, **attributes: Any)
             rest = op.floor_divide(rest, extent)
     images = shape_of(x)[:2]
     starts = op.multiply(op.arange(product(images)), dimension(product(window.sizes)))
-    return [maxima, op.add(op.reshape(starts, [*images, *[1] * window.rank]), indices)]
+    return [maxima, op.add(reshaped(starts, *images, *[1] * window.rank), indices)]
 
 
 def _average_pool(x: Expr, *, count_include_pad: int, node: Node, **attributes: Any) -> Expr:

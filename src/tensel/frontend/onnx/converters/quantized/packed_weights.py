@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from tensel.error import ModelError, UnsupportedError
+from tensel.frontend.building.axes import reshaped
 from tensel.frontend.building.indices import require_non_negative
 from tensel.frontend.building.node import (
     Converter,
@@ -38,7 +39,7 @@ def _unpacked(node: Node, packed: Expr, bits: int, count: ExprLike | None = None
     else:
         shifted = op.right_shift(op.expand_dims(packed, -1), Constant(shifts))
         fields = op.astype(shifted, f"uint{bits}")
-    codes = op.reshape(fields, [*rows, size * len(shifts)])
+    codes = reshaped(fields, *rows, size * len(shifts))
     return node.emit(codes if count is None else op.strided_slice(codes, [-1], [0], [count]))
 
 

@@ -20,16 +20,14 @@ from tensel.relax.struct_info import as_dims
 from tensel.tir.op import product
 
 # Opset 16 says "bilinear" and "bicubic".
-_METHODS = {
-    name: name.removeprefix("bi") for name in ("nearest", "linear", "cubic", "bilinear", "bicubic")
-}
+_MODES = "nearest", "linear", "cubic", "bilinear", "bicubic"
 
 
 def _grid_sample(
     x: Expr, grid: Expr, *, align_corners: int, mode: str, padding_mode: str, node: Node
 ) -> Expr:
     spatial_axes(x)  # Checks the rank.
-    method = _METHODS[among("the mode", mode, _METHODS)]
+    method = among("the mode", mode, _MODES).removeprefix("bi")
     return grid_sample(node, x, grid, method, padding_mode, bool(align_corners))
 
 
