@@ -38,6 +38,11 @@ def test_casts_to_float8_round_and_saturate_as_in_pytorch():
     assert_same(casts, x, x.double() * (1 + 2**-40))
 
 
+def test_a_float8_is_not_taken_for_an_integer():
+    x = torch.tensor([1.5, math.nan, math.inf]).to(torch.float8_e5m2)
+    assert_same(lambda x: [x.isnan(), x.isinf(), torch.ones(1) * x[0].item()], x)
+
+
 def test_ldexp_is_exact_where_the_power_alone_is_out_of_range():
     def scaled(x, exponents):
         floats = torch.half, torch.bfloat16, torch.float32, torch.float64

@@ -114,7 +114,7 @@ class Site(Node):
 
     def number(self, x: Expr) -> Operand:
         """A tensor's only element, as a scalar expression, or for floats as a float64 tensor."""
-        if dtypes.is_float(dtype := dtype_of(x)):
+        if dtypes.is_float(dtype := dtypes.widened(dtype_of(x))):
             return self.operand(op.reshape(x, []), "float64")
         return self.single(x, "a number").astype("bool" if dtype == "bool" else "int64")
 

@@ -11,7 +11,7 @@ import torch
 
 from tensel import relax
 from tensel.frontend.building.formulas import atan2, clamped, copysign, is_negative
-from tensel.frontend.building.node import dtype_of, scalar, shape_of
+from tensel.frontend.building.node import cast, dtype_of, scalar, shape_of
 from tensel.frontend.torch.dtypes import dtype_name
 from tensel.frontend.torch.site import Converter, Operand, Site
 from tensel.ir import dtype as dtypes
@@ -56,7 +56,8 @@ def _float_test(function: Function) -> Converter:
     """The converter of a test such as `isnan`, which no integer passes."""
 
     def convert(site: Site, x: Expr) -> Expr:
-        return function(x) if dtypes.is_float(dtype_of(x)) else op.zeros_like(x, "bool")
+        dtype = dtypes.widened(dtype_of(x))
+        return function(cast(x, dtype)) if dtypes.is_float(dtype) else op.zeros_like(x, "bool")
 
     return convert
 
