@@ -25,6 +25,7 @@ from tensel.frontend.torch.symbols import Symbols, formula_of, is_symbol
 from tensel.ir import IRModule
 from tensel.ir.names import NameSupply
 from tensel.relax import Expr, op
+from tensel.relax.op.program.host import ScalarsOf
 from tensel.relax.op.shape_rules import as_template
 from tensel.runtime.values.torch_tensors import as_array, check_plain
 from tensel.tir.expr import PrimExpr
@@ -243,7 +244,10 @@ class _Parameters:
                     back = inverse_permutation(each.order)
                     values[node] = site.emit(op.permute_dims(values[node], back))
                 if not isinstance(traced, torch.Tensor):
-                    values[node] = number = site.single(values[node], "an integer")
+                    # Unlike `site.single`, this keeps the argument's name for error messages.
+                    values[node] = number = tir.Var(self._names.fresh(each.name), "int64")
+                    info = relax.TupleStructInfo([relax.PrimStructInfo(value=number)])
+                    site.builder.match_cast(ScalarsOf().call(self.variables[node]), info)
                     if (known := symbols.translate(traced)) is not None:
                         message = f"the integer {as_template(each.name)} must equal {{}}"
                         site.rules.require(number == known, message, known)
