@@ -39,7 +39,7 @@ def reshaped(x: Expr, *shape: ExprLike) -> Expr:
 def split_by_sizes(
     node: Node, x: Expr, axis: int, sizes: Sequence[PrimExpr], what: str = "the input"
 ) -> list[Expr]:
-    """Splits an axis into slices of these sizes, which are not emitted. `what` names `x` in errors."""
+    """Slices of these sizes along an axis, not yet emitted. `what` names `x` in errors."""
     shape, points = shape_of(x), node.rules.running_sums(sizes)
     axis = normalize_axis(axis, len(shape))
     node.rules.equal(shape[axis], points[-1], f"the size of {what} and the total of its parts")
