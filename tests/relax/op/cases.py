@@ -24,6 +24,7 @@ from tensel.relax.op.nn.rotary_embedding import RotaryEmbedding
 from tensel.relax.op.nn.softmax_matmul import SoftmaxMatmul
 from tensel.relax.op.selection.dynamic_slices import ResolveSlices
 from tensel.relax.op.selection.sorting import Extremes, SearchRows
+from tensel.relax.op.selection.tree_ensemble import TreeScores
 from tensel.relax.op.selection.unique_and_nonzero import FindNonzero, GroupEqual
 
 
@@ -276,6 +277,18 @@ CASES = [
     Case(Determinant().call, T((n, m, m), "float64", "finite")),
     Case(lambda x: Fourier(1, False, True).call(x, n + 5), T((n, m, 1), values="finite")),
     Case(lambda x: Fourier(0, True, False).call(x, 12), T((m, n, 2), "float64", "finite")),
+    *(
+        Case(
+            TreeScores(3, combiner).call,
+            T((n * 30, 2)),
+            T((2,), "int32", [0, 2]),
+            T((3, 4), "int32", [[0, 3, 1, -1], [1, 12, -2, -3], [1, 1, -4, -1]]),
+            T((3,), "float32", [0.5, 1.0, 0.0]),
+            T((4,), "int32", [0, 2, 0, 0]),
+            T((4,), "float64", "finite"),
+        )
+        for combiner in ("add", "max")
+    ),
     Case(op.outer, T((n,)), T((m,))),
     Case(lambda *xs: op.einsum(xs, "ij,kj"), F, T((4, m), values="finite")),
     Case(lambda x: op.einsum(x, "i...i->...i"), T((n, m, n))),

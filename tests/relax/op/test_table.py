@@ -57,6 +57,7 @@ INTERNAL = [
     "roi_align",
     "roi_max_pool",
     "suppress_boxes",
+    "tree_scores",
     "reframe",
 ]
 TOLERANCES = {"float64": 1e-12, "float32": 1e-5, "float16": 1e-3, "bfloat16": 8e-3}

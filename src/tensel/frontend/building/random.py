@@ -10,12 +10,11 @@ import numpy as np
 from tensel import te
 from tensel.error import ModelError
 from tensel.frontend.building.indices import search_rows
-from tensel.frontend.building.kernels import emit_kernel
 from tensel.frontend.building.node import Node, dimension, scalar, shape_of
 from tensel.ir import dtype as dtypes
 from tensel.relax import Expr, ShapeExpr, op
 from tensel.relax.op.math.reductions import accumulator_of
-from tensel.relax.struct_info import Dims
+from tensel.relax.te_call import KernelScope
 from tensel.tir.draws import rand_at
 from tensel.tir.expr import ExprLike, PrimExpr
 
@@ -25,11 +24,15 @@ def draw(node: Node, shape: Iterable[ExprLike], dtype: str, seed: float | None) 
     stream = [] if seed is None else [int(np.float64(seed).view(np.int64))]
     for dim in (dims := node.rules.simplify(shape)):
         node.rules.require_size(dim)
-
-    def drawn(sizes: Dims) -> te.Tensor:
-        return te.compute(sizes, lambda *i: rand_at(dtype, 0, [*stream, *i]), "drawn")
-
-    return emit_kernel(node, "draw", drawn, ShapeExpr(dims))
+    scope = KernelScope()
+    sizes = scope.convert(node.builder.normalize_argument(ShapeExpr(dims)))
+    kernel = scope.trace(
+        lambda: te.compute(sizes, lambda *i: rand_at(dtype, 0, [*stream, *i]), "drawn")
+    )
+    callee = node.builder.add_func(kernel.function, "draw")
+    node.program.functions[callee] = kernel.function
+    node.emit_requirements()
+    return node.builder.emit(kernel.call(callee, scope.args).replace(span=node.span))
 
 
 def integers(node: Node, shape: Sequence[ExprLike], low: PrimExpr, high: PrimExpr) -> Expr:

@@ -17,6 +17,7 @@ from tensel.relax.op.linalg.determinant import Determinant
 from tensel.relax.op.linalg.fourier import Fourier
 from tensel.relax.op.portable_nest import NestOperator
 from tensel.relax.op.selection.sorting import Sorting
+from tensel.relax.op.selection.tree_ensemble import TreeScores
 from tensel.relax.op.shape_rules import normalize_axis
 from tensel.relax.op.vision.nms import SuppressBoxes
 from tensel.relax.op.vision.roi_pooling import RegionPool
@@ -27,6 +28,8 @@ _MOST_SIGNALS_PER_TASK = 8
 # A task takes fewer signals if together they would have more points than stay in the cache.
 _POINTS_IN_CACHE = 1 << 13
 _CYCLES_PER_POINT = 16
+# A task takes this many rows through each tree in turn, so that the tree stays in the cache.
+_ROWS_PER_TREE, _CYCLES_PER_WALK = 64, 32
 
 
 def _fourier(operator: Fourier, shape: Dims, x: te.Tensor, length: PrimExpr) -> te.Tensor:
@@ -64,6 +67,11 @@ def _region_pool(operator: RegionPool, shape: Dims, *operands: te.Tensor) -> Any
     return operator.compute_with(nest, shape, *operands)
 
 
+def _trees(operator: TreeScores, shape: Dims, x: te.Tensor, roots: te.Tensor, *others: Any) -> Any:
+    nest = CpuNest(task_cost=roots.shape[0] * _ROWS_PER_TREE * _CYCLES_PER_WALK)
+    return operator.compute_with(nest, shape, x, roots, *others, rows_per_task=_ROWS_PER_TREE)
+
+
 def _vectorized(operator: NestOperator, *args: Any) -> Any:
     return operator.compute_with(CpuNest(), *args)
 
@@ -77,6 +85,7 @@ _TEMPLATES: dict[type[Operator], Callable[..., Any]] = {
     Determinant: _determinant,
     Sorting: _sorting,
     RegionPool: _region_pool,
+    TreeScores: _trees,
     NestOperator: _vectorized,
 }
 

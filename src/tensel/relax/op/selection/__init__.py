@@ -1,1 +1,1 @@
-"""Operators whose order or size depends on the data: sorting, unique, dynamic slices."""
+"""Operators whose order or size depends on the data: sorting, unique, dynamic slices, trees."""

@@ -1,7 +1,4 @@
-"""The converter of TreeEnsemble. The trees become tables, which one small kernel walks.
-
-The generated code therefore does not grow with the size of the forest.
-"""
+"""The converter of TreeEnsemble, which turns the trees into the tables of `TreeScores`."""
 
 from __future__ import annotations
 
@@ -10,28 +7,28 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tensel import te, tir
 from tensel.error import ModelError, UnsupportedError
-from tensel.frontend.building.kernels import emit_kernel
 from tensel.frontend.building.node import Converter, Node, cast, dtype_of, scalar, shape_of
 from tensel.relax import Constant, Expr, op
 from tensel.relax.op.math.reductions import accumulator_of
+from tensel.relax.op.selection.tree_ensemble import (
+    EQUAL,
+    FALSE,
+    GREATER,
+    LESS,
+    MISSING,
+    TAKEN,
+    TRUE,
+    TreeScores,
+)
 from tensel.relax.op.shape_rules import need_rank
-from tensel.te.tensor import extern
-from tensel.tir.builder import NestBuilder
-from tensel.tir.expr import PrimExpr
 
 _AVERAGE, _SUM, _MIN, _MAX = range(4)
 _NONE, _SOFTMAX, _LOGISTIC, _SOFTMAX_ZERO, _PROBIT = range(5)
 _MEMBER = 6
 # A node's test is a bit set of the outcomes of a comparison that take its true branch. `_OUTCOMES`
 # has the set for each of ONNX's `nodes_modes`.
-_LESS, _EQUAL, _GREATER, _MISSING = 1, 2, 4, 8
-_OUTCOMES = _LESS | _EQUAL, _LESS, _GREATER | _EQUAL, _GREATER, _EQUAL, _LESS | _GREATER, _EQUAL
-# The columns of the table of nodes. A branch to leaf `i` is stored as `~i`, which is negative.
-_FEATURE, _TAKEN, _TRUE, _FALSE = range(4)
-# A parallel task takes this many rows through each tree in turn, so the tree stays in the cache.
-_ROWS = 64
+_OUTCOMES = LESS | EQUAL, LESS, GREATER | EQUAL, GREATER, EQUAL, LESS | GREATER, EQUAL
 
 
 def _check_range(what: str, values: Sequence[int] | np.ndarray, count: int) -> None:
@@ -56,56 +53,13 @@ def _expand_membership_tests(
         raise ModelError(f"{len(tests)} nodes need a set of members, but there are {len(sets)}")
     for at, values in zip(tests, sets, strict=False):
         if not len(values):
-            nodes[at][_TAKEN] &= _MISSING
+            nodes[at][TAKEN] &= MISSING
             continue
         splits[at] = values[0]
         for value in values[1:]:
             nodes.append(nodes[at].copy())
             splits.append(value)
-            nodes[at][_FALSE] = len(nodes) - 1
-
-
-def _scores(x: te.Tensor, tables: Sequence[te.Tensor], count: int, aggregate: int) -> te.Tensor:
-    """The kernel that finds each row's leaf in every tree, and aggregates the leaves' weights."""
-    roots, nodes, splits, targets, weights = tables
-    combine = {_MIN: tir.min, _MAX: tir.max}.get(aggregate, tir.Add.of)
-
-    def leaf_of(nest: NestBuilder, row: PrimExpr, tree: PrimExpr) -> PrimExpr:
-        at = nest.allocate([], "int32", "at")
-        nest.store(at, [], roots[tree])
-        with nest.repeat_while(at[()] >= 0):
-            here = nest.let("here", at[()])
-            value, split = nest.let("value", x[row, nodes[here, _FEATURE]]), splits[here]
-            outcome = tir.const(_MISSING, "int32")
-            for holds, bit in (
-                (value < split, _LESS),
-                (value == split, _EQUAL),
-                (value > split, _GREATER),
-            ):
-                outcome = tir.Select.of(holds, tir.const(bit, "int32"), outcome)
-            is_true = (nodes[here, _TAKEN] & outcome) != 0
-            nest.store(at, [], tir.Select.of(is_true, nodes[here, _TRUE], nodes[here, _FALSE]))
-        return nest.let("leaf", -1 - at[()])
-
-    def write(scores: te.Tensor) -> tir.Stmt:
-        nest, cost = NestBuilder(), {"cost": roots.shape[0] * _ROWS * 32}
-        with nest.loop(tir.ceildiv(x.shape[0], _ROWS), "task", tir.ForKind.PARALLEL, cost) as task:
-            rows = tir.min(x.shape[0] - task * _ROWS, _ROWS)
-            is_scored = nest.allocate([_ROWS, count], "bool", "is_scored")
-            with nest.grid([rows, count]) as (i, target):
-                nest.store(scores, [task * _ROWS + i, target], 0)
-                nest.store(is_scored, [i, target], False)
-            with nest.grid([roots.shape[0], rows]) as (tree, i):
-                leaf = leaf_of(nest, row := task * _ROWS + i, tree)
-                column, weight = nest.let("column", targets[leaf]), weights[leaf]
-                joined = combine(scores[row, column], weight)
-                nest.store(
-                    scores, [row, column], tir.Select.of(is_scored[i, column], joined, weight)
-                )
-                nest.store(is_scored, [i, column], True)
-        return nest.finish()
-
-    return extern([([x.shape[0], count], weights.dtype)], write, "scores")[0]
+            nodes[at][FALSE] = len(nodes) - 1
 
 
 def _post_transform(scores: Expr, transform: int) -> Expr:
@@ -164,11 +118,11 @@ def _tree_ensemble(
     # NaN is unequal to everything, so "not equal" holds for it whatever the node says of missing
     # values.
     taken = np.take(_OUTCOMES, modes)
-    taken |= (np.array(missing, bool) | (taken == _LESS | _GREATER)) * _MISSING
+    taken |= (np.array(missing, bool) | (taken == LESS | GREATER)) * MISSING
     branches = [_branches(ids, is_leaf, leaves) for ids, is_leaf in sides]
     nodes = np.column_stack([nodes_featureids, taken, *branches]).tolist()
     try:
-        graphlib.TopologicalSorter({at: row[_TRUE:] for at, row in enumerate(nodes)}).prepare()
+        graphlib.TopologicalSorter({at: row[TRUE:] for at, row in enumerate(nodes)}).prepare()
     except graphlib.CycleError:
         raise ModelError("the branches of a tree form a cycle") from None
     splits = nodes_splits.ravel().tolist()
@@ -184,13 +138,8 @@ def _tree_ensemble(
         # In float64, because the trees are summed sequentially.
         leaf_weights.ravel().astype(np.float64),
     )
-    scores = emit_kernel(
-        node,
-        "trees",
-        lambda rows, *rest: _scores(rows, rest, count, aggregate_function),
-        cast(x, wide),
-        *map(Constant, tables),
-    )
+    combiner = {_MIN: "min", _MAX: "max"}.get(aggregate_function, "add")
+    scores = node.emit(TreeScores(count, combiner).call(cast(x, wide), *map(Constant, tables)))
     if aggregate_function == _AVERAGE:
         scores = node.emit(op.divide(scores, scalar(len(tree_roots), scores)))
     scores = node.emit(cast(scores, wide))
