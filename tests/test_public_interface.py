@@ -55,7 +55,9 @@ def exports():
     for path in sorted(SOURCE.rglob("*.py"), key=lambda path: (len(path.parts), path)):
         name = ".".join(path.relative_to(SOURCE.parent).with_suffix("").parts)
         name = name.removesuffix(".__init__")
-        lists_names = re.search(r"^(__all__|facades\.export_imported)", path.read_text("utf-8"), re.MULTILINE)
+        lists_names = re.search(
+            r"^(__all__|facades\.export_imported)", path.read_text("utf-8"), re.MULTILINE
+        )
         if name not in INTERNAL and (lists_names or f"{name}.*" in UPWARD_NAMES):
             module = importlib.import_module(name)
             yield from ((f"{name}.{key}", getattr(module, key)) for key in module.__all__)

@@ -21,11 +21,11 @@ from tensel.ir.attrs import AttrsLike, DictAttrs, as_attrs
 from tensel.ir.expr import (
     BaseFunc,
     EnvFunc,
-    GlobalVar as GlobalVar,  # TVM's users import it from here.
     Op,
     RelaxExpr,
     StructInfo,
 )
+from tensel.ir.expr import GlobalVar as GlobalVar  # TVM's users import it from here.
 from tensel.ir.node import Node
 from tensel.ir.span import Span
 from tensel.relax import lattice

@@ -10,7 +10,8 @@ from tensel.error import ModelError
 from tensel.ir.expr import Op
 from tensel.ir.node import Node
 from tensel.ir.traversal import children, map_children
-from tensel.relay import adt, expr as e
+from tensel.relay import adt
+from tensel.relay import expr as e
 from tensel.relay.function import Function
 from tensel.runtime.background import Background
 

@@ -14,9 +14,11 @@ from tensel.ir.names import NameSupply
 from tensel.ir.node import Node
 from tensel.ir.traversal import children
 from tensel.ir.type import FuncType, GlobalTypeVar, TupleType, Type, TypeCall, TypeVar
-from tensel.relay import adt, expr as e, ty
+from tensel.relay import adt, ty
+from tensel.relay import expr as e
 from tensel.relay.traversal import ATOMS
-from tensel.tir.expr import IntImm, PrimExpr, Var as Symbol
+from tensel.tir.expr import IntImm, PrimExpr
+from tensel.tir.expr import Var as Symbol
 
 # A type is cut short after this many parts. Shared parts can make its text exponentially long.
 _MAX_TYPE_PARTS = 128

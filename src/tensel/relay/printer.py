@@ -25,7 +25,8 @@ from tensel.ir.type import (
     RelayPrintable,
     Type,
 )
-from tensel.relay import adt, expr as e
+from tensel.relay import adt
+from tensel.relay import expr as e
 from tensel.relay.analysis.scopes import Scope, Scopes
 from tensel.relay.function import Function
 from tensel.relay.inline_printer import LEAVES, InlinePrinter

@@ -16,7 +16,8 @@ from tensel.relax.dpl import PatternMatchingRewriter
 from tensel.relax.op.definition import OPERATORS
 from tensel.relax.struct_info import as_struct_info
 from tensel.script.parsing import struct_info
-from tensel.script.parsing.decorators import function, graph_macro as macro, ir_module
+from tensel.script.parsing.decorators import function, ir_module
+from tensel.script.parsing.decorators import graph_macro as macro
 from tensel.script.parsing.graph import Cast, GraphParser
 from tensel.script.parsing.struct_info import Callable, Object, Prim, Shape, Tensor, Tuple
 from tensel.script.parsing.symbols import dimension

@@ -17,7 +17,8 @@ from tensel.ir import dtype as dtypes
 from tensel.script import axis, intrinsics
 from tensel.script.buffers import Buffer, alloc_buffer, allocate, decl_buffer, match_buffer
 from tensel.script.parsing import views
-from tensel.script.parsing.decorators import loop_macro as macro, prim_func
+from tensel.script.parsing.decorators import loop_macro as macro
+from tensel.script.parsing.decorators import prim_func
 from tensel.script.parsing.loops import LoopParser, condition
 from tensel.script.parsing.scalars import ScalarType
 from tensel.script.parsing.statements import MetaVar as meta_var

@@ -12,7 +12,8 @@ from tensel.ir.attrs import DictAttrs
 from tensel.ir.expr import Op, StructInfo
 from tensel.ir.node import Node
 from tensel.ir.type import Type
-from tensel.relax import expr as nodes, struct_info as infos
+from tensel.relax import expr as nodes
+from tensel.relax import struct_info as infos
 from tensel.relax.expr_functor import ExprFunctor
 
 __all__ = ["ASTPrinter", "dump_ast"]

@@ -8,7 +8,8 @@ from typing import Any
 from tensel.ir.module import IRModule
 from tensel.ir.node import Node
 from tensel.ir.type import Type
-from tensel.relay import adt, analysis, expr as e, ty
+from tensel.relay import adt, analysis, ty
+from tensel.relay import expr as e
 from tensel.relay.function import Function
 from tensel.relay.inference.checker import FunctionChecker, ModuleChecker
 from tensel.relay.inference.conditions import TypingSite

@@ -10,7 +10,8 @@ from tensel.ir.expr import Op
 from tensel.ir.module import IRModule
 from tensel.ir.node import Node
 from tensel.ir.type import FuncType, TupleType, Type, TypeCall, TypeKind
-from tensel.relay import adt, analysis, expr as e, ty
+from tensel.relay import adt, analysis, ty
+from tensel.relay import expr as e
 from tensel.relay.function import Function
 from tensel.relay.inference.conditions import TypingSite
 from tensel.relay.inference.solver import Solver, instantiate, instantiate_with_holes, symbols
