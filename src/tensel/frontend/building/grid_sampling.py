@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from tensel.error import ModelError
 from tensel.frontend.building.axes import reshaped
 from tensel.frontend.building.node import Node, cast, dtype_of, shape_of
 from tensel.ir import dtype as dtypes
 from tensel.relax import Expr, ShapeExpr, const, op
-from tensel.relax.op.shape_rules import among
+from tensel.relax.op.shape_rules import among, need_rank
 from tensel.relax.op.vision.grid_sampling import SamplePoints
 from tensel.relax.op.vision.interpolation import working_dtype
-from tensel.relax.struct_info import as_dims
 from tensel.tir.op import product
 
 
@@ -24,9 +22,8 @@ def grid_sample(
     batch, channels, *sizes = shape_of(x)
     rank, counts = len(sizes), shape_of(grid)[1:-1]
     dtype, real = dtype_of(x), working_dtype(dtype_of(grid))
-    if len(counts) != rank:
-        raise ModelError(f"the grid must have rank {rank + 2}, not {len(shape_of(grid))}")
-    node.rules.same_shape(as_dims([batch, *counts, rank]), shape_of(grid), "the images and grid")
+    need_rank("the grid", shape_of(grid), rank + 2)
+    node.rules.same_shape([batch, *counts, rank], shape_of(grid), "the images and grid")
     mirror = "reflect" if align_corners else "symmetric"
     paddings = {"zeros": "zeros", "border": "edge", "reflection": mirror}
     sample = SamplePoints(method, paddings[among("padding_mode", padding, paddings)])

@@ -8,11 +8,11 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from tensel import te
-from tensel.error import ModelError
 from tensel.frontend.building.indices import search_rows
 from tensel.frontend.building.node import Node, dimension, scalar, shape_of
 from tensel.ir import dtype as dtypes
 from tensel.relax import Expr, ShapeExpr, op
+from tensel.relax.op.definition import in_domain
 from tensel.relax.op.math.reductions import accumulator_of
 from tensel.relax.te_call import KernelScope
 from tensel.tir.draws import rand_at
@@ -64,17 +64,11 @@ def categorical(node: Node, weights: Expr, count: ExprLike, seed: float | None) 
     return op.minimum(search_rows(node, sums, thresholds, right=True), dimension(classes - 1))
 
 
-def _require_float(dtype: str) -> str:
-    if not dtypes.is_float(dtype):
-        raise ModelError(f"draws floats, not {dtype}")
-    return dtype
-
-
 def uniform(
     node: Node, shape: Sequence[ExprLike], dtype: str, seed: float | None, low: float, high: float
 ) -> Expr:
     """A tensor that is uniform in [low, high), also after rounding to `dtype`."""
-    unit = draw(node, shape, accumulator_of(_require_float(dtype)), seed)
+    unit = draw(node, shape, accumulator_of(in_domain("floats", dtype)), seed)
     # Interpolate between the ends, because `high - low` could overflow.
     rest = op.subtract(scalar(1, unit), unit)
     value = op.add(op.multiply(rest, scalar(low, unit)), op.multiply(unit, scalar(high, unit)))
@@ -89,7 +83,7 @@ def normal(
 ) -> Expr:
     """A normally distributed tensor, by the Box-Muller transform."""
     radial, angular = (
-        draw(node, shape, accumulator_of(_require_float(dtype)), seed) for _ in range(2)
+        draw(node, shape, accumulator_of(in_domain("floats", dtype)), seed) for _ in range(2)
     )
     radius = op.sqrt(
         op.multiply(op.log(op.subtract(scalar(1, radial), radial)), scalar(-2, radial))

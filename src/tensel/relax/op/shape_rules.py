@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Sequence
 from functools import reduce
 from itertools import accumulate, zip_longest
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from tensel import tir
 from tensel.arith import Analyzer
@@ -18,6 +18,8 @@ from tensel.tir.analysis import uses, variables
 from tensel.tir.expr import ExprLike, IntImm, PrimExpr, is_constant
 from tensel.tir.notation import format_expr
 from tensel.tir.op import broadcast_dim
+
+Choice = TypeVar("Choice", str, int)
 
 
 class Requirement(NamedTuple):
@@ -98,17 +100,24 @@ class ShapeRules:
     def require_size(self, dim: PrimExpr) -> None:
         self.require(dim >= 0, "a dimension cannot be negative, but got {}", dim)
 
+    def require_groups(self, channels: PrimExpr, groups: int, what: str = "groups") -> None:
+        """Requires that the channels divide evenly into groups, which errors call `what`."""
+        need_at_least(f"the number of {what}", groups, 1)
+        message = f"{{}} channels do not divide into {groups} {what}"
+        self.require(channels % groups == 0, message, channels)
+
     def label(self, dim: PrimExpr) -> str:
         """The text, such as "n + 1 = ", that precedes a symbolic value in an error message."""
         return f"{as_template(format_expr(dim))} = "
 
-    def equal(self, a: PrimExpr, b: PrimExpr, what: str) -> PrimExpr:
+    def equal(self, a: ExprLike, b: ExprLike, what: str) -> PrimExpr:
         """Requires two dimensions to be equal, and returns one: a constant or known one if any."""
+        a, b = as_dims([a, b])
         if not self.same(a, b):
             self.require(a == b, f"{what} must agree, but got {{}} and {{}}", a, b)
         return b if isinstance(b, IntImm) or (self.unknown and uses(a, self.unknown)) else a
 
-    def same_shape(self, a: Sequence[PrimExpr], b: Sequence[PrimExpr], what: str) -> Dims:
+    def same_shape(self, a: Sequence[ExprLike], b: Sequence[ExprLike], what: str) -> Dims:
         """Applies `equal` to each axis of two shapes, which must have the same rank."""
         if len(a) != len(b):
             raise ModelError(f"the ranks of {what} must agree, but got {len(a)} and {len(b)}")
@@ -122,7 +131,7 @@ class ShapeRules:
         columns = zip_longest(*map(reversed, shapes), fillvalue=one)
         return tuple(reduce(self._broadcast_dims, column) for column in columns)[::-1]
 
-    def broadcast_to(self, shape: Sequence[PrimExpr], target: Sequence[PrimExpr]) -> None:
+    def broadcast_to(self, shape: Sequence[PrimExpr], target: Sequence[ExprLike]) -> None:
         """Requires that `shape` broadcasts to exactly `target`."""
         if len(shape) > len(target):
             raise ModelError(f"cannot broadcast rank {len(shape)} to rank {len(target)}")
@@ -167,7 +176,7 @@ def replaced(items: Sequence[Any], axis: int, item: Any) -> tuple[Any, ...]:
     return *items[:axis], item, *items[axis + 1 :]
 
 
-def among(what: str, choice: str, choices: Collection[str]) -> str:
+def among(what: str, choice: Choice, choices: Collection[Choice]) -> Choice:
     """Returns `choice` if it is one of `choices`, and otherwise raises `ModelError`."""
     if choice not in choices:
         raise ModelError(f"{what} must be one of {', '.join(map(repr, choices))}, not {choice!r}")
@@ -177,6 +186,15 @@ def among(what: str, choice: str, choices: Collection[str]) -> str:
 def need_rank(what: str, shape: Sequence[object], rank: int) -> None:
     if len(shape) != rank:
         raise ModelError(f"{what} must have rank {rank}, not {len(shape)}")
+
+
+def need_least_rank(what: str, shape: Sequence[object], least: int) -> None:
+    need_at_least(f"the rank of {what}", len(shape), least)
+
+
+def need_at_least(what: str, number: int, least: int) -> None:
+    if number < least:
+        raise ModelError(f"{what} must be at least {least}, not {number}")
 
 
 def normalize_axis(axis: int, rank: int) -> int:

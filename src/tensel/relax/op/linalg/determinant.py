@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 
 from tensel import te, tir
-from tensel.error import ModelError
 from tensel.relax.op.definition import Shape
 from tensel.relax.op.math.reductions import widened_array
 from tensel.relax.op.portable_nest import NestOperator, PortableNest
 from tensel.relax.op.selection.sorting_loops import is_less
-from tensel.relax.op.shape_rules import ShapeRules
+from tensel.relax.op.shape_rules import ShapeRules, need_least_rank
 from tensel.tir.buffer import Buffer
 from tensel.tir.expr import PrimExpr
 from tensel.tir.op import product, unravel
@@ -49,8 +48,7 @@ class Determinant(NestOperator, name="det"):
     domain = "floats"
 
     def result_shape(self, rules: ShapeRules, x: te.Tensor) -> Shape:
-        if x.ndim < 2:
-            raise ModelError(f"needs matrices, not a tensor of rank {x.ndim}")
+        need_least_rank("the matrices", x.shape, 2)
         rules.equal(x.shape[-2], x.shape[-1], "the numbers of rows and columns")
         return x.shape[:-2]
 

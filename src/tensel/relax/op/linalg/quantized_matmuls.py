@@ -19,7 +19,6 @@ from tensel.relax.op.math.arithmetic import astype, subtract
 from tensel.relax.op.math.quantization import Dequantize
 from tensel.relax.op.movement.manipulate import permute_dims
 from tensel.relax.op.shape_rules import ShapeRules, need_rank
-from tensel.relax.struct_info import as_dims
 
 
 class IntegerMatmul(Operator, name="integer_matmul"):
@@ -39,8 +38,8 @@ class IntegerMatmul(Operator, name="integer_matmul"):
         a, a_zero_point, b, b_zero_point = args
         if min(a.ndim, b.ndim) < 2:
             raise ModelError("needs two matrices")
-        rules.broadcast_to(a_zero_point.shape, as_dims([*a.shape[:-1], 1]))
-        rules.broadcast_to(b_zero_point.shape, as_dims([*b.shape[:-2], 1, b.shape[-1]]))
+        rules.broadcast_to(a_zero_point.shape, [*a.shape[:-1], 1])
+        rules.broadcast_to(b_zero_point.shape, [*b.shape[:-2], 1, b.shape[-1]])
         return Matmul("").result_shape(rules, a, b)
 
     def decompose(self, builder: Any, *args: Expr) -> Expr:

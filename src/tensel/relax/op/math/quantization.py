@@ -14,7 +14,13 @@ from tensel.ir import dtype as dtypes
 from tensel.relax.expr import Call, Expr
 from tensel.relax.op.definition import Operator, in_domain
 from tensel.relax.op.math.arithmetic import AsType
-from tensel.relax.op.shape_rules import ShapeRules, broadcast_indices, normalize_axis, replaced
+from tensel.relax.op.shape_rules import (
+    ShapeRules,
+    broadcast_indices,
+    need_at_least,
+    normalize_axis,
+    replaced,
+)
 from tensel.relax.struct_info import Dims
 from tensel.tir.expr import PrimExpr, is_constant
 
@@ -46,8 +52,7 @@ class Affine(Operator):
         return self._for_parameter(shape, lambda size: tir.ceildiv(size, self.block_size))
 
     def check_shapes(self, rules: ShapeRules, x: te.Tensor, *parameters: te.Tensor) -> None:
-        if self.block_size < 0:
-            raise ModelError(f"the block size cannot be {self.block_size}")
+        need_at_least("the block size", self.block_size, 0)
         for name, each in zip(("scale", "zero point"), parameters, strict=True):
             if _is_single(each):
                 continue

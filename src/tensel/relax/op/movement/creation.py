@@ -16,7 +16,7 @@ from tensel.relax.op.definition import Operands, Operator, Shape, in_domain
 from tensel.relax.op.math.arithmetic import AsType, where
 from tensel.relax.op.shape_rules import ShapeRules, as_shape
 from tensel.relax.struct_info import Dims, PrimStructInfo
-from tensel.tir.expr import ExprLike, FloatImm, IntImm, PrimExpr
+from tensel.tir.expr import ExprLike, FloatImm, PrimExpr
 from tensel.tir.op import product, ravel
 
 ShapeLike = Expr | Iterable[ExprLike]
@@ -196,7 +196,7 @@ class FromScalars(Operator, name="from_scalars"):
         return self.dtype
 
     def check_shapes(self, rules: ShapeRules, values: Sequence[PrimExpr], shape: Dims) -> None:
-        rules.equal(IntImm("int64", len(values)), product(shape), "the numbers of elements")
+        rules.equal(len(values), product(shape), "the numbers of elements")
 
     def compute(self, shape: Dims, values: Sequence[PrimExpr], _: Dims) -> te.Tensor:
         def at(*index: PrimExpr) -> PrimExpr:

@@ -15,7 +15,14 @@ from tensel.ir.expr import StructInfo
 from tensel.relax.expr import Call, Expr
 from tensel.relax.op.definition import ONE_FOR_EACH, Operands, Operator, Shape, in_domain
 from tensel.relax.op.movement.indexing import as_index
-from tensel.relax.op.shape_rules import ShapeRules, among, as_tensors, need_rank, normalize_axis
+from tensel.relax.op.shape_rules import (
+    ShapeRules,
+    among,
+    as_tensors,
+    need_at_least,
+    need_rank,
+    normalize_axis,
+)
 from tensel.relax.struct_info import Dims, PrimStructInfo, TensorStructInfo
 from tensel.tir.expr import ExprLike, PrimExpr
 
@@ -127,8 +134,7 @@ class OneHot(Operator, name="one_hot"):
         return result.replace(dtype=in_domain("any", *values))
 
     def result_dtype(self, *operands: str) -> str:
-        if self.depth < 1:
-            raise ModelError(f"the depth must be positive, not {self.depth}")
+        need_at_least("the depth", self.depth, 1)
         return in_domain("integers", *operands)
 
     def result_shape(self, rules: ShapeRules, indices: te.Tensor, *_: PrimExpr) -> Shape:

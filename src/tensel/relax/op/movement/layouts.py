@@ -53,7 +53,7 @@ class Layout:
         shape = self.plain_shape(x.shape)
         for dim, (axis, is_inner) in zip(x.shape, self._axes, strict=True):
             if is_inner:
-                rules.equal(dim, IntImm("int64", self._blocks[axis]), f"the blocks of {self.text}")
+                rules.equal(dim, self._blocks[axis], f"the blocks of {self.text}")
         return shape
 
     def shape(self, plain: Sequence[Any], rules: ShapeRules | None = None) -> list[Any]:

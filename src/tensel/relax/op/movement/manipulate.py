@@ -17,6 +17,9 @@ from tensel.relax.op.shape_rules import (
     as_shape,
     as_tensors,
     broadcast_indices,
+    need_at_least,
+    need_least_rank,
+    need_rank,
     normalize_axes,
     normalize_axis,
 )
@@ -90,8 +93,7 @@ class Concat(Operator, name="concat"):
             raise ModelError(f"needs an axis, because the tensors have rank {len(shape)}")
         joined = normalize_axis(self.axis or 0, len(shape))
         for part in parts[1:]:
-            if part.ndim != len(shape):
-                raise ModelError(f"the ranks must agree, but got {len(shape)} and {part.ndim}")
+            need_rank("each tensor, like the first,", part.shape, len(shape))
             shape = [
                 a if axis == joined else rules.equal(a, b, f"the dimensions at axis {axis}")
                 for axis, (a, b) in enumerate(zip(shape, part.shape, strict=True))
@@ -125,8 +127,7 @@ class Tile(Operator, name="tile"):
     repeats: tuple[int, ...]
 
     def result_shape(self, rules: ShapeRules, x: te.Tensor) -> Shape:
-        if any(count < 0 for count in self.repeats):
-            raise ModelError(f"the repeats {list(self.repeats)} cannot be negative")
+        need_at_least("the repeats", min(self.repeats, default=0), 0)
         extra = len(self.repeats) - x.ndim
         pairs = zip((1,) * extra + x.shape, (1,) * -extra + self.repeats, strict=True)
         return [dim * count for dim, count in pairs]
@@ -158,8 +159,7 @@ class Triangle(Operator):
     keeps: ClassVar[type[tir.LE | tir.GE]]
 
     def check_shapes(self, rules: ShapeRules, x: te.Tensor, k: PrimExpr) -> None:
-        if x.ndim < 2:
-            raise ModelError(f"needs matrices, not a tensor of rank {x.ndim}")
+        need_least_rank("the matrices", x.shape, 2)
         in_domain("integers", k.dtype)
 
     def compute(self, shape: Dims, x: te.Tensor, k: PrimExpr) -> te.Tensor:

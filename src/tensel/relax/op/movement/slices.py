@@ -15,6 +15,7 @@ from tensel.relax.op.definition import Operator, Shape
 from tensel.relax.op.shape_rules import (
     ShapeRules,
     as_axes,
+    need_at_least,
     normalize_axes,
     normalize_axis,
     replaced,
@@ -158,8 +159,7 @@ class Split(Operator, name="split"):
     def outputs(self) -> int:
         if isinstance(self.indices_or_sections, tuple):
             return len(self.indices_or_sections) + 1
-        if self.indices_or_sections < 1:
-            raise ModelError(f"cannot split into {self.indices_or_sections} sections")
+        need_at_least("the number of sections", self.indices_or_sections, 1)
         return self.indices_or_sections
 
     def ranges(self, size: Any) -> list[tuple[Any, Any]]:

@@ -14,7 +14,14 @@ from tensel.relax.op.definition import Operands, Operator, Shape, in_domain
 from tensel.relax.op.math.reductions import converted, widened, widened_array
 from tensel.relax.op.movement.manipulate import concat
 from tensel.relax.op.movement.views import expand_dims
-from tensel.relax.op.shape_rules import ShapeRules, as_shape, as_tensors, normalize_axis, replaced
+from tensel.relax.op.shape_rules import (
+    ShapeRules,
+    as_shape,
+    as_tensors,
+    need_at_least,
+    normalize_axis,
+    replaced,
+)
 from tensel.relax.struct_info import UNKNOWN_RANK, Dims
 from tensel.tir.expr import ExprLike, PrimExpr
 from tensel.tir.op import product, unravel
@@ -77,8 +84,7 @@ class Repeat(Operator, name="repeat"):
         return 1 if self.axis is None else UNKNOWN_RANK
 
     def result_shape(self, rules: ShapeRules, x: te.Tensor) -> Shape:
-        if self.repeats < 0:
-            raise ModelError(f"the repeats cannot be negative, but are {self.repeats}")
+        need_at_least("the repeats", self.repeats, 0)
         if self.axis is None:
             return [product(x.shape) * self.repeats]
         axis = normalize_axis(self.axis, x.ndim)

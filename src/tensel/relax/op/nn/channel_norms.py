@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from tensel import te, tir
-from tensel.error import ModelError
 from tensel.relax.expr import Call, Expr
 from tensel.relax.op.math.reductions import (
     moment_arrays,
@@ -18,7 +17,13 @@ from tensel.relax.op.math.reductions import (
     widening_reader,
 )
 from tensel.relax.op.nn.normalization import AffineNorm
-from tensel.relax.op.shape_rules import ShapeRules, as_axes, normalize_axes, normalize_axis
+from tensel.relax.op.shape_rules import (
+    ShapeRules,
+    as_axes,
+    need_at_least,
+    normalize_axes,
+    normalize_axis,
+)
 from tensel.relax.struct_info import Dims
 from tensel.tir.expr import PrimExpr
 
@@ -90,8 +95,7 @@ class GroupNorm(InstanceNorm, name="nn.group_norm"):
     num_groups: int
 
     def _groups(self, channels: Any) -> tuple[Any, Any]:
-        if self.num_groups < 1:
-            raise ModelError(f"cannot have {self.num_groups} groups")
+        need_at_least("the number of groups", self.num_groups, 1)
         return self.num_groups, channels // self.num_groups
 
 

@@ -27,9 +27,8 @@ from tensel.relax.op.nn.sliding_windows import (
     spatial_letters,
     window_attributes,
 )
-from tensel.relax.op.shape_rules import ShapeRules
+from tensel.relax.op.shape_rules import ShapeRules, need_at_least
 from tensel.relax.struct_info import Dims
-from tensel.tir.expr import PrimExpr
 
 
 class Convolution(Sliding):
@@ -46,13 +45,8 @@ class Convolution(Sliding):
         return [self.image_layout(self.data_layout), kernel, self.image_layout(self.out_layout)]
 
     def result_dtype(self, *operands: str) -> str:
-        if self.groups < 1:
-            raise ModelError(f"cannot have {self.groups} groups")
+        need_at_least("the number of groups", self.groups, 1)
         return self.out_dtype or in_domain("numbers", *operands)
-
-    def _check_groups(self, rules: ShapeRules, channels: PrimExpr) -> None:
-        message = f"{{}} channels do not divide into {self.groups} groups"
-        rules.require(channels % self.groups == 0, message, channels)
 
     def _widened_arrays(self, *arrays: np.ndarray) -> list[np.ndarray]:
         wide = accumulator_of(self.out_dtype or arrays[0].dtype.name)
@@ -61,7 +55,7 @@ class Convolution(Sliding):
     def plain_shape(self, rules: ShapeRules, *shapes: Dims) -> Dims:
         (batch, channels, *sizes), (outputs, depth, *kernel) = shapes
         rules.equal(channels, depth * self.groups, "the channels of the data and the weights")
-        self._check_groups(rules, outputs)
+        rules.require_groups(outputs, self.groups)
         for slide, size, taps in zip(self.slides(), sizes, kernel, strict=True):
             slide.check(rules, size, taps)
         return batch, outputs, *map(Slide.windows, self.slides(), sizes, kernel)
@@ -123,7 +117,7 @@ class Transposed(Convolution):
 
     def plain_shape(self, rules: ShapeRules, *shapes: Dims) -> Dims:
         (batch, channels, *counts), (inputs, outputs, *kernel) = shapes
-        self._check_groups(rules, rules.equal(channels, inputs, "the input channels"))
+        rules.require_groups(rules.equal(channels, inputs, "the input channels"), self.groups)
         for slide, extra in zip(self.slides(), self.output_padding, strict=True):
             if extra >= max(slide.stride, slide.dilation):
                 raise ModelError(f"an output padding of {extra} needs a greater stride or dilation")

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from tensel import te, tir
-from tensel.error import ModelError
 from tensel.relax.op.definition import Operator, Shape, common_dtype, in_domain
 from tensel.relax.op.movement.indexing import as_index
-from tensel.relax.op.shape_rules import ShapeRules, broadcast_indices, need_rank
+from tensel.relax.op.shape_rules import ShapeRules, broadcast_indices, need_least_rank, need_rank
 from tensel.relax.struct_info import Dims
 from tensel.tir.expr import IntImm, PrimExpr
 
@@ -30,10 +29,9 @@ class MaskOutside(Operator, name="mask_outside"):
         return in_domain("floats", operands[0])
 
     def check_shapes(self, rules: ShapeRules, scores: te.Tensor, *bounds: te.Tensor) -> None:
-        if not scores.ndim:
-            raise ModelError("needs rows of scores, not a scalar")
+        need_least_rank("the scores", scores.shape, 1)
         for bound in bounds:
-            rules.broadcast_to(bound.shape, [*scores.shape[:-1], IntImm("int64", 1)])
+            rules.broadcast_to(bound.shape, [*scores.shape[:-1], 1])
 
     def compute(self, shape: Dims, scores: te.Tensor, *bounds: te.Tensor) -> te.Tensor:
         def at(*i: PrimExpr) -> PrimExpr:

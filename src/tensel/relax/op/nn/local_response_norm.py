@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from tensel import te, tir
-from tensel.error import ModelError
 from tensel.relax.op.definition import Operator
 from tensel.relax.op.math.reductions import widened, widened_array, window_sum
-from tensel.relax.op.shape_rules import ShapeRules, normalize_axis, replaced
+from tensel.relax.op.shape_rules import ShapeRules, need_at_least, normalize_axis, replaced
 from tensel.relax.struct_info import Dims, as_dims
 from tensel.tir.expr import PrimExpr
 
@@ -36,8 +35,7 @@ class LocalResponseNorm(Operator, name="local_response_norm"):
 
     def check_shapes(self, rules: ShapeRules, x: te.Tensor) -> None:
         normalize_axis(self.axis, x.ndim)
-        if self.size < 1:
-            raise ModelError(f"the size must be at least 1, not {self.size}")
+        need_at_least("the size", self.size, 1)
 
     def _factor(self, base: PrimExpr) -> PrimExpr:
         if self.beta == 0.75:  # The usual value. Two square roots are cheaper than a power.

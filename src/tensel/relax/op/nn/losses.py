@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from tensel import te, tir
-from tensel.error import ArgumentError, ModelError
+from tensel.error import ArgumentError
 from tensel.relax.expr import Call, Expr
 from tensel.relax.op.definition import Operator, Shape, in_domain, known_dims
 from tensel.relax.op.math import reductions
 from tensel.relax.op.math.arithmetic import multiply, negative
 from tensel.relax.op.math.reductions import accumulator_of, converted, reduce_over, widened_array
 from tensel.relax.op.movement.indexing import as_index
-from tensel.relax.op.shape_rules import ShapeRules, among
+from tensel.relax.op.shape_rules import ShapeRules, among, need_least_rank
 from tensel.relax.struct_info import Dims
 from tensel.te.tensor import extern
 from tensel.tir.builder import NestBuilder
@@ -66,8 +66,7 @@ class NLLLoss(Operator, name="nn.nll_loss"):
         return max(ranks[0] - 1, ranks[1]) if self.reduction == "none" else 0
 
     def result_shape(self, rules: ShapeRules, x: te.Tensor, *others: te.Tensor) -> Shape:
-        if not x.ndim:
-            raise ModelError("the predictions need an axis of classes")
+        need_least_rank("the predictions", x.shape, 1)
         axis = min(x.ndim - 1, 1)
         for weights in others[1:]:
             rules.same_shape([x.shape[axis]], weights.shape, "the classes and the weights")

@@ -14,7 +14,7 @@ from tensel.relax.expr import Call, Expr
 from tensel.relax.op.definition import Operator, Shape
 from tensel.relax.op.movement.layouts import filler, filler_array
 from tensel.relax.op.movement.views import View
-from tensel.relax.op.shape_rules import ShapeRules, among, as_axes
+from tensel.relax.op.shape_rules import ShapeRules, among, as_axes, need_at_least, need_least_rank
 from tensel.relax.struct_info import Dims
 from tensel.tir.expr import PrimExpr
 from tensel.tir.op import product
@@ -86,8 +86,8 @@ class PixelShuffle(Operator, name="nn.pixel_shuffle"):
 
     def result_shape(self, rules: ShapeRules, x: te.Tensor) -> Shape:
         r = self.upscale_factor
-        if x.ndim < 3 or r < 1:
-            raise ModelError("needs a tensor of rank 3 or more, and a positive factor")
+        need_least_rank("the data", x.shape, 3)
+        need_at_least("the factor", r, 1)
         *batch, channels, height, width = x.shape
         message = f"{{}} channels do not divide into squares of {r} by {r}"
         rules.require(channels % (r * r) == 0, message, channels)
@@ -118,8 +118,7 @@ class BatchFlatten(View, name="nn.batch_flatten"):
     fixed_rank = 2
 
     def result_shape(self, rules: ShapeRules, x: te.Tensor) -> Shape:
-        if x.ndim < 2:
-            raise ModelError(f"needs a tensor of rank 2 or more, not {x.ndim}")
+        need_least_rank("the data", x.shape, 2)
         return x.shape[0], product(x.shape[1:])
 
     def evaluate(self, x: np.ndarray) -> Any:

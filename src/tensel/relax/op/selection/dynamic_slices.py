@@ -20,7 +20,7 @@ from tensel.relax.op.portable_nest import NestOperator, PortableNest
 from tensel.relax.op.selection.unique_and_nonzero import named_sizes
 from tensel.relax.op.shape_rules import ShapeRules, need_rank, normalize_axis, replaced
 from tensel.relax.struct_info import Dims, ShapeExpr
-from tensel.tir.expr import ExprLike, IntImm, PrimExpr
+from tensel.tir.expr import ExprLike, PrimExpr
 
 _NO_STRIDE = "a stride cannot be 0"
 
@@ -28,7 +28,7 @@ _NO_STRIDE = "a stride cannot be 0"
 def _check_bounds(rules: ShapeRules, rank: int, bounds: Sequence[te.Tensor]) -> None:
     for bound in bounds:
         need_rank("the begins, ends and strides", bound.shape, 1)
-        rules.equal(bound.shape[0], IntImm("int64", rank), "the number of bounds and the rank")
+        rules.equal(bound.shape[0], rank, "the number of bounds and the rank")
 
 
 class ResolveSlices(NestOperator, name="resolve_slices"):

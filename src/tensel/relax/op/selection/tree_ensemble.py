@@ -10,7 +10,6 @@ from tensel import te, tir
 from tensel.relax.op.definition import Shape, in_domain
 from tensel.relax.op.portable_nest import NestOperator, PortableNest
 from tensel.relax.op.shape_rules import ShapeRules, among, need_rank
-from tensel.relax.struct_info import as_dims
 from tensel.tir.expr import PrimExpr
 
 # The outcomes of comparing a feature with a node's split, as bits. NaN gives `MISSING`.
@@ -58,7 +57,7 @@ class TreeScores(NestOperator, name="tree_scores"):
         need_rank("the features", x.shape, 2)
         for vector in roots, splits, targets:
             need_rank("the roots, the splits and the targets", vector, 1)
-        rules.same_shape(nodes, as_dims([*splits, 4]), "the nodes and their splits")
+        rules.same_shape(nodes, [*splits, 4], "the nodes and their splits")
         rules.same_shape(targets, weights, "the targets and the weights")
         return x.shape[0], self.target_count
 

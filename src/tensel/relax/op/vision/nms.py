@@ -17,7 +17,7 @@ from tensel.relax.op.portable_nest import NestOperator, PortableNest
 from tensel.relax.op.selection.sorting_loops import Entry, Heap
 from tensel.relax.op.shape_rules import ShapeRules, need_rank
 from tensel.relax.op.vision.interpolation import TIR
-from tensel.relax.struct_info import Dims, as_dims
+from tensel.relax.struct_info import Dims
 from tensel.tir.expr import PrimExpr
 
 # Writes a search of `range(count)`, and returns whether a condition holds for none of it.
@@ -68,7 +68,7 @@ class SuppressBoxes(NestOperator, name="suppress_boxes"):
     ) -> Shape:
         need_rank("the scores", scores.shape, 3)
         images, classes, count = scores.shape
-        rules.same_shape(as_dims([images, count, 4]), boxes.shape, "the scores and the boxes")
+        rules.same_shape([images, count, 4], boxes.shape, "the scores and the boxes")
         if len(most) != 1 or any(limit.ndim for limit in limits):
             raise ModelError("the most boxes to keep and the thresholds must be single numbers")
         return images, classes, *most

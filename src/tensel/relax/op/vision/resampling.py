@@ -23,7 +23,7 @@ from tensel.relax.op.vision.interpolation import (
     weighted_sum_array,
     working_dtype,
 )
-from tensel.relax.struct_info import Dims, as_dims
+from tensel.relax.struct_info import Dims
 from tensel.tir.expr import IntImm, PrimExpr
 
 
@@ -123,7 +123,7 @@ class Resample(Operator, name="resample"):
         if len(sizes) != count:
             raise ModelError(f"{count} axes need as many sizes, not {len(sizes)}")
         for vector, length in zip(more, (count, 2 * count), strict=False):
-            rules.same_shape(as_dims([length]), vector.shape, "the axes and their scales or region")
+            rules.same_shape([length], vector.shape, "the axes and their scales or region")
         for axis, new in zip(normalize_axes(self.axes, x.ndim), sizes, strict=True):
             rules.require((shape[axis] > 0) | (new == 0), "cannot resize an empty axis to {}", new)
             shape = replaced(shape, axis, new)

@@ -18,7 +18,6 @@ from tensel.relax.op.movement.indexing import as_index
 from tensel.relax.op.portable_nest import NestOperator, PortableNest
 from tensel.relax.op.shape_rules import ShapeRules, need_rank
 from tensel.relax.op.vision.interpolation import TIR, clamped
-from tensel.relax.struct_info import as_dims
 from tensel.tir.builder import NestBuilder
 from tensel.tir.compensation import CompensatedSums
 from tensel.tir.expr import PrimExpr
@@ -52,7 +51,7 @@ class RegionPool(NestOperator):
         need_rank("the images' numbers", images.shape, 1)
         if len(self.bins) != 2 or min(self.bins) < 1:
             raise ModelError(f"needs a height and a width of at least 1, not {list(self.bins)}")
-        count, _ = rules.same_shape(as_dims([images.shape[0], 4]), regions.shape, "the regions")
+        count, _ = rules.same_shape([images.shape[0], 4], regions.shape, "the regions")
         rules.require((x.shape[1] * x.shape[2] > 0) | (count == 0), "an empty image has no regions")
         return count, *self.bins, x.shape[3]
 

@@ -25,7 +25,6 @@ from tensel.frontend.onnx.widening import wide_dtype
 from tensel.relax import Expr, ShapeExpr, op
 from tensel.relax.op.nn.kv_cache import MaskOutside
 from tensel.relax.op.shape_rules import need_rank
-from tensel.relax.struct_info import as_dims
 from tensel.tir.expr import PrimExpr, is_constant
 from tensel.tir.op import product
 
@@ -124,9 +123,7 @@ def _self_attention(
 ) -> list[Expr]:
     """Attention on a projection that holds the query, key and value side by side."""
     need_rank("the input", shape := shape_of(projected), 3)
-    if sizes is not None and len(sizes) != 3:
-        raise ModelError(f"qkv_hidden_sizes needs 3 values, not {len(sizes)}")
-    widths = list(as_dims(sizes or [shape[2] // 3] * 3))
+    widths = [shape[2] // 3] * 3 if sizes is None else node.dims(sizes, "qkv_hidden_sizes", 3)
     new = [split_heads(node, x, count) for x in split_by_sizes(node, projected, 2, widths, "QKV")]
     cached = [] if past is None else _unstack(node, past, 0, 2, "the past")
     result, key, value, _ = _attend(node, new, [*cached], options)

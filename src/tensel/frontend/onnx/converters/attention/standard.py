@@ -24,7 +24,7 @@ from tensel.ir import dtype as dtypes
 from tensel.relax import Expr, op
 from tensel.relax.op.math.reductions import accumulator_of
 from tensel.relax.op.nn.kv_cache import MaskOutside
-from tensel.relax.op.shape_rules import need_rank
+from tensel.relax.op.shape_rules import among, need_at_least, need_rank
 from tensel.relax.struct_info import as_dims
 from tensel.tir.expr import PrimExpr
 
@@ -99,10 +99,8 @@ def _attention(
     right_window_size: int = -1,
     node: Node,
 ) -> list[Expr]:
-    if qk_matmul_output_mode not in range(4):
-        raise ModelError(f"qk_matmul_output_mode must be 0 to 3, not {qk_matmul_output_mode}")
-    if min(left_window_size, right_window_size) < -1:
-        raise ModelError("the size of a window must be -1 or more")
+    among("qk_matmul_output_mode", qk_matmul_output_mode, range(4))
+    need_at_least("the size of a window", min(left_window_size, right_window_size), -1)
     if lengths is not None and past_key is not None:
         raise ModelError("nonpad_kv_seqlen cannot go with past keys")
     if is_joined := len(shape_of(query)) == 3:

@@ -122,8 +122,7 @@ def _tf_idf_vectorizer(
         raise ModelError(f"the pool has {len(grams)} n-grams, and each needs an index and a weight")
     if min(ngram_indexes) < 0 or max_skip_count < 0 or not 1 <= min_gram_length <= max_gram_length:
         raise ModelError("an index, the skip count or a length of the n-grams is out of range")
-    if len(shape := shape_of(x)) not in (1, 2):
-        raise ModelError(f"needs a vector or a matrix, not a tensor of rank {len(shape)}")
+    among("the rank of the input", len(shape := shape_of(x)), (1, 2))
     rows, length, width = shape[0] if shape[1:] else 1, shape[-1], max(ngram_indexes) + 1
     # Words of the pool are numbered from 1, and all others are 0, which ends a walk. A 0 is also
     # appended to each row, so that walks end there.

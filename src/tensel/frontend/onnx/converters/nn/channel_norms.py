@@ -20,7 +20,6 @@ from tensel.frontend.onnx.files import dtype_of_code
 from tensel.frontend.onnx.widening import rounded_once
 from tensel.relax import Expr, op
 from tensel.relax.op.nn.local_response_norm import LocalResponseNorm
-from tensel.relax.struct_info import as_dims
 
 
 def _batch_norm(
@@ -90,7 +89,7 @@ def _group_norm(
     weights = [cast(each, wide) for each in (scale, bias)]
     if node.opset < 21:
         for each in scale, bias:
-            node.rules.same_shape(as_dims([num_groups]), shape_of(each), "the groups and weights")
+            node.rules.same_shape([num_groups], shape_of(each), "the groups and weights")
         groups = op.floor_divide(op.arange(shape[1]), dimension(tir.max(shape[1] // num_groups, 1)))
         weights = [op.take(each, groups, 0, "clip") for each in weights]
     axes = range(2, len(shape))

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 from tensel import tir
-from tensel.error import ModelError
 from tensel.frontend.building.node import Converter, Node, scalar, shape_of
 from tensel.frontend.onnx.converters.nn.sliding_windows import PerAxis, Window, per_channel
 from tensel.frontend.onnx.widening import rounded_once, wide_dtype
@@ -22,11 +21,8 @@ def add_bias(result: Expr, bias: Expr | None, node: Node) -> Expr:
 
 
 def check_groups(node: Node, channels: PrimExpr, weight: Expr, groups: int) -> None:
-    if groups < 1:
-        raise ModelError(f"cannot have {groups} groups")
     outputs, depth = shape_of(weight)[:2]
-    message = f"{{}} channels do not divide into {groups} groups"
-    node.rules.require(outputs % groups == 0, message, outputs)
+    node.rules.require_groups(outputs, groups)
     node.rules.equal(channels, depth * groups, "the channels of the data and the weights")
 
 

@@ -20,7 +20,7 @@ from tensel.frontend.onnx.converters.nn.named_activations import activation
 from tensel.frontend.onnx.converters.tensors.activations import FORMULAS
 from tensel.frontend.onnx.widening import rounded_once, wide_dtype
 from tensel.relax import Expr, op
-from tensel.relax.op.shape_rules import need_rank
+from tensel.relax.op.shape_rules import among, need_least_rank, need_rank
 
 _FLOAT = 1
 
@@ -119,8 +119,7 @@ def _group_norm(
     node: Node,
 ) -> Expr:
     need_rank("the input", shape_of(x), 4)
-    if activation not in (0, 1):
-        raise ModelError(f"activation must be 0 or 1, not {activation}")
+    among("activation", activation, (0, 1))
     channels, axes = (3, [1, 2]) if channels_last else (1, [2, 3])
     gamma, beta = (node.emit(cast(each, dtype_of(x))) for each in (gamma, beta))
     result = op.nn.group_norm(x, gamma, beta, groups, channels, axes, epsilon)
@@ -144,8 +143,7 @@ def _transposed_operand(x: Expr, transposes: int, transposes_batch: int) -> Expr
     """An operand of FusedMatMul, after its `transBatch` and `trans` attributes."""
     order = list(range(len(shape_of(x))))
     if transposes_batch:
-        if len(order) < 3:
-            raise ModelError(f"a tensor of rank {len(order)} has no batch to transpose")
+        need_least_rank("a tensor whose batch is transposed", shape_of(x), 3)
         order.insert(-1, order.pop(0))
     return op.permute_dims(x, order[:-2] + order[-2:][:: -1 if transposes else 1])
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from tensel.error import ModelError
 from tensel.frontend.building.node import Converter, Node, shape_of
 from tensel.frontend.onnx.widening import rounded_once
 from tensel.relax import Expr, op
+from tensel.relax.op.shape_rules import need_least_rank
 
 _NO_CLASS = -(2**63)
 
@@ -18,8 +18,7 @@ def _likelihood_loss(
     reduction: str,
     ignore_index: int = _NO_CLASS,
 ) -> Expr:
-    if (rank := len(shape_of(x))) < 2:
-        raise ModelError(f"needs a batch and classes, not a tensor of rank {rank}")
+    need_least_rank("a batch of scores for classes", shape_of(x), 2)
     return op.nn.nll_loss(x, labels, weights, reduction, ignore_index)
 
 

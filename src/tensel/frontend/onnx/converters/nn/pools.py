@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any
 
 from tensel import tir
-from tensel.error import ModelError
 from tensel.frontend.building.axes import reshaped
 from tensel.frontend.building.formulas import p_norm
 from tensel.frontend.building.node import Converter, Node, dimension, dtype_of, scalar, shape_of
@@ -17,6 +16,7 @@ from tensel.frontend.onnx.converters.nn.sliding_windows import Window, spatial_a
 from tensel.frontend.onnx.widening import rounded_once
 from tensel.relax import Constant, Expr, const, op
 from tensel.relax.op.math.reductions import extremes
+from tensel.relax.op.shape_rules import need_at_least
 from tensel.tir.op import product
 
 
@@ -73,8 +73,7 @@ def _average_pool(x: Expr, *, count_include_pad: int, node: Node, **attributes: 
 
 def _norm(x: Expr, p: int, total: Callable[[Expr], Expr]) -> Expr:
     """The p-norm, where the function `total` sums the p-th powers."""
-    if p < 1:
-        raise ModelError(f"p must be at least 1, not {p}")
+    need_at_least("p", p, 1)
     return p_norm(x, p, total)
 
 

@@ -79,8 +79,7 @@ def _layer(
     `linear_before_reset` only for GRU.
     """
     passes, defaults = _DIRECTIONS[among("direction", direction, _DIRECTIONS)], _ACTIVATIONS[kind]
-    if layout not in (0, 1):
-        raise ModelError(f"layout must be 0 or 1, not {layout}")
+    among("layout", layout, (0, 1))
     if clip is not None and not clip > 0:
         raise ModelError(f"clip must be positive, not {clip}")
     names, needed = activations or [*defaults.values()] * len(passes), len(defaults) * len(passes)

@@ -11,7 +11,7 @@ from tensel.frontend.building.node import Node, dimension, scalar, shape_of
 from tensel.frontend.building.padding import padded
 from tensel.relax import Expr, const, op
 from tensel.relax.expr import static_shape
-from tensel.relax.op.shape_rules import among
+from tensel.relax.op.shape_rules import among, need_least_rank
 from tensel.relax.struct_info import Dims, as_dims
 from tensel.tir.expr import PrimExpr
 
@@ -21,9 +21,8 @@ PerAxis = Sequence[int] | None
 
 def spatial_axes(x: Expr) -> range:
     """The axes after the batch and the channels, of which there must be at least one."""
-    if (rank := len(shape_of(x))) < 3:
-        raise ModelError(f"needs a batch, channels and space, but got a tensor of rank {rank}")
-    return range(2, rank)
+    need_least_rank("a batch of images with channels", shape_of(x), 3)
+    return range(2, len(shape_of(x)))
 
 
 class Window:

@@ -22,8 +22,7 @@ from tensel.frontend.onnx.converters.quantized.quantization import (
 from tensel.ir import dtype as dtypes
 from tensel.relax import Expr, const, op
 from tensel.relax.op.linalg.quantized_matmuls import IntegerMatmul
-from tensel.relax.op.shape_rules import need_rank, replaced
-from tensel.relax.struct_info import as_dims
+from tensel.relax.op.shape_rules import need_least_rank, need_rank, replaced
 
 
 class _Codes(NamedTuple):
@@ -53,11 +52,10 @@ def _requantized(total: Expr, scale: Expr, y_scale: Expr, y_zero_point: Expr) ->
 
 def _matrix(node: Node, x: Expr, scale: Expr, zero_point: Expr | None, depth_axis: int) -> _Codes:
     """An operand as a matrix, or a stack of them, that is contracted along axis -1 or -2."""
-    if not shape_of(x):
-        raise ModelError("a scalar has no matrix product")
+    need_least_rank("each factor", shape_of(x), 1)
     if len(shape_of(x)) == 1:
         x = node.emit(op.expand_dims(x, -3 - depth_axis))
-    parameter_shape = as_dims(replaced(shape_of(x), len(shape_of(x)) + depth_axis, 1))
+    parameter_shape = replaced(shape_of(x), len(shape_of(x)) + depth_axis, 1)
 
     def aligned(parameter: Expr) -> Expr:
         if len(shape_of(parameter)) == 1 and depth_axis == -1:

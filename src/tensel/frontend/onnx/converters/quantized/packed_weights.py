@@ -20,8 +20,7 @@ from tensel.frontend.building.node import (
 from tensel.ir import dtype as dtypes
 from tensel.relax import Constant, Expr, const, op
 from tensel.relax.op.linalg.quantized_matmuls import BlockQuantizedLinear
-from tensel.relax.op.shape_rules import normalize_axis
-from tensel.relax.struct_info import as_dims
+from tensel.relax.op.shape_rules import need_at_least, normalize_axis
 from tensel.tir.expr import ExprLike, is_constant
 
 
@@ -91,7 +90,7 @@ def _matmul_n_bits(
             zeros = zeros if zero_points is None else op.take(zeros, groups, 1)
         result = BlockQuantizedLinear(block_size).call(a, codes, scales, zeros)
     if bias is not None:
-        node.rules.same_shape(shape_of(bias), as_dims([N]), "the bias and a row")
+        node.rules.same_shape(shape_of(bias), [N], "the bias and a row")
         result = op.add(result, widened(node, bias))
     return cast(node.emit(result), dtype)
 
@@ -114,8 +113,7 @@ def _gather_block_quantized(
     is_packed = is_packed and bits != 8
     if is_packed and (axis == block_axis or axis == len(shape) - 1):
         raise ModelError("packed codes cannot be gathered along their blocks or their bytes")
-    if block_size < 0:
-        raise ModelError(f"the block size cannot be {block_size}")
+    need_at_least("the block size", block_size, 0)
     # A size of 0 means one block for the whole axis, which a block longer than any axis also gives.
     block_size = block_size or 1 << 62
     size, given = dimension(shape[axis]), node.emit(op.astype(indices, "int64"))

@@ -7,7 +7,6 @@ from functools import reduce
 
 import numpy as np
 
-from tensel.error import ModelError
 from tensel.frontend.building.formulas import clamped
 from tensel.frontend.building.node import Converter, Node, cast, dtype_of, scalar
 from tensel.frontend.onnx.converters.tensors.casts import with_arithmetic_dtype
@@ -63,8 +62,7 @@ def _clip(x: Expr, min: Expr | float | None = None, max: Expr | float | None = N
 
 
 def _mod(a: Expr, b: Expr, *, fmod: int) -> Expr:
-    if fmod not in (0, 1):
-        raise ModelError(f"fmod must be 0 or 1, not {fmod}")
+    among("fmod", fmod, (0, 1))
     return op.mod(a, b) if fmod else op.floor_mod(a, b)
 
 

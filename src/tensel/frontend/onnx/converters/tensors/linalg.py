@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from tensel import tir
-from tensel.error import ModelError
 from tensel.frontend.building import control_flow
 from tensel.frontend.building.formulas import p_norm
 from tensel.frontend.building.indices import nonzero_coordinates, require_up_to
@@ -21,13 +20,12 @@ from tensel.frontend.onnx.files import dtype_of_code
 from tensel.frontend.onnx.widening import rounded_once, wide_dtype
 from tensel.relax import Expr, ShapeExpr, op
 from tensel.relax.op.linalg.determinant import Determinant
-from tensel.relax.op.shape_rules import need_rank
+from tensel.relax.op.shape_rules import among, need_rank
 from tensel.tir.expr import PrimExpr
 
 
 def _lp_normalization(x: Expr, *, axis: int, p: int) -> Expr:
-    if p not in (1, 2):
-        raise ModelError(f"p must be 1 or 2, not {p}")
+    among("p", p, (1, 2))
     norm = p_norm(x, p, lambda powers: op.sum(powers, [axis], True))
     zero = scalar(0, x)
     return op.where(op.equal(norm, zero), zero, op.divide(x, norm))

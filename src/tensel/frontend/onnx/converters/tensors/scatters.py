@@ -20,8 +20,7 @@ from tensel.frontend.building.node import (
 )
 from tensel.ir import dtype as dtypes
 from tensel.relax import Expr, ShapeExpr, const, op
-from tensel.relax.op.shape_rules import among, need_rank, normalize_axis, replaced
-from tensel.relax.struct_info import as_dims
+from tensel.relax.op.shape_rules import among, need_least_rank, need_rank, normalize_axis, replaced
 from tensel.tir.expr import is_constant
 
 Function = Callable[..., Expr]
@@ -69,8 +68,7 @@ def _scatter_elements(
 def _scatter_nd(
     x: Expr, indices: Expr, updates: Expr, *, reduction: str = "none", node: Node
 ) -> Expr:
-    if not shape_of(indices):
-        raise ModelError("the indices cannot be a scalar")
+    need_least_rank("the indices", shape_of(indices), 1)
     *rows, given = shape_of(indices)
     if not isinstance(given, tir.IntImm):
         depth = len(shape_of(x)) + len(rows) - len(shape_of(updates))
@@ -129,7 +127,7 @@ def _one_hot(indices: Expr, depth: Expr, values: Expr, *, axis: int, node: Node)
     rank, size = len(shape_of(indices)) + 1, node.single(cast(depth, "int64"), "the depth")
     axis = normalize_axis(axis, rank)
     node.rules.require(size >= 0, "the depth cannot be negative, but got {}", size)
-    node.rules.same_shape(shape_of(values), as_dims([2]), "the values and a pair")
+    node.rules.same_shape(shape_of(values), [2], "the values and a pair")
     if dtype_of(indices) == "uint64":
         indices = node.emit(op.minimum(indices, scalar(2**63 - 1, indices)))
     chosen = op.expand_dims(cast(indices, "int64"), [axis])

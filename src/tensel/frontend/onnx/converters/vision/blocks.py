@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from tensel.error import ModelError
 from tensel.frontend.building.axes import inverse_permutation
 from tensel.frontend.building.indices import require_non_negative
 from tensel.frontend.building.node import Converter, Node, dtype_of, shape_of
 from tensel.frontend.onnx.converters.nn.sliding_windows import Window
 from tensel.frontend.onnx.widening import rounded_once
 from tensel.relax import Expr, ShapeExpr, op
-from tensel.relax.op.shape_rules import among, need_rank
+from tensel.relax.op.shape_rules import among, need_at_least, need_rank
 from tensel.relax.struct_info import Dims
 from tensel.tir.op import product
 
@@ -22,8 +21,7 @@ _ORDERS = {"DCR": (0, 3, 5, 1, 2, 4), "CRD": (0, 1, 3, 5, 2, 4)}
 
 def _checked(x: Expr, blocksize: int, mode: str) -> tuple[Dims, tuple[int, ...]]:
     need_rank("the images", shape_of(x), 4)
-    if blocksize < 1:
-        raise ModelError(f"blocksize must be at least 1, not {blocksize}")
+    need_at_least("blocksize", blocksize, 1)
     return shape_of(x), _ORDERS[among("the mode", mode, _ORDERS)]
 
 

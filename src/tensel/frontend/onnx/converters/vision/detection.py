@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tensel import tir
-from tensel.error import ModelError
 from tensel.frontend.building.indices import nonzero_coordinates, require_true
 from tensel.frontend.building.node import (
     Converter,
@@ -17,11 +16,10 @@ from tensel.frontend.building.node import (
     shape_of,
 )
 from tensel.relax import Expr, ShapeExpr, const, op
-from tensel.relax.op.shape_rules import among, need_rank
+from tensel.relax.op.shape_rules import among, need_at_least, need_rank
 from tensel.relax.op.vision.interpolation import working_dtype
 from tensel.relax.op.vision.nms import SuppressBoxes
 from tensel.relax.op.vision.roi_pooling import RegionPool, RoiAlign, RoiMaxPool
-from tensel.tir.expr import IntImm
 
 
 def _pooled(node: Node, pool: RegionPool, x: Expr, regions: Expr, images: Expr) -> Expr:
@@ -53,8 +51,7 @@ def _roi_align(
     among(
         "the coordinate mode", coordinate_transformation_mode, ("half_pixel", "output_half_pixel")
     )
-    if sampling_ratio < 0:
-        raise ModelError(f"sampling_ratio cannot be negative, but is {sampling_ratio}")
+    need_at_least("sampling_ratio", sampling_ratio, 0)
     pool = RoiAlign(
         (output_height, output_width),
         spatial_scale,
@@ -69,7 +66,7 @@ def _max_roi_pool(
     x: Expr, regions: Expr, *, pooled_shape: Sequence[int], spatial_scale: float, node: Node
 ) -> Expr:
     need_rank("the regions", shape_of(regions), 2)
-    node.rules.equal(shape_of(regions)[1], IntImm("int64", 5), "the numbers of a region")
+    node.rules.equal(shape_of(regions)[1], 5, "the numbers of a region")
     images = op.astype(op.take(regions, const(0), 1, "clip"), "int64")
     corners = op.strided_slice(regions, [1], [1], [5])
     return _pooled(node, RoiMaxPool(tuple(pooled_shape), spatial_scale), x, corners, images)
@@ -89,8 +86,7 @@ def _non_max_suppression(
         _optional_scalar(node, each) for each in (*given, None, None, None)[:3]
     )
     need_rank("the scores", shape_of(scores), 3)
-    if center_point_box not in (0, 1):
-        raise ModelError(f"center_point_box must be 0 or 1, not {center_point_box}")
+    among("center_point_box", center_point_box, (0, 1))
     iou_threshold = const(0.0) if iou_threshold is None else iou_threshold
     is_valid = op.logical_and(
         op.greater_equal(iou_threshold, const(0.0)), op.less_equal(iou_threshold, const(1.0))

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 from tensel import tir
-from tensel.error import ModelError
 from tensel.frontend.building.axes import along, reshaped
 from tensel.frontend.building.grid_sampling import grid_sample
 from tensel.frontend.building.node import Converter, Node, cast, dimension, dtype_of, shape_of
@@ -16,7 +15,6 @@ from tensel.relax import Expr, ShapeExpr, const, op
 from tensel.relax.op.shape_rules import among
 from tensel.relax.op.vision.grid_sampling import SamplePoints
 from tensel.relax.op.vision.interpolation import working_dtype
-from tensel.relax.struct_info import as_dims
 from tensel.tir.op import product
 
 # Opset 16 says "bilinear" and "bicubic".
@@ -36,10 +34,9 @@ def _affine_grid(theta: Expr, size: Expr, *, align_corners: int, node: Node) -> 
 
     ONNX's function body would store the points and use a matmul.
     """
-    if len(shape := node.dims(size, "size")) not in (4, 5):
-        raise ModelError(f"the size must have 4 or 5 numbers, not {len(shape)}")
+    among("the length of size", len(shape := node.dims(size, "size")), (4, 5))
     counts, rank, real = node.sizes(shape[2:]), len(shape) - 2, working_dtype(dtype_of(theta))
-    node.rules.same_shape(shape_of(theta), as_dims([shape[0], rank, rank + 1]), "theta and size")
+    node.rules.same_shape(shape_of(theta), [shape[0], rank, rank + 1], "theta and size")
     columns = op.expand_dims(cast(theta, real), range(1, rank + 1))
     result: Expr = op.take(columns, const(rank), -1, "clip")
     for axis, count in enumerate(counts):
@@ -73,15 +70,10 @@ def _deform_conv(
     kernel, rules = window.kernel, node.rules
     batch, channels, *sizes = shape_of(x)
     check_groups(node, channels, weight, group)
-    if offset_group < 1:
-        raise ModelError(f"cannot have {offset_group} groups of offsets")
-    message = f"{{}} channels do not divide into {offset_group} groups of offsets"
-    rules.require(channels % offset_group == 0, message, channels)
+    rules.require_groups(channels, offset_group, "groups of offsets")
     taps, images, real = product(kernel), batch * offset_group, working_dtype(dtype_of(x))
-    wanted = as_dims([batch, offset_group * taps * window.rank, *window.counts()])
-    offset_shape = rules.same_shape(
-        rules.simplify(wanted), shape_of(offset), "the windows and offsets"
-    )
+    wanted = rules.simplify([batch, offset_group * taps * window.rank, *window.counts()])
+    offset_shape = rules.same_shape(wanted, shape_of(offset), "the windows and offsets")
     counts = offset_shape[2:]
     windows = product(counts)
     offsets = reshaped(cast(offset, real), images, *kernel, window.rank, *counts)
@@ -93,7 +85,7 @@ def _deform_conv(
     planes = reshaped(x, images, channels // offset_group, product(sizes))
     columns: Expr = SamplePoints("linear", "zeros").call(planes, ShapeExpr(sizes), points)
     if mask is not None:
-        wanted = as_dims([batch, offset_group * taps, *counts])
+        wanted = batch, offset_group * taps, *counts
         rules.same_shape(wanted, shape_of(mask), "the windows and the mask")
         columns = op.multiply(columns, reshaped(mask, images, 1, taps * windows))
     return add_bias(convolve_columns(columns, weight, group, batch, counts), bias, node)

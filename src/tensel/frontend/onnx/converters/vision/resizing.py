@@ -17,7 +17,7 @@ from tensel.relax.expr import static_shape
 from tensel.relax.op.movement.manipulate import Concat
 from tensel.relax.op.shape_rules import among, normalize_axes
 from tensel.relax.op.vision.resampling import Resample
-from tensel.relax.struct_info import Dims, as_dims
+from tensel.relax.struct_info import Dims
 from tensel.tir.expr import FloatImm, PrimExpr
 
 # Longer than any real axis, yet a size in bytes below it does not overflow.
@@ -36,7 +36,7 @@ def _constant_elements(node: Node, vector: Expr, count: int, what: str) -> list[
 
     This looks through a concatenation of constants and run-time values.
     """
-    node.rules.same_shape(as_dims([count]), shape_of(vector), f"the axes and {what}")
+    node.rules.same_shape([count], shape_of(vector), f"the axes and {what}")
     source = node.builder.lookup_binding(vector) or vector
     joined = source.args[0] if isinstance(source, Call) and source.op is Concat.op else None
     pieces = joined.fields if isinstance(joined, Tuple) else [vector]
