@@ -19,7 +19,7 @@ from tensel.ir.structural import exact_key
 from tensel.relax import Call, Constant, Expr, TensorStructInfo, Tuple, TupleGetItem, op
 from tensel.relax.expr import static_shape
 from tensel.relax.long_dims import emit_with_short_dims
-from tensel.relax.op.definition import operator_of
+from tensel.relax.op.definition import known_dims, operator_of
 from tensel.relax.op.movement.manipulate import Concat
 from tensel.relax.op.movement.views import View
 from tensel.relax.op.program.calls import require
@@ -274,11 +274,8 @@ def is_from_data(value: PrimExpr) -> bool:
     return not all(isinstance(var, tir.SizeVar) for var in variables(value))
 
 
-def shape_of(tensor: Expr) -> Dims:
-    """The dimensions of a tensor that has been emitted."""
-    dims = dims_of(tensor.struct_info)
-    assert dims is not None
-    return dims
+# The dimensions of an emitted tensor. `Node.emit` sees to it that all are known.
+shape_of = known_dims
 
 
 def dtype_of(tensor: Expr) -> str:

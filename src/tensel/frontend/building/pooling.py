@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tensel.frontend.building.indices import strided_indices
-from tensel.frontend.building.node import Node, dimension, dtype_of, shape_of
-from tensel.ir import dtype as dtypes
+from tensel.frontend.building.node import Node, dimension, shape_of
 from tensel.relax import Expr, const, op
 from tensel.tir.expr import PrimExpr
 from tensel.tir.op import product
@@ -38,9 +37,7 @@ def max_pool_indices(x: Expr, maxima: Expr, windows: Sequence[Expr]) -> Expr:
         index = op.add(op.multiply(index, dimension(size)), at)
         inside = op.logical_and(inside, fits)
     window_axes = range(3, 2 + 2 * len(sizes), 2)
-    is_maximum = op.equal(taps, op.expand_dims(maxima, window_axes))
-    if dtypes.is_float(dtype_of(x)):
-        is_maximum = op.logical_or(is_maximum, op.isnan(taps))
+    is_maximum = op.logical_or(op.equal(taps, op.expand_dims(maxima, window_axes)), op.isnan(taps))
     past = dimension(product(sizes))
     return op.min(op.where(op.logical_and(inside, is_maximum), index, past), window_axes)
 

@@ -1,4 +1,4 @@
-"""Resizing images: the size of an axis that is scaled by a float, and the operator to use."""
+"""The size of an image axis after it is scaled by a float."""
 
 from __future__ import annotations
 

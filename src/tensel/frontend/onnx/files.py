@@ -18,20 +18,15 @@ from tensel.error import ArgumentError, ModelError, UnsupportedError
 from tensel.ir.dtype import NARROW, canonical, to_numpy
 from tensel.reporting import compile_log
 
-# Tensel names its dtypes as NumPy and ml_dtypes do. A newer onnx may know further ones.
-_NUMPY_NAMES = {
-    code: onnx.helper.tensor_dtype_to_np_dtype(code).name
-    for code in onnx.helper.get_all_tensor_dtypes()
-}
-
 # Sparse tensors are made dense, so without a limit a tiny file could ask for all memory.
 _LARGEST_SPARSE = 1 << 31
 
 
 def dtype_of_code(code: int) -> str:
     """The dtype for one of ONNX's `TensorProto.DataType` codes."""
+    # Tensel names its dtypes as NumPy and ml_dtypes do. A newer onnx may know further ones.
     with suppress(KeyError, ModelError):
-        return canonical(_NUMPY_NAMES[code])
+        return canonical(onnx.helper.tensor_dtype_to_np_dtype(code).name)
     if not code:
         raise ModelError("the element type is missing")
     is_known = code in TensorProto.DataType.values()
@@ -41,7 +36,7 @@ def dtype_of_code(code: int) -> str:
 
 
 def code_of_dtype(dtype: str) -> int:
-    return next(code for code, name in _NUMPY_NAMES.items() if name == dtype)
+    return onnx.helper.np_dtype_to_tensor_dtype(to_numpy(dtype))
 
 
 def read_model(path: Path) -> onnx.ModelProto:

@@ -11,7 +11,7 @@ import onnx
 from tensel import relax, tir
 from tensel.error import ArgumentError, ModelError, UnsupportedError
 from tensel.frontend.building import sequence
-from tensel.frontend.building.node import Node, shape_of
+from tensel.frontend.building.node import Node, dtype_of, shape_of
 from tensel.frontend.building.program import Decisions, NeedsSpecialization, Program
 from tensel.frontend.building.refusals import ValueUnavailable
 from tensel.frontend.building.sequence import Absent, Packed, Value
@@ -241,5 +241,4 @@ class _Inputs:
 
 def _sequence_of_parameter(param: relax.Var) -> Packed:
     data, table = param[0], param[1]
-    assert isinstance(data.struct_info, relax.TensorStructInfo)
-    return Packed(data.struct_info.dtype, shape_of(table)[0], None, data, table)
+    return Packed(dtype_of(data), shape_of(table)[0], None, data, table)

@@ -31,11 +31,6 @@ def _promoted(function: Function, on_bools: Function | None = None) -> Converter
     return convert
 
 
-def _rounding(function: Function) -> Converter:
-    """The converter of a rounding function, which leaves integers as they are."""
-    return _promoted(lambda x: function(x) if dtypes.is_float(dtype_of(x)) else x)
-
-
 def _comparison(function: Function) -> Converter:
     """The converter of a comparison, which promotes its operands to their common dtype."""
 
@@ -53,13 +48,8 @@ _PLAIN_NUMBERS = {torch.SymInt: 0, torch.SymFloat: 0.0, torch.SymBool: False}
 
 
 def _float_test(function: Function) -> Converter:
-    """The converter of a test such as `isnan`, which no integer passes."""
-
-    def convert(site: Site, x: Expr) -> Expr:
-        dtype = dtypes.widened(dtype_of(x))
-        return function(cast(x, dtype)) if dtypes.is_float(dtype) else op.zeros_like(x, "bool")
-
-    return convert
+    """The converter of a test such as `isnan`, whose operand may be a narrow float."""
+    return lambda site, x: function(cast(x, dtypes.widened(dtype_of(x))))
 
 
 def _sum(function: Function) -> Converter:
@@ -88,10 +78,6 @@ def _divide(site: Site, a: Operand, b: Operand, *, rounding_mode: str | None = N
 def _remainder(function: Function) -> Converter:
     """The converter of a remainder. A scalar divisor is first rounded to the result's dtype."""
     return lambda site, *args: function(*(site.wide(x) for x in map(site.operand, args)))
-
-
-def _converted(site: Site, x: Expr, dtype: object = None) -> Expr:
-    return site.operand(x)
 
 
 def _ldexp(site: Site, x: Expr, exponent: Expr) -> Expr:
@@ -201,20 +187,18 @@ def _logarithm(base: float) -> Converter:
 
 _FUNCTIONS = (
     *("abs", "acos", "acosh", "asin", "asinh", "atan", "atanh", "cos", "cosh", "erf", "exp", "log"),
-    *("rsqrt", "sigmoid", "sin", "sinh", "sqrt", "tan", "tanh"),
+    *("ceil", "floor", "rsqrt", "sigmoid", "sin", "sinh", "sqrt", "tan", "tanh", "trunc"),
     *("logical_and", "logical_not", "logical_or", "logical_xor"),
 )
 
 CONVERTERS: dict[str, Converter] = {
     **{name: _promoted(getattr(op, name)) for name in _FUNCTIONS},
-    **{name: _rounding(getattr(op, name)) for name in ("ceil", "floor", "trunc")},
     **{
         f"bitwise_{name}": _promoted(getattr(op, f"bitwise_{name}"), getattr(op, f"logical_{name}"))
         for name in ("and", "not", "or", "xor")
     },
     "__lshift__": _promoted(op.left_shift),
     "__rshift__": _promoted(op.right_shift),
-    "_to_copy": _converted,
     "add": _sum(op.add),
     "atan2": _promoted(atan2),
     "bitwise_left_shift": _promoted(op.left_shift),
@@ -251,11 +235,10 @@ CONVERTERS: dict[str, Converter] = {
     "ne": _comparison(op.not_equal),
     "neg": _promoted(op.negative),
     "pow": _power,
-    "prims.convert_element_type": _converted,
     "reciprocal": _promoted(lambda x: op.divide(scalar(1, x), x)),
     "relu": _promoted(op.nn.relu),
     "remainder": _remainder(op.floor_mod),
-    "round.default": _rounding(op.round),
+    "round.default": _promoted(op.round),
     "round.decimals": _round_decimals,
     "sign": _promoted(_sign),
     "signbit": _sign_bit,

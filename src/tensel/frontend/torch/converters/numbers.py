@@ -16,7 +16,6 @@ from tensel import tir
 from tensel.error import UnsupportedError
 from tensel.frontend.building.node import shape_of
 from tensel.frontend.torch.site import Converter, Operand, Site, Size
-from tensel.ir import dtype as dtypes
 from tensel.relax import Expr, op
 from tensel.relax.op.shape_rules import as_template
 from tensel.relax.struct_info import as_dims
@@ -50,10 +49,6 @@ def _expression(number: Any, dtype: str) -> PrimExpr:
     return number.astype(dtype) if isinstance(number, PrimExpr) else tir.const(number, dtype)
 
 
-def _rounding(function: Callable[[PrimExpr], PrimExpr]) -> Callable[[PrimExpr], PrimExpr]:
-    return lambda x: function(x) if dtypes.is_float(x.dtype) else x
-
-
 def _choice(site: Site, test: Operand, then: Operand, otherwise: Operand) -> Operand:
     if isinstance(site.expected, torch.SymFloat):
         options = (site.operand(each, "float64") for each in (then, otherwise))
@@ -65,7 +60,7 @@ def _choice(site: Site, test: Operand, then: Operand, otherwise: Operand) -> Ope
 def _round(site: Site, x: Operand, digits: int | None = None) -> Any:
     if digits:
         raise UnsupportedError("a symbolic number rounded to some digits")
-    return _arithmetic(_rounding(tir.round), op.round)(site, x)
+    return _arithmetic(tir.round, op.round)(site, x)
 
 
 def _check(site: Site, condition: Operand, message: str) -> None:
@@ -102,9 +97,9 @@ _ARITHMETIC: dict[str, tuple[Callable[..., Any], Callable[..., Expr]]] = {
     "abs": (tir.abs, op.abs),
     "add": (operator.add, op.add),
     "and_": (operator.and_, op.logical_and),
-    "ceil": (_rounding(tir.ceil), op.ceil),
+    "ceil": (tir.ceil, op.ceil),
     "eq": (operator.eq, op.equal),
-    "floor": (_rounding(tir.floor), op.floor),
+    "floor": (tir.floor, op.floor),
     "floordiv": (operator.floordiv, op.floor_divide),
     "ge": (operator.ge, op.greater_equal),
     "gt": (operator.gt, op.greater),
@@ -122,13 +117,13 @@ _ARITHMETIC: dict[str, tuple[Callable[..., Any], Callable[..., Expr]]] = {
     "rshift": (operator.rshift, op.right_shift),
     "sub": (operator.sub, op.subtract),
     "sym_float": (lambda x: x, lambda x: x),
-    "sym_int": (_rounding(tir.trunc), op.trunc),
+    "sym_int": (tir.trunc, op.trunc),
     "sym_max": (tir.max, op.maximum),
     "sym_min": (tir.min, op.minimum),
     "sym_not": (operator.invert, op.logical_not),
     "_sym_sqrt": (tir.sqrt, op.sqrt),
     "truediv": (operator.truediv, op.divide),
-    "trunc": (_rounding(tir.trunc), op.trunc),
+    "trunc": (tir.trunc, op.trunc),
 }
 
 CONVERTERS: dict[str, Converter] = {

@@ -37,10 +37,8 @@ def _scatter(
     """The source may be larger than the index, and then only its leading part is used."""
     if has_no_elements(index):
         return x
-    index, result = (
-        at_least_vector(site, require_non_negative(site, index)),
-        at_least_vector(site, x),
-    )
+    index = at_least_vector(site, require_non_negative(site, index))
+    result = at_least_vector(site, x)
     sizes, new = shape_of(index), site.operand(source)
     if shape_of(new):
         for size, most in zip(sizes, shape_of(new), strict=True):

@@ -110,6 +110,8 @@ def _same(site: Site, x: Expr) -> Expr:
 
 CONVERTERS: dict[str, Converter] = {
     **dict.fromkeys(("alias", "clone", "detach", "lift_fresh_copy"), _same),
+    # These change the dtype, but the importer casts every result to its traced dtype anyway.
+    **dict.fromkeys(("_to_copy", "prims.convert_element_type"), _same),
     "_unsafe_view": _view,
     "cat.default": _cat,
     "copy.default": lambda site, x, new: op.broadcast_to(site.operand(new), shape_of(x)),

@@ -43,28 +43,6 @@ def checked_arrays(indices: Iterable[np.ndarray], shape: Sequence[int]) -> tuple
     return tuple(map(CheckIndices().evaluate, indices, shape))
 
 
-def indexed_shape(rules: ShapeRules, x: te.Tensor, indices: Sequence[te.Tensor]) -> Dims:
-    """The shape of `x[*indices]`."""
-    if not 1 <= len(indices) <= x.ndim:
-        raise ModelError(f"{len(indices)} indices cannot index a tensor of rank {x.ndim}")
-    return rules.broadcast(*(index.shape for index in indices)) + x.shape[len(indices) :]
-
-
-def element_shape(rules: ShapeRules, x: te.Tensor, indices: te.Tensor, axis: int) -> Dims:
-    """Checks the indices of `gather_elements` or `scatter_elements`, and returns their shape.
-
-    Along every axis but `axis`, they must be no larger than the data.
-    """
-    need_rank("the indices", indices.shape, x.ndim)
-    for other in range(x.ndim):
-        if other != normalize_axis(axis, x.ndim):
-            count, size = indices.shape[other], x.shape[other]
-            message = f"at axis {other} the indices have size {{}}, but the data only {{}}"
-            rules.require(count <= size, message, count, size)
-    normalize_axis(axis, x.ndim)
-    return indices.shape
-
-
 def element_arrays(x: np.ndarray, indices: np.ndarray, axis: int) -> tuple[np.ndarray, ...]:
     """The NumPy index with `indices` along `axis`, and each element's own position elsewhere."""
     grid: list[Any] = list(np.indices(indices.shape))
@@ -98,8 +76,10 @@ class Gather(Operator):
 class IndexTensor(Gather, name="index_tensor"):
     operands = ("tensor", "tensors")
 
-    def result_shape(self, rules: ShapeRules, x: te.Tensor, indices: Sequence[te.Tensor]) -> Shape:
-        return indexed_shape(rules, x, indices)
+    def result_shape(self, rules: ShapeRules, x: te.Tensor, indices: Sequence[te.Tensor]) -> Dims:
+        if not 1 <= len(indices) <= x.ndim:
+            raise ModelError(f"{len(indices)} indices cannot index a tensor of rank {x.ndim}")
+        return rules.broadcast(*(index.shape for index in indices)) + x.shape[len(indices) :]
 
     def decompose(self, builder: Any, x: Expr, indices: Tuple) -> Expr:
         return _gathered(x, list(map(CheckIndices().call, indices, known_dims(x))))
@@ -124,8 +104,14 @@ class GatherElements(Gather, name="gather_elements"):
     def result_rank(self, *ranks: int) -> int:
         return max(ranks)
 
-    def result_shape(self, rules: ShapeRules, x: te.Tensor, indices: te.Tensor) -> Shape:
-        return element_shape(rules, x, indices, self.axis)
+    def result_shape(self, rules: ShapeRules, x: te.Tensor, indices: te.Tensor) -> Dims:
+        need_rank("the indices", indices.shape, x.ndim)
+        axis = normalize_axis(self.axis, x.ndim)
+        for other, (count, size) in enumerate(zip(indices.shape, x.shape, strict=True)):
+            if other != axis:
+                message = f"at axis {other} the indices have size {{}}, but the data only {{}}"
+                rules.require(count <= size, message, count, size)
+        return indices.shape
 
     def decompose(self, builder: Any, x: Expr, indices: Expr) -> Expr:
         shape = known_dims(indices)

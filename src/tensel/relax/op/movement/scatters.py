@@ -21,11 +21,11 @@ from tensel.relax.op.definition import Operands, common_dtype, in_domain
 from tensel.relax.op.math.arithmetic import truncated_quotient
 from tensel.relax.op.math.reductions import accumulator_of, widened, widened_array
 from tensel.relax.op.movement.gathers import (
+    GatherElements,
+    IndexTensor,
     checked_arrays,
     element_arrays,
-    element_shape,
     index_depth,
-    indexed_shape,
 )
 from tensel.relax.op.movement.indexing import checked_index
 from tensel.relax.op.portable_nest import NestOperator, PortableNest
@@ -163,7 +163,7 @@ class ScatterElements(Scatter, name="scatter_elements"):
     def update_shape(
         self, rules: ShapeRules, x: te.Tensor, indices: Any, updates: te.Tensor
     ) -> Dims:
-        shape = element_shape(rules, x, indices, self.axis)
+        shape = GatherElements(self.axis).result_shape(rules, x, indices)
         return rules.same_shape(shape, updates.shape, "the indices and the updates")
 
     def indexed_axes(self, indices: Any) -> int:
@@ -233,7 +233,7 @@ class IndexPut(Scatter, name="index_put"):
     def update_shape(
         self, rules: ShapeRules, x: te.Tensor, indices: Any, updates: te.Tensor
     ) -> Dims:
-        shape = indexed_shape(rules, x, indices)
+        shape = IndexTensor().result_shape(rules, x, indices)
         rules.broadcast_to(updates.shape, shape)
         return shape
 

@@ -17,6 +17,7 @@ import numpy as np
 from tensel import te, tir
 from tensel.error import ModelError
 from tensel.ir.dtype import to_numpy
+from tensel.ir.traversal import post_order
 from tensel.relax.expr import Call, Expr, PrimValue, Tuple, Var
 from tensel.relax.op.definition import OPERATORS, Operator, Shape, operator_of
 from tensel.relax.op.elementwise import Elementwise
@@ -150,15 +151,9 @@ def fused_attention(query: Expr, key: Expr, value: Expr, modify: Callable[[Expr]
     """
     raw = Var("scores")
     steps: list[tuple[Expr, Call]] = []
-    uses_scores: dict[int, bool] = {id(raw): True}
-
-    def visit(expr: Expr) -> bool:
-        if id(expr) not in uses_scores:
-            args = expr.args if isinstance(expr, Call) else ()
-            uses_scores[id(expr)] = any(list(map(visit, args)))
-            if isinstance(expr, Call) and uses_scores[id(expr)]:
-                steps.append((expr, expr))
-        return uses_scores[id(expr)]
-
-    visit(modify(raw))
+    from_scores = {id(raw)}
+    for expr in post_order(modify(raw), lambda each: each.args if isinstance(each, Call) else ()):
+        if isinstance(expr, Call) and any(id(arg) in from_scores for arg in expr.args):
+            from_scores.add(id(expr))
+            steps.append((expr, expr))
     return attention_of_steps([query, key, value], raw, steps)

@@ -72,8 +72,21 @@ class Pool(Sliding):
         return batch, channels, *self._counts(sizes, tir.min)
 
     def _reduce(self, shape: Dims, x: te.Tensor, fill: PrimExpr, reducer: Any) -> te.Tensor:
-        read, taps = self.padded(x, shape[2:], self.pool_size, fill), tap_axes(self.pool_size)
-        return te.compute(shape, lambda n, c, *i: reducer(read(n, c, i, taps), taps), "pool")
+        """Reduces each window, in which `fill` stands for the elements outside `x`."""
+        slides, taps, sizes = self.slides(), tap_axes(self.pool_size), x.shape[2:]
+        axes = zip(slides, shape[2:], self.pool_size, strict=True)
+        ends = [slide.position(count - 1, size - 1) for slide, count, size in axes]
+        # Only the sides that a window may cross get a test.
+        can_prove = ShapeRules().analyzer.can_prove
+        overhangs = [not can_prove(end < size) for end, size in zip(ends, sizes, strict=True)]
+
+        def window(batch: PrimExpr, channel: PrimExpr, *index: PrimExpr) -> Any:
+            at = list(map(Slide.position, slides, index, (tap.var for tap in taps)))
+            inside = [i >= 0 for i, slide in zip(at, slides, strict=True) if slide.before]
+            inside += [i < n for i, n, over in zip(at, sizes, overhangs, strict=True) if over]
+            return reducer(tir.if_then_else(tir.all(*inside), x[batch, channel, *at], fill), taps)
+
+        return te.compute(shape, window, "pool")
 
     def _reduce_array(self, padded: np.ndarray, x: np.ndarray, combine: np.ufunc) -> Any:
         taps = self.tap_slices(self._counts(x.shape[2:], min), self.pool_size)

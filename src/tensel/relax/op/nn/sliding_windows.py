@@ -11,7 +11,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from tensel import te, tir
+from tensel import te
 from tensel.error import ModelError
 from tensel.relax.op.definition import Operator, Shape
 from tensel.relax.op.movement.layouts import Layout
@@ -126,21 +126,6 @@ class Sliding(Spatial):
         return list(
             map(Slide, self.strides, self.dilation, self.padding, self.padding[self.rank :])
         )
-
-    def padded(self, x: te.Tensor, counts: Dims, kernel: Sequence[Any], fill: PrimExpr) -> Any:
-        """A function `(batch, channel, windows, taps)` that reads `x`, or `fill` in the padding."""
-        slides, rules = self.slides(), ShapeRules()
-        ends = [s.position(n - 1, k - 1) for s, n, k in zip(slides, counts, kernel, strict=True)]
-        sizes = x.shape[2:]
-        overhangs = [not rules.analyzer.can_prove(e < n) for e, n in zip(ends, sizes, strict=True)]
-
-        def read(batch: PrimExpr, channel: PrimExpr, windows: Dims, taps: Any) -> PrimExpr:
-            at = list(map(Slide.position, slides, windows, (tap.var for tap in taps)))
-            inside = [i >= 0 for i, slide in zip(at, slides, strict=True) if slide.before]
-            inside += [i < n for i, n, over in zip(at, sizes, overhangs, strict=True) if over]
-            return tir.if_then_else(tir.all(*inside), x[batch, channel, *at], fill)
-
-        return read
 
     def tap_slices(self, counts: Sequence[int], kernel: Sequence[int]) -> Iterator[tuple[Any, Any]]:
         """Yields each filter tap, and the slices of the padded image that it reads."""

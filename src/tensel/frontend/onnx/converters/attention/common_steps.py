@@ -125,15 +125,7 @@ def query_positions(node: Node, count: PrimExpr, first: Expr) -> Expr:
     return node.emit(op.add(op.expand_dims(op.arange(0, count, dtype="int64"), 1), first))
 
 
-def rotated(node: Node, x: Expr, cos: Expr, sin: Expr, width: PrimExpr, interleaved: int) -> Expr:
-    """Rotates pairs among the first `width` features, by angles that are (batch, position, pair).
-
-    16-bit floats come back as float32.
-    """
+def rotated(node: Node, x: Expr, cos: Expr, sin: Expr, interleaved: int) -> Expr:
+    """Rotates a pair of leading features for each column of the tables, in at least float32."""
     x, cos, sin = (widened(node, each) for each in (x, cos, sin))
-    features = shape_of(x)[3]
-    is_valid = (width >= 0) & (width <= features) & (width % 2 == 0)
-    node.rules.require(is_valid, "cannot rotate {} of {} features in pairs", width, features)
-    need_rank("the angles of a rotation", table := shape_of(cos), 3)
-    node.rules.equal(table[2], width // 2, "the angles and the rotated pairs")
     return node.emit(RotaryEmbedding(bool(interleaved)).call(x, cos, sin))

@@ -28,9 +28,8 @@ _ZERO, _ONE = (relax.const(number, "int64") for number in (0, 1))
 
 def _rotated(node: Node, x: Expr, positions: Expr, cos: Expr, sin: Expr, interleaved: int) -> Expr:
     """Rotary embedding at `positions`. The tables are (position, rotated pair)."""
-    need_rank("cos_cache", table := shape_of(cos), 2)
-    angles = (op.take(each, positions, 0) for each in (cos, sin))
-    return common_steps.rotated(node, x, next(angles), next(angles), 2 * table[1], interleaved)
+    cos, sin = (op.take(table, positions, 0) for table in (cos, sin))
+    return common_steps.rotated(node, x, cos, sin, interleaved)
 
 
 def _counting_from(first: Expr, count: PrimExpr) -> Expr:

@@ -25,7 +25,6 @@ from tensel.relax import Expr, op
 from tensel.relax.op.math.reductions import accumulator_of
 from tensel.relax.op.nn.kv_cache import MaskOutside
 from tensel.relax.op.shape_rules import among, need_at_least, need_rank
-from tensel.relax.struct_info import as_dims
 from tensel.tir.expr import PrimExpr
 
 # A window that is wider than any sequence, and whose ends do not overflow.
@@ -167,11 +166,13 @@ def _rotary_embedding(
     if is_joined := len(shape_of(x)) == 3:
         x = split_heads(node, x, num_heads)
     need_rank("the input", shape_of(x), 4)
+    need_rank("cos_cache", table := shape_of(cos), 3 if position_ids is None else 2)
+    width = rotary_embedding_dim or shape_of(x)[3]
+    node.rules.equal(width, 2 * table[-1], "the features to rotate and twice the angles")
     if position_ids is not None:
         at = require_non_negative(node, position_ids, "a position")
-        cos, sin = (op.take(table, at, 0) for table in (cos, sin))
-    (width,) = as_dims([rotary_embedding_dim or shape_of(x)[3]])
-    result = cast(common_steps.rotated(node, x, cos, sin, width, interleaved), dtype_of(x))
+        cos, sin = (op.take(each, at, 0) for each in (cos, sin))
+    result = cast(common_steps.rotated(node, x, cos, sin, interleaved), dtype_of(x))
     return merge_heads(node, result) if is_joined else result
 
 

@@ -14,6 +14,7 @@ from tensel.frontend.building.sequence import Absent, Listed, Packed, Tensors, V
 from tensel.frontend.building.shape_arithmetic import MOST_ELEMENTS
 from tensel.frontend.onnx.files import dtype_of_code
 from tensel.relax import Expr, const, op
+from tensel.relax.op.definition import common_dtype
 from tensel.relax.op.shape_rules import normalize_axis, replaced
 from tensel.tir.expr import IntImm, PrimExpr, is_constant
 
@@ -23,9 +24,7 @@ def _position(position: Expr, node: Node) -> PrimExpr:
 
 
 def _construct(*items: Expr) -> Listed:
-    if len(dtypes := dict.fromkeys(map(dtype_of, items))) > 1:
-        raise ModelError(f"the tensors must have one dtype, but are {' and '.join(dtypes)}")
-    return Listed(dtype_of(items[0]), items)
+    return Listed(common_dtype(*map(dtype_of, items)), items)
 
 
 def _insert(tensors: Tensors, item: Expr, position: Expr | None = None, *, node: Node) -> Tensors:
