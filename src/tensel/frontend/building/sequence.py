@@ -13,7 +13,7 @@ from tensel.error import ModelError, UnsupportedError
 from tensel.frontend.building.axes import reshaped, slice_axis
 from tensel.frontend.building.indices import wrapped_index
 from tensel.frontend.building.node import Node, dimension, dtype_of, shape_of
-from tensel.relax import Expr, ShapeExpr, op
+from tensel.relax import Expr, op
 from tensel.relax.op.program.host import Append
 from tensel.relax.op.shape_rules import ShapeRules
 from tensel.relax.struct_info import Dims, as_dims
@@ -103,7 +103,7 @@ def is_empty(sequence: Tensors) -> bool:
 
 
 def flat(node: Node, tensor: Expr) -> Expr:
-    return node.emit(op.reshape(tensor, ShapeExpr([product(shape_of(tensor))])))
+    return node.emit(reshaped(tensor, product(shape_of(tensor))))
 
 
 def _table_row(node: Node, start: PrimExpr, dims: Dims) -> Expr:
@@ -181,7 +181,7 @@ def item_at(node: Node, sequence: Tensors, position: PrimExpr) -> Expr:
         row = _read_table_row(node, sequence, position)
         start, dims = row[0], shape_in_row(node, row, sequence.shared)
     elements = slice_axis(node, sequence.data, 0, start, start + product(dims))
-    return node.emit(op.reshape(elements, ShapeExpr(dims)))
+    return node.emit(reshaped(elements, *dims))
 
 
 def inserted(

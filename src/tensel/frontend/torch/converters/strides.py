@@ -11,7 +11,7 @@ from typing import Any
 
 from tensel import tir
 from tensel.error import UnsupportedError
-from tensel.frontend.building.axes import inverse_permutation, move_axis
+from tensel.frontend.building.axes import inverse_permutation, move_axis, reshaped
 from tensel.frontend.building.indices import strided_indices
 from tensel.frontend.building.node import shape_of
 from tensel.frontend.torch.aliases import axes_by_stride, example_layout
@@ -60,7 +60,7 @@ def _resize(site: Site, x: Expr, sizes: Sequence[Size]) -> Expr:
     flat, count = _in_storage_order(site, x)[0], product(as_dims(sizes))
     more = op.zeros([tir.max(count - shape_of(flat)[0], 0)], site.dtype)
     kept = op.strided_slice(op.concat([flat, more]), [0], [0], [count], assume_inbound=True)
-    return op.reshape(kept, ShapeExpr(sizes))
+    return reshaped(kept, *sizes)
 
 
 def _diagonal_planes(site: Site, x: Expr, offset: int, *dims: int) -> tuple[list[int], Expr, Expr]:
@@ -74,7 +74,7 @@ def _diagonal_planes(site: Site, x: Expr, offset: int, *dims: int) -> tuple[list
     count = site.rules.simplify([tir.max(tir.min(rows - down, columns - across), 0)])
     order = [axis for axis in range(len(shape_of(x))) if axis not in axes] + axes
     rest = [shape_of(x)[axis] for axis in order[:-2]]
-    planes = op.reshape(op.permute_dims(x, order), ShapeExpr([*rest, rows * columns]))
+    planes = reshaped(op.permute_dims(x, order), *rest, rows * columns)
     return order, planes, strided_indices(count, (columns + 1,), down * columns + across)
 
 
@@ -87,9 +87,7 @@ def _diagonal_scatter(site: Site, x: Expr, new: Expr, *where: int) -> Expr:
     order, planes, places = _diagonal_planes(site, x, *where)
     shape = [shape_of(x)[axis] for axis in order]
     every = op.broadcast_to(places, shape_of(new))
-    written = op.reshape(
-        op.scatter_elements(planes, every, site.operand(new), -1), ShapeExpr(shape)
-    )
+    written = reshaped(op.scatter_elements(planes, every, site.operand(new), -1), *shape)
     return op.permute_dims(written, inverse_permutation(order))
 
 

@@ -7,7 +7,7 @@ from functools import reduce
 from typing import Any
 
 from tensel.error import UnsupportedError
-from tensel.frontend.building.axes import split_by_sizes, tiled, with_inferred_dim
+from tensel.frontend.building.axes import reshaped, split_by_sizes, tiled, with_inferred_dim
 from tensel.frontend.building.indices import wrapped_index
 from tensel.frontend.building.node import dtype_of, shape_of
 from tensel.frontend.torch.site import Converter, Site, Size
@@ -23,7 +23,7 @@ def _view(site: Site, x: Expr, sizes: Sequence[Size]) -> Expr:
     dims = as_dims(sizes)
     if any(is_constant(dim, -1) for dim in dims):
         dims = site.stated_shape or with_inferred_dim(site.rules, shape_of(x), dims)
-    return op.reshape(x, ShapeExpr(site.rules.simplify(dims)))
+    return reshaped(x, *site.rules.simplify(dims))
 
 
 def _expand(site: Site, x: Expr, sizes: Sequence[Size]) -> Expr:

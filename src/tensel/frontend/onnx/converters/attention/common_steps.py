@@ -15,7 +15,7 @@ from tensel.frontend.building.axes import repeated_heads, reshaped
 from tensel.frontend.building.formulas import add_terms
 from tensel.frontend.building.node import Node, cast, dimension, dtype_of, scalar, shape_of, widened
 from tensel.ir import dtype as dtypes
-from tensel.relax import Expr, ShapeExpr, op
+from tensel.relax import Expr, op
 from tensel.relax.op.nn.fused_attention import fused_attention
 from tensel.relax.op.nn.rotary_embedding import RotaryEmbedding
 from tensel.relax.op.shape_rules import need_rank
@@ -117,7 +117,7 @@ def per_sequence(node: Node, vector: Expr, batch: PrimExpr, what: str) -> Expr:
     if not dtypes.is_integer(dtype := dtype_of(vector := node.emit(vector))):
         raise ModelError(f"expected integers for {what}, not {dtype}")
     node.rules.same_shape([batch], shape_of(vector), f"the batch and {what}")
-    return node.emit(op.reshape(cast(vector, "int64"), ShapeExpr([batch, 1, 1, 1])))
+    return node.emit(reshaped(cast(vector, "int64"), batch, 1, 1, 1))
 
 
 def query_positions(node: Node, count: PrimExpr, first: Expr) -> Expr:
@@ -126,6 +126,9 @@ def query_positions(node: Node, count: PrimExpr, first: Expr) -> Expr:
 
 
 def rotated(node: Node, x: Expr, cos: Expr, sin: Expr, interleaved: int) -> Expr:
-    """Rotates a pair of leading features for each column of the tables, in at least float32."""
+    """Rotates the leading features in pairs, by angles that are (batch, position, pair).
+
+    16-bit floats come back as float32.
+    """
     x, cos, sin = (widened(node, each) for each in (x, cos, sin))
     return node.emit(RotaryEmbedding(bool(interleaved)).call(x, cos, sin))

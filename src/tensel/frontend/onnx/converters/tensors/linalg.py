@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from tensel import tir
 from tensel.frontend.building import control_flow
+from tensel.frontend.building.axes import reshaped
 from tensel.frontend.building.formulas import p_norm
 from tensel.frontend.building.indices import nonzero_coordinates, require_up_to
 from tensel.frontend.building.node import (
@@ -18,7 +19,7 @@ from tensel.frontend.building.node import (
 from tensel.frontend.building.sequence import Value
 from tensel.frontend.onnx.files import dtype_of_code
 from tensel.frontend.onnx.widening import rounded_once, wide_dtype
-from tensel.relax import Expr, ShapeExpr, op
+from tensel.relax import Expr, op
 from tensel.relax.op.linalg.determinant import Determinant
 from tensel.relax.op.shape_rules import among, need_rank
 from tensel.tir.expr import PrimExpr
@@ -63,11 +64,9 @@ def _grouped_matmul(
         return control_flow.Iteration([], [node.emit(op.flatten(op.astype(result, dtype)))])
 
     _, (results,) = control_flow.repeat(node, shape_of(used)[0], [], multiply)
-    rows = op.reshape(
-        control_flow.joined(node, results, 0, False), ShapeExpr([tokens * choices, width])
-    )
+    rows = reshaped(control_flow.joined(node, results, 0, False), tokens * choices, width)
     ranks = op.argsort(op.argsort(flat, dtype="int64"), dtype="int64")
-    return op.reshape(op.take(rows, ranks, 0, "clip"), ShapeExpr([tokens, choices, width]))
+    return reshaped(op.take(rows, ranks, 0, "clip"), tokens, choices, width)
 
 
 CONVERTERS: dict[str, Converter] = {

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from tensel import tir
 from tensel.error import ModelError
-from tensel.frontend.building.axes import split_by_sizes, tiled
+from tensel.frontend.building.axes import reshaped, split_by_sizes, tiled
 from tensel.frontend.building.node import Converter, Integers, Node, is_from_data, shape_of
-from tensel.relax import Expr, ShapeExpr, op
+from tensel.relax import Expr, op
 from tensel.relax.expr import static_shape
 from tensel.relax.op.shape_rules import normalize_axes, normalize_axis
 from tensel.relax.struct_info import Dims, as_dims
@@ -90,7 +90,7 @@ def _gather_nd(x: Expr, indices: Expr, *, batch_dims: int = 0, node: Node) -> Ex
     """The last dimension of `indices` decides the result's rank, so it must become a constant."""
     if (shape := shape_of(indices)) and not isinstance(shape[-1], tir.IntImm):
         depth = node.specialize(shape[-1:], "the length of a row of indices")
-        indices = op.reshape(indices, ShapeExpr([*shape[:-1], *depth]))
+        indices = reshaped(indices, *shape[:-1], *depth)
     return op.gather_nd(x, indices, batch_dims)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tensel import tir
 from tensel.error import ModelError
-from tensel.frontend.building.axes import distinct_axes, with_inferred_dim
+from tensel.frontend.building.axes import distinct_axes, reshaped, with_inferred_dim
 from tensel.frontend.building.node import Converter, Integers, Node, is_from_data, shape_of
 from tensel.relax import Expr, ShapeExpr, op
 from tensel.relax.op.shape_rules import ShapeRules
@@ -18,14 +18,14 @@ def _reshape(x: Expr, shape: Expr, *, allowzero: int = 0, node: Node) -> Expr:
     if sum(is_constant(dim, -1) for dim in target) > 1:
         raise ModelError("only one dimension can be -1")
     if any(map(is_from_data, target)):
-        return op.reshape(x, ShapeExpr(_resolve_at_run_time(node, source, target, allowzero)))
+        return reshaped(x, *_resolve_at_run_time(node, source, target, allowzero))
     if not allowzero:
         if any(is_constant(dim, 0) for dim in target[len(source) :]):
             raise ModelError(f"a 0 copies a dimension, but the input has only {len(source)}")
         pairs = zip(target, source, strict=False)
         target[: len(source)] = (old if is_constant(new, 0) else new for new, old in pairs)
         target = _with_symbolic_zeros(rules, source, target)
-    return op.reshape(x, ShapeExpr(with_inferred_dim(rules, source, target)))
+    return reshaped(x, *with_inferred_dim(rules, source, target))
 
 
 def _resolve_at_run_time(
@@ -88,7 +88,7 @@ def flatten(x: Expr, *, axis: int) -> Expr:
     shape = shape_of(x)
     if abs(axis) > len(shape):
         raise ModelError(f"axis {axis} is out of range for rank {len(shape)}")
-    return op.reshape(x, ShapeExpr([product(shape[:axis]), product(shape[axis:])]))
+    return reshaped(x, product(shape[:axis]), product(shape[axis:]))
 
 
 def _squeeze(x: Expr, axes: Integers | None = None, *, node: Node) -> Expr:

@@ -7,7 +7,7 @@ from functools import partial
 
 from tensel import tir
 from tensel.error import ModelError
-from tensel.frontend.building.axes import along
+from tensel.frontend.building.axes import along, reshaped
 from tensel.frontend.building.indices import require_non_negative, require_up_to
 from tensel.frontend.building.node import (
     Converter,
@@ -19,7 +19,7 @@ from tensel.frontend.building.node import (
     shape_of,
 )
 from tensel.ir import dtype as dtypes
-from tensel.relax import Expr, ShapeExpr, const, op
+from tensel.relax import Expr, const, op
 from tensel.relax.op.shape_rules import among, need_least_rank, need_rank, normalize_axis, replaced
 from tensel.tir.expr import is_constant
 
@@ -73,7 +73,7 @@ def _scatter_nd(
     if not isinstance(given, tir.IntImm):
         depth = len(shape_of(x)) + len(rows) - len(shape_of(updates))
         node.rules.require(given == depth, f"a row needs {depth} indices, but has {{}}", given)
-        indices = node.emit(op.reshape(indices, ShapeExpr([*rows, depth])))
+        indices = node.emit(reshaped(indices, *rows, depth))
     # An empty row of indices selects the whole tensor.
     if is_constant(shape_of(indices)[-1], 0):
         x, indices = node.emit(op.expand_dims(x, [0])), node.emit(op.zeros([*rows, 1], "int64"))

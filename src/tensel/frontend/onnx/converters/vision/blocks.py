@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from tensel.frontend.building.axes import inverse_permutation
+from tensel.frontend.building.axes import inverse_permutation, reshaped
 from tensel.frontend.building.indices import require_non_negative
 from tensel.frontend.building.node import Converter, Node, dtype_of, shape_of
 from tensel.frontend.onnx.converters.nn.sliding_windows import Window
@@ -32,7 +32,7 @@ def _depth_to_space(x: Expr, *, blocksize: int, mode: str = "DCR", node: Node) -
     spread = batch, depth // area, height, blocksize, width, blocksize
     blocks = op.reshape(x, ShapeExpr(spread[axis] for axis in order))
     moved = op.permute_dims(blocks, inverse_permutation(order))
-    return op.reshape(moved, ShapeExpr([*spread[:2], height * blocksize, width * blocksize]))
+    return reshaped(moved, *spread[:2], height * blocksize, width * blocksize)
 
 
 def _space_to_depth(x: Expr, *, blocksize: int, mode: str = "DCR", node: Node) -> Expr:
@@ -40,9 +40,9 @@ def _space_to_depth(x: Expr, *, blocksize: int, mode: str = "DCR", node: Node) -
     for size in sizes:
         node.rules.require(size % blocksize == 0, f"{{}} does not fill blocks of {blocksize}", size)
     height, width = (size // blocksize for size in sizes)
-    blocks = op.reshape(x, ShapeExpr([batch, depth, height, blocksize, width, blocksize]))
+    blocks = reshaped(x, batch, depth, height, blocksize, width, blocksize)
     moved = op.permute_dims(blocks, order)
-    return op.reshape(moved, ShapeExpr([batch, depth * blocksize**2, height, width]))
+    return reshaped(moved, batch, depth * blocksize**2, height, width)
 
 
 def _col2im(
@@ -62,10 +62,8 @@ def _col2im(
     planes = batch * channels
     indices = [op.expand_dims(op.arange(planes), 1), window.offsets(counts)]
     empty = op.zeros([planes, product(wide)], dtype_of(x))
-    sums = op.index_put(
-        empty, indices, op.reshape(x, ShapeExpr([planes, taps * product(counts)])), True
-    )
-    return window.cropped(node.emit(op.reshape(sums, ShapeExpr([batch, channels, *wide]))))
+    sums = op.index_put(empty, indices, reshaped(x, planes, taps * product(counts)), True)
+    return window.cropped(node.emit(reshaped(sums, batch, channels, *wide)))
 
 
 def _max_unpool(
@@ -84,7 +82,7 @@ def _max_unpool(
         need_rank("output_shape", shape, len(shape_of(x)))
     empty = op.zeros([product(shape)], dtype_of(x))
     places = require_non_negative(node, indices)
-    return op.reshape(op.index_put(empty, places, x), ShapeExpr(shape))
+    return reshaped(op.index_put(empty, places, x), *shape)
 
 
 CONVERTERS: dict[str, Converter] = {

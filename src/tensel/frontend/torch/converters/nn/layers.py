@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensel.error import UnsupportedError
+from tensel.frontend.building.axes import reshaped
 from tensel.frontend.building.node import scalar, shape_of
 from tensel.frontend.torch.site import Converter, Site, Size
 from tensel.relax import Expr, op
@@ -128,7 +129,7 @@ def _group_norm(
     result = op.nn.group_norm(x, gamma, beta, groups, 1, axes, eps, *flags)
     if not (site.is_used(1) or site.is_used(2)):
         return [result]
-    rows = site.emit(op.reshape(x, [batch, groups, channels // groups * product(space)]))
+    rows = site.emit(reshaped(x, batch, groups, channels // groups * product(space)))
     return [result, *(op.squeeze(each, [2]) for each in _statistics(rows, [2], eps))]
 
 
