@@ -20,84 +20,10 @@ list if there are several outputs:
 - Wrap a converter of several arithmetic steps in `widening.rounded_once`, so that 16-bit floats are
   rounded only at the end.
 
-To register a converter, add it to the `CONVERTERS` of its module, and a new module to the table
-below. The key is the operator's name, prefixed by its domain unless that is ONNX's own, as in
-"ai.onnx.ml.Scaler".
+To register a converter, add it to the `CONVERTERS` of any module in this package. The key is the
+operator's name, prefixed by its domain unless that is ONNX's own, as in "ai.onnx.ml.Scaler".
 """
 
-from tensel.frontend.building.node import Converter
-from tensel.frontend.onnx.converters.attention import group_query, microsoft, standard
-from tensel.frontend.onnx.converters.classical import features, trees
-from tensel.frontend.onnx.converters.nn import (
-    channel_norms,
-    convolutions,
-    fused_layers,
-    layers,
-    losses,
-    pools,
-    recurrent,
-)
-from tensel.frontend.onnx.converters.quantized import (
-    gguf,
-    integer_matmuls,
-    packed_weights,
-    quantization,
-)
-from tensel.frontend.onnx.converters.tensors import (
-    activations,
-    casts,
-    constants,
-    control_flow,
-    elementwise,
-    linalg,
-    movement,
-    ordering,
-    padding,
-    random,
-    reductions,
-    reshaping,
-    scans,
-    scatters,
-    sequences,
-    signals,
-)
-from tensel.frontend.onnx.converters.vision import blocks, detection, grids, resizing
+from tensel.frontend.building.converter_tables import converters_in
 
-CONVERTERS: dict[str, Converter] = {
-    **activations.CONVERTERS,
-    **linalg.CONVERTERS,
-    **standard.CONVERTERS,
-    **casts.CONVERTERS,
-    **blocks.CONVERTERS,
-    **channel_norms.CONVERTERS,
-    **constants.CONVERTERS,
-    **control_flow.CONVERTERS,
-    **convolutions.CONVERTERS,
-    **random.CONVERTERS,
-    **detection.CONVERTERS,
-    **elementwise.CONVERTERS,
-    **features.CONVERTERS,
-    **microsoft.CONVERTERS,
-    **fused_layers.CONVERTERS,
-    **group_query.CONVERTERS,
-    **gguf.CONVERTERS,
-    **integer_matmuls.CONVERTERS,
-    **grids.CONVERTERS,
-    **layers.CONVERTERS,
-    **losses.CONVERTERS,
-    **movement.CONVERTERS,
-    **ordering.CONVERTERS,
-    **packed_weights.CONVERTERS,
-    **padding.CONVERTERS,
-    **pools.CONVERTERS,
-    **recurrent.CONVERTERS,
-    **quantization.CONVERTERS,
-    **reductions.CONVERTERS,
-    **reshaping.CONVERTERS,
-    **resizing.CONVERTERS,
-    **scans.CONVERTERS,
-    **scatters.CONVERTERS,
-    **sequences.CONVERTERS,
-    **signals.CONVERTERS,
-    **trees.CONVERTERS,
-}
+CONVERTERS = converters_in(__name__)

@@ -17,60 +17,13 @@ list if there are several results:
 - The importer casts each result to the dtype that PyTorch traced, and checks its rank and its
   constant sizes.
 
-To register a converter, add it to the `CONVERTERS` of its module, and a new module to the table
-below. The key is one overload, such as "max.dim", or an operator's name, such as "add", which
-covers all overloads that do not mutate. An operator without a converter goes through PyTorch's
-decomposition, so write one where there is none, or where it is slow or inexact.
+To register a converter, add it to the `CONVERTERS` of any module in this package. The key is one
+overload, such as "max.dim", or an operator's name, such as "add", which covers all overloads that
+do not mutate. An operator without a converter goes through PyTorch's decomposition, so write one
+where there is none, or where it is slow or inexact.
 """
 
-from tensel.frontend.torch.converters import (
-    complex_numbers,
-    control_flow,
-    creation,
-    distances,
-    elementwise,
-    indexing,
-    numbers,
-    ordering,
-    padding,
-    random,
-    reductions,
-    scatters,
-    strides,
-    views,
-)
-from tensel.frontend.torch.converters.nn import (
-    attention,
-    gradients,
-    layers,
-    pools,
-    recurrent,
-    resizing,
-    transformers,
-)
-from tensel.frontend.torch.site import Converter
+from tensel.frontend.building.converter_tables import converters_in
+from tensel.frontend.torch.converters.complex_numbers import with_complex
 
-_REAL: dict[str, Converter] = {
-    **attention.CONVERTERS,
-    **control_flow.CONVERTERS,
-    **creation.CONVERTERS,
-    **distances.CONVERTERS,
-    **random.CONVERTERS,
-    **elementwise.CONVERTERS,
-    **gradients.CONVERTERS,
-    **indexing.CONVERTERS,
-    **layers.CONVERTERS,
-    **numbers.CONVERTERS,
-    **ordering.CONVERTERS,
-    **padding.CONVERTERS,
-    **pools.CONVERTERS,
-    **recurrent.CONVERTERS,
-    **reductions.CONVERTERS,
-    **resizing.CONVERTERS,
-    **scatters.CONVERTERS,
-    **strides.CONVERTERS,
-    **transformers.CONVERTERS,
-    **views.CONVERTERS,
-}
-
-CONVERTERS = complex_numbers.with_complex(_REAL)
+CONVERTERS = with_complex(converters_in(__name__))
