@@ -5,6 +5,7 @@ import pytest
 from frontend.nodes import Nodes, reference
 
 from tensel.driver.inspection import show
+from tensel.error import ModelError
 
 SIZES = [
     {"b": 2, "s": 3, "t": 5, "p": 4, "m": 7},
@@ -68,6 +69,18 @@ def test_rotary_embedding():
         "RotaryEmbedding", nodes.input("b", 2, "s", 8), *[nodes.input("b", "s", 4) for _ in "cs"]
     )
     nodes.check(SIZES)
+
+
+@pytest.mark.parametrize(
+    ("width", "columns", "cause"),
+    [(3, 1, "features to rotate"), (4, 3, "features to rotate"), (12, 6, "cannot rotate 12 of 8")],
+)
+def test_rotary_tables_must_suit_the_rotated_features(width, columns, cause):
+    nodes = Nodes(23)
+    tables = [nodes.input("b", "s", columns) for _ in "cs"]
+    nodes.add("RotaryEmbedding", nodes.input("b", 2, "s", 8), *tables, rotary_embedding_dim=width)
+    with pytest.raises(ModelError, match=cause):
+        nodes.check(SIZES)
 
 
 @pytest.mark.slow

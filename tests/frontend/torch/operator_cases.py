@@ -57,6 +57,7 @@ ELEMENTWISE = [
     lambda odd: _each("abs acos acosh asin asinh atan atanh ceil cos cosh erf exp exp2", odd),
     lambda odd: _each("expm1 floor log log10 log1p log2 neg reciprocal relu round rsqrt", odd),
     lambda odd: _each("sigmoid sign signbit sin sinh sqrt tan tanh trunc isinf isnan", odd),
+    lambda i, p: [*_each("ceil floor round trunc isinf isnan", i), *_each("isinf isnan", p)],
     lambda odd, odder: _each("atan2 copysign fmax fmin hypot maximum minimum pow", odd, odder),
     lambda x: [F.elu(x, 0.5), F.gelu(x), F.gelu(x, approximate="tanh"), F.silu(x), F.hardtanh(x)],
     lambda x: [F.leaky_relu(x), x.round(decimals=1), 2**x, x**-2, x.clamp(max=0.5)],

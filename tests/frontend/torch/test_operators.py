@@ -180,6 +180,19 @@ def test_every_converter_has_a_case():
     assert sorted(CONVERTERS.keys() - names - {name.rpartition(".")[0] for name in names}) == []
 
 
+def test_a_group_norm_of_empty_images_has_statistics_for_each_group():
+    graph, x = torch.fx.Graph(), torch.zeros(2, 4, 3, 0)
+    given = graph.placeholder("x")
+    args = None, None, 2, 4, 0, 2, 1e-5
+    norm = graph.call_function(torch.ops.aten.native_group_norm.default, (given, *args))
+    mean = graph.call_function(operator.getitem, (norm, 1))
+    graph.output([mean])
+    given.meta["val"], norm.meta["val"] = x, torch.ops.aten.native_group_norm(x, *args)
+    mean.meta["val"] = norm.meta["val"][1]
+    model = compiled_graph(torch.fx.GraphModule(torch.nn.Module(), graph), {given: Input("x")})
+    assert [each.shape for each in model(x)] == [(2, 2)]
+
+
 def test_a_bad_index_is_an_error():
     def reads(x, at, table):
         rows = F.embedding(at[2], table)
