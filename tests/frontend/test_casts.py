@@ -1,6 +1,7 @@
 """Casts to the narrow dtypes, and how their tensors are stored."""
 
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -60,5 +61,6 @@ def test_packed_tensors_come_from_external_files(dtype, tmp_path):
 def test_the_command_line_reads_the_arrays_that_it_writes(dtype, tmp_path):
     x = np.array([1, -2], dtype)
     arrays.write(tmp_path / "x.npy", {"x": x})
-    bound = inputs.bind(inputs.read([str(tmp_path / "x.npy")]), [TensorSpec("x", dtype, (2,))])
+    model = SimpleNamespace(inputs=[TensorSpec("x", dtype, (2,))])
+    bound = inputs.bind(inputs.read([str(tmp_path / "x.npy")]), model)
     assert (bound["x"].dtype, bound["x"].tolist()) == (dtype, [1, -2])
