@@ -253,9 +253,20 @@ def test_blocks_know_their_neighbours():
     assert names == [["shifted"], ["out"], ["shifted", "out"]]
 
 
-def test_a_trace_replays_with_another_functions_sizes():
+@pytest.mark.parametrize(
+    "size",
+    [
+        n // 4,
+        tir.truncdiv(n - 2, 4),
+        tir.truncmod(n, 5).astype("int32"),
+        tir.Select((n > 8) & ~(n >= 64), tir.const(4, "int64"), 2),
+        tir.if_then_else(n == 0, 2, n >> 1),
+    ],
+    ids=str,
+)
+def test_a_trace_replays_with_another_functions_sizes(size):
     sch, printed, applied = doubling(), doubling(m.replace(name="n")), doubling(m.replace(name="n"))
-    sch.split(*sch.get_loops(sch.get_block("y")), [None, tir.max(n // 4, 1)])
+    sch.split(*sch.get_loops(sch.get_block("y")), [None, tir.max(size, 1)])
     sch.copy().compute_inline("t")
     assert len(sch.trace.as_python()) == 3
     exec(str(sch.trace), scope := {})

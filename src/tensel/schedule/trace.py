@@ -6,10 +6,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from tensel.ir.expr import Op
+from tensel.ir.syntax import Code, call, infix, list_of
 from tensel.ir.traversal import substitute
 from tensel.tir.analysis import variables
-from tensel.tir.expr import IntImm, PrimExpr, Var
-from tensel.tir.notation import format_expr
+from tensel.tir.expr import BinaryOp, IntImm, PrimExpr, Var
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +74,7 @@ class Trace:
             if isinstance(value, list | tuple):
                 return f"[{', '.join(map(show, value))}]"
             if isinstance(value, PrimExpr):
-                return _expression(value)
+                return _expression(value).text
             return names[value] if isinstance(value, BlockRV | LoopRV) else repr(value)
 
         lines = []
@@ -94,8 +95,20 @@ class Trace:
         print(self)
 
 
-def _expression(expr: PrimExpr) -> str:
-    if isinstance(expr, IntImm):
-        return str(expr.value)
-    lookups = {var: Var(f"sch.get_var({var.name!r})", var.dtype) for var in variables(expr)}
-    return format_expr(substitute(expr, lookups), prefix="tir.")
+def _expression(part: Any, is_bare: bool = True) -> Code:
+    """Python that builds a size, or a part of one. With `is_bare`, an integer needs no dtype."""
+    constructor = f"tir.{type(part).__name__}"
+    match part:
+        case Var():
+            return call("sch.get_var", repr(part.name))
+        case IntImm() if is_bare and part.dtype != "bool":
+            return Code(str(part.value))
+        case BinaryOp(a, b):
+            left, right = _expression(a, not isinstance(b, IntImm)), _expression(b)
+            is_infix = part.symbol in ("+", "-", "*", "//", "%")
+            return infix(left, part.symbol, right) if is_infix else call(constructor, left, right)
+        case PrimExpr():
+            return call(constructor, *(_expression(getattr(part, f), False) for f in part._fields))
+        case tuple():
+            return list_of(_expression(item, False) for item in part)
+    return Code(repr(part.name if isinstance(part, Op) else part))

@@ -8,28 +8,24 @@ from tensel.ir.syntax import PRECEDENCE
 from tensel.tir.expr import BinaryOp, Call, Cast, FloatImm, IntImm, Not, PrimExpr, Select, Var
 
 
-def format_expr(expr: PrimExpr, outer: int = 0, prefix: str = "") -> str:
+def format_expr(expr: PrimExpr, outer: int = 0) -> str:
     """`expr` without dtypes, such as `min(length, 512) * 2`.
 
-    `outer` is the precedence of the enclosing operator. `prefix` goes before `min` and the like.
+    `outer` is the precedence of the enclosing operator.
     """
-
-    def show(operand: PrimExpr, level: int = 0) -> str:
-        return format_expr(operand, level, prefix)
-
     match expr:
         case Var():
             return expr.name
         case IntImm() | FloatImm():
             return str(expr.value)
         case Cast():
-            return show(expr.value, outer)
+            return format_expr(expr.value, outer)
         case BinaryOp(a, b) if expr.symbol in PRECEDENCE:
             level = PRECEDENCE[expr.symbol]
-            text = f"{show(a, level)} {expr.symbol} {show(b, level + 1)}"
+            text = f"{format_expr(a, level)} {expr.symbol} {format_expr(b, level + 1)}"
             return f"({text})" if level < outer else text
         case BinaryOp(a, b):
-            return f"{prefix}{expr.symbol}({show(a)}, {show(b)})"
+            return expr.symbol + format_shape([a, b])
         case Not():
             return f"not ({format_expr(expr.a)})"
         case Select():
