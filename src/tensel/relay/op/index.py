@@ -15,33 +15,26 @@ from tensel.tir.op import product
 
 
 @operator("take", TakeAttrs)
-def take(
-    site: CallSite,
-    data: relax.Expr,
-    indices: relax.Expr,
-    axis: int | None = None,
-    batch_dims: int = 0,
-    mode: str = "clip",
-) -> Any:
+def take(site: CallSite, data: relax.Expr, indices: relax.Expr, attrs: TakeAttrs) -> Any:
     """The elements at `indices` along an axis, or in the flattened data.
 
     The first `batch_dims` axes of both are paired. "clip" clamps indices and "wrap" takes them
     modulo the size. In mode "fast" they may count from the end, and one out of range is an error.
     """
-    if axis is None:
-        return R.take(R.flatten(data), indices, 0, mode)
+    if attrs.axis is None:
+        return R.take(R.flatten(data), indices, 0, attrs.mode)
     dims, counts = site.dims(data), site.dims(indices)
-    axis = normalize_axis(axis, len(dims))
-    batch = batch_dims + len(counts) * (batch_dims < 0)
+    axis = normalize_axis(attrs.axis, len(dims))
+    batch = attrs.batch_dims + len(counts) * (attrs.batch_dims < 0)
     if not 0 <= batch <= min(axis, len(counts)):
         room = f"axis {axis} and indices of rank {len(counts)}"
-        raise ModelError(f"batch_dims={batch_dims} does not fit {room}")
+        raise ModelError(f"batch_dims={attrs.batch_dims} does not fit {room}")
     if not batch:
-        return R.take(data, indices, axis, mode)
+        return R.take(data, indices, axis, attrs.mode)
     # Flatten the axes up to `axis` into one. Each index is then offset by the start of its row.
     shared = site.same_shape(dims[:batch], counts[:batch], "the batches")
     outer, own, total = (*shared, *dims[batch:axis]), counts[batch:], product(dims[: axis + 1])
-    within = R.take(R.arange(dims[axis]), indices, 0, mode)
+    within = R.take(R.arange(dims[axis]), indices, 0, attrs.mode)
     within = R.reshape(within, site.shape([*shared, *[1] * (axis - batch), *own]))
     starts = R.multiply(R.arange(product(outer)), R.from_scalars([dims[axis]], [], "int64"))
     starts = R.reshape(starts, site.shape([*outer, *[1] * len(own)]))

@@ -79,8 +79,8 @@ class SplitAttrs(Attrs):
 
 
 class TakeAttrs(Attrs):
-    batch_dims: int = 0
     axis: int | None = None
+    batch_dims: int = 0
     mode: str = "clip"
 
     def validate(self) -> None:

@@ -63,6 +63,19 @@ class Attrs(Structural):
         except ModelError as error:
             raise ModelError(f"{record}: {error}") from None
 
+    @classmethod
+    def _parameters(cls) -> Iterator[Parameter]:
+        """The fields as parameters of a function. A default tuple of one shows as its item."""
+        for name, wanted in field_types(cls.type_key).items():
+            default: Any = getattr(cls, name, Parameter.empty)
+            shown = default[0] if isinstance(default, tuple) and len(default) == 1 else default
+            yield Parameter(name, Parameter.POSITIONAL_OR_KEYWORD, default=shown, annotation=wanted)
+
+    @classmethod
+    def _from_arguments(cls, fields: dict[str, Any]) -> Attrs:
+        """The record for the arguments of an operator's function."""
+        return cls(**fields)
+
     def validate(self) -> None:
         """Raises `ModelError` for values that are wrong whatever the operands are."""
 

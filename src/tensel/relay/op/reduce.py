@@ -15,7 +15,7 @@ from tensel.relay.expr import Call, Expr, Tuple, TupleWrapper
 from tensel.relay.op.create import zeros_like
 from tensel.relay.op.elementwise import add, as_dtype, exp, isfinite, log, sqrt, subtract, where
 from tensel.relay.op.record import Attrs, Ints
-from tensel.relay.op.table import CallSite, dtype_of, rank_of, register
+from tensel.relay.op.table import CallSite, dtype_of, operator, rank_of, register
 from tensel.tir.op import product
 
 Axes = int | Iterable[int] | None
@@ -33,17 +33,13 @@ class ReduceAttrs(Attrs):
 
 
 def _reduction(name: str, formula: Callable[..., relax.Expr], doc: str) -> Callable[..., Call]:
-    @register(name, ReduceAttrs, arity=1)
-    def entry(site: CallSite, attrs: ReduceAttrs, x: relax.Expr) -> Any:
-        if name in ("all", "any") and dtype_of(x) != "bool":
-            raise ModelError(f"needs booleans, not {dtype_of(x)}")
-        return formula(x, attrs.reduced(rank_of(x)), attrs.keepdims)
+    def translation(site: CallSite, data: relax.Expr, attrs: ReduceAttrs) -> Any:
+        if name in ("all", "any") and dtype_of(data) != "bool":
+            raise ModelError(f"needs booleans, not {dtype_of(data)}")
+        return formula(data, attrs.reduced(rank_of(data)), attrs.keepdims)
 
-    def build(data: Expr, axis: Axes = None, keepdims: bool = False, exclude: bool = False) -> Call:
-        return entry(data, axis=axis, keepdims=keepdims, exclude=exclude)
-
-    build.__name__, build.__doc__ = name, doc
-    return build
+    translation.__doc__ = doc
+    return operator(name, ReduceAttrs)(translation)
 
 
 sum = _reduction("sum", R.sum, "The sum.")
@@ -62,33 +58,21 @@ class ArgReduceAttrs(ReduceAttrs):
 def _arg_reduction(name: str, formula: Callable[..., relax.Expr], doc: str) -> Callable[..., Call]:
     """Registers `argmax` or `argmin`. The reduced axes are flattened into one to be searched."""
 
-    @register(name, ArgReduceAttrs, arity=1)
-    def entry(site: CallSite, attrs: ArgReduceAttrs, x: relax.Expr) -> Any:
-        dims = site.dims(x)
+    def translation(site: CallSite, data: relax.Expr, attrs: ArgReduceAttrs) -> Any:
+        dims = site.dims(data)
         axes = attrs.reduced(len(dims))
         kept = [a for a in range(len(dims)) if a not in axes]
         count = product(dims[a] for a in axes)
         rows = R.reshape(
-            R.permute_dims(x, kept + axes), site.shape([*(dims[a] for a in kept), count])
+            R.permute_dims(data, kept + axes), site.shape([*(dims[a] for a in kept), count])
         )
         found = formula(R.flip(rows, -1) if attrs.select_last_index else rows, -1)
         if attrs.select_last_index:
             found = R.subtract(R.from_scalars([count - 1], [], "int64"), found)
         return R.astype(R.expand_dims(found, axes) if attrs.keepdims else found, "int32")
 
-    def build(
-        data: Expr,
-        axis: Axes = None,
-        keepdims: bool = False,
-        exclude: bool = False,
-        select_last_index: bool = False,
-    ) -> Call:
-        return entry(
-            data, axis=axis, keepdims=keepdims, exclude=exclude, select_last_index=select_last_index
-        )
-
-    build.__name__, build.__doc__ = name, f"{doc}, counted in row-major order, as int32."
-    return build
+    translation.__doc__ = f"{doc}, counted in row-major order, as int32."
+    return operator(name, ArgReduceAttrs)(translation)
 
 
 argmax = _arg_reduction("argmax", R.argmax, "Where the first, or last, greatest value lies")

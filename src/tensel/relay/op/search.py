@@ -25,11 +25,9 @@ def sort(site: CallSite, data: relax.Expr, axis: int = -1, is_ascend: bool = Tru
 
 
 @operator("argsort", ArgsortAttrs)
-def argsort(
-    site: CallSite, data: relax.Expr, axis: int = -1, is_ascend: bool = True, dtype: str = "int32"
-) -> Any:
+def argsort(site: CallSite, data: relax.Expr, attrs: ArgsortAttrs) -> Any:
     """The indices that sort the elements along an axis. The sort is stable."""
-    return R.argsort(data, axis, not is_ascend, dtype)
+    return R.argsort(data, attrs.axis, not attrs.is_ascend, attrs.dtype)
 
 
 @operator("topk", "TopkAttrs", outputs=lambda attrs: 2 if attrs.ret_type == "both" else None)
@@ -57,19 +55,13 @@ def argwhere(site: CallSite, condition: relax.Expr) -> Any:
 
 class ScanopAttrs(Attrs):
     axis: int | None = None
-    dtype: str = ""
+    dtype: str | None = None
     exclusive: bool | None = None
 
 
 def _scan(name: str, formula: Callable[..., relax.Expr], noun: str) -> Callable[..., Call]:
-    def translation(
-        site: CallSite,
-        data: relax.Expr,
-        axis: int | None = None,
-        dtype: str | None = None,
-        exclusive: bool | None = None,
-    ) -> Any:
-        return formula(data, axis, dtype, bool(exclusive))
+    def translation(site: CallSite, data: relax.Expr, attrs: ScanopAttrs) -> Any:
+        return formula(data, attrs.axis, attrs.dtype, bool(attrs.exclusive))
 
     translation.__doc__ = f"The running {noun} along an axis, or along the flattened tensor."
     return operator(name, ScanopAttrs)(translation)

@@ -128,7 +128,8 @@ class Operator:
     def __call__(self, *args: Any, **fields: Any) -> Call:
         """A Relay call of this operator, with the keywords as its attributes."""
         values = {name: unwrap_constant(value) for name, value in fields.items()}
-        return Call(self.op, map(_as_operand, args), self.record(**values) if self.record else None)
+        attrs = self.record._from_arguments(values) if self.record else None
+        return Call(self.op, map(_as_operand, args), attrs)
 
     def checked_attrs(self, attrs: Any) -> Attrs | None:
         """A call's attributes, checked to be this operator's record. None gives the defaults."""
@@ -174,6 +175,7 @@ def operator(
 
     After `site`, the parameters of type `relax.Expr` are operands and the others attributes.
     `record` holds the attributes: either a class, or the name for one with just those fields.
+    A last parameter `attrs` takes the record whole, and stands for all of its fields, in order.
     Where `outputs` gives a count for a call's attributes, the call is wrapped to be unpacked.
     """
 
@@ -182,13 +184,16 @@ def operator(
         operands = [param.name for param in params if param.annotation is relax.Expr]
         fields = [param for param in params if param.name not in operands]
         kind = define_record(record, fields) if isinstance(record, str) else record
+        if kind and params[-1].name == "attrs":
+            params[-1:] = kind._parameters()
         signature = inspect.Signature(
             [p.replace(annotation=Expr) if p.name in operands else p for p in params]
         )
 
         @register(name, kind, len(operands), implied)
         def entry(site: CallSite, attrs: Attrs | None, *args: relax.Expr) -> Any:
-            values = {field.name: getattr(attrs, field.name) for field in fields}
+            known = dict(attrs.items() if attrs else (), attrs=attrs)
+            values = {field.name: known[field.name] for field in fields}
             return function(site, **dict(zip(operands, args, strict=True)), **values)
 
         def build(*args: Any, **keywords: Any) -> Any:

@@ -11,20 +11,22 @@ from typing import Any
 from tensel import relax
 from tensel.error import ModelError
 from tensel.relax import op as R
-from tensel.relay.expr import Call, Expr
-from tensel.relay.op.nn.windows import Window, WindowAttrs, axis_letters, spatial_axes
+from tensel.relay.expr import Call
+from tensel.relay.op.nn.windows import WindowAttrs, axis_letters, spatial_axes
 from tensel.relay.op.record import Ints
-from tensel.relay.op.table import CallSite, register
+from tensel.relay.op.table import CallSite, operator
 
 
 class ConvAttrs(WindowAttrs, abstract=True):
+    strides: Ints = (1,)
+    padding: Ints = (0,)
+    dilation: Ints = (1,)
     groups: int = 1
     channels: int | None = None
     kernel_size: Ints | None = None
     data_layout: str
     kernel_layout: str
     out_layout: str = ""
-    out_dtype: str = ""
 
     def validate(self) -> None:
         if self.groups < 1:
@@ -37,22 +39,27 @@ class ConvAttrs(WindowAttrs, abstract=True):
         return {"I": inputs // self.groups, "O": self.channels}
 
 
+class ConvForwardAttrs(ConvAttrs, abstract=True):
+    out_dtype: str = ""
+
+
 class ConvTransposeAttrs(ConvAttrs, abstract=True):
     output_padding: Ints = (0,)
+    out_dtype: str = ""
 
     def channel_dims(self, inputs: Any) -> dict[str, Any]:
         return {"I": inputs, "O": self.channels and self.channels // self.groups}
 
 
-class Conv1DAttrs(ConvAttrs):
+class Conv1DAttrs(ConvForwardAttrs):
     rank, data_layout, kernel_layout = 1, "NCW", "OIW"
 
 
-class Conv2DAttrs(ConvAttrs):
+class Conv2DAttrs(ConvForwardAttrs):
     rank, data_layout, kernel_layout = 2, "NCHW", "OIHW"
 
 
-class Conv3DAttrs(ConvAttrs):
+class Conv3DAttrs(ConvForwardAttrs):
     rank, data_layout, kernel_layout = 3, "NCDHW", "OIDHW"
 
 
@@ -90,11 +97,15 @@ def _weight_shape(attrs: ConvAttrs, shape: Sequence[Any]) -> Any:
     return [int(block) if block else sizes[a.upper()] // blocks.get(a, 1) for block, a in axes]
 
 
-def _register(name: str, record: type[ConvAttrs]) -> Callable[..., Call]:
-    @register(f"nn.{name}", record, 2, _weight_shape)
-    def entry(site: CallSite, attrs: ConvAttrs, x: relax.Expr, weight: relax.Expr) -> Any:
+def _convolution(name: str, record: type[ConvAttrs]) -> Callable[..., Call]:
+    @operator(f"nn.{name}", record, _weight_shape)
+    def convolve(site: CallSite, data: relax.Expr, weight: relax.Expr, attrs: ConvAttrs) -> Any:
+        """The correlation of zero-padded data with weights, computed in `out_dtype` if given.
+
+        The transpose is the gradient of that for its data. Its `output_padding` widens the far end.
+        """
         options = {k: v for k, v in attrs.items() if k not in ("channels", "kernel_size")}
-        dims, inputs = site.dims(weight), _axis_size(attrs.data_layout, site.dims(x), "C")
+        dims, inputs = site.dims(weight), _axis_size(attrs.data_layout, site.dims(data), "C")
         if attrs.kernel_layout.isalpha() and _is_depthwise(site, attrs, dims, inputs):
             weight = _as_grouped(site, attrs, weight)
             dims = site.dims(weight)
@@ -104,9 +115,9 @@ def _register(name: str, record: type[ConvAttrs]) -> Callable[..., Call]:
                 message = f"by the attributes, the weight's {letter} is {size}, not {{}}"
                 actual = _axis_size(attrs.kernel_layout, dims, letter)
                 site.require(actual == size, message, actual)
-        return getattr(R.nn, name)(x, weight, **options)
+        return getattr(R.nn, name)(data, weight, **options)
 
-    return entry
+    return convolve
 
 
 def _is_depthwise(site: CallSite, attrs: ConvAttrs, weight: Sequence[Any], inputs: Any) -> bool:
@@ -133,56 +144,9 @@ def _as_grouped(site: CallSite, attrs: ConvAttrs, weight: relax.Expr) -> relax.E
     return site.emit(R.permute_dims(grouped, map(order.index, range(len(dims)))))
 
 
-def _convolution(record: type[ConvAttrs]) -> Callable[..., Call]:
-    entry = _register(name := f"conv{record.rank}d", record)
-
-    def build(
-        data: Expr,
-        weight: Expr,
-        strides: Window = 1,
-        padding: Window = 0,
-        dilation: Window = 1,
-        groups: int = 1,
-        channels: int | None = None,
-        kernel_size: Window | None = None,
-        data_layout: str = record.data_layout,
-        kernel_layout: str = record.kernel_layout,
-        out_layout: str = "",
-        out_dtype: str = "",
-    ) -> Call:
-        """The correlation of zero-padded data with weights, computed in `out_dtype` if given."""
-        return entry(data, weight, **record.fields_from(locals()))
-
-    build.__name__ = name
-    return build
-
-
-def _transposed(record: type[ConvAttrs]) -> Callable[..., Call]:
-    entry = _register(name := f"conv{record.rank}d_transpose", record)
-
-    def build(
-        data: Expr,
-        weight: Expr,
-        strides: Window = 1,
-        padding: Window = 0,
-        dilation: Window = 1,
-        groups: int = 1,
-        channels: int | None = None,
-        kernel_size: Window | None = None,
-        data_layout: str = record.data_layout,
-        kernel_layout: str = record.kernel_layout,
-        out_layout: str = "",
-        output_padding: Window = 0,
-        out_dtype: str = "",
-    ) -> Call:
-        """The gradient of a convolution for its data. `output_padding` widens the far end."""
-        return entry(data, weight, **record.fields_from(locals()))
-
-    build.__name__ = name
-    return build
-
-
-conv1d, conv2d, conv3d = map(_convolution, (Conv1DAttrs, Conv2DAttrs, Conv3DAttrs))
-conv1d_transpose, conv2d_transpose, conv3d_transpose = map(
-    _transposed, (Conv1DTransposeAttrs, Conv2DTransposeAttrs, Conv3DTransposeAttrs)
-)
+conv1d = _convolution("conv1d", Conv1DAttrs)
+conv2d = _convolution("conv2d", Conv2DAttrs)
+conv3d = _convolution("conv3d", Conv3DAttrs)
+conv1d_transpose = _convolution("conv1d_transpose", Conv1DTransposeAttrs)
+conv2d_transpose = _convolution("conv2d_transpose", Conv2DTransposeAttrs)
+conv3d_transpose = _convolution("conv3d_transpose", Conv3DTransposeAttrs)

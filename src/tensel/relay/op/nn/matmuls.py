@@ -39,17 +39,11 @@ def _dense_weight(attrs: DenseAttrs, shape: Sequence[Any]) -> Any:
 
 
 @operator("nn.dense", DenseAttrs, _dense_weight)
-def dense(
-    site: CallSite,
-    data: relax.Expr,
-    weight: relax.Expr,
-    units: int | PrimExpr | None = None,
-    out_dtype: str = "",
-) -> Any:
+def dense(site: CallSite, data: relax.Expr, weight: relax.Expr, attrs: DenseAttrs) -> Any:
     """`data @ weight.T`, computed in `out_dtype` if that is given."""
     need_rank("the weight", site.dims(weight), 2)
-    _check_units(site, units, site.dims(weight)[0])
-    return R.linear(data, weight, out_dtype=out_dtype)
+    _check_units(site, attrs.units, site.dims(weight)[0])
+    return R.linear(data, weight, out_dtype=attrs.out_dtype)
 
 
 class MatmulAttrs(DenseAttrs):

@@ -8,14 +8,17 @@ from typing import Any
 from tensel import relax
 from tensel.error import ModelError
 from tensel.relax import op as R
-from tensel.relay.expr import Call, Expr
-from tensel.relay.op.nn.windows import Window, WindowAttrs, axis_letters, spatial_axes
+from tensel.relay.expr import Call
+from tensel.relay.op.nn.windows import WindowAttrs, axis_letters, spatial_axes
 from tensel.relay.op.record import Attrs, Ints
-from tensel.relay.op.table import CallSite, Operator, operator, register
+from tensel.relay.op.table import CallSite, operator
 
 
 class PoolAttrs(WindowAttrs, abstract=True):
     pool_size: Ints = (1,)
+    strides: Ints = (1,)
+    dilation: Ints = (1,)
+    padding: Ints = (0,)
     layout: str
     out_layout: str = ""
     ceil_mode: bool = False
@@ -60,68 +63,29 @@ class GlobalPool2DAttrs(Attrs):
     out_layout: str = ""
 
 
-def _register(name: str, record: type[Attrs]) -> Operator:
-    """Registers an operator that the graph has under the same name, with the same attributes."""
-    pool = getattr(R.nn, name)
-    return register(f"nn.{name}", record, arity=1)(lambda site, attrs, x: pool(x, **attrs))
+def _pool(name: str, record: type[PoolAttrs]) -> Callable[..., Call]:
+    @operator(f"nn.{name}", record)
+    def pool(site: CallSite, data: relax.Expr, attrs: PoolAttrs) -> Any:
+        """The greatest element of each window, or for `avg_pool` its mean."""
+        return getattr(R.nn, name)(data, **attrs)
 
-
-def _max_pool(record: type[PoolAttrs]) -> Callable[..., Call]:
-    entry = _register(name := f"max_pool{record.rank}d", record)
-
-    def build(
-        data: Expr,
-        pool_size: Window = 1,
-        strides: Window = 1,
-        dilation: Window = 1,
-        padding: Window = 0,
-        layout: str = record.layout,
-        out_layout: str = "",
-        ceil_mode: bool = False,
-    ) -> Call:
-        """The greatest element of each window."""
-        return entry(data, **record.fields_from(locals()))
-
-    build.__name__ = name
-    return build
-
-
-def _avg_pool(record: type[PoolAttrs]) -> Callable[..., Call]:
-    entry = _register(name := f"avg_pool{record.rank}d", record)
-
-    def build(
-        data: Expr,
-        pool_size: Window = 1,
-        strides: Window = 1,
-        dilation: Window = 1,
-        padding: Window = 0,
-        layout: str = record.layout,
-        out_layout: str = "",
-        ceil_mode: bool = False,
-        count_include_pad: bool = False,
-    ) -> Call:
-        """The mean of each window."""
-        return entry(data, **record.fields_from(locals()))
-
-    build.__name__ = name
-    return build
+    return pool
 
 
 def _adaptive_avg_pool(rank: int) -> Callable[..., Call]:
-    entry = _register(name := f"adaptive_avg_pool{rank}d", AdaptivePoolAttrs)
-
-    def build(
-        data: Expr,
-        output_size: Window | None = None,
+    @operator(f"nn.adaptive_avg_pool{rank}d", AdaptivePoolAttrs)
+    def pool(
+        site: CallSite,
+        data: relax.Expr,
+        output_size: Ints | None = None,
         layout: str = "NC" + spatial_axes(rank),
         out_layout: str = "",
-    ) -> Call:
+    ) -> Any:
         """Averages over windows chosen to give `output_size`, by default the input's size."""
-        size = None if output_size in ([], ()) else output_size
-        return entry(data, output_size=size, layout=layout, out_layout=out_layout)
+        formula = getattr(R.nn, f"adaptive_avg_pool{rank}d")
+        return formula(data, output_size=output_size or None, layout=layout, out_layout=out_layout)
 
-    build.__name__ = name
-    return build
+    return pool
 
 
 def _global_pool(name: str, formula: Callable[..., relax.Expr]) -> Callable[..., Call]:
@@ -138,12 +102,12 @@ def _global_pool(name: str, formula: Callable[..., relax.Expr]) -> Callable[...,
     return pool
 
 
-max_pool1d, max_pool2d, max_pool3d = map(
-    _max_pool, (MaxPool1DAttrs, MaxPool2DAttrs, MaxPool3DAttrs)
-)
-avg_pool1d, avg_pool2d, avg_pool3d = map(
-    _avg_pool, (AvgPool1DAttrs, AvgPool2DAttrs, AvgPool3DAttrs)
-)
+max_pool1d = _pool("max_pool1d", MaxPool1DAttrs)
+max_pool2d = _pool("max_pool2d", MaxPool2DAttrs)
+max_pool3d = _pool("max_pool3d", MaxPool3DAttrs)
+avg_pool1d = _pool("avg_pool1d", AvgPool1DAttrs)
+avg_pool2d = _pool("avg_pool2d", AvgPool2DAttrs)
+avg_pool3d = _pool("avg_pool3d", AvgPool3DAttrs)
 adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = map(_adaptive_avg_pool, (1, 2, 3))
 global_max_pool2d = _global_pool("global_max_pool2d", R.max)
 global_avg_pool2d = _global_pool("global_avg_pool2d", R.mean)

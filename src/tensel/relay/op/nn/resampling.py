@@ -20,8 +20,8 @@ _METHODS = {"nearest_neighbor": "nearest_neighbor", "bilinear": "linear", "bicub
 
 
 class UpSamplingAttrs(Attrs):
-    scale_h: float = 1.0
-    scale_w: float = 1.0
+    scale_h: float = 1
+    scale_w: float = 1
     layout: str = "NCHW"
     method: str = "nearest_neighbor"
     align_corners: bool = False
@@ -35,23 +35,16 @@ class UpSamplingAttrs(Attrs):
 
 
 @operator("nn.upsampling", UpSamplingAttrs)
-def upsampling(
-    site: CallSite,
-    data: relax.Expr,
-    scale_h: float = 1,
-    scale_w: float = 1,
-    layout: str = "NCHW",
-    method: str = "nearest_neighbor",
-    align_corners: bool = False,
-) -> Any:
+def upsampling(site: CallSite, data: relax.Expr, attrs: UpSamplingAttrs) -> Any:
     """Scales the height and the width, by "nearest_neighbor", "bilinear" or "bicubic"."""
     dims, size = site.dims(data), []
-    letters = axis_letters(layout, dims)
-    for letter, scale in ("H", scale_h), ("W", scale_w):
+    letters = axis_letters(attrs.layout, dims)
+    for letter, scale in ("H", attrs.scale_h), ("W", attrs.scale_w):
         numerator, denominator = Fraction(scale).limit_denominator().as_integer_ratio()
         size.append((dims[letters.index(letter)] * numerator + denominator // 2) // denominator)
-    mode = "align_corners" if align_corners else "asymmetric"
-    return R.image.resize2d(data, site.shape(size), None, layout, _METHODS[method], mode, "", -0.5)
+    mode = "align_corners" if attrs.align_corners else "asymmetric"
+    method = _METHODS[attrs.method]
+    return R.image.resize2d(data, site.shape(size), None, attrs.layout, method, mode, "", -0.5)
 
 
 class SubPixelAttrs(Attrs):
@@ -88,18 +81,14 @@ def _regrouped(
     return R.reshape(moved, site.shape([product(map(sizes.__getitem__, each)) for each in after]))
 
 
-@register("nn.depth_to_space", SubPixelAttrs, arity=1)
-def _depth_to_space(site: CallSite, attrs: SubPixelAttrs, x: relax.Expr) -> Any:
-    channels = "ijc" if attrs.mode == "DCR" else "cij"
-    return _regrouped(site, x, attrs, ("n", channels, "h", "w"), ("n", "c", "hi", "wj"))
-
-
-def depth_to_space(data: Expr, block_size: int, layout: str = "NCHW", mode: str = "DCR") -> Call:
+@operator("nn.depth_to_space", SubPixelAttrs)
+def depth_to_space(site: CallSite, data: relax.Expr, attrs: SubPixelAttrs) -> Any:
     """Rearranges channels into square blocks of pixels.
 
     In mode "CRD" the channels of one block are adjacent. In mode "DCR" they are strided.
     """
-    return _depth_to_space(data, block_size=block_size, layout=layout, mode=mode)
+    channels = "ijc" if attrs.mode == "DCR" else "cij"
+    return _regrouped(site, data, attrs, ("n", channels, "h", "w"), ("n", "c", "hi", "wj"))
 
 
 @register("nn.space_to_depth", SubPixelAttrs, arity=1)

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar
 
 from tensel.relax.op.shape_rules import need_rank
-from tensel.relay.op.record import Attrs, Ints
-
-Window = int | Iterable[int]
+from tensel.relay.op.record import Attrs
 
 _PER_AXIS = ("strides", "padding", "dilation", "kernel_size", "pool_size", "output_padding")
 
@@ -28,19 +26,11 @@ def axis_letters(layout: str, shape: Sequence[Any]) -> list[str]:
 class WindowAttrs(Attrs, abstract=True):
     """A window that slides along `rank` axes."""
 
-    strides: Ints = (1,)
-    padding: Ints = (0,)
-    dilation: Ints = (1,)
-
     rank: ClassVar[int]
 
     @classmethod
-    def fields_from(cls, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        """Picks this record's fields out of a function's `locals()`.
-
-        A single number is repeated for each axis, and padding is expanded to both sides of each.
-        """
-        fields = {name: arguments[name] for name in cls._fields}
+    def _from_arguments(cls, fields: dict[str, Any]) -> Attrs:
+        """Repeats a single number for each axis, and expands padding to both sides of each."""
         for name, value in fields.items():
             if name in _PER_AXIS and value is not None:
                 given = tuple(value) if isinstance(value, Iterable) else (value,)
@@ -48,4 +38,4 @@ class WindowAttrs(Attrs, abstract=True):
                 # Any other length stays as it is, for the graph operator's shape rule to judge.
                 repeats = count // len(given) if len(given) in (1, cls.rank) else 1
                 fields[name] = given * repeats
-        return fields
+        return cls(**fields)
