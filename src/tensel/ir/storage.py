@@ -21,7 +21,7 @@ from tensel.ir.field_types import field_types, fits
 from tensel.ir.module import RelayDefinable
 from tensel.ir.node import NODE_CLASSES, Node
 from tensel.ir.span import Span
-from tensel.ir.traversal import children, post_order
+from tensel.ir.traversal import children, nodes_in, post_order
 from tensel.ir.type import Structural
 
 FORMAT, VERSION = "tensel.ir", 2
@@ -41,7 +41,7 @@ _SINCE_VERSION_2 = {
 def save_json(node: Any) -> str:
     """A module, any other node, or a list of nodes, as text that `load_json` reads back whole."""
     writer = _Writer()
-    for part in post_order(node, _parts):
+    for part in post_order(nodes_in(node), _parts):
         writer.add_row(part)
     root = writer.value(node)
     head = f'{{"format": "{FORMAT}", "version": {VERSION}, "root": {json.dumps(root)},\n'

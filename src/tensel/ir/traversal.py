@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from tensel.ir.node import Node
@@ -65,17 +65,23 @@ def walk(root: object, descend: Callable[[Node], bool] | None = None) -> Iterato
                         stack += reversed(nodes_in(value))
 
 
-def post_order(root: object, parts: Callable[[Any], Sequence[Any]] = children) -> list[Any]:
-    """Each distinct node in `root` once, after those that `parts` gives for it. No recursion."""
+def post_order(
+    root: Any, parts: Callable[[Any], Sequence[Any]] = children, key: Callable[[Any], Hashable] = id
+) -> list[Any]:
+    """Each distinct node under `root` once, after those that `parts` gives for it. No recursion.
+
+    `root` is a node or a list of them. The graph may be any, such as one of functions' names, and
+    may have cycles. `key` tells its nodes apart.
+    """
     order = []
-    seen: set[int] = set()
-    stack = [(node, False) for node in reversed(nodes_in(root))]
+    seen: set[Hashable] = set()
+    stack = [(node, False) for node in reversed(root if isinstance(root, list) else [root])]
     while stack:
         node, is_complete = stack.pop()
         if is_complete:
             order.append(node)
-        elif id(node) not in seen:
-            seen.add(id(node))
+        elif (identity := key(node)) not in seen:
+            seen.add(identity)
             stack.append((node, True))
             stack.extend((part, False) for part in reversed(parts(node)))
     return order

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from tensel.ir.expr import GlobalVar
 from tensel.ir.node import Node
-from tensel.ir.traversal import children, map_children, walk
+from tensel.ir.traversal import map_children, post_order
 from tensel.relax.expr import Expr, Function
 
 N = TypeVar("N", bound=Node)
@@ -33,15 +33,7 @@ def rename(root: N, replacements: Mapping[Any, Any]) -> N:
 def with_new_variables(function: Function) -> Function:
     """A copy of a closed function that shares no variable or symbol with the original."""
     fresh: dict[Any, Any] = {}
-    variables = [node for node in walk(function) if node._is_variable]
-
-    def copy(var: Node) -> None:
-        if var not in fresh:
-            for inner in walk(children(var)):
-                if inner._is_variable:
-                    copy(inner)
-            fresh[var] = rename(var, fresh).replace()
-
-    for var in variables:
-        copy(var)
+    for node in post_order(function):  # The symbols of a variable's struct info come before it.
+        if node._is_variable:
+            fresh[node] = rename(node, fresh).replace()
     return rename(function, fresh)

@@ -8,7 +8,7 @@ from typing import Any
 
 from tensel.error import ModelError
 from tensel.ir.names import NameSupply
-from tensel.ir.traversal import rewrite, substitute
+from tensel.ir.traversal import post_order, rewrite, substitute
 from tensel.te.reduction import Reduce
 from tensel.te.tensor import ComputeOp, ExternOp, Tensor
 from tensel.tir.analysis import identity_of, stores
@@ -61,15 +61,9 @@ def _with_unique_block_names(nest: Stmt, names: NameSupply) -> Stmt:
 def _producers_first(outputs: list[Tensor]) -> list[Tensor]:
     """`outputs` and all the tensors that they depend on, in topological order."""
     ordered: dict[Tensor, None] = {}
-    stack = [(tensor, False) for tensor in reversed(outputs)]
-    while stack:
-        tensor, ready = stack.pop()
-        if ready or tensor.op is None:
-            defined_together = tensor.op.outputs if isinstance(tensor.op, ExternOp) else [tensor]
-            ordered.update(dict.fromkeys(defined_together))
-        elif tensor not in ordered:
-            stack.append((tensor, True))
-            stack.extend((source, False) for source in reversed(tensor.op.input_tensors))
+    for tensor in post_order(outputs, lambda each: each.op.input_tensors if each.op else ()):
+        defined_together = tensor.op.outputs if isinstance(tensor.op, ExternOp) else [tensor]
+        ordered.update(dict.fromkeys(defined_together))
     return list(ordered)
 
 

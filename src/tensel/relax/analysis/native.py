@@ -5,6 +5,7 @@ from __future__ import annotations
 from tensel import tir
 from tensel.ir.expr import GlobalVar, StructInfo
 from tensel.ir.module import IRModule
+from tensel.ir.traversal import post_order
 from tensel.relax.expr import (
     Call,
     Constant,
@@ -65,10 +66,7 @@ def native_functions(module: IRModule) -> set[str]:
                 callers.setdefault(callee, []).append(name)
         else:
             refused.append(name)
-    while refused:
-        for caller in callers.pop(refused.pop(), ()):
-            native.discard(caller)
-            refused.append(caller)
+    native.difference_update(post_order(refused, lambda name: callers.get(name, ()), key=str))
     return native | {name for name, each in module.definitions if isinstance(each, tir.PrimFunc)}
 
 

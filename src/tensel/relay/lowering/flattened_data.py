@@ -20,7 +20,7 @@ from typing import Any
 from tensel import relax, tir
 from tensel.ir.module import IRModule
 from tensel.ir.names import NameSupply
-from tensel.ir.traversal import find_all, substitute
+from tensel.ir.traversal import find_all, post_order, substitute
 from tensel.relax import op
 from tensel.relax.analysis.native import is_data
 from tensel.relax.analysis.variables import all_global_vars
@@ -28,6 +28,7 @@ from tensel.relax.lattice import erase
 from tensel.relax.op.definition import operator_of
 from tensel.relax.op.program.external import MakeClosure, make_closure
 from tensel.relax.op.program.objects import Admit, CallOnTables, HasTags, ObjectOperator, Unpack
+from tensel.relax.renaming import with_new_variables
 from tensel.relay.lowering.patterns import field_of
 from tensel.runtime.evaluator.flattened_data import POOL_STRIDE
 from tensel.runtime.evaluator.type_checks import Definitions, Term, Type, types_of
@@ -77,14 +78,12 @@ def add_flattened_version(module: IRModule, entry: str, names: NameSupply) -> No
     versions = (
         make_closure(module.get_global_var(n), ()) for n in (flattener.names[entry], general)
     )
-    # Functions share no variable and no symbol.
-    symbols = {var: var.replace() for var in find_all(function.params, tir.Var)}
-    params = [relax.Var(p.name_hint, substitute(p.struct_info, symbols)) for p in function.params]
-    result = substitute(function.ret_struct_info, symbols)
+    params, result = function.params, function.ret_struct_info
     operator = CallOnTables(definitions, pools, terms, flattener.width)
     body = operator.call(*versions, *params, sinfo_args=[result])
     dispatcher = relax.Function(params, body, result, is_pure=False, attrs=function.attrs)
-    module[entry] = relax.BlockBuilder().normalize(dispatcher)
+    # Functions share no variable and no symbol.
+    module[entry] = relax.BlockBuilder().normalize(with_new_variables(dispatcher))
 
 
 def _layout(terms: Sequence[Term], definitions: Definitions) -> tuple[list[Type], int] | None:
@@ -110,14 +109,15 @@ def _layout(terms: Sequence[Term], definitions: Definitions) -> tuple[list[Type]
 
 def _read_only_functions(module: IRModule, entry: str) -> list[str] | None:
     """The functions that `entry` reaches, or None if any does more to objects than read them."""
-    reached, seen = [entry], {entry}
-    for name in reached:
-        for operator in map(operator_of, find_all(module[name], relax.Call)):
-            is_reading = isinstance(operator, Admit | HasTags | Unpack)
-            if isinstance(operator, ObjectOperator | MakeClosure) and not is_reading:
-                return None
-        reached += (v.name_hint for v in all_global_vars(module[name]) if v.name_hint not in seen)
-        seen.update(reached[len(seen) :])
+
+    def callees(name: str) -> list[str]:
+        return [var.name_hint for var in all_global_vars(module[name])]
+
+    reached = post_order(entry, callees, key=str)
+    for operator in map(operator_of, find_all([module[name] for name in reached], relax.Call)):
+        is_reading = isinstance(operator, Admit | HasTags | Unpack)
+        if isinstance(operator, ObjectOperator | MakeClosure) and not is_reading:
+            return None
     return reached
 
 

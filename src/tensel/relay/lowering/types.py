@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from tensel import relax, tir
 from tensel.ir.module import IRModule
-from tensel.ir.traversal import find_all
+from tensel.ir.traversal import find_all, post_order
 from tensel.ir.type import FuncType, GlobalTypeVar, TupleType, Type, TypeCall, TypeVar
 from tensel.relay.adt import TypeData
 from tensel.relay.ty import RefType, TensorType
@@ -102,13 +102,11 @@ def term_of(relay_type: Type, params: Sequence[Type] = ()) -> Term:
 
 def data_types_in(relay_type: Type, module: IRModule) -> list[TypeData]:
     """The definitions of all the data types that a value of this type may hold."""
-    found: dict[str, TypeData] = {}
-    waiting = find_all(relay_type, GlobalTypeVar)
-    while waiting:
-        if (header := waiting.pop()).name_hint not in found:
-            found[header.name_hint] = module[header]
-            waiting += find_all(module[header].inputs, GlobalTypeVar)
-    return list(found.values())
+
+    def named_in(types: object) -> list[TypeData]:
+        return [module[header] for header in find_all(types, GlobalTypeVar)]
+
+    return post_order(named_in(relay_type), lambda data: named_in(data.inputs))
 
 
 def definitions_of(data_types: Sequence[TypeData]) -> Definitions:

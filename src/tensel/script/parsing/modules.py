@@ -12,6 +12,7 @@ from tensel.error import ModelError
 from tensel.ir.expr import BaseFunc, GlobalVar, VDevice
 from tensel.ir.garbage_collection import collecting_rarely
 from tensel.ir.module import IRModule
+from tensel.ir.traversal import post_order
 from tensel.script.parsing.checks import check, check_loops
 from tensel.script.parsing.graph import GraphParser
 from tensel.script.parsing.loops import LoopParser
@@ -108,18 +109,15 @@ class ModuleParser:
             check(module, self._definitions)
         return module
 
-    def _callees_first(self) -> Iterator[str]:
+    def _callees_first(self) -> list[str]:
         """The loop functions, and then the graph functions in depth-first post-order."""
         graphs = {k: d.node for k, d in self._definitions.items() if d.kind == GraphParser.kind}
-        yield from (key for key in self._definitions if key not in graphs)
-        stack = [("", iter(list(graphs)))]
-        while stack:
-            callee = next((name for name in stack[-1][1] if name in graphs), None)
-            if callee is not None:
-                node = graphs.pop(callee)
-                stack.append((callee, _mentioned(node) if graphs else iter(())))
-            elif key := stack.pop()[0]:
-                yield key
+
+        def callees(key: str) -> list[str]:
+            return [name for name in _mentioned(graphs[key]) if name in graphs]
+
+        loops = [key for key in self._definitions if key not in graphs]
+        return loops + post_order(list(graphs), callees, key=str)
 
 
 def _mentioned(function: ast.FunctionDef) -> Iterator[str]:
