@@ -8,7 +8,8 @@ In normal form every operand is a leaf, and every expression has struct info:
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
@@ -106,6 +107,22 @@ class Normalizer:
         block = self._blocks.pop()
         return (DataflowBlock if block.is_dataflow else BindingBlock)(block.bindings)
 
+    @contextmanager
+    def _open_sequence(self, params: Iterable[Var] | None = None) -> Iterator[list[BindingBlock]]:
+        """Opens the scope and the block of a body or a branch.
+
+        Gives a list for the blocks of its `SeqExpr`, to which the open one is added at the end.
+        """
+        blocks: list[BindingBlock] = []
+        block_depth, scope_depth = len(self._blocks), len(self._symbols)
+        self.begin_scope(params)
+        self._begin_binding_block()
+        try:
+            yield blocks
+            blocks.append(self._end_block())
+        finally:  # Even after an error, the caller must be back in its own block.
+            del self._blocks[block_depth:], self._symbols[scope_depth:]
+
     def _current_block(self) -> _OpenBlock:
         if not self._blocks:
             raise ModelError("there is no block to emit into: open a function first")
@@ -122,7 +139,7 @@ class Normalizer:
         else:
             self._values[binding.var] = binding.value
 
-    def _new_var(self, info: StructInfo, name_hint: str, is_output: bool = False) -> Var:
+    def _new_var(self, info: StructInfo | None, name_hint: str, is_output: bool = False) -> Var:
         if self.current_block_is_dataflow() and not is_output:
             return DataflowVar(name_hint or self.get_unique_name("lv"), info)
         return Var(name_hint or self.get_unique_name("gv"), info)
@@ -246,26 +263,17 @@ class Normalizer:
         """Normalises a body or a branch in a scope of its own."""
         if expr.struct_info_ is not None:
             return expr
-        blocks, scopes = len(self._blocks), len(self._symbols)
-        self.begin_scope(params)
-        try:
-            return self._sequence(expr)
-        finally:  # Even after an error, the caller must be back in its own block.
-            del self._blocks[blocks:], self._symbols[scopes:]
-
-    def _sequence(self, expr: SeqExpr) -> SeqExpr:
-        self.begin_scope()
-        blocks = []
-        for block in expr.blocks:
-            self._blocks.append(_OpenBlock(isinstance(block, DataflowBlock)))
-            for binding in block.bindings:
-                self._rebind(binding)
-            blocks.append(self._end_block())
-        self._begin_binding_block()
-        body = self.normalize_argument(expr.body)
-        result = SeqExpr(merge_blocks([*blocks, self._end_block()]), body, expr.span)
-        # The sequence's struct info cannot mention symbols or variables that end with it.
-        local: set[Any] = self._symbols.pop().difference(*self._symbols)
+        with self._open_sequence(params) as blocks:
+            outer_symbols = [*self._symbols[:-1], set(self._symbols[-1])]
+            for block in expr.blocks:
+                self._blocks.append(_OpenBlock(isinstance(block, DataflowBlock)))
+                for binding in block.bindings:
+                    self._rebind(binding)
+                blocks.append(self._end_block())
+            body = self.normalize_argument(expr.body)
+            # The sequence's struct info cannot mention symbols or variables that end with it.
+            local: set[Any] = self._symbols[-1].difference(*outer_symbols)
+        result = SeqExpr(merge_blocks(blocks), body, expr.span)
         local.update(binding.var for binding in result.bindings)
         info = lattice.erase(body.struct_info, lambda var: None if var in local else var)
         update_struct_info(result, info)

@@ -73,24 +73,11 @@ def lower(module: IRModule, entries: Sequence[str]) -> IRModule:
     return instances.lowered
 
 
-def _begin_function(params: Sequence[relax.Var]) -> relax.BlockBuilder:
-    builder = relax.BlockBuilder()
-    builder.begin_scope(params)
-    builder._begin_binding_block()
-    return builder
-
-
-def _end_function(
-    builder: relax.BlockBuilder,
-    params: Sequence[relax.Var],
-    result: relax.Expr,
-    declared: relax.StructInfo,
-    attrs: dict[str, Any],
+def _function(
+    params: list[relax.Var], body: relax.Expr, declared: relax.StructInfo, attrs: dict[str, Any]
 ) -> relax.Function:
-    body = relax.SeqExpr([builder._end_block()], result)
-    builder.end_scope()
-    is_pure = not contains_impure_call(body)
-    function = builder.normalize(relax.Function(params, body, declared, is_pure, attrs))
+    draft = relax.Function(params, body, declared, not contains_impure_call(body), attrs)
+    function = relax.BlockBuilder().normalize(draft)
     assert isinstance(function, relax.Function)
     return function
 
@@ -120,11 +107,12 @@ def _lower_instance(instances: InstanceTable, instance: Instance) -> relax.Funct
     pairs = zip(template.function.params, known_args, strict=True)
     args: list[Value] = [capturing(known) if known else parameter(var) for var, known in pairs]
     callee = capturing(template)
-    builder = _begin_function(params)
+    builder = relax.BlockBuilder()
     generation = max([template.generation, *(each.generation + 1 for each in known_args if each)])
-    result = Emitter(instances, builder, generation).body(callee, types, args)
+    with builder._open_sequence(params) as blocks:
+        result = Emitter(instances, builder, generation).body(callee, types, args)
     declared = struct_info_of(template.function.checked_type.ret_type, types)
-    return _end_function(builder, params, result, declared, {"Typed": True})
+    return _function(params, relax.SeqExpr(blocks, result), declared, {"Typed": True})
 
 
 def _lower_entry(instances: InstanceTable, name: str) -> relax.Function:
@@ -139,7 +127,7 @@ def _lower_entry(instances: InstanceTable, name: str) -> relax.Function:
         )
         for each in template.function.params
     ]
-    builder = _begin_function(params)
+    builder = relax.BlockBuilder()
 
     def convert(value: relax.Expr, relay_type: Type, input_name: str | None = None) -> relax.Expr:
         """Checks an object that comes from Python as `input_name`, or else exports one to it."""
@@ -149,20 +137,18 @@ def _lower_entry(instances: InstanceTable, name: str) -> relax.Function:
         operator = Export(*known) if input_name is None else Admit(*known, input_name)
         return builder.emit(operator.call(value, sinfo_args=[info]))
 
-    arg_types = signature.arg_types
-    args = [
-        convert(p, relay_type, f"input {p.name_hint!r}")
-        for p, relay_type in zip(params, arg_types, strict=True)
-    ]
     emitter = Emitter(instances, builder, generation=0)
     declared = struct_info_of(signature.ret_type, {})
-    if any(var.name_hint == name for var in all_global_vars(template.function)):
-        # A recursive function needs an instance anyway, so call that and emit the body only once.
-        result = emitter.call(KnownFunction(template), (), args, declared)
-    else:
-        result = emitter.body(KnownFunction(template), {}, args)
-    for arg, relay_type in zip(args, arg_types, strict=True):
-        if find_all([relay_type, *data_types_in(relay_type, module)], RefType):
-            convert(arg, relay_type)  # So that Python sees the writes to the argument's references.
-    result = convert(result, signature.ret_type)
-    return _end_function(builder, params, result, declared, {"global_symbol": name})
+    with builder._open_sequence(params) as blocks:
+        inputs = zip(params, signature.arg_types, strict=True)
+        args = [convert(p, relay_type, f"input {p.name_hint!r}") for p, relay_type in inputs]
+        if any(var.name_hint == name for var in all_global_vars(template.function)):
+            # A recursive function needs an instance anyway, so call that and emit the body once.
+            result = emitter.call(KnownFunction(template), (), args, declared)
+        else:
+            result = emitter.body(KnownFunction(template), {}, args)
+        for arg, relay_type in zip(args, signature.arg_types, strict=True):
+            if find_all([relay_type, *data_types_in(relay_type, module)], RefType):
+                convert(arg, relay_type)  # So that Python sees the writes to its references.
+        result = convert(result, signature.ret_type)
+    return _function(params, relax.SeqExpr(blocks, result), declared, {"global_symbol": name})

@@ -270,12 +270,10 @@ class Emitter:
         builder = self._builder
         bodies = []
         for branch in branches:
-            builder.begin_scope()
-            builder._begin_binding_block()
             outer_casts = len(self._sized)
-            result = self._as_leaf((yield branch))
-            bodies.append(relax.SeqExpr([builder._end_block()], result))
-            builder.end_scope()
+            with builder._open_sequence() as blocks:
+                result = self._as_leaf((yield branch))
+            bodies.append(relax.SeqExpr(blocks, result))
             while len(self._sized) > outer_casts:
                 self._sized.popitem()
         return builder.emit(relax.If(condition, bodies[0], bodies[1]))

@@ -109,12 +109,9 @@ class GraphParser(Parser):
         return body
 
     def _suite(self, lines: list[ast.stmt]) -> _Sequence:
-        outer, self._sequence = self._sequence, _Sequence()
-        self.builder.begin_scope()
-        self.builder._begin_binding_block()
-        self.run(lines)
-        self._sequence.blocks.append(self.builder._end_block())
-        self.builder.end_scope()
+        with self.builder._open_sequence() as blocks:
+            outer, self._sequence = self._sequence, _Sequence(blocks)
+            self.run(lines)
         sequence, self._sequence = self._sequence, outer
         return sequence
 
@@ -195,10 +192,8 @@ class GraphParser(Parser):
         return self.emit(value) if isinstance(value, Cast) else value
 
     def _variable(self, name: str, info: StructInfo | None) -> relax.Var:
-        in_dataflow = self.builder.current_block_is_dataflow()
-        hint = self.true_name(name) or self.builder.get_unique_name("lv" if in_dataflow else "gv")
-        kind = relax.DataflowVar if in_dataflow else relax.Var
-        return kind(hint, info, self.source.span(self.line))
+        var = self.builder._new_var(info, self.true_name(name))
+        return var.replace(span=self.source.span(self.line))
 
     def emit(self, value: Any, name: str = "", info: StructInfo | None = None) -> relax.Var:
         """Binds `value` to a new variable. `info` is its annotation."""
