@@ -57,7 +57,7 @@ IN_GRAPHS = [
     ("T.evaluate(0)", "T.evaluate", "belongs in the body of a function with @T.prim_func"),
     ("I.module_attrs({})", "I.module", "belongs in the class"),
     ("return metadata['a'][0]", "metadata", "show_meta=True"),
-    ("return I.node('nope')", "I.node", "no node has the type key 'nope'"),
+    ("return I.node('nope')", "I.node", "no class of nodes has the key 'nope'"),
 ]
 IN_LOOPS = [
     ("A[0, 0] = 1", "A[0, 0]", "A has 1 dimensions, not 2"),

@@ -28,17 +28,19 @@ class _Requests:
         self._usual = gc.get_threshold()[0]
         fork.call_in_child(self._forget_other_threads)
 
-    def add(self) -> None:
+    @contextmanager
+    def request(self) -> Iterator[None]:
         with self._lock:
             self._threads.append(threading.get_ident())
             if 0 < (current := gc.get_threshold()[0]) < _THRESHOLD:  # 0 means never.
                 self._usual = current
                 gc.set_threshold(_THRESHOLD)
-
-    def remove(self) -> None:
-        with self._lock:
-            self._threads.remove(threading.get_ident())
-            self._restore_if_unneeded()
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._threads.remove(threading.get_ident())
+                self._restore_if_unneeded()
 
     def _forget_other_threads(self) -> None:
         self._lock = threading.RLock()
@@ -51,13 +53,4 @@ class _Requests:
             gc.set_threshold(self._usual)
 
 
-_requests = _Requests()
-
-
-@contextmanager
-def collecting_rarely() -> Iterator[None]:
-    _requests.add()
-    try:
-        yield
-    finally:
-        _requests.remove()
+collecting_rarely = _Requests().request

@@ -19,7 +19,7 @@ class Structural(Node):
         return structural_equal(self, other)
 
     def __hash__(self) -> int:
-        return structural_hash(self)
+        return id(self) if self._is_variable else structural_hash(self)
 
 
 class RelayPrintable(Node):
@@ -78,9 +78,6 @@ class TypeVar(Type, key="ir.TypeVar", hints=("name_hint",), variable=True):
         self, name_hint: str, kind: TypeKind = TypeKind.Type, span: Span | None = None
     ) -> None:
         self._assign(name_hint=name_hint, kind=TypeKind(kind), span=span)
-
-    def __hash__(self) -> int:
-        return id(self)
 
 
 class GlobalTypeVar(Type, key="ir.GlobalTypeVar"):

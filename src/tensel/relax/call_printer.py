@@ -54,12 +54,8 @@ def _rebuilds(function: Any, arguments: Arguments, expr: Call) -> bool:
         return False
     if not isinstance(built, Call) or built.op is not expr.op or len(built.args) != len(expr.args):
         return False
-    pairs: list[tuple[Any, Any]] = [
-        *zip(built.args, expr.args, strict=True),
-        (built.attrs, expr.attrs),
-    ]
-    pairs += [(built.sinfo_args, expr.sinfo_args)] if built.sinfo_args or expr.sinfo_args else []
-    return all(a is b or structural_equal(a, b) for a, b in pairs)
+    ours, theirs = ((*each.args, each.attrs, each.sinfo_args) for each in (built, expr))
+    return all(a is b or structural_equal(a, b) for a, b in zip(ours, theirs, strict=True))
 
 
 def _as_function_call(expr: Call) -> tuple[str, Arguments] | None:

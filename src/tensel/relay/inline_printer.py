@@ -12,6 +12,7 @@ from tensel.ir.attrs import DictAttrs
 from tensel.ir.expr import Op
 from tensel.ir.names import NameSupply
 from tensel.ir.node import Node
+from tensel.ir.syntax import tuple_of
 from tensel.ir.traversal import children
 from tensel.ir.type import FuncType, GlobalTypeVar, TupleType, Type, TypeCall, TypeVar
 from tensel.relay import adt, ty
@@ -25,11 +26,6 @@ _MAX_TYPE_PARTS = 128
 
 LEAVES = (e.Var, *ATOMS)
 _SUFFIXES = {"int32": "", "float32": "f", "bfloat16": "bf16", "bool": ""}
-
-
-def _tuple(items: Iterable[str]) -> str:
-    parts = list(items)
-    return f"({', '.join(parts)}{',' * (len(parts) == 1)})"
 
 
 class InlinePrinter:
@@ -69,7 +65,7 @@ class InlinePrinter:
                 dims = ", ".join(map(self._value, t.shape))
                 return f"Tensor[({dims}), {t.dtype}]" if t.shape else t.dtype
             case TupleType():
-                return _tuple(map(self._type, t.fields))
+                return tuple_of(map(self._type, t.fields)).text
             case FuncType():
                 generic = f"[{self._types(t.type_params)}]" if t.type_params else ""
                 text = f"fn {generic}({self._types(t.arg_types)}) -> {self._type(t.ret_type)}"
@@ -127,7 +123,7 @@ class InlinePrinter:
             case adt.PatternVar():
                 return self._binder(pattern.var)
             case adt.PatternTuple():
-                return _tuple(map(self.pattern, pattern.patterns))
+                return tuple_of(map(self.pattern, pattern.patterns)).text
             case adt.PatternConstructor(constructor=constructor, patterns=patterns):
                 fields = ", ".join(map(self.pattern, patterns))
                 return f"{constructor.name_hint}({fields})" if fields else constructor.name_hint
@@ -166,7 +162,7 @@ class InlinePrinter:
             case e.Call():
                 return f"{names[0]}({', '.join(names[1:] + self._attributes(node.attrs))})"
             case e.Tuple():
-                return _tuple(names)
+                return tuple_of(names).text
             case e.TupleGetItem():
                 return f"{names[0]}.{node.index}"
             case e.RefCreate():

@@ -105,9 +105,8 @@ class _Printer(InlinePrinter):
         yield self._result(result, "", "")
 
     def _let(self, node: e.Let, inner: Scope) -> Recursion[None]:
-        self._number(
-            self._temporaries_in[inner]
-        )  # A recursive function may share them with the body.
+        # A recursive function may share the body's temporaries, so they need their names now.
+        self._number(self._temporaries_in[inner])
         yield self._result(node.value, f"let {self._binder(node.var)} = ", ";")
         yield self._scope(inner, node.body)
 

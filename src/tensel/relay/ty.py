@@ -89,9 +89,6 @@ class IncompleteType(Type, key="ir.IncompleteType", variable=True):
     def __init__(self, kind: TypeKind = TypeKind.Type, span: Span | None = None) -> None:
         self._assign(kind=TypeKind(kind), span=span)
 
-    def __hash__(self) -> int:
-        return id(self)
-
 
 class RefType(Type, key="relay.RefType"):
     """The type of a mutable cell that holds values of the type `value`."""

@@ -9,7 +9,7 @@ from tensel.error import ScheduleError
 from tensel.ir.structural import structural_equal
 from tensel.ir.traversal import substitute
 from tensel.schedule.loops import check_kinds
-from tensel.schedule.placement import definition_in, inline, nest_over
+from tensel.schedule.placement import definition_in, inline, insert_before_readers, nest_over
 from tensel.schedule.regions import contains, dense_box, only_trims
 from tensel.schedule.tree import Site, bind_loop, find_loop, without_allocation, writers_of
 from tensel.tir.access import accesses
@@ -17,7 +17,7 @@ from tensel.tir.analysis import conjuncts, loads, reducing_variables, stores, us
 from tensel.tir.buffer import Buffer
 from tensel.tir.expr import PrimExpr, Var
 from tensel.tir.function import PrimFunc
-from tensel.tir.stmt import Allocate, Block, BlockRealize, For, Range, SeqStmt, Stmt, sequence
+from tensel.tir.stmt import Allocate, Block, BlockRealize, For, Range, SeqStmt, Stmt
 
 
 def _check_can_move_up(site: Site[BlockRealize], place: Site[Stmt], given: Buffer) -> None:
@@ -101,7 +101,7 @@ def reverse_compute_at(
     `partial` names the blocks that run over only a part of their domain.
     """
     function, block = site.function, site.stmt.block
-    definition_in(site)
+    result = definition_in(site).buffer
     place = find_loop(function, target)
     loop, analyzer = place.stmt, place.analyzer()
     given = {store.buffer for store in stores(loop)} & {load.buffer for load in loads(block)}
@@ -122,18 +122,11 @@ def reverse_compute_at(
     own_reads = sum(len(loads(writer.stmt, buffer)) for writer in writers)
     is_private = buffer not in function.buffers and len(loads(rest.body, buffer)) == own_reads
     place = find_loop(without_allocation(rest, buffer) if is_private else rest, target)
-    body = _appended(place.stmt.body, nest)
+    body = insert_before_readers(place.stmt.body, nest, result)
     body = Allocate(buffer, body) if is_private else body
     function = place.replaced(place.stmt.replace(body=body))
     check_kinds(function, [*place.loops, place.stmt])
     return function
-
-
-def _appended(body: Stmt, nest: Stmt) -> Stmt:
-    """`body` followed by `nest`, which goes inside the allocations that `body` starts with."""
-    if isinstance(body, Allocate):
-        return body.replace(body=_appended(body.body, nest))
-    return sequence(body, nest)
 
 
 def reverse_compute_inline(site: Site[BlockRealize], partial: Container[str]) -> PrimFunc:

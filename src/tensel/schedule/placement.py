@@ -218,7 +218,7 @@ def compute_at(site: Site[BlockRealize], target: Var, keep_unit_loops: bool) -> 
         axis: _read_range(reads, dim, loop, analyzer) for dim, axis in enumerate(store.indices)
     }
     nest = nest_over(block, needed, analyzer, keep_unit_loops)
-    body = Allocate(buffer, _insert_before_readers(loop.body, nest, buffer))
+    body = Allocate(buffer, insert_before_readers(loop.body, nest, buffer))
     return place.replaced(loop.replace(body=body))
 
 
@@ -271,10 +271,10 @@ def _read_range(reads: list[Access], axis: int, loop: For, analyzer: Analyzer) -
     return Range.from_min_extent(start, analyzer.simplify(end - start))
 
 
-def _insert_before_readers(body: Stmt, nest: Stmt, buffer: Buffer) -> Stmt:
-    """`body` with `nest` inserted before the first statement that reads `buffer`."""
+def insert_before_readers(body: Stmt, nest: Stmt, buffer: Buffer) -> Stmt:
+    """`body` with `nest` before the first statement that reads `buffer`, or else at its end."""
     if isinstance(body, Allocate):
-        return body.replace(body=_insert_before_readers(body.body, nest, buffer))
+        return body.replace(body=insert_before_readers(body.body, nest, buffer))
     parts = statements(body)
-    first = next(index for index, part in enumerate(parts) if loads(part, buffer))
+    first = next((index for index, part in enumerate(parts) if loads(part, buffer)), len(parts))
     return sequence(*parts[:first], nest, *parts[first:])

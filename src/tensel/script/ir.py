@@ -13,7 +13,6 @@ from tensel import ir
 from tensel.error import ModelError
 from tensel.ir import GlobalVar
 from tensel.ir.dtype import to_numpy
-from tensel.ir.node import NODE_CLASSES
 from tensel.script.parsing.decorators import ir_module
 from tensel.script.parsing.modules import ATTRS, GLOBAL_INFOS
 from tensel.script.parsing.statements import MetaVar as meta_var
@@ -72,6 +71,5 @@ def array(dtype: str, shape: Sequence[int], data: str) -> np.ndarray:
 
 def node(key: str, /, **fields: Any) -> ir.Node:
     """Any node, by its type key and its fields."""
-    if key not in NODE_CLASSES:
-        raise ModelError(f"no node has the type key {key!r}")
-    return NODE_CLASSES[key]._from_fields(**fields)
+    made: ir.Node = ir.make_node(key, **fields)
+    return made

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, TypeVar
 
 from tensel.ir.node import Node
-from tensel.ir.traversal import walk
+from tensel.ir.traversal import map_children, walk
 from tensel.relax.analysis.symbols import free_symbolic_vars
 from tensel.relax.analysis.variables import free_vars, used_vars
 from tensel.relax.expr import (
@@ -71,9 +71,7 @@ def _prune(expr: Expr, live: set[Var]) -> Any:
             live.update(used_vars(expr.struct_info))
             return expr.replace(body=_prune(expr.body, live))
         case If():
-            parts = expr.cond, expr.true_branch, expr.false_branch
-            cond, first, second = (_prune(part, live) for part in parts)
-            pruned = If(cond, first, second, expr.span)
+            pruned = map_children(expr, lambda part: _prune(part, live))
         case SeqExpr():
             live.update(used_vars(expr.body))
             blocks = [type(block)(_live_bindings(block, live)) for block in reversed(expr.blocks)]

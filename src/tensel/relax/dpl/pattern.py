@@ -105,11 +105,11 @@ class DFPattern:
 
     def satisfies(self, predicate: Callable[[Any], object]) -> DFPattern:
         """`predicate` must hold for what this pattern matches. TVM lacks this method."""
-        return _PredicatePattern(self, predicate)
+        return _PredicatePattern(self, lambda value, operand, graph: predicate(value))
 
     def used_at_most(self, count: int) -> DFPattern:
         """The matched variable must have no more uses than this. TVM lacks this method."""
-        return _UseCountPattern(self, count)
+        return _PredicatePattern(self, lambda _, operand, graph: graph.use_count(operand) <= count)
 
     def used_by(self, other: DFPattern | PatternSeq, index: int = -1) -> PatternSeq:
         """In the open context: this is an operand of `other`, at `index` if given. Also `^`."""
@@ -498,18 +498,11 @@ def has_valid_struct_info(match: Match) -> bool:
 
 
 class _PredicatePattern(_ConditionPattern):
-    def __init__(self, pattern: DFPattern, predicate: Callable[[Any], object]) -> None:
+    """`test` gets what `pattern` matched, the operand that it was tried on, and the graph."""
+
+    def __init__(self, pattern: DFPattern, test: Callable[[Any, Expr, Graph], object]) -> None:
         super().__init__(pattern)
-        self._predicate = predicate
+        self._test = test
 
     def _holds(self, expr: Expr, graph: Graph, match: Match) -> bool:
-        return bool(self._predicate(match[self.pattern]))
-
-
-class _UseCountPattern(_ConditionPattern):
-    def __init__(self, pattern: DFPattern, count: int) -> None:
-        super().__init__(pattern)
-        self._count = count
-
-    def _holds(self, expr: Expr, graph: Graph, match: Match) -> bool:
-        return graph.use_count(expr) <= self._count
+        return bool(self._test(match[self.pattern], expr, graph))

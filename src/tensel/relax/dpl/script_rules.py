@@ -79,9 +79,8 @@ class _ScriptRule:
         if not structural_equal(signatures[0], signatures[1], map_free_vars=True):
             raise ModelError("a rewriter's pattern and replacement must have the same parameters")
         matched, needed = (set(used_vars(f.body)) for f in (self._pattern, self._replacement))
-        for pattern_param, replacement_param in zip(
-            self._pattern.params, self._replacement.params, strict=True
-        ):
+        self._params = list(zip(self._pattern.params, self._replacement.params, strict=True))
+        for pattern_param, replacement_param in self._params:
             if replacement_param in needed and pattern_param not in matched:
                 name = replacement_param.name_hint
                 raise ModelError(f"a replacement uses {name!r}, which its pattern does not match")
@@ -138,9 +137,7 @@ class _ScriptRule:
     def _instantiate(self, match: Match, builder: BlockBuilder | None) -> Expr:
         """The replacement's result as one nested expression, on the operands that matched."""
         values: dict[Any, Any] = {}
-        for pattern_param, replacement_param in zip(
-            self._pattern.params, self._replacement.params, strict=True
-        ):
+        for pattern_param, replacement_param in self._params:
             if (pattern := self._patterns[pattern_param]) in match:
                 values[replacement_param] = match[pattern]
             for symbol, replacement_symbol in paired_slots(

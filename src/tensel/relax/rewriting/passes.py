@@ -40,8 +40,7 @@ class DataflowBlockPass(CallbackPass):
     method = "transform_dataflowblock"
 
     def transform(self, module: IRModule) -> IRModule:
-        mutator = _BlockMutator(module, self, lambda block: self._run(DataflowBlock, block, module))
-        return map_functions(module, mutator.visit_expr)
+        return map_functions(module, _BlockMutator(module, self).visit_expr)
 
 
 function_pass = FunctionPass._decorator
@@ -55,16 +54,14 @@ def _outputs(block: BindingBlock) -> list[Var]:
 class _BlockMutator(PyExprMutator):
     """Runs the callback on each dataflow block, and maps the old outputs to the new by name."""
 
-    def __init__(
-        self, mod: IRModule, owner: CallbackPass, rewrite: Callable[[DataflowBlock], DataflowBlock]
-    ) -> None:
+    def __init__(self, mod: IRModule, owner: CallbackPass) -> None:
         super().__init__(mod)
-        self._name, self._rewrite = owner.info.name, rewrite
+        self._module, self._owner, self._name = mod, owner, owner.info.name
 
     def visit_dataflow_block_(self, block: DataflowBlock) -> BindingBlock:
         visited = super().visit_dataflow_block_(block)
         assert isinstance(visited, DataflowBlock)
-        rewritten = self._rewrite(visited)
+        rewritten = self._owner._run(DataflowBlock, visited, self._module)
         before, after = dict.fromkeys(_outputs(visited)), dict.fromkeys(_outputs(rewritten))
         new: dict[str, list[Var]] = {}
         for var in reversed(after):

@@ -12,9 +12,10 @@ from tensel.error import ModelError
 from tensel.ir.expr import Op
 from tensel.ir.module import IRModule
 from tensel.ir.node import Node
+from tensel.ir.scoping import own_variables
 from tensel.ir.traversal import post_order, walk
-from tensel.ir.type import FuncType, TypeVar
-from tensel.relay.adt import Constructor, TypeData
+from tensel.ir.type import TypeVar
+from tensel.relay.adt import Constructor
 from tensel.relay.analysis.scopes import Scopes
 from tensel.relay.expr import Call, Expr, Var, as_expr
 from tensel.relay.function import Function
@@ -72,13 +73,8 @@ def all_type_vars(expr: Node, mod: IRModule | None = None) -> list[TypeVar]:
 
 def bound_type_vars(expr: Node, mod: IRModule | None = None) -> list[TypeVar]:
     """The type parameters of the functions, signatures and data types in `expr`."""
-    bound: dict[TypeVar, None] = {}
-    for node in _with_types(expr, mod):
-        if isinstance(node, Function | FuncType):
-            bound |= dict.fromkeys(node.type_params)
-        elif isinstance(node, TypeData):
-            bound |= dict.fromkeys(node.type_vars)
-    return list(bound)
+    bound = (var for node in _with_types(expr, mod) if node._binds for var in own_variables(node))
+    return list(dict.fromkeys(var for var in bound if isinstance(var, TypeVar)))
 
 
 def free_type_vars(expr: Node, mod: IRModule | None = None) -> list[TypeVar]:

@@ -25,6 +25,7 @@ from tensel.ir.names import NameSupply
 from tensel.ir.traversal import post_order
 from tensel.relax.analysis.variables import used_vars
 from tensel.relax.op.program.objects import Construct
+from tensel.relax.renaming import rename
 from tensel.relay.adt import Constructor
 from tensel.relay.analysis.scopes import OuterValues, Scopes
 from tensel.relay.expr import Call, Constant, Expr, Let, Tuple, TupleGetItem, Var
@@ -105,15 +106,9 @@ Value = relax.Expr | KnownFunction
 
 def _with_leaves(value: Value, leaves: Mapping[relax.Var, relax.Expr]) -> Value:
     """`value` with each captured variable replaced by its entry in `leaves`."""
-
-    def move(leaf: relax.Expr) -> relax.Expr:
-        if isinstance(leaf, relax.Tuple):
-            return relax.Tuple(map(move, leaf.fields))
-        return leaves[leaf] if isinstance(leaf, relax.Var) else leaf
-
     if isinstance(value, KnownFunction):
-        return KnownFunction(value.template, tuple(map(move, value.captured)))
-    return move(value)
+        return KnownFunction(value.template, tuple(rename(each, leaves) for each in value.captured))
+    return rename(value, leaves)
 
 
 class Instance(NamedTuple):

@@ -9,6 +9,7 @@ from tensel.relax.op.program.objects import Unpack
 from tensel.relay.adt import Pattern, PatternConstructor, PatternTuple, PatternVar
 from tensel.relay.expr import Var
 from tensel.relay.lowering.types import TypeArguments, struct_info_of
+from tensel.relay.traversal import pattern_vars
 
 
 def tag_tests(
@@ -28,7 +29,7 @@ def bind_pattern(
     if isinstance(pattern, PatternVar):
         yield pattern.var, value
         return
-    used = [(index, part) for index, part in enumerate(_parts(pattern)) if _has_variables(part)]
+    used = [(index, part) for index, part in enumerate(_parts(pattern)) if pattern_vars(part)]
     if used and isinstance(pattern, PatternConstructor):
         infos = relax.TupleStructInfo(_struct_info(part, types) for part in pattern.patterns)
         value = builder.emit(Unpack().call(value, sinfo_args=[infos]))
@@ -45,10 +46,6 @@ def field_of(value: relax.Expr, index: int, builder: relax.BlockBuilder) -> rela
 
 def _parts(pattern: Pattern) -> tuple[Pattern, ...]:
     return pattern.patterns if isinstance(pattern, PatternConstructor | PatternTuple) else ()
-
-
-def _has_variables(pattern: Pattern) -> bool:
-    return isinstance(pattern, PatternVar) or any(map(_has_variables, _parts(pattern)))
 
 
 def _struct_info(pattern: Pattern, types: TypeArguments) -> relax.StructInfo:
