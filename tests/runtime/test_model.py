@@ -8,9 +8,10 @@ from programs import graph, n, normal, tensor
 
 import tensel
 from tensel import relax, te
-from tensel.error import ArgumentError
+from tensel.error import ArgumentError, UnsupportedError
 from tensel.relax import op
 from tensel.runtime import TensorSpec
+from tensel.script import from_source
 
 
 @pytest.fixture(scope="module")
@@ -64,6 +65,34 @@ def test_any_layout_works(model):
     unaligned = np.frombuffer(b"\0" + x.tobytes(), np.float32, offset=1)
     for same in x.astype(">f4"), np.repeat(x, 2)[::2], x[::-1].copy()[::-1], unaligned, Foreign(x):
         np.testing.assert_array_equal(model(same, x).total, x + x)
+
+
+NESTED = """
+@R.function
+def main(
+    pair: R.Tuple(R.Prim("int8"), R.Tensor(("n",), "float32")),
+    nothing: R.Tuple(),
+    shape: R.Shape(["a", "b"]),
+    big: R.Prim("uint64"),
+    real: R.Prim("float64"),
+    flag: R.Prim("bool"),
+):
+    return (real, (shape, pair[1], nothing), big, pair, flag)
+"""
+
+
+def test_scalars_shapes_and_tensors_pass_in_any_nesting():
+    x = np.arange(6, dtype=">f4")[::2]
+    result = tensel.compile(from_source(NESTED))((-128, x), (), (2**40, 0), 2**64 - 1, -2.5, True)
+    np.testing.assert_equal(result, (-2.5, ((2**40, 0), x, ()), 2**64 - 1, (-128, x), True))
+    assert result[4] is True
+    assert not np.shares_memory(result[1][1], result[3][1])
+
+
+def test_a_parameter_of_a_dtype_that_no_array_has_is_refused():
+    source = '@T.prim_func\ndef main(A: T.Buffer((4,), "float32x4")):\n    A[0] = A[1]'
+    with pytest.raises(UnsupportedError, match="no array can pass 'A' as float32x4"):
+        tensel.compile(from_source(source))
 
 
 def test_results_outlive_later_calls_and_the_model():

@@ -7,24 +7,15 @@ order, and a sequence is two tensors.
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from tensel.backend.llvm.text import identifier
 from tensel.error import UnsupportedError
 from tensel.ir import dtype as dtypes
 from tensel.ir.names import NameSupply
-from tensel.runtime.artifact import (
-    Artifact,
-    ScalarSpec,
-    SequenceSpec,
-    ShapeSpec,
-    Signature,
-    Spec,
-    TensorSpec,
-    TupleSpec,
-)
-from tensel.runtime.values import sequences
+from tensel.runtime.artifact import Artifact, ShapeSpec, Signature, Spec, TensorSpec
+from tensel.runtime.native.leaves import FlatSpec, flat_specs
 
 # The functions that every library exports, which `library.ll` defines.
 COMMON = ("open", "open_shared", "close", "release", "seed")
@@ -78,7 +69,7 @@ class CTensor(ctypes.Structure):
 class Leaf(NamedTuple):
     """One tensor of the C interface, and the `spec` of the native value that it stands for."""
 
-    spec: TensorSpec | ShapeSpec | ScalarSpec
+    spec: FlatSpec
     name: str
     dtype: str
     shape: tuple[int | str, ...]
@@ -101,7 +92,7 @@ def functions_of(artifact: Artifact, state_count: int) -> list[Function]:
         signature = artifact.functions[name]
         is_main = name == "main" or len(artifact.public) == 1
         inputs = leaves(signature.inputs[: len(signature.inputs) - state_count])
-        outputs = leaves([signature.result] if signature.result else [])
+        outputs = leaves(signature.outputs)
         del outputs[len(outputs) - len(signature.renewed) :]
         for leaf in *inputs, *outputs:
             if len(leaf.shape) > HIGHEST_RANK:
@@ -115,20 +106,13 @@ def functions_of(artifact: Artifact, state_count: int) -> list[Function]:
 
 
 def leaves(specs: Iterable[Spec]) -> list[Leaf]:
-    return [leaf for spec in specs for leaf in _leaves(spec)]
+    return list(map(_leaf, flat_specs(specs)))
 
 
-def _leaves(spec: Spec) -> Iterator[Leaf]:
-    match spec:
-        case TensorSpec(name, dtype, shape):
-            yield Leaf(spec, name, dtype, shape or ())
-        case ShapeSpec(name, values):
-            yield Leaf(spec, name, "int64", (len(values or ()),))
-        case ScalarSpec(name, dtype):
-            wide = "float64" if dtypes.is_float(dtype) else dtype if dtype == "uint64" else "int64"
-            yield Leaf(spec, name, wide, ())
-        case TupleSpec():
-            yield from leaves(spec.fields)
-        case SequenceSpec(name, dtype):
-            table = TensorSpec(f"{name}_table", "int64", ("?", sequences.ROW))
-            yield from leaves([TensorSpec(name, dtype, ("?",)), table])
+def _leaf(spec: FlatSpec) -> Leaf:
+    if isinstance(spec, TensorSpec):
+        return Leaf(spec, spec.name, spec.dtype, spec.shape or ())
+    if isinstance(spec, ShapeSpec):
+        return Leaf(spec, spec.name, "int64", (len(spec.values or ()),))
+    integer = "uint64" if spec.dtype == "uint64" else "int64"
+    return Leaf(spec, spec.name, "float64" if dtypes.is_float(spec.dtype) else integer, ())

@@ -83,7 +83,7 @@ class _Wrapper:
         text.module.declare(signature.symbol, "i32", ["ptr", "ptr"])
         text.site = None
         text.propagate(text.assign(f"call i32 @{signature.symbol}(ptr %context, ptr %words)"))
-        words, results = Words(text), leaves([signature.result] if signature.result else [])
+        words, results = Words(text), leaves(signature.outputs)
         for place, leaf in enumerate(function.outputs):
             self._output(leaf, place, words, blocks.get(place))
         for name, leaf in zip(signature.renewed, results[len(function.outputs) :], strict=True):

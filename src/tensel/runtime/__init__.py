@@ -10,7 +10,7 @@ One call `model(x)` then goes through these steps:
    types or Python callbacks to the evaluator, and any other to `NativeCode` (native/call.py).
 4. The bridge (native/bridge.ll) writes the inputs' addresses and shapes into an array of 64-bit
    words, releases the GIL and calls the generated host function. Inputs other than dense NumPy
-   arrays are converted first (values/marshal.py).
+   arrays are converted (values/marshal.py) and flattened (native/leaves.py) first.
 5. The host function checks sizes and runs the kernels. The support code (native/*.ll) gives it
    memory and threads.
 6. The bridge wraps the results as NumPy arrays that own their memory, without a copy. After a

@@ -80,6 +80,11 @@ class Signature:
     # The names of the state inputs whose new values are the last results, in that order.
     renewed: tuple[str, ...] = ()
 
+    @property
+    def outputs(self) -> tuple[Spec, ...]:
+        result = self.result
+        return result.fields if isinstance(result, TupleSpec) else (result,) if result else ()
+
     def without_last_results(self, count: int) -> Signature:
         assert isinstance(self.result, TupleSpec)
         fields = self.result.fields[: len(self.result.fields) - count]

@@ -54,8 +54,7 @@ class Model:
     @property
     def outputs(self) -> tuple[Spec, ...]:
         """The name, dtype and symbolic shape of each output."""
-        result = self._signature.result
-        return result.fields if isinstance(result, TupleSpec) else (result,) if result else ()
+        return self._signature.outputs
 
     @property
     def threads(self) -> int:

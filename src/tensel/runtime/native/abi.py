@@ -50,8 +50,6 @@ class Context(ctypes.Structure):
         # without an error record. Writes to state are then undone, as after any failure.
         ("poll", ctypes.c_void_p),
         ("poll_data", ctypes.c_void_p),
-        # After a success, the first block in the chain of those that hold results.
-        ("results", ctypes.c_void_p),
     )
 
 

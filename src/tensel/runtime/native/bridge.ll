@@ -1,10 +1,12 @@
-; Calls a generated function on NumPy arrays and wraps its results as arrays, without running any
-; Python code. `bridge.py` joins this file, layouts.ll and signals.ll into one module, and defines
+; Calls a generated function on leaves, which are NumPy arrays and integers (see leaves.py), and
+; returns leaves. It runs no Python code, so a result has an owner before a KeyboardInterrupt can be
+; raised. `bridge.py` joins this file, layouts.ll and signals.ll into one module, and defines
 ; %Array, the fields of a NumPy array.
 
 ; The call plan that `bridge.py` builds for a function: its address, the size of a Python object's
 ; header, the type `ndarray`, None, the numbers of inputs and outputs, whether the outputs form a
-; tuple, then the dtype and rank of each input and output.
+; tuple, then the dtype and rank of each input and output. An integer has a null dtype and the rank
+; -1, so that every leaf takes two words more than its rank.
 %Plan = type { ptr, i64, ptr, ptr, i64, i64, i64, [0 x { ptr, i64 }] }
 
 declare void @tensel_free(ptr)
@@ -18,9 +20,8 @@ declare ptr @PyBool_FromLong(i64)
 declare ptr @PyCapsule_New(ptr, ptr, ptr)
 declare ptr @PyCapsule_GetPointer(ptr, ptr)
 declare ptr @PyErr_Occurred()
-declare ptr @PyDict_New()
-declare i32 @PyDict_SetItem(ptr, ptr, ptr)
-declare ptr @PyLong_FromVoidPtr(ptr)
+declare ptr @PyLong_FromLongLong(i64)
+declare i64 @PyLong_AsUnsignedLongLongMask(ptr)
 declare ptr @PyArray_NewFromDescr(ptr, ptr, i32, ptr, ptr, ptr, i32, ptr)
 declare i32 @PyArray_SetBaseObject(ptr, ptr)
 declare i8 @PyArray_EquivTypes(ptr, ptr)
@@ -31,9 +32,20 @@ define internal void @free_capsule(ptr %capsule) {
   ret void
 }
 
-; Writes the words of an argument, and returns the address after them. Returns null unless the
-; argument is a C-contiguous, aligned array of the planned dtype and rank.
+; Writes the words of an argument, and returns the address after them. Returns null if a tensor
+; is not given as a C-contiguous, aligned array of the planned dtype and rank.
 define internal ptr @write_argument(ptr %plan, i64 %index, ptr %object, ptr %words) {
+  %wanted.at = getelementptr %Plan, ptr %plan, i64 0, i32 7, i64 %index
+  %wanted = load { ptr, i64 }, ptr %wanted.at
+  %wanted.dtype = extractvalue { ptr, i64 } %wanted, 0
+  %is_integer = icmp eq ptr %wanted.dtype, null
+  br i1 %is_integer, label %integer, label %tensor
+integer:
+  %word = call i64 @PyLong_AsUnsignedLongLongMask(ptr %object)
+  store i64 %word, ptr %words
+  %after = getelementptr i64, ptr %words, i64 1
+  ret ptr %after
+tensor:
   %type = call ptr @PyObject_Type(ptr %object)
   call void @Py_DecRef(ptr %type)
   %ndarray.at = getelementptr %Plan, ptr %plan, i64 0, i32 2
@@ -45,9 +57,6 @@ inspect:
   %header = load i64, ptr %header.at
   %fields = getelementptr i8, ptr %object, i64 %header
   %array = load %Array, ptr %fields
-  %wanted.at = getelementptr %Plan, ptr %plan, i64 0, i32 7, i64 %index
-  %wanted = load { ptr, i64 }, ptr %wanted.at
-  %wanted.dtype = extractvalue { ptr, i64 } %wanted, 0
   %rank = extractvalue { ptr, i64 } %wanted, 1
   %dtype = extractvalue %Array %array, 5
   %narrow = extractvalue %Array %array, 1
@@ -77,9 +86,16 @@ refuse:
   ret ptr null
 }
 
-; Makes an array that owns a result's block. Returns null, with an exception set, if memory runs
-; out.
+; Makes an integer, or an array that owns a result's block. Returns null, with an exception set, if
+; memory runs out.
 define internal ptr @wrap_result(ptr %plan, ptr %dtype, i64 %rank, ptr %words) {
+  %is_integer = icmp eq ptr %dtype, null
+  br i1 %is_integer, label %integer, label %tensor
+integer:
+  %word = load i64, ptr %words
+  %number = call ptr @PyLong_FromLongLong(i64 %word)
+  ret ptr %number
+tensor:
   %block = load ptr, ptr %words
   %owner = call ptr @PyCapsule_New(ptr %block, ptr null, ptr @free_capsule)
   %unowned = icmp eq ptr %owner, null
@@ -106,20 +122,8 @@ fail:
   ret ptr null
 }
 
-; What a failed call returns: null if a signal's handler has raised an exception, or else False.
-define internal ptr @failure() {
-  %exception = call ptr @PyErr_Occurred()
-  %has_raised = icmp ne ptr %exception, null
-  br i1 %has_raised, label %raise, label %report
-raise:
-  ret ptr null
-report:
-  %false = call ptr @PyBool_FromLong(i64 0)
-  ret ptr %false
-}
-
-; The fast path. Returns the result or a `@failure`. If an argument needs converting, it returns
-; None without running the function.
+; Returns the result's leaves. If an argument needs converting, it returns None without running the
+; function. After a failure it returns False, or null if a signal's handler has raised an exception.
 define ptr @tensel_bridge(ptr %plan, ptr %context, ptr %words, ptr %args) {
 start:
   %inputs.at = getelementptr %Plan, ptr %plan, i64 0, i32 4
@@ -150,88 +154,48 @@ run:
   %fine = icmp eq i32 %status, 0
   br i1 %fine, label %results, label %failed
 failed:
-  %failure = call ptr @failure()
-  ret ptr %failure
+  %exception = call ptr @PyErr_Occurred()
+  %has_raised = icmp ne ptr %exception, null
+  br i1 %has_raised, label %abandon, label %report
+report:
+  %false = call ptr @PyBool_FromLong(i64 0)
+  ret ptr %false
 results:
   %is_tuple.at = getelementptr %Plan, ptr %plan, i64 0, i32 6
   %is_tuple = load i64, ptr %is_tuple.at
   %is_single = icmp eq i64 %is_tuple, 0
-  br i1 %is_single, label %output, label %several
+  br i1 %is_single, label %next_output, label %several
 several:
   %new = call ptr @PyTuple_New(i64 %outputs)
   %no_tuple = icmp eq ptr %new, null
-  br i1 %no_tuple, label %abandon, label %output
-output:
+  br i1 %no_tuple, label %abandon, label %next_output
+next_output:
   %tuple = phi ptr [ null, %results ], [ %new, %several ], [ %tuple, %keep ]
   %position = phi i64 [ 0, %results ], [ 0, %several ], [ %next.position, %keep ]
   %source = phi ptr [ %words, %results ], [ %words, %several ], [ %next.source, %keep ]
+  %remains = icmp ult i64 %position, %outputs
+  br i1 %remains, label %output, label %done
+output:
   %slot = add i64 %inputs, %position
   %made.at = getelementptr %Plan, ptr %plan, i64 0, i32 7, i64 %slot
   %made = load { ptr, i64 }, ptr %made.at
   %dtype = extractvalue { ptr, i64 } %made, 0
   %rank = extractvalue { ptr, i64 } %made, 1
-  %array = call ptr @wrap_result(ptr %plan, ptr %dtype, i64 %rank, ptr %source)
-  %no_array = icmp eq ptr %array, null
-  %is_last = or i1 %no_array, %is_single
+  %leaf = call ptr @wrap_result(ptr %plan, ptr %dtype, i64 %rank, ptr %source)
+  %no_leaf = icmp eq ptr %leaf, null
+  %is_last = or i1 %no_leaf, %is_single
   br i1 %is_last, label %single, label %keep
 single:
   call void @Py_DecRef(ptr %tuple)
-  ret ptr %array
+  ret ptr %leaf
 keep:
-  call i32 @PyTuple_SetItem(ptr %tuple, i64 %position, ptr %array)
+  call i32 @PyTuple_SetItem(ptr %tuple, i64 %position, ptr %leaf)
   %size = add i64 %rank, 2
   %next.source = getelementptr i64, ptr %source, i64 %size
   %next.position = add i64 %position, 1
-  %again = icmp ult i64 %next.position, %outputs
-  br i1 %again, label %output, label %done
+  br label %next_output
 done:
   ret ptr %tuple
 abandon:
   ret ptr null
-}
-
-; Calls an entry on words that Python has written. Returns a `@failure`, or a dict from the address
-; of each result's block to a capsule that frees it. So the blocks have an owner even if a
-; KeyboardInterrupt is raised before Python has read the words.
-define ptr @tensel_bridge_words(ptr %entry, ptr %context, ptr %words) {
-start:
-  %status = call i32 @run_interruptibly(ptr %entry, ptr %context, ptr %words)
-  %fine = icmp eq i32 %status, 0
-  br i1 %fine, label %results, label %failed
-failed:
-  %failure = call ptr @failure()
-  ret ptr %failure
-results:
-  %first.at = getelementptr %Context, ptr %context, i64 0, i32 10
-  %first = load ptr, ptr %first.at
-  %owners = call ptr @PyDict_New()
-  %no_dict = icmp eq ptr %owners, null
-  br i1 %no_dict, label %done, label %test
-test:
-  %block = phi ptr [ %first, %results ], [ %next, %added ]
-  %more = icmp ne ptr %block, null
-  br i1 %more, label %wrap, label %done
-wrap:
-  %next.at = getelementptr %Block, ptr %block, i64 0, i32 3
-  %next = load ptr, ptr %next.at
-  %owner = call ptr @PyCapsule_New(ptr %block, ptr null, ptr @free_capsule)
-  %address = call ptr @PyLong_FromVoidPtr(ptr %block)
-  %has_owner = icmp ne ptr %owner, null
-  %has_address = icmp ne ptr %address, null
-  %has_both = and i1 %has_owner, %has_address
-  br i1 %has_both, label %add, label %added
-add:
-  %outcome = call i32 @PyDict_SetItem(ptr %owners, ptr %address, ptr %owner)
-  %is_stored = icmp eq i32 %outcome, 0
-  br label %added
-added:
-  %is_owned = phi i1 [ false, %wrap ], [ %is_stored, %add ]
-  call void @Py_DecRef(ptr %owner)
-  call void @Py_DecRef(ptr %address)
-  br i1 %is_owned, label %test, label %exhausted
-exhausted:
-  call void @Py_DecRef(ptr %owners)
-  ret ptr null
-done:
-  ret ptr %owners
 }

@@ -5,30 +5,32 @@ from __future__ import annotations
 import ctypes
 import re
 import threading
+from collections.abc import Iterable, Iterator
 from importlib.resources import files
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
+from tensel.error import UnsupportedError
 from tensel.runtime import private_interfaces
-from tensel.runtime.artifact import Signature, TensorSpec, TupleSpec
+from tensel.runtime.artifact import ShapeSpec, Signature, Spec, TensorSpec
+from tensel.runtime.native.leaves import flat_specs
 from tensel.runtime.platform import clocks, fork
 from tensel.runtime.values.marshal import numpy_dtype
 
-SYMBOLS = ("tensel_bridge", "tensel_bridge_words", "tensel_main_thread")
-# The index of the word of a call plan that holds the number of inputs.
-INPUTS = 4
-_ON_ARRAYS = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3, ctypes.py_object)
-_ON_WORDS = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)
+SYMBOLS = ("tensel_bridge", "tensel_main_thread")
+_PROTOTYPE = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3, ctypes.py_object)
+# What a call plan has in place of a dtype and a rank, for a leaf that is an integer.
+_INTEGER = 0, -1
 
 
 class Bridge:
-    """The functions of the linked bridge. `library` gives the address of each of `SYMBOLS`."""
+    """The linked bridge. `library` gives the address of each of `SYMBOLS`."""
 
     def __init__(self, library: Any) -> None:
         self._library = library
-        self.call_on_arrays = _ON_ARRAYS(library["tensel_bridge"])
-        self.call_on_words = _ON_WORDS(library["tensel_bridge_words"])
+        self.call = _PROTOTYPE(library["tensel_bridge"])
         self._note_main_thread()
         fork.call_in_child(self._note_main_thread)
 
@@ -59,16 +61,26 @@ def imports() -> dict[str, int]:
 
 
 def plan(signature: Signature, entry: int) -> Any:
-    """The call plan of a function: its signature as the `%Plan` structure of `bridge.ll`.
-
-    Returns None unless the function has outputs, and takes and returns only tensors of known rank.
-    """
-    result = signature.result
-    outputs = result.fields if isinstance(result, TupleSpec) else (result,)
+    """The call plan of a function: its signature as the `%Plan` structure of `bridge.ll`."""
+    inputs, outputs = list(_leaf_types(signature.inputs)), list(_leaf_types(signature.outputs))
     words = [entry, object.__basicsize__, id(np.ndarray), id(None)]
-    words += [len(signature.inputs), len(outputs), isinstance(result, TupleSpec)]
-    for spec in (*signature.inputs, *outputs):
-        if not isinstance(spec, TensorSpec) or spec.shape is None:
-            return None
-        words += [id(numpy_dtype(spec.dtype)), len(spec.shape)]
-    return (ctypes.c_int64 * len(words))(*words) if outputs else None
+    words += [len(inputs), len(outputs), not isinstance(signature.result, TensorSpec)]
+    words += chain(*inputs, *outputs)
+    return (ctypes.c_int64 * len(words))(*words)
+
+
+def _leaf_types(specs: Iterable[Spec]) -> Iterator[tuple[int, int]]:
+    for spec in flat_specs(specs):
+        if isinstance(spec, TensorSpec):
+            try:
+                yield id(numpy_dtype(spec.dtype)), len(spec.shape or ())
+            except TypeError:
+                raise UnsupportedError(f"no array can pass {spec.name!r} as {spec.dtype}") from None
+        else:
+            yield from [_INTEGER] * (len(spec.values or ()) if isinstance(spec, ShapeSpec) else 1)
+
+
+def direct_arity(signature: Signature) -> int | None:
+    """The number of inputs, if they and the outputs are all tensors and so need no flattening."""
+    are_tensors = all(isinstance(s, TensorSpec) for s in (*signature.inputs, *signature.outputs))
+    return len(signature.inputs) if are_tensors and signature.outputs else None

@@ -12,8 +12,8 @@ import numpy as np
 from tensel import error
 from tensel.error import ArgumentError, UnsupportedError
 from tensel.importing.lazy import lazy_attribute
-from tensel.runtime.artifact import Artifact, Signature
-from tensel.runtime.native import bridge, results
+from tensel.runtime.artifact import Artifact
+from tensel.runtime.native import leaves
 from tensel.runtime.native.abi import Context
 from tensel.runtime.native.loader import Library, why_cannot_run
 from tensel.runtime.platform import memory
@@ -27,7 +27,7 @@ class _Frame:
         self.context = Context(weights=artifact.weights.ctypes.data, threads=threads)
         self.address = ctypes.addressof(self.context)
         self.words: Any = (ctypes.c_int64 * artifact.words)()
-        self._dispose = library.dispose
+        self._dispose = library.support.dispose
 
     def __del__(self) -> None:
         self._dispose(self.address)
@@ -38,8 +38,8 @@ def _release_resources(frames: list[_Frame], library: Library, threads: int) -> 
     if frames:
         frames.clear()
         if threads > 1:
-            library.dismiss()
-        library.trim()
+            library.support.dismiss()
+        library.support.trim()
         memory.trim()
 
 
@@ -65,71 +65,45 @@ class NativeCode:
 
     def call(self, name: str, args: Sequence[Any], key: int = 0) -> Any:
         """Runs a function on one argument for each input. `key` is the RNG key of the call."""
-        plan = self._library.plans[name]
-        if plan is not None and len(args) == plan[bridge.INPUTS]:
-            frame = self._frame()
-            try:
-                frame.context.key = key
-                result = self._library.bridge.call_on_arrays(plan, frame.address, frame.words, args)
-                if result is False:
-                    raise self._failure(frame.context)
-            finally:
-                self._idle.append(frame)
-            if result is not None:  # None means that an argument must be converted first.
-                return result
+        plan, direct_arity = self._library.plans[name]
+        if len(args) == direct_arity and (result := self._enter(plan, args, key)) is not None:
+            return result
         signature = self.artifact.functions[name]
-        if signature.written:
-            return self._call_in_place(signature, args, key)
-        return self._call(signature, args, key)
-
-    def _frame(self) -> _Frame:
-        try:
-            return self._idle.pop()
-        except IndexError:
-            return _Frame(self.artifact, self._library, self.threads)
-
-    def _call(self, signature: Signature, args: Sequence[Any], key: int) -> Any:
-        """The general path: Python converts the arguments to words, and the words to results."""
-        words: list[int] = []
-        alive: list[np.ndarray] = []
-        for value, spec in zip(args, signature.inputs, strict=True):
-            marshal.write(marshal.conform(value, spec), words, alive)
-        frame = self._frame()
-        try:
-            frame.words[: len(words)] = words
-            frame.context.key = key
-            entry = self._library.entries[signature.symbol]
-            owners = self._library.bridge.call_on_words(entry, frame.address, frame.words)
-            if owners is False:
-                raise self._failure(frame.context)
-            if signature.result is None:
-                return None
-            return results.read(signature.result, iter(frame.words), owners)
-        finally:
-            self._idle.append(frame)
-
-    def _call_in_place(self, signature: Signature, args: Sequence[Any], key: int) -> None:
-        """Calls a loop function, which writes to some of its arguments.
-
-        Kernels assume dense buffers that do not overlap. So an argument that breaks this rule is
-        replaced by a copy, which is written back after the call.
-        """
-        given = [
-            marshal.conform(value, spec) for value, spec in zip(args, signature.inputs, strict=True)
-        ]
-        passed = list(given)
+        given = [marshal.conform(*pair) for pair in zip(args, signature.inputs, strict=True)]
+        passed = list(leaves.flatten(given))
+        # A loop function writes to some of its arguments, each of which is one leaf. Kernels assume
+        # dense buffers that do not overlap, so any other is copied, and written back afterwards.
         for position in signature.written:
-            array, name = given[position], signature.inputs[position].name
+            array, target = given[position], signature.inputs[position].name
             if not hasattr(args[position], "__dlpack__") or not array.flags.writeable:
-                raise ArgumentError(f"the function writes to {name!r}: pass a writable array")
+                raise ArgumentError(f"the function writes to {target!r}: pass a writable array")
             others = (each for index, each in enumerate(given) if index != position)
-            overlaps = any(np.may_share_memory(array, other) for other in others)
-            if overlaps or not (array.flags.carray and array.dtype.isnative):
-                passed[position] = np.array(array, array.dtype.newbyteorder("="), order="C")
-        self._call(signature, passed, key)
+            if passed[position] is array and any(np.may_share_memory(array, x) for x in others):
+                passed[position] = array.copy()
+        found = self._enter(plan, passed, key)
+        assert found is not None
         for position in signature.written:
             if passed[position] is not given[position]:
                 given[position][...] = passed[position]
+        return leaves.unflatten(signature.result, iter(found)) if type(found) is tuple else found
+
+    def _enter(self, plan: Any, args: Sequence[Any], key: int) -> Any:
+        """Calls the bridge on leaves. Returns an array or a tuple of leaves.
+
+        None means that an argument must be converted first, and that nothing has run.
+        """
+        try:
+            frame = self._idle.pop()
+        except IndexError:
+            frame = _Frame(self.artifact, self._library, self.threads)
+        try:
+            frame.context.key = key
+            result = self._library.call(plan, frame.address, frame.words, args)
+            if result is False:
+                raise self._failure(frame.context)
+            return result
+        finally:
+            self._idle.append(frame)
 
     def _failure(self, context: Context) -> Exception:
         """The exception for the context's error record."""

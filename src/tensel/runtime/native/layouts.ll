@@ -9,8 +9,7 @@
 ;  6 the error record
 ;  7 the RNG key for the next random draws
 ;  8 the caller's poll function, and 9 its data
-; 10 the list of blocks that hold results
-%Context = type { ptr, i64, i64, i64, ptr, [2 x ptr], [10 x i64], i64, ptr, ptr, ptr }
+%Context = type { ptr, i64, i64, i64, ptr, [2 x ptr], [10 x i64], i64, ptr, ptr }
 
 ; The header of a block of memory, whose data follows at byte 64.
 ; 0 the reference count

@@ -107,17 +107,15 @@ class Library:
     """The code of an artifact, loaded for as long as this object lives."""
 
     def __init__(self, artifact: Artifact) -> None:
-        symbols = [each.symbol for each in artifact.functions.values() if each.symbol]
-        support = support_code()
+        native = {name: each for name, each in artifact.functions.items() if each.symbol}
+        symbols = [each.symbol for each in native.values()]
+        support = self.support = support_code()
         with _linking:
             self._linked = _link(artifact.objects, symbols, support.addresses) if symbols else {}
-        self.entries = {symbol: self._linked[symbol] for symbol in symbols}
-        self.dispose, self.dismiss, self.trim = support.dispose, support.dismiss, support.trim
-        self.bridge = support.bridge
+        self.call = support.bridge.call
         self.plans = {
-            name: bridge.plan(signature, self._linked[signature.symbol])
-            for name, signature in artifact.functions.items()
-            if signature.symbol
+            name: (bridge.plan(each, self._linked[each.symbol]), bridge.direct_arity(each))
+            for name, each in native.items()
         }
 
 

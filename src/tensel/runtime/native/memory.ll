@@ -258,8 +258,6 @@ clean:
   br label %done
 done:
   %first = load ptr, ptr %used
-  %results = getelementptr %Context, ptr %context, i64 0, i32 10
-  store ptr %first, ptr %results
   store ptr null, ptr %used
   call void @release_large_blocks(ptr %context)
   %result_bytes = call i64 @large_bytes(ptr %first)

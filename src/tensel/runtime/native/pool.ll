@@ -8,7 +8,7 @@
 ; The next iteration and the end of its range, padding, whether it sleeps, its mutex, its condition
 ; variable, its context, and its thread handle. Worker 0 is the calling thread. The padding prevents
 ; false sharing.
-%Worker = type { i64, i64, [14 x i64], i64, [15 x i64], [16 x i64], %Context, [11 x i64] }
+%Worker = type { i64, i64, [14 x i64], i64, [15 x i64], [16 x i64], %Context, [12 x i64] }
 
 ; The loop body, its closure, the iterations claimed at a time, the number of threads, whether the
 ; job has failed, the first failure's error record, and the caller's floating-point mode.

@@ -66,7 +66,7 @@ define internal void @advise(ptr %memory, i64 %bytes, i32 %advice) {
 }
 
 ; Initialises the mutex and the condition variable on which a thread will sleep, then starts it on
-; `ptr routine(ptr argument)`. Returns whether that succeeded. The caller provides 88 bytes for
+; `ptr routine(ptr argument)`. Returns whether that succeeded. The caller provides 96 bytes for
 ; %handle, 120 for %mutex and 128 for %condition.
 define internal i1 @start_thread(ptr %handle, ptr %mutex, ptr %condition, ptr %routine, ptr %argument) {
   call i32 @pthread_mutex_init(ptr %mutex, ptr null)

@@ -1,9 +1,8 @@
-"""Checks and converts arguments, and writes them as words. `native.results` reads results."""
+"""Checks the arguments of a call, and converts them to the kinds that a signature asks for."""
 
 from __future__ import annotations
 
 import numbers
-import struct
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -150,22 +149,6 @@ def _as_scalar(value: Any, dtype: str, place: str) -> float:
         if "int" in dtype and np.iinfo(dtype).min <= int(value) <= np.iinfo(dtype).max:
             return int(value)
     raise ArgumentError(f"{place} must be a scalar that fits {dtype}, not {value!r}")
-
-
-def write(value: Any, words: list[int], arrays: list[np.ndarray]) -> None:
-    """Appends the words of a result of `conform`, and the arrays to keep alive during the call."""
-    if isinstance(value, np.ndarray):
-        if not (value.flags.c_contiguous and value.flags.aligned and value.dtype.isnative):
-            value = np.array(value, value.dtype.newbyteorder("="), order="C")
-        arrays.append(value)
-        words += (0, value.ctypes.data, *value.shape)
-    elif isinstance(value, tuple):
-        for field in value:
-            write(field, words, arrays)
-    elif isinstance(value, float):
-        words += struct.unpack("q", struct.pack("d", value))
-    else:
-        words.append(value)
 
 
 class ShapeTuple(tuple[int, ...]):

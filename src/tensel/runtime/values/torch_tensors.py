@@ -7,13 +7,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cache
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
 
 from tensel.error import ArgumentError, UnsupportedError
-from tensel.runtime.values.foreign_memory import ForeignMemory
 from tensel.runtime.values.marshal import numpy_dtype
 
 
@@ -54,7 +54,7 @@ def array_at(
         "strides": tuple([stride * element.itemsize for stride in strides]),
         "typestr": f"V{element.itemsize}",
     }
-    return np.asarray(ForeignMemory(interface, owner)).view(element)
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner)).view(element)
 
 
 def as_array(tensor: torch.Tensor) -> np.ndarray:
