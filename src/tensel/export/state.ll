@@ -1,36 +1,8 @@
 ; Calls of a model with state. They are serialised, and one that fails is undone, as in
-; `tensel.runtime.undo_log`, which gives the format of a log. `state.py` lays out the memory.
+; `tensel.runtime.undo_log`. `state.py` lays out the memory.
 
 declare void @model.begin(ptr, i64)
 declare void @model.roll_back(ptr)
-
-; Puts back the old values that a log holds, the last record first. %width is an element's bytes.
-define void @library.undo(ptr %array, ptr %log, i64 %width) {
-start:
-  %count = load i64, ptr %log
-  %records = getelementptr i8, ptr %log, i64 8
-  %total = mul i64 %count, %width
-  br label %test
-test:
-  %end = phi i64 [ %total, %start ], [ %values, %restore ]
-  %more = icmp sgt i64 %end, 0
-  br i1 %more, label %restore, label %done
-restore:
-  %trailer = sub i64 %end, 16
-  %first.at = getelementptr i8, ptr %records, i64 %trailer
-  %length.at = getelementptr i8, ptr %first.at, i64 8
-  %first = load i64, ptr %first.at, align 1
-  %length = load i64, ptr %length.at, align 1
-  %offset = mul i64 %first, %width
-  %bytes = mul i64 %length, %width
-  %values = sub i64 %trailer, %bytes
-  %source = getelementptr i8, ptr %records, i64 %values
-  %target = getelementptr i8, ptr %array, i64 %offset
-  call void @llvm.memcpy.p0.p0.i64(ptr %target, ptr %source, i64 %bytes, i1 false)
-  br label %test
-done:
-  ret void
-}
 
 ; Undoes the last call unless it succeeded.
 define internal void @undo_unless_committed(ptr %state, ptr %is_open.at) {

@@ -53,7 +53,7 @@ class StateLayout:
 
     def write_routines(self, module: ModuleText) -> None:
         """Defines `model.begin`, which resets the logs and takes backups, and `model.roll_back`."""
-        module.declare("library.undo", "void", ["ptr", "ptr", "i64"])
+        module.declare("tensel_undo", "void", ["ptr", "ptr", "i64"])
         module.declare("madvise", "i32", ["ptr", "i64", "i32"])
         begin, roll_back = FunctionText(module), FunctionText(module)
 
@@ -71,7 +71,7 @@ class StateLayout:
             if position in self._logs:
                 begin.line(f"store i64 0, ptr {undo}")
                 passed = f"ptr {target}, ptr {source}, i64 {array.itemsize}"
-                roll_back.line(f"call void @library.undo({passed})")
+                roll_back.line(f"call void @tensel_undo({passed})")
             else:
                 _copy(begin, undo, data, array)
                 _copy(roll_back, target, source, array)

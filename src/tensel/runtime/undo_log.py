@@ -14,7 +14,6 @@ array's size. Saved code relies on this format.
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Mapping
 from itertools import accumulate
 
@@ -22,13 +21,13 @@ import numpy as np
 
 from tensel.runtime.artifact import Signature, TensorSpec
 from tensel.runtime.native.abi import ALIGNMENT, aligned
+from tensel.runtime.native.loader import support_code
 from tensel.runtime.platform import memory
 
 NUMBER_BYTES = 8
 # The logs' pages are discarded after this many calls, so that one large write does not keep them.
 CALLS_PER_RELEASE = 256
 _NAME = "undo log "
-_TRAILER = struct.Struct("<qq")
 
 
 def log_name(position: int) -> str:
@@ -75,6 +74,7 @@ class Transaction:
         self._numbers = np.frombuffer(self._pages, np.int64)
         self._count_positions = np.array(starts, np.intp) // NUMBER_BYTES
         self._calls, self._is_open = 0, False
+        self._undo = support_code().undo
 
     def begin(self) -> None:
         self.roll_back()  # A second interrupt may have cut the previous rollback short.
@@ -95,16 +95,5 @@ class Transaction:
             for array, copy in self._copied:
                 array[...] = copy
             for array, log in zip(self._logged, self.logs, strict=True):
-                _undo(array, log)
+                self._undo(array.ctypes.data, log.ctypes.data, log.itemsize)
             self._is_open = False
-
-
-def _undo(array: np.ndarray, log: np.ndarray) -> None:
-    """The last record goes first, so an element that was written twice gets its oldest value."""
-    target, records, width = array.reshape(-1).view(np.uint8).data, log.data.cast("B"), log.itemsize
-    end = NUMBER_BYTES + width * int.from_bytes(records[:NUMBER_BYTES], "little")
-    while end > NUMBER_BYTES:
-        end -= _TRAILER.size
-        start, length = _TRAILER.unpack_from(records, end)
-        target[start * width : (start + length) * width] = records[end - length * width : end]
-        end -= length * width

@@ -19,11 +19,11 @@ from tensel.runtime.platform import fork, system
 from tensel.runtime.private_interfaces import llvmlite_lock
 
 # The files of the support code, which form one module with the file for the processor.
-_SUPPORT_FILES = ("layouts.ll", "blocks.ll", "reserve.ll", "memory.ll", "pool.ll")
+_SUPPORT_FILES = ("layouts.ll", "blocks.ll", "reserve.ll", "memory.ll", "pool.ll", "undo.ll")
 _PROCESSOR_FILES = {"x86_64": "x86_64.ll", "aarch64": "aarch64.ll", "arm64": "aarch64.ll"}
 
 # The functions of the support code that Python calls, and those that the bridge calls.
-_FOR_PYTHON = ("tensel_dismiss", "tensel_dispose", "tensel_trim", "tensel_limit_by_cpu_quota")
+_FOR_PYTHON = [f"tensel_{n}" for n in ("dismiss", "dispose", "trim", "undo", "limit_by_cpu_quota")]
 _FOR_THE_BRIDGE = ("tensel_free", "tensel_process_id")
 
 _linking = threading.Lock()
@@ -43,7 +43,7 @@ def host_features() -> tuple[str, ...]:
 
 
 def support_source(triple: str) -> str:
-    """The memory manager and the thread pool, as LLVM IR."""
+    """The memory manager, the thread pool and the rollback of state, as LLVM IR."""
     if architecture(triple) not in _PROCESSOR_FILES:
         raise UnsupportedError(f"Tensel runs on x86-64 and AArch64, not on {triple}")
     names = (*_SUPPORT_FILES, _PROCESSOR_FILES[architecture(triple)])
@@ -88,6 +88,8 @@ class SupportCode:
         self.dispose = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(linked["tensel_dispose"])
         self.dismiss = ctypes.CFUNCTYPE(None)(linked["tensel_dismiss"])
         self.trim = ctypes.CFUNCTYPE(None)(linked["tensel_trim"])
+        prototype = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
+        self.undo = prototype(linked["tensel_undo"])
         prototype = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p, ctypes.c_int64)
         self.limit_by_cpu_quota = prototype(linked["tensel_limit_by_cpu_quota"])
         # This reference is never dropped, so the code stays loaded even while Python exits.
