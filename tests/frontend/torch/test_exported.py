@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from click.testing import CliRunner
+from frontend.torch.tensors import as_tensor
 from torch._higher_order_ops import map as map_rows
 from torch._higher_order_ops import scan, while_loop
 from torch.export import Dim
@@ -17,7 +18,6 @@ import tensel
 from tensel.cli import main
 from tensel.error import ArgumentError, ModelError, TenselError, UnsupportedError
 from tensel.relax.frontend.torch import from_exported_program
-from tensel.runtime.values.torch_tensors import as_tensor
 
 N = Dim("n")
 

@@ -5,10 +5,10 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
+from frontend.torch.tensors import as_tensor
 from torch.testing import assert_close
 
 import tensel
-from tensel.runtime.values.torch_tensors import as_tensor
 
 KINDS = "e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu"
 FLOAT8 = [getattr(torch, f"float8_{kind}") for kind in KINDS]

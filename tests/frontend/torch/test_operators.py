@@ -8,6 +8,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from frontend.torch.operator_cases import DRAWS, FAMILIES, INPUTS
+from frontend.torch.tensors import as_tensor
 
 import tensel
 from tensel.error import ArgumentError, UnsupportedError
@@ -15,7 +16,7 @@ from tensel.frontend.torch.converters import CONVERTERS
 from tensel.frontend.torch.exported import functionalize
 from tensel.frontend.torch.graph import Input, Output, import_graph, placeholders, results
 from tensel.frontend.torch.schemas import name_of
-from tensel.runtime.values.torch_tensors import as_array, as_tensor
+from tensel.runtime.values.torch_tensors import as_array
 
 pytestmark = pytest.mark.slow
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cache
 from types import SimpleNamespace
-from typing import Any
 
 import numpy as np
 import torch
@@ -64,10 +63,3 @@ def as_array(tensor: torch.Tensor) -> np.ndarray:
         tensor = tensor.resolve_conj().resolve_neg()
     layout = tensor.shape, tensor.stride(), tensor.dtype
     return array_at(*layout, tensor.data_ptr(), tensor.untyped_storage())
-
-
-def as_tensor(array: np.ndarray) -> Any:
-    """A copy in PyTorch's own memory."""
-    tensor = torch.empty(array.shape, dtype=getattr(torch, array.dtype.name), device="cpu")
-    as_array(tensor)[...] = array
-    return tensor
