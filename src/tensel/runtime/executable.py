@@ -12,7 +12,7 @@ import numpy as np
 from tensel.error import ArgumentError
 from tensel.runtime.artifact import Artifact, Signature
 from tensel.runtime.evaluator.machine import Closure, Evaluator, link
-from tensel.runtime.export_blockers import blockers_by_function, refusal
+from tensel.runtime.export_blockers import check_native
 from tensel.runtime.formats import archive, artifact_archive
 from tensel.runtime.native.call import NativeCode
 from tensel.runtime.rng_keys import Keys
@@ -71,8 +71,7 @@ class Executable:
         return self.artifact.functions[name]
 
     def native_artifact(self, action: str) -> Artifact:
-        if reasons := blockers_by_function(self.artifact):
-            raise refusal(action, reasons)
+        check_native(self.artifact, action)
         return self.artifact
 
     def __reduce__(self) -> tuple[Any, ...]:

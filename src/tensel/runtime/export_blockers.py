@@ -15,10 +15,10 @@ def refusal(action: str, reasons: Mapping[str, str]) -> UnsupportedError:
     return UnsupportedError(f"cannot {action} the model: {listed}. Such a model can be pickled")
 
 
-def blockers_by_function(artifact: Artifact) -> dict[str, str]:
-    """For each public function that is not native code alone, the reason why."""
-    others = (name for name in artifact.public if not artifact.functions[name].symbol)
-    return {name: _blocker(artifact, name) for name in others}
+def check_native(artifact: Artifact, action: str) -> None:
+    """Refuses `action` unless every public function is native code alone."""
+    if others := [name for name in artifact.public if not artifact.functions[name].symbol]:
+        raise refusal(action, {name: _blocker(artifact, name) for name in others})
 
 
 def _blocker(artifact: Artifact, name: str) -> str:

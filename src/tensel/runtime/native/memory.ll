@@ -265,11 +265,8 @@ done:
   ret void
 }
 
-; Frees what a context keeps between calls.
+; Frees what a context keeps between calls. Those blocks are small, so none goes to the reserve.
 define void @tensel_dispose(ptr %context) {
-  %transient = getelementptr %Context, ptr %context, i64 0, i32 5, i64 0
-  %lasting = getelementptr %Context, ptr %context, i64 0, i32 5, i64 1
-  call void @free_all(ptr %transient)
-  call void @free_all(ptr %lasting)
+  call void @trim_free_lists(ptr %context, i64 0)
   ret void
 }
