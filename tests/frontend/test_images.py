@@ -46,7 +46,7 @@ def test_a_stated_output_shape_holds_for_any_size():
         ('Conv<auto_pad = "SAME">(x, w)', FILTERS, ModelError, "auto_pad"),
         ("Conv(x, w, b)", f"{FILTERS}, float[1] b", ModelError, "channels"),
         ("ConvTranspose(x, x)", "float[1, 1, 1, 1, 1, 1] x", UnsupportedError, "4 dimensions"),
-        ("GlobalMaxPool(x)", "float[n, m] x", ModelError, "rank 2"),
+        ("GlobalMaxPool(x)", "float[n, m] x", ModelError, "at least 3, not 2"),
         ("Pad(x, [1, 1])", IMAGE, ModelError, "need 8 pads"),
         ("Pad(x, [-2, -2])", "float[3] x", ModelError, "cannot crop"),
     ],

@@ -55,7 +55,6 @@ class Machine(ABC):
         """Whether Winograd's algorithm is faster for a 3 by 3 convolution.
 
         `pixels` counts one channel of one output image, and is None if that size is symbolic.
-        Without an `operator_template` for `WinogradOutput`, the algorithm is never faster.
         """
 
     @property

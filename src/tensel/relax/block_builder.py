@@ -153,9 +153,7 @@ class BlockBuilder(Normalizer):
         opened.is_finished = True
         # Symbols that the body defines must not appear in the function's struct info.
         self._symbols[-1].clear()
-        normalized = self.normalize(function)
-        assert isinstance(normalized, Function)
-        self.update_func(opened.name, normalized)
+        self.update_func(opened.name, self.normalize(function))
         return self._module.get_global_var(opened.name)
 
     def call_te(self, func: Callable[..., Any], *args: Any, **kwargs: Any) -> Call:
@@ -198,7 +196,7 @@ class BlockBuilder(Normalizer):
         alike.append(self._module.get_global_var(name))
         return alike[-1]
 
-    def update_func(self, gv: GlobalVar | str, updated_func: BaseFunc) -> None:
+    def update_func(self, gv: GlobalVar | str, updated_func: Expr) -> None:
         """Adds or replaces the function of this name."""
         if isinstance(updated_func, tir.PrimFunc) and updated_func.struct_info_ is None:
             update_struct_info(updated_func, prim_func_struct_info(updated_func))

@@ -229,6 +229,12 @@ def definable_symbols(infos: Iterable[StructInfo]) -> list[tir.Var]:
     return list(dict.fromkeys(found))
 
 
+def matched_symbols(pairs: Iterable[tuple[StructInfo, StructInfo]]) -> dict[Any, PrimExpr]:
+    """For pairs of a pattern and an actual info, the first value of each symbol that is alone."""
+    slots = [slot for pair in pairs for slot in paired_slots(*pair)]
+    return {slot: value for slot, value in reversed(slots) if isinstance(slot, tir.Var)}
+
+
 def paired_slots(pattern: StructInfo, actual: StructInfo) -> list[tuple[PrimExpr, PrimExpr]]:
     """Each slot of `pattern`, paired with the same slot of `actual` where that is known."""
     if isinstance(pattern, TupleStructInfo) and isinstance(actual, TupleStructInfo):

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 
 from tensel import tir
 from tensel.backend.cpu import kernel_codegen, scheduler
-from tensel.backend.cpu.operator_templates.table import template_for
+from tensel.backend.cpu.operator_templates import template_for
 from tensel.backend.cpu.templates.inner_product import choose_inner_product
 from tensel.backend.cpu.templates.microkernel import choose_tile
 from tensel.backend.interface import Allocation, Backend, Kernel, KernelRequest
 from tensel.backend.llvm.text import FunctionText, ModuleText
 from tensel.optimize.machine import AddFunction, OperatorTemplate, PanelLayout
 from tensel.relax.op.definition import Operator
-from tensel.relax.op.internal.winograd import OUTPUTS
+from tensel.relax.op.internal.winograd_tiles import OUTPUTS
 from tensel.runtime.native.abi import BLOCK_HEADER, LASTING, TRANSIENT
 from tensel.target.dot_products import BFLOATS, MIXED_BYTES, SHORTS, SIGNED_BYTES, dot_instructions
 

@@ -17,10 +17,9 @@ from functools import reduce
 from tensel import relax, tir
 from tensel.ir import dtype as dtypes
 from tensel.ir.structural import exact_key
-from tensel.relax.analysis.aliases import aliases_operands
 from tensel.relax.analysis.variables import used_vars
 from tensel.relax.lattice import definable_symbols
-from tensel.relax.op.definition import operator_of
+from tensel.relax.op.definition import Operator, operator_of
 from tensel.relax.op.program.calls import CallTIR, output_infos
 from tensel.relax.op.program.host import CallInPlace
 from tensel.relax.struct_info import ShapeExpr
@@ -93,7 +92,7 @@ def plan_memory(body: relax.SeqExpr, params: Sequence[relax.Var] = ()) -> Memory
     escaping: set[relax.Var] = set()
     for binding in body.bindings:
         read = set().union(*(owners[var] for var in used_vars(binding.value)))
-        if aliases_operands(binding):
+        if _aliases_operands(binding):
             owners[binding.var] = read
         elif isinstance(operator_of(binding.value), CallInPlace):
             owners[binding.var] = owners[binding.value.args[1].fields[-1]]  # type: ignore[attr-defined]
@@ -110,6 +109,14 @@ def plan_memory(body: relax.SeqExpr, params: Sequence[relax.Var] = ()) -> Memory
             plan.dead_after[end].append(var)
     _assign_slots(body.bindings, plan, escaping | results)
     return plan
+
+
+def _aliases_operands(binding: relax.Binding) -> bool:
+    """Whether a binding's tensors share its operands' memory, as a view or a tuple does."""
+    operator = operator_of(binding.value)
+    if isinstance(operator, Operator):
+        return operator.is_view
+    return not isinstance(binding.value, relax.Call | relax.If)
 
 
 def _assign_slots(

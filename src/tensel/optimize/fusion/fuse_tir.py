@@ -14,7 +14,7 @@ from tensel.optimize.simplify.dead_code_elimination import DeadCodeElimination
 from tensel.relax.analysis.entries import entry_points
 from tensel.relax.analysis.native import native_functions
 from tensel.relax.analysis.variables import all_global_vars
-from tensel.relax.lattice import erase, is_base_of, paired_slots
+from tensel.relax.lattice import erase, is_base_of, matched_symbols
 from tensel.relax.rewriting.rewriter import Rewriter
 from tensel.relax.signature import match_arguments
 from tensel.relax.struct_info import dims_of
@@ -64,11 +64,8 @@ class _GroupReplacer(Rewriter):
             return value
         assert isinstance(value.op, relax.GlobalVar)
         group, kernel = self._groups[value.op]
-        outer: dict[Any, Any] = {}
-        for param, arg in zip(group.params, value.args, strict=True):
-            for slot, dim in paired_slots(param.struct_info, arg.struct_info):
-                if isinstance(slot, tir.Var):
-                    outer.setdefault(slot, dim)
+        pairs = zip(group.params, value.args, strict=True)
+        outer = matched_symbols((param.struct_info, arg.struct_info) for param, arg in pairs)
         tensors = [arg for arg in value.args if isinstance(arg.struct_info, relax.TensorStructInfo)]
         name = self.builder_.get().get_global_var(value.op.name_hint)
         scalars = substitute(kernel.symbols, outer)

@@ -125,7 +125,7 @@ class _Checker:
         return map_children(node, self._visit)
 
     def _loop(self, loop: tir.For) -> tir.Stmt:
-        domain, var = tir.Range.from_min_extent(loop.min, loop.extent), loop.loop_var
+        domain, var = loop.domain, loop.loop_var
         bounds = {"min": self._visit(loop.min), "extent": self._visit(loop.extent)}
         self._loops[var] = substitute(domain, self._definitions)
         with self._analyzer.constraint_scope(

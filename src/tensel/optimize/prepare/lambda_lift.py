@@ -52,9 +52,7 @@ class _Lifter(relax.PyExprMutator):
         self._calls.clear()
         for call in find_all(function, relax.Call):
             self._calls.setdefault(call.op, []).append(call)
-        outer = self.visit_expr(function)
-        assert isinstance(outer, relax.Function)
-        self.builder_.update_func(name, outer)
+        self.builder_.update_func(name, self.visit_expr(function))
         return self._lifted
 
     def visit_var_binding_(self, binding: relax.VarBinding) -> None:

@@ -21,7 +21,5 @@ class Normalize(Pass):
                 builder.update_func(var, function)
         for var, function in module.functions_items():
             if isinstance(function, relax.Function):
-                normalized = builder.normalize(function)
-                assert isinstance(normalized, relax.Function)
-                builder.update_func(var, normalized)
+                builder.update_func(var, builder.normalize(function))
         return builder.get()

@@ -63,9 +63,7 @@ class _Outliner(relax.PyExprMutator):
 
     def outline(self, name: str, function: relax.Function) -> None:
         self._name, self._uses = name, count_uses(function)
-        outlined = self.visit_expr(function)
-        assert isinstance(outlined, relax.Function)
-        self.builder_.update_func(name, outlined)
+        self.builder_.update_func(name, self.visit_expr(function))
 
     def _visit_bindings(self, block: relax.BindingBlock, begin: Any) -> relax.BindingBlock:
         begin()
@@ -127,15 +125,12 @@ class _Copier(relax.PyExprMutator):
         """The segment's function, and the arguments with which to call it in place of the run."""
         builder, self._symbols, self._remap = self.builder_, {}, {}
         params = [relax.Var(v.name_hint, erase(v.struct_info, self._symbol)) for v in inputs]
-        for old, new in zip(inputs, params, strict=True):
-            self.set_var_remap(old, new)
-        builder._begin_binding_block()
-        for binding in run:
-            self.set_var_remap(
-                binding.var, builder.emit(self.visit_expr(binding.value), binding.var.name_hint)
-            )
-        result = relax.Tuple(map(self.visit_expr, results))
-        body = builder.normalize(relax.SeqExpr([builder._end_block()], result))
+        self._remap.update(zip(inputs, params, strict=True))
+        with builder._open_sequence() as blocks:
+            for old in run:
+                copy = builder.emit(self.visit_expr(old.value), old.var.name_hint)
+                self.set_var_remap(old.var, copy)
+        body = builder.normalize(relax.SeqExpr(blocks, relax.Tuple(map(self.visit_expr, results))))
         defined = set(definable_symbols(param.struct_info for param in params))
         free_symbols = {old: new for old, new in self._symbols.items() if new not in defined}
         params += [relax.Var(v.name, relax.PrimStructInfo(value=v)) for v in free_symbols.values()]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from tensel import relax
 from tensel.ir.module import IRModule
 from tensel.ir.transform import Pass
-from tensel.relax.analysis.variables import all_global_vars
+from tensel.relax.analysis.recursion import callees_first
 from tensel.relax.rewriting.rewriter import Rewriter
 from tensel.relax.struct_info import dims_of
 
@@ -38,23 +38,4 @@ class RefineStructInfo(Pass):
     """
 
     def transform(self, module: IRModule) -> IRModule:
-        refiner = _Refiner(module)
-        for name in _callees_first(module):
-            if isinstance(function := module[name], relax.Function):
-                refined = refiner.visit_expr(function)
-                assert isinstance(refined, relax.Function)
-                refiner.builder_.update_func(name, refined)
-        return refiner.builder_.get()
-
-
-def _callees_first(module: IRModule) -> list[str]:
-    order, entered = [], set()
-    stack = [(name, False) for name, _ in module.definitions]
-    while stack:
-        name, is_done = stack.pop()
-        if is_done:
-            order.append(name)
-        elif name not in entered:
-            entered.add(name)
-            stack += [(name, True), *((v.name_hint, False) for v in all_global_vars(module[name]))]
-    return order
+        return _Refiner(module).apply(callees_first(module, dict(module.definitions)))

@@ -14,17 +14,13 @@ from tensel import relax, tir
 from tensel.error import ArgumentError, ModelError, UnsupportedError
 from tensel.ir.module import IRModule
 from tensel.relax.analysis.native import native_functions
-from tensel.relax.analysis.variables import all_global_vars
+from tensel.relax.analysis.recursion import callees_first
 
 
 def only_functions(module: IRModule, names: Iterable[str]) -> IRModule:
     """A module with just the named functions, and all that they call."""
-    kept, waiting = IRModule(), list(names)
-    while waiting:
-        if (name := waiting.pop()) not in kept:
-            kept[module.get_global_var(name)] = module[name]
-            waiting += (var.name_hint for var in all_global_vars(module[name]))
-    return kept
+    reached = callees_first(module, names)
+    return IRModule({module.get_global_var(name): module[name] for name in reached})
 
 
 def specialize(module: IRModule, name: str, structure: Any) -> IRModule:

@@ -50,7 +50,4 @@ class DecomposeOpsForInference(Pass):
             return _Decomposer(module).apply()
         if not isinstance(module[self._only], relax.Function):
             raise ArgumentError(f"{self._only!r} is not a graph function")
-        decomposed = _Decomposer(module).visit_expr(module[self._only])
-        assert isinstance(decomposed, relax.Function)
-        module[self._only] = decomposed
-        return module
+        return _Decomposer(module).apply([self._only])

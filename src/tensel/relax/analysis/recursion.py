@@ -1,6 +1,8 @@
-"""Finds the graph functions of a module that call themselves, directly or through others."""
+"""The call graph of a module. Any mention of a function counts as a call."""
 
 from __future__ import annotations
+
+from collections.abc import Iterable
 
 from tensel.ir.expr import GlobalVar
 from tensel.ir.module import IRModule
@@ -11,8 +13,15 @@ from tensel.relax.expr import Function
 Graph = dict[GlobalVar, list[GlobalVar]]
 
 
+def callees_first(module: IRModule, names: Iterable[str]) -> list[str]:
+    """These functions and all that they reach, each after its callees unless they are recursive."""
+    return post_order(
+        list(names), lambda name: [var.name_hint for var in all_global_vars(module[name])], key=str
+    )
+
+
 def detect_recursion(mod: IRModule) -> list[list[GlobalVar]]:
-    """The groups of mutually recursive functions. Any mention of a function counts as a call."""
+    """The groups of mutually recursive functions."""
     callees: Graph = {var: [] for var, f in mod.functions_items() if isinstance(f, Function)}
     callers: Graph = {var: [] for var in callees}
     for var in callees:

@@ -22,7 +22,7 @@ from tensel.relax import expr as nodes
 from tensel.relax.dpl.edges import OPEN_CONTEXTS, PatternSeq, Use, current_edges
 from tensel.relax.dpl.match import Bindings, Graph, Match
 from tensel.relax.expr import Expr
-from tensel.relax.lattice import is_base_of, paired_slots
+from tensel.relax.lattice import is_base_of, matched_symbols
 from tensel.relax.op.definition import OPERATORS, Definition
 from tensel.relax.struct_info import ShapeExpr, TensorStructInfo, as_dims, dims_of
 
@@ -489,11 +489,7 @@ def has_valid_struct_info(match: Match) -> bool:
         for pattern, operand in match.operands.items()
         if isinstance(pattern, StructInfoPattern)
     ]
-    match.symbols = {}
-    for wanted, actual in pairs:
-        for slot, value in paired_slots(wanted, actual):
-            if isinstance(slot, tir.Var):
-                match.symbols.setdefault(slot, value)
+    match.symbols = matched_symbols(pairs)
     return all(is_base_of(substitute(wanted, match.symbols), actual) for wanted, actual in pairs)
 
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from typing import Any
 
-from tensel import relax, tir
+from tensel import relax
 from tensel.ir.module import IRModule
 from tensel.ir.transform import Pass
 from tensel.ir.traversal import find_all
 from tensel.relax.analysis.variables import count_uses, used_vars
 from tensel.relax.expr_functor import Substitution
-from tensel.relax.lattice import erase, paired_slots
+from tensel.relax.lattice import erase, matched_symbols
 from tensel.relax.long_dims import is_long
 from tensel.relax.rewriting.passes import map_functions
 
@@ -86,10 +86,10 @@ class _Canonicalizer(Substitution):
     def visit_match_cast_(self, binding: relax.MatchCast) -> None:
         value, info = self.visit_expr(binding.value), self._visit_child(binding.struct_info)
         assert isinstance(info, relax.StructInfo)
-        known: dict[Any, Any] = {}
-        for slot, actual in paired_slots(info, value.struct_info):
-            if isinstance(slot, tir.Var) and not self.builder_.defines(slot):
-                known.setdefault(slot, actual)
+        matched = matched_symbols([(info, value.struct_info)])
+        known = {
+            symbol: dim for symbol, dim in matched.items() if not self.builder_.defines(symbol)
+        }
         # Keep a symbol that names a long dimension, or later dimensions would grow longer still.
         may_drop = isinstance(value, _Leaf) and not any(map(is_long, known.values()))
         if may_drop and erase(info, lambda var: known.get(var, var)) == value.struct_info:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 from tensel import relax
@@ -31,14 +31,13 @@ class Rewriter(relax.PyExprMutator):
     def visit_call_(self, op: relax.Call) -> relax.Expr:
         return self._rebuild(op)  # Its struct info cannot change unless an operand does.
 
-    def apply(self) -> IRModule:
-        """Rewrites every graph function, and returns the new module."""
-        for var, function in self.builder_.get().functions_items():
-            if isinstance(function, relax.Function):
-                rewritten = self.visit_expr(function)
-                assert isinstance(rewritten, relax.Function)
-                self.builder_.update_func(var, rewritten)
-        return self.builder_.get()
+    def apply(self, names: Iterable[str] | None = None) -> IRModule:
+        """Rewrites the named graph functions in that order, or all, and returns the new module."""
+        module = self.builder_.get()
+        for name in dict(module.definitions) if names is None else names:
+            if isinstance(module[name], relax.Function):
+                self.builder_.update_func(name, self.visit_expr(module[name]))
+        return module
 
     def visit_with_new_scope(self, expr: Any, params: list[relax.Var] | None = None) -> relax.Expr:
         outer, size = self.seen, len(self.seen)

@@ -20,10 +20,10 @@ from typing import Any
 from tensel import relax, tir
 from tensel.ir.module import IRModule
 from tensel.ir.names import NameSupply
-from tensel.ir.traversal import find_all, post_order, substitute
+from tensel.ir.traversal import find_all, substitute
 from tensel.relax import op
 from tensel.relax.analysis.native import is_data
-from tensel.relax.analysis.variables import all_global_vars
+from tensel.relax.analysis.recursion import callees_first
 from tensel.relax.lattice import erase
 from tensel.relax.op.definition import operator_of
 from tensel.relax.op.program.external import MakeClosure, make_closure
@@ -109,11 +109,7 @@ def _layout(terms: Sequence[Term], definitions: Definitions) -> tuple[list[Type]
 
 def _read_only_functions(module: IRModule, entry: str) -> list[str] | None:
     """The functions that `entry` reaches, or None if any does more to objects than read them."""
-
-    def callees(name: str) -> list[str]:
-        return [var.name_hint for var in all_global_vars(module[name])]
-
-    reached = post_order(entry, callees, key=str)
+    reached = callees_first(module, [entry])
     for operator in map(operator_of, find_all([module[name] for name in reached], relax.Call)):
         is_reading = isinstance(operator, Admit | HasTags | Unpack)
         if isinstance(operator, ObjectOperator | MakeClosure) and not is_reading:

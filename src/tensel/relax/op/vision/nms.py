@@ -20,19 +20,18 @@ from tensel.relax.op.vision.interpolation import TIR
 from tensel.relax.struct_info import Dims
 from tensel.tir.expr import PrimExpr
 
-# Writes a search of `range(count)`, and returns whether a condition holds for none of it.
-NoneOf = Callable[[PortableNest, PrimExpr, Callable[[PrimExpr], PrimExpr]], PrimExpr]
 
-
-def _linear_search(
-    nest: PortableNest, count: PrimExpr, holds: Callable[[PrimExpr], PrimExpr]
+def _holds_for_none(
+    nest: PortableNest, count: PrimExpr, holds: Callable[[PrimExpr], PrimExpr], block: int
 ) -> PrimExpr:
-    """The portable `NoneOf`, which stops at the first hit."""
-    position, is_found = nest.variable("position", 0), nest.variable("is_found", tir.const(False))
-    with nest.repeat_while((position < count) & ~is_found):
-        nest.assign(is_found, holds(position))
-        nest.assign(position, position + 1)
-    return ~is_found
+    """Searches `range(count)`. A vectorised loop cannot stop early, so this goes block by block."""
+    done, hits = nest.variable("done", 0), nest.variable("hits", tir.const(0, "int32"))
+    with nest.repeat_while((done < count) & (hits == 0)):
+        start = nest.let("start", done)
+        with nest.rows([tir.min(count - start, block)]) as (j,):
+            nest.assign(hits, hits + holds(start + j).astype("int32"))
+        nest.assign(done, start + block)
+    return hits == 0
 
 
 def _is_better(a: Entry, b: Entry) -> PrimExpr:
@@ -89,7 +88,7 @@ class SuppressBoxes(NestOperator, name="suppress_boxes"):
         scores: te.Tensor,
         _: Dims,
         *limits: te.Tensor,
-        none_of: NoneOf = _linear_search,
+        boxes_at_once: int = 1,
     ) -> None:
         images, classes, most = result.shape
         candidates = scores.shape[2]
@@ -121,7 +120,7 @@ class SuppressBoxes(NestOperator, name="suppress_boxes"):
                 def overlaps_kept(j: PrimExpr) -> Any:
                     return _overlaps(TIR, box, [kept[k, j] for k in range(5)], limit)
 
-                with nest.when(none_of(nest, count, overlaps_kept)):
+                with nest.when(_holds_for_none(nest, count, overlaps_kept, boxes_at_once)):
                     for row, value in enumerate(box):
                         nest.store(kept, [row, count], value)
                     nest.store(result, [image, label, count], index)

@@ -1,28 +1,30 @@
-"""Which operators have a CPU template, and the templates that only tune the portable nest."""
+"""The CPU's tuning of the operators that are defined as portable loop nests.
+
+A template here replaces an operator's `compute` when the operator is legalised. The templates in
+`backend.cpu.templates` apply later, to stages that the scheduler recognises in a fused kernel.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
 from tensel import te, tir
-from tensel.backend.cpu.operator_templates.cpu_nest import CpuNest
-from tensel.backend.cpu.operator_templates.nms import suppress_boxes
-from tensel.backend.cpu.operator_templates.winograd import winograd_input, winograd_output
 from tensel.optimize.machine import OperatorTemplate
 from tensel.relax.op.definition import Operator
-from tensel.relax.op.internal.winograd import WinogradInput, WinogradOutput
 from tensel.relax.op.linalg.determinant import Determinant
 from tensel.relax.op.linalg.fourier import Fourier
-from tensel.relax.op.portable_nest import NestOperator
+from tensel.relax.op.portable_nest import NestOperator, PortableNest
 from tensel.relax.op.selection.sorting import Sorting
 from tensel.relax.op.selection.tree_ensemble import TreeScores
 from tensel.relax.op.shape_rules import normalize_axis
 from tensel.relax.op.vision.nms import SuppressBoxes
 from tensel.relax.op.vision.roi_pooling import RegionPool
 from tensel.relax.struct_info import Dims
-from tensel.tir.expr import PrimExpr
+from tensel.tir.builder import NestBuilder
+from tensel.tir.expr import ExprLike, PrimExpr
 
 _MOST_SIGNALS_PER_TASK = 8
 # A task takes fewer signals if together they would have more points than stay in the cache.
@@ -30,6 +32,26 @@ _POINTS_IN_CACHE = 1 << 13
 _CYCLES_PER_POINT = 16
 # A task takes this many rows through each tree in turn, so that the tree stays in the cache.
 _ROWS_PER_TREE, _CYCLES_PER_WALK = 64, 32
+# NMS compares a candidate with this many kept boxes before it checks for a hit.
+_BOXES_AT_ONCE = 64
+
+
+class CpuNest(PortableNest):
+    """Vectorises the last loop of `rows`, and annotates `tasks` with the cost of one task.
+
+    `task_cost` is a rough count of cycles, which decides whether threads are worth waking. Without
+    it `parallel_cost` estimates one, which is far too low if the work is in `while` loops.
+    """
+
+    rows = NestBuilder.rows
+
+    def __init__(self, task_cost: ExprLike | None = None) -> None:
+        super().__init__()
+        self.task_cost = task_cost
+
+    def tasks(self, extent: ExprLike, name: str) -> AbstractContextManager[tir.Var]:
+        annotations = None if self.task_cost is None else {"cost": self.task_cost}
+        return self.loop(extent, name, tir.ForKind.PARALLEL, annotations)
 
 
 def _fourier(operator: Fourier, shape: Dims, x: te.Tensor, length: PrimExpr) -> te.Tensor:
@@ -47,6 +69,14 @@ def _fourier(operator: Fourier, shape: Dims, x: te.Tensor, length: PrimExpr) -> 
         return batch
 
     return operator.compute_with(nest, shape, x, length, signals_per_task)
+
+
+def _nms(
+    operator: SuppressBoxes, shape: Dims, boxes: te.Tensor, scores: te.Tensor, *others: Any
+) -> Any:
+    candidates, most_kept = scores.shape[2], shape[2]
+    nest = CpuNest(task_cost=candidates * 4 + most_kept * 256)
+    return operator.compute_with(nest, shape, boxes, scores, *others, boxes_at_once=_BOXES_AT_ONCE)
 
 
 def _determinant(operator: Determinant, shape: Dims, x: te.Tensor) -> Any:
@@ -78,10 +108,8 @@ def _vectorized(operator: NestOperator, *args: Any) -> Any:
 
 # Each function takes the operator, then the arguments of its `compute`. The first match applies.
 _TEMPLATES: dict[type[Operator], Callable[..., Any]] = {
-    WinogradInput: winograd_input,
-    WinogradOutput: winograd_output,
     Fourier: _fourier,
-    SuppressBoxes: suppress_boxes,
+    SuppressBoxes: _nms,
     Determinant: _determinant,
     Sorting: _sorting,
     RegionPool: _region_pool,
