@@ -66,7 +66,7 @@ def row(x):
         (lambda x: op.layout_transform(x, lambda i, j: (i, j // 2)), "can only stay"),
         (lambda x: op.nn.pad(x, [0, 0, 3, 0], "reflect"), "cannot pad a dimension of 3 by 3"),
         (lambda x: op.nn.conv2d(x, x), "layout NCHW must have rank 4, not 2"),
-        (lambda x: op.nn.conv2d(x, x, data_layout="OIHW"), "not a layout of the axes NCHW"),
+        (lambda x: op.nn.conv2d(x, x, data_layout="OIHW"), "not a layout of the axes NHWC"),
         (lambda x: op.nn.conv2d(x, x, padding=[1, 2, 3]), "padding must be 1 or 2 or 4 numbers"),
         (lambda x: op.nn.conv1d(row(x), row(x), groups=2), "channels of the data and the weights"),
         (lambda x: op.nn.conv1d(row(x), row(x), dilation=2), "window of 5 does not fit in 3"),

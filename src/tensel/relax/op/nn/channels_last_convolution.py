@@ -22,7 +22,6 @@ from tensel.tir.expr import ExprLike, PrimExpr, is_constant
 _MOST_TAPS = 49
 # The same limit for the contributions to one output of a transposed convolution.
 _MOST_CONTRIBUTIONS = 4
-_ZERO = tir.const(0, "int64")
 
 
 def channels_last_convolution(
@@ -118,7 +117,7 @@ def channels_last_transposed(
         return a.astype(dtype) * b.astype(dtype)
 
     products = None
-    if not (groups > 1 and ShapeRules().same(depth, tir.const(1, "int64"))):
+    if not (groups > 1 and ShapeRules().same(depth, 1)):
         c = te.reduce_axis((0, depth), "c")
         axes: list[ExprLike] = [batch, *counts, *kernel, groups, outputs]
         products = te.compute(
@@ -135,7 +134,7 @@ def channels_last_transposed(
             i, stride = i + slide.before, slide.stride
             if slide.dilation == 1:
                 window, tap = i // stride - offset, i % stride + offset * stride
-                if not ShapeRules().same(size % stride, _ZERO):
+                if not ShapeRules().same(size % stride, 0):
                     conditions.append(tap < size)
             else:
                 window, tap = (i - offset * slide.dilation) // stride, offset

@@ -32,7 +32,10 @@ from tensel.relax.struct_info import Dims
 
 
 class Convolution(Sliding):
-    """In the plain layout, the weights are (outputs, inputs of a group, filter taps...)."""
+    """The sums are always channels-last, so that is the plain layout here.
+
+    The data is (batch, space..., channels), and the weights (taps..., inputs of a group, outputs).
+    """
 
     groups: int
     data_layout: str
@@ -40,9 +43,10 @@ class Convolution(Sliding):
     out_layout: str
     out_dtype: str
 
-    def layouts(self, channels: str = "OI") -> list[Layout]:
-        kernel = Layout(self.kernel_layout, channels + spatial_letters(self.rank))
-        return [self.image_layout(self.data_layout), kernel, self.image_layout(self.out_layout)]
+    def layouts(self) -> list[Layout]:
+        space = spatial_letters(self.rank)
+        given = self.data_layout, self.kernel_layout, self.out_layout
+        return list(map(Layout, given, (f"N{space}C", f"{space}IO", f"N{space}C")))
 
     def result_dtype(self, *operands: str) -> str:
         need_at_least("the number of groups", self.groups, 1)
@@ -53,62 +57,49 @@ class Convolution(Sliding):
         return [widened_array(AsType(wide).evaluate(each)) for each in arrays]
 
     def plain_shape(self, rules: ShapeRules, *shapes: Dims) -> Dims:
-        (batch, channels, *sizes), (outputs, depth, *kernel) = shapes
+        (batch, *sizes, channels), (*kernel, depth, outputs) = shapes
         rules.equal(channels, depth * self.groups, "the channels of the data and the weights")
         rules.require_groups(outputs, self.groups)
         for slide, size, taps in zip(self.slides(), sizes, kernel, strict=True):
             slide.check(rules, size, taps)
-        return batch, outputs, *map(Slide.windows, self.slides(), sizes, kernel)
+        return batch, *map(Slide.windows, self.slides(), sizes, kernel), outputs
 
     @property
     def is_channels_last(self) -> bool:
         """Whether the layouts are like NHWC and HWIO, which make it a matmul over pixels."""
-        return all(layout.is_plain for layout in self._from_channels_last())
+        return all(layout.is_plain for layout in self.layouts())
 
-    def _from_channels_last(self) -> list[Layout]:
-        """Like `layouts`, with channels-last as the plain layout."""
-        space = spatial_letters(self.rank)
-        given = self.data_layout, self.kernel_layout, self.out_layout
-        return list(map(Layout, given, (f"N{space}C", f"{space}IO", f"N{space}C")))
-
-    def compute(self, shape: Dims, *args: Any) -> te.Tensor:
-        """The sums are always channels-last. Other layouts are converted before and after."""
-        *layouts, result = self._from_channels_last()
-        x, w = map(Layout.unpack, layouts, args)
+    def plain_compute(self, shape: Dims, x: te.Tensor, w: te.Tensor) -> te.Tensor:
         dtype = self.result_dtype(x.dtype, w.dtype)
-        sums = self._channels_last(result.plain_shape(shape), x, w, accumulator_of(dtype))
-        return result.pack(converted(sums, dtype), shape)
+        return converted(self._sums(shape, x, w, accumulator_of(dtype)), dtype)
 
-    def _channels_last(self, shape: Dims, x: te.Tensor, w: te.Tensor, dtype: str) -> te.Tensor:
+    def _sums(self, shape: Dims, x: te.Tensor, w: te.Tensor, dtype: str) -> te.Tensor:
         return channels_last_convolution(shape, x, w, self.slides(), self.groups, dtype)
 
     def plain_evaluate(self, x: np.ndarray, w: np.ndarray) -> Any:
-        x, w = self._widened_arrays(x, w)
-        kernel = w.shape[2:]
+        x, w = self._widened_arrays(np.moveaxis(x, -1, 1), w)
+        *kernel, _, outputs = w.shape
         counts = list(map(Slide.windows, self.slides(), x.shape[2:], kernel))
-        result = np.zeros((len(x), len(w), *counts), x.dtype)
-        x, w = self._grouped(self.padded_array(x, 0), 1), self._grouped(w, 0)
+        result = np.zeros((len(x), outputs, *counts), x.dtype)
+        x, w = self._grouped(self.padded_array(x, 0), 1), self._grouped(w, self.rank + 1)
         for tap, slices in self.tap_slices(counts, kernel):
-            products = np.einsum("ngc...,goc->ngo...", x[..., *slices], w[..., *tap])
+            products = np.einsum("ngc...,cgo->ngo...", x[..., *slices], w[tap])
             result += products.reshape(result.shape)
-        return result
+        return np.moveaxis(result, 1, -1)
 
     def _grouped(self, array: np.ndarray, axis: int) -> np.ndarray:
         return np.stack(np.split(array, self.groups, axis), axis)
 
 
 class Transposed(Convolution):
-    """In the plain layout, the weights are (inputs, outputs of a group, filter taps...).
+    """In the plain layout, the weights are (taps..., inputs, outputs of a group).
 
     The padding crops the result.
     """
 
     output_padding: tuple[int, ...]
 
-    def layouts(self, channels: str = "IO") -> list[Layout]:
-        return super().layouts(channels)
-
-    def _channels_last(self, shape: Dims, x: te.Tensor, w: te.Tensor, dtype: str) -> te.Tensor:
+    def _sums(self, shape: Dims, x: te.Tensor, w: te.Tensor, dtype: str) -> te.Tensor:
         return channels_last_transposed(shape, x, w, self.slides(), self.groups, dtype)
 
     def _sizes(self, counts: Any, kernel: Any) -> list[Any]:
@@ -116,7 +107,7 @@ class Transposed(Convolution):
         return [s.position(n - 1, k - 1) + (1 + extra - s.after) for s, n, k, extra in axes]
 
     def plain_shape(self, rules: ShapeRules, *shapes: Dims) -> Dims:
-        (batch, channels, *counts), (inputs, outputs, *kernel) = shapes
+        (batch, *counts, channels), (*kernel, inputs, outputs) = shapes
         rules.require_groups(rules.equal(channels, inputs, "the input channels"), self.groups)
         for slide, extra in zip(self.slides(), self.output_padding, strict=True):
             if extra >= max(slide.stride, slide.dilation):
@@ -124,19 +115,19 @@ class Transposed(Convolution):
         sizes = self._sizes(counts, kernel)
         for size in sizes:
             rules.require(size >= 0, "the padding leaves a dimension of {}", size)
-        return batch, outputs * self.groups, *sizes
+        return batch, *sizes, outputs * self.groups
 
     def plain_evaluate(self, x: np.ndarray, w: np.ndarray) -> Any:
-        x, w = self._widened_arrays(x, w)
-        counts, kernel = x.shape[2:], w.shape[2:]
+        x, w = self._widened_arrays(np.moveaxis(x, -1, 1), w)
+        counts, kernel = x.shape[2:], w.shape[:-2]
         sizes = self._sizes(counts, kernel)
-        whole = self.padded_array(np.zeros((len(x), w.shape[1] * self.groups, *sizes), x.dtype), 0)
-        x, w = self._grouped(x, 1), self._grouped(w, 0)
+        whole = self.padded_array(np.zeros((len(x), w.shape[-1] * self.groups, *sizes), x.dtype), 0)
+        x, w = self._grouped(x, 1), self._grouped(w, self.rank)
         for tap, slices in self.tap_slices(counts, kernel):
-            products = np.einsum("ngc...,gco->ngo...", x, w[..., *tap])
+            products = np.einsum("ngc...,gco->ngo...", x, w[tap])
             whole[..., *slices] += products.reshape(*whole.shape[:2], *counts)
         kept: Any = [slice(a, a + n) for a, n in zip(self.padding, sizes, strict=False)]
-        return whole[..., *kept]
+        return np.moveaxis(whole[..., *kept], 1, -1)
 
 
 def _convolution(axes: int) -> Callable[..., Call]:

@@ -39,8 +39,8 @@ def per_axis(name: str, sizes: Sizes, rank: int, least: int = 1, sides: int = 1)
 class Spatial(Operator):
     """An operator on batches of images in any layout.
 
-    Subclasses define the `plain_` methods, which see tensors as (batch, channel, space...). This
-    class converts the operands and the result.
+    Subclasses define the `plain_` methods, which see tensors in the plain form of their `layouts`.
+    For `image_layout` that is (batch, channel, space...). This class converts operands and result.
     """
 
     rank: ClassVar[int]
