@@ -292,6 +292,7 @@ CASES = [
     Case(op.outer, T((n,)), T((m,))),
     Case(lambda *xs: op.einsum(xs, "ij,kj"), F, T((4, m), values="finite")),
     Case(lambda x: op.einsum(x, "i...i->...i"), T((n, m, n))),
+    Case(lambda x: op.einsum(x, "iji->j"), T((n, m, n))),
     Case(
         lambda *xs: op.einsum(xs, "...j, ...j, ->..."),
         *(T(s, "int8") for s in [(2, n, m), (1, m), ()]),

@@ -68,14 +68,11 @@ class Resize2D(Spatial, name="image.resize2d"):
         return self._as_resample().result_shape(rules, te.Tensor(shape), size)
 
     def plain_compute(self, shape: Dims, x: te.Tensor, size: Dims) -> te.Tensor:
-        resample = self._as_resample()
-        axis_resizes = resample.axis_resizes(x.shape, size, None, self.roi)
-        return resample.resampled(x, axis_resizes, self.result_dtype(x.dtype))
+        return self._as_resample().resampled(x, self.result_dtype(x.dtype), size, None, self.roi)
 
     def plain_evaluate(self, x: np.ndarray, size: tuple[int, ...]) -> Any:
-        resample = self._as_resample()
-        axis_resizes = resample.axis_resizes(x.shape, size, None, self.roi)
-        return resample.resampled_array(x, axis_resizes, self.out_dtype or x.dtype.name)
+        dtype = self.result_dtype(x.dtype.name)
+        return self._as_resample().resampled_array(x, dtype, size, None, self.roi)
 
 
 def resize2d(

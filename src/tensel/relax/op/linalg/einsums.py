@@ -22,7 +22,7 @@ from tensel.relax.op.definition import Operator, Shape, known_dims
 from tensel.relax.op.linalg.matmuls import matmul
 from tensel.relax.op.math import reductions
 from tensel.relax.op.math.arithmetic import astype, multiply
-from tensel.relax.op.math.reductions import accumulator_of, converted, widened, widened_array
+from tensel.relax.op.math.reductions import accumulator_of, widened_array
 from tensel.relax.op.movement.manipulate import broadcast_to, permute_dims
 from tensel.relax.op.movement.views import expand_dims, reshape, squeeze
 from tensel.relax.op.shape_rules import ShapeRules, as_tensors
@@ -175,7 +175,7 @@ class Einsum(Operator, name="einsum"):
         operands = [te.Tensor(known_dims(each), dtype) for each in tensors.fields]
         rules = ShapeRules()
         inputs, result, sizes = self._plan(rules, operands)
-        if len(inputs) == 1 and len(set(inputs[0])) < len(inputs[0]):
+        if len(inputs) == 1 and len(result) == len(sizes) < len(inputs[0]):
             return None
         wide = accumulator_of(dtype)
         factors = []
@@ -202,16 +202,10 @@ class Einsum(Operator, name="einsum"):
         return value if wide == dtype else astype(value, dtype)
 
     def compute(self, shape: Dims, tensors: Sequence[te.Tensor]) -> te.Tensor:
-        """Only for one operand. `decompose` takes care of all others."""
+        """Only for a diagonal of one operand, with no sum. `decompose` takes care of the rest."""
         (x,) = tensors
-        (labels,), result, sizes = self._plan(ShapeRules(), tensors)
-        loops = {k: te.reduce_axis((0, n), f"k_{k}") for k, n in sizes.items() if k not in result}
-
-        def at(*outer: PrimExpr) -> PrimExpr:
-            index = dict(zip(result, outer, strict=True)) | {k: a.var for k, a in loops.items()}
-            return te.sum(widened(x[[index[label] for label in labels]]), loops.values())
-
-        return converted(te.compute(shape, at, "einsum"), x.dtype)
+        (labels,), result, _ = self._plan(ShapeRules(), tensors)
+        return te.compute(shape, lambda *i: x[[i[result.index(k)] for k in labels]], "diagonal")
 
     def evaluate(self, tensors: Sequence[np.ndarray]) -> Any:
         return np.einsum(self.subscripts, *map(widened_array, tensors))

@@ -67,12 +67,10 @@ class Scan(NestOperator):
             with nest.loop(shape[axis], "k") as k, nest.rows(across) as column:
                 at = *replaced(row, axis, k), *column
                 term = x[unravel(k, x.shape) if self.axis is None else at].astype(dtype)
-                if self.exclusive:
-                    nest.store(result, at, total[tuple(column)])
-                combined = type(self).combiner(total[tuple(column)], term.astype(start.dtype))
-                nest.store(total, column, combined)
-                if not self.exclusive:
-                    nest.store(result, at, total[tuple(column)])
+                before = nest.let("before", total[tuple(column)])
+                after = nest.let("after", type(self).combiner(before, term.astype(start.dtype)))
+                nest.store(total, column, after)
+                nest.store(result, at, before if self.exclusive else after)
 
     def evaluate(self, x: np.ndarray) -> Any:
         x = widened_array(AsType(self.dtype).evaluate(x) if self.dtype else x)

@@ -35,8 +35,8 @@ class Full(Operator, name="full"):
         if fill_value.ndim:
             raise ModelError(f"the fill value must be a scalar, but has rank {fill_value.ndim}")
 
-    def compute(self, shape: Dims, _: Any, fill_value: te.Tensor) -> te.Tensor:
-        dtype = self.result_dtype(fill_value.dtype)
+    def compute(self, shape: Dims, like: Any, fill_value: te.Tensor) -> te.Tensor:
+        dtype = self.dtype or (like if isinstance(like, te.Tensor) else fill_value).dtype
         return te.compute(shape, lambda *i: fill_value[()].astype(dtype), "full")
 
     def evaluate(self, shape: Any, fill_value: np.ndarray) -> Any:
@@ -50,9 +50,6 @@ def full(shape: ShapeLike, fill_value: Expr, dtype: str | None = None) -> Call:
 
 class FullLike(Full, name="full_like"):
     operands = ("tensor", "tensor")
-
-    def compute(self, shape: Dims, x: te.Tensor, fill_value: te.Tensor) -> te.Tensor:
-        return Full(self.dtype or x.dtype).compute(shape, shape, fill_value)
 
     def evaluate(self, x: np.ndarray, fill_value: np.ndarray) -> Any:
         return Full(self.dtype or x.dtype.name).evaluate(x.shape, fill_value)

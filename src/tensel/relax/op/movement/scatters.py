@@ -45,7 +45,7 @@ from tensel.tir.op import product
 Combiner = Callable[[Any, Any], Any]
 
 # How an element and an update combine: the formula, and the NumPy meaning.
-_REDUCTIONS: dict[str, tuple[Combiner, Combiner]] = {
+COMBINERS: dict[str, tuple[Combiner, Combiner]] = {
     "update": (lambda old, new: new, lambda old, new: new),
     "add": (operator.add, np.add),
     "mul": (operator.mul, np.multiply),
@@ -65,7 +65,7 @@ class Scatter(NestOperator):
     like = 0
 
     def reduction_name(self) -> str:
-        return among("the reduction", vars(self)["reduction"], _REDUCTIONS)
+        return among("the reduction", vars(self)["reduction"], COMBINERS)
 
     def _sums_floats(self, dtype: str) -> bool:
         return self.reduction_name() == "add" and dtypes.is_float(dtype)
@@ -105,7 +105,7 @@ class Scatter(NestOperator):
     ) -> None:
         shape, update_shape = result.shape, self.update_shape(ShapeRules(), x, indices, updates)
         outer = self.indexed_axes(indices)
-        combine, _ = _REDUCTIONS[self.reduction_name()]
+        combine, _ = COMBINERS[self.reduction_name()]
 
         @contextmanager
         def each_update() -> Iterator[tuple[Dims, PrimExpr]]:
@@ -140,7 +140,7 @@ class Scatter(NestOperator):
             add_compensated(nest, result[target], remainders[target])
 
     def evaluate(self, x: np.ndarray, indices: Any, updates: np.ndarray) -> Any:
-        _, combine = _REDUCTIONS[self.reduction_name()]
+        _, combine = COMBINERS[self.reduction_name()]
         result = x.flatten()
         targets = np.arange(x.size).reshape(x.shape)[self.target_arrays(x, indices)]
         positions = np.ravel(targets)

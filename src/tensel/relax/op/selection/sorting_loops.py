@@ -97,10 +97,8 @@ class Heap:
     def sift_down(self, entry: Entry, start: ExprLike, size: PrimExpr) -> None:
         """Drops the entry at `start`, and inserts `entry` there or below."""
         nest, is_above = self._nest, self._is_above
-        hole, is_sinking = (
-            nest.variable("hole", start),
-            nest.variable("is_sinking", tir.const(True)),
-        )
+        hole = nest.variable("hole", start)
+        is_sinking = nest.variable("is_sinking", tir.const(True))
         with nest.repeat_while(is_sinking & (hole * 2 + 1 < size)):
             left = nest.let("left", hole * 2 + 1)
             right = nest.let("right", tir.min(left + 1, size - 1))

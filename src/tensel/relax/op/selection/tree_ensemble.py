@@ -8,6 +8,7 @@ import numpy as np
 
 from tensel import te, tir
 from tensel.relax.op.definition import Shape, in_domain
+from tensel.relax.op.movement.scatters import COMBINERS
 from tensel.relax.op.portable_nest import NestOperator, PortableNest
 from tensel.relax.op.shape_rules import ShapeRules, among, need_rank
 from tensel.tir.expr import PrimExpr
@@ -17,12 +18,6 @@ LESS, EQUAL, GREATER, MISSING = 1, 2, 4, 8
 # The columns of the table of nodes: the feature to compare, the outcomes that take the true branch,
 # and the two branches. A branch to leaf `i` is stored as `~i`, which is negative.
 FEATURE, TAKEN, TRUE, FALSE = range(4)
-
-_COMBINERS: dict[str, Any] = {
-    "add": (tir.Add.of, np.add),
-    "min": (tir.min, np.minimum),
-    "max": (tir.max, np.maximum),
-}
 
 
 def _checked(nest: PortableNest, name: str, index: PrimExpr, size: PrimExpr) -> PrimExpr:
@@ -47,7 +42,7 @@ class TreeScores(NestOperator, name="tree_scores"):
 
     def result_dtype(self, *operands: str) -> str:
         x, roots, nodes, splits, targets, weights = operands
-        among("the combiner", self.combiner, _COMBINERS)
+        among("the combiner", self.combiner, ("add", "min", "max"))
         in_domain("numbers", x, splits)
         in_domain("integers", roots, nodes, targets)
         return in_domain("floats", weights)
@@ -66,7 +61,7 @@ class TreeScores(NestOperator, name="tree_scores"):
     ) -> None:
         """A task takes `rows_per_task` rows through each tree in turn."""
         x, roots, nodes, splits, targets, weights = operands
-        (length, count), (combine, _) = scores.shape, _COMBINERS[self.combiner]
+        (length, count), (combine, _) = scores.shape, COMBINERS[self.combiner]
 
         def leaf_of(row: PrimExpr, tree: PrimExpr) -> PrimExpr:
             at = nest.variable("at", roots[tree])
@@ -100,7 +95,7 @@ class TreeScores(NestOperator, name="tree_scores"):
 
     def evaluate(self, x: np.ndarray, *tables: np.ndarray) -> Any:
         roots, nodes, splits, targets, weights = tables
-        (_, combine), rows = _COMBINERS[self.combiner], np.arange(len(x))
+        (_, combine), rows = COMBINERS[self.combiner], np.arange(len(x))
         scores = np.zeros((len(x), self.target_count), weights.dtype)
         is_scored = np.zeros(scores.shape, bool)
         for root in roots:

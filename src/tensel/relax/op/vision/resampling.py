@@ -10,6 +10,7 @@ import numpy as np
 from tensel import te, tir
 from tensel.error import ModelError
 from tensel.relax.op.definition import Operator, in_domain
+from tensel.relax.op.math.reductions import converted, reduce_over
 from tensel.relax.op.movement.layouts import filler, filler_array
 from tensel.relax.op.shape_rules import ShapeRules, among, normalize_axes, replaced
 from tensel.relax.op.vision.interpolation import (
@@ -24,7 +25,7 @@ from tensel.relax.op.vision.interpolation import (
     working_dtype,
 )
 from tensel.relax.struct_info import Dims
-from tensel.tir.expr import IntImm, PrimExpr
+from tensel.tir.expr import PrimExpr
 
 
 def _float(value: Any) -> Any:
@@ -129,7 +130,7 @@ class Resample(Operator, name="resample"):
             shape = replaced(shape, axis, new)
         return shape
 
-    def axis_resizes(
+    def _axis_resizes(
         self, shape: Sequence[Any], sizes: Sequence[Any], scales: Any = None, region: Any = None
     ) -> list[AxisResize]:
         """Outer axes come first, so that a row stays in the cache for all the later resizes."""
@@ -194,17 +195,10 @@ class Resample(Operator, name="resample"):
         positions = te.compute([taps, resize.new], lambda k, i: index(tap(k, i)[0]), "positions")
         exact_weights = te.compute([taps, resize.new], lambda k, i: tap(k, i)[1], "shares")
         if self.antialias or self.exclude_outside:
-            unnormalized = exact_weights
-            each = te.reduce_axis((IntImm("int64", 0), taps), "k")
-            totals = te.compute(
-                [resize.new], lambda i: te.sum(unnormalized[each.var, i], each), "totals"
-            )
-            exact_weights = te.compute(
-                [taps, resize.new], lambda k, i: unnormalized[k, i] / totals[i], "normalized"
-            )
-        weights = te.compute(
-            [taps, resize.new], lambda k, i: exact_weights[k, i].astype(dtype), "weights"
-        )
+            shares = exact_weights
+            total = reduce_over(te.sum, shares.shape, [0], shares, "totals")
+            exact_weights = te.compute(shares.shape, lambda *i: shares[i] / total(*i), "normalized")
+        weights = converted(exact_weights, dtype)
 
         def at(*i: PrimExpr) -> PrimExpr:
             j = i[axis]
@@ -214,10 +208,11 @@ class Resample(Operator, name="resample"):
 
         return te.compute(shape, at, "resized")
 
-    def resampled(self, x: te.Tensor, axis_resizes: list[AxisResize], dtype: str) -> te.Tensor:
-        working = working_dtype(dtype)
+    def resampled(self, x: te.Tensor, dtype: str, *args: Any) -> te.Tensor:
+        """`x` resized, in `dtype`. `args` are the sizes, and optionally the scales and region."""
+        axis_resizes = self._axis_resizes(x.shape, *args)
         for resize in axis_resizes:
-            x = self._resized_axis(x, resize, working)
+            x = self._resized_axis(x, resize, working_dtype(dtype))
         crops = axis_resizes if self.coordinates == "tf_crop_and_resize" else []
         outside = {
             resize.axis: te.compute(
@@ -236,9 +231,9 @@ class Resample(Operator, name="resample"):
 
         return te.compute(x.shape, at, "resample") if crops or x.dtype != dtype else x
 
-    def resampled_array(self, x: np.ndarray, axis_resizes: list[AxisResize], dtype: str) -> Any:
+    def resampled_array(self, x: np.ndarray, dtype: str, *args: Any) -> Any:
         outside: Any = np.array(False)
-        for resize in axis_resizes:
+        for resize in self._axis_resizes(x.shape, *args):
             i = np.arange(resize.new)
             x = x.swapaxes(resize.axis, -1)
             if self.method == "nearest":
@@ -259,7 +254,7 @@ class Resample(Operator, name="resample"):
         return np.where(outside, fill, rounded_array(x, dtype))
 
     def compute(self, shape: Dims, x: te.Tensor, *args: Any) -> te.Tensor:
-        return self.resampled(x, self.axis_resizes(x.shape, *args), x.dtype)
+        return self.resampled(x, x.dtype, *args)
 
     def evaluate(self, x: np.ndarray, *args: Any) -> Any:
-        return self.resampled_array(x, self.axis_resizes(x.shape, *args), x.dtype.name)
+        return self.resampled_array(x, x.dtype.name, *args)
