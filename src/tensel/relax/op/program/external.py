@@ -37,9 +37,14 @@ def _infos(sinfo_args: Any) -> list[StructInfo]:
     return [as_struct_info(info) for info in listed if info is not None]
 
 
-def _check_callee(call: Call) -> None:
-    if not call.args or not isinstance(call.args[0].struct_info, FuncStructInfo | ObjectStructInfo):
-        raise ModelError("the first operand must be a function")
+class FunctionOperator(Definition):
+    """The first operand is a function. `sinfo_args` describe the result, or else it's an object."""
+
+    def infer(self, call: Call, builder: Any) -> StructInfo:
+        callee = call.args[0].struct_info if call.args else None
+        if not isinstance(callee, FuncStructInfo | ObjectStructInfo):
+            raise ModelError("the first operand must be a function")
+        return struct_info_from_arguments(call)
 
 
 def call_packed(func: str | Expr, *args: Any, sinfo_args: Infos = None, **attrs: Any) -> Call:
@@ -47,12 +52,8 @@ def call_packed(func: str | Expr, *args: Any, sinfo_args: Infos = None, **attrs:
     return Call(_callee(func), args, attrs, _infos(sinfo_args))
 
 
-class CallPurePacked(Definition, name="call_pure_packed"):
+class CallPurePacked(FunctionOperator, name="call_pure_packed"):
     """Operands: the function, then its arguments."""
-
-    def infer(self, call: Call, builder: Any) -> StructInfo:
-        _check_callee(call)
-        return struct_info_from_arguments(call)
 
 
 def call_pure_packed(func: str | Expr, *args: Any, sinfo_args: Infos = None) -> Call:
@@ -60,15 +61,14 @@ def call_pure_packed(func: str | Expr, *args: Any, sinfo_args: Infos = None) -> 
     return CallPurePacked().call(_callee(func), *args, sinfo_args=_infos(sinfo_args))
 
 
-class CallDPSPacked(Definition, name="call_dps_packed"):
+class CallDPSPacked(FunctionOperator, name="call_dps_packed"):
     """Operands: the function, and a tuple of its inputs."""
 
     def infer(self, call: Call, builder: Any) -> StructInfo:
-        _check_callee(call)
         if len(call.args) != 2 or not isinstance(call.args[1].struct_info, TupleStructInfo):
             raise ModelError("takes a function and a tuple of inputs")
         output_infos(call)
-        return call.sinfo_args[0]
+        return super().infer(call, builder)
 
 
 def call_dps_packed(func: str | Expr, args: Any, out_sinfo: Infos) -> Call:
@@ -80,10 +80,8 @@ def call_dps_packed(func: str | Expr, args: Any, out_sinfo: Infos) -> Call:
     return CallDPSPacked().call(*operands, sinfo_args=[as_result_info(out_sinfo)])
 
 
-class MakeClosure(Definition, name="make_closure"):
-    def infer(self, call: Call, builder: Any) -> StructInfo:
-        _check_callee(call)
-        return ObjectStructInfo()
+class MakeClosure(FunctionOperator, name="make_closure"):
+    """Operands: the function, and a tuple of the values to bind."""
 
 
 def make_closure(func: GlobalVar, args: Any) -> Call:
@@ -91,10 +89,8 @@ def make_closure(func: GlobalVar, args: Any) -> Call:
     return MakeClosure().call(func, as_argument_tuple(args))
 
 
-class InvokePureClosure(Definition, name="invoke_pure_closure"):
-    def infer(self, call: Call, builder: Any) -> StructInfo:
-        _check_callee(call)
-        return struct_info_from_arguments(call)
+class InvokePureClosure(FunctionOperator, name="invoke_pure_closure"):
+    """Operands: the closure, and a tuple of its arguments."""
 
 
 class InvokeClosure(InvokePureClosure, name="invoke_closure"):

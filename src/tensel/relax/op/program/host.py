@@ -8,9 +8,9 @@ from typing import Any
 from tensel.error import ModelError
 from tensel.ir.expr import StructInfo
 from tensel.relax.expr import Call, static_shape
-from tensel.relax.op.definition import Definition, common_dtype
+from tensel.relax.op.definition import Definition
+from tensel.relax.op.movement.manipulate import Concat, concat
 from tensel.relax.op.program.calls import CallTIR, Require
-from tensel.relax.op.shape_rules import ShapeRules
 from tensel.relax.struct_info import PrimStructInfo, TensorStructInfo, TupleStructInfo
 
 
@@ -42,12 +42,8 @@ class Append(Definition, name="append"):
 
     def infer(self, call: Call, builder: Any) -> StructInfo:
         match [arg.struct_info for arg in call.args]:
-            case [TensorStructInfo(ndim=1) as a, TensorStructInfo(ndim=1) as b]:
-                dtype = common_dtype(a.dtype, b.dtype)
-                first, second = a.get_shape(), b.get_shape()
-                if first is None or second is None:
-                    return TensorStructInfo(None, dtype, ndim=1)
-                return TensorStructInfo(ShapeRules().simplify([first[0] + second[0]]), dtype)
+            case [TensorStructInfo(ndim=1), TensorStructInfo(ndim=1)]:
+                return Concat(0).infer(concat(call.args), builder)
         raise ModelError("takes two vectors")
 
 
