@@ -26,7 +26,7 @@ def row(x):
         (lambda x: op.expand_dims(x, [0, -4]), "name an axis twice"),
         (lambda x: op.broadcast_to(x, [2, 4]), "cannot broadcast 3 to 4"),
         (lambda x: op.broadcast_to(x, [3]), "cannot broadcast rank 2 to rank 1"),
-        (lambda x: op.concat([]), "at least one tensor"),
+        (lambda x: op.concat([]), "number of tensors must be at least 1"),
         (lambda x: op.concat([x, op.permute_dims(x)]), "axis 1 must agree, but got 3 and 2"),
         (lambda x: op.concat([x, op.flatten(x)]), "like the first, must have rank 2"),
         (lambda x: op.concat([x, op.astype(x, "int8")]), "one dtype"),

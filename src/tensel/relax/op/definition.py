@@ -141,13 +141,14 @@ class Operator(Definition):
         """Takes `ShapeRules` and the operands, and returns the result's dimensions.
 
         Conditions on the operands go to the rules. Returns None if even the rank depends on sizes.
-        An operator with one output that sets `like` may leave this out, and give `check_shapes`.
+        An operator that sets `like` may leave this out, and give `check_shapes`.
         """
-        if not isinstance(self.like, int):
+        if self.like is None:
             raise NotImplementedError(f"{type(self).__name__} has no `result_shape`")
         self.check_shapes(*args)
-        source = args[1 + self.like]
-        return source.shape if isinstance(source, te.Tensor) else source
+        sources = (args[1 + position] for position in per_output(self.outputs(), self.like))
+        shapes = [x.shape if isinstance(x, te.Tensor) else x for x in sources]
+        return shapes[0] if self.outputs() is None else shapes
 
     def check_shapes(self, *args: Any, **_: Any) -> None:
         """Takes the arguments of `result_shape`, and gives the rules only the conditions."""

@@ -204,6 +204,13 @@ def normalize_axis(axis: int, rank: int) -> int:
     return axis % rank
 
 
+def normalize_optional_axis(axis: int | None, rank: int) -> int:
+    """Like `normalize_axis`. None stands for the only axis of a vector."""
+    if axis is None and rank != 1:
+        raise ModelError(f"needs an axis, because the data has rank {rank}")
+    return normalize_axis(axis or 0, rank)
+
+
 def normalize_axes(axes: Iterable[int], rank: int) -> list[int]:
     """Distinct axes, counted from the front, in the order given."""
     given = list(axes)

@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 
 from tensel import te
-from tensel.error import ModelError
 from tensel.ir import dtype as dtypes
 from tensel.relax.expr import Call, Expr
 from tensel.relax.op.definition import Operator, Shape, in_domain
 from tensel.relax.op.math.arithmetic import add
 from tensel.relax.op.math.reductions import accumulator_of, converted, widened_array
 from tensel.relax.op.movement.manipulate import permute_dims
-from tensel.relax.op.shape_rules import ShapeRules, broadcast_indices, need_rank
+from tensel.relax.op.shape_rules import ShapeRules, broadcast_indices, need_at_least, need_rank
 from tensel.relax.struct_info import Dims
 from tensel.tir.expr import PrimExpr
 
@@ -28,8 +27,7 @@ class Matmul(Operator, name="matmul"):
         return self.out_dtype or in_domain("numbers", *operands)
 
     def result_shape(self, rules: ShapeRules, a: te.Tensor, b: te.Tensor) -> Shape:
-        if not a.ndim or not b.ndim:
-            raise ModelError("a scalar has no matrix product")
+        need_at_least("the rank of each operand", min(a.ndim, b.ndim), 1)
         rules.equal(a.shape[-1], b.shape[max(b.ndim - 2, 0)], "the contracted dimensions")
         columns = b.shape[-1:] if b.ndim > 1 else ()
         return rules.broadcast(a.shape[:-2], b.shape[:-2]) + a.shape[-2:-1] + columns

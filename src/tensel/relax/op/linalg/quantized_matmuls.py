@@ -11,14 +11,13 @@ from typing import Any
 import numpy as np
 
 from tensel import te
-from tensel.error import ModelError
 from tensel.relax.expr import Expr
 from tensel.relax.op.definition import Operator, Shape, in_domain
 from tensel.relax.op.linalg.matmuls import Matmul, matmul
 from tensel.relax.op.math.arithmetic import astype, subtract
 from tensel.relax.op.math.quantization import Dequantize
 from tensel.relax.op.movement.manipulate import permute_dims
-from tensel.relax.op.shape_rules import ShapeRules, need_rank
+from tensel.relax.op.shape_rules import ShapeRules, need_at_least, need_rank
 
 
 class IntegerMatmul(Operator, name="integer_matmul"):
@@ -36,8 +35,7 @@ class IntegerMatmul(Operator, name="integer_matmul"):
 
     def result_shape(self, rules: ShapeRules, *args: te.Tensor) -> Shape:
         a, a_zero_point, b, b_zero_point = args
-        if min(a.ndim, b.ndim) < 2:
-            raise ModelError("needs two matrices")
+        need_at_least("the rank of each matrix", min(a.ndim, b.ndim), 2)
         rules.broadcast_to(a_zero_point.shape, [*a.shape[:-1], 1])
         rules.broadcast_to(b_zero_point.shape, [*b.shape[:-2], 1, b.shape[-1]])
         return Matmul("").result_shape(rules, a, b)

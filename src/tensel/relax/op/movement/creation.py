@@ -14,7 +14,7 @@ from tensel.ir import dtype as dtypes
 from tensel.relax.expr import Call, Expr, PrimValue, to_expr
 from tensel.relax.op.definition import Operands, Operator, Shape, in_domain
 from tensel.relax.op.math.arithmetic import AsType, where
-from tensel.relax.op.shape_rules import ShapeRules, as_shape
+from tensel.relax.op.shape_rules import ShapeRules, as_shape, need_rank
 from tensel.relax.struct_info import Dims, PrimStructInfo
 from tensel.tir.expr import ExprLike, FloatImm, PrimExpr
 from tensel.tir.op import product, ravel
@@ -32,8 +32,7 @@ class Full(Operator, name="full"):
         return self.dtype or operands[0]
 
     def check_shapes(self, rules: ShapeRules, _: Any, fill_value: te.Tensor) -> None:
-        if fill_value.ndim:
-            raise ModelError(f"the fill value must be a scalar, but has rank {fill_value.ndim}")
+        need_rank("the fill value", fill_value.shape, 0)
 
     def compute(self, shape: Dims, like: Any, fill_value: te.Tensor) -> te.Tensor:
         dtype = self.dtype or (like if isinstance(like, te.Tensor) else fill_value).dtype

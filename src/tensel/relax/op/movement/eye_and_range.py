@@ -9,7 +9,6 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tensel import te, tir
-from tensel.error import ModelError
 from tensel.ir import dtype as dtypes
 from tensel.ir.expr import StructInfo
 from tensel.relax.expr import Call, Expr
@@ -179,8 +178,7 @@ class Meshgrid(Operator, name="meshgrid"):
         return len(ranks)
 
     def result_shape(self, rules: ShapeRules, vectors: Sequence[te.Tensor]) -> list[Shape]:
-        if not vectors:
-            raise ModelError("needs at least one tensor")
+        need_at_least("the number of tensors", len(vectors), 1)
         for vector in vectors:
             need_rank("each tensor", vector.shape, 1)
         return [[vectors[axis].shape[0] for axis in self._axes(len(vectors))]] * len(vectors)

@@ -6,17 +6,17 @@ Negative indices count from the end, and any index out of range is an error.
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
 from tensel import te
 from tensel.error import ModelError
 from tensel.relax.expr import Call, Expr, Tuple, const
-from tensel.relax.op.definition import Operands, Operator, Shape, in_domain, known_dims
+from tensel.relax.op.definition import Shape, known_dims
 from tensel.relax.op.math.arithmetic import add, multiply
 from tensel.relax.op.movement.creation import arange, from_scalars
-from tensel.relax.op.movement.indexing import CheckIndices, take
+from tensel.relax.op.movement.indexing import CheckIndices, Gather, take
 from tensel.relax.op.movement.views import expand_dims, reshape
 from tensel.relax.op.shape_rules import ShapeRules, as_tensors, need_rank, normalize_axis
 from tensel.relax.struct_info import Dims, ShapeExpr
@@ -60,17 +60,6 @@ def index_depth(x: te.Tensor, indices: te.Tensor, batch_dims: int = 0) -> int | 
     if not 1 <= depth.value <= x.ndim - batch_dims:
         raise ModelError(f"{depth.value} indices cannot index {x.ndim - batch_dims} axes")
     return depth.value
-
-
-class Gather(Operator):
-    """An operator that picks elements of its first operand by tensors of integers."""
-
-    operands: ClassVar[Operands] = ("tensor", "tensor")
-
-    def result_dtype(self, *operands: str) -> str:
-        for dtype in operands[1:]:
-            in_domain("integers", dtype)
-        return operands[0]
 
 
 class IndexTensor(Gather, name="index_tensor"):

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from tensel import te, tir
-from tensel.error import ArgumentError, ModelError
+from tensel.error import ArgumentError
 from tensel.relax.expr import Call, Expr
-from tensel.relax.op.definition import Operator, Shape, in_domain, known_dims
+from tensel.relax.op.definition import Operands, Operator, Shape, in_domain, known_dims
 from tensel.relax.op.portable_nest import NestOperator, PortableNest
-from tensel.relax.op.shape_rules import ShapeRules, among, normalize_axis
+from tensel.relax.op.shape_rules import ShapeRules, among, normalize_optional_axis
 from tensel.relax.struct_info import UNKNOWN_RANK, Dims
 from tensel.tir.expr import PrimExpr
 from tensel.tir.op import product
@@ -58,27 +58,30 @@ def as_index(value: PrimExpr) -> PrimExpr:
     return value.astype("int64")
 
 
-class Take(Operator, name="take"):
+class Gather(Operator):
+    """An operator that picks elements of its first operand by tensors of integers."""
+
+    operands: ClassVar[Operands] = ("tensor", "tensor")
+
+    def result_dtype(self, *operands: str) -> str:
+        for dtype in operands[1:]:
+            in_domain("integers", dtype)
+        return operands[0]
+
+
+class Take(Gather, name="take"):
     axis: int | None
     mode: str
 
-    operands = ("tensor", "tensor")
-
-    def _axis(self, rank: int) -> int:
-        if self.axis is None and rank != 1:
-            raise ModelError(f"needs an axis, because the data has rank {rank}")
-        return normalize_axis(self.axis or 0, rank)
-
     def result_dtype(self, *operands: str) -> str:
         among("the mode", self.mode, ("fast", "clip", "wrap"))
-        in_domain("integers", operands[1])
-        return operands[0]
+        return super().result_dtype(*operands)
 
     def result_rank(self, *ranks: int) -> int:
         return ranks[1] if self.axis is None else UNKNOWN_RANK
 
     def result_shape(self, rules: ShapeRules, x: te.Tensor, indices: te.Tensor) -> Shape:
-        axis = self._axis(x.ndim)
+        axis = normalize_optional_axis(self.axis, x.ndim)
         size, count = x.shape[axis], product(indices.shape)
         rules.require((size > 0) | (count == 0), "cannot take {} elements from none", count)
         return x.shape[:axis] + indices.shape + x.shape[axis + 1 :]
@@ -86,11 +89,11 @@ class Take(Operator, name="take"):
     def decompose(self, builder: Any, x: Expr, indices: Expr) -> Expr | None:
         if self.mode != "fast":
             return None
-        dims = known_dims(x)
-        return take(x, CheckIndices().call(indices, dims[self._axis(len(dims))]), self.axis, "clip")
+        size = known_dims(x)[self.axis or 0]
+        return take(x, CheckIndices().call(indices, size), self.axis, "clip")
 
     def compute(self, shape: Dims, x: te.Tensor, indices: te.Tensor) -> te.Tensor:
-        axis = self._axis(x.ndim)
+        axis = normalize_optional_axis(self.axis, x.ndim)
         size, end = x.shape[axis], axis + indices.ndim
 
         def at(*i: PrimExpr) -> PrimExpr:
@@ -101,7 +104,7 @@ class Take(Operator, name="take"):
         return te.compute(shape, at, "take")
 
     def evaluate(self, x: np.ndarray, indices: np.ndarray) -> Any:
-        axis = self._axis(x.ndim)
+        axis = normalize_optional_axis(self.axis, x.ndim)
         if self.mode == "fast":
             indices = CheckIndices().evaluate(indices, x.shape[axis])
         elif indices.dtype == np.uint64:  # As in `as_index`.

@@ -21,7 +21,7 @@ from tensel.relax.op.shape_rules import (
     need_least_rank,
     need_rank,
     normalize_axes,
-    normalize_axis,
+    normalize_optional_axis,
 )
 from tensel.relax.struct_info import UNKNOWN_RANK, Dims
 from tensel.tir.expr import ExprLike, PrimExpr
@@ -86,12 +86,9 @@ class Concat(Operator, name="concat"):
         return 1 if self.axis is None else max(ranks)
 
     def result_shape(self, rules: ShapeRules, parts: Sequence[te.Tensor]) -> Shape:
-        if not parts:
-            raise ModelError("needs at least one tensor")
+        need_at_least("the number of tensors", len(parts), 1)
         shape = list(parts[0].shape)
-        if self.axis is None and len(shape) != 1:
-            raise ModelError(f"needs an axis, because the tensors have rank {len(shape)}")
-        joined = normalize_axis(self.axis or 0, len(shape))
+        joined = normalize_optional_axis(self.axis, len(shape))
         for part in parts[1:]:
             need_rank("each tensor, like the first,", part.shape, len(shape))
             shape = [
@@ -102,7 +99,7 @@ class Concat(Operator, name="concat"):
         return shape
 
     def compute(self, shape: Dims, parts: Sequence[te.Tensor]) -> te.Tensor:
-        axis = normalize_axis(self.axis or 0, len(shape))
+        axis = normalize_optional_axis(self.axis, len(shape))
         starts = ShapeRules().running_sums(part.shape[axis] for part in parts)
 
         def binary_search(low: int, high: int, i: Dims) -> PrimExpr:

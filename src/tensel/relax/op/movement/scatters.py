@@ -27,7 +27,7 @@ from tensel.relax.op.movement.gathers import (
     element_arrays,
     index_depth,
 )
-from tensel.relax.op.movement.indexing import checked_index
+from tensel.relax.op.movement.indexing import Gather, checked_index
 from tensel.relax.op.portable_nest import NestOperator, PortableNest
 from tensel.relax.op.shape_rules import (
     ShapeRules,
@@ -90,12 +90,10 @@ class Scatter(NestOperator):
 
     def result_dtype(self, *operands: str) -> str:
         data, *indices, updates = operands
-        for dtype in indices:
-            in_domain("integers", dtype)
         if self.reduction_name() in ("add", "mul", "mean"):
             in_domain("numbers", data, updates)
         common_dtype(data, updates)
-        return data
+        return Gather().result_dtype(data, *indices)
 
     def check_shapes(self, rules: ShapeRules, x: te.Tensor, *args: Any) -> None:
         self.update_shape(rules, x, *args)

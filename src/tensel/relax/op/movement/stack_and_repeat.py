@@ -8,7 +8,6 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tensel import te, tir
-from tensel.error import ModelError
 from tensel.relax.expr import Call, Expr, Tuple
 from tensel.relax.op.definition import Operands, Operator, Shape, in_domain
 from tensel.relax.op.math.reductions import converted, widened, widened_array
@@ -36,8 +35,7 @@ class Stack(Operator, name="stack"):
         return UNKNOWN_RANK if max(ranks) == UNKNOWN_RANK else max(ranks) + 1
 
     def result_shape(self, rules: ShapeRules, parts: Sequence[te.Tensor]) -> Shape:
-        if not parts:
-            raise ModelError("needs at least one tensor")
+        need_at_least("the number of tensors", len(parts), 1)
         shape, axis = parts[0].shape, normalize_axis(self.axis, parts[0].ndim + 1)
         for part in parts[1:]:
             shape = rules.same_shape(shape, part.shape, "the tensors")

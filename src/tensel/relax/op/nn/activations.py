@@ -11,7 +11,7 @@ import numpy as np
 
 from tensel import te, tir
 from tensel.relax.expr import Call, Expr, Tuple
-from tensel.relax.op.definition import Operator, Shape, in_domain
+from tensel.relax.op.definition import Operator, in_domain
 from tensel.relax.op.elementwise import Elementwise, unary
 from tensel.relax.op.math.arithmetic import clip, erf_array
 from tensel.relax.op.math.reductions import widened, widened_array
@@ -149,9 +149,6 @@ class Dropout(Operator, name="nn.dropout"):
 
     like = 0
     fixed_outputs = 2
-
-    def result_shape(self, rules: ShapeRules, x: te.Tensor) -> list[Shape]:
-        return [x.shape, x.shape]
 
     def decompose(self, builder: Any, x: Expr) -> Expr:
         return Tuple([x, ones_like(x)])

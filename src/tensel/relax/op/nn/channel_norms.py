@@ -20,11 +20,10 @@ from tensel.relax.op.nn.normalization import AffineNorm
 from tensel.relax.op.shape_rules import (
     ShapeRules,
     as_axes,
-    need_at_least,
     normalize_axes,
     normalize_axis,
 )
-from tensel.relax.struct_info import Dims
+from tensel.relax.struct_info import UNKNOWN_RANK, Dims
 from tensel.tir.expr import PrimExpr
 
 
@@ -45,10 +44,7 @@ class InstanceNorm(AffineNorm, name="nn.instance_norm"):
         return channel, grouped, [channel + 1, *(axis + (axis > channel) for axis in axes)]
 
     def check_shapes(self, rules: ShapeRules, x: te.Tensor, *vectors: te.Tensor) -> None:
-        channels = x.shape[self._grouped(x.shape)[0]]
-        groups, size = self._groups(channels)
-        message = "{} channels do not divide into {} groups"
-        rules.require(groups * size == channels, message, channels, groups)
+        normalize_axes([self.channel_axis, *self.axes], x.ndim)
         self._check_weights(rules, x, [self.channel_axis], vectors)
 
     def compute(self, shape: Dims, x: te.Tensor, gamma: te.Tensor, beta: te.Tensor) -> te.Tensor:
@@ -94,8 +90,11 @@ def instance_norm(
 class GroupNorm(InstanceNorm, name="nn.group_norm"):
     num_groups: int
 
+    def check_shapes(self, rules: ShapeRules, x: te.Tensor, *vectors: te.Tensor) -> None:
+        rules.require_groups(x.shape[normalize_axis(self.channel_axis, x.ndim)], self.num_groups)
+        super().check_shapes(rules, x, *vectors)
+
     def _groups(self, channels: Any) -> tuple[Any, Any]:
-        need_at_least("the number of groups", self.num_groups, 1)
         return self.num_groups, channels // self.num_groups
 
 
@@ -122,6 +121,7 @@ class BatchNorm(AffineNorm, name="nn.batch_norm"):
 
     operands, like = ("tensor", "tensor", "tensor", "tensor", "tensor"), (0, 3, 4)
     fixed_outputs = 3
+    fixed_rank = (UNKNOWN_RANK, 1, 1)
 
     def _axes(self, rank: int) -> tuple[int, list[int]]:
         channel = normalize_axis(self.axis, rank)
@@ -130,12 +130,8 @@ class BatchNorm(AffineNorm, name="nn.batch_norm"):
     def _moving_average(self, moving: Any, current: Any) -> Any:
         return moving * (1 - self.momentum) + current * self.momentum if self.training else moving
 
-    def result_rank(self, *ranks: int) -> list[int]:
-        return [ranks[0], 1, 1]
-
-    def result_shape(self, rules: ShapeRules, x: te.Tensor, *vectors: te.Tensor) -> list[Dims]:
+    def check_shapes(self, rules: ShapeRules, x: te.Tensor, *vectors: te.Tensor) -> None:
         self._check_weights(rules, x, [self.axis], vectors)
-        return [x.shape, vectors[2].shape, vectors[3].shape]
 
     def compute(self, shapes: Sequence[Dims], x: te.Tensor, *vectors: te.Tensor) -> Any:
         gamma, beta, *moving = vectors

@@ -24,7 +24,7 @@ from tensel.relax.op.elementwise import Elementwise
 from tensel.relax.op.linalg.matmuls import Matmul
 from tensel.relax.op.nn.kv_cache import MaskOutside
 from tensel.relax.op.nn.softmax_matmul import SoftmaxMatmul
-from tensel.relax.op.shape_rules import ShapeRules
+from tensel.relax.op.shape_rules import ShapeRules, need_at_least
 from tensel.relax.struct_info import Dims
 
 # The operators that a score program may use. Each element of their result needs only one score.
@@ -73,8 +73,7 @@ class FusedAttention(Operator, name="fused_attention"):
     def result_shape(
         self, rules: ShapeRules, query: te.Tensor, key: te.Tensor, value: te.Tensor, extras: Any
     ) -> Shape:
-        if min(query.ndim, key.ndim) < 2:
-            raise ModelError("needs matrices of queries and of keys")
+        need_at_least("the rank of the query and the key", min(query.ndim, key.ndim), 2)
         scores = te.Tensor(rules.simplify(Matmul("").result_shape(rules, query, key)), value.dtype)
         for extra in extras:
             rules.broadcast_to(extra.shape, scores.shape)

@@ -13,8 +13,7 @@ from tensel.relax.expr import Call, Expr, const
 from tensel.relax.op.definition import Operator, Shape, common_dtype, in_domain, known_dims
 from tensel.relax.op.math.arithmetic import add, multiply
 from tensel.relax.op.movement.creation import arange
-from tensel.relax.op.movement.gathers import Gather
-from tensel.relax.op.movement.indexing import as_index, take
+from tensel.relax.op.movement.indexing import Gather, as_index, take
 from tensel.relax.op.movement.slices import Cut, bounded
 from tensel.relax.op.portable_nest import NestOperator, PortableNest
 from tensel.relax.op.selection.unique_and_nonzero import named_sizes

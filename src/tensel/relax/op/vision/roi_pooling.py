@@ -41,8 +41,7 @@ class RegionPool(NestOperator):
 
     def result_dtype(self, *operands: str) -> str:
         in_domain("integers", operands[2])
-        in_domain("floats", *operands[:2])
-        return operands[0]
+        return in_domain("floats", *operands[:2])
 
     def result_shape(
         self, rules: ShapeRules, x: te.Tensor, regions: te.Tensor, images: te.Tensor
