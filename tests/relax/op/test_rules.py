@@ -37,7 +37,7 @@ def row(x):
         (lambda x: op.strided_slice(x, [1], [2], [4], None, True), "not within"),
         (lambda x: op.tile(x, -1), "repeats must be at least 0"),
         (lambda x: op.tril(op.flatten(x)), "matrices must be at least 2, not 1"),
-        (lambda x: op.full([2], x), "must be a scalar"),
+        (lambda x: op.full([2], x), "fill value must have rank 0"),
         (lambda x: op.zeros([-1], "int8"), "cannot be negative"),
         (lambda x: op.arange(0, 5, 0), "step cannot be 0"),
         (lambda x: op.arange(0, 5, 0.0), "step cannot be 0"),
