@@ -39,7 +39,6 @@ def _float(x: Any) -> tir.PrimExpr:
 TYPED: dict[str, Callable[..., Any]] = {
     "cast": lambda value, dtype: tir.Cast.of(dtype, value),
     "call_intrin": lambda dtype, name, *args: tir.Call(dtype, name, args),
-    "rand": tir.rand,
     "infinity": lambda dtype: tir.const(math.inf, dtype),
     "var": lambda dtype, name="": tir.Var(name, dtype),
     "Let": _let,

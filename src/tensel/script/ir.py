@@ -13,24 +13,12 @@ from tensel import ir
 from tensel.error import ModelError
 from tensel.ir import GlobalVar
 from tensel.ir.dtype import to_numpy
+from tensel.script.exports import defined_names
 from tensel.script.parsing.decorators import ir_module
 from tensel.script.parsing.modules import ATTRS, GLOBAL_INFOS
 from tensel.script.parsing.statements import MetaVar as meta_var
 from tensel.script.parsing.struct_info import find_vdevice
 from tensel.script.parsing.symbols import ACTIVE_PARSER
-
-__all__ = [
-    "GlobalVar",
-    "Op",
-    "array",
-    "ir_module",
-    "lookup_vdevice",
-    "meta_var",
-    "module_attrs",
-    "module_global_infos",
-    "node",
-    "vdevice",
-]
 
 Op = ir.Op.get
 vdevice = ir.VDevice
@@ -73,3 +61,6 @@ def node(key: str, /, **fields: Any) -> ir.Node:
     """Any node, by its type key and its fields."""
     made: ir.Node = ir.make_node(key, **fields)
     return made
+
+
+__all__ = ["GlobalVar", "Op", "ir_module", "meta_var", "vdevice", *defined_names(globals())]

@@ -15,43 +15,13 @@ from tensel.relax import Call, ExternFunc, ShapeExpr, TupleGetItem, const
 from tensel.relax.dpl import PatternMatchingRewriter
 from tensel.relax.op.definition import OPERATORS
 from tensel.relax.struct_info import as_struct_info
+from tensel.script.exports import defined_names
 from tensel.script.parsing import struct_info
 from tensel.script.parsing.decorators import function, ir_module
 from tensel.script.parsing.decorators import graph_macro as macro
 from tensel.script.parsing.graph import Cast, GraphParser
 from tensel.script.parsing.struct_info import Callable, Object, Prim, Shape, Tensor, Tuple
 from tensel.script.parsing.symbols import dimension
-
-__all__ = [
-    "Call",
-    "Callable",
-    "ExternFunc",
-    "Object",
-    "Prim",
-    "Shape",
-    "ShapeExpr",
-    "Tensor",
-    "Tuple",
-    "TupleGetItem",
-    "const",
-    "dataflow",
-    "dtype",
-    "emit",
-    "emit_te",
-    "func_attr",
-    "function",
-    "inline",
-    "macro",
-    "match_cast",
-    "output",
-    "prim_value",
-    "rewriter",
-    "sequence",
-    "shape",
-    "str",
-    "to_vdevice",
-    "tuple",
-]
 
 str = relax.StringImm
 dtype = relax.DataTypeImm
@@ -131,3 +101,23 @@ def __getattr__(name: builtins.str) -> Any:
         op = Op.get(f"relax.{name}")
         return lambda *args, sinfo_args=None, **attrs: Call(op, args, attrs, sinfo_args)
     raise AttributeError(f"R has no {name!r}")
+
+
+__all__ = [
+    "Call",
+    "Callable",
+    "ExternFunc",
+    "Object",
+    "Prim",
+    "Shape",
+    "ShapeExpr",
+    "Tensor",
+    "Tuple",
+    "TupleGetItem",
+    "const",
+    "dtype",
+    "function",
+    "macro",
+    "str",
+    *defined_names(globals()),
+]

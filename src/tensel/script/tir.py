@@ -16,6 +16,7 @@ from tensel.error import ModelError
 from tensel.ir import dtype as dtypes
 from tensel.script import axis, intrinsics
 from tensel.script.buffers import Buffer, alloc_buffer, allocate, decl_buffer, match_buffer
+from tensel.script.exports import defined_names
 from tensel.script.parsing import views
 from tensel.script.parsing.decorators import loop_macro as macro
 from tensel.script.parsing.decorators import prim_func
@@ -24,39 +25,6 @@ from tensel.script.parsing.scalars import ScalarType
 from tensel.script.parsing.statements import MetaVar as meta_var
 from tensel.script.parsing.suites import Grid, Loop
 from tensel.tir.expr import as_expr
-
-__all__ = [
-    "Assert",
-    "Buffer",
-    "LetStmt",
-    "alloc_buffer",
-    "allocate",
-    "assume",
-    "axis",
-    "block",
-    "block_attr",
-    "buffer_store",
-    "decl_buffer",
-    "evaluate",
-    "func_attr",
-    "grid",
-    "init",
-    "macro",
-    "match_buffer",
-    "meta_var",
-    "parallel",
-    "prim_func",
-    "reads",
-    "scope",
-    "sequence",
-    "serial",
-    "target",
-    "thread_binding",
-    "unroll",
-    "vectorized",
-    "where",
-    "writes",
-]
 
 
 def _loops_of_kind(kind: tir.ForKind) -> Callable[..., Loop]:
@@ -207,3 +175,17 @@ def _intrinsic(function: Callable[..., Any]) -> Callable[..., Any]:
         return function(*operands)
 
     return build
+
+
+__all__ = [
+    "Buffer",
+    "alloc_buffer",
+    "allocate",
+    "axis",
+    "decl_buffer",
+    "macro",
+    "match_buffer",
+    "meta_var",
+    "prim_func",
+    *defined_names(globals()),
+]

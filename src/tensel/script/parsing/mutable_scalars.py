@@ -40,8 +40,7 @@ def reassigned(lines: Sequence[ast.stmt]) -> set[ast.Name]:
                 else:
                     targets[name.id] = name
             for nested in getattr(line, "body", ()), getattr(line, "orelse", ()):
-                if nested:
-                    visit(nested, targets.new_child())
+                visit(nested, targets.new_child())
 
     visit(lines, ChainMap())
     return found

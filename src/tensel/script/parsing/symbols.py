@@ -86,14 +86,13 @@ class SymbolEvaluator(Evaluator):
 
     def __init__(self, definition: Definition) -> None:
         super().__init__(definition.source, definition.captured)
-        self._true_names = dict(definition.options.get("names") or {})
+        self._true_names: dict[str, str] = dict(definition.options.get("names") or {})
         # While a signature is being evaluated: its function, and the string literals in it.
         self._signature: tuple[ast.FunctionDef, set[str]] | None = None
 
     def true_name(self, identifier: str) -> str:
         """The IR's name for an identifier, as the decorator's `names` gives it."""
-        name: str = self._true_names.get(identifier, identifier)
-        return name
+        return self._true_names.get(identifier, identifier)
 
     @contextmanager
     def signature(self, node: ast.FunctionDef) -> Iterator[None]:
@@ -182,11 +181,9 @@ class SymbolEvaluator(Evaluator):
     def share_captured(self, infos: list[StructInfo]) -> None:
         """Makes `n = T.int64()` mean the Python variable `n`, if the signature has used that."""
         for var in lattice.definable_symbols(infos):
-            if (
-                self.captured.get(var.name) is var
-                and self.scopes.get(_symbol_key(var.name)) is None
-            ):
-                self.scopes[_symbol_key(var.name)] = var
+            key = _symbol_key(var.name)
+            if self.captured.get(var.name) is var and key not in self.scopes:
+                self.scopes[key] = var
 
 
 class _QuotedEvaluator(Evaluator):
