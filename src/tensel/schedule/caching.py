@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tensel.error import ScheduleError
+from tensel.ir.scoping import own_variables
 from tensel.ir.traversal import substitute
 from tensel.schedule.renewal import names_in
-from tensel.schedule.tree import Site, allocated_by, find, with_intermediates
+from tensel.schedule.tree import Site, find, with_intermediates
 from tensel.tir.access import accesses
 from tensel.tir.analysis import loads, stores
 from tensel.tir.buffer import Buffer
@@ -23,7 +24,7 @@ def _select_buffer(site: Site[BlockRealize], buffers: list[Buffer], which: int |
     if not found:
         raise ScheduleError(f"{which!r} is not among {[b.name for b in distinct]}")
     inside_nest = [*site.around[len(site.nest.around) :], site.stmt.block]
-    if any(found[0] in allocated_by(stmt) for stmt in inside_nest):
+    if any(found[0] in own_variables(stmt) for stmt in inside_nest):
         raise ScheduleError(f"{found[0].name} exists only inside its loops")
     return found[0]
 

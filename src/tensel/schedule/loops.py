@@ -17,6 +17,7 @@ from tensel.schedule.tree import Site, find_loop, nest_in
 from tensel.tir.analysis import loads, reducing_variables, uses, variables
 from tensel.tir.expr import ExprLike, IntImm, Mul, PrimExpr, Var, as_expr, is_constant
 from tensel.tir.function import PrimFunc
+from tensel.tir.op import unravel
 from tensel.tir.stmt import Allocate, BlockRealize, For, ForKind, IfThenElse, SeqStmt, Stmt
 
 
@@ -118,16 +119,12 @@ def fuse(sites: Sequence[Site[For]]) -> tuple[PrimFunc, Var]:
         return sites[0].function, nest[0]
     dtype = _counter_dtype(nest, _constant_product(loop.extent for loop in loops))
     fused = Var("_".join(var.name for var in nest) + "_fused", dtype)
-    values: dict[Var, PrimExpr] = {}
-    position: PrimExpr = fused
-    total = tir.const(1, dtype)
-    for loop in reversed(loops):
-        extent = analyzer.simplify(tir.max(loop.extent.astype(dtype), 0))
-        offset = position if loop is loops[0] else position % extent
-        values[loop.loop_var] = loop.min + offset.astype(loop.loop_var.dtype)
-        position, total = position // extent, total * extent
+    extents = [analyzer.simplify(tir.max(loop.extent.astype(dtype), 0)) for loop in loops]
+    offsets = zip(loops, unravel(fused, extents), strict=True)
+    values = {loop.loop_var: loop.min + at.astype(loop.loop_var.dtype) for loop, at in offsets}
+    total = analyzer.simplify(reduce(Mul.of, extents))
     body = substitute(loops[-1].body, values)
-    return sites[0].replaced(For(fused, 0, analyzer.simplify(total), ForKind.SERIAL, body)), fused
+    return sites[0].replaced(For(fused, 0, total, ForKind.SERIAL, body)), fused
 
 
 def reorder(function: PrimFunc, nest: Sequence[Var]) -> PrimFunc:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from functools import reduce
 from typing import Any
@@ -16,14 +16,7 @@ from tensel.ir.scoping import own_variables
 from tensel.ir.structural import exact_key
 from tensel.ir.traversal import children, find_all, rewrite, substitute, walk
 from tensel.schedule.dependence import dependences
-from tensel.schedule.tree import (
-    Site,
-    allocated_by,
-    bind_loop,
-    find_loop,
-    nest_in,
-    without_allocation,
-)
+from tensel.schedule.tree import Site, bind_loop, find_loop, nest_in, without_allocation
 from tensel.tir.access import Access, accesses
 from tensel.tir.analysis import (
     as_accumulation,
@@ -32,7 +25,6 @@ from tensel.tir.analysis import (
     reducing_variables,
     stores,
     uses,
-    walk_statements,
 )
 from tensel.tir.buffer import Buffer, BufferLoad
 from tensel.tir.expr import Call, IntImm, Let, PrimExpr, Var, is_constant
@@ -90,15 +82,12 @@ def _detach_producer(
         raise ScheduleError("it writes several buffers")
     if buffer in function.buffers:
         raise ScheduleError(f"{buffer.name} is an argument of the function")
-    order = list(walk_statements(function.body))
-    position = next(index for index, node in enumerate(order) if node is site.stmt)
-    own, sources = set(stores(block)), {load.buffer for load in loads(block)}
-    for index, other in enumerate(order):
-        if isinstance(other, BufferStore) and other not in own:
-            if other.buffer is buffer:
-                raise ScheduleError(f"another block writes {buffer.name} too")
-            if other.buffer in sources and index > position:
-                raise ScheduleError(f"{other.buffer.name}, which it reads, is written later")
+    if stores(function.body, buffer) != stores(block, buffer):
+        raise ScheduleError(f"another block writes {buffer.name} too")
+    in_order, sources = stores(function.body), {load.buffer for load in loads(block)}
+    for later in in_order[in_order.index(store) + 1 :]:
+        if later.buffer in sources:
+            raise ScheduleError(f"{later.buffer.name}, which it reads, is written later")
     for source in sources - {buffer}:
         _check_source(site, source, target)
     return store, without_allocation(site.replaced(SeqStmt([])), buffer)
@@ -108,7 +97,7 @@ def _check_source(site: Site[BlockRealize], source: Buffer, target: Var | None) 
     """Raises unless the input `source` exists, with the same values, at the block's new place."""
     function = site.function
     (buffer,) = {store.buffer for store in stores(site.stmt)}
-    depths = {b: depth for depth, stmt in enumerate(site.around) for b in allocated_by(stmt)}
+    depths = {b: depth for depth, stmt in enumerate(site.around) for b in own_variables(stmt)}
     if (depth := depths.get(source, -1)) >= 0:
         scope = site.around[depth]
         is_visible = len(loads(scope, buffer)) == len(loads(function.body, buffer))
@@ -184,19 +173,17 @@ def _bind_repeated_loads(value: PrimExpr, buffer: Buffer) -> PrimExpr:
 
     Loads in the branches of `if_then_else` do not count: they may be out of bounds outside it.
     """
-    counts: Counter[Hashable] = Counter()
-    reads: dict[Hashable, BufferLoad] = {}
+    reads: dict[Hashable, list[BufferLoad]] = defaultdict(list)
     inner = {let.var for let in find_all(value, Let)}
     for node in walk(value, lambda n: not (isinstance(n, Call) and n.intrinsic == "if_then_else")):
         is_guarded = isinstance(node, Call) and node.intrinsic == "if_then_else"
         for child in children(node)[: 2 if is_guarded else None]:
             if isinstance(child, BufferLoad) and child.buffer is buffer and not uses(child, inner):
-                counts[key := exact_key(child.indices)] += 1
-                reads[key] = child
-    for key in (key for key, count in counts.items() if count > 1):
+                reads[exact_key(child.indices)].append(child)
+    for key in (key for key, found in reads.items() if len(found) > 1):
         var = Var(buffer.name, buffer.dtype)
         same = [load for load in loads(value, buffer) if exact_key(load.indices) == key]
-        value = Let(var, reads[key].replace(), substitute(value, dict.fromkeys(same, var)))
+        value = Let(var, reads[key][-1].replace(), substitute(value, dict.fromkeys(same, var)))
     return value
 
 

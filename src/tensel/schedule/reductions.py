@@ -7,16 +7,10 @@ from typing import NamedTuple
 from tensel import tir
 from tensel.error import ScheduleError
 from tensel.ir.names import NameSupply
+from tensel.ir.scoping import own_variables
 from tensel.ir.traversal import find_all, substitute
 from tensel.schedule.renewal import names_in, renewed
-from tensel.schedule.tree import (
-    Site,
-    allocated_by,
-    find_block,
-    find_loop,
-    nest_in,
-    with_intermediates,
-)
+from tensel.schedule.tree import Site, find_block, find_loop, nest_in, with_intermediates
 from tensel.tir.analysis import (
     as_accumulation,
     conjuncts,
@@ -66,7 +60,7 @@ def decompose_reduction(site: Site[BlockRealize], target: Var) -> tuple[PrimFunc
     between = site.around[len(place.around) :]
     is_apart = not uses([values, [(each.min, each.extent) for each in loops]], reducing)
     is_plain = all(
-        isinstance(s, For | SeqStmt | Allocate) and results.isdisjoint(allocated_by(s))
+        isinstance(s, For | SeqStmt | Allocate) and results.isdisjoint(own_variables(s))
         for s in between
     )
     if not is_apart or not is_plain:

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from tensel import tir
 from tensel.arith import Analyzer
 from tensel.ir.traversal import substitute
-from tensel.schedule.tree import Site, bind_loop
+from tensel.schedule.tree import Site
 from tensel.tir.analysis import conjuncts, loads, uses
 from tensel.tir.expr import PrimExpr, Var
 from tensel.tir.stmt import BlockRealize, Range
@@ -70,8 +70,6 @@ def leaves_gaps(site: Site[BlockRealize]) -> bool:
         return True
     loops = {loop.loop_var: loop.domain for loop in site.loops}
     box = dense_box(realize.iter_values, loops, analyzer)
-    for var, domain in loops.items():
-        bind_loop(analyzer, var, domain)
     return box is not None and not all(
         contains(analyzer, span, axis.dom)
         for span, axis in zip(box, realize.block.iter_vars, strict=True)

@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 
 from tensel.arith import Analyzer
 from tensel.error import ScheduleError
+from tensel.ir.scoping import own_variables
 from tensel.ir.traversal import children, map_children
 from tensel.tir.analysis import loads
 from tensel.tir.buffer import Buffer
@@ -138,15 +139,9 @@ def nest_in(loops: Sequence[For], body: Stmt) -> Stmt:
     return body
 
 
-def allocated_by(stmt: Stmt) -> tuple[Buffer, ...]:
-    if isinstance(stmt, Allocate):
-        return (stmt.buffer,)
-    return stmt.alloc_buffers if isinstance(stmt, Block) else ()
-
-
 def without_allocation(function: PrimFunc, buffer: Buffer) -> PrimFunc:
     """The function without the statement or the block entry that allocates `buffer`."""
-    (site,) = find(function, lambda stmt: buffer in allocated_by(stmt))
+    (site,) = find(function, lambda stmt: buffer in own_variables(stmt))
     if isinstance(site.stmt, Allocate):
         return site.replaced(site.stmt.body)
     kept = [each for each in site.stmt.alloc_buffers if each is not buffer]
