@@ -35,6 +35,8 @@ SPELLINGS = {
     "T.broadcast_dim(n, 4)": op.broadcast_dim(n, 4),
     'T.reinterpret("int32", f)': tir.reinterpret("int32", f),
     'T.call_intrin("float64", "tir.exp", f)': tir.Call("float64", "tir.exp", [f]),
+    'T.rand("float32")': tir.rand("float32"),
+    'T.call_intrin("int32", "tir.rand")': tir.Call("int32", "tir.rand", []),
     'T.call_intrin("int32", "tir.floor", i)': tir.Call("int32", "tir.floor", [i]),
     "T.prefetch(T.address_of(A[0, 1]))": op.prefetch(op.address_of(A[0, 1])),
     "A[T.int32(0), T.int64(1)]": A[tir.const(0), tir.const(1, "int64")],

@@ -70,6 +70,9 @@ INTRINSICS: dict[str, Callable[..., PrimExpr]] = {
     "shift_right": operator.rshift,
 }
 
+# The intrinsics that take the dtype of their result before their operands.
+_DTYPE_FIRST: dict[str, Callable[..., PrimExpr]] = {"rand": op.rand, "reinterpret": op.reinterpret}
+
 ITER_TYPES = {
     IterVar.DataPar: "DataPar",
     IterVar.CommReduce: "CommReduce",
@@ -199,8 +202,8 @@ def _let(expr: Let, printer: Printer) -> Code:
 def _rebuilds(expr: Call) -> bool:
     """Whether the function named after the intrinsic builds this very call from its arguments."""
     try:
-        if expr.intrinsic == "reinterpret":
-            built = op.reinterpret(expr.dtype, *expr.args)
+        if expr.intrinsic in _DTYPE_FIRST:
+            built = _DTYPE_FIRST[expr.intrinsic](expr.dtype, *expr.args)
         else:
             built = INTRINSICS[expr.intrinsic or ""](*expr.args)
     except (KeyError, TypeError, ModelError):
@@ -215,17 +218,15 @@ def _call(expr: Call, printer: Printer) -> Code:
     if isinstance(expr.op, GlobalVar):
         args = [operand(arg, printer) for arg in expr.args]
         return call(printer.code(expr.op).text, *args, dtype=printer.optional(expr.dtype))
-    if expr.intrinsic == "rand" and not expr.args:
-        return call("T.rand", quote(expr.dtype))
     if not _rebuilds(expr):
         args = [operand(arg, printer) for arg in expr.args]
         return call("T.call_intrin", quote(expr.dtype), quote(expr.op.name), *args)
     match expr.args:
         case (*first, a, b):
             args = [*map(printer.code, first), *_pair(a, b, printer)]
-        case (only,):
-            args = [printer.code(only)]
-    dtype = [quote(expr.dtype)] if expr.intrinsic == "reinterpret" else []
+        case _:
+            args = list(map(printer.code, expr.args))
+    dtype = [quote(expr.dtype)] if expr.intrinsic in _DTYPE_FIRST else []
     return call(f"T.{expr.intrinsic}", *dtype, *args)
 
 
