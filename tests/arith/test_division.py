@@ -110,3 +110,9 @@ def test_a_known_sign_turns_truncation_into_floor():
 def test_the_least_integer_stays_a_divisor():
     remainder = is_node(Analyzer().simplify(n % -(2**31)), tir.FloorMod)
     is_binop_with_const(remainder, tir.FloorMod, "n", -(2**31))
+
+
+@pytest.mark.parametrize("kind", [tir.FloorDiv, tir.FloorMod, tir.Div, tir.Mod])
+@pytest.mark.parametrize("dividend", [x, 3])
+def test_a_division_by_zero_stays_so_that_it_fails_when_it_runs(kind, dividend):
+    assert_structural_equal(Analyzer().simplify(kind(dividend, y - y)), kind(dividend, 0))

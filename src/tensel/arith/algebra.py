@@ -2,7 +2,8 @@
 
 Each operation simplifies as far as its rules go, and leaves the rest as an opaque `Factor`. For
 example, `(8*i + j) // 4` becomes `2*i + j // 4`, and just `2*i` if `0 <= j < 4` is known. In the
-rules, `//` and `%` round down, while `div` and `mod` round toward zero.
+rules, `//` and `%` round down, while `div` and `mod` round toward zero. A divisor is never the
+constant 0, because `Integers` keeps such a division as a leaf.
 """
 
 from __future__ import annotations
@@ -104,8 +105,6 @@ class Algebra:
 
     def floordiv(self, a: Polynomial, b: Polynomial) -> Polynomial:
         divisor = b.constant
-        if divisor == 0:
-            return self._operation("floordiv", a, b)
         if divisor is not None and divisor < 0:
             return self.floordiv(-a, -b)
         # (q*b + r) // b = q + r // b, and r // b = 0 if 0 <= r < b
@@ -136,8 +135,6 @@ class Algebra:
 
     def floormod(self, a: Polynomial, b: Polynomial) -> Polynomial:
         divisor = b.constant
-        if divisor == 0:
-            return self._operation("floormod", a, b)
         if divisor is not None and divisor < 0:
             return -self.floormod(-a, -b)
         # (q*b + r) % b = r % b, and r % b = r if 0 <= r < b
@@ -161,8 +158,6 @@ class Algebra:
         return 1 if nonnegative(value) else -1 if nonnegative(-value) else 0
 
     def truncdiv(self, a: Polynomial, b: Polynomial) -> Polynomial:
-        if b == ZERO:
-            return self._operation("truncdiv", a, b)
         # div(a, b) = sign(a) * sign(b) * (|a| // |b|)
         if (sign_b := self._sign(b)) and (sign_a := self._sign(a)):
             return self.floordiv(a * sign_a, b * sign_b) * (sign_a * sign_b)
@@ -187,8 +182,6 @@ class Algebra:
         return self._operation("truncdiv", a, b)
 
     def truncmod(self, a: Polynomial, b: Polynomial) -> Polynomial:
-        if b == ZERO:
-            return self._operation("truncmod", a, b)
         # mod(a, b) = sign(a) * (|a| % |b|)
         if (sign_b := self._sign(b)) and (sign_a := self._sign(a)):
             return self.floormod(a * sign_a, b * sign_b) * sign_a

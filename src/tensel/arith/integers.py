@@ -133,8 +133,8 @@ class Integers:
             case Add(a, b) | Sub(a, b) | Mul(a, b):
                 result: Polynomial = type(expr).evaluate(self._convert(a), self._convert(b))
                 return result
-            case Division(b=b) if self.value(b).constant == -(2 ** (dtypes.bits(b.dtype) - 1)):
-                pass  # The rules would negate this divisor, which overflows.
+            case Division(b=b) if self.value(b).constant in (0, dtypes.integer_range(b.dtype)[0]):
+                pass  # No rule holds for a divisor of 0, and negating the least integer overflows.
             case BinaryOp():
                 operands = self.value(expr.a), self.value(expr.b)
                 result = _OPERATIONS[type(expr)](self._algebra, *operands)
@@ -228,8 +228,6 @@ class Integers:
         return total
 
     def _factor(self, factor: Factor, dtype: str) -> PrimExpr:
-        if factor.leaf is not None and factor.leaf.dtype == dtype:
-            return factor.leaf
         if (factor, dtype) not in self._expressions:
             if factor.leaf is not None:
                 expr = factor.leaf.astype(dtype)

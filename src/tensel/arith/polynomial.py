@@ -160,8 +160,6 @@ class Polynomial:
         """`(quotient, rest)` such that this is `quotient * divisor + rest`, with a small rest."""
         if len(divisor.terms) == 1:
             return self.divided_by_term(*next(iter(divisor.terms.items())))
-        if not divisor.terms:
-            return ZERO, self
         lead, scale = divisor.sorted_terms()[0]
         quotient, _ = self.divided_by_term(lead, scale)
         rest = self - quotient * divisor
