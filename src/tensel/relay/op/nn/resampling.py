@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any
 
 from tensel import relax
 from tensel.error import ModelError
 from tensel.relax import op as R
-from tensel.relax.op.shape_rules import among, need_rank
+from tensel.relax.op.movement.pixel_blocks import move_pixel_blocks
+from tensel.relax.op.shape_rules import among
 from tensel.relay.expr import Call, Expr
 from tensel.relay.op.nn.windows import axis_letters
 from tensel.relay.op.record import Attrs
 from tensel.relay.op.table import CallSite, operator, register
-from tensel.tir.op import product
 
 _METHODS = {"nearest_neighbor": "nearest_neighbor", "bilinear": "linear", "bicubic": "cubic"}
 
@@ -59,42 +58,20 @@ class SubPixelAttrs(Attrs):
             raise ModelError(f"a block cannot have size {self.block_size}")
 
 
-def _regrouped(
-    site: CallSite, x: relax.Expr, attrs: SubPixelAttrs, before: Sequence[str], after: Sequence[str]
-) -> relax.Expr:
-    """Moves data between the channels and blocks of pixels, by reshape, permute and reshape.
-
-    `before` and `after` list the factors of N, C, H and W, outermost first. "i" and "j" are the row
-    and column within a block, so "hi" is a height that includes the rows of each block.
-    """
-    need_rank("the data", site.dims(x), 4)
-    order = list(map("NCHW".index, attrs.layout))
-    before, after = ([side[axis] for axis in order] for side in (before, after))
-    sizes: dict[str, Any] = dict.fromkeys("ij", attrs.block_size)
-    for parts, dim in zip(before, site.dims(x), strict=True):
-        block = attrs.block_size ** (len(parts) - 1)
-        site.require(dim % block == 0, f"a dimension of {{}} does not divide by {block}", dim)
-        sizes[parts.strip("ij")] = dim // block
-    source = "".join(before)
-    split = R.reshape(x, site.shape([sizes[part] for part in source]))
-    moved = R.permute_dims(split, map(source.index, "".join(after)))
-    return R.reshape(moved, site.shape([product(map(sizes.__getitem__, each)) for each in after]))
-
-
 @operator("nn.depth_to_space", SubPixelAttrs)
 def depth_to_space(site: CallSite, data: relax.Expr, attrs: SubPixelAttrs) -> Any:
     """Rearranges channels into square blocks of pixels.
 
     In mode "CRD" the channels of one block are adjacent. In mode "DCR" they are strided.
     """
-    channels = "ijc" if attrs.mode == "DCR" else "cij"
-    return _regrouped(site, data, attrs, ("n", channels, "h", "w"), ("n", "c", "hi", "wj"))
+    settings = attrs.block_size, attrs.mode, attrs.layout
+    return move_pixel_blocks(site, data, site.dims(data), *settings, to_space=True)
 
 
 @register("nn.space_to_depth", SubPixelAttrs, arity=1)
 def _space_to_depth(site: CallSite, attrs: SubPixelAttrs, x: relax.Expr) -> Any:
-    channels = "ijc" if attrs.mode == "DCR" else "cij"
-    return _regrouped(site, x, attrs, ("n", "c", "hi", "wj"), ("n", channels, "h", "w"))
+    settings = attrs.block_size, attrs.mode, attrs.layout
+    return move_pixel_blocks(site, x, site.dims(x), *settings, to_space=False)
 
 
 def space_to_depth(data: Expr, block_size: int, layout: str = "NCHW") -> Call:

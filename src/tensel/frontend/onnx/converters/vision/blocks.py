@@ -2,47 +2,22 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
-from tensel.frontend.building.axes import inverse_permutation, reshaped
+from tensel.frontend.building.axes import reshaped
 from tensel.frontend.building.indices import require_non_negative
 from tensel.frontend.building.node import Converter, Node, dtype_of, shape_of
 from tensel.frontend.onnx.converters.nn.sliding_windows import Window
 from tensel.frontend.onnx.widening import rounded_once
-from tensel.relax import Expr, ShapeExpr, op
-from tensel.relax.op.shape_rules import among, need_at_least, need_rank
-from tensel.relax.struct_info import Dims
+from tensel.relax import Expr, op
+from tensel.relax.op.movement.pixel_blocks import move_pixel_blocks
+from tensel.relax.op.shape_rules import need_rank
 from tensel.tir.op import product
 
-# For each mode, the order in which the axes (batch, channel, y, row in the block, x, column in the
-# block) stand when the blocks are stored in the channels.
-_ORDERS = {"DCR": (0, 3, 5, 1, 2, 4), "CRD": (0, 1, 3, 5, 2, 4)}
 
-
-def _checked(x: Expr, blocksize: int, mode: str) -> tuple[Dims, tuple[int, ...]]:
-    need_rank("the images", shape_of(x), 4)
-    need_at_least("blocksize", blocksize, 1)
-    return shape_of(x), _ORDERS[among("the mode", mode, _ORDERS)]
-
-
-def _depth_to_space(x: Expr, *, blocksize: int, mode: str = "DCR", node: Node) -> Expr:
-    (batch, depth, height, width), order = _checked(x, blocksize, mode)
-    area = blocksize**2
-    node.rules.require(depth % area == 0, f"{{}} channels do not fill blocks of {area}", depth)
-    spread = batch, depth // area, height, blocksize, width, blocksize
-    blocks = op.reshape(x, ShapeExpr(spread[axis] for axis in order))
-    moved = op.permute_dims(blocks, inverse_permutation(order))
-    return reshaped(moved, *spread[:2], height * blocksize, width * blocksize)
-
-
-def _space_to_depth(x: Expr, *, blocksize: int, mode: str = "DCR", node: Node) -> Expr:
-    (batch, depth, *sizes), order = _checked(x, blocksize, mode)
-    for size in sizes:
-        node.rules.require(size % blocksize == 0, f"{{}} does not fill blocks of {blocksize}", size)
-    height, width = (size // blocksize for size in sizes)
-    blocks = reshaped(x, batch, depth, height, blocksize, width, blocksize)
-    moved = op.permute_dims(blocks, order)
-    return reshaped(moved, batch, depth * blocksize**2, height, width)
+def _move_blocks(to_space: bool, x: Expr, *, blocksize: int, mode: str = "DCR", node: Node) -> Expr:
+    return move_pixel_blocks(node.rules, x, shape_of(x), blocksize, mode, "NCHW", to_space)
 
 
 def _col2im(
@@ -87,7 +62,7 @@ def _max_unpool(
 
 CONVERTERS: dict[str, Converter] = {
     "Col2Im": rounded_once(_col2im),
-    "DepthToSpace": _depth_to_space,
+    "DepthToSpace": partial(_move_blocks, True),
     "MaxUnpool": _max_unpool,
-    "SpaceToDepth": _space_to_depth,
+    "SpaceToDepth": partial(_move_blocks, False),
 }
