@@ -6,14 +6,15 @@ from collections.abc import Callable, Sequence
 
 from tensel import tir
 from tensel.error import ModelError, UnsupportedError
-from tensel.frontend.building.axes import along
-from tensel.frontend.building.node import Node, dimension, scalar, shape_of
+from tensel.frontend.building.indices import strided_indices
+from tensel.frontend.building.node import Node, scalar, shape_of
 from tensel.frontend.building.padding import padded
-from tensel.relax import Expr, const, op
+from tensel.relax import Expr, op
 from tensel.relax.expr import static_shape
 from tensel.relax.op.shape_rules import among, need_least_rank
 from tensel.relax.struct_info import Dims, as_dims
 from tensel.tir.expr import PrimExpr
+from tensel.tir.op import product
 
 # An attribute with a number for each spatial axis.
 PerAxis = Sequence[int] | None
@@ -101,25 +102,14 @@ class Window:
             self._node.rules.require(span <= size, message, span, size)
         return self._node.rules.simplify((size - span) // stride + 1 for size, span, stride in axes)
 
-    def places(self, counts: Dims) -> list[Expr]:
-        """For each spatial axis, the coordinate that each filter tap reads in the padded image.
-
-        The tensors broadcast to the shape (taps..., windows...).
-        """
-        places: list[Expr] = []
-        for axis in range(self.rank):
-            taps = op.multiply(op.arange(self.kernel[axis]), const(self.dilations[axis], "int64"))
-            starts = op.multiply(op.arange(counts[axis]), const(self.strides[axis], "int64"))
-            both = 2 * self.rank
-            places.append(op.add(along(taps, axis, both), along(starts, self.rank + axis, both)))
-        return places
-
     def offsets(self, counts: Dims) -> Expr:
-        """The `places` as one vector of indices into the flattened, padded image."""
-        offset: Expr = const(0, "int64")
-        for size, place in zip(self.padded_sizes(), self.places(counts), strict=True):
-            offset = op.add(op.multiply(offset, dimension(size)), place)
-        return op.flatten(offset)
+        """The index into the flattened, padded image that each filter tap of each window reads.
+
+        The result is a vector, in the order (taps..., windows...).
+        """
+        pitches = [product(self.padded_sizes()[axis + 1 :]) for axis in range(self.rank)]
+        steps = [a * b for a, b in zip(self.dilations + self.strides, pitches * 2, strict=True)]
+        return op.flatten(strided_indices([*self.kernel, *counts], steps, 0))
 
     def operator(self, name: str) -> Callable[..., Expr]:
         """The function of `op.nn` with this name, after the rank is put in place of `{}`."""

@@ -7,7 +7,8 @@ from typing import Any
 from tensel import tir
 from tensel.frontend.building.axes import along, reshaped
 from tensel.frontend.building.grid_sampling import grid_sample
-from tensel.frontend.building.node import Converter, Node, cast, dimension, dtype_of, shape_of
+from tensel.frontend.building.indices import strided_indices
+from tensel.frontend.building.node import Converter, Node, cast, dtype_of, shape_of
 from tensel.frontend.onnx.converters.nn.convolutions import add_bias, check_groups, convolve_columns
 from tensel.frontend.onnx.converters.nn.sliding_windows import Window, spatial_axes
 from tensel.frontend.onnx.widening import rounded_once
@@ -78,8 +79,11 @@ def _deform_conv(
     windows = product(counts)
     offsets = reshaped(cast(offset, real), images, *kernel, window.rank, *counts)
     points = []
-    for axis, place in enumerate(window.places(counts)):
-        plain = op.astype(op.subtract(place, dimension(window.pads[axis])), real)
+    for axis, steps in enumerate(zip(window.dilations, window.strides, strict=True)):
+        # The coordinates before the offsets. They broadcast to the shape (taps..., windows...).
+        places = strided_indices([kernel[axis], counts[axis]], steps, -window.pads[axis])
+        other_axes = [each for each in range(2 * window.rank) if each % window.rank != axis]
+        plain = op.astype(op.expand_dims(places, other_axes), real)
         moved = op.add(plain, op.take(offsets, const(axis), 1 + window.rank, "clip"))
         points.append(reshaped(moved, images, taps * windows))
     planes = reshaped(x, images, channels // offset_group, product(sizes))
