@@ -50,9 +50,8 @@ def _is_visible(node: Node, mask: Expr, batch: PrimExpr, keys: PrimExpr) -> Expr
     ends = common_steps.per_sequence(node, slice_axis(node, mask, 0, 0, batch), batch, "the mask")
     if node.rules.same(count, batch):
         return op.less(columns, ends)
-    starts = common_steps.per_sequence(
-        node, slice_axis(node, mask, 0, count - batch, count), batch, "it"
-    )
+    tail = slice_axis(node, mask, 0, count - batch, count)
+    starts = common_steps.per_sequence(node, tail, batch, "the mask")
     starts = op.multiply(starts, dimension((count == 2 * batch).astype("int64")))
     return op.logical_and(op.less_equal(starts, columns), op.less(columns, ends))
 

@@ -46,19 +46,12 @@ def _mask_bias(node: Node, mask: Expr, keys: PrimExpr, like: Expr) -> Expr:
     return node.emit(op.concat([bias, rest], -1))
 
 
-def _visible_band(
-    node: Node,
-    size: tuple[PrimExpr, PrimExpr],
-    offset: Expr,
-    lengths: Expr | None,
-    left: int,
-    right: int,
-) -> tuple[Expr, Expr]:
-    """The first key that each query sees, and the one past its last."""
-    queries, keys = size
-    own = common_steps.query_positions(node, queries, offset)
+def _visible_band(node: Node, own: Expr, end: Expr, left: int, right: int) -> tuple[Expr, Expr]:
+    """The first key that each query sees, and the one past its last.
+
+    `own` holds the queries' positions among the keys, and `end` the number of valid keys.
+    """
     first: Expr = relax.const(0, "int64")
-    end = dimension(keys) if lengths is None else op.minimum(lengths, dimension(keys))
     if left >= 0:
         first = op.maximum(op.subtract(own, scalar(min(left, _MAX_WINDOW), own)), first)
     if right >= 0:
@@ -111,17 +104,17 @@ def _attention(
 
     query, wide_key, wide_value = (widened(node, x) for x in (query, key, value))
     factor = common_steps.score_scale(node, query, scale)
-    score_shape = queries, shape_of(key)[2]
-    bias = None if mask is None else _mask_bias(node, mask, score_shape[1], query)
-    band, right = None, 0 if is_causal else right_window_size
+    keys = shape_of(key)[2]
+    bias = None if mask is None else _mask_bias(node, mask, keys, query)
+    offset, end = dimension(0 if past_key is None else shape_of(past_key)[2]), dimension(keys)
     if lengths is not None:
         lengths = common_steps.per_sequence(node, lengths, batch, "nonpad_kv_seqlen")
-        require_up_to(node, lengths, shape_of(key)[2], "nonpad_kv_seqlen")
-        offset: Expr = op.subtract(lengths, dimension(queries))
-        band = _visible_band(node, score_shape, offset, lengths, left_window_size, right)
-    elif max(left_window_size, right) >= 0:
-        offset = dimension(0 if past_key is None else shape_of(past_key)[2])
-        band = _visible_band(node, score_shape, offset, None, left_window_size, right)
+        require_up_to(node, lengths, keys, "nonpad_kv_seqlen")
+        offset, end = op.subtract(lengths, dimension(queries)), op.minimum(lengths, end)
+    band, right = None, 0 if is_causal else right_window_size
+    if lengths is not None or max(left_window_size, right) >= 0:
+        own = common_steps.query_positions(node, queries, offset)
+        band = _visible_band(node, own, end, left_window_size, right)
 
     def steps(raw: Expr) -> list[Expr]:
         """The scores after scaling, capping and masking. Each may be the node's fourth output."""

@@ -5,7 +5,7 @@ Each is taken apart again: Tensel's own fusion finds the kernels.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -14,6 +14,7 @@ from tensel.frontend.building.axes import split_by_sizes
 from tensel.frontend.building.formulas import add_terms, times
 from tensel.frontend.building.indices import require_non_negative
 from tensel.frontend.building.node import Converter, Node, cast, dtype_of, scalar, shape_of, widened
+from tensel.frontend.building.recurrent_cells import Activation
 from tensel.frontend.onnx.converters.nn import convolutions
 from tensel.frontend.onnx.converters.nn.layers import gemm, layer_norm, normalized_axes, rms_norm
 from tensel.frontend.onnx.converters.nn.named_activations import activation
@@ -21,12 +22,6 @@ from tensel.frontend.onnx.converters.tensors.activations import FORMULAS
 from tensel.frontend.onnx.widening import rounded_once, wide_dtype
 from tensel.relax import Expr, op
 from tensel.relax.op.shape_rules import among, need_least_rank, need_rank
-
-_FLOAT = 1
-
-
-def _layer_norm(node: Node, x: Expr, scale: Expr, shift: Expr | None, epsilon: float) -> list[Expr]:
-    return layer_norm(x, scale, shift, axis=-1, epsilon=epsilon, stash_type=_FLOAT, node=node)
 
 
 def _simplified_norm(
@@ -51,7 +46,7 @@ def _skip_norm(
     node: Node,
 ) -> list[Expr]:
     total = add_terms(node, x, bias, skip)
-    return [*_layer_norm(node, total, gamma, beta, epsilon), total]
+    return [*layer_norm(total, gamma, beta, epsilon=epsilon, node=node), total]
 
 
 def _skip_simplified_norm(
@@ -93,17 +88,16 @@ def _embed(
         position_ids = op.arange(0, shape[1], dtype="int64")
     else:
         position_ids = require_non_negative(node, position_ids, "a position")
-    ids = require_non_negative(node, ids, "a word")
-    if segment_ids is not None:
-        segment_ids = require_non_negative(node, segment_ids, "a segment")
-    lookups = (words, ids), (positions, position_ids), (segments, segment_ids)
-    rows = [op.take(x, at, 0) for x, at in lookups if x is not None and at is not None]
-    total, dtype = add_terms(node, *(widened(node, each) for each in rows)), dtype_of(words)
+    lookups = [(words, require_non_negative(node, ids, "a word")), (positions, position_ids)]
+    if segments is not None and segment_ids is not None:
+        lookups.append((segments, require_non_negative(node, segment_ids, "a segment")))
+    rows = [widened(node, op.take(table, at, 0)) for table, at in lookups]
+    total, dtype = add_terms(node, *rows), dtype_of(words)
     lengths = op.zeros(shape[:1], "int32")
     if mask is not None:
         node.rules.same_shape(shape, shape_of(mask), "input_ids and the mask")
         lengths = op.sum(op.astype(op.equal(mask, scalar(1, mask)), "int32"), 1)
-    result = node.emit(_layer_norm(node, total, gamma, beta, epsilon)[0])
+    result = node.emit(layer_norm(total, gamma, beta, epsilon=epsilon, node=node)[0])
     return [cast(result, dtype), lengths, cast(total, dtype)]
 
 
@@ -126,11 +120,8 @@ def _group_norm(
     return op.nn.silu(result) if activation else result
 
 
-def _after_bias(function: Callable[[Expr], Expr]) -> Converter:
-    def convert(x: Expr, bias: Expr | None = None, *, node: Node) -> Expr:
-        return function(add_terms(node, x, bias))
-
-    return convert
+def _after_bias(function: Activation, x: Expr, bias: Expr | None = None, *, node: Node) -> Expr:
+    return function(add_terms(node, x, bias))
 
 
 def _bias_split_gelu(x: Expr, bias: Expr, *, node: Node) -> Expr:
@@ -212,10 +203,10 @@ CONVERTERS: dict[str, Converter] = {
     "com.microsoft.BiasAdd": rounded_once(
         lambda x, bias, skip, *, node: add_terms(node, x, bias, skip)
     ),
-    "com.microsoft.BiasGelu": rounded_once(_after_bias(op.nn.gelu)),
+    "com.microsoft.BiasGelu": rounded_once(partial(_after_bias, op.nn.gelu)),
     "com.microsoft.BiasSplitGelu": rounded_once(_bias_split_gelu),
     "com.microsoft.EmbedLayerNormalization": _embed,
-    "com.microsoft.FastGelu": rounded_once(_after_bias(op.nn.gelu_tanh)),
+    "com.microsoft.FastGelu": rounded_once(partial(_after_bias, op.nn.gelu_tanh)),
     "com.microsoft.FusedConv": rounded_once(_conv, factors=2),
     "com.microsoft.FusedGemm": rounded_once(_gemm, factors=2),
     "com.microsoft.FusedMatMul": rounded_once(_matmul, factors=2),

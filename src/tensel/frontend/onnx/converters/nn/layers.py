@@ -58,9 +58,9 @@ def layer_norm(
     scale: Expr,
     bias: Expr | None = None,
     *,
-    axis: int,
+    axis: int = -1,
     epsilon: float,
-    stash_type: int,
+    stash_type: int = 1,
     node: Node,
 ) -> list[Expr]:
     axes, shape, dtype = normalized_axes(x, axis), shape_of(x), dtype_of(x)

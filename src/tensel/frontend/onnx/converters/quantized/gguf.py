@@ -6,12 +6,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from tensel.error import ModelError, UnsupportedError
 from tensel.frontend.building.node import Converter, Node, cast, dtype_of, shape_of
 from tensel.frontend.onnx.files import dtype_of_code
-from tensel.relax import Constant, Expr, const, op
+from tensel.relax import Expr, const, op
 from tensel.relax.op.math.arithmetic import Reinterpret
 from tensel.relax.op.shape_rules import need_rank
 
@@ -39,9 +37,8 @@ class _Blocks:
     def _planes(self, start: int, stop: int, run: int, apply: Converter, by: Sequence[int]) -> Expr:
         """`apply` on each `run` bytes, once for each of `by`, with the results end to end."""
         runs = self._shaped(self.bytes(start, stop), (stop - start) // run, 1, run)
-        return self._shaped(
-            apply(runs, const([[per_group] for per_group in by], "int32")), (stop - start) * len(by)
-        )
+        column = const([[each] for each in by], "int32")
+        return self._shaped(apply(runs, column), (stop - start) * len(by))
 
     def codes(self, start: int, stop: int, bits: int, run: int) -> Expr:
         """Unpacks codes. In each `run` bytes, all the lowest `bits` come first, then the next."""
@@ -83,7 +80,7 @@ def _minus(codes: Expr, offset: int) -> Expr:
 
 
 def _looked_up(table: Sequence[Any], codes: Expr) -> Expr:
-    return op.take(Constant(np.array(table, np.float32)), codes, 0, "clip")
+    return op.take(const(table, "float32"), codes, 0, "clip")
 
 
 def _five_bits(b: _Blocks, start: int) -> Expr:
@@ -121,9 +118,17 @@ def _q4_k(b: _Blocks, codes: Expr) -> Expr:
     return _with_minima(b, codes, six_bits(4, 0), six_bits(8, 4), 0)
 
 
+def _q5_k(b: _Blocks) -> Expr:
+    return _q4_k(b, _with_high_bits(b.codes(48, 176, 4, 32), b.codes(16, 48, 1, 32), 4))
+
+
 def _q6_k(b: _Blocks) -> Expr:
     codes = _minus(_with_high_bits(b.codes(0, 128, 4, 64), b.codes(128, 192, 2, 32), 4), 32)
     return b.scaled(codes, b.scaled(b.bytes(192, 208, "int8"), b.float(208)))
+
+
+def _iq4_nl(b: _Blocks) -> Expr:
+    return b.scaled(_looked_up(_IQ4_VALUES, b.codes(2, 18, 4, 16)), b.float(0))
 
 
 def _iq4_xs(b: _Blocks) -> Expr:
@@ -161,18 +166,10 @@ _FORMATS: dict[str, tuple[int, int, Callable[[_Blocks], Expr]]] = {
     "q2_k": (256, 84, _q2_k),
     "q3_k": (256, 110, _q3_k),
     "q4_k": (256, 144, lambda b: _q4_k(b, b.codes(16, 144, 4, 32))),
-    "q5_k": (
-        256,
-        176,
-        lambda b: _q4_k(b, _with_high_bits(b.codes(48, 176, 4, 32), b.codes(16, 48, 1, 32), 4)),
-    ),
+    "q5_k": (256, 176, _q5_k),
     "q6_k": (256, 210, _q6_k),
     "q8_k": (256, 292, lambda b: b.scaled(b.bytes(4, 260, "int8"), b.float(0, 32))),
-    "iq4_nl": (
-        32,
-        18,
-        lambda b: b.scaled(_looked_up(_IQ4_VALUES, b.codes(2, 18, 4, 16)), b.float(0)),
-    ),
+    "iq4_nl": (32, 18, _iq4_nl),
     "iq4_xs": (256, 136, _iq4_xs),
     "tq1_0": (256, 54, _tq1_0),
     "tq2_0": (256, 66, lambda b: b.scaled(_minus(b.codes(0, 64, 2, 32), 1), b.float(64))),
@@ -194,9 +191,8 @@ def _dequantize_packed(
     if not shape or min(shape) < 0 or shape[-1] % elements:
         raise ModelError(f"the shape {list(shape)} does not end in whole blocks of {elements}")
     count, dtype = math.prod(shape) // elements, dtype_of_code(output_dtype)
-    node.rules.require(
-        shape_of(x)[0] == count * size, "needs {} bytes, not {}", count * size, shape_of(x)[0]
-    )
+    given, needed = shape_of(x)[0], count * size
+    node.rules.require(given == needed, "needs {} bytes, not {}", needed, given)
     if not count:
         return op.zeros(shape, dtype)
     values = decode(_Blocks(node.emit(op.reshape(x, [count, size])), count, node))

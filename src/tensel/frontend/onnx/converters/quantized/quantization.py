@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
 from tensel.error import ModelError
@@ -86,25 +88,21 @@ def quantized(x: Expr, scale: Expr, zero_point: Expr | None, dtype: str) -> Expr
     )
 
 
-def _binary(combine: Converter) -> Converter:
-    def convert(
-        a: Expr,
-        a_scale: Expr,
-        a_zero_point: Expr | None = None,
-        b: Expr | None = None,
-        b_scale: Expr | None = None,
-        b_zero_point: Expr | None = None,
-        scale: Expr | None = None,
-        zero_point: Expr | None = None,
-    ) -> Expr:
-        if b is None or b_scale is None or scale is None:
-            raise ModelError("needs two operands and three scales")
-        result = combine(
-            _dequantized(a, a_scale, a_zero_point), _dequantized(b, b_scale, b_zero_point)
-        )
-        return quantized(result, scale, zero_point, dtype_of(a))
-
-    return convert
+def _binary(
+    combine: Converter,
+    a: Expr,
+    a_scale: Expr,
+    a_zero_point: Expr | None = None,
+    b: Expr | None = None,
+    b_scale: Expr | None = None,
+    b_zero_point: Expr | None = None,
+    scale: Expr | None = None,
+    zero_point: Expr | None = None,
+) -> Expr:
+    if b is None or b_scale is None or scale is None:
+        raise ModelError("needs two operands and three scales")
+    result = combine(_dequantized(a, a_scale, a_zero_point), _dequantized(b, b_scale, b_zero_point))
+    return quantized(result, scale, zero_point, dtype_of(a))
 
 
 def _global_average_pool(
@@ -127,8 +125,8 @@ CONVERTERS: dict[str, Converter] = {
     "DynamicQuantizeLinear": dynamic_quantize,
     "QuantizeLinear": _quantize,
     "com.microsoft.DequantizeLinear": _dequantize,
-    "com.microsoft.QLinearAdd": _binary(op.add),
+    "com.microsoft.QLinearAdd": partial(_binary, op.add),
     "com.microsoft.QLinearGlobalAveragePool": _global_average_pool,
-    "com.microsoft.QLinearMul": _binary(op.multiply),
+    "com.microsoft.QLinearMul": partial(_binary, op.multiply),
     "com.microsoft.QuantizeLinear": _quantize,
 }

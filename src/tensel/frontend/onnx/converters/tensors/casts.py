@@ -16,11 +16,6 @@ from tensel.relax.op.shape_rules import among
 _ROUNDINGS = {"up": (1 << 52) - 1, "nearest": 1 << 51, "down": 0}
 
 
-def with_arithmetic_dtype(x: Expr) -> Expr:
-    """`x` in a dtype that has arithmetic."""
-    return cast(x, dtypes.widened(dtype_of(x)))
-
-
 def _power_of_two(x: Expr, saturate: int, round_mode: str) -> Expr:
     """Rounds the magnitude of `x` to a float64 that float8_e8m0fnu holds exactly, or to NaN."""
     among("round_mode", round_mode, _ROUNDINGS)
@@ -43,7 +38,11 @@ def _saturated(x: Expr, dtype: str, node: Node) -> Expr:
     return bounded
 
 
-def _converted(x: Expr, dtype: str, saturate: int, round_mode: str, node: Node) -> Expr:
+def _cast(
+    x: Expr, *like: Expr, to: int = 0, saturate: int = 1, round_mode: str = "up", node: Node
+) -> Expr:
+    """Cast names the dtype by `to`. CastLike has a second input `like` of that dtype instead."""
+    dtype = dtype_of(like[0]) if like else dtype_of_code(to)
     if dtype == "float8_e8m0fnu":
         return op.astype(_power_of_two(x, saturate, round_mode), dtype)
     if saturate and dtype.startswith("float8"):
@@ -51,18 +50,8 @@ def _converted(x: Expr, dtype: str, saturate: int, round_mode: str, node: Node) 
     return cast(x, dtype)
 
 
-def _cast(x: Expr, *, to: int, saturate: int = 1, round_mode: str = "up", node: Node) -> Expr:
-    return _converted(x, dtype_of_code(to), saturate, round_mode, node)
-
-
-def _cast_like(
-    x: Expr, like: Expr, *, saturate: int = 1, round_mode: str = "up", node: Node
-) -> Expr:
-    return _converted(x, dtype_of(like), saturate, round_mode, node)
-
-
 CONVERTERS: dict[str, Converter] = {
     "BitCast": lambda x, *, to: Reinterpret(dtype_of_code(to)).call(x),
     "Cast": _cast,
-    "CastLike": _cast_like,
+    "CastLike": _cast,
 }

@@ -9,7 +9,6 @@ import numpy as np
 
 from tensel.frontend.building.formulas import clamped
 from tensel.frontend.building.node import Converter, Node, cast, dtype_of, scalar
-from tensel.frontend.onnx.converters.tensors.casts import with_arithmetic_dtype
 from tensel.frontend.onnx.widening import rounded_once
 from tensel.ir import dtype as dtypes
 from tensel.relax import Constant, Expr, op
@@ -66,8 +65,13 @@ def _mod(a: Expr, b: Expr, *, fmod: int) -> Expr:
     return op.mod(a, b) if fmod else op.floor_mod(a, b)
 
 
+def _with_arithmetic_dtype(x: Expr) -> Expr:
+    """`x` in a dtype that has arithmetic."""
+    return cast(x, dtypes.widened(dtype_of(x)))
+
+
 def _is_inf(x: Expr, *, detect_negative: int, detect_positive: int, node: Node) -> Expr:
-    x = node.emit(with_arithmetic_dtype(x))
+    x = node.emit(_with_arithmetic_dtype(x))
     if detect_negative and detect_positive:
         return op.isinf(x)
     if detect_negative or detect_positive:
@@ -109,7 +113,7 @@ CONVERTERS: dict[str, Converter] = {
     "GreaterOrEqual": op.greater_equal,
     "Identity": lambda x: x,
     "IsInf": _is_inf,
-    "IsNaN": lambda x: op.isnan(with_arithmetic_dtype(x)),
+    "IsNaN": lambda x: op.isnan(_with_arithmetic_dtype(x)),
     "Less": op.less,
     "LessOrEqual": op.less_equal,
     "Log": op.log,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 from tensel.frontend.building import control_flow
 from tensel.frontend.building.indices import require_true
@@ -14,21 +15,15 @@ from tensel.relax import Expr, const, op
 from tensel.relax.op.shape_rules import among, need_rank
 
 
-def _of_shape(distribution: Callable[..., Expr]) -> Converter:
+def _random(distribution: Callable[..., Expr]) -> Converter:
+    """The converter of an operator with the attribute `shape`, or with an input `like` instead."""
+
     def convert(
-        *, shape: list[int], dtype: int, seed: float | None = None, node: Node, **rest: float
+        *like: Expr, dtype: int = 0, seed: float | None = None, node: Node, **rest: Any
     ) -> Expr:
-        return distribution(node, shape, dtype_of_code(dtype), seed, **rest)
-
-    return convert
-
-
-def _like(distribution: Callable[..., Expr]) -> Converter:
-    def convert(
-        x: Expr, *, dtype: int = 0, seed: float | None = None, node: Node, **rest: float
-    ) -> Expr:
-        chosen = dtype_of_code(dtype) if dtype else dtype_of(x)
-        return distribution(node, shape_of(x), chosen, seed, **rest)
+        shape = shape_of(like[0]) if like else rest.pop("shape")
+        chosen = dtype_of(like[0]) if like and not dtype else dtype_of_code(dtype)
+        return distribution(node, shape, chosen, seed, **rest)
 
     return convert
 
@@ -94,8 +89,8 @@ CONVERTERS: dict[str, Converter] = {
     "Bernoulli": _bernoulli,
     "Dropout": _dropout,
     "Multinomial": _multinomial,
-    "RandomNormal": _of_shape(normal),
-    "RandomNormalLike": _like(normal),
-    "RandomUniform": _of_shape(uniform),
-    "RandomUniformLike": _like(uniform),
+    "RandomNormal": _random(normal),
+    "RandomNormalLike": _random(normal),
+    "RandomUniform": _random(uniform),
+    "RandomUniformLike": _random(uniform),
 }

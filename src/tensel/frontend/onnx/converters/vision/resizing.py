@@ -5,14 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import reduce
 
-import numpy as np
-
 from tensel import tir
 from tensel.error import ModelError
 from tensel.frontend.building.node import Converter, Node, dtype_of, has_no_elements, shape_of
 from tensel.frontend.building.resizing import scaled_size, truncated_size
 from tensel.frontend.building.shape_arithmetic import elements
-from tensel.relax import Call, Constant, Expr, ShapeExpr, Tuple, const, op
+from tensel.relax import Call, Expr, ShapeExpr, Tuple, const, op
 from tensel.relax.expr import static_shape
 from tensel.relax.op.movement.manipulate import Concat
 from tensel.relax.op.shape_rules import among, normalize_axes
@@ -149,11 +147,11 @@ def _resize(
 
 
 def _picked(vector: Expr, positions: Sequence[int]) -> Expr:
-    return op.take(vector, Constant(np.array(positions, np.int64)), 0, "clip")
+    return op.take(vector, const(positions, "int64"), 0, "clip")
 
 
 def _upsample(x: Expr, scales: Expr | Sequence[float], *, mode: str, node: Node) -> Expr:
-    vector = scales if isinstance(scales, Expr) else Constant(np.array(scales, np.float32))
+    vector = scales if isinstance(scales, Expr) else const(scales, "float32")
     # Early exporters kept writing "bilinear", the name from opset 1.
     method = "linear" if mode == "bilinear" else mode
     inputs = [None, vector] if node.opset >= 11 else [vector]
