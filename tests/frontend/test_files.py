@@ -1,5 +1,6 @@
 """Models on disk: damaged files, and weights that lie in files of their own."""
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -7,6 +8,7 @@ from frontend.graphs import calls, model_of
 
 from tensel.error import ArgumentError, ModelError
 from tensel.frontend import from_onnx
+from tensel.frontend.onnx.source import Source
 
 BODY = "a = Add(x, [1.0, 2.0]); y = Mul(a, [3.0, 4.0])"
 
@@ -71,6 +73,17 @@ def test_external_weights_load(path, monkeypatch):
     assert weights(path) == [[1, 2], [3, 4]]
     monkeypatch.chdir(path.parent)
     assert weights(path.name) == [[1, 2], [3, 4]]
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.bool_, ml_dtypes.bfloat16, ml_dtypes.int4])
+@pytest.mark.parametrize("shape", [(), (3, 1), (0, 2)])
+def test_external_weights_keep_their_dtype_and_shape(tmp_path, dtype, shape):
+    model, array = model_of(BODY), np.full(shape, -3).astype(dtype)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(array, "w"))
+    onnx.save(model, tmp_path / "model.onnx", save_as_external_data=True, size_threshold=0)
+    source = Source(tmp_path / "model.onnx")
+    found = source.tensor(source.main.initializers["w"])
+    assert (found.dtype, found.shape, found.tolist()) == (array.dtype, shape, array.tolist())
 
 
 def test_external_weights_load_through_the_links_of_a_download_cache(path, tmp_path):

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from frontend.graphs import model_of
+from onnx import helper, numpy_helper
 
 import tensel
 from tensel.error import ArgumentError, ModelError, UnsupportedError
@@ -32,8 +33,16 @@ def test_a_registered_converter_gets_inputs_attributes_and_a_builder():
 def test_replacing_a_converter_must_be_asked_for():
     with pytest.raises(ArgumentError, match="override=True"):
         register_converter("Relu")(op.negative)
-    register_converter("Relu", override=True)(lambda x: op.negative(x))
+    register_converter("Relu", override=True)(lambda node: op.negative(node))
     assert tensel.compile(model_of("y = Relu(x)"))(X).tolist() == [[-1, 2]]
+
+
+def test_a_sparse_initializer_can_be_an_extra_output():
+    model = model_of("y = Neg(x)")
+    values = numpy_helper.from_array(np.float32([5]), "w")
+    at = numpy_helper.from_array(np.int64([1]))
+    model.graph.sparse_initializer.append(helper.make_sparse_tensor(values, at, [3]))
+    assert tensel.compile(model, extra_outputs=["w"]).run({"x": X})["w"].tolist() == [0, 5, 0]
 
 
 def test_extra_outputs_follow_the_models_own():

@@ -44,21 +44,21 @@ class Body:
     def __init__(self, proto: onnx.GraphProto | onnx.FunctionProto, depth: int = 0) -> None:
         check_depth(depth)
         self.proto, self.free = proto, dict[str, str]()
+        self.initializers: dict[str, onnx.TensorProto | onnx.SparseTensorProto] = {}
         if isinstance(proto, onnx.GraphProto):
-            weights = [each.name for each in proto.initializer]
-            weights += (each.values.name for each in proto.sparse_initializer)
-            skipped = set(weights)
-            self.inputs = [each.name for each in proto.input if each.name not in skipped]
+            self.initializers |= {each.name: each for each in proto.initializer}
+            self.initializers |= {each.values.name: each for each in proto.sparse_initializer}
+            self.inputs = [each.name for each in proto.input if each.name not in self.initializers]
             self.outputs = [each.name or " " for each in proto.output]
         else:
-            weights, self.inputs, self.outputs = [], list(proto.input), list(proto.output)
+            self.inputs, self.outputs = list(proto.input), list(proto.output)
         entries = [
             Entry(node, {a.name: Body(a.g, depth + 1) for a in node.attribute if a.HasField("g")})
             for node in proto.node
         ]
         check_text([*self.inputs, *self.outputs])
         check_text(name for node in proto.node for name in (node.name, node.op_type, *node.output))
-        self.entries = self._ordered(entries, {"", *self.inputs, *weights})
+        self.entries = self._ordered(entries, {"", *self.inputs, *self.initializers})
 
     def closed(self) -> Body:
         """Returns the body, after a check that it reads nothing from an outer scope."""
@@ -74,19 +74,14 @@ class Body:
                 if name in given or name in producers:
                     raise ModelError(f"the value {name!r} is defined twice")
                 producers[name] = position
-
-        def producer(name: str, reader: Entry | None) -> list[int]:
-            if name not in given and name not in producers:
-                shown = "an output" if reader is None else f"node {name_of(reader.proto)!r}"
-                self.free.setdefault(name, shown)
-            return [producers[name]] if name in producers else []
-
-        for output in self.outputs:
-            producer(output, None)
-        sources = {
-            position: [p for name in entry.reads() for p in producer(name, entry)]
-            for position, entry in enumerate(entries)
-        }
+        defined = given | producers.keys()
+        self.free |= {name: "an output" for name in self.outputs if name not in defined}
+        sources = {}
+        for position, entry in enumerate(entries):
+            sources[position] = [producers[name] for name in entry.reads() if name in producers]
+            for name in entry.reads():
+                if name not in defined:
+                    self.free.setdefault(name, f"node {name_of(entry.proto)!r}")
         if all(source < position for position, each in sources.items() for source in each):
             return entries
         try:

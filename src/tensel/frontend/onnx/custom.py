@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 from tensel.error import ArgumentError
-from tensel.frontend.building.node import Node
 from tensel.frontend.onnx.converters import CONVERTERS
 from tensel.frontend.onnx.schemas import full_name
-from tensel.frontend.onnx.widening import with_node
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -29,17 +27,9 @@ def register_converter(
     def register(function: F) -> F:
         if name in CONVERTERS and not override:
             raise ArgumentError(f"{name} has a converter already; pass override=True to replace it")
-        signature = inspect.signature(function)
-
-        def convert(*inputs: Any, node: Node, **attributes: Any) -> Any:
-            if "builder" in signature.parameters:
-                attributes["builder"] = node.builder
-            return function(*inputs, **attributes)
-
-        kept = [each for each in signature.parameters.values() if each.name != "builder"]
-        convert.__signature__ = with_node(signature.replace(parameters=kept))  # type: ignore[attr-defined]
-        convert.is_custom = True  # type: ignore[attr-defined]
-        CONVERTERS[name] = convert
+        # The mark goes on a new object, so that the user's function is left as it is.
+        CONVERTERS[name] = converter = partial(function)
+        converter.is_custom = True  # type: ignore[attr-defined]
         return function
 
     return register

@@ -106,15 +106,13 @@ def _read_external(tensor: TensorProto, dtype: np.dtype, model_path: Path | None
         with path.open("rb") as file:
             if os.fstat(file.fileno()).st_size < offset + size:
                 raise ModelError(f"the weights file {path} is truncated")
-            if bits < 8:
-                file.seek(offset)
-                packed = TensorProto(
-                    data_type=tensor.data_type, dims=tensor.dims, raw_data=file.read(size)
-                )
-                return numpy_helper.to_array(packed)
-            return np.fromfile(file, dtype, count, offset=offset).reshape(tensor.dims)
+            data = np.fromfile(file, np.uint8, size, offset=offset)
     except OSError as error:
         raise ModelError(f"cannot read the weights file {path}: {error.strerror}") from None
+    if bits < 8:
+        packed = TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=data.tobytes())
+        return numpy_helper.to_array(packed)
+    return data.view(dtype).reshape(tensor.dims)
 
 
 def tensors_in(message: Any) -> Iterator[TensorProto]:

@@ -90,7 +90,8 @@ def import_model(
                 raise NeedsSpecialization(f"the rank of the input {unranked[0]!r}")
             scope.run(source.main, ())
             node = Node(program, "outputs", "outputs", 0, 0)
-            results, kinds = _results(node, scope.read(names))
+            pairs = [_result(node, value) for value in scope.read(names)]
+            results, kinds = map(list, zip(*pairs, strict=True))
             if any(kind != "tensor" for kind in kinds):
                 attrs["output_kinds"] = kinds
         except NeedsSpecialization as missing:
@@ -110,10 +111,10 @@ def output_names(source: Source, extra_outputs: Iterable[str]) -> list[str]:
     """The names of the model's outputs, followed by those of `extra_outputs`."""
     if isinstance(extra_outputs, str):
         raise ArgumentError("extra_outputs must be a list of names, not one string")
-    main, graph = source.main, source.model.graph
+    main = source.main
     names = list(main.outputs)
     known = {name for entry in main.entries for name in entry.proto.output if name}
-    known.update(main.inputs, (each.name for each in graph.initializer))
+    known.update(main.inputs, main.initializers)
     for name in extra_outputs:
         if name not in known:
             raise ArgumentError(f"the model's main graph has no tensor {name!r}")
@@ -122,21 +123,14 @@ def output_names(source: Source, extra_outputs: Iterable[str]) -> list[str]:
     return names
 
 
-def _results(node: Node, values: Iterable[Value | None]) -> tuple[list[relax.Expr], list[str]]:
-    """The results of "main", and the kind of each: "tensor", "sequence" or "absent"."""
-    results, kinds = list[relax.Expr](), []
-    for value in values:
-        if isinstance(value, relax.Expr):
-            results.append(value)
-            kinds.append("tensor")
-        elif isinstance(value, Absent | None):
-            results.append(relax.Tuple([]))
-            kinds.append("absent")
-        else:
-            held = sequence.packed(node, value, None)
-            results.append(relax.Tuple([held.data, held.table]))
-            kinds.append("sequence")
-    return results, kinds
+def _result(node: Node, value: Value | None) -> tuple[relax.Expr, str]:
+    """A value as a result of "main", and its kind: "tensor", "sequence" or "absent"."""
+    if isinstance(value, relax.Expr):
+        return value, "tensor"
+    if isinstance(value, Absent | None):
+        return relax.Tuple([]), "absent"
+    held = sequence.packed(node, value, None)
+    return relax.Tuple([held.data, held.table]), "sequence"
 
 
 def _without_optional(kind: onnx.TypeProto) -> onnx.TypeProto:

@@ -11,7 +11,7 @@ import onnx
 from onnx import AttributeProto, defs
 
 from tensel.error import ModelError, UnsupportedError
-from tensel.frontend.building.node import Converter
+from tensel.frontend.building.node import Converter, Node
 from tensel.frontend.building.sequence import Absent, Value
 from tensel.frontend.onnx.body import Body
 from tensel.frontend.onnx.converters import CONVERTERS
@@ -52,8 +52,8 @@ class Operation:
     def __init__(self, schema: Any, converter: Converter | None, opset: int) -> None:
         self.schema, self.converter, self.opset = schema, converter, opset
         self._signature = inspect.signature(converter or (lambda **attributes: None))
-        self.parameters = self._signature.parameters
-        self._takes_any = any(each.kind is each.VAR_KEYWORD for each in self.parameters.values())
+        self._kinds = {name: each.kind for name, each in self._signature.parameters.items()}
+        self._takes_any = inspect.Parameter.VAR_KEYWORD in self._kinds.values()
         self._declared: dict[str, Any] = {} if schema is None else dict(schema.attributes)
         self.defaults: dict[str, AttributeProto] = {
             name: declared.default_value
@@ -64,10 +64,9 @@ class Operation:
     def takes(self, attribute: str) -> bool:
         """Whether an attribute is both valid for the operator and understood by its converter."""
         if self.schema is None:
-            kind = getattr(self.parameters.get(attribute), "kind", None)
-            is_keyword = kind is inspect.Parameter.KEYWORD_ONLY
+            is_keyword = self._kinds.get(attribute) is inspect.Parameter.KEYWORD_ONLY
             return attribute not in ("node", "builder") and (self._takes_any or is_keyword)
-        return attribute in self._declared and (self._takes_any or attribute in self.parameters)
+        return attribute in self._declared and (self._takes_any or attribute in self._kinds)
 
     def check_attributes(self, given: Mapping[str, AttributeProto]) -> None:
         for name, declared in self._declared.items():
@@ -126,8 +125,13 @@ class Operation:
             if (kind := "tensor" if isinstance(value, Expr) else kind) not in kinds:
                 raise ModelError(f"the input {name!r} cannot be a {kind}".replace("a e", "an e"))
 
-    def convert(self, inputs: Sequence[Value | None], keywords: Mapping[str, Any]) -> Any:
+    def convert(self, inputs: Sequence[Value | None], keywords: dict[str, Any], node: Node) -> Any:
+        """Calls the converter, and adds the node or its builder to `keywords` if it asks."""
         assert self.converter is not None
+        if self._kinds.get("node") is inspect.Parameter.KEYWORD_ONLY:
+            keywords["node"] = node
+        if "builder" in self._kinds:
+            keywords["builder"] = node.builder
         if self.schema is None:
             while inputs and inputs[-1] is None:
                 inputs = inputs[:-1]
@@ -135,8 +139,8 @@ class Operation:
                 bound = self._signature.bind(*inputs, **keywords)
             except TypeError as error:
                 raise ModelError(f"wrong inputs or attributes: {error}") from None
-            for name, value in bound.arguments.items():
-                if value is None and self.parameters[name].default is inspect.Parameter.empty:
+            for name, formal in self._signature.parameters.items():
+                if bound.arguments.get(name, ()) is None and formal.default is formal.empty:
                     raise ModelError(f"the input {name!r} is missing")
         return self.converter(*inputs, **keywords)
 

@@ -19,7 +19,7 @@ from tensel.frontend.building.refusals import Refusals, ValueUnavailable
 from tensel.frontend.building.sequence import Tensors, Value
 from tensel.frontend.onnx.atan2_idiom import Atan2Recognizer
 from tensel.frontend.onnx.body import DEEPEST, Body, Entry, name_of
-from tensel.frontend.onnx.files import code_of_dtype, dense
+from tensel.frontend.onnx.files import code_of_dtype
 from tensel.frontend.onnx.schemas import Operation, Opsets, operation_of
 from tensel.frontend.onnx.source import Source, inner_opsets
 from tensel.frontend.onnx.widening import rounded_once
@@ -77,13 +77,9 @@ class Scope:
         if self.depth > 2 * DEEPEST:
             raise TooLarge("the model nests graphs and functions too deeply")
         source, refusals = self.shared.source, self.shared.refusals
-        if isinstance(graph := body.proto, onnx.GraphProto):
-            for tensor in graph.initializer:
-                with refusals.at(f"initializer {tensor.name!r}"):
-                    self.values[tensor.name] = relax.Constant(source.tensor(tensor))
-            for sparse in graph.sparse_initializer:
-                with refusals.at(f"initializer {sparse.values.name!r}"):
-                    self.values[sparse.values.name] = relax.Constant(dense(sparse, source.tensor))
+        for name, tensor in body.initializers.items():
+            with refusals.at(f"initializer {name!r}"):
+                self.values[name] = relax.Constant(source.tensor(tensor))
         if not self.alias:
             self.shared.allowance -= len(body.entries)
             if self.shared.allowance < 0:
@@ -137,16 +133,15 @@ class Scope:
             count = len(operation.without_omitted(proto.output, "outputs"))
             operation.check_values(inputs, count)
             node = Node(self.shared.program, name, place, operation.opset, count)
+            defaults = {key: _Attribute(each) for key, each in operation.defaults.items()}
+            attributes = defaults | attributes
             if operation.converter is None:
                 result = replace(self, alias=name)._expand(
                     operation, proto, inputs, attributes, node
                 )
             else:
-                attributes = _defaults(operation) | attributes
                 keywords = {key: self._value(each, node) for key, each in attributes.items()}
-                if "node" in operation.parameters:
-                    keywords["node"] = node
-                result = operation.convert(inputs, keywords)
+                result = operation.convert(inputs, keywords, node)
             outputs = _emitted(node, result, proto.output)
             if isinstance(result, relax.Call) and outputs and isinstance(outputs[0], relax.Expr):
                 outputs[0] = self.shared.atan2.after(node, proto, result, outputs[0])
@@ -168,7 +163,7 @@ class Scope:
 
         def call(*given: Value | None) -> list[Value | None]:
             body = operation.function(_resolved(proto, given, attributes), map(_type, given))
-            return self._call(body, given, {**_defaults(operation), **attributes}, node.place)
+            return self._call(body, given, attributes, node.place)
 
         kinds = {dtype_of(x) if isinstance(x, relax.Expr) else "" for x in inputs if x is not None}
         # With mixed input dtypes, only the function body can tell the dtypes of the outputs.
@@ -190,10 +185,8 @@ class Scope:
         if attribute.body is not None and attribute.scope is not None:
             return _Subgraph(attribute.body, attribute.scope, node)
         match value := helper.get_attribute_value(attribute.proto):
-            case onnx.TensorProto():
+            case onnx.TensorProto() | onnx.SparseTensorProto():
                 return self.shared.source.tensor(value)
-            case onnx.SparseTensorProto():
-                return dense(value, self.shared.source.tensor)
             case bytes():
                 return value.decode(errors="replace")
             case [bytes(), *_]:
@@ -243,10 +236,6 @@ class _Subgraph:
         if not outputs or len(outputs) < len(body.outputs):
             raise ModelError("its graph lacks an output")
         return outputs
-
-
-def _defaults(operation: Operation) -> dict[str, _Attribute]:
-    return {key: _Attribute(each) for key, each in operation.defaults.items()}
 
 
 def _emitted(node: Node, result: Any, names: Sequence[str]) -> list[Value | None]:

@@ -12,7 +12,7 @@ import onnx
 from tensel.error import ArgumentError, ModelError, UnsupportedError
 from tensel.frontend.building.refusals import Refusals
 from tensel.frontend.onnx.body import Body, check_depth, check_text, name_of
-from tensel.frontend.onnx.files import read_model, read_tensor, tensors_in
+from tensel.frontend.onnx.files import dense, read_model, read_tensor, tensors_in
 from tensel.frontend.onnx.schemas import Opsets, domain_of, operation_of, opsets_of
 
 # The largest model, with each function's nodes counted once for every call.
@@ -71,11 +71,13 @@ class Source:
             self._functions[key] = Body(self._protos[key]).closed()
         return self._functions[key]
 
-    def tensor(self, proto: onnx.TensorProto) -> np.ndarray:
-        """A tensor's data.
+    def tensor(self, proto: onnx.TensorProto | onnx.SparseTensorProto) -> np.ndarray:
+        """A tensor's data, as a dense array.
 
         External data is cached, since its file may be gone by a later import.
         """
+        if isinstance(proto, onnx.SparseTensorProto):
+            return dense(proto, self.tensor)
         if proto.data_location != onnx.TensorProto.EXTERNAL:
             return read_tensor(proto, self._path)
         check_text(entry.value for entry in proto.external_data)

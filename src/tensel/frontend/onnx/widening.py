@@ -34,17 +34,13 @@ def rounded_once(
         outputs = enumerate(result)
         return [x if x is None or at in other_outputs else op.astype(x, dtype) for at, x in outputs]
 
-    converted.__signature__ = with_node(signature)  # type: ignore[attr-defined]
+    # The importer reads the attributes from the signature: those of `convert`, and always `node`.
+    parameters = {**signature.parameters, "node": inspect.signature(converted).parameters["node"]}
+    ordered = sorted(parameters.values(), key=lambda each: each.kind)
+    converted.__signature__ = inspect.Signature(ordered)  # type: ignore[attr-defined]
     return converted
 
 
 def wide_dtype(factor: Expr) -> str | None:
     """The `out_dtype` that keeps a matmul or a convolution from rounding to a 16-bit float."""
     return "float32" if dtypes.is_half(dtype_of(factor)) else None
-
-
-def with_node(signature: inspect.Signature) -> inspect.Signature:
-    """Adds the keyword-only parameter `node` to a signature, for a wrapper of a converter."""
-    kept = [each for each in signature.parameters.values() if each.name != "node"]
-    kept.append(inspect.Parameter("node", inspect.Parameter.KEYWORD_ONLY))
-    return signature.replace(parameters=sorted(kept, key=lambda each: each.kind))
