@@ -44,7 +44,7 @@ class MergedType:
             return MergedType("absent")
         if isinstance(value, Expr):
             own_type = MergedType("tensor", dtype_of(value), shape_of(value))
-        elif sequence.is_empty(value):
+        elif isinstance(value, Listed) and not value.items:
             return MergedType("empty", value.dtype)
         else:
             own_type = MergedType("sequence", value.dtype, sequence.shared_by(value))

@@ -51,19 +51,17 @@ class Program:
     ) -> Iterator[list[relax.Binding]]:
         """Opens a nested scope that begins with the bindings `start`.
 
-        Yields a list, which receives the scope's bindings when the `with` block ends.
+        Yields a list, which receives the scope's bindings when the `with` block ends normally.
         """
-        builder, size = self.builder, len(self.seen)
+        size = len(self.seen)
         bindings: list[relax.Binding] = []
-        builder.begin_scope(params)
-        builder._begin_binding_block()
         try:
-            for binding in start:
-                builder.emit_normalized(binding)
-            yield bindings
+            with self.builder._open_sequence(params) as blocks:
+                for binding in start:
+                    self.builder.emit_normalized(binding)
+                yield bindings
+            bindings += blocks[0].bindings
         finally:
-            bindings += builder._end_block().bindings
-            builder.end_scope()
             while len(self.seen) > size:
                 self.seen.popitem()
 

@@ -8,6 +8,7 @@ in amortised linear time.
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import reduce
 
 from tensel.error import ModelError, UnsupportedError
 from tensel.frontend.building.axes import reshaped, slice_axis
@@ -86,20 +87,13 @@ def common_shape(a: SharedShape, b: SharedShape) -> SharedShape:
 
 
 def shared_by(sequence: Tensors) -> SharedShape:
-    """The shape that the tensors of a sequence share. Refuses a sequence that `is_empty`."""
+    """The shape that the tensors of a sequence share. Refuses one that is known to be empty."""
     if isinstance(sequence, Packed):
         return sequence.shared
     if not sequence.items:
         raise ModelError("the sequence is empty")
-    shared: SharedShape = shape_of(sequence.items[0])
-    for item in sequence.items[1:]:
-        shared = common_shape(shared, shape_of(item))
-    return shared
-
-
-def is_empty(sequence: Tensors) -> bool:
-    """Whether a sequence is known at import to be empty."""
-    return isinstance(sequence, Listed) and not sequence.items
+    shapes: list[SharedShape] = [shape_of(item) for item in sequence.items]
+    return reduce(common_shape, shapes)
 
 
 def flat(node: Node, tensor: Expr) -> Expr:
@@ -132,11 +126,8 @@ def packed(node: Node, sequence: Tensors, shared: SharedShape) -> Packed:
         return replace(sequence, shared=shared, table=own_table)
     parts = [node.emit(op.zeros([0], dtype)), *(flat(node, item) for item in sequence.items)]
     if not is_fully_shared(shared):
-        starts_at = node.rules.running_sums(shape_of(part)[0] for part in parts[1:])
-        rows = [
-            _table_row(node, *each)
-            for each in zip(starts_at, map(shape_of, sequence.items), strict=False)
-        ]
+        offsets = node.rules.running_sums(shape_of(part)[0] for part in parts[1:])
+        rows = [_table_row(node, offsets[at], shape_of(x)) for at, x in enumerate(sequence.items)]
         table = node.emit(op.concat([op.zeros([0, ROW], "int64"), *rows]))
     return Packed(dtype, count, shared, node.emit(op.concat(parts)), table)
 
@@ -171,10 +162,9 @@ def _start(node: Node, sequence: Packed, position: PrimExpr) -> PrimExpr:
 
 def item_at(node: Node, sequence: Tensors, position: PrimExpr) -> Expr:
     position = _position(node, sequence, position, 0)
-    if isinstance(sequence, Listed):
-        if isinstance(position, IntImm):
-            return sequence.items[position.value]
-        sequence = packed(node, sequence, shared_by(sequence))
+    if isinstance(sequence, Listed) and isinstance(position, IntImm):
+        return sequence.items[position.value]
+    sequence = packed(node, sequence, shared_by(sequence))
     if sequence.table is None:
         start, dims = _start(node, sequence, position), shared_dims(sequence.shared)
     else:
@@ -210,12 +200,10 @@ def inserted(
 def erased(node: Node, sequence: Tensors, position: PrimExpr) -> Tensors:
     """The sequence without the tensor at `position`."""
     position = _position(node, sequence, position, 0)
-    if isinstance(sequence, Listed):
-        if isinstance(position, IntImm):
-            at = position.value
-            return replace(sequence, items=(*sequence.items[:at], *sequence.items[at + 1 :]))
-        sequence = packed(node, sequence, shared_by(sequence))
-    return _spliced(node, sequence, position, 1, [])
+    if isinstance(sequence, Listed) and isinstance(position, IntImm):
+        at = position.value
+        return replace(sequence, items=(*sequence.items[:at], *sequence.items[at + 1 :]))
+    return _spliced(node, packed(node, sequence, shared_by(sequence)), position, 1, [])
 
 
 def _spliced(node: Node, old: Packed, position: PrimExpr, removed: int, new: list[Expr]) -> Packed:

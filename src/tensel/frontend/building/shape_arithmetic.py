@@ -91,12 +91,6 @@ def _objects(values: Iterable[PrimExpr], shape: tuple[int, ...]) -> np.ndarray:
     return np.fromiter(values, object).reshape(shape)
 
 
-def _is_known(operand: Expr) -> bool:
-    if isinstance(operand, Tuple):
-        return all(map(_is_known, operand.fields))
-    return isinstance(operand, Constant | Call | PrimValue | ShapeExpr)
-
-
 def _number_operand(operand: Expr) -> Any:
     """An operand as an operator's NumPy evaluation takes it, or None if it is symbolic."""
     match operand:
@@ -116,12 +110,6 @@ def _symbolic_operand(operand: Expr) -> Any:
     if isinstance(operand, Tuple):
         return list(map(elements, operand.fields))
     return elements(operand)
-
-
-def _is_small(operand: Expr) -> bool:
-    if isinstance(operand, Tuple):
-        return all(map(_is_small, operand.fields))
-    return not isinstance(operand, Constant) or operand.array.size <= MOST_ELEMENTS
 
 
 def _without_int32_cast(value: PrimExpr) -> PrimExpr:
@@ -146,7 +134,9 @@ def fold(call: Call, rules: ShapeRules) -> Expr | None:
 
     `rules` receives the conditions that the result relies on, such as a divisor that is not 0.
     """
-    operator = operator_of(call) if all(map(_is_known, call.args)) else None
+    leaves = [x for arg in call.args for x in (arg.fields if isinstance(arg, Tuple) else [arg])]
+    is_known = all(isinstance(x, Constant | Call | PrimValue | ShapeExpr) for x in leaves)
+    operator = operator_of(call) if is_known else None
     if not isinstance(operator, Operator):
         return None
     info = operator.apply_rules(call, ShapeRules())
@@ -157,7 +147,8 @@ def fold(call: Call, rules: ShapeRules) -> Expr | None:
     numbers = list(map(_number_operand, call.args))
     if all(number is not None for number in numbers):
         return Constant(evaluate(operator, numbers, info)[0])
-    if dtypes.is_narrow(info.dtype) or not all(map(_is_small, call.args)):
+    reads_data = any(isinstance(x, Constant) and x.array.size > MOST_ELEMENTS for x in leaves)
+    if dtypes.is_narrow(info.dtype) or reads_data:
         return None
     if (result := _evaluate_symbolically(operator, call.args, numbers[1:])) is None:
         return None
