@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -17,10 +18,9 @@ from tensel.frontend.building.node import Node, shape_of
 from tensel.frontend.building.program import NeedsSpecialization, Program
 from tensel.frontend.building.refusals import Refusals, ValueUnavailable
 from tensel.frontend.torch.aliases import all_nodes
-from tensel.frontend.torch.dtypes import dtype_name
 from tensel.frontend.torch.guards import expression_of, stated_name, text_of
 from tensel.frontend.torch.schemas import convert, converter_of, shown
-from tensel.frontend.torch.site import Site
+from tensel.frontend.torch.site import Site, dtype_name
 from tensel.frontend.torch.symbols import Symbols, formula_of, is_symbol
 from tensel.ir import IRModule
 from tensel.ir.names import NameSupply
@@ -92,21 +92,12 @@ def import_graph(
         shared.refusals.check()
         found: list[Expr] = []
         for output in outputs:
-            site, value = Site(program, output.source, shared.symbols), values[output.source]
-            value = value if isinstance(site.expected, torch.Tensor) else _boxed(site, value)
+            site = Site(program, output.source, shared.symbols)
+            value = site.operand(values[output.source])  # A number becomes a tensor of rank 0.
             found.append(site.emit(op.permute_dims(value, output.order) if output.order else value))
         result = builder.emit(relax.Tuple(found) if as_tuple else found[0])
     attrs = {"output_names": [each.name for each in outputs]}
     return program.finish(list(params.variables.values()), bindings, result, attrs)
-
-
-def _boxed(site: Site, number: Any) -> Expr:
-    """A number among the results, as a tensor of rank 0."""
-    if isinstance(site.expected, bool | torch.SymBool):
-        return site.operand(number, "bool")
-    return site.operand(
-        number, "int64" if isinstance(site.expected, int | torch.SymInt) else "float64"
-    )
 
 
 def _survey(graph: torch.fx.GraphModule, refusals: Refusals) -> None:
@@ -139,7 +130,12 @@ class _Import(NamedTuple):
             is_weight = isinstance(held, torch.Tensor)
             return relax.Constant(as_array(held)) if is_weight else _Subgraph(self, held)
         site = Site(self.program, node, self.symbols)
-        result = self._conformed(site, convert(site, args, kwargs), site.expected)
+        result = convert(site, args, kwargs)
+        # Of several results, emit only those that something reads.
+        if isinstance(result, list) and all(user.target is operator.getitem for user in node.users):
+            read = {user.args[1] for user in node.users}
+            result = [each if index in read else None for index, each in enumerate(result)]
+        result = self._conformed(site, result, site.expected)
         site.emit_requirements()
         return result
 

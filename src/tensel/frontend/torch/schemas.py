@@ -59,14 +59,12 @@ def convert(site: Site, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     for position, formal in enumerate(target._schema.arguments):
         default = formal.default_value
         value = args[position] if position < len(args) else kwargs.get(formal.name, default)
+        is_default = type(value) is type(default) and value == default
         if formal.name in named:
             keywords[formal.name] = value
         elif not formal.kwarg_only and len(positional) < most:
             positional.append(value)
-        elif formal.name not in _IGNORABLE_ARGUMENTS and (type(value), value) != (
-            type(default),
-            default,
-        ):
+        elif formal.name not in _IGNORABLE_ARGUMENTS and not is_default:
             raise UnsupportedError(f"the argument {formal.name!r} of {target}")
     return converter(site, *positional, **keywords)
 

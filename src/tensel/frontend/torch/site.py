@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch._prims_common import number_type
 
 from tensel import tir
-from tensel.error import UnsupportedError
+from tensel.error import ModelError, UnsupportedError
 from tensel.frontend.building.node import Node, dtype_of, shape_of
 from tensel.frontend.building.program import Program
 from tensel.frontend.torch.casts import converted, is_short_float
-from tensel.frontend.torch.dtypes import dtype_name
 from tensel.frontend.torch.symbols import Symbols
 from tensel.ir import dtype as dtypes
 from tensel.relax import Constant, Expr, op
@@ -30,6 +30,15 @@ Converter = Callable[..., Any]
 Number = bool | int | float | PrimExpr
 Operand = Expr | Number
 Size = int | PrimExpr
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    """Tensel's name for a dtype of PyTorch."""
+    name = str(dtype).removeprefix("torch.")
+    try:
+        return dtypes.canonical(name)
+    except ModelError:
+        raise UnsupportedError(f"the dtype {name}") from None
 
 
 class Site(Node):
@@ -49,8 +58,10 @@ class Site(Node):
 
     @property
     def dtype(self) -> str:
-        """The dtype of the result, or of the first if there are several."""
-        return dtype_name(self._first.dtype)
+        """The dtype of the result, or of the first if there are several. It may be a number."""
+        if isinstance(self._first, torch.Tensor):
+            return dtype_name(self._first.dtype)
+        return {bool: "bool", int: "int64"}.get(number_type(self._first), "float64")
 
     @property
     def working(self) -> str:
@@ -67,13 +78,6 @@ class Site(Node):
     def traced(self, position: int) -> Any:
         """An argument as PyTorch traced it."""
         return torch.fx.node.map_arg(self.source.args[position], lambda each: each.meta["val"])
-
-    def is_used(self, index: int) -> bool:
-        """Whether anything reads result `index`.
-
-        A converter may return None for an unused result.
-        """
-        return any(user.args[1:] in ((index,), ()) for user in self.source.users)
 
     def operand(self, value: Operand, dtype: str | None = None) -> Expr:
         """A tensor or a number as a tensor, by default in the dtype of the result."""

@@ -15,7 +15,7 @@ list if there are several results:
   the converter has no parameter is refused, unless it changes no value, as `device` does.
 - A tensor arrives as an `Expr`, and a symbolic integer as a `PrimExpr`.
 - The importer casts each result to the dtype that PyTorch traced, and checks its rank and its
-  constant sizes.
+  constant sizes. Of several results, it emits only those that the graph reads.
 
 To register a converter, add it to the `CONVERTERS` of any module in this package. The key is one
 overload, such as "max.dim", or an operator's name, such as "add", which covers all overloads that

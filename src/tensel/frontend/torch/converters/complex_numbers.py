@@ -19,8 +19,7 @@ from tensel.frontend.building.inverse_fft import inverse_real_fft
 from tensel.frontend.building.node import shape_of
 from tensel.frontend.torch.converters.elementwise import hypotenuse
 from tensel.frontend.torch.converters.padding import constant_pad
-from tensel.frontend.torch.dtypes import dtype_name
-from tensel.frontend.torch.site import Converter, Site, Size
+from tensel.frontend.torch.site import Converter, Site, Size, dtype_name
 from tensel.relax import Expr, const, op
 from tensel.relax.op.linalg.fourier import Fourier
 from tensel.relax.struct_info import as_dims

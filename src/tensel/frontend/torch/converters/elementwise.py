@@ -12,8 +12,7 @@ import torch
 from tensel import relax
 from tensel.frontend.building.formulas import atan2, clamped, copysign, is_negative
 from tensel.frontend.building.node import cast, dtype_of, scalar, shape_of
-from tensel.frontend.torch.dtypes import dtype_name
-from tensel.frontend.torch.site import Converter, Operand, Site
+from tensel.frontend.torch.site import Converter, Operand, Site, dtype_name
 from tensel.ir import dtype as dtypes
 from tensel.relax import Expr, op
 from tensel.relax.op.math.arithmetic import Reinterpret, expm1, log1p

@@ -50,10 +50,9 @@ def _expression(number: Any, dtype: str) -> PrimExpr:
 
 
 def _choice(site: Site, test: Operand, then: Operand, otherwise: Operand) -> Operand:
-    if isinstance(site.expected, torch.SymFloat):
-        options = (site.operand(each, "float64") for each in (then, otherwise))
+    if (dtype := site.dtype) == "float64":
+        options = map(site.operand, (then, otherwise))
         return site.emit(op.where(site.operand(test, "bool"), *options))
-    dtype = "bool" if isinstance(site.expected, torch.SymBool) else "int64"
     return tir.Select.of(site.truth(test), _expression(then, dtype), _expression(otherwise, dtype))
 
 

@@ -69,10 +69,10 @@ def _convolution(
     return _affine(site, result, None, bias, rank)
 
 
-def _statistics(x: Expr, axes: Sequence[int], epsilon: float) -> list[Expr]:
+def _statistics(x: Expr, axes: Sequence[int], epsilon: Expr) -> list[Expr]:
     """The mean, and the reciprocal of the standard deviation."""
     variance = op.variance(x, axes, True)
-    return [op.mean(x, axes, True), op.rsqrt(op.add(variance, scalar(epsilon, x)))]
+    return [op.mean(x, axes, True), op.rsqrt(op.add(variance, epsilon))]
 
 
 def _or_ones(site: Site, weight: Expr | None, shape: Dims) -> Expr:
@@ -86,9 +86,7 @@ def _layer_norm(
     x, axes = site.wide(x), range(-len(shape), 0)
     gamma, beta = (_or_ones(site, each, shape_of(x)[-len(shape) :]) for each in (weight, bias))
     result = op.nn.layer_norm(x, gamma, beta, axes, eps, bias is not None, weight is not None)
-    if not (site.is_used(1) or site.is_used(2)):
-        return [result]
-    return [result, *_statistics(x, axes, eps)]
+    return [result, *_statistics(x, axes, site.wide(eps))]
 
 
 def _rms_norm(
@@ -127,10 +125,8 @@ def _group_norm(
     gamma, beta = (_or_ones(site, each, (channels,)) for each in (weight, bias))
     axes, flags = range(2, 2 + len(space)), (bias is not None, weight is not None)
     result = op.nn.group_norm(x, gamma, beta, groups, 1, axes, eps, *flags)
-    if not (site.is_used(1) or site.is_used(2)):
-        return [result]
-    rows = site.emit(reshaped(x, batch, groups, channels // groups * product(space)))
-    return [result, *(op.squeeze(each, [2]) for each in _statistics(rows, [2], eps))]
+    rows = reshaped(x, batch, groups, channels // groups * product(space))
+    return [result, *(op.squeeze(each, [2]) for each in _statistics(rows, [2], site.wide(eps)))]
 
 
 CONVERTERS: dict[str, Converter] = {

@@ -49,8 +49,6 @@ def _max_pool(site: Site, x: Expr, *args: Any) -> list[Expr]:
     kernel, stride, padding, dilation = window_settings(site, rank, *window)
     pool = getattr(op.nn, f"max_pool{rank}d")
     maxima = site.emit(pool(x, kernel, stride, padding, dilation, ceil_mode))
-    if not site.is_used(1):
-        return [maxima]
     rows = map(window_positions, shape_of(maxima)[2:], kernel, stride, padding, dilation)
     return [maxima, max_pool_indices(x, maxima, list(rows))]
 
@@ -113,7 +111,7 @@ def _adaptive_max(site: Site, x: Expr, sizes: Sizes) -> list[Expr]:
     maxima, rows = x, [_adaptive_positions(site, *pair)[0] for pair in pairs]
     for axis, at in enumerate(rows, 2):
         maxima = op.max(op.take(maxima, at, axis, "clip"), [axis + 1])
-    return [maxima, max_pool_indices(x, maxima, rows)] if site.is_used(1) else [maxima]
+    return [maxima, max_pool_indices(x, maxima, rows)]
 
 
 _POOLS: dict[str, Converter] = {

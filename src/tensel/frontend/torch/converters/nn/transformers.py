@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import torch
-
 from tensel.frontend.building.axes import merge_heads, split_heads
 from tensel.frontend.building.node import shape_of
 from tensel.frontend.torch.converters.nn.layers import linear
@@ -36,8 +34,6 @@ def _multi_head(site: Site, query: Expr, key: Expr, value: Expr, *args: Any) -> 
         scores = op.add(scores, op.where(is_hidden, site.wide(-math.inf), site.wide(0)))
     probabilities = op.nn.softmax(scores)
     result = linear(site, merge_heads(site, op.matmul(probabilities, values)), out_weight, out_bias)
-    if isinstance(site.expected, torch.Tensor) or not site.is_used(1):
-        return [result]
     return [result, op.mean(probabilities, [1]) if averages else probabilities]
 
 
