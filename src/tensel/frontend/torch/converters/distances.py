@@ -12,8 +12,9 @@ from tensel.frontend.torch.site import Converter, Site
 from tensel.relax import Expr, const, op
 
 
-def _norm(site: Site, x: Expr, p: float, axes: Sequence[int], keepdim: bool = False) -> Expr:
+def _norm(site: Site, x: Expr, p: float, dims: Sequence[int] | None, keepdim: bool = False) -> Expr:
     x = site.operand(x, site.working)
+    axes = site.axes(x, dims)
     if math.isinf(p):
         return (op.max if p > 0 else op.min)(op.abs(x), axes, keepdim)
     if p == 0:
@@ -43,7 +44,5 @@ def _pdist(site: Site, x: Expr, p: float) -> Expr:
 CONVERTERS: dict[str, Converter] = {
     "_cdist_forward": _cdist,
     "_pdist_forward": _pdist,
-    "linalg_vector_norm": lambda site, x, p, dims, keepdim: _norm(
-        site, x, p, site.axes(x, dims), keepdim
-    ),
+    "linalg_vector_norm": _norm,
 }

@@ -20,14 +20,11 @@ def _uniform(site: Site, shape: Sequence[Size], low: float = 0, high: float = 1)
     return uniform(site, shape, site.dtype, None, low, high)
 
 
-def _normal(site: Site, shape: Sequence[Size], mean: Operand = 0, deviation: Operand = 1) -> Expr:
-    unit = normal(site, shape, site.working, None, 0, 1)
-    return op.add(op.multiply(unit, site.wide(deviation)), site.wide(mean))
-
-
-def _normal_around(site: Site, mean: Operand, deviation: Operand) -> Expr:
+def _normal(site: Site, mean: Operand, deviation: Operand, size: Sequence[Size] = ()) -> Expr:
+    """A tensor of the given `size`, or else of the shape that the operands broadcast to."""
     shapes = (shape_of(each) for each in (mean, deviation) if isinstance(each, Expr))
-    return _normal(site, site.rules.broadcast(*shapes), mean, deviation)
+    unit = normal(site, site.rules.broadcast(as_dims(size), *shapes), site.working, None, 0, 1)
+    return op.add(op.multiply(unit, site.wide(deviation)), site.wide(mean))
 
 
 def _integers(site: Site, low: Size, high: Size, shape: Sequence[Size]) -> Expr:
@@ -71,14 +68,9 @@ CONVERTERS: dict[str, Converter] = {
         _exponential(site, shape_of(x)), site.operand(rate, "float64")
     ),
     "multinomial": _multinomial,
-    "normal.Tensor_Tensor": _normal_around,
-    "normal.Tensor_float": _normal_around,
-    "normal.float_Tensor": _normal_around,
-    "normal.float_float": lambda site, mean, deviation, shape: _normal(
-        site, shape, mean, deviation
-    ),
+    "normal": _normal,
     "normal_functional": lambda site, x, mean, deviation: _normal(
-        site, shape_of(x), mean, deviation
+        site, mean, deviation, shape_of(x)
     ),
     "rand": lambda site, shape: _uniform(site, shape),
     "rand_like": lambda site, x: _uniform(site, shape_of(x)),
@@ -86,8 +78,8 @@ CONVERTERS: dict[str, Converter] = {
     "randint.low": _integers,
     "randint_like.default": lambda site, x, high: _integers(site, 0, high, shape_of(x)),
     "randint_like.low_dtype": lambda site, x, low, high: _integers(site, low, high, shape_of(x)),
-    "randn": lambda site, shape: _normal(site, shape),
-    "randn_like": lambda site, x: _normal(site, shape_of(x)),
+    "randn": lambda site, shape: _normal(site, 0, 1, shape),
+    "randn_like": lambda site, x: _normal(site, 0, 1, shape_of(x)),
     "randperm": lambda site, count: op.argsort(_unit(site, [count]), 0, False, "int64"),
     "uniform": lambda site, x, low, high: _uniform(site, shape_of(x), low, high),
 }

@@ -20,13 +20,11 @@ def _reduction(function: Callable[..., Expr]) -> Converter:
     """The converter of a reduction. Bools are reduced as bytes."""
 
     def convert(site: Site, x: Expr, dims: Axes = None, keepdim: bool = False) -> Expr:
-        x = site.operand(x)
+        x, axes = site.operand(x), site.axes(x, dims)
         if function in (op.max, op.min):
-            for axis in site.axes(x, dims):
+            for axis in axes:
                 site.rules.require(shape_of(x)[axis] > 0, "an empty axis has no extreme")
-        return function(
-            cast(x, "uint8") if site.dtype == "bool" else x, site.axes(x, dims), keepdim
-        )
+        return function(cast(x, "uint8") if site.dtype == "bool" else x, axes, keepdim)
 
     return convert
 

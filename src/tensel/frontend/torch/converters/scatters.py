@@ -109,13 +109,9 @@ def _embedding_bag(
         site.operand(each, "int64") for each in (require_non_negative(site, ids), offsets)
     )
     (count,), bags = shape_of(ids), shape_of(offsets)[0] - int(has_last_offset)
-    edges = op.concat([op.zeros([1], "int64"), offsets, op.reshape(dimension(count), [1])])
-    gaps = op.subtract(
-        op.strided_slice(edges, [0], [1], [2**62]), op.strided_slice(edges, [0], [0], [-1])
-    )
-    first, least = (
-        site.single(x, "an offset") for x in (op.take(edges, const(1), 0), op.min(gaps))
-    )
+    zero, end = op.zeros([1], "int64"), op.reshape(dimension(count), [1])
+    gaps = op.subtract(op.concat([offsets, end]), op.concat([zero, offsets]))
+    first, least = (site.single(x, "an offset") for x in (op.take(gaps, const(0), 0), op.min(gaps)))
     site.rules.require(
         (first == 0) & (least >= 0), "the offsets must rise from 0 to at most {}", count
     )

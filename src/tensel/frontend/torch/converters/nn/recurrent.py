@@ -10,11 +10,12 @@ from functools import partial
 from typing import Any
 
 from tensel.error import UnsupportedError
+from tensel.frontend.building.axes import reshaped
 from tensel.frontend.building.node import shape_of
 from tensel.frontend.building.recurrence import loop_over_time
 from tensel.frontend.building.recurrent_cells import Cell, GruCell, LstmCell, RnnCell
 from tensel.frontend.torch.site import Converter, Site
-from tensel.relax import Expr, ShapeExpr, const, op
+from tensel.relax import Expr, const, op
 
 _GRU = partial(GruCell, gate_order=("reset", "update", "candidate"), blends_by_difference=True)
 _LSTM = partial(LstmCell, gate_order=("input", "forget", "candidate", "output"))
@@ -84,13 +85,10 @@ def _mkldnn_lstm(site: Site, x: Expr, *args: Any) -> list[Expr]:
     backward, lengths, _, _, _, has_biases, *_ = args[6:]
     if lengths:
         raise UnsupportedError("a packed sequence")
-    states = [op.reshape(each, ShapeExpr(shape_of(each)[-2:])) for each in given]
+    states = [reshaped(each, *shape_of(each)[-2:]) for each in given]
     weights = weights if has_biases else weights[:2]
     output, *last = _run_direction(site, _LSTM, x, 0, states, weights, backward)
-    return [
-        output,
-        *(op.reshape(a, ShapeExpr(shape_of(b))) for a, b in zip(last, given, strict=True)),
-    ]
+    return [output, *(reshaped(a, *shape_of(b)) for a, b in zip(last, given, strict=True))]
 
 
 CONVERTERS: dict[str, Converter] = {

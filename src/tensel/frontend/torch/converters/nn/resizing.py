@@ -17,16 +17,15 @@ from tensel.relax.op.vision.resampling import Resample
 from tensel.relax.struct_info import Dims
 from tensel.tir.expr import PrimExpr
 
-Scales = Sequence[float | None]
+# A spatial axis: its old size, its new size, and its scale if one is given.
+Axis = tuple[PrimExpr, PrimExpr, float | None]
 
 # For these integer factors, the source positions that PyTorch computes in float32 are exact.
 _EXACT_FACTORS = range(1, 17)
 
 
-def _new_sizes_and_scales(
-    site: Site, x: Expr, sizes: Any, given: Sequence[Any]
-) -> tuple[Dims, Scales]:
-    """The new spatial sizes, and the scale of each axis where one is given.
+def _resized_axes(site: Site, x: Expr, sizes: Any, given: Sequence[Any]) -> tuple[Dims, list[Axis]]:
+    """The new spatial sizes, and how each spatial axis changes.
 
     The "vec" overloads take a list of sizes or a list of scales. The others take the sizes, then
     one optional scale for each axis.
@@ -40,7 +39,8 @@ def _new_sizes_and_scales(
             scaled_size(site, old, scale, "float64")
             for old, scale in zip(old_sizes, scales, strict=True)
         ]
-    return site.rules.simplify(sizes), scales
+    new_sizes = site.rules.simplify(sizes)
+    return new_sizes, list(zip(old_sizes, new_sizes, scales, strict=True))
 
 
 def _resampled(x: Expr, sizes: Dims, method: str, coordinates: str) -> Expr:
@@ -57,8 +57,7 @@ def _nearest(offset: float) -> Converter:
     """The converter of nearest-neighbour resizing. `offset` is 0.5 for the "exact" variant."""
 
     def convert(site: Site, x: Expr, sizes: Any, *given: Any) -> Expr:
-        new_sizes, scales = _new_sizes_and_scales(site, x, sizes, given)
-        axes = list(zip(shape_of(x)[2:], new_sizes, scales, strict=True))
+        new_sizes, axes = _resized_axes(site, x, sizes, given)
         if all(
             any(scale in (None, k) and site.rules.same(old * k, new) for k in _EXACT_FACTORS)
             for old, new, scale in axes
@@ -89,9 +88,8 @@ def _interpolation(method: str, antialias: bool = False) -> Converter:
         if antialias and align_corners:
             raise UnsupportedError("antialiasing with align_corners")
         x = site.wide(x)
-        new_sizes, scales = _new_sizes_and_scales(site, x, sizes, given)
+        new_sizes, axes = _resized_axes(site, x, sizes, given)
         coordinates = "align_corners" if align_corners else "half_pixel"
-        axes = list(zip(shape_of(x)[2:], new_sizes, scales, strict=True))
         is_exact = align_corners or all(_is_exact(site, *axis) for axis in axes)
         if is_exact and not antialias:
             return _resampled(x, new_sizes, method, coordinates)
