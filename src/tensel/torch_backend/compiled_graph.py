@@ -17,6 +17,7 @@ from torch._functorch._aot_autograd.descriptors import SyntheticBaseAOTInput
 
 import tensel
 from tensel.error import ArgumentError, ModelError, UnsupportedError
+from tensel.frontend.torch.aliases import all_nodes
 from tensel.frontend.torch.arguments import (
     Overlaps,
     memory_order,
@@ -71,9 +72,7 @@ class CompiledGraph:
         self._is_random = any(
             torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
             and "attention" not in str(node.target)
-            for module in graph.modules()
-            if isinstance(module, torch.fx.GraphModule)
-            for node in module.graph.nodes
+            for node in all_nodes(graph)
         )
         # The positions of the weights to freeze. They are found at the first call.
         self._parameters: list[int] | None = None if freezes else []
@@ -174,13 +173,11 @@ class _BufferVersion:
     """A buffer's identity and PyTorch's count of writes to it. Inference tensors have no count."""
 
     def __init__(self, buffer: torch.Tensor) -> None:
-        self._buffer, self._has_version = weakref.ref(buffer), not buffer.is_inference()
-        self._version = self._has_version and buffer._version
+        self._buffer = weakref.ref(buffer)
+        self._version = None if buffer.is_inference() else buffer._version
 
     def matches(self, buffer: torch.Tensor) -> bool:
-        is_unwritten = (
-            not self._has_version or buffer.is_inference() or self._version == buffer._version
-        )
+        is_unwritten = buffer.is_inference() or self._version in (None, buffer._version)
         return is_unwritten and self._buffer() is buffer
 
 

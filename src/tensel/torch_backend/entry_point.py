@@ -12,6 +12,7 @@ from torch._dynamo.exc import TorchDynamoException
 from torch._functorch._aot_autograd.descriptors import SyntheticBaseAOTInput, ViewBaseAOTInput
 
 from tensel.error import ArgumentError, UnsupportedError
+from tensel.frontend.torch.aliases import traced
 from tensel.frontend.torch.arguments import (
     check_symbolic_overlaps,
     placement,
@@ -108,9 +109,7 @@ def _compile_through_aten(
 
 def _needs_gradients(graph: torch.fx.GraphModule) -> bool:
     """Whether an output has a `grad_fn`. This finds most cases without tracing a backward pass."""
-    outputs = (
-        node.meta.get("example_value") for node in results(graph) if isinstance(node, torch.fx.Node)
-    )
+    outputs = (traced(node) for node in results(graph) if isinstance(node, torch.fx.Node))
     return any(getattr(each, "grad_fn", None) for each in outputs)
 
 

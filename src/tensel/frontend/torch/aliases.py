@@ -10,7 +10,6 @@ from __future__ import annotations
 import inspect
 import operator
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -117,12 +116,6 @@ def view_source(node: Node) -> Node | None:
     if len(found) > 1 and call is not node:
         raise UnsupportedError(f"{callee_name(call)} of tensors that share memory")
     return found[0] if found else None
-
-
-def without_guards(fake_mode: Any) -> AbstractContextManager[Any]:
-    """A context in which tests of symbolic sizes answer for the example, and add no guard."""
-    shape_env = getattr(fake_mode, "shape_env", None)
-    return shape_env.suppress_guards() if shape_env else nullcontext()
 
 
 def view_chain(node: Node) -> Iterator[Node]:

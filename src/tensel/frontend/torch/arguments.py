@@ -103,16 +103,13 @@ class Overlaps:
     def __init__(self, traced: Sequence[Any], written: Sequence[int]) -> None:
         self._places = [at for at, each in enumerate(traced) if storage_id(each) is not None]
         self._written = [index for index, at in enumerate(self._places) if at in written]
-        tensors = [traced[at] for at in self._places]
-        layouts = list(map(_fixed_layout, tensors))
-        self._varying = [index for index, each in enumerate(layouts) if each is None]
-        self._bytes = np.array(
-            [
-                extent(*each) * x.itemsize if each else 0
-                for each, x in zip(layouts, tensors, strict=True)
-            ],
-            np.int64,
-        )
+        # The bytes that each tensor spans. Those of `_varying` are worked out on each call.
+        self._bytes, self._varying = np.zeros(len(self._places), np.int64), list[int]()
+        for index, at in enumerate(self._places):
+            if layout := _fixed_layout(traced[at]):
+                self._bytes[index] = extent(*layout) * traced[at].itemsize
+            else:
+                self._varying.append(index)
 
     def found_in(self, args: Sequence[Any]) -> bool:
         """Compares address ranges first, and runs the exact test only where two of them meet."""

@@ -27,14 +27,21 @@ from tensel.frontend.torch.graph import placeholders
 from tensel.frontend.torch.guards import symbols_of, text_of
 from tensel.frontend.torch.storage import LayoutDependence
 from tensel.frontend.torch.symbols import formula_of
+from tensel.ir.traversal import post_order
 from tensel.runtime.torch_convention import Layout
+
+# The dtypes that can be PyTorch's default.
+_DEFAULT_DTYPES = torch.float16, torch.bfloat16, torch.float32, torch.float64
+
+
+def declared_inputs(program: Any) -> Iterator[tuple[Any, Node]]:
+    """Each placeholder of a program, after its `InputSpec`."""
+    return zip(program.graph_signature.input_specs, placeholders(program.graph_module), strict=True)
 
 
 def user_inputs(program: Any) -> list[Node]:
     """The placeholders of the user's arguments, flattened, without those of the weights."""
-    specs = program.graph_signature.input_specs
-    pairs = zip(specs, placeholders(program.graph_module), strict=True)
-    return [node for spec, node in pairs if spec.kind == InputKind.USER_INPUT]
+    return [node for spec, node in declared_inputs(program) if spec.kind == InputKind.USER_INPUT]
 
 
 def required_layouts(
@@ -45,13 +52,12 @@ def required_layouts(
     A result inherits strides from its operands, so each dependence on a layout is followed back to
     the inputs, stopping at operators whose results are always contiguous.
     """
-    waiting, reached = [each.operand for each in dependences], set[Node]()
-    while waiting:
-        if (node := waiting.pop()) not in reached:
-            reached.add(node)
-            has_layout = isinstance(traced(node), torch.Tensor | list | tuple)
-            if has_layout and callee_name(node) not in CONTIGUOUS:
-                waiting += node.all_input_nodes
+
+    def inherits_from(node: Node) -> list[Node]:
+        has_layout = isinstance(traced(node), torch.Tensor | list | tuple)
+        return node.all_input_nodes if has_layout and callee_name(node) not in CONTIGUOUS else []
+
+    reached = set(post_order([each.operand for each in dependences], inherits_from))
     placed = {owner_of(each.operand) for each in dependences if each.counts_offset}
     found = []
     for node in inputs:
@@ -98,25 +104,18 @@ def default_dtype_of(program: Any) -> torch.dtype:
     It shows in any operator that made floats without a float operand or a `dtype` argument.
     """
     for node in all_nodes(program.graph_module):
-        if isinstance(node.target, torch._ops.OpOverload) and _is_float(traced(node)):
+        is_aten = isinstance(node.target, torch._ops.OpOverload) and node.target.namespace == "aten"
+        if is_aten and getattr(traced(node), "dtype", None) in _DEFAULT_DTYPES:
             given = pytree.tree_leaves(torch.fx.map_arg((node.args, node.kwargs), traced))
-            is_aten = node.target.namespace == "aten"
-            if is_aten and not any(map(_tells_dtype, given)) and _is_usual(traced(node).dtype):
+            if not any(map(_tells_dtype, given)):
                 return traced(node).dtype
     return torch.float32
 
 
-def _is_float(value: Any) -> bool:
-    return isinstance(value, torch.Tensor) and value.is_floating_point()
-
-
 def _tells_dtype(value: Any) -> bool:
-    is_complex = isinstance(value, torch.Tensor) and value.is_complex()
-    return is_complex or _is_float(value) or isinstance(value, torch.dtype)
-
-
-def _is_usual(dtype: torch.dtype) -> bool:
-    return dtype in (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+    if isinstance(value, torch.Tensor):
+        return bool(value.is_floating_point() or value.is_complex())
+    return isinstance(value, torch.dtype)
 
 
 @contextmanager

@@ -7,13 +7,7 @@ from typing import Any
 
 import torch
 
-from tensel.frontend.torch.exported import (
-    Fixed,
-    Functional,
-    Imported,
-    functionalize,
-    import_program,
-)
+from tensel.frontend.torch.exported import Functional, Imported, functionalize, import_program
 from tensel.frontend.torch.graph import Output
 from tensel.ir import IRModule
 from tensel.runtime.executable import Functions
@@ -51,7 +45,7 @@ def _convention(prepared: Functional, imported: Imported) -> Convention:
         parameters=(*names, *["*"] * bool(keywords.context), *keywords.context),
         taken=Nesting("tuple", (), tuple(arguments)),
         given=_nesting(given),
-        fixed=tuple((*each,) if isinstance(each, Fixed) else None for each in imported.arguments),
+        fixed=tuple(imported.fixed),
         returned=tuple(map(_returned, imported.returned)),
         written=tuple(imported.written),
         layouts=tuple(prepared.layouts),

@@ -7,6 +7,7 @@ import os
 import warnings
 import zipfile
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -17,8 +18,9 @@ from torch.utils._sympy.numbers import int_oo
 from torch.utils._sympy.value_ranges import ValueRanges
 
 from tensel.error import ArgumentError, ModelError, UnsupportedError
-from tensel.frontend.torch.aliases import all_nodes, storage_id, traced, without_guards
+from tensel.frontend.torch.aliases import all_nodes, storage_id, traced
 from tensel.frontend.torch.assumptions import (
+    declared_inputs,
     default_dtype_of,
     merged_inputs,
     required_layouts,
@@ -73,8 +75,10 @@ def functionalize(source: torch.export.ExportedProgram | str | os.PathLike[str])
         separate._guards_code = [each for each in source._guards_code if not is_of_layout(each)]
         inputs = user_inputs(separate)
         values = [node.meta.get("val") for node in placeholders(separate.graph_module)]
-        _bound_strides(fake_mode := torch._guards.detect_fake_mode(values))
-        with without_guards(fake_mode):
+        if shape_env := getattr(torch._guards.detect_fake_mode(values), "shape_env", None):
+            _bound_strides(shape_env)
+        # Here tests of symbolic sizes answer for the example, and add no guard.
+        with shape_env.suppress_guards() if shape_env else nullcontext():
             dependences = []
             if may_see_storage(separate.graph_module):
                 retrace(separate.graph_module)
@@ -92,12 +96,11 @@ def functionalize(source: torch.export.ExportedProgram | str | os.PathLike[str])
     return Functional(program, dtype, guards, layouts, merged_inputs(source))
 
 
-def _bound_strides(fake_mode: Any) -> None:
+def _bound_strides(shape_env: Any) -> None:
     """Gives each symbol a range. Files store none for strides, and PyTorch needs one to trace."""
-    if shape_env := getattr(fake_mode, "shape_env", None):
-        for symbol in shape_env.backed_var_to_val:
-            if symbol.is_Symbol:
-                shape_env.var_to_range.setdefault(symbol, ValueRanges(0, int_oo))
+    for symbol in shape_env.backed_var_to_val:
+        if symbol.is_Symbol:
+            shape_env.var_to_range.setdefault(symbol, ValueRanges(0, int_oo))
 
 
 def _has_users_operator(module: Any) -> bool:
@@ -108,12 +111,9 @@ def _has_users_operator(module: Any) -> bool:
 def _weights(program: Any, are_read: bool) -> dict[str, torch.Tensor]:
     """The weights that the graph reads, or else those that it does not, by name."""
     held = {**program.state_dict, **program.constants}
-    pairs = zip(
-        program.graph_signature.input_specs, placeholders(program.graph_module), strict=True
-    )
     return {
         spec.target: held[spec.target]
-        for spec, node in pairs
+        for spec, node in declared_inputs(program)
         if spec.kind in _WEIGHTS and bool(node.users) == are_read
     }
 
@@ -159,13 +159,6 @@ def _load(path: str | os.PathLike[str]) -> Any:
         raise ModelError(f"PyTorch cannot load {path} as an exported program: {error}") from None
 
 
-class Fixed(NamedTuple):
-    """An argument whose value the export fixed as a constant."""
-
-    name: str
-    value: Any
-
-
 class Imported(NamedTuple):
     """An imported program. `state` has the initial value of each weight that the program changes.
 
@@ -174,9 +167,9 @@ class Imported(NamedTuple):
 
     module: IRModule
     state: dict[str, np.ndarray]
-    # `arguments` has an entry for each leaf of the arguments. `returned` has an `Output` or a
-    # constant for each leaf of the result.
-    arguments: Sequence[Input | Fixed]
+    # For each leaf of the arguments: its name and value if the export fixed it, and otherwise None.
+    fixed: Sequence[tuple[str, Any] | None]
+    # For each leaf of the result: an `Output` or a constant.
     returned: Sequence[Any]
     # The inputs that the program writes to. Their new values follow the program's own results.
     written: Sequence[str]
@@ -198,27 +191,24 @@ def import_program(
     produced = list(zip(signature.output_specs, results(graph), strict=True))
     changed = {spec.target: node for spec, node in produced if spec.kind in _OF_STATE}
     _check_state_is_unaliased(program, changed)
-    given, arguments, state = list[Any](), list[Input | Fixed](), {}
-    # The user's own inputs come first, then any weights, and the state last.
-    parameter_group: dict[torch.fx.Node, int] = {}
-    taken = NameSupply(separator="_")
-    for node in user_inputs(program):
-        taken.fresh(node.name)
-    for spec, node in zip(signature.input_specs, placeholders(graph), strict=True):
+    fixed, state = list[tuple[str, Any] | None](), {}
+    # What each placeholder stands for, in three groups.
+    of_user, of_weights, of_state = dict[torch.fx.Node, Any](), {}, {}
+    taken = NameSupply((node.name for node in user_inputs(program)), separator="_")
+    for spec, node in declared_inputs(program):
         if spec.kind == InputKind.USER_INPUT:
             is_fixed, name = isinstance(spec.arg, ConstantArgument), spec.arg.name
-            arguments.append(Fixed(name, spec.arg.value) if is_fixed else Input(name))
-            given.append(spec.arg.value if is_fixed else arguments[-1])
-            parameter_group[node] = 0
+            fixed.append((name, spec.arg.value) if is_fixed else None)
+            of_user[node] = spec.arg.value if is_fixed else Input(name)
         elif spec.kind not in _WEIGHTS:
             raise UnsupportedError(f"the program has an input of kind {spec.kind.name.lower()}")
         elif spec.target in changed:
             state[spec.target] = np.array(as_array(weights[spec.target]), order="C")
             # A fresh name, since an argument may have the same name as the buffer.
-            given.append(Input(taken.fresh(spec.target)))
-            parameter_group[node] = 2
+            of_state[node] = Input(taken.fresh(spec.target))
         else:
-            given.append(Input(spec.arg.name) if params_as_inputs else kept(weights[spec.target]))
+            weight = weights[spec.target]
+            of_weights[node] = Input(spec.arg.name) if params_as_inputs else kept(weight)
 
     names = NameSupply(separator="_")
     returned = [
@@ -234,20 +224,18 @@ def import_program(
     outputs += (Output(names.fresh(name), node) for name, node in written.items())
     outputs += (Output(names.fresh(name), changed[name]) for name in state)
 
-    pairs = list(zip(placeholders(graph), given, strict=True))
     with tracing_with(prepared.default_dtype):
         module = import_graph(
             graph,
-            dict(sorted(pairs, key=lambda pair: parameter_group.get(pair[0], 1))),
+            {**of_user, **of_weights, **of_state},
             outputs,
             ranges=program.range_constraints,
             guards=prepared.guards,
             as_tuple=not unwraps or len(outputs) != 1,
         )
     if params_as_inputs and not state:
-        count = sum(isinstance(each, Input) for each in arguments)
-        module["main"] = module["main"].with_attr("num_input", count)
-    return Imported(module, state, arguments, returned, list(written))
+        module["main"] = module["main"].with_attr("num_input", fixed.count(None))
+    return Imported(module, state, fixed, returned, list(written))
 
 
 def _leaf_names(structure: Any) -> list[str]:

@@ -56,11 +56,8 @@ def guards_of(program: Any, inputs: Sequence[Any]) -> list[str]:
     """
     guards, meanings = list(program._guards_code), dict[str, Any]()
     for sources, traced in zip(_sources(program) if guards else (), inputs, strict=False):
-        is_tensor = isinstance(traced, torch.Tensor)
-        sizes = (
-            {f".size()[{a}]": n for a, n in enumerate(traced.shape)} if is_tensor else {"": traced}
-        )
-        for suffix, size in sizes.items():
+        sizes = {f".size()[{a}]": n for a, n in enumerate(getattr(traced, "shape", ()))}
+        for suffix, size in {"": traced, **sizes}.items():
             if isinstance(size, int | torch.SymInt):
                 meanings |= {source + suffix: formula_of(size) for source in sources}
     # The shape environment names the source of each symbol exactly, except in a loaded program.

@@ -83,26 +83,21 @@ class Results:
 
     def __init__(self, module: torch.fx.GraphModule) -> None:
         graph, given = module.graph, results(module)
-        self._places = {node: at for at, node in enumerate(placeholders(module))}
+        # Keyed by `id`, because a result may be a constant, and 1 equals True.
+        self._places = {id(node): at for at, node in enumerate(placeholders(module))}
         self._computed: list[Any] = []
-        self._count = len(self._places)
         sizes = (node for node in reversed(graph.nodes) if isinstance(traced(node), torch.SymInt))
         self._symbols = {formula_of(traced(node)): node for node in sizes}
         self._owners: dict[int | None, _Owner] = {}
         self._views: dict[int, _View] = {}
         planned = list(map(self._plan, given))
-        first_view = self._count + len(self._computed)
-        views = {key: first_view + at for at, key in enumerate(self._views)}
+        views = {key: place for place, key in enumerate(self._views, len(self._places))}
         self._chosen = [views[key] if is_view else key for is_view, key in planned]
         with graph.inserting_before(output := graph.output_node()):
             # Return clones, which are not views, so that PyTorch's own handling of aliased results
             # stays idle.
-            output.args = (
-                tuple(
-                    graph.call_method("clone", (each,)) if _is_tensor(each) else each
-                    for each in self._computed
-                ),
-            )
+            new = [graph.call_method("clone", (x,)) if _is_tensor(x) else x for x in self._computed]
+        output.args = (tuple(new),)
         module.recompile()
         # These would keep the graph alive.
         del self._places, self._computed, self._symbols
@@ -123,7 +118,7 @@ class Results:
         base = traced(owner)
         if type(value) is not FakeTensor or type(base) is not FakeTensor or not storage_id(value):
             raise UnsupportedError("a result that is sparse, nested or of a subclass of Tensor")
-        is_new = owner not in self._places
+        is_new = id(owner) not in self._places
         place = self._place(owner)
         if is_new:
             if storage_id(base) in self._owners:
@@ -143,13 +138,10 @@ class Results:
 
     def _place(self, value: Any) -> int:
         """The index of a value among a call's values. A new one is added to the graph's outputs."""
-        if isinstance(value, Node) and value in self._places:
-            return self._places[value]
-        self._computed.append(value)
-        place = self._count + len(self._computed) - 1
-        if isinstance(value, Node):
-            self._places[value] = place
-        return place
+        if id(value) not in self._places:
+            self._places[id(value)] = len(self._places)
+            self._computed.append(value)
+        return self._places[id(value)]
 
     def _layout(self, tensor: torch.Tensor, offset: Any) -> Layout:
         formulas = [formula_of(each) for each in (*tensor.shape, *tensor.stride(), offset)]

@@ -88,27 +88,26 @@ def follow_storage(module: torch.fx.GraphModule, knows_offsets: bool) -> list[La
     writes = [(node, list(view_chain(each))) for node in graph.nodes for each in written_by(node)]
     for _, views in writes:
         _check_write(views)
+    found, strided_views = [], []
     for node in graph.nodes:
-        if callee_name(node) in RESHAPED_IN_PLACE and _is_argument(node):
-            raise UnsupportedError(f"{callee_name(node)}, which changes the layout of an argument")
-    found = _observable_view_or_copy(graph, writes)
-    strided_views = [
-        _StridedView.of(node, knows_offsets)
-        for node in graph.nodes
-        if callee_name(node) in _STRIDED_VIEWS
-    ]
-    found += (LayoutDependence(each.node, each.base, each.is_absolute) for each in strided_views)
-    found += (
-        _whole_storage_dependence(node, knows_offsets)
-        for node in graph.nodes
-        if _needs_whole_storage(node)
-    )
-    asked = (node for node in graph.nodes if callee_name(node) in _LAYOUT_QUERIES and node.users)
-    found += (LayoutDependence(x, x.all_input_nodes[0], "offset" in callee_name(x)) for x in asked)
+        name = callee_name(node)
+        if name in RESHAPED_IN_PLACE and _is_argument(node):
+            raise UnsupportedError(f"{name}, which changes the layout of an argument")
+        if name in _REBINDING:
+            raise UnsupportedError(f"{name}, which gives a tensor other memory")
+        if name in _STRIDED_VIEWS:
+            strided_views.append(view := _StridedView.of(node, knows_offsets))
+            found.append(LayoutDependence(node, view.base, view.is_absolute))
+        elif name in _ON_WHOLE_STORAGE:
+            found.append(_whole_storage_dependence(node, knows_offsets))
+        elif name in _LAYOUT_QUERIES and node.users:
+            found.append(LayoutDependence(node, node.all_input_nodes[0], "offset" in name))
+    found += _observable_view_or_copy(graph, writes)
     owners = dict.fromkeys(owner_of(each.operand) for each in found)
-    if found and any(callee_name(node) in RESHAPED_IN_PLACE for node in graph.nodes):
-        _check_layouts_are_known(graph, owners)
     for node in graph.nodes:
+        # After a call such as `x.t_()`, the trace lacks the old layout.
+        if owners and callee_name(node) in RESHAPED_IN_PLACE and owner_of(node) in owners:
+            raise UnsupportedError(f"{callee_name(node)} of a tensor whose layout decides a result")
         if node.op == "get_attr" and getattr(module, node.target, None) in relying:
             found += (
                 LayoutDependence(user, x) for user in node.users for x in user.all_input_nodes
@@ -117,7 +116,7 @@ def follow_storage(module: torch.fx.GraphModule, knows_offsets: bool) -> list[La
         each.rewrite(must_alias=bool(writes))
     for each in owners:
         _pin_layout(each)
-    if strided_views or owners:
+    if owners:
         module.recompile()
     return found
 
@@ -211,12 +210,6 @@ def _constant(size: Any) -> int | None:
     return int(formula) if isinstance(formula, int) or formula.is_Integer else None
 
 
-def _needs_whole_storage(node: Node) -> bool:
-    if callee_name(node) in _REBINDING:
-        raise UnsupportedError(f"{callee_name(node)}, which gives a tensor other memory")
-    return callee_name(node) in _ON_WHOLE_STORAGE
-
-
 def _whole_storage_dependence(node: Node, knows_offsets: bool) -> LayoutDependence:
     """Checks that an operator on a whole storage gets a tensor that covers it."""
     owner = owner_of(operand := node.all_input_nodes[0])
@@ -228,13 +221,6 @@ def _whole_storage_dependence(node: Node, knows_offsets: bool) -> LayoutDependen
     if is_given or is_unknown or not is_whole:
         raise UnsupportedError(f"{callee_name(node)} of a tensor that may share its storage")
     return LayoutDependence(node, operand, counts_offset=True)
-
-
-def _check_layouts_are_known(graph: torch.fx.Graph, owners: dict[Node, None]) -> None:
-    """Refuses in-place reshapes of `owners`: after `x.t_()`, the trace lacks the old layout."""
-    for node in graph.nodes:
-        if callee_name(node) in RESHAPED_IN_PLACE and owner_of(node) in owners:
-            raise UnsupportedError(f"{callee_name(node)} of a tensor whose layout decides a result")
 
 
 def _pin_layout(owner: Node) -> None:
