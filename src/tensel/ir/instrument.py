@@ -16,20 +16,20 @@ class PassInstrument:
     """The base class of instruments. Every hook does nothing until it is overridden."""
 
     def enter_pass_ctx(self) -> None:
-        pass
+        """Called when the context is entered."""
 
     def exit_pass_ctx(self) -> None:
-        pass
+        """Called when the context is left, even after an error."""
 
     def should_run(self, mod: IRModule, info: PassInfo) -> bool:
         """Whether a pass may run. Not called for the context's `required_pass`."""
         return True
 
     def run_before_pass(self, mod: IRModule, info: PassInfo) -> None:
-        pass
+        """Called with the module that a pass is about to get."""
 
     def run_after_pass(self, mod: IRModule, info: PassInfo) -> None:
-        pass
+        """Called with the module that a pass gave."""
 
 
 def pass_instrument(pi_cls: type) -> Any:

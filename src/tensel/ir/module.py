@@ -204,7 +204,10 @@ class IRModule(RelayPrintable, key="ir.IRModule"):
 
     def clone(self) -> IRModule:
         """A module with the same functions that can be changed on its own."""
-        copy = IRModule(None, self.attrs, self.global_infos)
+        return self._copy(self.attrs)
+
+    def _copy(self, attrs: AttrsLike) -> IRModule:
+        copy = IRModule(None, attrs, self.global_infos)
         copy._table.update(self._table)
         copy._assign(data_types=self.data_types)
         return copy
@@ -214,21 +217,14 @@ class IRModule(RelayPrintable, key="ir.IRModule"):
     def get_attr(self, attr_key: str) -> Any:
         return self.attrs.get(attr_key)
 
-    def _copy_with_attrs(self, attrs: Mapping[str, Any]) -> IRModule:
-        copy = self.clone()
-        copy._assign(attrs=DictAttrs(attrs))
-        return copy
-
     def with_attr(self, attr_key: str, attr_value: Any) -> IRModule:
         return self.with_attrs({attr_key: attr_value})
 
     def with_attrs(self, attr_map: Mapping[str, Any]) -> IRModule:
-        return self._copy_with_attrs({**self.attrs, **attr_map})
+        return self._copy({**self.attrs, **attr_map})
 
     def without_attr(self, attr_key: str) -> IRModule:
-        return self._copy_with_attrs(
-            {key: value for key, value in self.attrs.items() if key != attr_key}
-        )
+        return self._copy({key: value for key, value in self.attrs.items() if key != attr_key})
 
 
 def _name_of(name: FunctionName | GlobalTypeVar) -> str:

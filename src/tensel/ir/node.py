@@ -77,6 +77,9 @@ class Node:
             cls.type_key = key
             NODE_CLASSES[key] = cls
 
+    def __init__(self, span: Span | None = None) -> None:
+        self._assign(span=span)
+
     def _assign(self, **attributes: object) -> None:
         self.__dict__.update(attributes)
 

@@ -50,9 +50,6 @@ def _rank(ndim: int, shape: object) -> int:
 class ObjectStructInfo(StructInfo, key="relax.ObjectStructInfo"):
     """Any value at all: the top of the lattice."""
 
-    def __init__(self, span: Span | None = None) -> None:
-        self._assign(span=span)
-
 
 class PrimStructInfo(StructInfo, key="relax.PrimStructInfo"):
     """A scalar of a known dtype, and perhaps a known value."""

@@ -10,13 +10,11 @@ from tensel.relax import struct_info as infos
 
 
 class ObjectType(Type, key="relax.ObjectType"):
-    def __init__(self, span: Span | None = None) -> None:
-        self._assign(span=span)
+    """The type of any value."""
 
 
 class PackedFuncType(Type, key="relax.PackedFuncType"):
-    def __init__(self, span: Span | None = None) -> None:
-        self._assign(span=span)
+    """The type of an external function, whose parameters are unknown."""
 
 
 class ShapeType(Type, key="relax.ShapeType"):

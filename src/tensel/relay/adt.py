@@ -102,9 +102,6 @@ def _patterns(values: Iterable[object] | None) -> tuple[Pattern, ...]:
 class PatternWildcard(Pattern, key="relay.PatternWildcard"):
     """Matches anything."""
 
-    def __init__(self, span: Span | None = None) -> None:
-        self._assign(span=span)
-
 
 class PatternVar(Pattern, key="relay.PatternVar", binds=("var",), exports=True):
     """Matches anything, and binds it to `var`."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from tensel.importing.facades import defined_names
 from tensel.ir.module import IRModule
 from tensel.ir.transform import (
     CallbackPass,
@@ -17,19 +18,6 @@ from tensel.ir.transform import (
 from tensel.relay.expr import Expr
 from tensel.relay.function import Function
 from tensel.relay.inference.annotation import infer_types
-
-__all__ = [
-    "FunctionPass",
-    "InferType",
-    "InferTypeLocal",
-    "ModulePass",
-    "Pass",
-    "PassContext",
-    "PassInfo",
-    "Sequential",
-    "function_pass",
-    "module_pass",
-]
 
 
 class InferType(Pass):
@@ -69,3 +57,6 @@ class FunctionPass(CallbackPass):
 
 
 function_pass = FunctionPass._decorator
+
+__all__ = ["ModulePass", "Pass", "PassContext", "PassInfo", "Sequential", "module_pass"]
+__all__ += ["function_pass", *defined_names(globals())]

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from tensel.arith import Analyzer
 from tensel.error import ModelError
+from tensel.importing.facades import defined_names
 from tensel.ir import dtype as dtypes
 from tensel.ir.expr import EnvFunc
 from tensel.ir.node import Node
@@ -14,26 +15,6 @@ from tensel.ir.span import Span
 from tensel.ir.traversal import walk
 from tensel.ir.type import FuncType, GlobalTypeVar, TupleType, Type, TypeCall, TypeKind, TypeVar
 from tensel.tir.expr import BinaryOp, ExprLike, IntImm, PrimExpr, as_expr
-
-__all__ = [
-    "Any",
-    "FuncType",
-    "GlobalTypeVar",
-    "IncompleteType",
-    "RefType",
-    "RelayRefType",
-    "ShapeVar",
-    "TensorType",
-    "TupleType",
-    "Type",
-    "TypeCall",
-    "TypeConstraint",
-    "TypeKind",
-    "TypeRelation",
-    "TypeVar",
-    "is_dynamic",
-    "scalar_type",
-]
 
 
 class Any(PrimExpr, key="tir.Any"):
@@ -138,3 +119,7 @@ def scalar_type(dtype: str) -> TensorType:
 def is_dynamic(tensor_type: Type) -> bool:
     """Whether a type has a dimension that is `Any`."""
     return any(isinstance(part, Any) for part in walk(tensor_type))
+
+
+__all__ = ["FuncType", "GlobalTypeVar", "TupleType", "Type", "TypeCall", "TypeKind", "TypeVar"]
+__all__ += defined_names(globals())

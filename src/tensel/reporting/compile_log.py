@@ -39,10 +39,14 @@ def recording() -> Iterator[CompileLog]:
         _current.reset(token)
 
 
+def current() -> CompileLog:
+    """The log that is being recorded, or else one that nobody reads."""
+    return _current.get() or CompileLog()
+
+
 def warn(message: str) -> None:
     """Issues a warning, and records it so that a cache hit can repeat it."""
-    if log := _current.get():
-        log.warnings.append(message)
+    current().warnings.append(message)
     warnings.warn(message, stacklevel=1)
 
 
@@ -50,16 +54,6 @@ def note_file(folder: Path, location: str) -> None:
     """Records a file of weights. Call it before reading, so that a change meanwhile is noticed."""
     if log := _current.get():
         log.files.setdefault(location, stamp(folder / location))
-
-
-def note_user_code() -> None:
-    if log := _current.get():
-        log.uses_user_code = True
-
-
-def note_default_inputs(names: list[str]) -> None:
-    if log := _current.get():
-        log.default_inputs = names
 
 
 def stamp(path: Path) -> object:

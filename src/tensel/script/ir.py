@@ -11,9 +11,9 @@ import numpy as np
 
 from tensel import ir
 from tensel.error import ModelError
+from tensel.importing.facades import defined_names
 from tensel.ir import GlobalVar
 from tensel.ir.dtype import to_numpy
-from tensel.script.exports import defined_names
 from tensel.script.parsing.decorators import ir_module
 from tensel.script.parsing.modules import ATTRS, GLOBAL_INFOS
 from tensel.script.parsing.statements import MetaVar as meta_var

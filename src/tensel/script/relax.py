@@ -9,13 +9,13 @@ from typing import Any
 
 from tensel import relax
 from tensel.error import ModelError
+from tensel.importing.facades import defined_names
 from tensel.ir.expr import Op
 from tensel.ir.module import IRModule
 from tensel.relax import Call, ExternFunc, ShapeExpr, TupleGetItem, const
 from tensel.relax.dpl import PatternMatchingRewriter
 from tensel.relax.op.definition import OPERATORS
 from tensel.relax.struct_info import as_struct_info
-from tensel.script.exports import defined_names
 from tensel.script.parsing import struct_info
 from tensel.script.parsing.decorators import function, ir_module
 from tensel.script.parsing.decorators import graph_macro as macro

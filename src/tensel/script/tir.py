@@ -13,10 +13,10 @@ from typing import Any
 
 from tensel import tir
 from tensel.error import ModelError
+from tensel.importing.facades import defined_names
 from tensel.ir import dtype as dtypes
 from tensel.script import axis, intrinsics
 from tensel.script.buffers import Buffer, alloc_buffer, allocate, decl_buffer, match_buffer
-from tensel.script.exports import defined_names
 from tensel.script.parsing import views
 from tensel.script.parsing.decorators import loop_macro as macro
 from tensel.script.parsing.decorators import prim_func

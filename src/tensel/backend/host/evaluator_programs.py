@@ -19,6 +19,7 @@ from tensel.backend.host.values import spec_of
 from tensel.error import UnsupportedError
 from tensel.ir.module import IRModule
 from tensel.ir.names import NameSupply
+from tensel.ir.scoped_tables import scoped
 from tensel.ir.traversal import find_all, substitute
 from tensel.relax.lattice import definable_symbols, is_base_of
 from tensel.relax.op.definition import operator_of
@@ -232,10 +233,8 @@ class _Translator:
         for body, unless in (branch.true_branch, condition), (branch.false_branch, None):
             jumps.append(len(self._code))
             self._code.append(Jump(0, unless))
-            size = len(self._registers)
-            self._sequence(body, target)
-            while len(self._registers) > size:
-                self._registers.popitem()
+            with scoped(self._registers):
+                self._sequence(body, target)
         self._code[jumps[0]] = Jump(jumps[1] + 1, condition)
         self._code[jumps[1]] = Jump(len(self._code))
 

@@ -9,6 +9,7 @@ from typing import Any
 from tensel import tir
 from tensel.backend.llvm.text import FunctionText, type_suffix, value_type
 from tensel.ir import dtype as dtypes
+from tensel.ir.scoped_tables import scoped
 from tensel.tir.expr import PrimExpr
 
 
@@ -58,11 +59,8 @@ class Operands(ABC):
 
     def _in_scope(self, expr: PrimExpr) -> str:
         """Translates an expression whose operands later code must not reuse."""
-        size = len(self._translated)
-        operand = self.operand(expr)
-        while len(self._translated) > size:
-            self._translated.popitem()
-        return operand
+        with scoped(self._translated):
+            return self.operand(expr)
 
     def _call_formula(
         self,

@@ -9,12 +9,13 @@ from __future__ import annotations
 
 import re
 import struct
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 
 from tensel.error import UnsupportedError
 from tensel.ir import dtype as dtypes
 from tensel.ir.names import NameSupply
+from tensel.ir.scoped_tables import scoped
 from tensel.runtime.artifact import Message
 from tensel.runtime.native.abi import ERROR_VALUES, SUPPORT, Context
 from tensel.target import Target
@@ -184,13 +185,9 @@ class FunctionText:
         self._lines.append(f"{label}:")
         self.label = label
 
-    @contextmanager
-    def conditional(self) -> Iterator[None]:
+    def conditional(self) -> AbstractContextManager[None]:
         """A scope for code that may be skipped, so that its values are not reused after it."""
-        size = len(self._known)
-        yield
-        while len(self._known) > size:
-            self._known.popitem()
+        return scoped(self._known)
 
     def branch(
         self,

@@ -14,6 +14,7 @@ from typing import Any
 
 from tensel import relax, tir
 from tensel.ir import IRModule
+from tensel.ir.scoped_tables import scoped
 from tensel.ir.span import Span
 from tensel.relax.op.program.host import Guard
 from tensel.relax.op.shape_rules import as_template
@@ -53,17 +54,12 @@ class Program:
 
         Yields a list, which receives the scope's bindings when the `with` block ends normally.
         """
-        size = len(self.seen)
         bindings: list[relax.Binding] = []
-        try:
-            with self.builder._open_sequence(params) as blocks:
-                for binding in start:
-                    self.builder.emit_normalized(binding)
-                yield bindings
-            bindings += blocks[0].bindings
-        finally:
-            while len(self.seen) > size:
-                self.seen.popitem()
+        with scoped(self.seen), self.builder._open_sequence(params) as blocks:
+            for binding in start:
+                self.builder.emit_normalized(binding)
+            yield bindings
+        bindings += blocks[0].bindings
 
     def finish(
         self,

@@ -76,7 +76,7 @@ def import_model(
     scope = Scope(shared, source.opsets)
     needed = ""
     names = output_names(source, extra_outputs)
-    compile_log.note_default_inputs(source.defaults)
+    compile_log.current().default_inputs = source.defaults
     params, kinds = _Inputs(source, shapes).declare(scope)
     attrs = {"output_names": names}
     if any(kind != "tensor" for kind in kinds):

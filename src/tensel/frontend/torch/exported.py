@@ -66,7 +66,7 @@ def functionalize(source: torch.export.ExportedProgram | str | os.PathLike[str])
     elif not isinstance(source, torch.export.ExportedProgram):
         raise ArgumentError(f"expected an ExportedProgram, not {type(source).__name__}")
     if _has_users_operator(source.graph_module):
-        compile_log.note_user_code()
+        compile_log.current().uses_user_code = True
     with warnings.catch_warnings(), tracing_with(dtype := default_dtype_of(source)):
         # PyTorch warns here about its own code.
         warnings.simplefilter("ignore", FutureWarning)

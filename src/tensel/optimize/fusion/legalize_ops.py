@@ -16,6 +16,7 @@ from tensel.ir.structural import exact_key
 from tensel.ir.transform import Pass
 from tensel.optimize.machine import Machine
 from tensel.optimize.machine_pass import MachinePass
+from tensel.relax.analysis.native import is_data
 from tensel.relax.op.definition import Operator, operator_of
 from tensel.relax.op.program.calls import require
 from tensel.relax.op.shape_rules import Requirement, ShapeRules
@@ -105,7 +106,7 @@ class _Legalizer(Rewriter):
             return value if result is None else result
         if not isinstance(value, relax.Call) or not isinstance(operator, Operator):
             return value
-        if not all(_knows_ranks_and_dtypes(arg.struct_info) for arg in value.args):
+        if not all(is_data(arg.struct_info, settled=True) for arg in value.args):
             if self._warns:
                 _log.warning("%s is not legalised: a rank or dtype is unknown", operator.op.name)
             return value
@@ -208,12 +209,6 @@ class _Legalizer(Rewriter):
         kernel = scope.trace(lambda: compute(shape, *operands))
         name = self.builder_.add_func(kernel.function, operator.op.name.rpartition(".")[2])
         return _Traced(name, kernel, positions)
-
-
-def _knows_ranks_and_dtypes(info: relax.StructInfo) -> bool:
-    if isinstance(info, relax.TupleStructInfo):
-        return all(map(_knows_ranks_and_dtypes, info.fields))
-    return getattr(info, "ndim", 0) >= 0 and getattr(info, "dtype", None) != ""
 
 
 def _new_dims(count: int) -> list[tir.PrimExpr]:

@@ -19,6 +19,7 @@ from tensel.error import ModelError
 from tensel.ir.expr import GlobalVar, Op, StructInfo
 from tensel.ir.module import IRModule
 from tensel.ir.node import Node
+from tensel.ir.scoped_tables import scoped
 from tensel.ir.span import Span
 from tensel.ir.traversal import children
 from tensel.relax import lattice
@@ -92,10 +93,9 @@ class _Checker:
 
     @contextmanager
     def _scope(self) -> Iterator[None]:
-        size, state = len(self._visible), (self._in_dataflow, self._must_be_pure)
-        yield
-        while len(self._visible) > size:
-            self._visible.popitem()
+        state = self._in_dataflow, self._must_be_pure
+        with scoped(self._visible):
+            yield
         self._in_dataflow, self._must_be_pure = state
 
     def check_global(self, name: str, function: Any) -> None:

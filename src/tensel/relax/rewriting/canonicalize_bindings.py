@@ -7,6 +7,7 @@ from typing import Any
 
 from tensel import relax
 from tensel.ir.module import IRModule
+from tensel.ir.scoped_tables import scoped
 from tensel.ir.transform import Pass
 from tensel.ir.traversal import find_all
 from tensel.relax.analysis.variables import count_uses, used_vars
@@ -99,11 +100,8 @@ class _Canonicalizer(Substitution):
             super().visit_match_cast_(binding)
 
     def visit_with_new_scope(self, expr: Any, params: list[relax.Var] | None = None) -> relax.Expr:
-        outer_count = len(self._symbols)
-        result = super().visit_with_new_scope(expr, params)
-        while len(self._symbols) > outer_count:
-            self._symbols.popitem()
-        return result
+        with scoped(self._symbols):
+            return super().visit_with_new_scope(expr, params)
 
 
 _Leaf = relax.Var | relax.Constant

@@ -7,6 +7,7 @@ from typing import Any
 
 from tensel import relax
 from tensel.ir.module import IRModule
+from tensel.ir.scoped_tables import scoped
 from tensel.ir.span import Span
 from tensel.ir.transform import Pass
 from tensel.ir.traversal import rewrite
@@ -40,13 +41,12 @@ class Rewriter(relax.PyExprMutator):
         return module
 
     def visit_with_new_scope(self, expr: Any, params: list[relax.Var] | None = None) -> relax.Expr:
-        outer, size = self.seen, len(self.seen)
+        outer = self.seen
         if params is not None:
             self.seen = {}
-        result = super().visit_with_new_scope(expr, params)
+        with scoped(self.seen):
+            result = super().visit_with_new_scope(expr, params)
         self.seen = outer
-        while len(outer) > size:
-            outer.popitem()
         return result
 
     def visit_var_binding_(self, binding: relax.VarBinding) -> None:

@@ -14,6 +14,7 @@ from typing import Any
 from tensel import relax, tir
 from tensel.error import ModelError
 from tensel.ir.expr import Op
+from tensel.ir.scoped_tables import scoped
 from tensel.ir.traversal import find_all, substitute
 from tensel.ir.type import TupleType, Type
 from tensel.relax.lattice import is_base_of
@@ -270,12 +271,9 @@ class Emitter:
         builder = self._builder
         bodies = []
         for branch in branches:
-            outer_casts = len(self._sized)
-            with builder._open_sequence() as blocks:
+            with scoped(self._sized), builder._open_sequence() as blocks:
                 result = self._as_leaf((yield branch))
             bodies.append(relax.SeqExpr(blocks, result))
-            while len(self._sized) > outer_casts:
-                self._sized.popitem()
         return builder.emit(relax.If(condition, bodies[0], bodies[1]))
 
     def _match(self, match: Match, first: int, data: relax.Expr, frame: _Frame) -> Recursion[Any]:
