@@ -2,6 +2,7 @@
 
 `assert_allclose` compares results. To check IR, start with `file_check.py`, which matches its
 printed text against FileCheck directives. `matchers.py` asserts the form of single expressions.
+`simulated_cuda` runs GPU kernels where there is no GPU.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from tensel.testing.cuda import simulated_cuda
 from tensel.testing.file_check import check_expr_ir, check_ir
 from tensel.testing.matchers import (
     is_binop_of_vars,
@@ -34,6 +36,7 @@ __all__ = [
     "is_rand",
     "is_var",
     "main",
+    "simulated_cuda",
 ]
 
 
