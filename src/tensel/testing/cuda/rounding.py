@@ -39,6 +39,14 @@ def round_to(dtype: np.dtype[Any], values: Array, mode: str) -> Array:
     return np.where(np.isinf(values), values, rounded.clip(low, high)).astype(dtype)
 
 
+def canonical(a: Array) -> Array:
+    """Below float64, the hardware gives one NaN: every bit but the sign is set."""
+    if a.itemsize < 8 and (nan := np.isnan(a)).any():
+        bits = np.dtype(f"i{a.itemsize}")
+        return np.where(nan, np.iinfo(bits).max, a.view(bits)).view(a.dtype)
+    return a
+
+
 def _two_sum(a: Array, b: Array) -> tuple[Array, Array]:
     """Knuth's sum with its exact error."""
     total = a + b
@@ -54,14 +62,22 @@ def sum_to_odd(a: Array, b: Array) -> Array:
 
 def add(dtype: np.dtype[Any], a: Array, b: Array, mode: str) -> Array:
     """The sum of two float64 values, rounded once to a narrower `dtype`."""
-    if mode == "rn" and dtype == np.float32:
-        # Rounding twice is harmless unless the first lands midway between two float32 values.
-        total = a + b
-        rounded: Array = total.astype(dtype)
-        if not ((total.view(np.int64) & (1 << 28) - 1 == 0) & (rounded != total)).any():
-            return rounded
     # Terms that cancel give -0 when rounding down.
     return round_to(dtype, -sum_to_odd(-a, -b) if mode == "rm" else sum_to_odd(a, b), mode)
+
+
+def fma_float32(a: Array, b: Array, c: Array) -> Array:
+    """Rounds to nearest. Matmuls spend most of their time here, so it has a fast path."""
+    product = a.astype(np.float64) * b
+    total = product + c
+    result: Array = total.astype(np.float32)
+    # Rounding twice is harmless unless the first lands midway between two float32 values, where
+    # the low 28 bits are zero. So are those of NaN, which is unequal to itself.
+    suspects = total.view(np.int64).astype(np.uint32) << 4 == 0
+    if np.count_nonzero(suspects) and len(at := np.flatnonzero(suspects & (result != total))):
+        terms = (each.take(at, mode="clip").astype(np.float64) for each in (product, c))
+        result[at] = canonical(sum_to_odd(*terms).astype(np.float32))
+    return result
 
 
 def _halves(a: Array) -> tuple[Array, Array]:

@@ -27,14 +27,6 @@ def _flush(a: Array) -> Array:
     return np.where(tiny, np.copysign(np.zeros_like(a), a), a)
 
 
-def _canonical(a: Array) -> Array:
-    """Below float64, the hardware gives one NaN: every bit but the sign is set."""
-    if a.itemsize < 8 and (nan := np.isnan(a)).any():
-        bits = np.dtype(f"i{a.itemsize}")
-        return np.where(nan, np.iinfo(bits).max, a.view(bits)).view(a.dtype)
-    return a
-
-
 def _clamp(a: Array, modifier: str | None) -> Array:
     if modifier == ".sat":
         return np.where(a > 0, np.minimum(a, np.ones_like(a)), np.zeros_like(a))
@@ -57,7 +49,7 @@ def _float_step(
     def compute(*values: Array) -> Array:
         sources = [_unpack(each, type_) for each in values]
         result = _flush(function(*map(_flush, sources))) if ftz else function(*sources)
-        result = _canonical(_clamp(result, clamp))
+        result = rounding.canonical(_clamp(result, clamp))
         return result.view(np.uint32)[:, 0] if result.ndim == 2 else result
 
     return elementwise(o, compute, type_, *[type_] * arity)
@@ -88,6 +80,8 @@ def _arithmetic(
     arity, rounded = {"sqrt": 1, "rcp": 1, "fma": 3, "mad": 3}.get(name, 2), mode or "rn"
     dtype = dtype_of(type_.removesuffix("x2"))
     require(type_ != "f64" or rounded == "rn", "directed rounding of float64 is not simulated")
+    if o.instruction.opcode == "fma.rn.f32":
+        return elementwise(o, rounding.fma_float32, type_, type_, type_, type_)
 
     def through_float64(*values: Array) -> Array:
         wide = [each.astype(np.float64) for each in values]
@@ -250,7 +244,7 @@ def _convert_float(
         if to_whole:
             a = rounding.TO_INTEGER[mode or "rn"](a)
         a = rounding.round_to(dtype, a, mode or "rn")
-        return _canonical(_clamp(_flush(a) if ftz and target == "f32" else a, clamp))
+        return rounding.canonical(_clamp(_flush(a) if ftz and target == "f32" else a, clamp))
 
     def pack(upper: Array, lower: Array) -> Any:
         high, low = (convert(each).view(np.uint16).astype(np.uint32) for each in (upper, lower))
