@@ -35,13 +35,6 @@ class KernelRequest(NamedTuple):
     callee: Callable[[str], Kernel]
 
 
-class Allocation(NamedTuple):
-    """LLVM operands: a reference-counted block, and the address of its data."""
-
-    block: str
-    data: str
-
-
 class Backend(Machine):
     """A `Machine` that also generates code. `backend.selection` picks the one for a target."""
 
@@ -54,5 +47,9 @@ class Backend(Machine):
         """Writes a call of a kernel into the host function, which fails if the kernel does."""
 
     @abstractmethod
-    def allocate(self, host: FunctionText, size: str, outlives_call: bool) -> Allocation:
-        """Writes the allocation of `size` bytes for tensors into the host function."""
+    def data_of(self, host: FunctionText, block: str) -> str:
+        """The address, as kernels take it, of the tensor memory that a block stands for."""
+
+    @abstractmethod
+    def readable(self, host: FunctionText, data: str, size: int) -> str:
+        """An address at which the host function can read the first `size` bytes of a tensor."""

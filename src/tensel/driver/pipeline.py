@@ -93,7 +93,7 @@ def pipeline(options: Options) -> dict[str, list[Pass]]:
             FuseTIR(native_only=True),
             RestoreViews(),
             *user_passes("fused"),
-            UpdateInPlace(),
+            *([UpdateInPlace()] if machine.updates_state_in_place else []),
         ],
         "loops": [ScheduleKernels(machine, precision), *user_passes("loops")],
     }

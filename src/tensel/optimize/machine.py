@@ -39,6 +39,8 @@ class Machine(ABC):
 
     # Whether convolutions should have the channels as their innermost axis.
     prefers_channels_last: bool
+    # Whether kernels can write into the arrays that hold a model's state.
+    updates_state_in_place: bool
 
     def __init__(self, target: Target) -> None:
         self.target = target

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensel.runtime.instructions import Program
+from tensel.runtime.platform.cuda import ARCHITECTURES
 
 # A size, or the text of a symbol or of an expression in symbols; "?" where it depends on the data.
 Dim = int | str
@@ -102,7 +103,7 @@ class Message(NamedTuple):
 class Artifact:
     """A compiled module. A failed call's error record holds indices into `messages` and `sites`."""
 
-    # Object files, to be linked together.
+    # Object files, to be linked together. Code for a GPU also has modules of PTX here.
     objects: tuple[bytes, ...]
     weights: np.ndarray
     functions: dict[str, Signature]
@@ -115,5 +116,11 @@ class Artifact:
     # The places in the source model that an error can name.
     sites: tuple[str, ...]
     # The instruction set of the code, as a triple and LLVM's names of processor features.
+    # For a GPU, one of the features is its architecture.
     triple: str
     features: tuple[str, ...]
+
+    @property
+    def gpu(self) -> str:
+        """The architecture of the GPU that the code is for, or "" if it is for a CPU."""
+        return next((name for name in self.features if name in ARCHITECTURES), "")

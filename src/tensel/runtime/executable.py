@@ -11,6 +11,7 @@ import numpy as np
 
 from tensel.error import ArgumentError
 from tensel.runtime.artifact import Artifact, Signature
+from tensel.runtime.cuda.code import CudaCode
 from tensel.runtime.evaluator.machine import Closure, Evaluator, link
 from tensel.runtime.export_blockers import check_native
 from tensel.runtime.formats import archive, artifact_archive
@@ -56,14 +57,21 @@ class Functions(Protocol):
         """The artifact, for saving or export. If it needs Python, the error names `action`."""
 
 
+Code = NativeCode | CudaCode
+
+
+def _loaded(artifact: Artifact, threads: int) -> Code:
+    return CudaCode(artifact) if artifact.gpu else NativeCode(artifact, threads)
+
+
 class Executable:
     """The code of a model. Any number of threads may call it at once."""
 
     def __init__(self, artifact: Artifact, threads: int, origin: Origin | None = None) -> None:
         self.artifact, self.threads, self._origin = artifact, threads, origin
-        self._code = NativeCode(artifact, threads)
+        self._code = _loaded(artifact, threads)
         self._routines = link(artifact.programs)
-        self._variants: Specializer[NativeCode] = Specializer()
+        self._variants: Specializer[Code] = Specializer()
         self.public = artifact.public
         self.call_native = self._code.call
 
@@ -107,10 +115,10 @@ class Executable:
         result = code.call(name, args, keys.take())
         return () if result is None else result
 
-    def _variant(self, name: str, structure: Hashable) -> NativeCode:
-        def compile() -> NativeCode:
+    def _variant(self, name: str, structure: Hashable) -> Code:
+        def compile() -> Code:
             assert self._origin is not None
-            return NativeCode(self._origin.variant(name, structure), self.threads)
+            return _loaded(self._origin.variant(name, structure), self.threads)
 
         return self._variants.variant((name, structure), compile)
 

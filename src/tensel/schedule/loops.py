@@ -17,6 +17,7 @@ from tensel.schedule.tree import Site, find_loop, nest_in
 from tensel.tir.analysis import loads, reducing_variables, uses, variables
 from tensel.tir.expr import ExprLike, IntImm, Mul, PrimExpr, Var, as_expr, is_constant
 from tensel.tir.function import PrimFunc
+from tensel.tir.gpu import AXES, THREAD_AXES
 from tensel.tir.op import unravel
 from tensel.tir.stmt import Allocate, BlockRealize, For, ForKind, IfThenElse, SeqStmt, Stmt
 
@@ -167,7 +168,7 @@ def _keeps_direction(dependence: Dependence, before: list[For], after: list[For]
     return len(directions) == 1
 
 
-def _obstacle(site: Site[For], kind: ForKind) -> str | None:
+def _obstacle(site: Site[For], kind: ForKind, axis: str | None) -> str | None:
     """The reason why the loop cannot run as `kind`, if there is one."""
     loop = site.stmt
     if kind == ForKind.UNROLLED and not isinstance(loop.extent, IntImm):
@@ -175,9 +176,9 @@ def _obstacle(site: Site[For], kind: ForKind) -> str | None:
     if kind in (ForKind.SERIAL, ForKind.UNROLLED) or is_constant(loop.extent, 1):
         return None
     for dependence in dependences(site):
-        # A reduction into one element can be vectorised: each lane keeps a partial result.
+        # A reduction into one element can keep a partial result in each lane, or in each thread.
         reduces = dependence.is_accumulation and not uses(dependence.write.indices, {loop.loop_var})
-        is_allowed = kind == ForKind.VECTORIZED and reduces
+        is_allowed = reduces and (kind == ForKind.VECTORIZED or axis in THREAD_AXES)
         if loop.loop_var in set(dependence.carriers) and not is_allowed:
             return dependence.describe()
     return None
@@ -186,13 +187,16 @@ def _obstacle(site: Site[For], kind: ForKind) -> str | None:
 def check_kinds(function: PrimFunc, loops: Sequence[For]) -> None:
     """Raises unless the loops, which a step has changed, may still run as their kinds say."""
     for loop in loops:
-        if reason := _obstacle(find_loop(function, loop.loop_var), loop.kind):
+        if reason := _obstacle(find_loop(function, loop.loop_var), loop.kind, loop.thread_binding):
             kind = loop.kind.name.lower()
             raise ScheduleError(f"the loop {loop.loop_var.name!r} could not stay {kind}: {reason}")
 
 
-def set_kind(site: Site[For], kind: ForKind) -> PrimFunc:
+def set_kind(site: Site[For], kind: ForKind, axis: str | None = None) -> PrimFunc:
+    """`axis` is that of a GPU, for a loop that is to be bound."""
     loop = serial(site)
-    if reason := _obstacle(site, kind):
+    if kind == ForKind.THREAD_BINDING and axis not in AXES:
+        raise ScheduleError(f"there is no such axis, only {', '.join(AXES)}")
+    if reason := _obstacle(site, kind, axis):
         raise ScheduleError(reason)
-    return site.replaced(loop.replace(kind=kind))
+    return site.replaced(loop.replace(kind=kind, thread_binding=axis))

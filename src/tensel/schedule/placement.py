@@ -29,6 +29,7 @@ from tensel.tir.analysis import (
 from tensel.tir.buffer import Buffer, BufferLoad
 from tensel.tir.expr import Call, IntImm, Let, PrimExpr, Var, is_constant
 from tensel.tir.function import PrimFunc
+from tensel.tir.gpu import is_over_threads, is_shared
 from tensel.tir.stmt import (
     Allocate,
     Block,
@@ -201,6 +202,9 @@ def compute_at(site: Site[BlockRealize], target: Var, keep_unit_loops: bool) -> 
     if _is_read_by_init(reads, [*place.loops, loop], rest):
         raise ScheduleError(f"an init that reads {buffer.name} runs outside that loop")
     bind_loop(analyzer, target, loop.domain)
+    if is_shared(buffer):  # It holds what all threads of a GPU's block read.
+        threads = {x.loop_var: x.domain for x in (*place.loops, loop) if is_over_threads(x)}
+        reads = [read._replace(loops={**threads, **read.loops}) for read in reads]
     needed = {
         axis: _read_range(reads, dim, loop, analyzer) for dim, axis in enumerate(store.indices)
     }

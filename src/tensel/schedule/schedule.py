@@ -336,6 +336,14 @@ class Schedule:
         """
         self._function = loops.set_kind(self._loop(loop), ForKind.UNROLLED)
 
+    @_step("bind the loop {loop} to {thread_axis}")
+    def bind(self, loop: LoopRV, thread_axis: str) -> None:
+        """Spreads a loop over a GPU's blocks or threads. A loop over threads may be a reduction.
+
+        for i in range(n): ...    ->    for i in T.thread_binding(n, thread="blockIdx.x"): ...
+        """
+        self._function = loops.set_kind(self._loop(loop), ForKind.THREAD_BINDING, thread_axis)
+
     @_step("inline the block {block}")
     def compute_inline(self, block: BlockLike) -> None:
         """Puts a block's formula where its elements are read, and drops its buffer.

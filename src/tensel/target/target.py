@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import re
 from dataclasses import dataclass
 from functools import cache
@@ -11,7 +12,7 @@ import llvmlite.binding as llvm
 from tensel.error import ArgumentError
 from tensel.ir import dtype as dtypes
 from tensel.runtime.native.loader import architecture, host_features
-from tensel.runtime.platform import cores
+from tensel.runtime.platform import cores, cuda
 
 _V2 = ("sse2", "ssse3", "sse4.1", "sse4.2", "popcnt")
 _V3 = (*_V2, "avx", "avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe")
@@ -58,6 +59,9 @@ class Target:
     """A processor: "host" (or "llvm"), "x86-64", "x86-64-v2" to "x86-64-v4", or "aarch64".
 
     A level may be followed by extensions for dot products, as in "x86-64-v4+avx512vnni".
+
+    Or an NVIDIA GPU: "cuda" for this machine's, "cuda:sm_80" or "cuda:sm_90a". The other fields
+    then describe the processor that launches its kernels.
     """
 
     name: str
@@ -68,6 +72,10 @@ class Target:
     cache_bytes: int
 
     def __init__(self, target: str | Target = "host") -> None:
+        if str(target).partition(":")[0] == "cuda":
+            host = "x86-64" if architecture(llvm.get_process_triple()) == "x86_64" else "aarch64"
+            vars(self).update(vars(Target(host)), name=f"cuda:{_gpu_architecture(str(target))}")
+            return
         level, *extensions = str(target).split("+")
         name = _level(level)
         for each in extensions:
@@ -94,6 +102,16 @@ class Target:
         return self.name
 
     @property
+    def gpu(self) -> str:
+        """The GPU's architecture, such as "sm_80", or "" for a CPU."""
+        return self.name.partition(":")[2]
+
+    @property
+    def is_device(self) -> bool:
+        """Whether this is the GPU itself, as `device_of` gives it, and not its host."""
+        return self.cpu == self.gpu
+
+    @property
     def is_x86(self) -> bool:
         return architecture(self.triple) == "x86_64"
 
@@ -110,11 +128,29 @@ class Target:
         return self.vector_bits // max(dtypes.bits(dtype), 32)
 
 
+def device_of(target: Target) -> Target:
+    """The GPU of a target, as LLVM knows it."""
+    device = copy.copy(target)
+    vars(device).update(triple="nvptx64-nvidia-cuda", cpu=target.gpu, features=("ptx80",))
+    return device
+
+
+def _gpu_architecture(text: str) -> str:
+    if text == "cuda":
+        return cuda.best_architecture()
+    if (name := text.removeprefix("cuda:")) not in cuda.ARCHITECTURES:
+        known = ", ".join(f"cuda:{each}" for each in cuda.ARCHITECTURES)
+        raise ArgumentError(f"unknown target {text!r}; the GPU targets are cuda, {known}")
+    return name
+
+
 def _level(text: str) -> str:
     name = text.removeprefix("llvm -mcpu=")
     name = "host" if name in ("llvm", "native") else _PROCESSORS.get(name, name)
     if name != "host" and name not in _LEVELS:
-        raise ArgumentError(f"unknown target {text!r}; the targets are host, {', '.join(_LEVELS)}")
+        raise ArgumentError(
+            f"unknown target {text!r}; the targets are host, {', '.join(_LEVELS)}, cuda"
+        )
     return name
 
 

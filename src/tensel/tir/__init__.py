@@ -18,7 +18,7 @@ import typing
 
 from tensel.error import ScheduleError as ScheduleError
 from tensel.importing import facades, lazy
-from tensel.tir import printer  # noqa: F401  (It registers how these nodes print.)
+from tensel.tir import gpu, printer  # noqa: F401  (They register intrinsics, and how nodes print.)
 from tensel.tir.buffer import Buffer as Buffer, BufferLoad as BufferLoad, decl_buffer as decl_buffer
 from tensel.tir.expr import (
     EQ as EQ,

@@ -9,10 +9,10 @@ from tensel.ir import dtype as dtypes
 from tensel.ir.node import Node
 from tensel.ir.scoping import own_variables
 from tensel.ir.structural import structural_equal
-from tensel.ir.traversal import walk
+from tensel.ir.traversal import find_all, walk
 from tensel.tir.buffer import Buffer, BufferLoad
 from tensel.tir.expr import Add, And, BinaryOp, Call, Max, Min, Mul, Or, PrimExpr, Var, const
-from tensel.tir.stmt import BlockRealize, BufferStore, Stmt
+from tensel.tir.stmt import BlockRealize, BufferStore, For, LetStmt, Stmt
 
 
 def _outside_buffers(node: Node) -> bool:
@@ -105,3 +105,17 @@ def identity_of(combine: type[BinaryOp], dtype: str) -> PrimExpr:
     infinite = (-float("inf"), float("inf"))
     low, high = infinite if dtypes.is_float(dtype) else dtypes.integer_range(dtype)
     return const(high if combine is Min else low, dtype)
+
+
+def reductions_in(loop: For) -> list[tuple[BufferStore, type[BinaryOp]]]:
+    """The accumulations into one element that nothing else in the loop touches."""
+    local = {inner.loop_var for inner in find_all(loop, For)}
+    local |= {let.var for let in find_all(loop, LetStmt)}
+    return [
+        (store, accumulation.combine)
+        for store in stores(loop)
+        if not uses(store.indices, local)
+        and not loads(store.indices)
+        and (accumulation := as_accumulation(store)) is not None
+        and len(stores(loop, store.buffer)) == len(loads(loop, store.buffer)) == 1
+    ]

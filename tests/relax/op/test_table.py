@@ -9,7 +9,15 @@ import numpy as np
 import pytest
 from relax.op.case import number
 from relax.op.cases import CASES
-from relax.op.compiled import compiled_with_its_neighbours
+from relax.op.compiled import (
+    assert_meaning,
+    check,
+    compiled_with_its_neighbours,
+    constant,
+    static,
+    static_sizes,
+    symbolic,
+)
 from relax.op.interpreter import computed
 
 from tensel import relax
@@ -60,26 +68,10 @@ INTERNAL = [
     "tree_scores",
     "reframe",
 ]
-TOLERANCES = {"float64": 1e-12, "float32": 1e-5, "float16": 1e-3, "bfloat16": 8e-3}
 
 
 def results(info):
     return info.fields if isinstance(info, relax.TupleStructInfo) else [info]
-
-
-def check(case, model, sizes):
-    found = model(*case.arrays(sizes), np.zeros(sizes, np.float32))
-    assert_meaning(case, found if isinstance(found, tuple) else [found], sizes)
-
-
-def assert_meaning(case, found, sizes):
-    for actual, wanted in zip(found, case.meaning(sizes), strict=True):
-        assert (actual.shape, actual.dtype) == (wanted.shape, wanted.dtype), sizes
-        if tolerance := TOLERANCES.get(wanted.dtype.name):
-            actual, wanted = actual.astype(np.float64), wanted.astype(np.float64)
-            np.testing.assert_allclose(actual, wanted, tolerance, tolerance, err_msg=f"at {sizes}")
-        else:
-            np.testing.assert_array_equal(actual, wanted, err_msg=f"at {sizes}")
 
 
 def test_every_operator_has_cases():
@@ -154,24 +146,6 @@ def test_compute_reads_only_within_its_operands(case):
     """A stray read may well give the right result in native code, so this one is interpreted."""
     for sizes in case.sizes:
         assert_meaning(case, computed(case, sizes), sizes)
-
-
-def symbolic(case):
-    return case.module()
-
-
-def static_sizes(case):
-    """The cases take the sizes in turn, so that each kind of operator meets 0 and 1."""
-    position = CASES.index(case)
-    return case.sizes[position // 2 % len(case.sizes) if position % 2 else 0]
-
-
-def static(case):
-    return case.module(static_sizes(case))
-
-
-def constant(case):
-    return case.module(case.sizes[0], constants=range(len(case.operands)))
 
 
 @each_case

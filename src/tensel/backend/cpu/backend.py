@@ -9,12 +9,13 @@ from tensel.backend.cpu import kernel_codegen, scheduler
 from tensel.backend.cpu.operator_templates import template_for
 from tensel.backend.cpu.templates.inner_product import choose_inner_product
 from tensel.backend.cpu.templates.microkernel import choose_tile
-from tensel.backend.interface import Allocation, Backend, Kernel, KernelRequest
+from tensel.backend.interface import Backend, Kernel, KernelRequest
 from tensel.backend.llvm.text import FunctionText, ModuleText
+from tensel.backend.statements import call_kernel
 from tensel.optimize.machine import AddFunction, OperatorTemplate, PanelLayout
 from tensel.relax.op.definition import Operator
 from tensel.relax.op.internal.winograd_tiles import OUTPUTS
-from tensel.runtime.native.abi import BLOCK_HEADER, LASTING, TRANSIENT
+from tensel.runtime.native.abi import BLOCK_HEADER
 from tensel.target.dot_products import BFLOATS, MIXED_BYTES, SHORTS, SIGNED_BYTES, dot_instructions
 
 # Winograd's transforms cost about as much as a matmul over this many channels.
@@ -27,6 +28,7 @@ _WINOGRAD_SMALL_WEIGHTS = 256 * 256
 
 class CpuBackend(Backend):
     prefers_channels_last = True
+    updates_state_in_place = True
 
     def panel_layout(self, left: str, right: str, total: str, columns: int) -> PanelLayout | None:
         inner = choose_inner_product(self.target, left, right, total)
@@ -70,8 +72,10 @@ class CpuBackend(Backend):
         kernel_codegen.generate(module, request)
 
     def launch(self, host: FunctionText, kernel: Kernel, operands: Sequence[str]) -> None:
-        kernel_codegen.call(host, kernel, operands)
+        call_kernel(host, kernel, operands)
 
-    def allocate(self, host: FunctionText, size: str, outlives_call: bool) -> Allocation:
-        block = host.acquire(size, LASTING if outlives_call else TRANSIENT)
-        return Allocation(block, host.offset(block, BLOCK_HEADER))
+    def data_of(self, host: FunctionText, block: str) -> str:
+        return host.offset(block, BLOCK_HEADER)
+
+    def readable(self, host: FunctionText, data: str, size: int) -> str:
+        return data

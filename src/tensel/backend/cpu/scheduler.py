@@ -9,13 +9,13 @@
 from __future__ import annotations
 
 from tensel import tir
-from tensel.backend.cpu.long_sums import compensate_sums
 from tensel.backend.cpu.row_schedule import schedule_rows
 from tensel.backend.cpu.templates.attention import attention_nest
 from tensel.backend.cpu.templates.matmul import matmul_nest
 from tensel.backend.cpu.templates.stencil import stencil_nest
 from tensel.optimize.machine import AddFunction
 from tensel.stages.inlining import align_layouts, inline_stages
+from tensel.stages.long_sums import compensate_sums
 from tensel.target import Target
 from tensel.tir.draws import bind_draws
 from tensel.tir.stage import function_of_nests, stages_of

@@ -41,7 +41,7 @@ from tensel.relax.op.program.calls import CallTIR, Require, ShapeOf, TensorToSha
 from tensel.relax.op.program.host import Append, CallInPlace, ScalarsOf
 from tensel.relax.struct_info import prim_func_struct_info
 from tensel.runtime.artifact import Spec
-from tensel.runtime.native.abi import BLOCK_HEADER, Context
+from tensel.runtime.native.abi import LASTING, TRANSIENT, Context
 from tensel.tir.analysis import loads, stores
 from tensel.tir.expr import PrimExpr
 from tensel.tir.op import product
@@ -234,7 +234,8 @@ class _FunctionWriter:
             for slot in segment.slots:
                 start = self._arithmetic.given(offsets[-1], "int64")
                 offsets.append(self._arithmetic.size(start + slot.bytes()))
-            arena, data = self._host.backend.allocate(text, offsets[-1], outlives_call=False)
+            arena = text.acquire(offsets[-1], TRANSIENT)
+            data = self._host.backend.data_of(text, arena)
             self._owned_blocks[id(segment)] = [arena]
             for slot, offset in zip(segment.slots, offsets, strict=False):
                 self._slots[slot] = text.offset(data, offset)
@@ -339,12 +340,14 @@ class _FunctionWriter:
         )
         block = text.call("tensel_append", "%context", x.block, x.data, old, more.data, new)
         text.require_memory(block, total)
-        return Tensor(block, text.offset(block, BLOCK_HEADER), (length,), x.dtype)
+        return Tensor(block, self._host.backend.data_of(text, block), (length,), x.dtype)
 
     def _elements(self, vector: Tensor, count: int) -> list[PrimExpr]:
         """Loads the first `count` elements of a tensor."""
         buffer = tir.Buffer([count], vector.dtype)
-        memory = Memory(self.text, {buffer: vector.data})
+        size = count * dtypes.itemsize(vector.dtype)
+        data = self._host.backend.readable(self.text, vector.data, size)
+        memory = Memory(self.text, {buffer: data})
         return [self._arithmetic.given(memory.value(buffer[i]), vector.dtype) for i in range(count)]
 
     def _call_tir(self, call: relax.Call, var: relax.Var, slots: list[Slot] | None) -> Value:
@@ -379,8 +382,8 @@ class _FunctionWriter:
             dims = self._shape_of(info)
             if slots is None:
                 size = byte_size(self._arithmetic, dims, info.dtype)
-                block, data = self._host.backend.allocate(self.text, size, outlives_call=True)
-                yield Tensor(block, data, dims, info.dtype)
+                block = self.text.acquire(size, LASTING)
+                yield Tensor(block, self._host.backend.data_of(self.text, block), dims, info.dtype)
             else:
                 yield Tensor("null", self._slots[slots[index]], dims, info.dtype)
 

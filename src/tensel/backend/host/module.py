@@ -60,7 +60,7 @@ class NativeModule:
 
     def llvm(self) -> str:
         self._write_functions()
-        return self._text.finish()
+        return "\n".join([self._text.finish(), *self._text.device_sources])
 
     def assembly(self) -> str:
         return b"".join(self._compile(LlvmCompiler(self._text.target, is_assembly=True))).decode()
@@ -93,7 +93,7 @@ class NativeModule:
                 messages=tuple(self._text.messages),
                 sites=tuple(self._text.sites),
                 triple=target.triple,
-                features=target.features,
+                features=(*target.features, target.gpu) if target.gpu else target.features,
             )
 
     def with_views_of(self, module: IRModule, weights: np.ndarray) -> IRModule:
@@ -124,6 +124,8 @@ class NativeModule:
             parts.end_callers()
             self._write_functions()
             parts.finish()
+            for source in self._text.device_sources:
+                compiler.start(source, is_for_device=True)
             progress.step("LLVM")
             return compiler.results()
 

@@ -16,6 +16,7 @@ from tensel.runtime.background import Background
 from tensel.runtime.platform import fork
 from tensel.runtime.private_interfaces import PassBuilder, optimize_and_emit
 from tensel.target import Target
+from tensel.target.target import device_of
 
 # A thread holds one of these locks while it is in LLVM, so that a fork can wait for it. There are
 # two because two threads keep up with the Python code that generates their modules.
@@ -50,7 +51,7 @@ class _Job:
             raise InternalError(f"Tensel generated invalid LLVM IR: {error}") from None
         self._module.data_layout = str(self._machine.target_data)
         # The code is already as vectorised and as unrolled as it should be.
-        options = llvm.create_pipeline_tuning_options(speed_level=1)
+        options = llvm.create_pipeline_tuning_options(speed_level=2 if target.is_device else 1)
         options.loop_vectorization = options.slp_vectorization = False
         options.loop_unrolling = options.loop_interleaving = False
         self._builder = PassBuilder(self._machine, options)
@@ -81,25 +82,26 @@ class LlvmCompiler(Background):
         self._results: list[Future[bytes] | bytes] = []
         self._uncached: dict[str, Future[bytes]] = {}
 
-    def _run(self, job: _Job) -> bytes:
+    def _run(self, job: _Job, is_assembly: bool) -> bytes:
         lock = self._free_locks.pop()
         try:
-            return job.run(lock, self._is_assembly)
+            return job.run(lock, is_assembly)
         finally:
             self._free_locks.append(lock)
 
-    def start(self, source: str) -> None:
-        """Starts compiling a module, unless it is cached.
+    def start(self, source: str, is_for_device: bool = False) -> None:
+        """Starts compiling a module, unless it is cached. One for a GPU becomes PTX.
 
         Weights are not in the source, so models that differ only in weights share cache entries.
         """
-        key = ""
+        target = device_of(self._target) if is_for_device else self._target
+        is_assembly, key = self._is_assembly or is_for_device, ""
         if self._cache is not None:
-            key = self._cache.key_of(astuple(self._target), self._is_assembly, source)
+            key = self._cache.key_of(astuple(target), is_assembly, source)
             if (code := self._cache.get(key)) is not None:
                 self._results.append(code)
                 return
-        future = self.submit(self._run, _Job(source, self._target))
+        future = self.submit(self._run, _Job(source, target), is_assembly)
         self._results.append(future)
         if key:
             self._uncached[key] = future

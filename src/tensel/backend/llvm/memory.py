@@ -66,8 +66,12 @@ class Memory(Arithmetic):
             index = index.base
         address, lanes = self._address(access.buffer, index), dtypes.lanes(index.dtype)
         if lanes == 1:
-            return f"ptr align {align} {address}", "p0", True
+            return f"ptr align {self._alignment(access.buffer, index)} {address}", "p0", True
         return f"<{lanes} x ptr> align {align} {address}", f"v{lanes}p0", False
+
+    def _alignment(self, buffer: tir.Buffer, index: PrimExpr) -> int:
+        """The bytes of which an element's address is known to be a multiple."""
+        return dtypes.itemsize(buffer.dtype)
 
     def _mask(self, predicate: PrimExpr | None, dtype: str) -> str:
         boolean = dtypes.with_element(dtype, "bool")

@@ -17,7 +17,7 @@ from tensel.ir import dtype as dtypes
 from tensel.ir.names import NameSupply
 from tensel.ir.scoped_tables import scoped
 from tensel.runtime.artifact import Message
-from tensel.runtime.native.abi import ERROR_VALUES, SUPPORT, Context
+from tensel.runtime.native.abi import ERROR_VALUES, GPU_SUPPORT, SUPPORT, Context
 from tensel.target import Target
 
 _FLOATS = {32: "float", 64: "double"}
@@ -83,6 +83,10 @@ class ModuleText:
         self.sites: dict[str, int] = {"": 0}
         self._symbols = NameSupply(separator="_")
         self.definitions: dict[str, str] = {}
+        # For a GPU: the finished modules of the kernels that this module's functions launch, and
+        # how many such kernels there are.
+        self.device_sources: list[str] = []
+        self.device_kernels = 0
         for name, (result, *params) in SUPPORT.items():
             fresh = "noalias " if name == "tensel_acquire" else ""
             self.declare(name, fresh + result, params)
@@ -159,7 +163,9 @@ class FunctionText:
 
     def call(self, support: str, *args: object) -> str:
         """Calls a function of the runtime."""
-        result, *params = SUPPORT[support]
+        result, *params = SUPPORT.get(support) or GPU_SUPPORT[support]
+        if support in GPU_SUPPORT:
+            self.module.declare(support, result, params)
         typed = ", ".join(f"{kind} {arg}" for kind, arg in zip(params, args, strict=True))
         if result != "void":
             return self.assign(f"call {result} @{support}({typed})")
@@ -247,7 +253,9 @@ class FunctionText:
                 at = routine.offset("%context", Context.message.offset + 8 * index)
                 routine.line(f"store i64 %word{index}, ptr {at}")
             params = ["ptr %context", *(f"i64 %word{index}" for index in range(count))]
-            routine.finish(f"report.{count}", "void", params, "ret void", "cold noinline")
+            # On a GPU, even a call that is never made costs a kernel registers and a stack.
+            traits = "alwaysinline" if self.module.target.is_device else "cold noinline"
+            routine.finish(f"report.{count}", "void", params, "ret void", traits)
 
         return self.module.define_once(f"report.{count}", write)
 

@@ -17,29 +17,36 @@ from tensel.ir.traversal import map_children, walk
 from tensel.tir.access import Access, accesses
 from tensel.tir.analysis import loads, uses
 from tensel.tir.expr import Call, IntImm, Let, PrimExpr, Var
+from tensel.tir.gpu import IS_SYNCHRONIZED, is_over_threads, is_shared
 from tensel.tir.rewriting import redirect_accesses
 from tensel.tir.stmt import Allocate, For, LetStmt, Range, Stmt
 
 
-def compact_buffers(body: Stmt, in_loop: bool = False) -> Stmt:
+def compact_buffers(body: Stmt, loops: Sequence[For] = ()) -> Stmt:
+    """`loops` are those around `body`."""
+    inner = [*loops, body] if isinstance(body, For) else loops
+
     def visit(child: Node) -> Node:
-        if isinstance(child, Stmt):
-            return compact_buffers(child, in_loop or isinstance(body, For))
-        return child
+        return compact_buffers(child, inner) if isinstance(child, Stmt) else child
 
     body = map_children(body, visit)
-    return _compact(body) if in_loop and isinstance(body, Allocate) else body
+    return _compact(body, loops) if loops and isinstance(body, Allocate) else body
 
 
-def _compact(allocate: Allocate) -> Stmt:
-    buffer = allocate.buffer
+def _compact(allocate: Allocate, loops: Sequence[For]) -> Stmt:
+    buffer, extent = allocate.buffer, allocate.body
+    if is_shared(buffer):  # It must hold what all threads of a block touch.
+        if any(loop.annotations.get(IS_SYNCHRONIZED) for loop in loops):
+            return allocate
+        for loop in filter(is_over_threads, reversed(loops)):
+            extent = loop.replace(body=extent)
     local = set()
-    for node in walk(allocate.body):
+    for node in walk(extent):
         if isinstance(node, Call) and node.intrinsic == "address_of" and loads(node, buffer):
             return allocate
         if isinstance(node, For | Let | LetStmt):
             local.add(node.loop_var if isinstance(node, For) else node.var)
-    found = [access for access in accesses(allocate.body) if access.buffer is buffer]
+    found = [access for access in accesses(extent) if access.buffer is buffer]
     regions = [_region(found, axis, local) for axis in range(buffer.ndim)]
     if buffer.strides or not any(regions):
         return allocate

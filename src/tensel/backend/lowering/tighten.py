@@ -21,6 +21,8 @@ def tighten_loops(body: Stmt) -> Stmt:
 
 
 def _tighten(loop: For) -> Stmt:
+    if loop.kind == ForKind.THREAD_BINDING:  # Its extent is the size of a launch.
+        return loop
     if not isinstance(loop.body, IfThenElse) or loop.body.else_case is not None:
         return loop
     extent = loop.extent

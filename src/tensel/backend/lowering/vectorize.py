@@ -13,15 +13,15 @@ from __future__ import annotations
 
 from tensel import tir
 from tensel.backend.lowering.lanes import NoVectorForm, PartialResults, Vectorizer
-from tensel.ir.traversal import find_all, walk
+from tensel.ir.traversal import walk
 from tensel.target import Target
-from tensel.tir.analysis import as_accumulation, identity_of, loads, stores, uses
+from tensel.tir.analysis import identity_of, reductions_in, stores
 from tensel.tir.buffer import BufferLoad
 from tensel.tir.builder import NestBuilder
-from tensel.tir.expr import BinaryOp, IntImm, PrimExpr, Ramp, is_constant
+from tensel.tir.expr import IntImm, PrimExpr, Ramp, is_constant
 from tensel.tir.op import fold_lanes
 from tensel.tir.rewriting import rewrite_loops
-from tensel.tir.stmt import BufferStore, For, ForKind, LetStmt, Stmt
+from tensel.tir.stmt import For, ForKind, Stmt
 
 # A loop with at most this many vectors, and this many nodes in its body, is unrolled, so that LLVM
 # can keep a small buffer in registers.
@@ -54,22 +54,8 @@ def _width(loop: For, target: Target, is_reduction: bool) -> int:
     return lanes
 
 
-def _reductions(loop: For) -> list[tuple[BufferStore, type[BinaryOp]]]:
-    """The accumulations into one element that nothing else in the loop touches."""
-    local = {inner.loop_var for inner in find_all(loop, For)}
-    local |= {let.var for let in find_all(loop, LetStmt)}
-    return [
-        (store, accumulation.combine)
-        for store in stores(loop)
-        if not uses(store.indices, local)
-        and not loads(store.indices)
-        and (accumulation := as_accumulation(store)) is not None
-        and len(stores(loop, store.buffer)) == len(loads(loop, store.buffer)) == 1
-    ]
-
-
 def _vectorize(loop: For, target: Target) -> Stmt:
-    reductions = _reductions(loop)
+    reductions = reductions_in(loop)
     width = _width(loop, target, bool(reductions))
     nest = NestBuilder()
     partials = {}

@@ -65,3 +65,39 @@ SUPPORT = {
     "tensel_parallel": ("i32", "ptr", "ptr", "ptr", "i64", "i64"),
     "tensel_poll": ("i32", "ptr"),
 }
+
+# Host code for a GPU runs no kernel itself. It records commands, which `runtime.cuda` carries out.
+# `tensel_record(context, words, count)` appends one. `tensel_transfer(context, kind, to, from,
+# bytes)` appends a READ or a WRITE, and waits for all. The word at a block's data is a device
+# address, or 0 if the block is of the kind ON_HOST: its bytes then follow after `ALIGNMENT`.
+GPU_SUPPORT = {
+    "tensel_record": ("i32", "ptr", "ptr", "i64"),
+    "tensel_transfer": ("i32", "ptr", "i64", "ptr", "ptr", "i64"),
+}
+ON_HOST = -1
+
+# A command is its kind, the number of words that follow, and these words:
+# - ALLOCATE: the address, and the size. FREE: the address.
+# - COPY, within the device, READ, to the host, and WRITE, from it: the target, source and size.
+# - LAUNCH: the kernel's number, the sizes of the grid and of a block in x, y and z, the bytes of
+#   shared memory, the site, the numbers of addresses and of tensor maps, and then the addresses,
+#   the scalars and the maps. The last addresses are the maps' tensors. A map is the extent, stride
+#   and box size of each of `MAP_AXES` axes, and zeros for axes that it lacks.
+# A kernel takes the address of the `DeviceError`, a number above 0 for this launch, the site, the
+# addresses, the scalars, and the maps as the driver encodes them.
+ALLOCATE, FREE, COPY, READ, WRITE, LAUNCH = range(6)
+MAP_AXES = 3
+
+# Every address that a kernel gets is a multiple of this, except for a part of a buffer.
+DEVICE_ALIGNMENT = 16
+
+
+class DeviceError(ctypes.Structure):
+    """The error record of kernels. The first thread that fails claims it for its launch."""
+
+    _fields_ = (
+        ("launch", ctypes.c_int64),
+        ("message", ctypes.c_int64),
+        ("site", ctypes.c_int64),
+        ("values", ctypes.c_int64 * ERROR_VALUES),
+    )

@@ -14,7 +14,7 @@ from tensel.error import ArgumentError, UnsupportedError
 from tensel.importing.lazy import lazy_attribute
 from tensel.runtime.artifact import Artifact
 from tensel.runtime.native import leaves
-from tensel.runtime.native.abi import Context
+from tensel.runtime.native.abi import Context, DeviceError
 from tensel.runtime.native.loader import Library, why_cannot_run
 from tensel.runtime.platform import memory
 from tensel.runtime.values import marshal
@@ -100,16 +100,17 @@ class NativeCode:
             frame.context.key = key
             result = self._library.call(plan, frame.address, frame.words, args)
             if result is False:
-                raise self._failure(frame.context)
+                raise failure_of(self.artifact, frame.context)
             return result
         finally:
             self._idle.append(frame)
 
-    def _failure(self, context: Context) -> Exception:
-        """The exception for the context's error record."""
-        message, site = self.artifact.messages[context.message], self.artifact.sites[context.site]
-        text = message.template.format(*context.values)
-        failure: Exception = getattr(error, message.error)(f"{site}: {text}" if site else text)
-        if isinstance(failure, error.WrongVariant):
-            failure.values = tuple(context.values)
-        return failure
+
+def failure_of(artifact: Artifact, record: Context | DeviceError) -> Exception:
+    """The exception for an error record."""
+    message, site = artifact.messages[record.message], artifact.sites[record.site]
+    text = message.template.format(*record.values)
+    failure: Exception = getattr(error, message.error)(f"{site}: {text}" if site else text)
+    if isinstance(failure, error.WrongVariant):
+        failure.values = tuple(record.values)
+    return failure

@@ -15,7 +15,7 @@ from tensel.error import UnsupportedError
 from tensel.runtime.artifact import Artifact
 from tensel.runtime.native import bridge
 from tensel.runtime.native.abi import SUPPORT
-from tensel.runtime.platform import fork, system
+from tensel.runtime.platform import cuda, fork, system
 from tensel.runtime.private_interfaces import llvmlite_lock
 
 # The files of the support code, which form one module with the file for the processor.
@@ -68,17 +68,25 @@ def _link(objects: Iterable[bytes], exports: Iterable[str], imports: dict[str, i
     return builder.link(llvm.create_lljit_compiler(_machine(), use_jit_link=True), "library")
 
 
+def link_library(objects: Iterable[bytes], exports: Iterable[str], imports: dict[str, int]) -> Any:
+    """Links object files. The result maps each of `exports` to its address, and owns the code."""
+    with _linking:
+        return _link(objects, exports, imports)
+
+
+def compile_support(source: str) -> bytes:
+    code: bytes = _machine().emit_object(llvm.parse_assembly(source, llvm.create_context()))
+    return code
+
+
 class SupportCode:
     """The support code and the bridge, linked. Workers run in it, so it is never unloaded."""
 
     def __init__(self) -> None:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
-        machine = _machine()
-        support_object, bridge_object = (
-            machine.emit_object(llvm.parse_assembly(text, llvm.create_context()))
-            for text in (support_source(llvm.get_process_triple()), bridge.source())
-        )
+        sources = support_source(llvm.get_process_triple()), bridge.source()
+        support_object, bridge_object = map(compile_support, sources)
         linked = self._linked = _link(
             [support_object], [*SUPPORT, *_FOR_PYTHON, *_FOR_THE_BRIDGE], {}
         )
@@ -112,8 +120,7 @@ class Library:
         native = {name: each for name, each in artifact.functions.items() if each.symbol}
         symbols = [each.symbol for each in native.values()]
         support = self.support = support_code()
-        with _linking:
-            self._linked = _link(artifact.objects, symbols, support.addresses) if symbols else {}
+        self._linked = link_library(artifact.objects, symbols, support.addresses) if symbols else {}
         self.call = support.bridge.call
         self.plans = {
             name: (bridge.plan(each, self._linked[each.symbol]), bridge.direct_arity(each))
@@ -126,7 +133,8 @@ def why_cannot_run(triple: str, features: Iterable[str]) -> str:
     here = llvm.get_process_triple()
     if architecture(triple) != architecture(here) or not system.is_same_system(triple, here):
         return f"code for {triple} cannot run on {here}"
-    if missing := [name for name in features if name not in host_features()]:
+    known = (*host_features(), *cuda.ARCHITECTURES)  # The GPU is asked only by the first call.
+    if missing := [name for name in features if name not in known]:
         return (
             f"the code needs {', '.join(missing)}, which this processor lacks; "
             "compile the model here, or for a lower target"

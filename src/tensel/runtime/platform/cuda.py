@@ -12,6 +12,9 @@ from typing import Any
 
 from tensel.error import AllocationError, TenselError, UnsupportedError
 
+# Code for sm_80 also runs on every later GPU. Code for sm_90a runs on Hopper alone.
+ARCHITECTURES = ("sm_80", "sm_90a")
+
 OUT_OF_MEMORY = 2
 
 # Attributes of a device.
@@ -21,6 +24,9 @@ MAX_DYNAMIC_SHARED_BYTES = 8
 STREAM_NON_BLOCKING, EVENT_WITHOUT_TIMING = 1, 2
 # The handle of the stream that libraries use unless they are told otherwise.
 LEGACY_STREAM = 1
+# The size of a tensor map, its code for elements of each size, and two of its settings.
+TENSOR_MAP_BYTES, UNSIGNED_OF_SIZE = 128, {1: 0, 2: 1, 4: 2, 8: 4}
+SWIZZLE_128_BYTES, L2_PROMOTION_128_BYTES = 3, 2
 
 
 class KernelNode(ctypes.Structure):
@@ -127,3 +133,20 @@ def driver() -> Driver:
     if not DRIVERS:
         DRIVERS.append(_load_library())
     return DRIVERS[-1]
+
+
+def usable_architectures() -> tuple[str, ...]:
+    """The architectures whose code the first GPU runs, the best last."""
+    cuda = driver()
+    device = cuda.get("cuDeviceGet", 0)
+    attributes = CAPABILITY_MAJOR, CAPABILITY_MINOR
+    major, minor = (cuda.get("cuDeviceGetAttribute", each, device) for each in attributes)
+    if major < 8:
+        raise UnsupportedError(
+            f"the GPU has compute capability {major}.{minor}, and Tensel needs 8.0"
+        )
+    return ARCHITECTURES if (major, minor) == (9, 0) else ARCHITECTURES[:1]
+
+
+def best_architecture() -> str:
+    return usable_architectures()[-1]

@@ -1,4 +1,4 @@
-"""Imports tensors through DLPack, including those of narrow dtypes that NumPy refuses."""
+"""DLPack, where NumPy does not serve: for narrow dtypes, and for tensors on a GPU."""
 
 from __future__ import annotations
 
@@ -21,12 +21,15 @@ _NARROW = {
     17: "float4_e2m1fn",
 }
 _INTEGERS = {0: "int", _UNSIGNED: "uint"}
+_KINDS = {**_INTEGERS, 2: "float", 6: "bool"}
+# The kind of device that NVIDIA's GPUs are.
+CUDA = 2
 # The flag that says that an element of fewer than 8 bits has a byte to itself.
 _IS_PADDED = 1 << 2
 
 
 class _Tensor(ctypes.Structure):
-    """The start of a `DLTensor`, with which an unversioned capsule starts too."""
+    """A `DLTensor`, with which an unversioned capsule starts too."""
 
     _fields_ = (
         ("data", ctypes.c_void_p),
@@ -35,6 +38,9 @@ class _Tensor(ctypes.Structure):
         ("code", ctypes.c_uint8),
         ("bits", ctypes.c_uint8),
         ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("byte_offset", ctypes.c_uint64),
     )
 
 
@@ -56,6 +62,38 @@ _name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
 _address_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
+
+
+def _tensor_in(capsule: Any) -> _Tensor:
+    address = _address_in(capsule, name := _name_of(capsule))
+    if name == b"dltensor":
+        return _Tensor.from_address(address)
+    tensor: _Tensor = _Versioned.from_address(address).tensor
+    return tensor
+
+
+def describe(capsule: Any) -> tuple[int, tuple[int, ...], tuple[int, ...], str]:
+    """A tensor's address, its shape, its strides in elements if it has any, and its dtype."""
+    tensor = _tensor_in(capsule)
+    if tensor.lanes != 1 or tensor.bits < 8 or tensor.code not in _KINDS | _NARROW:
+        raise BufferError("its elements are packed, complex or vectors")
+    kind = _KINDS.get(tensor.code)
+    dtype = _NARROW.get(tensor.code) or ("bool" if kind == "bool" else f"{kind}{tensor.bits}")
+    strides = tuple(tensor.strides[: tensor.ndim]) if tensor.strides else ()
+    address = (tensor.data or 0) + tensor.byte_offset
+    return address, tuple(tensor.shape[: tensor.ndim]), strides, dtype
+
+
+def relabel(capsule: Any, dtype: np.dtype, device: tuple[int, int]) -> None:
+    """Gives a capsule of unsigned integers its real dtype and device."""
+    codes = {name: code for code, name in (_KINDS | _NARROW).items()}
+    code = codes.get(dtype.name, codes.get(dtype.name.rstrip("0123456789")))
+    if code is None or dtype.name.startswith(
+        ("float4", "float6", "int4", "int2", "uint4", "uint2")
+    ):
+        raise BufferError(f"{dtype.name} cannot be exported from a GPU: call numpy() to copy it")
+    tensor = _tensor_in(capsule)
+    tensor.code, tensor.device = code, device
 
 
 class _AsUnsigned:

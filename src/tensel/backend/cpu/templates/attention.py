@@ -20,7 +20,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Container
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tensel import tir
 from tensel.backend.cpu.templates.inner_product import InnerProduct, choose_inner_product
@@ -34,17 +34,16 @@ from tensel.backend.cpu.templates.microkernel import (
     choose_tile,
 )
 from tensel.backend.cpu.templates.packing import Size, pack, padded_steps
-from tensel.ir.traversal import rewrite, substitute
+from tensel.ir.traversal import substitute
 from tensel.optimize.machine import AddFunction
-from tensel.schedule.placement import inline
-from tensel.stages.contraction import analyzer_for, as_contraction, at, at_point, points, runs_along
-from tensel.stages.epilogue import Nest, find_epilogue, over_axes_of, readers_of, reads_each_once
-from tensel.stages.softmax_matmul import SoftmaxMatmulStages, find_softmax_matmul
+from tensel.stages.attention import Attention, exp_of_nonpositive, find_attention
+from tensel.stages.contraction import analyzer_for, at, at_point, points, runs_along
+from tensel.stages.epilogue import Nest
 from tensel.target import Target
-from tensel.tir.analysis import loads, uses
+from tensel.tir.analysis import loads
 from tensel.tir.compensation import CompensatedSums
 from tensel.tir.expr import ExprLike, PrimExpr, Ramp, Var, as_expr, is_constant
-from tensel.tir.op import exp_below_zero, fold_lanes
+from tensel.tir.op import fold_lanes
 from tensel.tir.stage import Stage
 from tensel.tir.stmt import ForKind
 
@@ -57,21 +56,6 @@ _MIN_TILES_PER_TASK = 8
 _WANTED_TASKS = 8
 # Past this many keys, a row adds up so many blocks that it uses Kahan summation.
 _COMPENSATED_KEYS = 8192
-
-
-class _Attention(NamedTuple):
-    """The formulas of an attention."""
-
-    # The stage of `queries @ keys`. The next three formulas are over its axes.
-    first: Stage
-    query: PrimExpr
-    key: PrimExpr
-    # The input of the softmax: an element of `first`, scaled, masked or otherwise transformed.
-    score: PrimExpr
-    # The softmax, and `weights @ values`. The next two are over the axes of that matmul.
-    second: SoftmaxMatmulStages
-    value: PrimExpr
-    epilogue: tir.BufferStore
 
 
 class _ScoreTile(NamedTuple):
@@ -96,72 +80,14 @@ def attention_nest(
     The nest must run in the place of the last of its stages. The operands of both matmuls are
     rounded to `operand_dtype` if the target has a dot-product instruction for that dtype.
     """
-    if (second := find_softmax_matmul(stages)) is None:
+    if (found := find_attention(stages, outputs)) is None:
         return None
-    by_buffer = {stage.buffer: stage for stage in stages}
-    # The scores are the first matmul itself, or an elementwise stage that reads it.
-    first = scores = by_buffer.get(second.scores)
-    if scores is not None and not scores.reduced:
-        sources = [by_buffer.get(load.buffer) for load in loads(scores.value)]
-        first = next(
-            (s for s in sources if s and s.reduced and reads_each_once(scores, s.buffer)), None
-        )
-    if first is None or scores is None or (matmul := as_contraction(first)) is None:
-        return None
-    score_store = scores.store if first is scores else over_axes_of(scores, first)
-    if len(first.reduced) > 1 or not _are_axes(score_store.indices, first.spatial):
-        return None
-    if uses(matmul.right, {first.spatial[-2].var}) or first.buffer.dtype != second.scores.dtype:
-        return None
-    fused = [first, *second.stages] if scores is first else [first, scores, *second.stages]
-
-    def inline_producer(load: PrimExpr) -> PrimExpr:
-        """The nest copies each operand, so a stage that feeds only that copy is inlined."""
-        if not isinstance(load, tir.BufferLoad):
-            return load
-        source = by_buffer.get(load.buffer)
-        if source is None or source.reduced or load.buffer in outputs:
-            return load
-        if sum(len(loads(each.value, load.buffer)) for each in stages) > 1:
-            return load
-        fused.append(source)
-        inlined: PrimExpr = inline(load, source.store)
-        return inlined
-
-    query, key, value = map(inline_producer, (matmul.left, matmul.right, second.values))
-    later = [stage for stage in stages[stages.index(second.weighted_sum) :] if stage not in fused]
-    epilogue = find_epilogue(second.weighted_sum, later, outputs)
-    fused += epilogue.stages
-    # These buffers will not exist, so only the parts of the nest that expect them may read them.
-    internal = {stage.buffer for stage in fused} - {epilogue.store.buffer}
-    if any(b in outputs or any(r not in fused for r in readers_of(b, stages)) for b in internal):
-        return None
-    score = first.buffer[first.store.indices] if first is scores else score_store.value
-    for expr, allowed in (
-        (score, [first.buffer]),
-        ([query, key, value], []),
-        (epilogue.store, [second.weighted_sum.buffer, second.total.buffer]),
-    ):
-        read = {load.buffer for load in loads(expr)}
-        if not internal.isdisjoint(read.difference(allowed)):
-            return None
-    rows = second.weighted_sum.spatial[:-1]
-    totals = loads(epilogue.store, second.total.buffer)
-    if not all(_are_axes(total.indices, rows) for total in totals):
-        return None
-    found = _Attention(first, query, key, score, second, value, epilogue.store)
-    inner = choose_inner_product(target, operand_dtype, operand_dtype, first.buffer.dtype)
+    dtype = found.first.buffer.dtype
+    inner = choose_inner_product(target, operand_dtype, operand_dtype, dtype)
     if inner.group == 1:  # Without a dot-product instruction, rounding would gain nothing.
-        inner = InnerProduct.plain(first.buffer.dtype)
-    return Nest(_AttentionWriter(TemplateNest(target, add_function), found, inner).write(), fused)
-
-
-def _are_axes(indices: tuple[PrimExpr, ...], axes: list[tir.IterVar]) -> bool:
-    """Whether the indices are exactly these axes, in order. An axis of extent 1 may be 0."""
-    return len(indices) == len(axes) and all(
-        index is axis.var or (is_constant(index, 0) and is_constant(axis.dom.extent, 1))
-        for index, axis in zip(indices, axes, strict=True)
-    )
+        inner = InnerProduct.plain(dtype)
+    writer = _AttentionWriter(TemplateNest(target, add_function), found, inner)
+    return Nest(writer.write(), found.stages)
 
 
 def _maximum(peak: PrimExpr, score: PrimExpr) -> PrimExpr:
@@ -169,29 +95,10 @@ def _maximum(peak: PrimExpr, score: PrimExpr) -> PrimExpr:
     return tir.Select(score > peak, score, peak)
 
 
-def _exp_of_nonpositive(x: PrimExpr) -> PrimExpr:
-    return exp_below_zero(x) if x.dtype == "float32" else tir.exp(x)
-
-
-def _with_reciprocals(formula: PrimExpr) -> PrimExpr:
-    """Replaces each division by a constant with a multiplication, which is faster.
-
-    The extra rounding error is far smaller than that of the dot product which is being scaled.
-    """
-
-    def visit(node: Any) -> Any:
-        is_scaling = isinstance(node, tir.Div) and isinstance(node.b, tir.FloatImm)
-        if is_scaling and 1e-9 < abs(node.b.value) < 1e9:
-            return node.a * (1 / node.b.value)
-        return node
-
-    return rewrite(formula, visit)
-
-
 class _AttentionWriter:
     """Writes the nest. Rows are counted from the first query of the task."""
 
-    def __init__(self, nest: TemplateNest, attention: _Attention, inner: InnerProduct) -> None:
+    def __init__(self, nest: TemplateNest, attention: Attention, inner: InnerProduct) -> None:
         self._nest = nest
         self._attention = attention
         self._inner = inner
@@ -387,7 +294,7 @@ class _AttentionWriter:
         scores, top, rows, first_key, key_count = tile
         nest, lanes = self._nest, self._key_tile.lanes
         old_peaks = nest.allocate([self._tile_rows], self._dtype, "old_peaks")
-        formula = _with_reciprocals(self._attention.score)
+        formula = self._attention.score
         dot_products = loads(formula, self._attention.first.buffer)
         with nest.loop(rows, "i") as i:
             nest.store(old_peaks, [i], self._peaks[top + i])
@@ -424,13 +331,13 @@ class _AttentionWriter:
             # While a row has seen only -inf, its weights must be 0, not NaN: later keys may count.
             peak = nest.let("peak", tir.Select.of(peaks[row] == -math.inf, 0, peaks[row]))
             with nest.when(first_key > 0):
-                scale = nest.let("scale", _exp_of_nonpositive(old_peaks[i] - peak))
+                scale = nest.let("scale", exp_of_nonpositive(old_peaks[i] - peak))
                 self._compensate(lambda sums: sums.scale(nest, [row], scale))
                 nest.store(totals, [row], totals[row] * scale)
                 with nest.loop(output.shape[1], "f", ForKind.VECTORIZED) as f:
                     nest.store(output, [row, f], output[row, f] * scale)
             with nest.loop(tir.ceildiv(key_count, lanes) * lanes, "j", ForKind.VECTORIZED) as j:
-                weight = _exp_of_nonpositive(scores[i, j] - peak).astype(weights.dtype)
+                weight = exp_of_nonpositive(scores[i, j] - peak).astype(weights.dtype)
                 weight = nest.let("weight", weight)
                 nest.store(weights, [i, j], weight)
                 nest.store(totals, [row], totals[row] + weight.astype(self._dtype))

@@ -1,0 +1,9 @@
+"""The back end for NVIDIA GPUs: loop IR to LLVM IR to PTX, which the driver compiles.
+
+1. `scheduler` binds a loop function's loops to blocks and threads. It uses `templates` for matmuls
+   and attention, `general_schedule` for other stages, and `parallel_loops` for any other nest.
+2. `launcher` splits the lowered function. What lies outside the bound loops stays on the host, and
+   records launches. Each region of bound loops becomes a kernel, which `device_function` writes.
+
+`tir.gpu` has the intrinsics, and `runtime.cuda` carries out the launches.
+"""

@@ -1,0 +1,56 @@
+"""The `Backend` for NVIDIA GPUs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tensel import tir
+from tensel.backend.cuda import launcher, scheduler
+from tensel.backend.interface import Backend, Kernel, KernelRequest
+from tensel.backend.llvm.text import FunctionText, ModuleText
+from tensel.backend.statements import call_kernel
+from tensel.optimize.machine import AddFunction, PanelLayout
+from tensel.runtime.native.abi import Context
+
+
+class CudaBackend(Backend):
+    prefers_channels_last = True
+    updates_state_in_place = False  # The state is in the host's memory.
+
+    def panel_layout(self, left: str, right: str, total: str, columns: int) -> PanelLayout | None:
+        return None  # Tiles are rearranged on their way through shared memory.
+
+    def prefers_winograd(self, channels: int, filters: int, pixels: int | None) -> bool:
+        return False
+
+    @property
+    def has_bfloat16_dot(self) -> bool:
+        return True
+
+    @property
+    def int8_activation_dtype(self) -> str:
+        return "int32"
+
+    @property
+    def has_fast_int8(self) -> bool:
+        return False
+
+    def schedule(
+        self, function: tir.PrimFunc, add_function: AddFunction, precision: str
+    ) -> tir.PrimFunc:
+        return scheduler.schedule(function, self.target, precision)
+
+    def generate_kernel(self, module: ModuleText, request: KernelRequest) -> None:
+        launcher.generate(module, request)
+
+    def launch(self, host: FunctionText, kernel: Kernel, operands: Sequence[str]) -> None:
+        # A kernel fails after its launcher has returned, so it has to be told the site.
+        site = host.offset("%context", Context.site.offset)
+        host.line(f"store i64 {host.site or 0}, ptr {site}")
+        call_kernel(host, kernel, operands)
+
+    def data_of(self, host: FunctionText, block: str) -> str:
+        return launcher.device_address(host, block)
+
+    def readable(self, host: FunctionText, data: str, size: int) -> str:
+        return launcher.read_from_device(host, data, size)

@@ -1,0 +1,5 @@
+"""Loop nests for the computations that tensor cores and shared memory make fast.
+
+Both `matmul` and `attention` describe their `operands`, have `feeds` bring these into `tiles` in
+shared memory, and multiply the tiles with a `block_product`.
+"""

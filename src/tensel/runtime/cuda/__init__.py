@@ -1,0 +1,7 @@
+"""Runs code that was compiled for an NVIDIA GPU.
+
+The host function is the same as for a CPU, but its allocations and launches only append commands
+to a log (`recorder`), with `placeholders` for the addresses. The `player` makes a `plan` of each
+new log, takes memory from the `device`, and starts the `launches`: directly, or as a CUDA graph if
+the log has come before. `code` is the call itself, and `tensor` the tensors that stay on the GPU.
+"""

@@ -1,0 +1,158 @@
+"""Carries out the logs of one model's calls on the GPU."""
+
+from __future__ import annotations
+
+import ctypes
+import re
+from collections import OrderedDict
+from collections.abc import Sequence
+
+import numpy as np
+
+from tensel.runtime.artifact import Artifact
+from tensel.runtime.cuda.device import Gpu
+from tensel.runtime.cuda.launches import Graph, Launch, launch_now, tensor_map
+from tensel.runtime.cuda.placeholders import Placeholders
+from tensel.runtime.cuda.plan import Kernel, Plan, Transfer
+from tensel.runtime.cuda.recorder import PLACEHOLDER_BYTES, is_ptx
+from tensel.runtime.native.abi import COPY, READ, DeviceError
+from tensel.runtime.platform import cuda
+
+# How many different logs are remembered, each with its graphs once it has come twice.
+_REMEMBERED_LOGS = 64
+# A kernel's name ends in its number.
+_ENTRY = re.compile(rb"\.entry (\w+_(\d+))\(")
+# The shared memory that a kernel may have without asking.
+_PLAIN_SHARED_BYTES = 48 * 1024
+
+
+class _Replay:
+    """Kernels that have become a graph, and the addresses that the graph has now."""
+
+    def __init__(self, graph: Graph, kernels: Sequence[Kernel], addresses: dict[int, int]) -> None:
+        self.graph = graph
+        # The positions of the kernels that use each placeholder.
+        self.users: dict[int, set[int]] = {}
+        for position, kernel in enumerate(kernels):
+            for placeholder in kernel.addresses:
+                self.users.setdefault(placeholder // PLACEHOLDER_BYTES, set()).add(position)
+        self.addresses: dict[int, int | None] = {n: addresses[n] for n in self.users}
+
+
+class Player:
+    """A model's kernels and weights on the GPU. Its methods need the GPU's `turn`."""
+
+    def __init__(self, gpu: Gpu, artifact: Artifact) -> None:
+        self._gpu = gpu
+        self._modules: list[int] = []
+        self._functions: dict[int, int] = {}
+        self._shared_limits: dict[int, int] = {}
+        # For each log, its plan, and the replay of each of its steps that has one.
+        self._logs: OrderedDict[bytes, tuple[Plan, dict[int, _Replay]]] = OrderedDict()
+        # Each module is loaded when one of its kernels is first launched.
+        self._sources = {
+            int(number): code
+            for code in filter(is_ptx, artifact.objects)
+            for _, number in _ENTRY.findall(code)
+        }
+        self._no_error = np.zeros(ctypes.sizeof(DeviceError), np.uint8)
+        self.weights, self._error = gpu.upload(artifact.weights), gpu.upload(self._no_error)
+
+    def close(self) -> None:
+        while self._logs:
+            self._forget_oldest_log()
+        for module in self._modules:
+            self._gpu.driver.call("cuModuleUnload", module)
+        for chunk in self.weights, self._error:
+            self._gpu.driver.call("cuMemFree_v2", chunk.address)
+
+    def _forget_oldest_log(self) -> None:
+        _, (_, replays) = self._logs.popitem(last=False)
+        for replay in replays.values():
+            replay.graph.destroy()
+
+    def _function(self, number: int, shared_bytes: int) -> int:
+        driver = self._gpu.driver
+        if number not in self._functions:
+            code = self._sources[number]
+            self._modules.append(module := driver.get("cuModuleLoadData", code))
+            for name, each in _ENTRY.findall(code):
+                self._functions[int(each)] = driver.get("cuModuleGetFunction", module, name)
+        function = self._functions[number]
+        if shared_bytes > self._shared_limits.get(number, _PLAIN_SHARED_BYTES):
+            driver.call("cuFuncSetAttribute", function, cuda.MAX_DYNAMIC_SHARED_BYTES, shared_bytes)
+            self._shared_limits[number] = shared_bytes
+        return function
+
+    def _launch(self, kernel: Kernel, identity: int, memory: Placeholders) -> Launch:
+        addresses = list(map(memory.resolve, kernel.addresses))
+        tensors = addresses[len(addresses) - len(kernel.maps) :]
+        maps = [tensor_map(self._gpu, *pair) for pair in zip(tensors, kernel.maps, strict=True)]
+        arguments = [self._error.address, identity, kernel.site, *addresses, *kernel.scalars]
+        return Launch(
+            self._function(kernel.number, kernel.sizes[-1]), kernel.sizes, arguments, maps
+        )
+
+    def play(self, log: bytes, memory: Placeholders) -> None:
+        """A log that comes again, as the same sizes give it, launches its kernels as graphs."""
+        if not (is_known := log in self._logs):
+            self._logs[log] = Plan(log), {}
+            if len(self._logs) > _REMEMBERED_LOGS:
+                self._forget_oldest_log()
+        self._logs.move_to_end(log)
+        plan, replays = self._logs[log]
+        for number, size in plan.allocated.items():
+            memory.allocate(number, size)
+        launched = 0
+        for index, step in enumerate(plan.steps):
+            if isinstance(step, Transfer):
+                self._transfer(step, memory)
+                continue
+            if is_known and len(step) > 1:
+                self._replay(replays, index, step, launched + 1, memory)
+            else:
+                for identity, kernel in enumerate(step, launched + 1):
+                    launch_now(self._gpu, self._launch(kernel, identity, memory))
+            launched += len(step)
+        for number in plan.freed:
+            memory.free(number)
+
+    def _transfer(self, transfer: Transfer, memory: Placeholders) -> None:
+        kind, target, source, size = transfer
+        if kind == COPY:
+            self._gpu.copy(memory.resolve(target), memory.resolve(source), size)
+        elif kind == READ:
+            self._gpu.read(target, memory.resolve(source), size)
+        else:
+            self._gpu.write(memory.resolve(target), source, size)
+
+    def _replay(
+        self,
+        replays: dict[int, _Replay],
+        index: int,
+        kernels: list[Kernel],
+        first_identity: int,
+        memory: Placeholders,
+    ) -> None:
+        def launch_at(position: int) -> Launch:
+            return self._launch(kernels[position], first_identity + position, memory)
+
+        if index not in replays:
+            graph = Graph(self._gpu, list(map(launch_at, range(len(kernels)))))
+            replays[index] = _Replay(graph, kernels, memory.addresses)
+        replay, now = replays[index], memory.addresses
+        if moved := [number for number, old in replay.addresses.items() if old != now[number]]:
+            replay.addresses |= dict.fromkeys(moved)  # In case this update is interrupted.
+            for position in set().union(*(replay.users[number] for number in moved)):
+                replay.graph.update(position, launch_at(position))
+            replay.addresses |= {number: now[number] for number in moved}
+        replay.graph.launch()
+
+    def take_error(self) -> DeviceError | None:
+        """Waits for all kernels, and returns and clears the record of one that has failed."""
+        record = DeviceError()
+        self._gpu.read(ctypes.addressof(record), self._error.address, ctypes.sizeof(record))
+        if not record.launch:
+            return None
+        self._gpu.write(self._error.address, self._no_error.ctypes.data, self._no_error.nbytes)
+        return record
