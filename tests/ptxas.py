@@ -27,3 +27,10 @@ def assemble(ptx):
         done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stderr
+
+
+def assert_no_spills(reports):
+    """Nor may a kernel keep anything on its stack, or have its `wgmma` run one by one."""
+    for report in reports:
+        assert set(re.findall(r"(\d+) bytes (?:spill|stack)", report)) == {"0"}, report
+        assert "serialized" not in report, report

@@ -5,6 +5,7 @@ import os
 import re
 import traceback
 import warnings
+import zlib
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,11 +13,14 @@ import click
 import ml_dtypes
 import numpy as np
 import onnx
+from frontend.operator_table import is_refused
 from frontend.workers import Died, Workers
 from onnx.backend.test.loader import load_model_tests
 
 from tensel.error import UnsupportedError
 from tensel.frontend import onnx as backend
+from tensel.frontend.onnx.schemas import full_name
+from tensel.testing import simulated_cuda
 
 PASSED, ROUNDED, REFUSED, WRONG, CRASHED = VERDICTS = (
     "passed",
@@ -55,10 +59,41 @@ def node_cases():
         return sorted(load_model_tests(kind="node"), key=lambda case: case.name)
 
 
-def judge(case):
+def operators_of(graph):
+    for node in graph.node:
+        yield full_name(node.domain, node.op_type)
+        for attribute in node.attribute:
+            yield from operators_of(attribute.g)
+
+
+def importable():
+    """The cases that have neither strings nor an operator that is refused."""
+    for case in node_cases():
+        graph = case.model.graph
+        types = (value.type.tensor_type.elem_type for value in (*graph.input, *graph.output))
+        if onnx.TensorProto.STRING not in types and not any(map(is_refused, graph.node)):
+            yield case
+
+
+@functools.cache
+def chosen():
+    """A case for each operator: one of few nodes, and among those by a hash of its name."""
+
+    def rank(case):
+        nodes = len(case.model.graph.node)
+        return case.name in ROUNDING, nodes, zlib.crc32(case.name.encode())
+
+    cases = {}
+    for case in sorted(importable(), key=rank):
+        for name in operators_of(case.model.graph):
+            cases.setdefault(name, case)
+    return cases
+
+
+def judge(case, target="host"):
     """The verdict, and its reason."""
     try:
-        prepared = backend.prepare(case.model, threads=1)
+        prepared = backend.prepare(case.model, target=target, threads=1)
         for inputs, outputs in case.data_sets:
             inputs, outputs = _value(list(inputs)), _value(list(outputs))
             found = list(prepared.run(inputs))
@@ -76,6 +111,11 @@ def judge(case):
     except Exception:
         return CRASHED, traceback.format_exc(-3)
     return PASSED, ""
+
+
+def judge_on_a_simulator(case, target):
+    with simulated_cuda(target.removeprefix("cuda:")):
+        return judge(case, target)
 
 
 def _value(value):
@@ -159,14 +199,15 @@ def is_success(counts):
 @click.command(help=__doc__)
 @click.argument("pattern", default="")
 @click.option("--processes", default=os.cpu_count(), show_default=True)
-def main(pattern, processes):
+@click.option("--target", default="host", help="A GPU is simulated, unless it is just cuda.")
+def main(pattern, processes, target):
     if not (cases := [case for case in node_cases() if re.search(pattern, case.name)]):
         raise click.UsageError(f"no case matches {pattern!r}")
     in_worker, counts = Workers(), Counter()
 
     def attempt(case):
         try:
-            return in_worker(judge, case)
+            return in_worker(judge_on_a_simulator if ":" in target else judge, case, target)
         except Died:
             return CRASHED, "the process died or hung"
 

@@ -3,51 +3,16 @@
 import dataclasses
 import functools
 import os
-import zlib
 from collections import Counter
 
 import numpy as np
 import pytest
 from frontend import conformance
-from frontend.conformance import CRASHED, PASSED, REFUSED, ROUNDED, WRONG, judge, node_cases
-from frontend.operator_table import is_refused
+from frontend.conformance import CRASHED, PASSED, REFUSED, ROUNDED, WRONG, chosen, judge, node_cases
 from frontend.other_cases import CHECKS
 from frontend.workers import Died, Workers
-from onnx import TensorProto
 
 from tensel.frontend.onnx.converters import CONVERTERS
-from tensel.frontend.onnx.schemas import full_name
-
-
-def operators_of(graph):
-    for node in graph.node:
-        yield full_name(node.domain, node.op_type)
-        for attribute in node.attribute:
-            yield from operators_of(attribute.g)
-
-
-def importable():
-    """The cases that have neither strings nor an operator that is refused."""
-    for case in node_cases():
-        graph = case.model.graph
-        types = (value.type.tensor_type.elem_type for value in (*graph.input, *graph.output))
-        if TensorProto.STRING not in types and not any(map(is_refused, graph.node)):
-            yield case
-
-
-@functools.cache
-def chosen():
-    """A case for each operator: one of few nodes, and among those by a hash of its name."""
-
-    def rank(case):
-        nodes = len(case.model.graph.node)
-        return case.name in conformance.ROUNDING, nodes, zlib.crc32(case.name.encode())
-
-    cases = {}
-    for case in sorted(importable(), key=rank):
-        for name in operators_of(case.model.graph):
-            cases.setdefault(name, case)
-    return cases
 
 
 def watch(name, monkeypatch):

@@ -44,6 +44,7 @@ TYPED: dict[str, Callable[..., Any]] = {
     "Let": _let,
     "Shuffle": _shuffle,
     "iter_var": _iter_var,
+    "tvm_storage_sync": lambda scope: INTRINSICS["barrier"](),
     "ramp": tir.Ramp,
     "broadcast": tir.Broadcast,
 }

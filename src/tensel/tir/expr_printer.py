@@ -28,7 +28,7 @@ from tensel.ir.syntax import (
     shortest_float,
     tuple_of,
 )
-from tensel.tir import op
+from tensel.tir import gpu, op
 from tensel.tir.buffer import Buffer, BufferLoad, index_dtype
 from tensel.tir.expr import (
     BinaryOp,
@@ -55,6 +55,7 @@ from tensel.tir.stmt import IterVar, Range
 # What `T.name(...)` means. A call that this would not rebuild is spelled `T.call_intrin`.
 INTRINSICS: dict[str, Callable[..., PrimExpr]] = {
     **op.FLOAT_FUNCTIONS,
+    **gpu.INTRINSICS,
     "fabs": op.abs,
     "pow": op.pow,
     "if_then_else": op.if_then_else,
@@ -206,7 +207,7 @@ def _rebuilds(expr: Call) -> bool:
             built = _DTYPE_FIRST[expr.intrinsic](expr.dtype, *expr.args)
         else:
             built = INTRINSICS[expr.intrinsic or ""](*expr.args)
-    except (KeyError, TypeError, ModelError):
+    except (LookupError, TypeError, ModelError):
         return False
     if not isinstance(built, Call) or built.op is not expr.op or built.dtype != expr.dtype:
         return False

@@ -8,8 +8,9 @@ A warp is 32 consecutive threads, which are its lanes, and a warpgroup is four w
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 
 from tensel.ir.attrs import AttrsLike
 from tensel.ir.expr import Op
@@ -35,15 +36,28 @@ IS_SYNCHRONIZED = "is_synchronized"
 # Another, which limits a thread's registers so that this many blocks fit on a multiprocessor.
 LEAST_BLOCKS = "least_blocks"
 
-INTRINSICS = (
-    *("barrier", "warp_barrier", "shuffle_xor", "load_matrices", "mma"),
-    *("copy_async", "commit_copies", "wait_copies"),
+# The intrinsics without a result. `GpuNest` has a method for each, which says what it does.
+_EFFECTS = (
+    *("barrier", "warp_barrier", "copy_async", "commit_copies", "wait_copies"),
     # These need sm_90a.
-    *("init_mbarrier", "expect_bytes", "wait_mbarrier", "tensor_map", "copy_box", "fence_async"),
-    *("fence_wgmma", "wgmma", "commit_wgmma", "wait_wgmma"),
+    *("init_mbarrier", "expect_bytes", "wait_mbarrier", "copy_box", "fence_async"),
+    *("fence_wgmma", "commit_wgmma"),
 )
-for _name in INTRINSICS:
+# The dtype of each intrinsic's result, or the position of the operand that has it.
+_RESULTS: dict[str, str | int] = dict.fromkeys(_EFFECTS, "int32")
+_RESULTS |= {"shuffle_xor": 0, "load_matrices": "uint32x4", "mma": -1}
+_RESULTS |= {"tensor_map": "handle", "wgmma": -1, "wait_wgmma": -1}
+for _name in _RESULTS:
     Op.register(f"tir.{_name}")
+
+
+def _call(name: str, *operands: ExprLike) -> PrimExpr:
+    args, result = list(map(as_expr, operands)), _RESULTS[name]
+    return Call(result if isinstance(result, str) else args[result].dtype, f"tir.{name}", args)
+
+
+# As the script spells them, with addresses for elements.
+INTRINSICS: dict[str, Callable[..., PrimExpr]] = {name: partial(_call, name) for name in _RESULTS}
 
 
 def is_shared(buffer: Buffer) -> bool:
@@ -67,7 +81,7 @@ def _address(element: PrimExpr) -> PrimExpr:
 
 
 def _effect(name: str, *operands: ExprLike) -> Evaluate:
-    return Evaluate(Call("int32", f"tir.{name}", [as_expr(each, "int32") for each in operands]))
+    return Evaluate(_call(name, *operands))
 
 
 def barrier() -> Evaluate:
@@ -77,7 +91,7 @@ def barrier() -> Evaluate:
 
 def shuffle_xor(value: PrimExpr, distance: ExprLike) -> PrimExpr:
     """`value` as the lane `lane ^ distance` has it. All lanes of the warp must ask together."""
-    return Call(value.dtype, "tir.shuffle_xor", [value, as_expr(distance, "int32")])
+    return _call("shuffle_xor", value, distance)
 
 
 def load_matrices(row: PrimExpr, is_transposed: bool) -> PrimExpr:
@@ -86,7 +100,7 @@ def load_matrices(row: PrimExpr, is_transposed: bool) -> PrimExpr:
     Lane `8 * m + r` names the first element of row `r` of matrix `m`. Lane `l` gets, of each
     matrix or its transpose, the two elements in row `l // 4` from column `2 * (l % 4)`.
     """
-    return Call("uint32x4", "tir.load_matrices", [_address(row), as_expr(is_transposed)])
+    return _call("load_matrices", _address(row), is_transposed)
 
 
 def mma(dtype: str, left: PrimExpr, right: PrimExpr, sums: PrimExpr) -> PrimExpr:
@@ -96,7 +110,7 @@ def mma(dtype: str, left: PrimExpr, right: PrimExpr, sums: PrimExpr) -> PrimExpr
     `right` is the two matrices of its transpose. Lane `l` holds the `sums` in the rows `l // 4`
     and 8 further, and in the columns `2 * (l % 4)` and the next.
     """
-    return Call("float32x4", "tir.mma", [StringImm(dtype), left, right, sums])
+    return _call("mma", StringImm(dtype), left, right, sums)
 
 
 def wgmma(left: tuple[PrimExpr, int], right: tuple[PrimExpr, int], sums: PrimExpr) -> PrimExpr:
@@ -106,15 +120,13 @@ def wgmma(left: tuple[PrimExpr, int], right: tuple[PrimExpr, int], sums: PrimExp
     if the tile's rows run along the depth, and otherwise the bytes between its panels of 64 rows
     or columns. Each warp holds 16 rows of `sums`, as tiles of `mma` side by side.
     """
-    places = [
-        each for start, gap in (left, right) for each in (_address(start), as_expr(gap, "int32"))
-    ]
-    return Call(sums.dtype, "tir.wgmma", [StringImm(left[0].dtype), *places, sums])
+    places = [each for start, gap in (left, right) for each in (_address(start), gap)]
+    return _call("wgmma", StringImm(left[0].dtype), *places, sums)
 
 
 def wait_wgmma(pending: int, sums: PrimExpr) -> PrimExpr:
     """Waits for the groups of `wgmma`, except for the `pending` latest, and gives `sums` back."""
-    return Call(sums.dtype, "tir.wait_wgmma", [as_expr(pending, "int32"), sums])
+    return _call("wait_wgmma", pending, sums)
 
 
 def tensor_map(start: PrimExpr, axes: Sequence[tuple[ExprLike, ExprLike, int]]) -> PrimExpr:
@@ -123,7 +135,7 @@ def tensor_map(start: PrimExpr, axes: Sequence[tuple[ExprLike, ExprLike, int]]) 
     `axes` has the extent, the stride in bytes and the box's size for each axis, innermost first.
     """
     numbers = [as_expr(each, "int64") for axis in axes for each in axis]
-    return Call("handle", "tir.tensor_map", [_address(start), *numbers])
+    return _call("tensor_map", _address(start), *numbers)
 
 
 class GpuNest(NestBuilder):

@@ -1,8 +1,7 @@
-import re
-
 import numpy as np
 import pytest
 from programs import assert_close, graph, k, m, n, normal, tensor
+from ptxas import assert_no_spills
 
 import tensel
 from tensel import relax
@@ -30,12 +29,6 @@ def product(a, b):
 def few_blocks(monkeypatch):
     """Lets a result of two tiles count as large, so that a small test gets the large tiles."""
     monkeypatch.setattr(matmul, "WANTED_BLOCKS", 2)
-
-
-def assert_no_spills(reports):
-    for report in reports:
-        assert set(re.findall(r"(\d+) bytes (?:spill|stack)", report)) == {"0"}, report
-        assert "serialized" not in report
 
 
 @each_dtype

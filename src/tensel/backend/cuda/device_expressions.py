@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -14,7 +14,7 @@ from tensel.backend.llvm.text import FunctionText, storage_dtype, type_suffix, v
 from tensel.error import UnsupportedError
 from tensel.ir import dtype as dtypes
 from tensel.runtime.native.abi import DEVICE_ALIGNMENT
-from tensel.tir.expr import Division, PrimExpr
+from tensel.tir.expr import BinaryOp, Division, PrimExpr, as_expr
 from tensel.tir.gpu import COPY_BYTES, LINE_BYTES, WARP_SIZE
 
 # The intrinsics of LLVM that take no operand but a constant, and give no result.
@@ -60,6 +60,36 @@ class DeviceExpressions(Memory):
         """A GPU loads a vector in one instruction only if its address is a multiple of its size."""
         size = dtypes.itemsize(buffer.dtype)
         return max(min(self.divisor_of(index) * size, self.divisors.get(buffer, 1)), size)
+
+    def _each_access(self, access: tir.BufferLoad | tir.BufferStore) -> Iterator[tir.BufferLoad]:
+        """Each lane of an access alone, as a load of the stored bits.
+
+        A GPU has no masked accesses, and LLVM's own expansion of them can abort the process.
+        """
+        bits = access.buffer.replace(dtype=storage_dtype(access.buffer.dtype))
+        self.names[bits] = self._address(access.buffer, tir.const(0, "int64"))
+        lanes = dtypes.lanes(access.indices[0].dtype)
+        mask = as_expr(True) if access.predicate is None else access.predicate
+        vectors = access.indices[0], mask.astype(f"boolx{lanes}")
+        index, mask = (self.given(self.operand(each), each.dtype) for each in vectors)
+        for lane in range(lanes):
+            yield tir.BufferLoad(bits, [tir.Shuffle(index, [lane])], tir.Shuffle(mask, [lane]))
+
+    def _load_lanes(self, load: tir.BufferLoad, stored: str) -> str:
+        return self._vector_of(map(self.typed, self._each_access(load)), stored)
+
+    def _store_lanes(self, store: tir.BufferStore, bits: PrimExpr) -> None:
+        for lane, each in enumerate(self._each_access(store)):
+            value = tir.Shuffle(bits, [lane])
+            self.store(tir.BufferStore(each.buffer, value, each.indices, each.predicate))
+
+    def _vector_of(self, typed_lanes: Iterable[str], dtype: str) -> str:
+        vector = "poison"
+        for lane, value in enumerate(typed_lanes):
+            vector = self.text.pure(
+                f"insertelement {value_type(dtype)} {vector}, {value}, i64 {lane}"
+            )
+        return vector
 
     def translate(self, expr: PrimExpr) -> str:
         match expr:
@@ -158,19 +188,32 @@ class DeviceExpressions(Memory):
         descriptors = [self._descriptor(a, a_panels.value), self._descriptor(b, b_panels.value)]
         return self._assembly(code, descriptors, sums)
 
-    def _rounded(self, value: str, dtype: str) -> str:
-        if dtypes.element(dtype) != "bfloat16":
-            return super()._rounded(value, dtype)
+    def widen(self, bits: str, dtype: str) -> str:
+        is_float16 = dtypes.element(dtype) == "float16"
+        return self._extended(bits, dtype) if is_float16 else super().widen(bits, dtype)
+
+    def narrow(self, value: str, dtype: str) -> str:
+        """One instruction rounds to either dtype. A value that is only moved keeps its bits."""
+        if (value, dtype) in self._bits:
+            return self._bits[value, dtype]
         stored = value_type(storage_dtype(dtype))
-        half = stored.replace("i16", "bfloat")
+        half = stored.replace("i16", "half" if dtypes.element(dtype) == "float16" else "bfloat")
         halves = self.text.pure(f"fptrunc {value_type(dtype)} {value} to {half}")
-        return self.widen(self.text.pure(f"bitcast {half} {halves} to {stored}"), dtype)
+        return self.text.pure(f"bitcast {half} {halves} to {stored}")
+
+    def _float_extremum(self, expr: BinaryOp) -> str:
+        if dtypes.bits(expr.dtype) > 32:  # Only narrower floats have an instruction for it.
+            return super()._float_extremum(expr)
+        name = "minimum" if isinstance(expr, tir.Min) else "maximum"
+        return self._llvm_call(name, expr.a, expr.b)
 
     def _shuffled(self, value: PrimExpr, distance: PrimExpr) -> PrimExpr:
         """The instruction moves 32 bits, so other values go as one or two such words."""
         dtype = value.dtype
         if dtype == "uint32":
-            operands = f"i32 -1, {self.typed(value)}, {self.typed(distance)}, i32 {WARP_SIZE - 1}"
+            operands = (
+                f"i32 -1, {self.typed(value)}, {self._as_register(distance)}, i32 {WARP_SIZE - 1}"
+            )
             moved = self.text.assign(f"call i32 @llvm.nvvm.shfl.sync.bfly.i32({operands})")
             return self.given(moved, dtype)
         if dtypes.bits(dtype) < 32:
@@ -201,12 +244,8 @@ class DeviceExpressions(Memory):
         element, lanes = value_type(dtypes.element(dtype)), dtypes.lanes(dtype)
         struct = f"{{{', '.join([element] * lanes)}}}"
         result = self.text.assign(f"call {struct} {callee}({', '.join(operands)}) convergent")
-        vector = "poison"
-        for lane in range(lanes):
-            field = self.text.pure(f"extractvalue {struct} {result}, {lane}")
-            inserted = f"{value_type(dtype)} {vector}, {element} {field}, i64 {lane}"
-            vector = self.text.pure(f"insertelement {inserted}")
-        return vector
+        fields = (self.text.pure(f"extractvalue {struct} {result}, {i}") for i in range(lanes))
+        return self._vector_of((f"{element} {field}" for field in fields), dtype)
 
     def _divide(self, expr: Division) -> str:
         if isinstance(expr, tir.Mod) and dtypes.is_float(expr.dtype):  # `frem` would round.

@@ -16,7 +16,7 @@ from tensel.backend.cuda.regions import Region
 from tensel.backend.interface import KernelRequest
 from tensel.backend.llvm.arithmetic import Arithmetic
 from tensel.backend.llvm.text import FunctionText, ModuleText
-from tensel.backend.statements import StatementWriter, size_in_bytes, type_of
+from tensel.backend.statements import StatementWriter, type_of
 from tensel.error import UnsupportedError
 from tensel.ir import dtype as dtypes
 from tensel.ir.traversal import find_all
@@ -198,7 +198,8 @@ class _DeviceWriter(StatementWriter):
         registers = [("ctaid", a) for a in BLOCK_AXES] + [("tid", a) for a in THREAD_AXES]
         indices = [self._register(name, axis) for name, axis in registers]
         counts = [self._register(f"n{name}", axis) for name, axis in registers]
-        offset = self._values.value(ravel(indices, counts) * size_in_bytes(buffer))
+        size = region.scratch_length(buffer) * dtypes.itemsize(buffer.dtype)
+        offset = self._values.value(ravel(indices, counts) * size)
         return text.offset(self._names[region.scratch[buffer]], offset), None
 
     def _call(self, name: str, args: Sequence[PrimExpr]) -> None:

@@ -15,7 +15,7 @@ from tensel.backend.statements import StatementWriter, defined_in, size_in_bytes
 from tensel.ir.traversal import children, walk
 from tensel.runtime.native.abi import ALIGNMENT, BLOCK_HEADER, ON_HOST, READ, WRITE
 from tensel.tir.analysis import loads, stores, variables
-from tensel.tir.expr import PrimExpr, as_expr, is_constant
+from tensel.tir.expr import ExprLike, PrimExpr, as_expr, is_constant
 from tensel.tir.gpu import is_bound
 
 # If the threads of a loop over blocks each run a sequential algorithm, this annotation counts them.
@@ -24,8 +24,8 @@ TASKS = "tasks"
 # Estimates, in steps of the host: one step of a lone GPU thread, which waits for each load, and
 # the wait for the GPU that a copy needs. A step's time moves about this many bytes.
 _DEVICE_STEP, _ROUND_TRIP, _BYTES_PER_STEP = 50, 100_000, 16
-# The iterations assumed for a loop whose length depends on data.
-_UNKNOWN_ITERATIONS = 16
+# Loops that depend on data are taken to make this many passes, as a merge sort or a heap does.
+_PASSES = 8
 
 
 def is_faster_on_host(stmt: tir.Stmt, captured: Sequence[Any]) -> PrimExpr:
@@ -37,21 +37,31 @@ def is_faster_on_host(stmt: tir.Stmt, captured: Sequence[Any]) -> PrimExpr:
         return tir.const(False, "bool")
     inner = defined_in(stmt)
 
-    def steps(node: tir.Stmt) -> PrimExpr:
-        """Those of one thread."""
-        parts = [steps(part) for part in children(node) if isinstance(part, tir.Stmt)]
-        total = reduce(tir.Add.of, parts) if parts else tir.const(1, "float64")
-        if isinstance(node, tir.For) and not is_bound(node):
-            is_known = not loads(node.extent) and inner.isdisjoint(variables(node.extent))
-            return total * (node.extent.astype("float64") if is_known else _UNKNOWN_ITERATIONS)
-        return total * _UNKNOWN_ITERATIONS if isinstance(node, tir.While) else total
+    def known_extent(node: object) -> PrimExpr | None:
+        if not isinstance(node, tir.For) or is_bound(node) or loads(node.extent):
+            return None
+        return node.extent.astype("float64") if inner.isdisjoint(variables(node.extent)) else None
 
-    on_device = steps(stmt) * _DEVICE_STEP
+    known = [extent for extent in map(known_extent, walk(stmt)) if extent is not None]
+    longest = reduce(tir.max, known, tir.const(1, "float64"))
+
+    def steps(node: tir.Stmt, if_unknown: ExprLike) -> PrimExpr:
+        """Those of one thread. A loop that depends on data makes `if_unknown` iterations."""
+        count: ExprLike = 1
+        if (extent := known_extent(node)) is not None:
+            count, if_unknown = extent, _PASSES
+        elif isinstance(node, tir.For | tir.While) and not is_bound(node):
+            count, if_unknown = if_unknown, 1
+        parts = [steps(part, if_unknown) for part in children(node) if isinstance(part, tir.Stmt)]
+        return (reduce(tir.Add.of, parts) if parts else tir.const(1, "float64")) * count
+
+    per_task = steps(stmt, longest * _PASSES)
+    on_device = per_task * _DEVICE_STEP
     if is_constant(on_device > _ROUND_TRIP, 0):
         return tir.const(False, "bool")
     sizes = (size_in_bytes(each) for each in captured if isinstance(each, tir.Buffer))
     copies = reduce(tir.Add.of, sizes, tir.const(0, "int64")) // _BYTES_PER_STEP
-    on_host = steps(stmt) * as_expr(tasks, "int64").astype("float64") + copies.astype("float64")
+    on_host = per_task * as_expr(tasks, "int64").astype("float64") + copies.astype("float64")
     return on_device > on_host + _ROUND_TRIP
 
 

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 from functools import reduce
+from typing import Any
 
 from tensel import tir
 from tensel.backend.cuda.synchronization import synchronized
 from tensel.backend.statements import defined_in, size_in_bytes
 from tensel.error import ModelError, UnsupportedError
+from tensel.ir import dtype as dtypes
 from tensel.ir.structural import exact_key
-from tensel.ir.traversal import children, find_all, substitute
+from tensel.ir.traversal import children, find_all, rewrite, substitute
 from tensel.runtime.native.abi import DEVICE_ALIGNMENT, aligned
 from tensel.tir.analysis import loads, variables
 from tensel.tir.expr import PrimExpr, as_expr, is_constant
@@ -137,20 +139,29 @@ class Region:
                 end = max(end, self._place_shared(part, start if self._is_synchronized else end))
         return end
 
+    def scratch_length(self, buffer: tir.Buffer) -> PrimExpr:
+        """The elements that a large private buffer has at most, in any thread."""
+
+        def bound(node: Any) -> Any:
+            if isinstance(node, tir.Select) and not self._is_known_to_host(node.condition):
+                return tir.max(node.true_value, node.false_value)
+            return node
+
+        if not self._is_known_to_host(length := rewrite(buffer.shape[0], bound)):
+            raise UnsupportedError(
+                f"the size of {buffer.name!r} differs between the threads of a GPU kernel"
+            )
+        return length
+
     def _add_scratch(self, buffers: list[tir.Buffer]) -> None:
-        large = [
-            b for b in dict.fromkeys(buffers) if not is_shared(b) and is_too_large_for_a_thread(b)
-        ]
-        if not large:
+        private = (each for each in buffers if not is_shared(each))
+        lengths = {b: self.scratch_length(b) for b in private if is_too_large_for_a_thread(b)}
+        if not lengths:
             return
-        for buffer in large:
-            if not self._is_known_to_host(buffer.shape[0]):
-                raise UnsupportedError(
-                    f"the size of {buffer.name!r} differs between the threads of a GPU kernel"
-                )
         threads_per_column = product([*self.block, *self.grid[1:]])
-        per_column = reduce(tir.Add.of, map(size_in_bytes, large)) * threads_per_column
+        sizes = (length * dtypes.itemsize(buffer.dtype) for buffer, length in lengths.items())
+        per_column = reduce(tir.Add.of, sizes) * threads_per_column
         self.grid[0] = tir.min(self.grid[0], tir.max(_SCRATCH_BUDGET // tir.max(per_column, 1), 1))
-        for buffer in large:
-            length = buffer.shape[0] * threads_per_column * self.grid[0]
-            self.scratch[buffer] = tir.Buffer([length], buffer.dtype, f"{buffer.name}_scratch")
+        for buffer, length in lengths.items():
+            total = length * threads_per_column * self.grid[0]
+            self.scratch[buffer] = tir.Buffer([total], buffer.dtype, f"{buffer.name}_scratch")

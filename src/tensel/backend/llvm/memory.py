@@ -61,13 +61,15 @@ class Memory(Arithmetic):
 
         A dense access has one pointer. A gather or a scatter has a vector of pointers.
         """
-        index, align = access.indices[0], dtypes.itemsize(access.buffer.dtype)
-        if isinstance(index, tir.Ramp) and is_constant(index.stride, 1):
-            index = index.base
+        index, align = _first_index(access), dtypes.itemsize(access.buffer.dtype)
         address, lanes = self._address(access.buffer, index), dtypes.lanes(index.dtype)
         if lanes == 1:
-            return f"ptr align {self._alignment(access.buffer, index)} {address}", "p0", True
+            return f"ptr align {align} {address}", "p0", True
         return f"<{lanes} x ptr> align {align} {address}", f"v{lanes}p0", False
+
+    def _aligned_address(self, access: tir.BufferLoad | tir.BufferStore) -> str:
+        place = access.buffer, _first_index(access)
+        return f"ptr {self._address(*place)}, align {self._alignment(*place)}"
 
     def _alignment(self, buffer: tir.Buffer, index: PrimExpr) -> int:
         """The bytes of which an element's address is known to be a multiple."""
@@ -84,15 +86,11 @@ class Memory(Arithmetic):
             plain = load.replace(predicate=None)
             return self.operand(tir.if_then_else(load.predicate, plain, tir.const(0, load.dtype)))
         stored = storage_dtype(load.dtype)
-        kind, (pointer, suffix, is_dense) = value_type(stored), self._pointers(load)
-        if is_dense and load.predicate is None:
-            bits = self.text.assign(
-                f"load {kind}, {_pointer_for_instruction(pointer)}", load.buffer.name
-            )
+        kind = value_type(stored)
+        if _is_whole(load):
+            bits = self.text.assign(f"load {kind}, {self._aligned_address(load)}", load.buffer.name)
         else:
-            name = f"llvm.masked.{'load' if is_dense else 'gather'}.{type_suffix(stored)}.{suffix}"
-            rest = f"{self._mask(load.predicate, stored)}, {kind} {constant(0, stored)}"
-            bits = self.text.assign(f"call {kind} @{name}({pointer}, {rest})", load.buffer.name)
+            bits = self._load_lanes(load, stored)
         if dtypes.is_bool(load.dtype):
             return self.text.pure(f"icmp ne {kind} {bits}, {constant(0, stored)}")
         return self.widen(bits, load.dtype) if dtypes.is_half(load.dtype) else bits
@@ -108,18 +106,33 @@ class Memory(Arithmetic):
             bits = self.narrow(self.value(store.value), dtype)
         else:
             bits = self.value(store.value.astype(stored) if dtypes.is_bool(dtype) else store.value)
-        kind, (pointer, suffix, is_dense) = value_type(stored), self._pointers(store)
-        if is_dense and store.predicate is None:
-            self.text.line(f"store {kind} {bits}, {_pointer_for_instruction(pointer)}")
+        if _is_whole(store):
+            self.text.line(f"store {value_type(stored)} {bits}, {self._aligned_address(store)}")
         else:
-            name = (
-                f"llvm.masked.{'store' if is_dense else 'scatter'}.{type_suffix(stored)}.{suffix}"
-            )
-            mask = self._mask(store.predicate, stored)
-            self.text.line(f"call void @{name}({kind} {bits}, {pointer}, {mask})")
+            self._store_lanes(store, self.given(bits, stored))
+
+    def _load_lanes(self, load: tir.BufferLoad, stored: str) -> str:
+        """A masked load or a gather, of the bits as they are stored."""
+        kind, (pointer, suffix, is_dense) = value_type(stored), self._pointers(load)
+        name = f"llvm.masked.{'load' if is_dense else 'gather'}.{type_suffix(stored)}.{suffix}"
+        rest = f"{self._mask(load.predicate, stored)}, {kind} {constant(0, stored)}"
+        return self.text.assign(f"call {kind} @{name}({pointer}, {rest})", load.buffer.name)
+
+    def _store_lanes(self, store: tir.BufferStore, bits: PrimExpr) -> None:
+        """A masked store or a scatter."""
+        pointer, suffix, is_dense = self._pointers(store)
+        name = (
+            f"llvm.masked.{'store' if is_dense else 'scatter'}.{type_suffix(bits.dtype)}.{suffix}"
+        )
+        mask = self._mask(store.predicate, bits.dtype)
+        self.text.line(f"call void @{name}({self.typed(bits)}, {pointer}, {mask})")
 
 
-def _pointer_for_instruction(pointer: str) -> str:
-    """Turns an intrinsic's "ptr align 4 %p" into the "ptr %p, align 4" of `load` and `store`."""
-    _, _, align, address = pointer.split(" ", 3)
-    return f"ptr {address}, align {align}"
+def _first_index(access: tir.BufferLoad | tir.BufferStore) -> PrimExpr:
+    """The index of the first lane if the others follow it, and otherwise the indices of all."""
+    index = access.indices[0]
+    return index.base if isinstance(index, tir.Ramp) and is_constant(index.stride, 1) else index
+
+
+def _is_whole(access: tir.BufferLoad | tir.BufferStore) -> bool:
+    return access.predicate is None and dtypes.lanes(_first_index(access).dtype) == 1

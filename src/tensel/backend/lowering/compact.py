@@ -13,13 +13,16 @@ from functools import reduce
 from tensel import tir
 from tensel.arith import Analyzer
 from tensel.ir.node import Node
-from tensel.ir.traversal import map_children, walk
+from tensel.ir.traversal import map_children, substitute, walk
 from tensel.tir.access import Access, accesses
 from tensel.tir.analysis import loads, uses
 from tensel.tir.expr import Call, IntImm, Let, PrimExpr, Var
 from tensel.tir.gpu import IS_SYNCHRONIZED, is_over_threads, is_shared
 from tensel.tir.rewriting import redirect_accesses
 from tensel.tir.stmt import Allocate, For, LetStmt, Range, Stmt
+
+# A wider bound says only that the index has none.
+_LONGEST = 1 << 16
 
 
 def compact_buffers(body: Stmt, loops: Sequence[For] = ()) -> Stmt:
@@ -64,7 +67,8 @@ def _region(found: list[Access], axis: int, local: set[Var]) -> Range | None:
     analyzer = Analyzer()
     spans = []
     for access in found:
-        span = analyzer.range_over(access.indices[axis], access.loops)
+        index = access.indices[axis]
+        span = analyzer.range_over(index, access.loops) or _bounded_range(index, access.loops)
         if span is None or loads(span) or uses(span, local) or span.min.dtype != "int64":
             return None
         spans.append(span)
@@ -76,3 +80,15 @@ def _region(found: list[Access], axis: int, local: set[Var]) -> Range | None:
     low: PrimExpr = reduce(tir.min, offsets)
     ends = [offset + span.extent - low for offset, span in zip(offsets, spans, strict=True)]
     return Range.from_min_extent(base + low, analyzer.simplify(reduce(tir.max, ends)))
+
+
+def _bounded_range(index: PrimExpr, loops: dict[Var, Range]) -> Range | None:
+    """The range of an index that is not linear, as after `fuse`, if it moves only so far."""
+    if loads(index) or uses(list(loops.values()), loops):
+        return None
+    analyzer = Analyzer()
+    first = analyzer.simplify(substitute(index, {var: each.min for var, each in loops.items()}))
+    for var, domain in loops.items():
+        analyzer.bind(var, domain)
+    low, high = analyzer.const_int_bound(analyzer.simplify(index - first))
+    return Range.from_min_extent(first + low, high - low + 1) if high - low < _LONGEST else None

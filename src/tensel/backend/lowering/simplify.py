@@ -33,6 +33,7 @@ from tensel.tir.expr import (
     Var,
     is_constant,
 )
+from tensel.tir.gpu import is_bound
 from tensel.tir.stmt import (
     BufferStore,
     For,
@@ -135,7 +136,9 @@ class _Simplifier:
         if self._is_data(start) or self._is_data(extent):
             return loop.replace(min=start, extent=extent, body=self.statement(loop.body))
         if is_constant(extent, 1):
-            return self.statement(substitute(loop.body, {loop.loop_var: start}))
+            body = self.statement(substitute(loop.body, {loop.loop_var: start}))
+            # A loop over a GPU's blocks or threads also says where a kernel begins.
+            return loop.replace(min=start, extent=extent, body=body) if is_bound(loop) else body
         with self._analyzer.constraint_scope():
             self._analyzer.bind(loop.loop_var, Range.from_min_extent(start, extent))
             body = self.statement(loop.body)

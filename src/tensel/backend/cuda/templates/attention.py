@@ -55,6 +55,8 @@ _SCALAR_TILES = _Tile(64, 256), _Tile(16, 128)
 _MMA_TILES = _Tile(64, 128), _Tile(16, 32)
 # With more features, a thread's part of the output does not fit in its registers.
 _MOST_FEATURES = 256
+# With few features, a tile has a whole line of weights for each query.
+_FEW_FEATURES, _KEYS_FOR_MANY = 64, 32
 # A part has at least this many keys, to repay the second launch, and at most that many, which
 # bounds the rounding error of its sums.
 _LEAST_KEYS, _MOST_KEYS = 256, 8192
@@ -156,8 +158,8 @@ class _AttentionWriter:
             Operand(key, self._batches, [self._key], [depth], dtype),
             Operand(value, self._batches, [self._feature], [self._key], dtype),
         )
-        # A tile has one line of weights for each query.
-        self._keys_per_tile = per_line(dtype)
+        # More features leave fewer registers for scores.
+        self._keys_per_tile = per_line(dtype) if max(features) <= _FEW_FEATURES else _KEYS_FOR_MANY
         self._depth, self._width = (aligned(size, MMA_DEPTH) for size in features)
         self._has_tensor_cores = uses_tensor_cores(dtype, "float32")
         self._tall, self._flat = _MMA_TILES if self._has_tensor_cores else _SCALAR_TILES

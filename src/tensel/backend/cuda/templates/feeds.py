@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from tensel import tir
 from tensel.backend.cuda.templates.operands import Operand
-from tensel.backend.cuda.templates.tiles import SharedTile, per_line, per_run
+from tensel.backend.cuda.templates.tiles import SharedTile, per_line, per_run, slot_of
 from tensel.ir import dtype as dtypes
 from tensel.ir.traversal import substitute
 from tensel.stages.contraction import at, at_point, nontrivial_axes, points
@@ -143,6 +143,7 @@ class BoxFeed:
                 nest.copy_box(target, arrival, self._map, [*corner, self._batch][: self._rank])
 
     def wait(self, step: PrimExpr) -> None:
-        """Waits for the data of a step. The steps use the slots in turn."""
-        slots = self._tile.slots
-        self._block.nest.wait_mbarrier(self._arrivals[step % slots], step // slots)
+        nest, slots = self._block.nest, self._tile.slots
+        nest.wait_mbarrier(
+            self._arrivals[slot_of(nest, step, slots)], step.astype("uint32") // slots
+        )

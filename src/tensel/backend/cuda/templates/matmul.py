@@ -27,7 +27,7 @@ from tensel.backend.cuda.templates.block_product import (
 )
 from tensel.backend.cuda.templates.feeds import Block, BoxFeed, ThreadFeed
 from tensel.backend.cuda.templates.operands import Operand, without_padding
-from tensel.backend.cuda.templates.tiles import SharedTile, per_line
+from tensel.backend.cuda.templates.tiles import SharedTile, per_line, slot_of
 from tensel.ir import dtype as dtypes
 from tensel.ir.traversal import substitute
 from tensel.schedule.placement import inline
@@ -245,7 +245,7 @@ class _MatmulWriter:
 
         def fetch(step: PrimExpr) -> None:
             with nest.when(step < steps):
-                slot = nest.let("slot", step % tile.slots)
+                slot = slot_of(nest, step, tile.slots)
                 for feed in feeds:
                     feed.start(slot, (first_step + step) * depth)
             if by_threads:
@@ -256,7 +256,7 @@ class _MatmulWriter:
         with nest.loop(ahead, "step") as step:
             fetch(step)
         with nest.loop(steps, "step") as step:
-            multiply = partial(latest.add, a, b, nest.let("slot", step % tile.slots), depth)
+            multiply = partial(latest.add, a, b, slot_of(nest, step, tile.slots), depth)
             for feed in boxes:
                 feed.wait(step)
             if by_threads:

@@ -16,6 +16,11 @@ def per_line(dtype: str) -> int:
     return LINE_BYTES // dtypes.itemsize(dtype)
 
 
+def slot_of(nest: GpuNest, step: PrimExpr, slots: int) -> PrimExpr:
+    """The steps use the slots in turn. A division of 32 bits takes far fewer instructions."""
+    return nest.let("slot", (step.astype("uint32") % slots).astype("int64"))
+
+
 class SharedTile:
     """Slots in shared memory, each for `size`: an operand's rows or columns, by its depth.
 

@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+from programs import assert_close, graph, k, m, n, normal, tensor
+
+import tensel
+from tensel import relax
+from tensel.driver.inspection import show
+from tensel.relax import op
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((n,), 0), ((n, 3), 0), ((3, n), 1), ((n, 40), 0)])
+def test_a_long_sum_has_the_error_of_a_pairwise_one(gpu, shape, axis):
+    model = tensel.compile(graph(lambda x: op.sum(x, axis), x=tensor(*shape)), "cuda")
+    for length in 0, 1, 37, 100_003:
+        x = np.full([length if size is n else size for size in shape], 0.1, np.float32)
+        assert_close(model(x), x.sum(axis, np.float64), 2e-7)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float16", "int64", "uint8", "bool"])
+def test_warps_reduce_every_width(gpu, dtype):
+    model = tensel.compile(graph(lambda x: op.max(x, 1), x=tensor(3, n, dtype=dtype)), "cuda")
+    x = (np.abs(normal(3, 5000)) * (2**40 if dtype == "int64" else 0.3)).astype(dtype)
+    np.testing.assert_array_equal(model(x), x.max(1))
+
+
+@pytest.mark.parametrize("length", [20, 768, 1030, 4096])
+def test_the_stages_of_a_row_share_one_launch(simulator, length):
+    scale, shift = relax.const(normal(length)), relax.const(normal(length, seed=1))
+    for body in op.nn.softmax, lambda x: op.nn.layer_norm(x, scale, shift, -1):
+        module, x = graph(body, x=tensor(n, length)), normal(5, length, seed=2)
+        simulator.launches.clear()
+        assert_close(tensel.compile(module, "cuda")(x), tensel.compile(module)(x))
+        assert len(simulator.launches) == 1
+
+
+def test_elements_move_in_vectors():
+    module = graph(lambda x, y: x * y, x=tensor(n, 64), y=tensor(64))
+    assembly = show(module, "asm", target="cuda:sm_80")
+    assert "ld.global.nc.v4" in assembly
+    assert "st.global.v4" in assembly
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bool"])
+def test_a_transpose_goes_through_shared_memory(gpu, dtype):
+    module = graph(lambda x: op.permute_dims(x, [2, 1, 0]), x=tensor(n, k, m, dtype=dtype))
+    assert "ld.shared" in show(module, "asm", target="cuda:sm_80")
+    model = tensel.compile(module, "cuda")
+    for shape in (1, 1, 1), (0, 2, 3), (33, 2, 70):
+        x = np.maximum(normal(*shape), 0).astype(dtype)
+        np.testing.assert_array_equal(model(x), x.T)
+
+
+def test_no_multiply_fuses_with_the_next_operator(gpu):
+    module = graph(lambda a, b: op.sqrt(a * a - b * b), a=tensor(n), b=tensor(n))
+    assert not tensel.compile(module, "cuda")(normal(999), normal(999)).any()
+    # The assembler fuses only instructions that name no rounding.
+    assembly = show(module, "asm", target="cuda:sm_80")
+    assert "mul.rn.f32" in assembly
+    assert "mul.f32" not in assembly
+
+
+def test_a_long_sequential_task_runs_on_the_host(simulator):
+    model = tensel.compile(graph(op.sort, x=tensor(n, m)), "cuda")
+    for shape, is_on_host in ((3, 5), False), ((1, 30_000), True), ((200, 9), False):
+        simulator.launches.clear()
+        np.testing.assert_array_equal(model(normal(*shape)), np.sort(normal(*shape)))
+        assert bool(simulator.launches) != is_on_host
