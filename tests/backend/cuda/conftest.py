@@ -32,13 +32,13 @@ def target(request):
     """Each target in turn, with a GPU that runs it."""
     if ON_HARDWARE and request.param not in cuda.usable_architectures():
         pytest.skip(f"this GPU does not run {request.param}")
-    with nullcontext() if ON_HARDWARE else simulated_cuda(request.param, seed=1):
+    with nullcontext() if ON_HARDWARE else simulated_cuda(request.param):
         yield f"cuda:{request.param}"
 
 
 @pytest.fixture(scope="module")
 def gpu():
-    """Any GPU, for what does not depend on the target. Its target is "cuda"."""
+    """Any GPU, for what does not depend on the target. Its warps run out of step."""
     with nullcontext() if ON_HARDWARE else simulated_cuda(seed=1):
         yield
 

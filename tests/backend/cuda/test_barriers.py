@@ -21,7 +21,7 @@ def attention(q, key, v):
 @pytest.mark.parametrize(
     ("architecture", "body", "dtype", "shapes", "barriers"),
     [
-        ("sm_80", op.matmul, "float32", [(20, 128), (128, 16)], [0, 1]),
+        ("sm_80", op.matmul, "float32", [(20, 96), (96, 16)], [0]),
         ("sm_80", op.matmul, "bfloat16", [(20, 384), (384, 16)], [0, 1, 2]),
         ("sm_90a", op.matmul, "bfloat16", [(20, 384), (384, 17)], [0, 1, 4]),
         ("sm_80", attention, "float16", [(64, 16), (140, 16), (140, 16)], [0, 1, 4]),

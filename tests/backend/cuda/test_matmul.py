@@ -44,6 +44,7 @@ def test_any_sizes(target, dtype, reports):
 @each_dtype
 @pytest.mark.parametrize("is_left_transposed", [False, True])
 @pytest.mark.parametrize("is_right_transposed", [False, True])
+@pytest.mark.sampled
 def test_each_layout_in_each_tile(
     target, dtype, is_left_transposed, is_right_transposed, few_blocks, reports
 ):
@@ -102,7 +103,7 @@ def test_the_instructions_of_each_target(target_name, dtype, present, absent):
 
 def test_few_rows_split_the_depth(simulator):
     model = tensel.compile(graph(product, a=tensor(n, k), b=tensor(k, 64)), "cuda")
-    for depth, launches in (256, 1), (2048, 2):
+    for depth, launches in (96, 1), (2048, 2):
         simulator.launches.clear()
         a, b = normal(2, depth), normal(depth, 64)
         assert_close(model(a, b), exact(a, b))

@@ -53,7 +53,11 @@ def is_faster_on_host(stmt: tir.Stmt, captured: Sequence[Any]) -> PrimExpr:
         elif isinstance(node, tir.For | tir.While) and not is_bound(node):
             count, if_unknown = if_unknown, 1
         parts = [steps(part, if_unknown) for part in children(node) if isinstance(part, tir.Stmt)]
-        return (reduce(tir.Add.of, parts) if parts else tir.const(1, "float64")) * count
+        # A step is an access to global memory, or the test of a `while` loop.
+        own = [part for part in children(node) if not isinstance(part, tir.Stmt)]
+        waits = isinstance(node, tir.While) or any(x.buffer not in inner for x in loads(own))
+        waits |= isinstance(node, tir.BufferStore) and node.buffer not in inner
+        return reduce(tir.Add.of, parts, tir.const(float(waits), "float64")) * count
 
     per_task = steps(stmt, longest * _PASSES)
     on_device = per_task * _DEVICE_STEP

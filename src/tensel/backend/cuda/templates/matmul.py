@@ -63,9 +63,10 @@ _WGMMA_TILES = (
     _Tile(128, 128, 256, 3, at_once=2),
     _Tile(64, 64, 128, 4),
 )
-# A part of K has at least this many steps, to repay the second launch, and at most this depth,
-# which bounds the rounding error of its sum.
-_LEAST_STEPS, _LONGEST_PART = 8, 8192
+# A part of K has enough steps to repay the second launch. A step on scalar cores takes far longer.
+_LEAST_STEPS, _LEAST_SCALAR_STEPS = 8, 2
+# A part has at most this depth, which bounds the rounding error of its sum.
+_LONGEST_PART = 8192
 # On scalar cores, sums are set aside after this many steps, and so have the error of a short sum.
 _STEPS_PER_RUN = 4
 # With fewer columns or less depth, most of a tile would be padding.
@@ -170,7 +171,8 @@ class _MatmulWriter:
         """`is_plenty` says that there are enough tiles without a split of K."""
         nest, shape = self._nest, [self._batches, self._m, self._n]
         parts = tir.max(tir.ceildiv(self._k, _LONGEST_PART), 1)
-        possible = self._k // (self._step * _LEAST_STEPS)
+        least_steps = _LEAST_SCALAR_STEPS if self._kind is _SCALAR_TILES else _LEAST_STEPS
+        possible = self._k // (self._step * least_steps)
         if not is_plenty and not is_constant(possible > 1, 0):
             wanted = WANTED_BLOCKS // tir.max(product(self._grid(tile)), 1)
             parts = tir.max(parts, tir.min(possible, wanted))
