@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from tensel.runtime import cpu
     from tensel.runtime.registry import get_global_func, register_global_func
     from tensel.runtime.saving import load
+    from tensel.runtime.values.tensor import cuda
 
 __all__ = [
     "IRModule",
@@ -25,6 +26,7 @@ __all__ = [
     "TenselError",
     "compile",
     "cpu",
+    "cuda",
     "get_global_func",
     "load",
     "register_global_func",
@@ -56,6 +58,7 @@ __getattr__ = lazy_exports(
         "instrument": "tensel.ir.instrument",
         "nd": "tensel.runtime.ndarray",
         "cpu": "tensel.runtime:cpu",
+        "cuda": "tensel.runtime.values.tensor:cuda",
         "get_global_func": "tensel.runtime.registry:get_global_func",
         "register_global_func": "tensel.runtime.registry:register_global_func",
         **{name: f"tensel.{name}" for name in _PACKAGES},

@@ -20,6 +20,7 @@ from tensel.ir.garbage_collection import collecting_rarely
 from tensel.ir.module import IRModule
 from tensel.ir.storage import load_json, save_json
 from tensel.optimize.prepare.specialize import only_functions, specialize
+from tensel.relax.analysis.native import OTHER_DEVICE
 from tensel.reporting import progress
 from tensel.runtime.artifact import Artifact
 from tensel.runtime.executable import Executable
@@ -27,6 +28,7 @@ from tensel.runtime.model import Model
 from tensel.runtime.platform import memory
 from tensel.runtime.rng_keys import Keys
 from tensel.runtime.thread_count import thread_count
+from tensel.target import Target
 
 
 @contextmanager
@@ -116,14 +118,18 @@ class _Origin:
 
     whole: IRModule
     is_scheduled: bool
-    # The functions whose ranks or dtypes are unknown until they are called.
+    # The functions that are compiled when they are called: those whose ranks or dtypes are unknown
+    # until then, and those for another device than the target's.
     generic: IRModule
     options: Options
 
     def variant(self, name: str, structure: Hashable) -> Artifact:
-        fused = run_to("fused", specialize(self.generic, name, structure), self.options)
-        cache = disk_cache.object_cache(self.options.is_cached)
-        return native_module(fused, self.options).artifact(cache)
+        options = self.options
+        if device := self.generic[name].attrs.get(OTHER_DEVICE):
+            target = Target("cuda" if device == "cuda" else "host")
+            options = replace(options, target=target, tracer=None)
+        fused = run_to("fused", specialize(self.generic, name, structure), options)
+        return native_module(fused, options).artifact(disk_cache.object_cache(options.is_cached))
 
     def pickled(self, threads: int) -> tuple[Any, ...]:
         text = save_json(self.whole)

@@ -16,10 +16,14 @@ from tensel.frontend.onnx.importer import import_model
 from tensel.frontend.onnx.schemas import domain_of
 from tensel.frontend.onnx.source import Source
 from tensel.runtime import Model, TensorSpec
-from tensel.runtime.values import marshal
+from tensel.runtime.cuda.tensor import conform
+from tensel.runtime.values.tensor import cuda
+from tensel.target import Target
 
 # ONNX's test runner hands these to `prepare` along with the backend's own options.
 _FOR_THE_RUNNER = ("rtol", "atol")
+# ONNX's names of the devices.
+_CPU, _GPU = ("CPU", "CPU:0"), ("CUDA", "CUDA:0")
 
 
 class Prepared(BackendRep):
@@ -50,8 +54,8 @@ def _by_name(inputs: Any, names: Sequence[str]) -> Mapping[str, Any]:
 
 
 def supports_device(device: str) -> bool:
-    """Whether `device` is "CPU" or "CPU:0"."""
-    return device in ("CPU", "CPU:0")
+    """Whether `device` is "CPU", or is "CUDA" on a machine with a GPU. Either may end in ":0"."""
+    return device in _CPU or (device in _GPU and cuda().exist)
 
 
 def is_compatible(model: onnx.ModelProto, device: str = "CPU", **options: Any) -> bool:
@@ -64,10 +68,17 @@ def is_compatible(model: onnx.ModelProto, device: str = "CPU", **options: Any) -
 
 
 def prepare(model: onnx.ModelProto, device: str = "CPU", **options: Any) -> Prepared:
-    """Compiles a model, for its `run` to be called. The options are those of `tensel.compile`."""
-    if not supports_device(device):
-        raise UnsupportedError(f"the device {device!r} is not supported; 'CPU' is")
+    """Compiles a model, for its `run` to be called. The options are those of `tensel.compile`.
+
+    For the device "CUDA", the default target is "cuda".
+    """
+    if device not in _CPU + _GPU:
+        raise UnsupportedError(f"the device {device!r} is not supported; 'CPU' and 'CUDA' are")
     own = {name: value for name, value in options.items() if name not in _FOR_THE_RUNNER}
+    if device in _GPU:
+        own["target"] = Target(own.get("target") or "cuda")
+        if not own["target"].gpu:
+            raise ArgumentError(f"the device {device!r} cannot run the target {own['target']}")
     return Prepared(cached_compile.compile(model, **own))
 
 
@@ -114,5 +125,5 @@ def _type_of(name: str, value: Any) -> onnx.TypeProto:
         wrap = helper.make_optional_type_proto if value is None else helper.make_sequence_type_proto
         return wrap(element)
     is_numpy = isinstance(value, np.ndarray | np.generic)
-    array = value if is_numpy else marshal.conform(value, TensorSpec(name, "", None))
+    array = value if is_numpy else conform(value, TensorSpec(name, "", None))
     return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)

@@ -27,11 +27,11 @@ from tensel.frontend.onnx.importer import (
 from tensel.frontend.onnx.source import Source
 from tensel.ir.module import IRModule
 from tensel.runtime.artifact import Artifact, Signature, TensorSpec, TupleSpec
+from tensel.runtime.cuda.tensor import conform
 from tensel.runtime.executable import Executable, Functions
 from tensel.runtime.export_blockers import refusal
 from tensel.runtime.rng_keys import Keys
 from tensel.runtime.specializer import Specializer, WrongAssumptions
-from tensel.runtime.values import marshal
 
 Build = Callable[[IRModule], Executable]
 # The rank of each input whose rank the file does not declare, or None if the input is absent.
@@ -144,8 +144,8 @@ class Variants:
     def _rank(self, args: Sequence[Any], position: int) -> int | None:
         value, spec = args[position], self._signature.inputs[position]
         if isinstance(spec, TensorSpec):
-            return int(marshal.conform(value, spec).ndim)
+            return int(conform(value, spec).ndim)
         # An optional has the rank that the file declares, if it does.
         if value is None or isinstance(value, list):
             return None if value is None else 0
-        return int(marshal.conform(value, TensorSpec(spec.name, "", None)).ndim)
+        return int(conform(value, TensorSpec(spec.name, "", None)).ndim)

@@ -30,6 +30,7 @@ from tensel.optimize.prepare.check_bounds import CheckBounds
 from tensel.optimize.prepare.name_long_dims import NameLongDims
 from tensel.optimize.prepare.normalize import Normalize
 from tensel.optimize.prepare.outline_segments import OutlineSegments
+from tensel.optimize.prepare.place_on_devices import PlaceOnDevices, SparingOtherDevices
 from tensel.optimize.prepare.refine_struct_info import RefineStructInfo
 from tensel.optimize.schedule_kernels import ScheduleKernels
 from tensel.optimize.simplify.dead_code_elimination import DeadCodeElimination
@@ -63,6 +64,7 @@ def pipeline(options: Options) -> dict[str, list[Pass]]:
             CheckBounds(),
             *user_passes("import"),
             RefineStructInfo(),
+            PlaceOnDevices("cuda" if options.target.gpu else "cpu"),
             NameLongDims(),
             ExpandEinsum(),
             *([ChannelsLast()] if machine.prefers_channels_last else []),
@@ -102,9 +104,13 @@ def pipeline(options: Options) -> dict[str, list[Pass]]:
 def stages(module: IRModule, options: Options) -> Iterator[tuple[str, IRModule]]:
     """Runs the pipeline on a module that has been through `checked`, and yields each stage."""
     for stage, passes in pipeline(options).items():
+        steps = [
+            each if isinstance(each, _UserPass | PlaceOnDevices) else SparingOtherDevices(each)
+            for each in passes
+        ]
         # A new `PassContext` keeps the caller's from disabling any of these passes.
         with PassContext(instruments=[_ShowProgress(stage)]):
-            module = Sequential(passes, name=stage)(module)
+            module = Sequential(steps, name=stage)(module)
         if stage == "fused" and options.tracer:
             options.tracer.unscheduled = module
         yield stage, module

@@ -19,6 +19,7 @@ One call `model(x)` then goes through these steps:
 The folders:
 
 - `native`: linking and calling machine code, the memory manager and the thread pool.
+- `cuda`: what takes the place of steps 4 to 6 for a GPU, and the tensors there.
 - `evaluator`: a register machine for what native code cannot do.
 - `values`: conversion between Python's values and those of compiled functions.
 - `formats`: the .tsl file format. saving.py builds `save`, `load` and pickling on it.
@@ -36,6 +37,7 @@ from tensel.runtime.artifact import (
     TensorSpec as TensorSpec,
     TupleSpec as TupleSpec,
 )
+from tensel.runtime.devices import empty as empty, tensor as tensor
 from tensel.runtime.model import Model as Model
 from tensel.runtime.values.marshal import ShapeTuple as ShapeTuple
 from tensel.runtime.values.objects import ConstructorValue as ConstructorValue, RefValue as RefValue
@@ -44,8 +46,6 @@ from tensel.runtime.values.tensor import (
     Tensor as Tensor,
     convert as convert,
     cpu as cpu,
-    empty as empty,
-    tensor as tensor,
 )
 
 facades.export_imported(__name__, "container")

@@ -64,6 +64,9 @@ class AbsentSpec(NamedTuple):
 
 Spec = TensorSpec | ShapeSpec | ScalarSpec | TupleSpec | ObjectSpec | SequenceSpec | AbsentSpec
 
+# Where a value's tensors are: "cpu", "cuda", or "" if that is open. For a tuple, each field's.
+Devices = str | tuple["Devices", ...]
+
 
 @dataclass(frozen=True)
 class Signature:
@@ -80,6 +83,8 @@ class Signature:
     written: tuple[int, ...] = ()
     # The names of the state inputs whose new values are the last results, in that order.
     renewed: tuple[str, ...] = ()
+    # Where the result's struct info puts it.
+    devices: Devices = ""
 
     @property
     def outputs(self) -> tuple[Spec, ...]:

@@ -12,19 +12,19 @@ import numpy as np
 from tensel.error import ArgumentError
 from tensel.runtime.artifact import Artifact, Signature
 from tensel.runtime.cuda.code import CudaCode
+from tensel.runtime.cuda.tensor import CudaTensor, conform, placed, tensors_in, to_gpu
 from tensel.runtime.evaluator.machine import Closure, Evaluator, link
 from tensel.runtime.export_blockers import check_native
 from tensel.runtime.formats import archive, artifact_archive
 from tensel.runtime.native.call import NativeCode
 from tensel.runtime.rng_keys import Keys
 from tensel.runtime.specializer import Specializer
-from tensel.runtime.values import marshal
 from tensel.runtime.values.marshal import ShapeTuple
 
 
 def structure_of(value: Any) -> Hashable:
     """The key by which generic functions are specialised: the dtypes and ranks within a value."""
-    if isinstance(value, np.ndarray):
+    if isinstance(value, np.ndarray | CudaTensor):
         return f"{value.dtype.name} {value.ndim}"
     if isinstance(value, ShapeTuple):
         return len(value)
@@ -98,11 +98,17 @@ class Executable:
             except BaseException:
                 keys.give_back(key)
                 raise
-        specs = self.artifact.functions[name].inputs
-        args = [marshal.conform(arg, spec) for arg, spec in zip(args, specs, strict=True)]
+        signature = self.artifact.functions[name]
+        args = [conform(*pair) for pair in zip(args, signature.inputs, strict=True)]
         evaluator = Evaluator(self._routines, partial(self._call_native, keys))
         result = evaluator.call(Closure(evaluator, name, ()), args)
-        return _without_aliases(result, _arrays_in(tuple(args)))
+        inputs = list(tensors_in(tuple(args)))
+        if self.artifact.gpu:
+            default = "cuda" if CudaTensor in map(type, inputs) else "cpu"
+            result = placed(signature.devices, result, default)
+        elif signature.devices:
+            result = placed(signature.devices, result)
+        return _without_aliases(result, inputs)
 
     def _call_native(self, keys: Keys, name: str, args: Sequence[Any]) -> Any:
         """Makes a call on behalf of the evaluator, specialising a generic function first."""
@@ -130,18 +136,17 @@ def unpickle(data: bytes, threads: int) -> Executable:
     )
 
 
-def _arrays_in(value: Any) -> list[np.ndarray]:
-    if isinstance(value, tuple):
-        return [array for field in value for array in _arrays_in(field)]
-    return [value] if isinstance(value, np.ndarray) else []
-
-
-def _without_aliases(value: Any, seen: list[np.ndarray]) -> Any:
-    """Copies each array in `value` that is read-only or may overlap one in `seen`, which grows."""
+def _without_aliases(value: Any, seen: list[Any]) -> Any:
+    """Copies each tensor in `value` that is read-only or may overlap one in `seen`, which grows."""
     if type(value) is tuple:
         return tuple(_without_aliases(field, seen) for field in value)
-    if not isinstance(value, np.ndarray):
+    if isinstance(value, CudaTensor):
+        is_shared = not value.is_writable or any(map(value.may_share, seen))
+        seen.append(to_gpu(value) if is_shared else value)
+    elif isinstance(value, np.ndarray):
+        arrays = (each for each in seen if isinstance(each, np.ndarray))
+        is_shared = not value.flags.writeable or any(np.may_share_memory(value, a) for a in arrays)
+        seen.append(np.array(value) if is_shared else np.asarray(value))
+    else:
         return value
-    is_shared = not value.flags.writeable or any(np.may_share_memory(value, a) for a in seen)
-    seen.append(np.array(value) if is_shared else np.asarray(value))
     return seen[-1]

@@ -31,6 +31,8 @@ def _blocker(artifact: Artifact, name: str) -> str:
             match instruction:
                 case Builtin(name="registered", settings=(callback, *_)):
                     return f"needs the Python callback {callback!r}"
+                case Builtin(name="copy_to_device"):
+                    return "has tensors on a device other than the target"
                 case Invoke(callee=str(callee)) | Close(function=callee) if callee not in reached:
                     reached.append(callee)
     if is_generic:

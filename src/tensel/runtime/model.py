@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tensel.error import ArgumentError
+from tensel.error import ArgumentError, UnsupportedError
 from tensel.importing.lazy import lazy_attribute, upward
 from tensel.runtime.artifact import Signature, Spec, TensorSpec, TupleSpec
 from tensel.runtime.executable import Functions
@@ -98,6 +98,11 @@ class Model:
         """
         executable = self._executable
         artifact = executable.native_artifact("export")
+        if artifact.gpu:
+            raise UnsupportedError(
+                f"cannot export a model for cuda:{artifact.gpu}, since Python launches its "
+                "kernels: save it, or compile it for a CPU"
+            )
         state = executable.initial if isinstance(executable, Stateful) else {}
         upward("Model.export")(artifact, state, Keys(self._keys.seed).take(), Path(folder), name)
 

@@ -9,11 +9,15 @@ from typing import Any
 import numpy as np
 
 from tensel.error import ArgumentError
+from tensel.runtime.cuda.tensor import CudaTensor, conform
 from tensel.runtime.executable import Functions
 from tensel.runtime.model import Model
 from tensel.runtime.rng_keys import Keys
 from tensel.runtime.torch_convention import Convention
+from tensel.runtime.values import dlpack
 from tensel.runtime.values.overlap import may_repeat, may_share
+
+_TENSOR = np.ndarray | CudaTensor
 
 
 class TorchModel(Model):
@@ -27,7 +31,7 @@ class TorchModel(Model):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Takes and returns what the exported program does, with arrays for tensors."""
         result = self._convention.unflatten(self._call_flat(self._convention.flatten(args, kwargs)))
-        is_plain = type(result) is tuple and all(isinstance(each, np.ndarray) for each in result)
+        is_plain = type(result) is tuple and all(isinstance(each, _TENSOR) for each in result)
         return self._result_class._make(result) if is_plain else result
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
@@ -37,22 +41,37 @@ class TorchModel(Model):
             zip(self._output_names, self._call_flat(self._order_inputs((), inputs)), strict=True)
         )
 
-    def _call_flat(self, inputs: Sequence[Any]) -> Sequence[np.ndarray]:
+    def _call_flat(self, inputs: Sequence[Any]) -> Sequence[Any]:
         """Runs on flattened inputs, and copies new values into those that the program mutates."""
+        torch = sys.modules.get("torch")  # Without it, no input is one of its tensors.
         arrays = list(inputs)
-        if (torch := sys.modules.get("torch")) is not None:  # Else no input is a tensor.
-            from tensel.runtime.values.torch_tensors import as_array
+        for position, each in enumerate(inputs):
+            if type(each) is np.ndarray:
+                continue
+            is_torch = torch is not None and isinstance(each, torch.Tensor)
+            if each.is_cuda if is_torch else dlpack.is_on_gpu(each):
+                arrays[position] = conform(each, self.inputs[position])
+            elif is_torch:
+                from tensel.runtime.values.torch_tensors import as_array
 
-            arrays = [as_array(each) if isinstance(each, torch.Tensor) else each for each in inputs]
+                arrays[position] = as_array(each)
         targets = {name: self._names.index(name) for name in self._convention.written}
         for name, position in targets.items():
-            if not isinstance(arrays[position], np.ndarray) or not arrays[position].flags.writeable:
+            if isinstance(target := arrays[position], CudaTensor):
+                if not target.is_writable:
+                    raise ArgumentError(
+                        f"the program writes to {name!r}: pass a dense, writable tensor"
+                    )
+            elif not isinstance(target, np.ndarray) or not target.flags.writeable:
                 raise ArgumentError(f"the program writes to {name!r}: pass a writable array")
         self._check_memory(inputs, arrays, targets)
-        results: Sequence[np.ndarray] = self._executable.call(self._name, arrays, self._keys)
+        results: Sequence[Any] = self._executable.call(self._name, arrays, self._keys)
         count = len(results) - len(targets)
         for position, new in zip(targets.values(), results[count:], strict=True):
-            arrays[position][...] = new
+            if isinstance(arrays[position], CudaTensor):
+                arrays[position].copyfrom(new)
+            else:
+                arrays[position][...] = new
             if torch is not None and isinstance(inputs[position], torch.Tensor):
                 torch.autograd.graph.increment_version(inputs[position])
         return results[:count]
@@ -63,12 +82,13 @@ class TorchModel(Model):
         """Refuses inputs whose aliasing or strides break what was assumed at the export."""
         names, convention = self._names, self._convention
         for name, position in targets.items():
-            if may_repeat(arrays[position].shape, arrays[position].strides):
+            target = arrays[position]
+            if isinstance(target, np.ndarray) and may_repeat(target.shape, target.strides):
                 raise ArgumentError(f"the program writes to {name!r}, whose elements overlap")
             itself = {name, *(unread for unread, read in convention.merged if read == name)}
             others = [pair for pair in zip(names, arrays, strict=True) if pair[0] not in itself]
             for other, each in (*others, *self.state.items()):
-                if isinstance(each, np.ndarray) and may_share(arrays[position], each):
+                if _may_share(target, each):
                     raise ArgumentError(
                         f"the program writes to {name!r}, which shares memory with {other!r}"
                     )
@@ -83,10 +103,23 @@ class TorchModel(Model):
                     + (", at the start of its storage" if starts_its_storage else "")
                 )
         for unread, read in convention.merged:
-            a, b = (np.asarray(arrays[names.index(name)]) for name in (unread, read))
-            is_same = a.__array_interface__ == b.__array_interface__
-            if not is_same and (read in targets or a.tobytes() != b.tobytes()):
+            a, b = (arrays[names.index(name)] for name in (unread, read))
+            if not _is_same_view(a, b) and (
+                read in targets or np.asarray(a).tobytes() != np.asarray(b).tobytes()
+            ):
                 raise ArgumentError(
                     f"{unread!r} and {read!r} were one tensor at the export, so they must be now. "
                     "To pass different ones, export with separate examples"
                 )
+
+
+def _may_share(target: np.ndarray | CudaTensor, other: Any) -> bool:
+    if isinstance(target, CudaTensor):
+        return target.may_share(other)
+    return isinstance(other, np.ndarray) and may_share(target, other)
+
+
+def _is_same_view(a: Any, b: Any) -> bool:
+    if isinstance(a, CudaTensor) or isinstance(b, CudaTensor):
+        return type(a) is type(b) and bool(a.is_same_view(b))
+    return np.asarray(a).__array_interface__ == np.asarray(b).__array_interface__

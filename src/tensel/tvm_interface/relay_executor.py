@@ -17,6 +17,7 @@ from tensel.relay.adt import Constructor
 from tensel.relay.expr import Constant, Expr, GlobalVar, Let, TupleWrapper, Var, as_expr
 from tensel.relay.function import Function
 from tensel.relay.lowering import ONLY_ENTRY
+from tensel.runtime.devices import is_usable_gpu
 from tensel.runtime.values.objects import ConstructorValue, map_value
 from tensel.runtime.values.tensor import Tensor
 from tensel.target import Target
@@ -102,4 +103,8 @@ def create_executor(
         raise ArgumentError(f"unknown executor {kind!r}; the kinds are {', '.join(_KINDS)}")
     if not isinstance(mod, IRModule | None):
         raise ArgumentError(f"mod must be an IRModule, not {type(mod).__name__}")
-    return Executor(IRModule() if mod is None else mod, Target(target or "host"), params or {})
+    on_gpu = is_usable_gpu(device)
+    chosen = Target(target or ("cuda" if on_gpu else "host"))
+    if on_gpu and not chosen.gpu:
+        raise ArgumentError(f"a GPU cannot run code for {chosen}: pass target='cuda'")
+    return Executor(IRModule() if mod is None else mod, chosen, params or {})

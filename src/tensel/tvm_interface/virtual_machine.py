@@ -10,6 +10,7 @@ from tensel.error import ArgumentError
 from tensel.ir.module import IRModule
 from tensel.optimize.prepare.bind_params import BindParams
 from tensel.runtime import Model, convert
+from tensel.runtime.devices import is_usable_gpu
 from tensel.target import Target
 
 
@@ -27,11 +28,16 @@ def build(
 
 
 class VirtualMachine:
-    """Calls the functions of a compiled model. Tensors come back with a `numpy` method."""
+    """Calls the functions of a compiled model. Tensors come back with a `numpy` method.
+
+    `device` is a device or a list of them, which must exist. The model knows where it runs.
+    """
 
     def __init__(self, rt_mod: Model, device: object = None) -> None:
         if not isinstance(rt_mod, Model):
             raise ArgumentError(f"expected a compiled model, not {type(rt_mod).__name__}")
+        for each in device if isinstance(device, list) else [device]:
+            is_usable_gpu(each)
         self._model = rt_mod.session()
         self._inputs: dict[str, tuple[tuple[Any, ...], dict[str, Any]]] = {}
         self._outputs: dict[str, Any] = {}

@@ -34,7 +34,8 @@ def signature_of(module: IRModule, name: str, symbol: str = "") -> Signature:
         (result,) = _as_kinds([result], kinds)
     elif isinstance(result, TupleSpec):
         result = TupleSpec(result.name, _as_kinds(result.fields, kinds))
-    return Signature(symbol, inputs, result, renewed=tuple(function.attrs.get("state", ())))
+    renewed, devices = function.attrs.get("state", ()), function.attrs.get("output_devices", "")
+    return Signature(symbol, inputs, result, renewed=tuple(renewed), devices=devices)
 
 
 def _as_kinds(specs: Sequence[Spec], kinds: Sequence[str]) -> tuple[Spec, ...]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 from tensel import relax, tir
@@ -27,14 +28,14 @@ class OutlineSegments(Pass):
     """
 
     def transform(self, module: IRModule) -> IRModule:
-        native, outliner = native_functions(module), _Outliner(module)
+        native, outliner = native_functions(module), Outliner(module, {})
         for name, function in module.definitions:
             if isinstance(function, relax.Function) and name not in native:
                 outliner.outline(name, function)
         return outliner.builder_.get()
 
 
-def _belongs_in_segment(binding: relax.Binding) -> bool:
+def belongs_in_segment(binding: relax.Binding) -> bool:
     """Whether a binding is tensor work, or only packs or unpacks tensors."""
     value = binding.value
     if isinstance(binding, relax.MatchCast) or not is_data(value.struct_info):
@@ -53,13 +54,18 @@ def _only_packs(binding: relax.Binding) -> bool:
     )
 
 
-class _Outliner(relax.PyExprMutator):
+class Outliner(relax.PyExprMutator):
+    """Outlines the segments of a function, and gives each the attributes `attrs`."""
+
     _name: str
     _uses: Counter[relax.Var]
 
-    def __init__(self, mod: IRModule) -> None:
+    def __init__(self, mod: IRModule, attrs: Mapping[str, Any]) -> None:
         super().__init__(mod)
-        self._copier = _Copier(mod)
+        self._copier = _Copier(mod, {"Segment": True, **attrs})
+
+    def belongs_in_segment(self, binding: relax.Binding) -> bool:
+        return belongs_in_segment(binding)
 
     def outline(self, name: str, function: relax.Function) -> None:
         self._name, self._uses = name, count_uses(function)
@@ -73,7 +79,7 @@ class _Outliner(relax.PyExprMutator):
             # segment return a copy of a tensor.
             if _only_packs(binding) and run.keys().isdisjoint(used_vars(binding)):
                 self.visit_binding(binding)
-            elif _belongs_in_segment(binding):
+            elif self.belongs_in_segment(binding):
                 run[binding.var] = binding
             else:
                 self._call_segment(list(run.values()))
@@ -109,8 +115,9 @@ class _Outliner(relax.PyExprMutator):
 class _Copier(relax.PyExprMutator):
     """Copies bindings into a function that shares no variable and no symbol with them."""
 
-    def __init__(self, mod: IRModule) -> None:
+    def __init__(self, mod: IRModule, attrs: Mapping[str, Any]) -> None:
         super().__init__(mod)
+        self._attrs = attrs
         self._symbols: dict[tir.Var, tir.Var] = {}
 
     def _symbol(self, var: Any) -> Any:
@@ -134,5 +141,5 @@ class _Copier(relax.PyExprMutator):
         defined = set(definable_symbols(param.struct_info for param in params))
         free_symbols = {old: new for old, new in self._symbols.items() if new not in defined}
         params += [relax.Var(v.name, relax.PrimStructInfo(value=v)) for v in free_symbols.values()]
-        function = relax.Function(params, body, attrs={"Segment": True})
+        function = relax.Function(params, body, attrs=self._attrs)
         return function, [*inputs, *map(relax.PrimValue, free_symbols)]

@@ -29,6 +29,9 @@ from tensel.relax.struct_info import (
     TupleStructInfo,
 )
 
+# The attribute of a segment that is for another device than the target's: "cpu" or "cuda".
+OTHER_DEVICE = "Device"
+
 
 def is_data(info: StructInfo, settled: bool = False) -> bool:
     """Whether a value is made only of tensors, shapes and scalars, with no objects.
@@ -54,13 +57,14 @@ def native_functions(module: IRModule) -> set[str]:
     """The names of the functions that can be native code.
 
     These are all loop functions, and each first-order graph function that calls only others like
-    it.
+    it. A segment for another device is not among them.
     """
     callers: dict[str, list[str]] = {}
     native, refused = set(), []
     for name, function in module.definitions:
         callees: list[str] = []
-        if isinstance(function, Function) and _is_first_order(function, callees):
+        is_here = not function.attrs.get(OTHER_DEVICE)
+        if isinstance(function, Function) and is_here and _is_first_order(function, callees):
             native.add(name)
             for callee in callees:
                 callers.setdefault(callee, []).append(name)

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from tensel import runtime, tir
+from tensel import tir
 from tensel.error import ArgumentError, ModelError
 from tensel.relax.analysis.symbols import defined_symbolic_vars
 from tensel.relax.expr import Expr, Function, PrimValue, Tuple, const, to_expr
 from tensel.relax.expr_functor import Substitution
 from tensel.relax.signature import match_arguments
 from tensel.relax.struct_info import PrimStructInfo, ShapeExpr, ShapeStructInfo, TupleStructInfo
+from tensel.runtime.cuda.tensor import CudaTensor
 from tensel.tir.expr import ExprLike, as_expr
 
 
@@ -73,8 +74,8 @@ def _as_value(value: Any, info: object) -> Expr:
         return value
     if isinstance(info, PrimStructInfo) and isinstance(value, int | float | np.number):
         return PrimValue(tir.const(value, info.dtype))
-    if isinstance(value, np.ndarray | np.generic | runtime.Tensor):
-        return const(value, np.asarray(value).dtype.name)
+    if isinstance(value, np.ndarray | np.generic | CudaTensor):
+        return const(value, value.dtype.name)
     if isinstance(info, ShapeStructInfo):
         return ShapeExpr(value)
     if isinstance(value, tuple | list):

@@ -5,17 +5,18 @@ from __future__ import annotations
 import ctypes
 import math
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from tensel.error import ArgumentError, UnsupportedError
+from tensel.error import ArgumentError, TenselError, UnsupportedError
 from tensel.runtime.artifact import (
     Artifact,
+    Devices,
     ScalarSpec,
     SequenceSpec,
-    ShapeSpec,
     Signature,
     Spec,
     TensorSpec,
@@ -30,9 +31,11 @@ from tensel.runtime.cuda.tensor import CudaTensor
 from tensel.runtime.native import leaves
 from tensel.runtime.native.abi import DEVICE_ALIGNMENT
 from tensel.runtime.native.call import failure_of
-from tensel.runtime.native.loader import support_code, why_cannot_run
+from tensel.runtime.native.loader import SupportCode, support_code, why_cannot_run
 from tensel.runtime.platform import cuda
 from tensel.runtime.values import marshal
+
+_Leaf = np.ndarray | CudaTensor | int
 
 
 class CudaCode:
@@ -43,13 +46,35 @@ class CudaCode:
         self._loaded: _Loaded | None = None
 
     def call(self, name: str, args: Sequence[Any], key: int = 0) -> Any:
-        """Runs a function and waits for it. The results stay on the GPU if an argument is there."""
-        gpu = current_gpu()
+        """Runs a function and waits for it.
+
+        A result whose signature names no device stays on the GPU if an argument is there.
+        """
+        gpu, signature = current_gpu(), self.artifact.functions[name]
+        # This runs other libraries' code, which may take their locks, so it precedes the turn.
+        given = [tensors.conform(*pair) for pair in zip(args, signature.inputs, strict=True)]
+        for position in signature.written:
+            _check_writable(args[position], given[position], signature.inputs[position].name)
         with gpu.turn():
             gpu.begin_call()
             if self._loaded is None or self._loaded.gpu is not gpu:
                 self._loaded = _Loaded(gpu, self.artifact)
-            return _Call(self._loaded, self.artifact.functions[name]).run(name, args, key)
+            loaded = self._loaded
+            if loaded.is_running:  # A signal's handler or a finalizer has interrupted a call.
+                raise UnsupportedError("a GPU model cannot be called in the middle of its own call")
+            try:
+                loaded.is_running = True
+                return _Call(loaded, name).run(given, key)
+            finally:
+                loaded.is_running = False
+
+
+def _check_writable(argument: Any, tensor: np.ndarray | CudaTensor, name: str) -> None:
+    if isinstance(tensor, CudaTensor):
+        if not tensor.is_writable:
+            raise ArgumentError(f"the function writes to {name!r}: pass a dense, writable tensor")
+    elif not hasattr(argument, "__dlpack__") or not tensor.flags.writeable:
+        raise ArgumentError(f"the function writes to {name!r}: pass a writable array")
 
 
 class _Loaded:
@@ -62,149 +87,169 @@ class _Loaded:
             raise UnsupportedError(
                 f"code for cuda:{artifact.gpu} cannot run here: compile for cuda:{usable[-1]}"
             )
-        self.gpu, self.artifact = gpu, artifact
-        self.host, self.player = HostCode(artifact), Player(gpu, artifact)
+        self.gpu, self.artifact, self.is_running = gpu, artifact, False
+        self.results = {
+            name: list(_result_leaves(each.result, each.devices))
+            for name, each in artifact.functions.items()
+        }
         self.recording, self.words = Recording(), (ctypes.c_int64 * artifact.words)()
-        weakref.finalize(self, gpu.later, _unload, self.player, self.recording).atexit = False
+        # Making a C callback takes microseconds, so one serves all calls, through this list.
+        self.on_flush = on_flush = list[Callable[[], None]]()
+        self.recording.flush = Flush(lambda: on_flush[0]())
+        self.host, self.player = HostCode(artifact), Player(gpu, artifact)
+        parts = gpu, self.player, self.recording, support_code()
+        weakref.finalize(self, gpu.soon, _unload, *parts).atexit = False
 
 
-def _unload(player: Player, recording: Recording) -> None:
-    support_code().dispose(ctypes.addressof(recording))
+def _unload(gpu: Gpu, player: Player, recording: Recording, support: SupportCode) -> None:
+    """The garbage collector may call this while a lock is held, so it takes none."""
+    support.dispose(ctypes.addressof(recording))
     player.close()
+    gpu.trim()
+
+
+def _result_leaves(spec: Spec | None, devices: Devices) -> Iterator[tuple[leaves.FlatSpec, Any]]:
+    """Each leaf of a result, and its device if it has one. Sequences are lists on the host."""
+    if isinstance(spec, TupleSpec):
+        each = [devices] * len(spec.fields) if isinstance(devices, str) else devices
+        for pair in zip(spec.fields, each, strict=True):
+            yield from _result_leaves(*pair)
+    elif spec is not None:
+        for leaf in leaves.flat_specs([spec]):
+            yield leaf, "cpu" if isinstance(spec, SequenceSpec) else devices
 
 
 class _Call:
-    def __init__(self, loaded: _Loaded, signature: Signature) -> None:
-        self._loaded, self._signature = loaded, signature
+    def __init__(self, loaded: _Loaded, name: str) -> None:
+        self._loaded, self._name = loaded, name
+        self._signature: Signature = loaded.artifact.functions[name]
         self._gpu, self._memory = loaded.gpu, Placeholders(loaded.gpu)
+        # The arrays that the stream may still be copying from.
+        self._uploading: list[np.ndarray] = []
         # The error that carrying out a part of the log has raised.
         self._failure: BaseException | None = None
 
-    def run(self, name: str, args: Sequence[Any], key: int) -> Any:
+    def run(self, given: list[Any], key: int) -> Any:
         loaded, signature = self._loaded, self._signature
-        given = [self._conformed(*pair) for pair in zip(args, signature.inputs, strict=True)]
         try:
             context = loaded.recording.context
-            context.weights, context.key = self._memory.borrow(loaded.player.weights.address), key
+            context.weights, context.key = self._memory.borrow(loaded.player.weights), key
             passed = list(leaves.flatten(given))
-            places = self._write_arguments(passed, args)
-            self._run_host_function(name)
-            for position in signature.written:
+            places = self._write_arguments(passed)
+            self._run_host_function()
+            for position in signature.written:  # Each argument of a loop function is one leaf.
+                self._wait()
                 self._write_back(given[position], self._memory.resolve(places[position]))
-            is_resident = any(isinstance(each, CudaTensor) for each in given)
-            results = list(self._results(is_resident))
-            self._gpu.synchronize()
-            return leaves.unflatten(signature.result, iter(results))
+            is_resident = CudaTensor in map(type, passed)
+            results = list(self._results("cuda" if is_resident else "cpu"))
+            result = leaves.unflatten(signature.result, iter(results))
+            self._memory.release_all()
+            self._wait()  # This comes last, so that the steps above overlap the GPU's work.
+            return result
         except BaseException:
             # The caller may free its tensors next, and the error record must be clear.
-            loaded.player.take_error()
+            with suppress(TenselError):
+                loaded.player.take_error()
             raise
         finally:
+            self._failure = None  # Its traceback refers to this object.
             self._memory.release_all()
 
-    def _conformed(self, value: Any, spec: Spec) -> Any:
-        if not isinstance(spec, TensorSpec) or not tensors.is_on_gpu(value):
-            return marshal.conform(value, spec)
-        try:
-            tensor = tensors.borrowed(self._gpu, value)
-        except (ArgumentError, BufferError) as error:
-            raise ArgumentError(f"input {spec.name!r} is not a usable tensor: {error}") from None
-        # An array that repeats one element has the dtype and the shape that are to be checked.
-        marshal.conform(np.broadcast_to(np.zeros((), tensor.dtype), tensor.shape), spec)
-        return tensor
-
-    def _write_arguments(self, passed: list[Any], args: Sequence[Any]) -> dict[int, int]:
+    def _write_arguments(self, passed: list[_Leaf]) -> dict[int, int]:
         """Fills in the words, and returns the placeholder of each leaf that is a tensor."""
-        for position in self._signature.written:
-            target, array = self._signature.inputs[position].name, args[position]
-            is_writable = hasattr(array, "__dlpack__") and (
-                passed[position]._strides is None
-                if isinstance(passed[position], CudaTensor)
-                else marshal.conform(array, self._signature.inputs[position]).flags.writeable
-            )
-            if not is_writable:
-                raise ArgumentError(f"the function writes to {target!r}: pass a writable array")
         words: list[Any] = []
         places = {}
         for position, leaf in enumerate(passed):
             if isinstance(leaf, int):
                 words.append(leaf)
+                continue
+            if isinstance(leaf, np.ndarray):
+                places[position] = self._upload(leaf)
             else:
-                places[position] = self._place(leaf, position in self._signature.written)
-                words += 0, places[position], *leaf.shape
+                is_written = position in self._signature.written
+                others = passed[:position] + passed[position + 1 :] if is_written else []
+                places[position] = self._place(leaf, others)
+            words += 0, places[position], *leaf.shape
         self._loaded.words[: len(words)] = words
         return places
 
-    def _place(self, leaf: np.ndarray | CudaTensor, is_written: bool) -> int:
+    def _upload(self, array: np.ndarray) -> int:
+        placeholder = self._memory.own(chunk := self._gpu.acquire(array.nbytes))
+        self._uploading.append(array)
+        self._gpu.write_array(chunk.address, array)
+        return placeholder
+
+    def _place(self, tensor: CudaTensor, apart_from: list[_Leaf]) -> int:
         """Kernels need dense and aligned tensors. Those that they write must overlap no other."""
-        if isinstance(leaf, np.ndarray):
-            return self._memory.own(self._gpu.upload(leaf))
-        if leaf._strides is not None:
-            dense = leaf.numpy()
-            placeholder = self._memory.own(self._gpu.upload(dense))
-            self._gpu.synchronize()
-            return placeholder
-        if leaf._address % DEVICE_ALIGNMENT == 0 and not is_written:
-            return self._memory.borrow(leaf._address)
-        placeholder = self._memory.own(chunk := self._gpu.acquire(leaf.nbytes))
-        self._gpu.copy(chunk.address, leaf._address, leaf.nbytes)
+        if tensor._streams:
+            self._gpu.wait_for_past_users(tensor._streams)
+        if tensor._strides is not None:
+            return self._upload(tensor.numpy())
+        address = tensor._address  # That of an empty tensor may be null.
+        is_aligned = address and address % DEVICE_ALIGNMENT == 0
+        if is_aligned and not any(map(tensor.may_share, apart_from)):
+            return self._memory.borrow(address)
+        placeholder = self._memory.own(chunk := self._gpu.acquire(tensor.nbytes))
+        self._gpu.copy(chunk.address, address, tensor.nbytes)
         return placeholder
 
     def _write_back(self, target: np.ndarray | CudaTensor, address: int) -> None:
-        if isinstance(target, CudaTensor):
+        if isinstance(target, np.ndarray):
+            dtype = target.dtype.newbyteorder("=")
+            target[...] = self._gpu.read_array(address, target.shape, dtype)
+        elif address != target._address:
             self._gpu.copy(target._address, address, target.nbytes)
-        else:
-            target[...] = tensors.download(
-                self._gpu, address, target.shape, target.dtype.newbyteorder("=")
-            )
 
-    def _run_host_function(self, name: str) -> None:
+    def _run_host_function(self) -> None:
         loaded, recording = self._loaded, self._loaded.recording
-        flush = Flush(self._flush)
-        recording.flush, recording.length, recording.has_failed = flush, 0, 0
+        recording.length, recording.has_failed = 0, 0
         recording.placeholders = len(self._memory.addresses)
         try:
-            status = loaded.host.entries[name](ctypes.addressof(recording), loaded.words)
+            loaded.on_flush.append(self._flush)
+            status = loaded.host.entries[self._name](ctypes.addressof(recording), loaded.words)
         finally:
-            recording.flush = Flush()
+            loaded.on_flush.clear()
         if recording.has_failed:
             # Only a signal's handler can raise outside the `try` of `_flush`.
             raise self._failure or KeyboardInterrupt
+        if recording.length:
+            loaded.player.play(recording.logged(), self._memory)
         if status:
+            self._wait()  # As on a CPU, a kernel's error comes before that of a later check.
             raise failure_of(loaded.artifact, recording.context)
-        self._play()
 
-    def _play(self) -> None:
-        self._loaded.player.play(self._loaded.recording.logged(), self._memory)
+    def _wait(self) -> None:
+        """Waits for the GPU, and raises the error of a kernel that has failed."""
         if (record := self._loaded.player.take_error()) is not None:
             raise failure_of(self._loaded.artifact, record)
 
     def _flush(self) -> None:
         """The host function calls this when it waits for the device, or the log is full."""
         try:
-            self._play()
+            self._loaded.player.play(self._loaded.recording.logged(), self._memory)
+            self._wait()
             self._loaded.recording.has_failed = 0
         except BaseException as error:
             self._failure = error
+            with suppress(TenselError):  # The host function frees what a copy may be reading.
+                self._gpu.synchronize()
 
-    def _results(self, is_resident: bool) -> Iterator[Any]:
+    def _results(self, default_device: str) -> Iterator[Any]:
         """The leaves of the result, from the words."""
-        words, result = iter(self._loaded.words), self._signature.result
-        in_sequences = {spec.name for spec in leaves.flat_specs(_sequences_in(result))}
-        for spec in leaves.flat_specs([result] if result else []):
-            if isinstance(spec, ScalarSpec):
-                yield next(words)
-            elif isinstance(spec, ShapeSpec):
-                yield from (next(words) for _ in spec.values or ())
+        words, position = self._loaded.words, 0
+        for spec, device in self._loaded.results[self._name]:
+            if not isinstance(spec, TensorSpec):
+                count = 1 if isinstance(spec, ScalarSpec) else len(spec.values or ())
+                yield from words[position : position + count]
             else:
-                _, placeholder = next(words), next(words)
-                shape = tuple(next(words) for _ in spec.shape or ())
-                dtype = marshal.numpy_dtype(spec.dtype)
-                if is_resident and spec.name not in in_sequences:
-                    yield self._resident(placeholder, shape, dtype)
+                count, dtype = 2 + len(spec.shape or ()), marshal.numpy_dtype(spec.dtype)
+                placeholder, *dims = words[position + 1 : position + count]
+                if (device or default_device) == "cuda":
+                    yield self._resident(placeholder, tuple(dims), dtype)
                 else:
                     address = self._memory.resolve(placeholder)
-                    yield tensors.download(self._gpu, address, shape, dtype)
+                    yield self._gpu.read_array(address, tuple(dims), dtype)
+            position += count
 
     def _resident(self, placeholder: int, shape: tuple[int, ...], dtype: np.dtype) -> CudaTensor:
         """A result with memory of its own. One that is an input, a weight or a repeat is copied."""
@@ -215,12 +260,3 @@ class _Call:
         tensor = tensors.owning(self._gpu, self._gpu.acquire(size), shape, dtype)
         self._gpu.copy(tensor._address, self._memory.resolve(placeholder), size)
         return tensor
-
-
-def _sequences_in(spec: Spec | None) -> Iterator[Spec]:
-    """Sequences become lists of arrays on the host."""
-    if isinstance(spec, TupleSpec):
-        for field in spec.fields:
-            yield from _sequences_in(field)
-    elif isinstance(spec, SequenceSpec):
-        yield spec

@@ -24,6 +24,8 @@ _REMEMBERED_LOGS = 64
 _ENTRY = re.compile(rb"\.entry (\w+_(\d+))\(")
 # The shared memory that a kernel may have without asking.
 _PLAIN_SHARED_BYTES = 48 * 1024
+# Room for the error record, which keeps the weights as aligned as any allocation.
+_WEIGHTS_OFFSET = 256
 
 
 class _Replay:
@@ -55,16 +57,24 @@ class Player:
             for code in filter(is_ptx, artifact.objects)
             for _, number in _ENTRY.findall(code)
         }
+        # One allocation holds the error record and then the weights.
         self._no_error = np.zeros(ctypes.sizeof(DeviceError), np.uint8)
-        self.weights, self._error = gpu.upload(artifact.weights), gpu.upload(self._no_error)
+        self._error = gpu.allocate(_WEIGHTS_OFFSET + artifact.weights.nbytes)
+        self.weights = self._error + _WEIGHTS_OFFSET
+        try:
+            gpu.write_array(self._error, self._no_error)
+            gpu.write_array(self.weights, artifact.weights)
+            gpu.synchronize()
+        except BaseException:
+            gpu.free(self._error)
+            raise
 
     def close(self) -> None:
+        self._gpu.free(self._error)
         while self._logs:
             self._forget_oldest_log()
         for module in self._modules:
             self._gpu.driver.call("cuModuleUnload", module)
-        for chunk in self.weights, self._error:
-            self._gpu.driver.call("cuMemFree_v2", chunk.address)
 
     def _forget_oldest_log(self) -> None:
         _, (_, replays) = self._logs.popitem(last=False)
@@ -88,7 +98,7 @@ class Player:
         addresses = list(map(memory.resolve, kernel.addresses))
         tensors = addresses[len(addresses) - len(kernel.maps) :]
         maps = [tensor_map(self._gpu, *pair) for pair in zip(tensors, kernel.maps, strict=True)]
-        arguments = [self._error.address, identity, kernel.site, *addresses, *kernel.scalars]
+        arguments = [self._error, identity, kernel.site, *addresses, *kernel.scalars]
         return Launch(
             self._function(kernel.number, kernel.sizes[-1]), kernel.sizes, arguments, maps
         )
@@ -151,8 +161,8 @@ class Player:
     def take_error(self) -> DeviceError | None:
         """Waits for all kernels, and returns and clears the record of one that has failed."""
         record = DeviceError()
-        self._gpu.read(ctypes.addressof(record), self._error.address, ctypes.sizeof(record))
+        self._gpu.read(ctypes.addressof(record), self._error, ctypes.sizeof(record))
         if not record.launch:
             return None
-        self._gpu.write(self._error.address, self._no_error.ctypes.data, self._no_error.nbytes)
+        self._gpu.write_array(self._error, self._no_error)
         return record

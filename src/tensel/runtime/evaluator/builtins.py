@@ -13,6 +13,7 @@ import numpy as np
 
 from tensel.error import AllocationError, ArgumentError, FailedAssertion
 from tensel.runtime.artifact import Spec
+from tensel.runtime.cuda import tensor as gpu_tensors
 from tensel.runtime.evaluator import flattened_data, type_checks
 from tensel.runtime.registry import get_global_func
 from tensel.runtime.values import marshal, objects
@@ -28,6 +29,7 @@ BUILTINS: dict[str, Any] = {
     "unpack": attrgetter("fields"),
     "ref_create": RefValue,
     "ref_read": attrgetter("value"),
+    "copy_to_device": gpu_tensors.placed,
     "admit": type_checks.admit,
     "export": type_checks.export,
     "call_on_tables": flattened_data.call_on_tables,
@@ -42,7 +44,7 @@ def _builtin(function: Callable[..., Any]) -> Callable[..., Any]:
 
 @_builtin
 def _conform(spec: Spec, place: str, value: Any) -> Any:
-    return marshal.conform(value, spec, place)
+    return gpu_tensors.conform(value, spec, place)
 
 
 @_builtin
@@ -59,7 +61,8 @@ def _truth(value: Any) -> bool:
 
 
 @_builtin
-def _tensor_to_shape(vector: np.ndarray) -> ShapeTuple:
+def _tensor_to_shape(tensor: Any) -> ShapeTuple:
+    vector = np.asarray(tensor)
     if vector.ndim != 1 or vector.dtype.kind not in "iu" or (vector < 0).any():
         raise ArgumentError(f"a shape must be a vector of sizes, not {vector}")
     return ShapeTuple(vector.tolist())
@@ -77,7 +80,9 @@ def _allocate(dtype: str, shape: ShapeTuple) -> np.ndarray:
 
 @_builtin
 def _read_only(value: Any) -> Any:
-    """Read-only views of the arrays in a value, for a function that is declared pure."""
+    """Read-only views of the tensors in a value, for a function that is declared pure."""
+    if isinstance(value, gpu_tensors.CudaTensor):
+        return value.read_only()
     if isinstance(value, np.ndarray):
         value = value.view()
         value.flags.writeable = False

@@ -21,6 +21,7 @@ import numpy as np
 from tensel.error import ArgumentError
 from tensel.importing.lazy import lazy_attribute
 from tensel.runtime.artifact import TensorSpec
+from tensel.runtime.cuda.tensor import CudaTensor, conform, to_gpu
 from tensel.runtime.values import marshal
 from tensel.runtime.values.objects import ConstructorName, ConstructorValue, RefValue, name_of
 from tensel.runtime.values.tensor import Tensor
@@ -123,7 +124,9 @@ class _Conversion:
                 known = self._copies[key] = value, copy  # Holding `value` keeps its id unique.
             return known[1]
         if kind == "tensor":
-            return _tensor(value, wanted) if self._is_inward else Tensor(np.array(value))
+            if self._is_inward:
+                return _tensor(value, wanted)
+            return to_gpu(value) if isinstance(value, CudaTensor) else Tensor(np.array(value))
         if kind == "tuple":
             if not isinstance(value, tuple | list) or len(value) != len(wanted.parts):
                 raise _TypeMismatch(f"must be a tuple {wanted}, not {_describe(value)}")
@@ -159,14 +162,14 @@ class _Conversion:
         return _CheckedFunction(value, wanted, self._is_inward)
 
 
-def _tensor(value: Any, wanted: Type) -> np.ndarray:
+def _tensor(value: Any, wanted: Type) -> np.ndarray | CudaTensor:
     dtype, dims = wanted.details
     if type(value) is np.ndarray and value.shape == dims and value.dtype == wanted.dtype:
         return value
     if isinstance(value, ConstructorValue | RefValue):
         raise _TypeMismatch(f"must be a {wanted}, not {_describe(value)}")
     try:
-        array: np.ndarray = marshal.conform(value, TensorSpec("", dtype, dims), " ")
+        array: np.ndarray | CudaTensor = conform(value, TensorSpec("", dtype, dims), " ")
     except ArgumentError as error:
         raise _TypeMismatch(str(error).lstrip()) from None
     if any(dim not in ("?", size) for dim, size in zip(dims, array.shape, strict=True)):

@@ -49,6 +49,7 @@ def as_archive(artifact: Artifact, state: Mapping[str, np.ndarray], **more: Any)
             "result": each.result and _spec_to_json(each.result),
             "written": each.written,
             "renewed": each.renewed,
+            **({"devices": each.devices} if each.devices else {}),
         }
         for name, each in artifact.functions.items()
     }
@@ -97,6 +98,7 @@ def artifact_in(archive: Archive) -> Artifact:
             each["result"] and _spec_from_json(each["result"]),
             tuple(each["written"]),
             tuple(each["renewed"]),
+            lists_to_tuples(each.get("devices", "")),
         )
         for name, each in description["functions"].items()
     }

@@ -55,6 +55,7 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "cuDevicePrimaryCtxRetain": (_NewHandle, c_int),
     "cuCtxPushCurrent_v2": (_Handle,),
     "cuCtxPopCurrent_v2": (_NewHandle,),
+    "cuCtxSynchronize": (),
     "cuModuleLoadData": (_NewHandle, c_char_p),
     "cuModuleUnload": (_Handle,),
     "cuModuleGetFunction": (_NewHandle, _Handle, c_char_p),

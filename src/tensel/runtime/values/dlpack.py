@@ -22,10 +22,10 @@ _NARROW = {
 }
 _INTEGERS = {0: "int", _UNSIGNED: "uint"}
 _KINDS = {**_INTEGERS, 2: "float", 6: "bool"}
-# The kind of device that NVIDIA's GPUs are.
-CUDA = 2
-# The flag that says that an element of fewer than 8 bits has a byte to itself.
-_IS_PADDED = 1 << 2
+# The kinds of device that the host and NVIDIA's GPUs are.
+CPU, CUDA = 1, 2
+# Two flags. The second says that an element of fewer than 8 bits has a byte to itself.
+_IS_READ_ONLY, _IS_PADDED = 1 << 0, 1 << 2
 
 
 class _Tensor(ctypes.Structure):
@@ -64,24 +64,32 @@ _address_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char
 )
 
 
-def _tensor_in(capsule: Any) -> _Tensor:
+def is_on_gpu(value: Any) -> bool:
+    locate = getattr(value, "__dlpack_device__", None)
+    return locate is not None and locate()[0] == CUDA
+
+
+def _opened(capsule: Any) -> tuple[_Tensor, int]:
+    """The tensor in a capsule, and its flags."""
     address = _address_in(capsule, name := _name_of(capsule))
     if name == b"dltensor":
-        return _Tensor.from_address(address)
-    tensor: _Tensor = _Versioned.from_address(address).tensor
-    return tensor
+        return _Tensor.from_address(address), 0
+    if name != b"dltensor_versioned" or (whole := _Versioned.from_address(address)).version[0] != 1:
+        raise BufferError("its capsule is used up, or is not of DLPack 1")
+    return whole.tensor, whole.flags
 
 
-def describe(capsule: Any) -> tuple[int, tuple[int, ...], tuple[int, ...], str]:
-    """A tensor's address, its shape, its strides in elements if it has any, and its dtype."""
-    tensor = _tensor_in(capsule)
+def describe(capsule: Any) -> tuple[int, tuple[int, ...], tuple[int, ...], str, bool]:
+    """A tensor's address, shape, strides in elements if any, dtype, and whether it is read-only."""
+    tensor, flags = _opened(capsule)
     if tensor.lanes != 1 or tensor.bits < 8 or tensor.code not in _KINDS | _NARROW:
         raise BufferError("its elements are packed, complex or vectors")
     kind = _KINDS.get(tensor.code)
     dtype = _NARROW.get(tensor.code) or ("bool" if kind == "bool" else f"{kind}{tensor.bits}")
+    shape = tuple(tensor.shape[: tensor.ndim]) if tensor.ndim else ()
     strides = tuple(tensor.strides[: tensor.ndim]) if tensor.strides else ()
     address = (tensor.data or 0) + tensor.byte_offset
-    return address, tuple(tensor.shape[: tensor.ndim]), strides, dtype
+    return address, shape, strides, dtype, bool(flags & _IS_READ_ONLY)
 
 
 def relabel(capsule: Any, dtype: np.dtype, device: tuple[int, int]) -> None:
@@ -92,7 +100,7 @@ def relabel(capsule: Any, dtype: np.dtype, device: tuple[int, int]) -> None:
         ("float4", "float6", "int4", "int2", "uint4", "uint2")
     ):
         raise BufferError(f"{dtype.name} cannot be exported from a GPU: call numpy() to copy it")
-    tensor = _tensor_in(capsule)
+    tensor, _ = _opened(capsule)
     tensor.code, tensor.device = code, device
 
 
@@ -104,14 +112,7 @@ class _AsUnsigned:
 
     def __dlpack__(self, **options: Any) -> Any:
         capsule = self._producer.__dlpack__(**options)
-        name = _name_of(capsule)
-        address = _address_in(capsule, name)
-        if name == b"dltensor":
-            tensor, flags = _Tensor.from_address(address), 0
-        elif (whole := _Versioned.from_address(address)).version[0] == 1:
-            tensor, flags = whole.tensor, whole.flags
-        else:
-            return capsule
+        tensor, flags = _opened(capsule)
         if tensor.bits < 8 and tensor.code in _INTEGERS:
             self.dtype = f"{_INTEGERS[tensor.code]}{tensor.bits}"
         else:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
@@ -26,6 +26,8 @@ _DTYPES = {
     *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)),
     *("bool", "bfloat16", "float16", "float32", "float64"),
 }
+# Turns another library's tensor on a GPU into the runtime's, which has a dtype and a shape.
+Borrow = Callable[[Any], Any]
 
 
 @cache
@@ -41,15 +43,15 @@ def show_dims(dims: Sequence[Dim] | None) -> str:
     return "(...)" if dims is None else f"({', '.join(map(str, dims))})"
 
 
-def conform(value: Any, spec: Spec, place: str = "") -> Any:
+def conform(value: Any, spec: Spec, place: str = "", borrow: Borrow | None = None) -> Any:
     """Converts `value` to the kind that `spec` asks for, and checks its dtype and rank.
 
-    `place` names the value in error messages.
+    `place` names the value in error messages. Without `borrow`, a tensor on a GPU is refused.
     """
     place = place or f"input {spec.name!r}"
     match spec:
         case TensorSpec():
-            return _as_array(value, spec, place)
+            return _as_array(value, spec, place, borrow)
         case ScalarSpec():
             return _as_scalar(value, spec.dtype, place)
         case ShapeSpec():
@@ -60,19 +62,22 @@ def conform(value: Any, spec: Spec, place: str = "") -> Any:
             return ShapeTuple(map(int, sizes))
         case TupleSpec():
             fields = enumerate(zip(_items(value, spec.fields, place), spec.fields, strict=True))
-            return tuple(conform(*pair, f"field {index} of {place}") for index, pair in fields)
+            return tuple(conform(*pair, f"field {at} of {place}", borrow) for at, pair in fields)
         case SequenceSpec():
             item, items = TensorSpec("", spec.dtype, None), enumerate(_items(value, None, place))
-            arrays = [_as_array(each, item, f"item {index} of {place}") for index, each in items]
-            return sequences.pack(arrays, numpy_dtype(spec.dtype), place)
+            arrays = [_as_array(x, item, f"item {at} of {place}", borrow) for at, x in items]
+            return sequences.pack(list(map(np.asarray, arrays)), numpy_dtype(spec.dtype), place)
         case AbsentSpec():
             return ()
     return value
 
 
-def _as_array(value: Any, spec: TensorSpec, place: str) -> np.ndarray:
+def _as_array(value: Any, spec: TensorSpec, place: str, borrow: Borrow | None) -> Any:
     try:
-        array = _read_tensor(value, spec.dtype)
+        if borrow and type(value) is not np.ndarray and dlpack.is_on_gpu(value):
+            array = borrow(value)
+        else:
+            array = _read_tensor(value, spec.dtype)
     except (ArithmeticError, BufferError, RuntimeError, TypeError, ValueError) as error:
         raise ArgumentError(f"{place} is not a usable tensor: {error}") from None
     is_right = spec.dtype and array.dtype == numpy_dtype(spec.dtype)
@@ -91,6 +96,8 @@ def _read_tensor(value: Any, dtype: str) -> np.ndarray:
     """Converts to an array. A value with a dtype keeps it; Python's own numbers take `dtype`."""
     if isinstance(value, np.ndarray | np.generic):
         return np.asarray(value)
+    if dlpack.is_on_gpu(value):
+        raise TypeError("it is on a GPU, but is read on the CPU: copy it, or compile for 'cuda'")
     if hasattr(value, "__dlpack__"):
         return dlpack.from_dlpack(value)
     if isinstance(value, ShapeTuple):

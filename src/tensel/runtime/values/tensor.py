@@ -7,15 +7,27 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from tensel.error import ArgumentError
-from tensel.runtime.values.marshal import ShapeTuple, numpy_dtype
+from tensel.error import ArgumentError, TenselError
+from tensel.runtime.platform.cuda import usable_architectures
+from tensel.runtime.values.marshal import ShapeTuple
 
 
 class Device(NamedTuple):
-    """Where tensors live. All of them are in the host's memory."""
+    """Where tensors live: "cpu" or "cuda", and a number."""
 
     kind: str
     index: int  # type: ignore[assignment]
+
+    @property
+    def exist(self) -> bool:
+        """Whether Tensel can run on it. Of the GPUs, it uses only the first."""
+        try:
+            return self.kind == "cpu" or (self == cuda() and bool(usable_architectures()))
+        except TenselError:
+            return False
+
+    def sync(self) -> None:
+        """Does nothing, since every call of Tensel waits for its work."""
 
 
 def cpu(dev_id: int = 0) -> Device:
@@ -23,11 +35,21 @@ def cpu(dev_id: int = 0) -> Device:
     return Device("cpu", dev_id)
 
 
+def cuda(dev_id: int = 0) -> Device:
+    """An NVIDIA GPU. The driver is needed only once a tensor is put there."""
+    return Device("cuda", dev_id)
+
+
 class Tensor(np.ndarray):
-    """A NumPy array with two more methods. It shares the memory of the array it is made from."""
+    """A NumPy array with TVM's methods. It shares the memory of the array it is made from."""
 
     def __new__(cls, array: Any) -> Self:
         return np.asarray(array).view(cls)
+
+    @property
+    def device(self) -> Device:  # type: ignore[override]
+        """The host."""
+        return cpu()
 
     def numpy(self) -> np.ndarray:
         """A copy, as a plain array."""
@@ -39,16 +61,6 @@ class Tensor(np.ndarray):
             raise ArgumentError(f"cannot copy shape {np.shape(source_array)} into {self.shape}")
         self[...] = source_array
         return self
-
-
-def tensor(arr: Any, device: Device | None = None) -> Tensor:
-    """A tensor with a copy of `arr`."""
-    return Tensor(np.array(arr, order="C"))
-
-
-def empty(shape: Any, dtype: str = "float32", device: Device | None = None) -> Tensor:
-    """A tensor whose elements are not set."""
-    return Tensor(np.empty(shape, numpy_dtype(dtype)))
 
 
 def convert(value: Any) -> Any:

@@ -180,6 +180,9 @@ class SimulatedGPU:
         if context:
             context[0] = self._context
 
+    def cuCtxSynchronize(self) -> None:
+        require(self._stack.depth, "no context is current", Status.INVALID_CONTEXT)
+
     # Modules.
 
     def cuModuleLoadData(self, handle: Any, text: bytes) -> None:

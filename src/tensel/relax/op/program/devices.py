@@ -1,4 +1,4 @@
-"""Operators that say where a tensor lives. All devices share the host's memory, so none copies."""
+"""Operators that say where a tensor lives. `PlaceOnDevices` makes the copies that they need."""
 
 from __future__ import annotations
 
@@ -35,11 +35,11 @@ class ToVDevice(HintOnDevice, name="to_vdevice"):
 
 
 def _as_vdevice(device: object, memory_scope: str = "global") -> VDevice:
-    """A `VDevice`, a device like `cpu()`, or a name like "llvm", "llvm:1" or "llvm:1:global"."""
+    """A `VDevice`, a device like `cpu()`, or a name like "cuda", "llvm:1" or "llvm:1:global"."""
     if isinstance(device, VDevice):
         return device
     if isinstance(device, Device):
-        return VDevice("llvm", device.index, memory_scope)
+        return VDevice("cuda" if device.kind == "cuda" else "llvm", device.index, memory_scope)
     if not isinstance(device, str) or not (match := _NAME.fullmatch(device)):
         raise ModelError(f"{device!r} is not a device")
     return VDevice(match[1], int(match[2] or 0), match[3] or memory_scope)

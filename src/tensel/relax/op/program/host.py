@@ -12,6 +12,7 @@ from tensel.relax.op.definition import Definition
 from tensel.relax.op.movement.manipulate import Concat, concat
 from tensel.relax.op.program.calls import CallTIR, Require
 from tensel.relax.struct_info import PrimStructInfo, TensorStructInfo, TupleStructInfo
+from tensel.runtime.artifact import Devices
 
 
 class Guard(Require, name="guard"):
@@ -45,6 +46,17 @@ class Append(Definition, name="append"):
             case [TensorStructInfo(ndim=1), TensorStructInfo(ndim=1)]:
                 return Concat(0).infer(concat(call.args), builder)
         raise ModelError("takes two vectors")
+
+
+class CopyToDevice(Definition, name="copy_to_device"):
+    """Copies each tensor of a value to its device, unless it is there. The evaluator does this."""
+
+    devices: Devices
+
+    def infer(self, call: Call, builder: Any) -> StructInfo:
+        if len(call.args) != 1 or len(call.sinfo_args) != 1:
+            raise ModelError("takes one value, and the struct info of its copy")
+        return call.sinfo_args[0]
 
 
 class CallInPlace(CallTIR, name="call_in_place"):
