@@ -13,8 +13,11 @@ from tensel.importing.upward_names import UPWARD_NAMES
 
 LIST = Path(__file__).with_name("public_interface.txt")
 SOURCE = Path(tensel.__file__).parent
-# These list their names only for the public modules that stand for them.
-INTERNAL = {"tensel.schedule", "tensel.tvm_interface.transform"}
+# These list their names only for the modules that import them.
+INTERNAL = {
+    *("tensel.schedule", "tensel.tvm_interface.transform", "tensel.backend.llvm.elementary"),
+    *("tensel.testing.cuda", "tensel.testing.cuda.instructions"),
+}
 
 
 class Shown(str):

@@ -19,6 +19,7 @@ from tensel.error import ArgumentError, UnsupportedError
 from tensel.ir.garbage_collection import collecting_rarely
 from tensel.ir.module import IRModule
 from tensel.ir.storage import load_json, save_json
+from tensel.optimize.prepare.place_on_devices import without_devices
 from tensel.optimize.prepare.specialize import only_functions, specialize
 from tensel.relax.analysis.native import OTHER_DEVICE
 from tensel.reporting import progress
@@ -86,7 +87,9 @@ def executable_from_json(
     options: Options, threads: int, text: str, is_scheduled: bool = True
 ) -> Executable:
     """Unpickles a model that is not all native code. Its pickle holds its IR as JSON."""
-    return link(options, threads, checked(load_json(text), "the pickled module"), is_scheduled)
+    module = checked(load_json(text), "the pickled module")
+    # The first release kept virtual devices in its pickles, and ran them all on the target.
+    return link(options, threads, without_devices(module), is_scheduled)
 
 
 def native_module(module: IRModule, options: Options, is_scheduled: bool = False) -> NativeModule:

@@ -171,6 +171,21 @@ def test_an_interrupt_after_any_call_of_the_driver_leaves_the_model_usable(
     assert 5 < step < 99
 
 
+def test_a_call_in_the_middle_of_another_is_refused(simulator, monkeypatch, layers):
+    call, refused = simulator.driver.call, []
+
+    def with_a_signals_handler(name, *args):
+        call(name, *args)
+        if name == "cuLaunchKernel":
+            with pytest.raises(UnsupportedError, match="middle of its own call") as failure:
+                layers(-X)
+            refused.append(failure)
+
+    monkeypatch.setattr(simulator.driver, "call", with_a_signals_handler)
+    check_layers(layers)
+    assert refused
+
+
 def test_threads_share_a_model(gpu, layers):
     def work(step):
         check_layers(layers, X[: 1 + step % 2] + step, on_gpu if step % 3 else np.asarray)

@@ -138,6 +138,27 @@ def test_a_loop_counts_on_the_cpu_and_runs_a_users_kernel_on_the_gpu(gpu, home):
     assert "threadIdx.x" in show(Looping, "loops", home)
 
 
+@either_target
+def test_tuples_closures_and_unknown_sizes_cross_between_devices(gpu, home):
+    @R.function
+    def main(x: R.Tensor((3, 4), "float32", "cuda"), y: R.Tensor((3, 4), "float32", "llvm")):
+        @R.function
+        def scaled(z: R.Tensor((3, 2), "float32", "cuda")):
+            return R.add(z, z)
+
+        left, right = R.split(x, 2, axis=1)
+        first, second = R.split(y, 2, axis=1)
+        distinct = R.unique(R.add(scaled(left), R.to_vdevice(second, "cuda")))
+        m = T.int64()
+        sized = R.match_cast(R.to_vdevice(distinct, "llvm"), R.Tensor((m,), "float32", "llvm"))
+        return (right, first), R.reshape(sized, (m, 1))
+
+    (right, first), column = tensel.compile(main, home)(X, X)
+    assert list(map(device_of, (right, first, column))) == [GPU, CPU, CPU]
+    np.testing.assert_array_equal(np.hstack([first, right.numpy()]), X)
+    np.testing.assert_array_equal(column, np.unique(2 * X[:, :2] + X[:, 2:])[:, None])
+
+
 def test_parameters_that_are_bound_become_weights_on_their_device(gpu):
     @R.function
     def main(x: R.Tensor((3, 4), "float32"), w: R.Tensor((4, 4), "float32")):
@@ -156,6 +177,17 @@ def test_an_annotation_alone_places_a_function(simulator):
 
     np.testing.assert_array_equal(tensel.compile(main)(X).numpy(), -X)
     assert len(simulator.launches) == 1
+
+
+def test_operators_in_casts_and_results_with_an_annotation_are_placed(simulator):
+    @R.function
+    def main(x: R.Tensor((3, 4), "float32")) -> R.Tensor(ndim=2, vdevice="cuda"):
+        m = T.int64()
+        y = R.match_cast(R.tanh(x), R.Tensor((m, 4), "float32"))
+        return R.add(y, R.to_vdevice(R.const(X), "cuda"))
+
+    np.testing.assert_allclose(tensel.compile(main)(X).numpy(), np.tanh(X) + X, rtol=1e-5)
+    assert ran(simulator, "tanh")
 
 
 def test_hints_that_contradict_each_other_are_refused():

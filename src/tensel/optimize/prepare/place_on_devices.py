@@ -5,16 +5,18 @@ from __future__ import annotations
 from tensel import relax
 from tensel.ir.expr import VDevice
 from tensel.ir.module import IRModule
+from tensel.ir.node import Node
 from tensel.ir.transform import Pass
 from tensel.ir.traversal import walk
 from tensel.optimize.prepare.outline_segments import Outliner, belongs_in_segment
-from tensel.relax.analysis.devices import Placement, leaves_of
+from tensel.relax.analysis.devices import Placement, kind_of, leaves_of
 from tensel.relax.analysis.entries import entry_points
 from tensel.relax.analysis.native import OTHER_DEVICE, is_computation, native_functions
 from tensel.relax.analysis.recursion import callees_first
 from tensel.relax.op.definition import operator_of
 from tensel.relax.op.program.devices import HintOnDevice
 from tensel.relax.op.program.host import CopyToDevice
+from tensel.relax.rewriting.rewriter import Rewriter
 
 
 class PlaceOnDevices(Pass):
@@ -25,7 +27,7 @@ class PlaceOnDevices(Pass):
     y = R.to_vdevice(x, "llvm")             y = R.copy_to_device(x, devices="cpu")
     z = R.exp(y)                    ->      z = cls.main_segment(y)[0]
 
-    Each entry point is told where its results belong.
+    Each entry point is told where its results belong. No later pass sees a virtual device.
     """
 
     def __init__(self, home: str) -> None:
@@ -33,25 +35,21 @@ class PlaceOnDevices(Pass):
         self._home = home
 
     def transform(self, module: IRModule) -> IRModule:
-        graphs = {n: f for n, f in module.definitions if isinstance(f, relax.Function)}
-        if not any(isinstance(node, VDevice) for node in walk(list(graphs.values()))):
+        if not _names_devices(module):
             return module
+        graphs = {n: f for n, f in module.definitions if isinstance(f, relax.Function)}
         placement = Placement(module)
         for name in entry_points(module):
             devices = placement.of_result(name) if name in graphs else ""
             if any(kinds := set(leaves_of(devices))) and "cuda" in (self._home, *kinds):
                 module[name] = graphs[name] = graphs[name].with_attr("output_devices", devices)
-        own = [name for name, function in graphs.items() if not function.attrs.get("Segment")]
-        if not self._needs_split(module, own, placement):
-            return module
-        copier = _CopyInserter(module, placement)
-        for name in own:
-            copier.builder_.update_func(name, copier.visit_expr(module[name]))
-        module = copier.builder_.get()
-        outliner = _DeviceOutliner(module, "cpu" if self._home == "cuda" else "cuda")
-        for name in own:
-            outliner.outline(name, module[name])
-        return outliner.builder_.get()
+        if self._needs_split(module, list(graphs), placement):
+            module = _CopyInserter(module, placement).apply()
+            outliner = _DeviceOutliner(module, "cpu" if self._home == "cuda" else "cuda")
+            for name in graphs:
+                outliner.outline(name, module[name])
+            module = outliner.builder_.get()
+        return without_devices(module)
 
     def _needs_split(self, module: IRModule, names: list[str], placement: Placement) -> bool:
         def is_away(expr: relax.Expr) -> bool:
@@ -70,7 +68,7 @@ class PlaceOnDevices(Pass):
         )
 
 
-class _CopyInserter(relax.PyExprMutator):
+class _CopyInserter(Rewriter):
     """Brings each placed parameter to its device, and turns `to_vdevice` into a copy.
 
     A copy to where a tensor already is costs nothing, so hints become copies too.
@@ -97,17 +95,54 @@ class _CopyInserter(relax.PyExprMutator):
             self.set_var_remap(param, placed)
         return super().visit_seq_expr_(op)
 
-    def visit_var_binding_(self, binding: relax.VarBinding) -> None:
-        call = binding.value
-        if not isinstance(call, relax.Call) or not isinstance(operator_of(call), HintOnDevice):
-            super().visit_var_binding_(binding)
-            return
-        copy, value = CopyToDevice(self._placement.of(binding.var)), self.visit_expr(call.args[0])
-        if isinstance(value, relax.Constant):
-            super().visit_var_binding_(binding)  # It becomes a weight of the code that reads it.
-        else:
-            placed = copy.call(value, sinfo_args=[call.struct_info])
-            self.rebind(binding, self.builder_.normalize(placed))
+    def visit_match_cast_(self, binding: relax.MatchCast) -> None:
+        """Gives an operator its own binding, which can be outlined."""
+        if is_computation(binding.value):
+            binding = binding.replace(value=self.builder_.emit(self.visit_expr(binding.value)))
+        super().visit_match_cast_(binding)
+
+    def visit_call_(self, op: relax.Call) -> relax.Expr:
+        hint = operator_of(op)
+        # A constant is not copied: it becomes a weight of the code that reads it.
+        if not isinstance(hint, HintOnDevice) or isinstance(op.args[0], relax.Constant):
+            return super().visit_call_(op)
+        copy = CopyToDevice(kind_of(hint.dst_vdevice))
+        return copy.call(self.visit_expr(op.args[0]), sinfo_args=[op.struct_info])
+
+
+def _names_devices(module: IRModule) -> bool:
+    graphs = [each for _, each in module.definitions if isinstance(each, relax.Function)]
+    return any(isinstance(node, VDevice) for node in walk(graphs))
+
+
+def without_devices(module: IRModule) -> IRModule:
+    """Removes virtual devices from all struct info, and the operators that name them."""
+    return _DeviceEraser(module).apply() if _names_devices(module) else module
+
+
+class _DeviceEraser(Rewriter):
+    def _visit_child(self, child: Node) -> Node:
+        if isinstance(child, relax.TensorStructInfo) and child.vdevice is not None:
+            child = child.replace(vdevice=None)
+        return super()._visit_child(child)
+
+    def visit_global_var_(self, op: relax.GlobalVar) -> relax.Expr:
+        info = op.struct_info_
+        if info is None or (erased := self._visit_child(info)) is info:
+            return op
+        assert isinstance(erased, relax.StructInfo)
+        relax.update_struct_info(var := relax.GlobalVar(op.name_hint), erased)
+        return var
+
+    def visit_function_(self, op: relax.Function) -> relax.Expr:
+        returns = self._visit_child(op.ret_struct_info)
+        is_same = returns is op.ret_struct_info
+        return super().visit_function_(op if is_same else op.replace(ret_struct_info=returns))
+
+    def visit_call_(self, op: relax.Call) -> relax.Expr:
+        if isinstance(operator_of(op), HintOnDevice):
+            return self.visit_expr(op.args[0])
+        return super().visit_call_(op)
 
 
 class _DeviceOutliner(Outliner):
