@@ -1,4 +1,4 @@
-"""A call and its NumPy meaning for each operator outside the eleven, grouped for compiling."""
+"""A call and its NumPy meaning for each operator that draws.py lacks, grouped for compiling."""
 
 import math
 

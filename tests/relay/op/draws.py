@@ -1,4 +1,4 @@
-"""Random calls of the eleven operators. A meaning raises `ValueError` or `IndexError` to refuse."""
+"""Random calls of the operators in `DRAWS`. A meaning refuses by `ValueError` or `IndexError`."""
 
 import math
 

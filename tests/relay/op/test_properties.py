@@ -1,4 +1,4 @@
-"""The eleven operators against NumPy, over random attributes, valid and not."""
+"""The operators of draws.py against NumPy, over random attributes, valid and not."""
 
 import os
 import random

@@ -1,11 +1,13 @@
-"""Every operator outside the eleven types and runs as NumPy says."""
+"""The operators of cases.py have the types and the values that NumPy gives."""
+
+import pickle
 
 import pytest
 from relay.op.cases import GROUPS
 from relay.op.draws import DRAWS
 from relay.op.harness import check_type, check_values
 
-from tensel import ir
+from tensel import ir, relay
 from tensel.ir.traversal import find_all
 from tensel.relay.op.table import OPERATORS
 
@@ -35,3 +37,17 @@ def test_values(cases):
 def test_calls_are_stored_whole(cases):
     calls = [case.program("static")[1] for case in cases]
     ir.assert_structural_equal(ir.load_json(ir.save_json(calls)), calls, map_free_vars=True)
+
+
+@pytest.mark.parametrize("module", [relay.op, relay.nn, relay.image])
+def test_public_functions_are_pickled_by_name(module):
+    functions = [each for name in module.__all__ if callable(each := getattr(module, name))]
+    assert functions and pickle.loads(pickle.dumps(functions)) == functions
+
+
+def test_wrong_arguments_name_the_operator():
+    x = relay.var("x")
+    with pytest.raises(TypeError, match=r"softmax\(\): .* 'axs'"):
+        relay.nn.softmax(x, axs=1)
+    with pytest.raises(TypeError, match=r"add\(\): missing .* 'rhs'"):
+        relay.add(x)

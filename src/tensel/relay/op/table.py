@@ -197,13 +197,21 @@ def operator(
             return function(site, **dict(zip(operands, args, strict=True)), **values)
 
         def build(*args: Any, **keywords: Any) -> Any:
-            given = signature.bind(*args, **keywords)
+            try:
+                given = signature.bind(*args, **keywords)
+            except TypeError as error:
+                raise TypeError(f"{build.__name__}(): {error}") from None
             given.apply_defaults()
             tensors = [given.arguments.pop(operand) for operand in operands]
             call = entry(*tensors, **given.arguments)
             return call if (count := outputs(call.attrs)) is None else TupleWrapper(call, count)
 
-        build.__name__, build.__doc__ = name.rpartition(".")[2], function.__doc__
+        # Pickle finds a function by its module and name. One that a factory such as `unary` made
+        # has no name of its own, and is public under the operator's.
+        own = f"{function.__module__}.{function.__qualname__}"
+        path = f"tensel.relay.op.{name}" if "<locals>" in own else own
+        build.__module__, _, build.__name__ = path.rpartition(".")
+        build.__qualname__, build.__doc__ = build.__name__, function.__doc__
         vars(build)["__signature__"] = signature
         return build
 
