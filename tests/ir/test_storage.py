@@ -203,3 +203,11 @@ def test_a_damaged_row_loads_or_is_refused():
         except ModelError:
             refusals += 1
     assert refusals > 30
+
+
+def test_lists_deeper_than_the_stack_are_refused_by_the_limit():
+    nested = tir.const(1, "int32")
+    for _ in range(5000):
+        nested = [nested]
+    with pytest.raises(ModelError, match="lists nest more than 32"):
+        ir.save_json(nested)

@@ -41,7 +41,7 @@ _SINCE_VERSION_2 = {
 def save_json(node: Any) -> str:
     """A module, any other node, or a list of nodes, as text that `load_json` reads back whole."""
     writer = _Writer()
-    for part in post_order(nodes_in(node), _parts):
+    for part in post_order(_roots(node), _parts):
         writer.add_row(part)
     root = writer.value(node)
     head = f'{{"format": "{FORMAT}", "version": {VERSION}, "root": {json.dumps(root)},\n'
@@ -50,6 +50,14 @@ def save_json(node: Any) -> str:
         for name, rows in (("nodes", writer.rows), ("arrays", writer.arrays))
     )
     return head + ",\n".join(tables) + "}\n"
+
+
+def _roots(value: Any, depth: int = 0) -> list[Node]:
+    """A node itself, or the nodes of nested lists. Raises at the limit, before the stack ends."""
+    if not isinstance(value, tuple | list):
+        return nodes_in(value)
+    _check_depth(depth + 1, MAX_LIST_DEPTH, "lists")
+    return [node for item in value for node in _roots(item, depth + 1)]
 
 
 def _extras(node: Node) -> dict[str, Node]:
