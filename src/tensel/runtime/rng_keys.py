@@ -24,6 +24,7 @@ class Keys:
         self.restart(seed, start)
 
     def restart(self, seed: int, start: int | None = None) -> None:
+        """Starts again from the seed, or from `start`, which is a key that `peek` gave."""
         if not isinstance(seed, numbers.Integral):
             raise ArgumentError(f"a seed must be an integer, not {seed!r}")
         if start is None:

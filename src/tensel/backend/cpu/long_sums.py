@@ -44,7 +44,8 @@ class _Sum(NamedTuple):
     """A perfect loop nest around `total += term`.
 
     `terms` are the reduction loops, which are outermost. `results` are the loops inside them, which
-    run over different totals.
+    run over different totals. `init` stores a total's first value, and a term is added only where
+    all `guards` hold.
     """
 
     terms: list[For]
@@ -144,6 +145,8 @@ def _block_sizes(loops: list[For], lanes: int) -> list[int | None]:
 
 
 class _SumWriter:
+    """Writes the loops of a sum again, in blocks of the sizes that `_block_sizes` gave."""
+
     def __init__(self, found: _Sum, blocks: list[int | None]) -> None:
         self._sum, self._blocks, self._nest = found, blocks, NestBuilder()
         moving = {loop.loop_var for loop in found.terms}

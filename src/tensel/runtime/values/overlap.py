@@ -12,7 +12,10 @@ _MOST_WORK = 10_000
 
 
 def extent(sizes: Sequence[Any], strides: Sequence[Any]) -> Any:
-    """How many elements lie from an array's first to its last, gaps included."""
+    """How many elements lie from an array's first to its last, gaps included.
+
+    The strides count elements, and none is negative.
+    """
     if any(size == 0 for size in sizes):
         return 0
     return 1 + sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))

@@ -1,6 +1,6 @@
-"""PyTorch's tensors as NumPy arrays and back.
+"""NumPy arrays that view the memory of PyTorch's tensors.
 
-`Tensor.numpy` and `torch.from_numpy` are not used: after either, a storage can never be resized.
+`Tensor.numpy` is not used: after it, the tensor's storage can never be resized.
 """
 
 from __future__ import annotations
@@ -40,7 +40,7 @@ def array_at(
     address: int,
     owner: object = None,
 ) -> np.ndarray:
-    """An array that views a tensor's memory. It keeps `owner` alive, and nothing else."""
+    """A view of `address`, with strides in elements. It keeps `owner` alive, and nothing else."""
     element = _numpy_dtype(dtype)
     if 0 in shape:
         return np.empty(shape, element)
@@ -57,7 +57,10 @@ def array_at(
 
 
 def as_array(tensor: torch.Tensor) -> np.ndarray:
-    """An array that views the tensor's memory. It is valid until the storage is resized."""
+    """An array that views the tensor's memory. It is valid until the storage is resized.
+
+    A tensor that PyTorch negates or conjugates lazily is copied first.
+    """
     check_plain(tensor)
     if tensor.is_neg() or tensor.is_conj():
         tensor = tensor.resolve_conj().resolve_neg()

@@ -83,7 +83,11 @@ def _rotary_embedding(
 def _lengths(
     node: Node, last: Expr, total: PrimExpr, query: Expr, capacity: PrimExpr, new_keys: PrimExpr
 ) -> list[Expr]:
-    """Each sequence's number of keys: in all, before its queries, and before its new keys."""
+    """Each sequence's number of keys: in all, before its queries, and before its new keys.
+
+    `last` is the input seqlens_k: the index of each sequence's last key. `total` bounds the numbers
+    of keys, and `capacity` is the length of the past cache.
+    """
     batch, _, queries, _ = shape_of(query)
     last = node.emit(op.reshape(last, ShapeExpr([batch])))
     least, most = (node.single(end(last), "seqlens_k") for end in (op.min, op.max))
