@@ -47,7 +47,7 @@ def test_a_stated_output_shape_holds_for_any_size():
         ("Conv(x, w, b)", f"{FILTERS}, float[1] b", ModelError, "channels"),
         ("ConvTranspose(x, x)", "float[1, 1, 1, 1, 1, 1] x", UnsupportedError, "4 dimensions"),
         ("GlobalMaxPool(x)", "float[n, m] x", ModelError, "at least 3, not 2"),
-        ("Pad(x, [1, 1])", IMAGE, ModelError, "need 8 pads"),
+        ("Pad(x, [1, 1])", IMAGE, ModelError, "pads must be 8, not 2"),
         ("Pad(x, [-2, -2])", "float[3] x", ModelError, "cannot crop"),
     ],
 )
