@@ -168,6 +168,18 @@ def test_as_strided_follows_the_storage_of_the_export(tmp_path):
         model(np.ones((4, 5), np.float32), other)
 
 
+def test_a_layout_that_decides_a_write_is_followed_through_results_and_their_views():
+    def function(x):
+        y = x.flip(0)
+        y[0:].flatten().neg_()  # A view of `y` if that is contiguous, and otherwise a copy.
+        return y
+
+    x = torch.arange(6.0).reshape(2, 3)
+    agree(model := tensel.compile(export(function, x)), function, x + 1)
+    with pytest.raises(ArgumentError, match="'x' lies in memory"):
+        model(x.t().contiguous().t())
+
+
 def test_a_write_through_a_view_that_repeats_is_refused(tmp_path):
     def function(x):
         y = x.clone()

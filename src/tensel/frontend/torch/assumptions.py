@@ -54,6 +54,7 @@ def required_layouts(
     """
 
     def inherits_from(node: Node) -> list[Node]:
+        node = node.meta.get("pinned", node)  # A copy that `follow_storage` has put in its place.
         has_layout = isinstance(traced(node), torch.Tensor | list | tuple)
         return node.all_input_nodes if has_layout and callee_name(node) not in CONTIGUOUS else []
 

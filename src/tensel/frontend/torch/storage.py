@@ -239,5 +239,6 @@ def _pin_layout(owner: Node) -> None:
     for target, *args in (aten.permute, order), (aten.contiguous,), (aten.permute, back):
         with owner.graph.inserting_after(last):
             last = owner.graph.call_function(target.default, (last, *args))
+    last.meta["pinned"] = owner
     for user in users:
         user.replace_input_with(owner, last)
