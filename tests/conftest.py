@@ -16,7 +16,10 @@ os.environ["TENSEL_CACHE_MB"] = "0"  # the tests of the cache give it a folder o
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    if not os.environ.get("TENSEL_TEST_GPU"):
+        config.hook.pytest_deselected(items=[x for x in items if x.get_closest_marker("hardware")])
+        items[:] = [x for x in items if not x.get_closest_marker("hardware")]
     seen = Counter()
     for item in items:
         if item.get_closest_marker("sampled"):

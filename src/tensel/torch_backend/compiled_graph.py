@@ -17,6 +17,7 @@ from torch._functorch._aot_autograd.descriptors import SyntheticBaseAOTInput
 
 import tensel
 from tensel.error import ArgumentError, ModelError, UnsupportedError
+from tensel.frontend.building.axes import inverse_permutation
 from tensel.frontend.torch.aliases import all_nodes
 from tensel.frontend.torch.arguments import (
     Overlaps,
@@ -25,9 +26,11 @@ from tensel.frontend.torch.arguments import (
 )
 from tensel.frontend.torch.graph import Input, Output, import_graph, placeholders, results
 from tensel.frontend.torch.symbols import formula_of
+from tensel.runtime.cuda.tensor import CudaTensor
 from tensel.runtime.model import Model
 from tensel.runtime.specializer import Specializer, WrongAssumptions
-from tensel.runtime.values.torch_tensors import as_array
+from tensel.runtime.values.torch_tensors import FIRST_GPU, as_array
+from tensel.torch_backend import gpu
 
 
 class CallDeclined(Exception):
@@ -53,6 +56,11 @@ class CompiledGraph:
     ) -> None:
         self._graph, self._written, self._options = graph, written, dict(options)
         freezes = self._options.pop("freezing", False)
+        self._uses_gpu = gpu.uses_gpu(graph)
+        if self._uses_gpu:
+            target = str(self._options.setdefault("target", "cuda"))
+            if not target.startswith("cuda"):
+                raise UnsupportedError(f"it has tensors on a GPU, and the target is {target}")
         self._overlaps = Overlaps([x.meta.get("val") for x in placeholders(graph)], written)
         # PyTorch passes overlapping arguments without a common base as their whole storage. In
         # inference mode it may have traced that with another length.
@@ -90,13 +98,19 @@ class CompiledGraph:
             raise CallDeclined(
                 "it writes to overlapping parts of a storage that was not traced whole"
             )
+        if self._uses_gpu and torch.cuda.is_current_stream_capturing():
+            raise CallDeclined("PyTorch is capturing a CUDA graph")
         with self._lock:
             model, readers, _ = self._variant_for(args)
         if self._is_random:  # Seed from PyTorch, so that `torch.manual_seed` fixes the draws.
             model = model.session()
-            model.seed(int(torch.randint(1 << 62, ())))
+            device = FIRST_GPU if self._uses_gpu else "cpu"
+            model.seed(int(torch.randint(1 << 62, (), device=device)))
         try:
-            arrays = model(*[read(args[position]) for position, read in readers])
+            inputs = [read(args[position]) for position, read in readers]
+            if self._uses_gpu:  # After the readers, whose copies are on PyTorch's stream too.
+                gpu.wait_for_pytorch()
+            arrays = model(*inputs)
         except ArgumentError as error:  # Such as a size that PyTorch assumed without a guard.
             raise CallDeclined(error) from error
         found = list(self._results)
@@ -160,7 +174,7 @@ class CompiledGraph:
             raise UnsupportedError(str(error)) from error
         model = tensel.compile(module, **{"threads": torch.get_num_threads(), **self._options})
         readers = [
-            (position, reader(traced[position], each.order))
+            (position, _reader(traced[position], each.order))
             for position, each in enumerate(bindings)
             if isinstance(each, Input)
         ]
@@ -190,18 +204,26 @@ def _is_weight(value: Any) -> bool:
     return isinstance(value, torch.nn.Parameter) or hasattr(value, "_dynamo_static_input_type")
 
 
-def _to_torch(output: Output, array: np.ndarray, is_returned: bool) -> Any:
-    """An output as a tensor or a Python number.
+def _reader(traced: Any, order: Sequence[int] | None) -> Callable[[Any], Any]:
+    return gpu.reader(traced, order) if getattr(traced, "is_cuda", False) else reader(traced, order)
+
+
+def _to_torch(output: Output, result: np.ndarray | CudaTensor, is_returned: bool) -> Any:
+    """An output as a Python number, or as a tensor on the device where it was traced.
 
     A tensor that is returned to the user is copied, because PyTorch can resize only its own memory.
     """
     if not isinstance(traced := output.source.meta["val"], torch.Tensor):
-        return array.item()
-    if output.order:
-        array = array.transpose(np.argsort(output.order))
-    if not is_returned:
+        return np.asarray(result).item()
+    order = tuple(output.order or range(result.ndim))
+    back = inverse_permutation(order)
+    if traced.is_cuda and isinstance(result, CudaTensor):
+        shared = gpu.as_tensor(result, traced.dtype).permute(back)
+        return shared.clone() if is_returned else shared
+    array = np.asarray(result).transpose(back)
+    if traced.is_cpu and not is_returned:
         return torch.from_numpy(array.view(f"i{array.itemsize}")).view(traced.dtype)
-    order = output.order or range(array.ndim)
-    tensor = torch.empty_permuted(array.shape, tuple(order), dtype=traced.dtype, device="cpu")
+    tensor = torch.empty_permuted(array.shape, order, dtype=traced.dtype, device="cpu")
     as_array(tensor)[...] = array
-    return tensor
+    # A model that was given no CUDA tensor returns all its results on the host.
+    return tensor.to(FIRST_GPU) if traced.is_cuda else tensor

@@ -24,6 +24,7 @@ from tensel.frontend.torch.rounding import widen_softshrink
 from tensel.frontend.torch.schemas import decompositions
 from tensel.frontend.torch.storage import copy_of, follow_storage
 from tensel.torch_backend.compiled_graph import CallDeclined, CompiledGraph
+from tensel.torch_backend.gpu import check_one_stream
 
 _OPTIONS = ("freezing", "precision", "target", "threads")
 _NEEDS_GRADIENTS = "it needs gradients; call it under torch.no_grad()"
@@ -51,6 +52,7 @@ def backend(
         return _fall_back(graph, _NEEDS_GRADIENTS)
     original = copy_of(graph)
     try:
+        check_one_stream(graph)
         # The later steps read the strides and aliases that `retrace` corrects. `Results` must see
         # the graph's own outputs, before `follow_storage` inserts nodes.
         retrace(graph)

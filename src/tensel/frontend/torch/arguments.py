@@ -18,11 +18,11 @@ from tensel.error import UnsupportedError
 from tensel.frontend.torch.aliases import axes_by_stride, owner_of, storage_id, traced, written_by
 from tensel.frontend.torch.symbols import formula_of
 from tensel.runtime.values.overlap import extent, may_repeat, may_share
-from tensel.runtime.values.torch_tensors import array_at, as_array
+from tensel.runtime.values.torch_tensors import array_at, as_array, footprint
 
 # How many arrays are cached for one argument, by address. One graph may serve every layer of a
 # model, each with its own weights.
-_ADDRESSES = 128
+CACHED_ADDRESSES = 128
 
 
 def memory_order(traced: Any) -> list[int] | None:
@@ -33,10 +33,15 @@ def memory_order(traced: Any) -> list[int] | None:
     return None if order == sorted(order) else order
 
 
-def _fixed_layout(traced: torch.Tensor) -> tuple[list[int], list[int]] | None:
+def fixed_layout(traced: torch.Tensor) -> tuple[list[int], list[int]] | None:
     """A tensor's sizes and strides, or None if any of them is symbolic."""
     sizes, strides = list(map(formula_of, traced.shape)), list(map(formula_of, traced.stride()))
     return (sizes, strides) if all(isinstance(each, int) for each in sizes + strides) else None
+
+
+def is_gapless(sizes: Sequence[int], strides: Sequence[int]) -> bool:
+    """Whether the elements of a layout fill a range of memory, each with a place of its own."""
+    return extent(sizes, strides) == math.prod(sizes) and not may_repeat(sizes, strides)
 
 
 def reader(traced: Any, order: Sequence[int] | None) -> Callable[[Any], np.ndarray]:
@@ -47,14 +52,14 @@ def reader(traced: Any, order: Sequence[int] | None) -> Callable[[Any], np.ndarr
     if not isinstance(traced, torch.Tensor):
         return lambda number: np.array(number, np.int64)
     axes, dtype = tuple(order or range(traced.ndim)), traced.dtype
-    if (layout := _fixed_layout(traced)) is None or traced.is_neg():
+    if (layout := fixed_layout(traced)) is None or traced.is_neg():
         return lambda tensor: np.asarray(as_array(tensor).transpose(axes), order="C")
 
-    @lru_cache(_ADDRESSES)
+    @lru_cache(CACHED_ADDRESSES)
     def array(address: int) -> np.ndarray:
         return array_at(*layout, dtype, address).transpose(axes)
 
-    if extent(*layout) == math.prod(layout[0]) and not may_repeat(*layout):
+    if is_gapless(*layout):
         return lambda tensor: array(tensor.data_ptr())
     return lambda tensor: np.asarray(array(tensor.data_ptr()), order="C")
 
@@ -92,8 +97,8 @@ def check_symbolic_overlaps(module: torch.fx.GraphModule, examples: Sequence[Any
         for other, x in tensors.items():
             if other is node or storage_id(x) != storage_id(tensors[node]):
                 continue
-            is_symbolic = None in (_fixed_layout(traced(node)), _fixed_layout(traced(other)))
-            if is_symbolic and may_share(as_array(x), as_array(tensors[node])):
+            is_symbolic = None in (fixed_layout(traced(node)), fixed_layout(traced(other)))
+            if is_symbolic and may_share(footprint(x), footprint(tensors[node])):
                 raise UnsupportedError("it writes to an argument of symbolic size that overlaps")
 
 
@@ -106,7 +111,7 @@ class Overlaps:
         # The bytes that each tensor spans. Those of `_varying` are worked out on each call.
         self._bytes, self._varying = np.zeros(len(self._places), np.int64), list[int]()
         for index, at in enumerate(self._places):
-            if layout := _fixed_layout(traced[at]):
+            if layout := fixed_layout(traced[at]):
                 self._bytes[index] = extent(*layout) * traced[at].itemsize
             else:
                 self._varying.append(index)
@@ -125,6 +130,6 @@ class Overlaps:
         meets = (starts[self._written, None] < ends) & (starts < ends[self._written, None])
         return any(
             self._written[row] != index
-            and may_share(*map(as_array, (written[row], tensors[index])))
+            and may_share(*map(footprint, (written[row], tensors[index])))
             for row, index in np.argwhere(meets).tolist()
         )

@@ -38,7 +38,7 @@ from tensel.ir import IRModule
 from tensel.ir.names import NameSupply
 from tensel.reporting import compile_log
 from tensel.runtime.torch_convention import Layout
-from tensel.runtime.values.torch_tensors import as_array
+from tensel.runtime.values.torch_tensors import on_host
 
 _WEIGHTS = InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR
 _OF_STATE = OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION
@@ -203,7 +203,7 @@ def import_program(
         elif spec.kind not in _WEIGHTS:
             raise UnsupportedError(f"the program has an input of kind {spec.kind.name.lower()}")
         elif spec.target in changed:
-            state[spec.target] = np.array(as_array(weights[spec.target]), order="C")
+            state[spec.target] = np.array(on_host(weights[spec.target]), order="C")
             # A fresh name, since an argument may have the same name as the buffer.
             of_state[node] = Input(taken.fresh(spec.target))
         else:
@@ -268,6 +268,7 @@ def from_exported_program(
     copies of the weights. The last two arguments are TVM's, and change nothing.
     """
     prepared = functionalize(exported_program)
-    # The module outlives this call, and PyTorch may free a weight's memory by resizing it.
-    copied = cache(lambda weight: weight.detach().clone())
+    # The module outlives this call, and PyTorch may free a weight's memory by resizing it. A weight
+    # on the GPU is copied in any case.
+    copied = cache(lambda weight: weight if weight.is_cuda else weight.detach().clone())
     return import_program(prepared, keep_params_as_input, unwrap_unit_return_tuple, copied).module

@@ -27,7 +27,7 @@ from tensel.ir.names import NameSupply
 from tensel.relax import Expr, op
 from tensel.relax.op.program.host import ScalarsOf
 from tensel.relax.op.shape_rules import as_template
-from tensel.runtime.values.torch_tensors import as_array, check_plain
+from tensel.runtime.values.torch_tensors import check_plain, on_host
 from tensel.tir.expr import PrimExpr
 from tensel.tir.notation import format_expr
 
@@ -128,7 +128,7 @@ class _Import(NamedTuple):
         if node.op == "get_attr":
             held = torch.fx.graph_module._get_attr(graph, node.target)
             is_weight = isinstance(held, torch.Tensor)
-            return relax.Constant(as_array(held)) if is_weight else _Subgraph(self, held)
+            return relax.Constant(on_host(held)) if is_weight else _Subgraph(self, held)
         site = Site(self.program, node, self.symbols)
         result = convert(site, args, kwargs)
         # Of several results, emit only those that something reads.
@@ -250,7 +250,7 @@ class _Parameters:
                     symbols.learn(traced, number)
             elif isinstance(each, torch.Tensor):
                 with self._shared.refusals.at(f"weight {node.name!r}"):
-                    values[node] = relax.Constant(as_array(each))
+                    values[node] = relax.Constant(on_host(each))
             elif not isinstance(each, Input):
                 is_told = each is None and isinstance(traced, torch.SymInt)
                 values[node] = symbols.translate(traced) if is_told else each

@@ -49,7 +49,11 @@ class _Owner(NamedTuple):
             return
         memory = tensor.new_zeros(offset + extent(sizes, strides))
         values[self.place] = memory.as_strided_(sizes, strides, offset)
-        as_array(memory)[...] = as_array(tensor)
+        if tensor.is_cuda:  # `copy_` refuses a target that repeats its elements along an axis.
+            once = tuple(slice(None if stride else 1) for stride in strides)
+            memory[once].copy_(tensor[once])
+        else:
+            as_array(memory)[...] = as_array(tensor)
 
 
 class _View(NamedTuple):

@@ -47,6 +47,11 @@ _UNDECLARED_VIEWS = {
     *("alpha_dropout", "atleast_1d", "atleast_2d", "atleast_3d", "broadcast_tensors", "einsum"),
     *("feature_alpha_dropout", "feature_dropout", "meshgrid", "sum_to_size", "type_as"),
 }
+# These check none of their operands' values, and would take long on a CPU.
+_ACCEPT_ZEROS = {
+    *("batch_norm", "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d"),
+    *("conv_transpose3d", "convolution", "matmul", "scaled_dot_product_attention"),
+}
 
 
 def retrace(module: torch.fx.GraphModule) -> None:
@@ -117,7 +122,8 @@ class _Retracer:
         is_pure = node.op == "call_method" or getattr(node.target, "__module__", "") in _PURE
         if not (is_plain and is_pure) or callee_name(node) in CONTIGUOUS:
             return value
-        if self._unknown & _storage_ids([value, tensors]) or not all(x.is_cpu for x in tensors):
+        can_run = all(x.is_cpu or x.is_cuda for x in tensors)
+        if self._unknown & _storage_ids([value, tensors]) or not can_run:
             return value
         if not is_stale and all(map(_is_contiguous, tensors)):
             return value
@@ -168,26 +174,41 @@ def _traced_again(node: Node, in_place: bool = False) -> Any:
 
 
 def _described(value: Any) -> Any:
-    return pytree.tree_map_only(torch.Tensor, lambda x: (example_layout(x), x.dtype), value)
+    return pytree.tree_map_only(
+        torch.Tensor, lambda x: (example_layout(x), x.dtype, x.device), value
+    )
 
 
-def _zeros_for(value: Any) -> Any:
+def _zeros_for(value: Any, is_on_cpu: bool) -> Any:
     if isinstance(value, torch.Tensor):
-        layout = example_layout(value)
-        return torch.zeros(extent(*layout), dtype=value.dtype, device="cpu").as_strided(*layout)
+        layout, device = example_layout(value), "cpu" if is_on_cpu else value.device
+        return torch.zeros(extent(*layout), dtype=value.dtype, device=device).as_strided(*layout)
     return optimization_hint(value) if isinstance(value, torch.SymInt) else value
 
 
 def _orders_in_eager(node: Node) -> list[tuple[list[int], list[int]] | None]:
     """Runs a call on zeros. Returns the shape and `axes_by_stride` of each dense result.
 
-    The list is empty if the call fails on zeros.
+    The list is empty if the call fails on zeros, or if it was traced for a GPU that is not there.
     """
-    args, kwargs = pytree.tree_map(_zeros_for, torch.fx.map_arg((node.args, node.kwargs), traced))
+    given = torch.fx.map_arg((node.args, node.kwargs), traced)
+    gpus = {x.device.index for x in pytree.tree_leaves(given) if getattr(x, "is_cuda", False)}
+
+    def run(is_on_cpu: bool) -> list[Any]:
+        args, kwargs = pytree.tree_map(lambda x: _zeros_for(x, is_on_cpu), given)
+        return list(pytree.tree_leaves(_call(node, args, kwargs)))
+
     try:
-        with torch.random.fork_rng(devices=[]), warnings.catch_warnings(action="ignore"):
-            found = pytree.tree_leaves(_call(node, args, kwargs))
-    except (IndexError, RuntimeError, ValueError):
+        with (
+            torch.random.fork_rng(devices=gpus, device_type="cuda"),
+            warnings.catch_warnings(action="ignore"),
+        ):
+            # Where a CPU kernel raises an error on zeros, as `multinomial` does, the GPU's fails an
+            # assertion, after which the process cannot use the GPU. So the CPU goes first.
+            if gpus and callee_name(node) not in _ACCEPT_ZEROS:
+                run(is_on_cpu=True)
+            found = run(is_on_cpu=False)
+    except (AssertionError, IndexError, RuntimeError, ValueError):
         return []
     return [
         ([*x.shape], axes_by_stride(x)) if storage_id(x) and is_dense(x) else None for x in found

@@ -15,22 +15,31 @@ import torch
 from tensel.error import ArgumentError, UnsupportedError
 from tensel.runtime.values.marshal import numpy_dtype
 
+FIRST_GPU = torch.device("cuda", 0)
+
 
 def check_plain(tensor: torch.Tensor) -> None:
-    """Refuses a tensor that is not an ordinary strided one on the CPU."""
-    if tensor.device.type != "cpu":
-        raise UnsupportedError(f"a tensor on the device {tensor.device.type}")
+    """Refuses a tensor that is not an ordinary strided one, on the CPU or NVIDIA's first GPU."""
+    if tensor.is_cuda and torch.version.hip:  # PyTorch calls AMD's GPUs "cuda" too.
+        raise UnsupportedError("a tensor on a GPU of AMD")
+    if not tensor.is_cpu and tensor.device != FIRST_GPU:
+        raise UnsupportedError(f"a tensor on the device {tensor.device}")
     if tensor.layout != torch.strided or tensor.is_nested:
         raise UnsupportedError("a sparse or nested tensor")
 
 
 @cache
-def _numpy_dtype(dtype: torch.dtype) -> np.dtype:
+def element_dtype(dtype: torch.dtype) -> np.dtype:
     name = str(dtype).removeprefix("torch.")
     try:
         return numpy_dtype(name)
     except TypeError:
         raise UnsupportedError(f"the dtype {name}") from None
+
+
+def check_address(address: int, shape: Sequence[int]) -> None:
+    if not address and 0 not in shape:
+        raise ArgumentError("a tensor has elements, but no memory that holds them")
 
 
 def array_at(
@@ -41,11 +50,10 @@ def array_at(
     owner: object = None,
 ) -> np.ndarray:
     """An array that views a tensor's memory. It keeps `owner` alive, and nothing else."""
-    element = _numpy_dtype(dtype)
+    element = element_dtype(dtype)
     if 0 in shape:
         return np.empty(shape, element)
-    if not address:
-        raise ArgumentError("a tensor has elements, but no memory that holds them")
+    check_address(address, shape)
     interface = {
         "version": 3,
         "data": (address, False),
@@ -59,7 +67,23 @@ def array_at(
 def as_array(tensor: torch.Tensor) -> np.ndarray:
     """An array that views the tensor's memory. It is valid until the storage is resized."""
     check_plain(tensor)
+    if tensor.is_cuda:
+        raise UnsupportedError("a tensor on the GPU, where one on the CPU is needed")
     if tensor.is_neg() or tensor.is_conj():
         tensor = tensor.resolve_conj().resolve_neg()
     layout = tensor.shape, tensor.stride(), tensor.dtype
     return array_at(*layout, tensor.data_ptr(), tensor.untyped_storage())
+
+
+def on_host(tensor: torch.Tensor) -> np.ndarray:
+    """Like `as_array`, but a tensor on the GPU is copied to the host first."""
+    check_plain(tensor)
+    return as_array(tensor.detach().cpu() if tensor.is_cuda else tensor)
+
+
+def footprint(tensor: torch.Tensor) -> np.ndarray:
+    """An array at the tensor's addresses, for tests of overlap. It must never be read.
+
+    CUDA gives the host and the GPUs one address space, so tensors on any devices can be compared.
+    """
+    return array_at(tensor.shape, tensor.stride(), tensor.dtype, tensor.data_ptr())

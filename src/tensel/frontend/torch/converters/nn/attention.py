@@ -87,7 +87,41 @@ def _flash_attention(
     return [_attention(site, query, key, value, attn_mask, dropout, is_causal, scale=scale)]
 
 
+def _gpu_flash_attention(
+    site: Site,
+    query: Expr,
+    key: Expr,
+    value: Expr,
+    dropout: float,
+    is_causal: bool,
+    *,
+    scale: Operand | None,
+) -> list[Expr]:
+    """Unlike the others, this operator aligns a causal mask with the last query and key."""
+    if is_causal and not site.rules.same(shape_of(query)[-2], shape_of(key)[-2]):
+        raise UnsupportedError("causal flash attention whose queries and keys differ in number")
+    return [_attention(site, query, key, value, None, dropout, is_causal, scale=scale)]
+
+
+def _gpu_attention(
+    site: Site,
+    query: Expr,
+    key: Expr,
+    value: Expr,
+    bias: Expr | None,
+    _keeps_log_sum_exp: bool,
+    dropout: float,
+    is_causal: bool,
+    *,
+    scale: Operand | None,
+) -> list[Expr]:
+    return [_attention(site, query, key, value, bias, dropout, is_causal, scale=scale)]
+
+
 CONVERTERS: dict[str, Converter] = {
+    "_scaled_dot_product_cudnn_attention": _gpu_attention,
+    "_scaled_dot_product_efficient_attention": _gpu_attention,
+    "_scaled_dot_product_flash_attention": _gpu_flash_attention,
     "_scaled_dot_product_flash_attention_for_cpu": _flash_attention,
     "scaled_dot_product_attention": _attention,
 }
