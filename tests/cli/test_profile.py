@@ -11,9 +11,9 @@ from onnx import TensorProto, helper, numpy_helper
 
 from tensel import tir
 from tensel.cli.profiling import limits
-from tensel.cli.profiling.calls import take_profile
+from tensel.cli.profiling.calls import compile_traced, take_profile
 from tensel.cli.profiling.work import work_of
-from tensel.driver.inspection import compile_traced, show
+from tensel.driver.inspection import show
 from tensel.ir import IRModule
 from tensel.script import from_source
 from tensel.tir.builder import NestBuilder

@@ -46,6 +46,9 @@ class Backend(Machine):
     def launch(self, host: FunctionText, kernel: Kernel, operands: Sequence[str]) -> None:
         """Writes a call of a kernel into the host function, which fails if the kernel does."""
 
+    def wait(self, host: FunctionText) -> None:
+        """Writes a wait for all kernels launched so far, if `launch` does not itself wait."""
+
     @abstractmethod
     def data_of(self, host: FunctionText, block: str) -> str:
         """The address, as kernels take it, of the tensor memory that a block stands for."""

@@ -32,6 +32,6 @@ def bench(source: Path, inputs: tuple[str, ...], sizes: dict[str, int], **settin
     arguments = samples.complete(model, given, sizes)
     median_time(lambda: model.run(arguments), _WARM_UP_SECONDS)
     seconds, calls = median_time(lambda: model.run(arguments), _TIMED_SECONDS)
-    samples.print_setup(model, arguments)
+    samples.print_setup(model, arguments, settings["target"])
     click.echo(f"compile  {duration(compile_seconds)}")
     click.echo(f"median   {duration(seconds)} over {calls} calls")

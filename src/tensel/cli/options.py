@@ -33,7 +33,8 @@ target = click.option(
     "--target",
     default="host",
     show_default=True,
-    help="The processor: host, x86-64, x86-64-v2 to -v4 or aarch64. Add extensions with +.",
+    help="The processor: host, x86-64, x86-64-v2 to -v4 or aarch64; add extensions with +. "
+    "Or a GPU: cuda, cuda:sm_80 or cuda:sm_90a.",
 )
 
 cache = click.option(
@@ -81,7 +82,7 @@ def _together(*decorators: _Decorator) -> _Decorator:
 _sample_shape = shape("The size of a symbolic dimension in the inputs that are made up.")
 
 for_compiling = _together(model, shape(), target, precision, cache)
-for_timing = _together(model, inputs, _sample_shape, threads, precision)
+for_timing = _together(model, inputs, _sample_shape, target, threads, precision)
 
 
 def output(help: str, writable: bool = False) -> _Decorator:

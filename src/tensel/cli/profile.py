@@ -24,33 +24,37 @@ def profile(
     source: Path,
     inputs: tuple[str, ...],
     sizes: dict[str, int],
+    target: str,
     threads: int | None,
     precision: str,
     each_call: bool,
     trace: Path | None,
 ) -> None:
-    """Print each kernel's time and speed, beside the machine's limits.
+    """Print each kernel's time and speed, on a CPU beside the machine's limits.
 
     Each INPUT is a file as for `tensel run`. Inputs that no file gives are made up.
     """
     from tensel.cli import samples
     from tensel.cli.inputs import read
     from tensel.cli.profiling import limits, views
-    from tensel.cli.profiling.calls import take_profile
-    from tensel.driver import inspection
+    from tensel.cli.profiling.calls import compile_traced, take_profile
     from tensel.runtime.formats.files import replacing
 
     options.check_output(trace, source, "--trace")
     given = read(inputs)
-    model, tracer = inspection.compile_traced(source, threads=threads, precision=precision)
+    model, tracer = compile_traced(source, target, threads=threads, precision=precision)
     arguments = samples.complete(model, given, sizes)
     taken = take_profile(tracer, partial(model.run, arguments), _TIMED_SECONDS)
-    most = limits.measure(model.threads)
+    most = None if target.startswith("cuda") else limits.measure(model.threads)
     if trace is not None:
         with replacing(trace) as file:
             file.write(json.dumps(views.chrome_trace(taken, most)).encode())
 
-    samples.print_setup(model, arguments)
-    click.echo(f"limits   {most.operations / 1e9:.0f} GFLOP/s, {most.bytes / 1e9:.1f} GB/s")
+    samples.print_setup(model, arguments, target)
+    if most:
+        click.echo(f"limits   {most.operations / 1e9:.0f} GFLOP/s, {most.bytes / 1e9:.1f} GB/s")
+    else:
+        least = duration(limits.shortest_call(target))
+        click.echo(f"launch   {least} of each call of a kernel is for launching it and waiting")
     click.echo(f"median   {duration(taken.seconds)} over {taken.runs} calls\n")
     click.echo("\n".join(views.table(taken, most, each_call)))

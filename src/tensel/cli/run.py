@@ -50,6 +50,7 @@ def _finite(_context: click.Context, _flag: click.Parameter, error: float | None
     help="The relative error that --check allows; by default 1e-4, or more for 16-bit floats.",
 )
 @options.shape()
+@options.target
 @options.threads
 @options.precision
 @options.cache

@@ -112,8 +112,8 @@ def complete(model: Model, given: Sequence[Given], sizes: Mapping[str, int]) -> 
     return {spec.name: arguments[spec.name] for spec in model.inputs}
 
 
-def print_setup(model: Model, arguments: Mapping[str, Any]) -> None:
-    """Prints the inputs and the thread count with which a model was timed."""
+def print_setup(model: Model, arguments: Mapping[str, Any], target: str) -> None:
+    """Prints the inputs with which a model was timed, and its thread count or its GPU."""
     for name, leaf in leaves(arguments):
         click.echo(f"input    {heading(name, leaf)}")
-    click.echo(f"threads  {model.threads}")
+    click.echo(f"target   {target}" if target.startswith("cuda") else f"threads  {model.threads}")

@@ -21,7 +21,7 @@ LANGUAGES = {"graph": "python", "fused": "python", "loops": "python", "llvm": "l
     type=click.Choice(list(LANGUAGES)),
     default="graph",
     show_default=True,
-    help="The graph before or after fusion, the scheduled loops, LLVM IR, or assembly.",
+    help="The graph before or after fusion, the scheduled loops, LLVM IR, or assembly or PTX.",
 )
 @click.option(
     "--html", is_flag=True, help="Make one page of the graphs, the kernels and their code instead."
@@ -64,7 +64,9 @@ def show(
     elif html:
         click.echo(text.encode())
     elif sys.stdout.isatty():
-        print_highlighted(text, LANGUAGES[stage])
+        print_highlighted(
+            text, "ptx" if stage == "asm" and target.startswith("cuda") else LANGUAGES[stage]
+        )
     else:
         click.echo(text)
 

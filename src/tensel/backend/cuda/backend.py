@@ -10,7 +10,7 @@ from tensel.backend.interface import Backend, Kernel, KernelRequest
 from tensel.backend.llvm.text import FunctionText, ModuleText
 from tensel.backend.statements import call_kernel
 from tensel.optimize.machine import AddFunction, PanelLayout
-from tensel.runtime.native.abi import Context
+from tensel.runtime.native.abi import READ, Context
 
 
 class CudaBackend(Backend):
@@ -48,6 +48,9 @@ class CudaBackend(Backend):
         site = host.offset("%context", Context.site.offset)
         host.line(f"store i64 {host.site or 0}, ptr {site}")
         call_kernel(host, kernel, operands)
+
+    def wait(self, host: FunctionText) -> None:
+        host.propagate(host.call("tensel_transfer", "%context", READ, "null", "null", 0))
 
     def data_of(self, host: FunctionText, block: str) -> str:
         return launcher.device_address(host, block)

@@ -414,9 +414,9 @@ class _FunctionWriter:
             assert isinstance(value, Tensor | Scalar)
             operands.append(value.data if isinstance(value, Tensor) else value.operand)
         operands += [sizes.names[var] for var in function.shape_vars]
-        tracer = self._host.tracer
-        with tracer.call(self.text, name, span, args) if tracer else nullcontext():
-            self._host.backend.launch(self.text, self._host.kernels.compile(name), operands)
+        tracer, backend = self._host.tracer, self._host.backend
+        with tracer.call(self.text, backend, name, span, args) if tracer else nullcontext():
+            backend.launch(self.text, self._host.kernels.compile(name), operands)
 
     def _prepare_call(self, call: relax.Call) -> str:
         """Writes the arguments of a call of a graph function, and returns the callee's symbol."""

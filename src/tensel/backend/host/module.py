@@ -24,10 +24,13 @@ from tensel.relax.analysis.native import native_functions
 from tensel.reporting import progress
 from tensel.runtime.artifact import Artifact, Signature
 from tensel.runtime.background import Background
+from tensel.runtime.cuda.recorder import is_ptx
 from tensel.tir.analysis import walk_statements
 
 # One routine of a kernel in an assembly listing. The group is the kernel's own symbol.
 _ROUTINE = re.compile(r"^_?(kernel\.\w*)[\w.]*:.*?(?=^\.Lfunc_end|^\t\.globl|\Z)", re.M | re.S)
+# A kernel in PTX. It is named after the symbol of its loop function, and ends in a number.
+_ENTRY = re.compile(r"\.entry (\w+)_\d+\(")
 
 
 class NativeModule:
@@ -55,6 +58,8 @@ class NativeModule:
         self._programs = Programs(self._module)
         self._kernels = KernelCompiler(self._module, backend, precision, is_scheduled)
         self._text = self._kernels.module
+        if tracer and backend.target.gpu:
+            tracer.count_copies(self._text)
         self._host = Host(self._kernels, tracer)
         self._functions: dict[str, Signature] = {}
 
@@ -63,13 +68,22 @@ class NativeModule:
         return "\n".join([self._text.finish(), *self._text.device_sources])
 
     def assembly(self) -> str:
-        return b"".join(self._compile(LlvmCompiler(self._text.target, is_assembly=True))).decode()
+        """For a GPU, the PTX of the kernels, without the host code that launches them."""
+        return "".join(self._listings())
+
+    def _listings(self) -> list[str]:
+        target = self._text.target
+        parts = self._compile(LlvmCompiler(target, is_assembly=True))
+        return [part.decode() for part in parts if is_ptx(part) or not target.gpu]
 
     def assembly_by_kernel(self) -> dict[str, str]:
         """The assembly of each loop function, with the routines of its parallel loops."""
         by_symbol: dict[str, str] = {}
-        for routine in _ROUTINE.finditer(self.assembly()):
-            by_symbol[routine[1]] = by_symbol.get(routine[1], "") + routine[0]
+        for listing in self._listings():
+            if entry := _ENTRY.search(listing):  # Each loop function has a PTX module to itself.
+                by_symbol[f"kernel.{entry[1]}"] = listing
+            for routine in _ROUTINE.finditer(listing):
+                by_symbol[routine[1]] = by_symbol.get(routine[1], "") + routine[0]
         found: dict[str, str] = {}
         for (name, _), kernel in self._kernels.by_name.items():
             found[name] = found.get(name, "") + by_symbol.get(kernel.symbol, "")

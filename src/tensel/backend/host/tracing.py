@@ -1,7 +1,8 @@
 """Instruments a host function to log the time and sizes of each kernel call, for `tensel profile`.
 
 The log's address is a constant in the generated code. So the runtime needs no support for it, but
-such a model serves only one call at a time, in the process that compiled it.
+such a model serves only one call at a time, in the process that compiled it. On a GPU, the host
+function waits for the device before each reading of the clock.
 """
 
 from __future__ import annotations
@@ -9,16 +10,19 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
 from tensel.backend.host.values import Scalar, Tensor, Value
+from tensel.backend.interface import Backend
 from tensel.backend.llvm.text import FunctionText, ModuleText, value_type
 from tensel.error import UnsupportedError
 from tensel.ir import dtype as dtypes
 from tensel.ir.module import IRModule
 from tensel.ir.span import Span
+from tensel.runtime.native.abi import WRITE
 from tensel.runtime.platform import clocks
 
 # For each argument: a tensor's dimensions, an integer alone, or nothing for any other scalar.
@@ -44,6 +48,9 @@ class Event(NamedTuple):
     site: int
     start: int
     end: int
+    # The bytes that the call copied from a GPU, and to it.
+    read: int
+    written: int
     sizes: Sizes
 
 
@@ -58,21 +65,46 @@ class Tracer:
         # address.
         self._header = (ctypes.c_int64 * 3)()
         self._resize(0)
+        # Likewise shared: `Event.read` and `Event.written` of the call in progress.
+        self._copied = (ctypes.c_int64 * 2)()
 
     def _resize(self, capacity: int) -> None:
         self._log = np.zeros(capacity + _LONGEST_RECORD, np.int64)
         self._header[:] = [0, capacity, self._log.ctypes.data]
 
+    def count_copies(self, module: ModuleText) -> None:
+        """Sends a GPU module's transfers through a routine that adds up their bytes."""
+        text = FunctionText(module)
+        status = text.call("tensel_transfer", "%context", "%kind", "%to", "%from", "%bytes")
+        read, written = _places(self._copied)
+        is_write = text.assign(f"icmp eq i64 %kind, {WRITE}")
+        place = text.assign(f"select i1 {is_write}, ptr {written}, ptr {read}")
+        before = text.assign(f"load i64, ptr {place}")
+        text.line(f"store i64 {text.assign(f'add i64 {before}, %bytes')}, ptr {place}")
+        params = ["ptr %context", "i64 %kind", "ptr %to", "ptr %from", "i64 %bytes"]
+        text.finish("trace.transfer", "i32", params, f"ret i32 {status}")
+        module.wrappers["tensel_transfer"] = "trace.transfer"
+
     @contextmanager
     def call(
-        self, text: FunctionText, kernel: str, span: Span | None, args: Sequence[Value]
+        self,
+        text: FunctionText,
+        backend: Backend,
+        kernel: str,
+        span: Span | None,
+        args: Sequence[Value],
     ) -> Iterator[None]:
         """Surrounds the code emitted within the `with` block with timing and logging."""
         text.module.add("trace.clock", clocks.reader_source("trace.clock", clocks.PRECISE))
         reserve = text.module.define_once("trace.reserve", lambda: self._write_reserve(text.module))
+        backend.wait(text)
+        for place in _places(self._copied):
+            text.line(f"store i64 0, ptr {place}")
         start = text.assign("call i64 @trace.clock()")
         yield
+        backend.wait(text)
         words = [str(len(self.sites)), start, text.assign("call i64 @trace.clock()")]
+        words += (text.assign(f"load i64, ptr {place}") for place in _places(self._copied))
         sizes = [_sizes(text, arg) for arg in args]
         words += (size for each in sizes for size in each)
         if len(words) > _LONGEST_RECORD:
@@ -84,8 +116,7 @@ class Tracer:
 
     def _write_reserve(self, module: ModuleText) -> None:
         """Defines `trace.reserve(count)`, which returns the address for the next record."""
-        text, header = FunctionText(module), ctypes.addressof(self._header)
-        places = [f"inttoptr (i64 {header + 8 * index} to ptr)" for index in range(3)]
+        text, places = FunctionText(module), _places(self._header)
         used, capacity = (text.assign(f"load i64, ptr {place}") for place in places[:2])
         log = text.assign(f"load ptr, ptr {places[2]}")
         text.line(f"store i64 {text.assign(f'add i64 {used}, %count')}, ptr {places[0]}")
@@ -104,9 +135,15 @@ class Tracer:
 
     def _events(self, words: Iterator[int]) -> Iterator[Event]:
         for site in words:
-            start, end, ranks = next(words), next(words), self.sites[site].ranks
+            (start, end, read, written), ranks = islice(words, 4), self.sites[site].ranks
             sizes = tuple(tuple(next(words) for _ in range(rank)) for rank in ranks)
-            yield Event(site, start, end, sizes)
+            yield Event(site, start, end, read, written, sizes)
+
+
+def _places(words: ctypes.Array[ctypes.c_int64]) -> list[str]:
+    """The address of each word, as a constant of LLVM IR."""
+    first = ctypes.addressof(words)
+    return [f"inttoptr (i64 {first + 8 * index} to ptr)" for index in range(len(words))]
 
 
 def _sizes(text: FunctionText, value: Value) -> Sequence[str]:

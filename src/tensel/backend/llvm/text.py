@@ -87,6 +87,8 @@ class ModuleText:
         # how many such kernels there are.
         self.device_sources: list[str] = []
         self.device_kernels = 0
+        # Functions of the runtime that are called through a routine of this module, by its symbol.
+        self.wrappers: dict[str, str] = {}
         for name, (result, *params) in SUPPORT.items():
             fresh = "noalias " if name == "tensel_acquire" else ""
             self.declare(name, fresh + result, params)
@@ -167,9 +169,10 @@ class FunctionText:
         if support in GPU_SUPPORT:
             self.module.declare(support, result, params)
         typed = ", ".join(f"{kind} {arg}" for kind, arg in zip(params, args, strict=True))
+        symbol = self.module.wrappers.get(support, support)
         if result != "void":
-            return self.assign(f"call {result} @{support}({typed})")
-        self.line(f"call void @{support}({typed})")
+            return self.assign(f"call {result} @{symbol}({typed})")
+        self.line(f"call void @{symbol}({typed})")
         return ""
 
     def offset(self, pointer: str, count: object) -> str:

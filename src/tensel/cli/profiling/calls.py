@@ -6,11 +6,14 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import median, median_low
+from typing import Any
 
 from tensel.backend.host.tracing import Event, Sizes, Tracer
 from tensel.cli.profiling.work import Work, work_of
 from tensel.cli.report import seconds_for
+from tensel.driver import build
 from tensel.ir.span import SequentialSpan, Span
+from tensel.runtime import Model
 
 # Enough for a steady median. The logs of more would only fill memory.
 _MOST_RUNS = 200
@@ -27,6 +30,8 @@ class KernelCall:
     seconds: float
     start: float
     end: float
+    # If a model for a GPU ran this call on the host: the bytes copied, both ways. Otherwise 0.
+    copied: int
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,14 @@ class Profile:
     calls: list[KernelCall]
     seconds: float
     runs: int
+
+
+def compile_traced(
+    source: Any, target: str = "host", *, threads: int | None = None, precision: str = "float32"
+) -> tuple[Model, Tracer]:
+    """A model that logs each call of a kernel, and the reader of that log."""
+    tracer = Tracer()
+    return build.compile(source, threads, target=target, precision=precision, tracer=tracer), tracer
 
 
 def take_profile(tracer: Tracer, run: Callable[[], object], budget: float) -> Profile:
@@ -54,7 +67,10 @@ def take_profile(tracer: Tracer, run: Callable[[], object], budget: float) -> Pr
             works[key] = work_of(module, kernel, event.sizes)
         typical = median(run[position].end - run[position].start for run in alike) / 1e9
         start, end = ((moment - events[0].start) / 1e9 for moment in (event.start, event.end))
-        calls.append(KernelCall(kernel, _nodes(span), event.sizes, works[key], typical, start, end))
+        # A launcher may read a loop's bound from the GPU, but only work on the host writes back.
+        copied = event.read + event.written if event.written else 0
+        facts = kernel, _nodes(span), event.sizes, works[key]
+        calls.append(KernelCall(*facts, typical, start, end, copied))
     return Profile(calls, seconds, len(runs))
 
 

@@ -1,4 +1,7 @@
-"""Measures the machine's peak arithmetic rate and memory bandwidth, with loops Tensel compiles."""
+"""Measures the machine's peak arithmetic rate and memory bandwidth, with loops Tensel compiles.
+
+Of a GPU it measures only the least time that a profile can show for a kernel.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 import tensel
-from tensel import tir
+from tensel import relax, tir
+from tensel.cli.profiling.calls import compile_traced, take_profile
 from tensel.cli.report import call_times
 from tensel.target import Target
 from tensel.tir.builder import NestBuilder
@@ -43,6 +47,15 @@ class Probe(NamedTuple):
 
 def measure(threads: int, seconds: float = 0.25) -> Limits:
     return Limits(*(probe(threads).best_rate(seconds) for probe in (arithmetic, memory)))
+
+
+def shortest_call(target: str, seconds: float = 0.1) -> float:
+    """The seconds that a profile shows for a kernel of one element."""
+    builder, x = relax.BlockBuilder(), relax.Var("x", relax.TensorStructInfo([1], "float32"))
+    with builder.function("main", [x]):
+        builder.emit_func_output(relax.op.negative(x))
+    model, tracer = compile_traced(builder.get(), target)
+    return take_profile(tracer, partial(model, np.ones(1, np.float32)), seconds).calls[0].seconds
 
 
 def arithmetic(threads: int) -> Probe:

@@ -9,7 +9,7 @@ from tensel.cli.profiling.calls import KernelCall, Profile
 from tensel.cli.profiling.limits import Limits
 from tensel.cli.report import duration, printable
 
-_HEADING = "time", "share", "calls", "GFLOP/s", "limit", "GB/s", "limit", "kernel", "nodes"
+_RATES = "GFLOP/s", "GB/s"
 
 
 def rates(calls: Sequence[KernelCall]) -> Limits:
@@ -19,8 +19,11 @@ def rates(calls: Sequence[KernelCall]) -> Limits:
     return Limits(operations / seconds, moved / seconds)
 
 
-def table(profile: Profile, limits: Limits, each_call: bool) -> Iterator[str]:
-    """A line for each kernel, slowest first, or for each call in order. Then the total."""
+def table(profile: Profile, limits: Limits | None, each_call: bool) -> Iterator[str]:
+    """A line for each kernel, slowest first, or for each call in order. Then the total.
+
+    Without `limits`, as for a GPU, the rates have no share of a limit beside them.
+    """
     groups: dict[object, list[KernelCall]] = {}
     for position, call in enumerate(profile.calls):
         groups.setdefault(position if each_call else call.kernel, []).append(call)
@@ -32,25 +35,32 @@ def table(profile: Profile, limits: Limits, each_call: bool) -> Iterator[str]:
     def figures(calls: Sequence[KernelCall]) -> list[str]:
         seconds = sum(call.seconds for call in calls)
         cells = [duration(seconds), f"{seconds / total:.1%}", str(len(calls))]
-        for rate, limit in zip(rates(calls), limits, strict=True):
-            cells += [f"{rate / 1e9:.1f}", f"{rate / limit:.0%}"]
+        for index, rate in enumerate(rates(calls)):
+            cells.append(f"{rate / 1e9:.1f}")
+            if limits:
+                cells.append(f"{rate / limits[index]:.0%}")
         return cells
 
     def names(calls: Sequence[KernelCall]) -> list[str]:
         nodes = list(dict.fromkeys(printable(node) for call in calls for node in call.nodes))
         is_whole = each_call or len(nodes) < 2
         listed = ", ".join(nodes) if is_whole else f"{nodes[0]} and {len(nodes) - 1} more"
+        if copied := [call.copied for call in calls if call.copied]:
+            some = f"{len(copied)} of the calls " if len(copied) < len(calls) else ""
+            listed = f"{listed} ({some}on the host, {sum(copied):,} bytes copied)".lstrip()
         return [printable(calls[0].kernel), listed]
 
     rows = [figures(calls) + names(calls) for calls in ordered]
-    lines = [list(_HEADING), *rows, [*figures(profile.calls), "all kernels", ""]]
+    speeds = [word for unit in _RATES for word in ([unit, "limit"] if limits else [unit])]
+    heading = ["time", "share", "calls", *speeds, "kernel", "nodes"]
+    lines = [heading, *rows, [*figures(profile.calls), "all kernels", ""]]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for *numbers, kernel, nodes in lines:
         cells = [*map(str.rjust, numbers, widths), kernel.ljust(widths[-2]), nodes]
         yield "  ".join(cells).rstrip()
 
 
-def chrome_trace(profile: Profile, limits: Limits) -> dict[str, Any]:
+def chrome_trace(profile: Profile, limits: Limits | None) -> dict[str, Any]:
     """The median run in the Trace Event Format, whose unit is the microsecond."""
 
     def event(call: KernelCall) -> dict[str, Any]:
@@ -63,9 +73,13 @@ def chrome_trace(profile: Profile, limits: Limits) -> dict[str, Any]:
             "GFLOP/s": call.work.operations / seconds / 1e9,
             "GB/s": call.work.bytes / seconds / 1e9,
         }
+        if call.copied:
+            details["bytes copied to run on the host"] = call.copied
         name, place = ", ".join(call.nodes) or call.kernel, {"pid": 0, "tid": 0}
         times = {"ts": call.start * 1e6, "dur": seconds * 1e6}
         return {"name": name, "cat": "kernel", "ph": "X", **place, **times, "args": details}
 
-    machine = {"GFLOP/s limit": limits.operations / 1e9, "GB/s limit": limits.bytes / 1e9}
+    machine = {
+        f"{unit} limit": most / 1e9 for unit, most in zip(_RATES, limits or (), strict=False)
+    }
     return {"traceEvents": list(map(event, profile.calls)), "otherData": machine}
