@@ -8,6 +8,7 @@ import tempfile
 import click
 
 from benchmarks.costs import attention, cold, memory
+from benchmarks.gpu import gpu
 from benchmarks.latency import against, call, pinned, second_thread, speed, variety
 from benchmarks.page import page
 from benchmarks.precision import embeddings, emulated, precision, quantized
@@ -34,6 +35,7 @@ from benchmarks.shipping import shipped, warm
         emulated,
         quantized,
         embeddings,
+        gpu,
         page,
     ],
     context_settings={"show_default": True},

@@ -24,7 +24,7 @@ def machine() -> str:
     )
 
 
-def _table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     lines = [heading, *rows]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
@@ -32,7 +32,7 @@ def _table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def figures(heading: Sequence[str], rows: Mapping[str, Iterable[float]], form: str) -> str:
-    return _table(heading, ([name, *(format(x, form) for x in row)] for name, row in rows.items()))
+    return table(heading, ([name, *(format(x, form) for x in row)] for name, row in rows.items()))
 
 
 def _subject_first(results: Results, subject: str) -> list[str]:
@@ -75,7 +75,7 @@ def shares(
         [case, f"{count / 1e9:.2f}", *(f"{count / times[case][n] / limit:.0%}" for n in engines)]
         for case, count in operations.items()
     )
-    return _table([f"Share of {limit / 1e9:.0f} GFLOP/s", "GFLOP", *engines], rows)
+    return table([f"Share of {limit / 1e9:.0f} GFLOP/s", "GFLOP", *engines], rows)
 
 
 def _by_model(
@@ -109,7 +109,7 @@ def summary(results: Results, subject: str, peer: str) -> str:
         ]
 
     heading = ["Model", "Cases", f"Speed over {peer}", "Largest error", "Compile, s"]
-    return _table(heading, (line(model, row[subject], row[peer]) for model, row in results.items()))
+    return table(heading, (line(model, row[subject], row[peer]) for model, row in results.items()))
 
 
 def tables(results: Results, subject: str) -> str:

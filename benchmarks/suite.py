@@ -12,8 +12,8 @@ Arrays = dict[str, np.ndarray]
 # Needs no argument. Those of `SUITE` can be given a seed.
 Maker = Callable[..., Arrays]
 
-_ENCODER = ("input_ids", "attention_mask", "token_type_ids")
-_DECODER, _PIXELS = _ENCODER[:2], ("pixel_values",)
+ENCODER = ("input_ids", "attention_mask", "token_type_ids")
+_DECODER, _PIXELS = ENCODER[:2], ("pixel_values",)
 
 
 @dataclass(frozen=True)
@@ -56,11 +56,11 @@ def _classifier(repository: str, family: str, labels: int = 1000) -> Entry:
 SUITE = {
     "MiniLM": Entry(
         on_hub("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
-        tokens(_ENCODER, 30522, (1, 16), (1, 128), (8, 64)),
+        tokens(ENCODER, 30522, (1, 16), (1, 128), (8, 64)),
     ),
     "BERT": Entry(
-        Export("google-bert/bert-base-uncased", "BertModel", _ENCODER),
-        tokens(_ENCODER, 30522, (1, 128)),
+        Export("google-bert/bert-base-uncased", "BertModel", ENCODER),
+        tokens(ENCODER, 30522, (1, 128)),
     ),
     "DistilGPT2": Entry(
         Export("distilbert/distilgpt2", "GPT2LMHeadModel", _DECODER, {"n_layer": 6}),

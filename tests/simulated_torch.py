@@ -106,6 +106,7 @@ def cuda_tensors():
         "get_rng_state": lambda device=None: None,
         "set_rng_state": lambda state, device=None: None,
         "is_current_stream_capturing": lambda: False,
+        "synchronize": lambda device=None: None,
     }
     with ExitStack() as stack:
         stack.enter_context(_device_guard())

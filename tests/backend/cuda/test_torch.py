@@ -13,6 +13,9 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
 import tensel
+from benchmarks import suite
+from benchmarks.gpu import Case, engines_for
+from benchmarks.race import relative_error
 from tensel.error import ArgumentError, UnsupportedError
 from tensel.frontend.torch.graph import Input, Output, import_graph, placeholders, results
 from tensel.frontend.torch.schemas import decompositions
@@ -313,3 +316,16 @@ def test_a_network_that_pytorch_would_give_to_cudnn(layout, freezing, monkeypatc
     module = nn.Sequential(*layers).eval().to(GPU, memory_format=layout)
     x = normal(2, 8, 14, 14).to(memory_format=layout)
     assert_same(fast(module, freezing=freezing)(x), module(x), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("route", ["export", "backend"])
+@pytest.mark.sampled
+def test_the_engines_of_the_benchmark(route, calls, monkeypatch, tmp_path):
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    case = Case(None, lambda: suite.normal(("a", "b"), (8, 8)))
+    loaded = [each.load(each.prepare(str(tmp_path)), 1) for each in engines_for(case, [route])]
+    assert len(calls) == 1
+    wanted, *others = (each({}) for each in loaded)
+    assert all(0 < relative_error(each, wanted) < 2e-2 for each in others)
+    assert len(loaded[-1].times({}, 0, at_least=2)) == 2 and len(calls) == 4
