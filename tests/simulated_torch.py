@@ -18,7 +18,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from tensel.runtime.cuda.device import current_gpu
-from tensel.runtime.cuda.tensor import download, to_gpu
+from tensel.runtime.cuda.tensor import CudaTensor, to_gpu
 from tensel.runtime.values.torch_tensors import as_array
 
 aten = torch.ops.aten
@@ -53,8 +53,8 @@ def _run_on_cpu(operator, *args, **kwargs):
             return value
         storage = value.untyped_storage()
         if (address := storage.data_ptr()) not in storages:
-            data = download(current_gpu(), address, (storage.nbytes(),), np.dtype(np.uint8))
-            storages[address] = torch.tensor(data)
+            data = CudaTensor(current_gpu(), address, (storage.nbytes(),), np.dtype("u1"), None)
+            storages[address] = torch.tensor(data.numpy())
         copy = torch.empty(0, dtype=value.dtype)
         copy.set_(
             storages[address].untyped_storage(), value.storage_offset(), value.shape, value.stride()

@@ -16,6 +16,7 @@ import tensel
 from benchmarks import suite
 from benchmarks.gpu import Case, engines_for
 from benchmarks.race import relative_error
+from tensel.driver.inspection import show
 from tensel.error import ArgumentError, UnsupportedError
 from tensel.frontend.torch.graph import Input, Output, import_graph, placeholders, results
 from tensel.frontend.torch.schemas import decompositions
@@ -190,6 +191,24 @@ def test_an_exported_cuda_module(calls):
     model = tensel.compile(torch.export.export(module, (x,)), "cuda")
     assert_close(torch.tensor(model(x.cpu())), module(x).cpu())
     assert len(calls) == 1
+
+
+@pytest.mark.parametrize(
+    ("function", "shapes"),
+    [
+        (nn.functional.linear, [(64, 64), (64, 64), (64,)]),
+        (nn.functional.conv2d, [(1, 32, 8, 8), (32, 32, 3, 3)]),
+        (nn.functional.scaled_dot_product_attention, [(1, 2, 64, 32)] * 3),
+    ],
+    ids=["linear", "conv2d", "attention"],
+)
+def test_bfloat16_operators_use_tensor_cores(function, shapes):
+    class Module(nn.Module):
+        def forward(self, *args):
+            return function(*args)
+
+    examples = tuple(torch.ones(shape, dtype=torch.bfloat16) for shape in shapes)
+    assert "mma.sync" in show(torch.export.export(Module(), examples), "asm", "cuda:sm_80")
 
 
 def imported(function, *examples, device=GPU):

@@ -40,7 +40,7 @@ def _attention(
     """`scaled_dot_product_attention`. A query whose keys are all masked gives zeros."""
     if dropout:
         raise UnsupportedError("attention with dropout")
-    query, key, value = map(site.wide, (query, key, value))
+    query, key, value = map(site.emit, (query, key, value))
     key, value = (_repeat_for_query_heads(site, x, query) for x in (key, value))
     rank, features = len(shape_of(key)), shape_of(query)[-1]
     if scale is None:
@@ -50,7 +50,9 @@ def _attention(
     batch = site.rules.broadcast(score_batch, shape_of(value)[:-2])
     if len(batch) > len(score_batch) or not all(map(site.rules.same, batch, score_batch)):
         query = site.emit(op.broadcast_to(query, [*batch, *shape_of(query)[-2:]]))
-    operands = query, op.permute_dims(key, [*range(rank - 2), -1, -2]), value
+    # Casts that come last fuse into the attention, whose kernel can then multiply 16-bit floats.
+    transposed = op.permute_dims(key, [*range(rank - 2), -1, -2])
+    query, *_ = operands = list(map(site.wide, (query, transposed, value)))
     factor, minus_infinity = site.wide(scale), scalar(-math.inf, query)
     queries, keys = shape_of(query)[-2], shape_of(key)[-2]
 

@@ -9,8 +9,9 @@ import numpy as np
 
 from tensel.error import UnsupportedError
 from tensel.frontend.building.axes import reshaped
-from tensel.frontend.building.node import scalar, shape_of
+from tensel.frontend.building.node import dtype_of, scalar, shape_of
 from tensel.frontend.torch.site import Converter, Site, Size
+from tensel.ir import dtype as dtypes
 from tensel.relax import Expr, op
 from tensel.relax.struct_info import Dims
 from tensel.tir.op import product
@@ -24,8 +25,19 @@ def _affine(site: Site, x: Expr, weight: Expr | None, bias: Expr | None, spatial
     return x
 
 
+def _factors(site: Site, a: Expr, b: Expr) -> tuple[Expr, Expr, str | None]:
+    """The operands of a matmul or a convolution, and its `out_dtype`.
+
+    Floats of 16 bits stay as they are and are summed in float32, which is what tensor cores do.
+    """
+    a, b = site.emit(a), site.emit(b)
+    if dtypes.is_half(site.dtype) and dtype_of(a) == dtype_of(b) == site.dtype:
+        return a, b, site.working
+    return site.wide(a), site.wide(b), None
+
+
 def _matmul(site: Site, a: Expr, b: Expr) -> Expr:
-    return op.matmul(site.wide(a), site.wide(b))
+    return op.matmul(*_factors(site, a, b))
 
 
 def linear(site: Site, x: Expr, weight: Expr, bias: Expr | None) -> Expr:
@@ -65,7 +77,8 @@ def _convolution(
     given = [stride, padding, *[output_padding] * transposed, dilation]
     settings = [site.fixed(each, "the settings of a convolution") for each in given]
     convolve = getattr(op.nn, f"conv{rank}d" + "_transpose" * transposed)
-    result = convolve(site.wide(x), site.wide(weight), *settings, *site.fixed([groups], "groups"))
+    x, weight, out_dtype = _factors(site, x, weight)
+    result = convolve(x, weight, *settings, *site.fixed([groups], "groups"), out_dtype=out_dtype)
     return _affine(site, result, None, bias, rank)
 
 
