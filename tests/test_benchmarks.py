@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import pickle
 import sys
 from pathlib import Path
 from xml.etree import ElementTree
@@ -12,7 +13,7 @@ import onnx
 import pytest
 from click.testing import CliRunner
 
-from benchmarks import chart, facts, report, synthetic
+from benchmarks import chart, facts, gpu, report, synthetic
 from benchmarks.__main__ import main
 from benchmarks.engines import Engine
 from benchmarks.page import refreshed
@@ -155,3 +156,24 @@ def test_a_command_prints_its_table(command, row, monkeypatch):
         monkeypatch.setitem(SUITE, "MiniLM", entry)
         result = CliRunner().invoke(main, command.split(), catch_exceptions=False)
     assert row in result.output
+
+
+def test_the_engines_of_every_gpu_case_can_be_sent_to_a_worker():
+    for case in gpu.CASES.values():
+        engines = pickle.loads(pickle.dumps(gpu.engines_for(case, list(gpu.ROUTES))))
+        assert engines[1].name == ("torch.compile" if case.network else "cuBLAS")
+
+
+def test_a_gpu_case_that_fails_does_not_stop_the_others(monkeypatch):
+    def raced(entry, engines, **settings):
+        if "BERT-1" in entry.cases:
+            raise click.ClickException("a worker died")
+        times = enumerate(engines, 1)
+        return {e.name: Result(7, [0.5], {"matmul-4096": n / 1e3}) for n, e in times}
+
+    monkeypatch.setattr(gpu, "_gpu_and_pytorch", lambda: "a GPU")
+    monkeypatch.setattr(gpu, "race", raced)
+    result = CliRunner().invoke(gpu.gpu, ["BERT-1", "matmul-4096"])
+    assert result.exit_code == 1 and "no result for BERT-1" in result.stderr
+    last = [cell.strip() for cell in result.stdout.splitlines()[-1].split("|")[1:-1]]
+    assert last == ["Tensel backend", "4.000", "0.500", "7.00", "5.0e-01"]

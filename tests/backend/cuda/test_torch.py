@@ -348,3 +348,19 @@ def test_the_engines_of_the_benchmark(route, calls, monkeypatch, tmp_path):
     wanted, *others = (each({}) for each in loaded)
     assert all(0 < relative_error(each, wanted) < 2e-2 for each in others)
     assert len(loaded[-1].times({}, 0, at_least=2)) == 2 and len(calls) == 4
+
+
+@pytest.mark.hardware
+def test_an_exported_program_takes_cuda_tensors_and_writes_to_them():
+    class Module(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.norm = norm()
+
+        def forward(self, x, total):
+            return self.norm(x) + total.add_(x)
+
+    module, x, total = Module(), normal(3, 8), normal(3, 8)
+    model = tensel.compile(torch.export.export(module, (x, total.clone())), "cuda")
+    twin = total.clone()
+    assert_same((torch.from_dlpack(model(x, total)), total), (module(x, twin), twin))

@@ -178,6 +178,8 @@ def test_every_core_operator_has_a_case():
 
 def test_every_converter_has_a_case():
     names = reached()
+    # These exist only for GPUs. Their cases are in tests/backend/cuda/test_torch.py.
+    names |= {f"_scaled_dot_product_{kind}_attention" for kind in ("cudnn", "efficient", "flash")}
     assert sorted(CONVERTERS.keys() - names - {name.rpartition(".")[0] for name in names}) == []
 
 
