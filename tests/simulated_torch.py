@@ -103,6 +103,7 @@ def cuda_tensors():
         "_lazy_init": lambda: None,
         "current_device": lambda: 0,
         "current_stream": lambda device=None: SimpleNamespace(cuda_stream=0),
+        "ExternalStream": lambda handle: SimpleNamespace(cuda_stream=0),
         "get_rng_state": lambda device=None: None,
         "set_rng_state": lambda state, device=None: None,
         "is_current_stream_capturing": lambda: False,
