@@ -52,7 +52,8 @@ def _attention(
         query = site.emit(op.broadcast_to(query, [*batch, *shape_of(query)[-2:]]))
     # Casts that come last fuse into the attention, whose kernel can then multiply 16-bit floats.
     transposed = op.permute_dims(key, [*range(rank - 2), -1, -2])
-    query, *_ = operands = list(map(site.wide, (query, transposed, value)))
+    query = site.wide(query)
+    operands = query, site.wide(transposed), site.wide(value)
     factor, minus_infinity = site.wide(scale), scalar(-math.inf, query)
     queries, keys = shape_of(query)[-2], shape_of(key)[-2]
 
