@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from tensel.backend.host.tracing import Tracer
-from tensel.driver.build import build_executable, compile, compiling, native_module
+from tensel.driver.build import build_executable, compiling, native_module
 from tensel.driver.onnx_variants import compile_onnx
 from tensel.driver.options import Options, options_of
 from tensel.driver.pipeline import checked, run_to, stages
@@ -45,14 +44,6 @@ def all_stages(source: Any, options: Options) -> tuple[dict[str, IRModule], dict
     """A model at each stage that is a module, and the assembly of each kernel."""
     modules = dict(stages(checked(as_module(source)), options))
     return modules, native_module(modules["loops"], options, is_scheduled=True).assembly_by_kernel()
-
-
-def compile_traced(
-    source: Any, *, threads: int | None = None, precision: str = "float32"
-) -> tuple[Model, Tracer]:
-    """A model for this machine that logs each call of a kernel, and the reader of that log."""
-    tracer = Tracer()
-    return compile(source, threads, target="host", precision=precision, tracer=tracer), tracer
 
 
 def variant_for(source: Any, call: Callable[[Model], object]) -> IRModule:

@@ -40,7 +40,7 @@ def _attention(
     """`scaled_dot_product_attention`. A query whose keys are all masked gives zeros."""
     if dropout:
         raise UnsupportedError("attention with dropout")
-    query, key, value = map(site.wide, (query, key, value))
+    query, key, value = map(site.emit, (query, key, value))
     key, value = (_repeat_for_query_heads(site, x, query) for x in (key, value))
     rank, features = len(shape_of(key)), shape_of(query)[-1]
     if scale is None:
@@ -50,7 +50,10 @@ def _attention(
     batch = site.rules.broadcast(score_batch, shape_of(value)[:-2])
     if len(batch) > len(score_batch) or not all(map(site.rules.same, batch, score_batch)):
         query = site.emit(op.broadcast_to(query, [*batch, *shape_of(query)[-2:]]))
-    operands = query, op.permute_dims(key, [*range(rank - 2), -1, -2]), value
+    # Casts that come last fuse into the attention, whose kernel can then multiply 16-bit floats.
+    transposed = op.permute_dims(key, [*range(rank - 2), -1, -2])
+    query = site.wide(query)
+    operands = query, site.wide(transposed), site.wide(value)
     factor, minus_infinity = site.wide(scale), scalar(-math.inf, query)
     queries, keys = shape_of(query)[-2], shape_of(key)[-2]
 
@@ -87,7 +90,41 @@ def _flash_attention(
     return [_attention(site, query, key, value, attn_mask, dropout, is_causal, scale=scale)]
 
 
+def _gpu_flash_attention(
+    site: Site,
+    query: Expr,
+    key: Expr,
+    value: Expr,
+    dropout: float,
+    is_causal: bool,
+    *,
+    scale: Operand | None,
+) -> list[Expr]:
+    """Unlike the others, this operator aligns a causal mask with the last query and key."""
+    if is_causal and not site.rules.same(shape_of(query)[-2], shape_of(key)[-2]):
+        raise UnsupportedError("causal flash attention whose queries and keys differ in number")
+    return [_attention(site, query, key, value, None, dropout, is_causal, scale=scale)]
+
+
+def _gpu_attention(
+    site: Site,
+    query: Expr,
+    key: Expr,
+    value: Expr,
+    bias: Expr | None,
+    _keeps_log_sum_exp: bool,
+    dropout: float,
+    is_causal: bool,
+    *,
+    scale: Operand | None,
+) -> list[Expr]:
+    return [_attention(site, query, key, value, bias, dropout, is_causal, scale=scale)]
+
+
 CONVERTERS: dict[str, Converter] = {
+    "_scaled_dot_product_cudnn_attention": _gpu_attention,
+    "_scaled_dot_product_efficient_attention": _gpu_attention,
+    "_scaled_dot_product_flash_attention": _gpu_flash_attention,
     "_scaled_dot_product_flash_attention_for_cpu": _flash_attention,
     "scaled_dot_product_attention": _attention,
 }
