@@ -17,7 +17,7 @@ from tensel.relax.op.linalg.fourier import Fourier
 from tensel.relax.op.linalg.quantized_matmuls import BlockQuantizedLinear, IntegerMatmul
 from tensel.relax.op.math.arithmetic import Reinterpret
 from tensel.relax.op.math.scans import LogCumSumExp
-from tensel.relax.op.movement.indexing import CheckIndices
+from tensel.relax.op.movement.indexing import CheckIndices, CheckNonNegative
 from tensel.relax.op.nn.fused_attention import fused_attention
 from tensel.relax.op.nn.kv_cache import ExtendCache, MaskOutside
 from tensel.relax.op.nn.rotary_embedding import RotaryEmbedding
@@ -163,6 +163,7 @@ CASES = [
         T((n,), "int32"),
     ),
     Case(lambda i: CheckIndices().call(i, m + 3), T((n,), "int32", range(-3, 3))),
+    Case(CheckNonNegative("an index").call, T((n, 2), "int32", range(3))),
     Case(lambda x, i: op.take(x, i, 0), T((4, m)), T((n, 2), "int64", range(-4, 4))),
     Case(lambda x, i: op.take(x, i, 1, "clip"), T((n, 4)), T((m,), "int32")),
     Case(lambda x, i: op.take(x, i, 1, "wrap"), T(), T((), "int64"), sizes=NOT_EMPTY),

@@ -37,6 +37,7 @@ SIZED_BY_DATA = ["relax.unique", "relax.nonzero", "relax.dynamic_strided_slice"]
 # Only passes make calls of these, so they have no function.
 INTERNAL = [
     "check_indices",
+    "check_non_negative",
     "expm1",
     "log1p",
     "reinterpret",

@@ -10,7 +10,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from contextlib import ExitStack
 
 from tensel import tir
@@ -25,8 +25,8 @@ from tensel.stages.contraction import (
     points,
     runs_along,
 )
-from tensel.stages.epilogue import Nest
-from tensel.tir.analysis import as_accumulation, loads, uses
+from tensel.stages.epilogue import Nest, find_epilogue
+from tensel.tir.analysis import as_accumulation, identity_of, loads, uses
 from tensel.tir.expr import BinaryOp, ExprLike, PrimExpr, is_constant
 from tensel.tir.gpu import WARP_SIZE, GpuNest
 from tensel.tir.op import product, unravel
@@ -41,25 +41,29 @@ _LONGEST_FOR_A_WARP, _LONGEST_ROW = 1024, 1 << 16
 _BLOCK_SIZE = 256
 # Fewer elements than half a warp's are not worth reading side by side.
 _LEAST_RUN = WARP_SIZE // 2
+_LARGEST_WINDOW = 32
 
 
 def _extents(axes: Sequence[tir.IterVar]) -> list[PrimExpr]:
     return [axis.dom.extent for axis in axes]
 
 
-def nest_for(stages: list[Stage]) -> Nest:
+def nest_for(stages: list[Stage], outputs: Container[tir.Buffer]) -> Nest:
     """The launches for the first stage, and for those after it that can share them."""
-    nest, first = GpuNest(), stages[0]
+    nest, (first, *later) = GpuNest(), stages
     if len(group := _row_group(stages)) > 1:
         _by_rows(nest, group)
         return Nest(nest.finish(), group)
+    fused = [first]
     if not first.reduced:
         _elementwise(nest, first)
-    elif _is_rectangular(first):
-        _reduction(nest, first)
-    else:
+    elif not _is_rectangular(first):
         _triangular_reduction(nest, first)
-    return Nest(nest.finish(), [first])
+    else:
+        epilogue = find_epilogue(first, later, outputs)
+        (_window if _is_window(first) else _reduction)(nest, first, epilogue.store)
+        fused += epilogue.stages
+    return Nest(nest.finish(), fused)
 
 
 def _in_vectors(extents: Sequence[PrimExpr]) -> tuple[list[PrimExpr], int]:
@@ -152,9 +156,14 @@ def _by_team(
     return across_team(nest, terms.combine, share, member, size)
 
 
-def _store_result(nest: GpuNest, stage: Stage, index: Sequence[PrimExpr], total: PrimExpr) -> None:
+def _store_result(
+    nest: GpuNest, stage: Stage, index: Sequence[PrimExpr], total: PrimExpr, store: tir.BufferStore
+) -> None:
+    """`store` is the stage's epilogue."""
     assert stage.init is not None
-    nest.store(stage.buffer, index, _combiner(stage)(stage.init.value, total))
+    result = nest.let("result", _combiner(stage)(stage.init.value, total))
+    place = at(stage.spatial, index) | dict.fromkeys(loads(store, stage.buffer), result)
+    nest.emit(substitute(store, place))
 
 
 def _is_rectangular(stage: Stage) -> bool:
@@ -172,7 +181,28 @@ def _runs_along_terms(stage: Stage) -> bool:
     return not spatial or not any(runs_along(each, spatial[-1].var, analyzer) for each in terms)
 
 
-def _reduction(nest: GpuNest, stage: Stage) -> None:
+def _is_window(stage: Stage) -> bool:
+    """Whether each result has so few terms that one thread can add them plainly."""
+    is_few = is_constant(points(stage.reduced) <= _LARGEST_WINDOW, 1)
+    return is_few and not _runs_along_terms(stage)
+
+
+def _window(nest: GpuNest, stage: Stage, epilogue: tir.BufferStore) -> None:
+    """A thread for each vector of results."""
+    (shape, width), combine = _in_vectors(_extents(stage.spatial)), _combiner(stage)
+    with each_point(nest, shape) as vector:
+        totals = nest.allocate([width], stage.buffer.dtype, "totals")
+        with nest.lanes(width) as lane:
+            nest.store(totals, [lane], identity_of(combine, totals.dtype))
+        with nest.grid(_extents(stage.reduced)) as taps, nest.lanes(width) as lane:
+            index = [axis.dom.min + tap for axis, tap in zip(stage.reduced, taps, strict=True)]
+            term = substitute(stage.value, at(stage.axes, [*_in_lane(vector, width, lane), *index]))
+            nest.store(totals, [lane], combine(totals[lane], term))
+        with nest.lanes(width) as lane:
+            _store_result(nest, stage, _in_lane(vector, width, lane), totals[lane], epilogue)
+
+
+def _reduction(nest: GpuNest, stage: Stage, epilogue: tir.BufferStore) -> None:
     shape, size = _extents(stage.spatial), WARP_SIZE if _runs_along_terms(stage) else 1
     count = product(tir.max(extent, 0) for extent in _extents(stage.reduced))
     possible = count // (size * _LEAST_TERMS)
@@ -185,7 +215,7 @@ def _reduction(nest: GpuNest, stage: Stage) -> None:
     with each_team(nest, [parts, *shape], size) as ((part, *index), member):
         total = _by_team(nest, _terms_at(stage, index, size > 1), member, size, part, parts)
         with nest.when((member == 0) & (parts == 1)):
-            _store_result(nest, stage, index, total)
+            _store_result(nest, stage, index, total, epilogue)
         if is_whole:
             return
         with nest.when((member == 0) & (parts > 1)):
@@ -194,7 +224,7 @@ def _reduction(nest: GpuNest, stage: Stage) -> None:
         terms = Sum(_combiner(stage), partials.dtype, parts, lambda k, _: partials[k, *index])
         total = _by_team(nest, terms, member, WARP_SIZE)
         with nest.when(member == 0):
-            _store_result(nest, stage, index, total)
+            _store_result(nest, stage, index, total, epilogue)
 
 
 def _triangular_reduction(nest: GpuNest, stage: Stage) -> None:
@@ -262,7 +292,7 @@ def _by_rows(nest: GpuNest, group: list[Stage]) -> None:
             if stage.reduced:
                 total = _by_team(nest, _terms_at(stage, row, is_vectorized=True), member, size)
                 with nest.when(member == 0):
-                    _store_result(nest, stage, row, total)
+                    _store_result(nest, stage, row, total, find_epilogue(stage, [], ()).store)
                 continue
             within, width = _in_vectors(_extents(stage.spatial[len(row) :]))
             with nest.loop(tir.ceildiv(product(within) - member, size), "step") as step:

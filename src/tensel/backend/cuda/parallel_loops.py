@@ -29,7 +29,7 @@ def bind_parallel_loops(body: tir.Stmt) -> tir.Stmt:
         if any(isinstance(n, tir.Call) and n.intrinsic is None for n in inner):
             return node  # Only the host can call another loop function.
         if (stage := as_stage(node)) is not None:
-            return nest_for([stage]).body
+            return nest_for([stage], ()).body
         if loops := _independent_loops(node):
             return _bound(loops)
         # A launch for each iteration of this loop would cost more than its inner loops can gain.

@@ -61,8 +61,10 @@ def _nests(
             nests += [ending_at[place].body for place in run]
             continue
         remaining = [stages[place] for place in run]
+        others = [stage.value for stage in stages if stage not in remaining]
+        needed = outputs | {load.buffer for load in loads(others)}
         while remaining:
-            nest = general_schedule.nest_for(remaining)
+            nest = general_schedule.nest_for(remaining, needed)
             nests.append(nest.body)
-            remaining = remaining[len(nest.stages) :]
+            remaining = [stage for stage in remaining if stage not in nest.stages]
     return nests

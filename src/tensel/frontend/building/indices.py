@@ -10,6 +10,7 @@ from tensel import tir
 from tensel.frontend.building.axes import reshaped
 from tensel.frontend.building.node import Node, cast, dimension, shape_of
 from tensel.relax import Constant, Expr, TensorStructInfo, const, op
+from tensel.relax.op.movement.indexing import CheckNonNegative
 from tensel.relax.op.selection.sorting import SearchRows
 from tensel.tir.expr import ExprLike, PrimExpr
 from tensel.tir.op import product
@@ -25,11 +26,9 @@ def require_non_negative(node: Node, indices: Expr, what: str = "an index") -> E
         return indices
     # Check each tensor once: the layers of a model often share one tensor of positions.
     if (key := ("from front", indices)) not in node.program.seen:
-        least = node.single(op.min(cast(indices, "int64")), what)
-        node.rules.require(least >= 0, f"{what} cannot be negative, but got {{}}", least)
-        node.emit_requirements()
-        node.program.seen[key] = True
-    return indices
+        node.program.seen[key] = node.emit(CheckNonNegative(what).call(indices))
+    checked: Expr = node.program.seen[key]
+    return checked
 
 
 def require_up_to(node: Node, values: Expr, most: PrimExpr, what: str) -> None:

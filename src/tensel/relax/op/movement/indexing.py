@@ -44,6 +44,32 @@ class CheckIndices(NestOperator, name="check_indices"):
         return np.where(indices < 0, indices + size, indices)
 
 
+class CheckNonNegative(NestOperator, name="check_non_negative"):
+    """Gives its operand, whose elements are each `what`, unless one is negative.
+
+    A kernel makes the check, so the host need not wait for a GPU to tell it the least element.
+    """
+
+    what: str
+
+    operands, like = ("tensor",), 0
+    domain = "integers"
+
+    def _message(self) -> str:
+        return f"{self.what} cannot be negative, but got {{0}}"
+
+    def write(self, nest: PortableNest, checked: te.Tensor, values: te.Tensor) -> None:
+        with nest.grid(values.shape) as at:
+            value = nest.let("value", values[at])
+            nest.require(value >= 0, self._message(), value.astype("int64"))
+            nest.store(checked, at, value)
+
+    def evaluate(self, values: np.ndarray) -> Any:
+        if (negative := values[values < 0]).size:
+            raise ArgumentError(self._message().format(negative.flat[0]))
+        return values
+
+
 def checked_index(nest: PortableNest, value: PrimExpr, size: PrimExpr) -> PrimExpr:
     """Writes the bounds check of one index, and returns it with a negative value wrapped."""
     index = nest.let("index", as_index(value))
