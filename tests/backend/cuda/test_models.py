@@ -10,6 +10,7 @@ from ptxas import assert_no_spills
 import tensel
 from tensel import relax
 from tensel.frontend.onnx.converters import CONVERTERS
+from tensel.ir.dtype import to_numpy
 from tensel.relax import op
 
 each_precision = pytest.mark.parametrize("precision", ["float32", "bfloat16"])
@@ -69,3 +70,23 @@ def test_a_small_convolutional_network(target, precision, reports):
         for actual, expected in zip(model(normal(*shape)), on_cpu(normal(*shape)), strict=True):
             assert_agrees(actual, expected, precision)
     assert_no_spills(reports)
+
+
+def test_a_layer_that_computes_each_operator_in_float32_is_few_launches(simulator):
+    """This is how a PyTorch layer in bfloat16 arrives."""
+    half, seeds = to_numpy("bfloat16"), iter(range(9))
+
+    def linear(x):
+        w = relax.const((normal(16, 16, seed=next(seeds)) / 4).astype(half))
+        flat = op.matmul(op.reshape(x, [n * m, 16]), w, "float32") + relax.const(normal(16))
+        return op.reshape(op.astype(flat, "bfloat16"), [n, m, 16])
+
+    def layer(x):
+        q, key, v = (op.reshape(linear(x), [n, m, 1, 16]) for _ in range(3))
+        y = linear(op.reshape(op.nn.attention(q, key, v), [n, m, 16]))
+        return op.nn.gelu(op.astype(y, "float32") + op.astype(x, "float32"))
+
+    module = graph(layer, x=tensor(n, m, 16, dtype="bfloat16"))
+    x = normal(2, 5, 16).astype(half)
+    assert_agrees(tensel.compile(module, "cuda")(x), tensel.compile(module)(x), "bfloat16")
+    assert len(simulator.launches) == 3

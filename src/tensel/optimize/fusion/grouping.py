@@ -6,9 +6,9 @@ A group has one result, that of its last member, so it can run where that member
 2. From the end backwards, a call joins the group that holds all its readers.
 
 A matmul reads each operand once for each tile, so its group takes only producers that cost nothing
-to repeat: transposes, slices, and the decoding of quantised weights. An attention copies its
-operands once, so it also takes a scaling of them. A reshape alone costs nothing where it is, and
-joins a matmul only to connect it with such a producer.
+to repeat: transposes, slices, and the decoding of quantised weights. Its epilogue may cast its own
+operands. An attention copies its operands once, so it also takes a scaling of them. A reshape alone
+costs nothing where it is, and joins a matmul only to connect it with such a producer.
 """
 
 from __future__ import annotations
@@ -51,6 +51,7 @@ def find_groups(
             may_join = callee.only_moves or graph.is_scaling(position)
         else:
             is_free_to_repeat = callee.only_moves or callee.is_weight_decoding
+            is_free_to_repeat |= callee.is_cast and graph.feeds_only_epilogue(position, group[0])
             may_join = is_free_to_repeat if group[0] in matmuls else not callee.is_view
         has_all_readers = all(groups[reader] is group for reader in readers)
         can_grow = len(group) < _MAX_GROUP_SIZE and not graph.is_view(group[0])
@@ -102,6 +103,10 @@ class _Graph:
         call, readers = self.calls[position], self.readers[position]
         is_operand = len(readers) == 1 and self.calls[readers[0]].callee.is_matmul
         return is_operand and call.callee.is_map and len(call.inputs) == 1
+
+    def feeds_only_epilogue(self, position: int, matmul: int) -> bool:
+        """Whether a call's readers all come after `matmul`, so that none is an operand of it."""
+        return min(self.readers[position]) > matmul
 
     def without_leading_views(self, members: list[int]) -> list[int]:
         """Drops the reshapes of values from outside the group, which cost nothing unfused."""

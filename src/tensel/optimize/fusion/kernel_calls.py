@@ -69,6 +69,12 @@ class StagedFunction:
         return all(map(only_moves, self.stages))
 
     @lazy_attribute
+    def is_cast(self) -> bool:
+        value = self.stages[0].value
+        is_one_load = isinstance(value, tir.Cast) and isinstance(value.value, tir.BufferLoad)
+        return is_one_load and self.is_map and len(self.stages) == 1
+
+    @lazy_attribute
     def epilogue_inputs(self) -> set[int]:
         """The positions of the inputs that could come tile by tile from a matmul's accumulators."""
         first, *rest = self.stages

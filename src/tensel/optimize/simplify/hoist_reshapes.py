@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tensel import relax
+from tensel.ir.structural import structural_equal
 from tensel.relax import op
 from tensel.relax.dpl import is_op, wildcard
 from tensel.relax.dpl.constructors import is_operator
@@ -48,7 +49,8 @@ class _Hoister(PatternRewriter):
             return None
         call: relax.Call = match[_elementwise]
         first, *others = call.args
-        if first.struct_info != call.struct_info or any(rank_of(each) > 1 for each in others):
+        keeps_shape = structural_equal(dims_of(first.struct_info), dims_of(call.struct_info))
+        if not keeps_shape or any(rank_of(each) > 1 for each in others):
             return None
         source = self._with_leading_dims(first, leading_dims, steps_left - 1)
         return source and call.replace(args=[source, *others])

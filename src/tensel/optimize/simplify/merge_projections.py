@@ -16,6 +16,7 @@ from tensel.relax.analysis.variables import count_uses, used_vars
 from tensel.relax.dpl import is_const, is_op, wildcard
 from tensel.relax.op.definition import definition_of, operator_of
 from tensel.relax.op.elementwise import Elementwise
+from tensel.relax.op.math.arithmetic import AsType
 from tensel.relax.op.movement.manipulate import BroadcastTo, PermuteDims
 from tensel.relax.op.movement.views import View
 from tensel.relax.op.nn.fused_attention import FusedAttention
@@ -31,7 +32,7 @@ _add_bias = wildcard() + _bias
 
 
 class _Projection(NamedTuple):
-    """`var = x @ weights + bias`."""
+    """`var = x @ weights + bias`, perhaps cast to another dtype."""
 
     var: relax.Var
     matmul: relax.Call
@@ -57,7 +58,10 @@ class _Merger(Rewriter):
         for binding in block.bindings:
             found = _projection(binding, only_reader(binding.var))
             if found is not None and _reaches_attention(found.var, only_reader):
-                by_input[found.matmul.args[0], found.weights.dtype, found.bias.dtype].append(found)
+                if isinstance(operator_of((cast := reader[found.var]).value), AsType):
+                    found = found._replace(var=cast.var)
+                kinds = found.weights.dtype, found.bias.dtype, dtype_of(found.var)
+                by_input[found.matmul.args[0], kinds].append(found)
         for siblings in (each for each in by_input.values() if len(each) > 1):
             self._siblings.update((each.var, siblings) for each in siblings)
         return super().visit_dataflow_block_(block)
@@ -77,6 +81,8 @@ class _Merger(Rewriter):
         matmul = definition_of(first).call(self.visit_expr(first.args[0]), weights)
         span = merge_spans(each.matmul.span for each in siblings)
         merged, end = self.builder_.emit(with_span(op.add(matmul, bias), span)), 0
+        if (dtype := dtype_of(siblings[0].var)) != dtype_of(merged):
+            merged = self.builder_.emit(with_span(op.astype(merged, dtype), span))
         for each in siblings:
             start, end = end, end + len(each.bias)
             self._slices[each.var] = op.strided_slice(merged, [-1], [start], [end])
