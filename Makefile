@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-all test-models test-install conformance fuzz fuzz-torch fuzz-sums operators lint bench bench-page bench-all
+.PHONY: demo test test-all test-models test-install test-gpu sanitize-gpu conformance fuzz fuzz-torch fuzz-sums operators lint bench bench-page bench-all
 
 demo: $(VENV)/.installed
 	$(BIN)/python -m tensel demo
@@ -19,6 +19,16 @@ test-models: $(VENV)/.installed-dev
 
 test-install: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -m install
+
+GPU_TESTS := -m pytest tests/backend/cuda -m "not (install or models)"
+test-gpu: $(VENV)/.installed-dev
+	TENSEL_TEST_GPU=1 $(BIN)/python $(GPU_TESTS) $(ARGS)
+
+sanitize-gpu: $(VENV)/.installed-dev
+	for tool in memcheck racecheck synccheck; do \
+		TENSEL_TEST_GPU=1 compute-sanitizer --tool $$tool --error-exitcode 1 \
+			--report-api-errors no $(BIN)/python $(GPU_TESTS) $(ARGS) || exit; \
+	done
 
 conformance: $(VENV)/.installed-dev
 	PYTHONPATH=tests $(BIN)/python -m frontend.conformance $(ARGS)

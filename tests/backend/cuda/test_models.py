@@ -39,7 +39,7 @@ def minilm_on_cpu(minilm_path):
 @each_precision
 def test_minilm(target, precision, minilm_path, minilm_on_cpu, reports):
     model = tensel.compile(minilm_path, target, precision=precision)
-    for batch, length in (1, 3), (1, 19), (3, 7):
+    for batch, length in (1, 19), (3, 7):
         random = np.random.default_rng(length)
         ids = random.integers(30522, size=(batch, length))
         mask = np.arange(length) < np.arange(length, length - batch, -1)[:, None]

@@ -4,6 +4,7 @@
    and attention, `general_schedule` for other stages, and `parallel_loops` for any other nest.
 2. `launcher` splits the lowered function. What lies outside the bound loops stays on the host, and
    records launches. Each region of bound loops becomes a kernel, which `device_function` writes.
+   `synchronization` adds the barriers of a user's kernel, and `on_host` takes sequential work.
 
 `tir.gpu` has the intrinsics, and `runtime.cuda` carries out the launches.
 """
