@@ -248,7 +248,8 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+# The last has a Winograd tile that errs past the bound if the points are 0, 1 and 2.
+@pytest.mark.parametrize("seed", [*SEEDS, 50855])
 def test_errors_do_not_grow_with_the_length(seed):
     case, draw = CASES[seed % len(CASES)], Draw(seed)
     found, wanted, scale = case(draw)

@@ -4,11 +4,12 @@ The output is cut into tiles of 4 by 4 pixels. For the 6 by 6 input pixels `d` o
 filter `g`, the tile is `A^T ((G g G^T) * (B^T d B)) A` (Lavin and Gray, 2016). One of the 36
 positions, taken over all tiles and channels, is a "plane". Summing the elementwise products over
 the input channels is then one matmul for each plane, between `WinogradInput` and `WinogradOutput`.
-The matrices are those for the points 0, 1, -1, 2, -2 and infinity.
+The matrices follow from `POINTS`, by polynomial interpolation.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -23,6 +24,7 @@ from tensel.relax.op.internal.winograd_tiles import (
     INPUTS,
     OUTPUT_TRANSFORM,
     OUTPUTS,
+    POINTS,
     PixelReader,
     Tile,
     convolve_directly,
@@ -39,8 +41,11 @@ from tensel.tir.expr import ExprLike, PrimExpr
 from tensel.tir.op import product, unravel
 
 # G.
-_FILTER_TRANSFORM = (
-    np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
+_FILTER_TRANSFORM = np.array(
+    [
+        *(np.array([1, p, p * p]) / math.prod(p - q for q in POINTS if q != p) for p in POINTS),
+        [0, 0, 1],
+    ]
 )
 
 

@@ -22,21 +22,19 @@ _ENERGY_RATIO = 64
 # Gives the element of one zero-padded image at a row, a column and a channel.
 PixelReader = Callable[[PrimExpr, PrimExpr, ExprLike], PrimExpr]
 
+# The points at which the polynomials are evaluated, besides infinity. These two pairs err about a
+# quarter as much as 1 and 2 do, and the matrices below are still exact in float32.
+POINTS = 0, 5 / 8, -5 / 8, 3 / 2, -3 / 2
+
+
+def _with_roots(roots: Sequence[float]) -> list[float]:
+    """The coefficients of the monic polynomial with these roots, from the constant one up."""
+    return [*np.poly(roots)[::-1].tolist(), 0][:INPUTS]
+
+
 # B^T and A^T.
-INPUT_TRANSFORM = [
-    [4, 0, -5, 0, 1, 0],
-    [0, -4, -4, 1, 1, 0],
-    [0, 4, -4, -1, 1, 0],
-    [0, -2, -1, 2, 1, 0],
-    [0, 2, -1, -2, 1, 0],
-    [0, 4, 0, -5, 0, 1],
-]
-OUTPUT_TRANSFORM = [
-    [1, 1, 1, 1, 1, 0],
-    [0, 1, -1, 2, -2, 0],
-    [0, 1, 1, 4, 4, 0],
-    [0, 1, -1, 8, -8, 1],
-]
+INPUT_TRANSFORM = [_with_roots([q for q in POINTS if q != p]) for p in (*POINTS, math.inf)]
+OUTPUT_TRANSFORM = [[*(p**i for p in POINTS), int(i == OUTPUTS - 1)] for i in range(OUTPUTS)]
 
 # The output channels that a direct convolution computes at once, so that their sums are few enough
 # for registers.
@@ -55,7 +53,7 @@ class Tile(NamedTuple):
 
 
 def _transform(
-    nest: PortableNest, matrix: list[list[int]], vector: Sequence[PrimExpr]
+    nest: PortableNest, matrix: list[list[float]], vector: Sequence[PrimExpr]
 ) -> list[PrimExpr]:
     """`matrix @ vector`, with each element loaded only once, and no term for a coefficient of 0."""
     values = [nest.let("value", value) for value in vector]
