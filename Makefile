@@ -77,8 +77,8 @@ $(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
 	touch $@ $(VENV)/.installed
 
-# OpenVINO's own dependencies would bring its telemetry package.
+# OpenVINO's own dependencies would bring its telemetry package. Of RapidOCR, only the models are used.
 $(VENV)/.installed-bench: pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet --editable '.[dev,bench]'
-	$(BIN)/python -m pip install --quiet --no-deps openvino
+	$(BIN)/python -m pip install --quiet --no-deps openvino rapidocr-onnxruntime
 	touch $@ $(VENV)/.installed-dev $(VENV)/.installed

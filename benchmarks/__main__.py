@@ -14,6 +14,7 @@ from benchmarks.page import page
 from benchmarks.precision import embeddings, emulated, precision, quantized
 from benchmarks.pytorch import generate, pytorch
 from benchmarks.shipping import shipped, warm
+from benchmarks.starts import starts
 
 
 @click.group(
@@ -24,6 +25,7 @@ from benchmarks.shipping import shipped, warm
         second_thread,
         call,
         cold,
+        starts,
         warm,
         shipped,
         memory,

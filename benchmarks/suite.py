@@ -48,8 +48,8 @@ def normal(names: Sequence[str], shape: tuple[int, ...], seed: int = 0) -> Array
     return {name: random.standard_normal(shape, np.float32) for name in names}
 
 
-def _classifier(repository: str, family: str, labels: int = 1000) -> Entry:
-    export = Export(repository, f"{family}ForImageClassification", _PIXELS, {"num_labels": labels})
+def classifier(repository: str, family: str, labels: int = 1000, **settings: float) -> Entry:
+    export = Export(repository, f"{family}ForImageClassification", _PIXELS, {"num_labels": labels, **settings})
     return Entry(export, {"1x3x224x224": partial(normal, _PIXELS, (1, 3, 224, 224))})
 
 
@@ -66,9 +66,9 @@ SUITE = {
         Export("distilbert/distilgpt2", "GPT2LMHeadModel", _DECODER, {"n_layer": 6}),
         tokens(_DECODER, 50257, (1, 64)),
     ),
-    "ResNet-50": _classifier("microsoft/resnet-50", "ResNet"),
-    "ViT": _classifier("google/vit-base-patch16-224", "ViT"),
-    "MobileNetV2": _classifier("google/mobilenet_v2_1.0_224", "MobileNetV2", labels=1001),
+    "ResNet-50": classifier("microsoft/resnet-50", "ResNet"),
+    "ViT": classifier("google/vit-base-patch16-224", "ViT"),
+    "MobileNetV2": classifier("google/mobilenet_v2_1.0_224", "MobileNetV2", labels=1001),
 }
 
 

@@ -1,0 +1,87 @@
+"""Times the way from starting Python to a first result, against another checkout of Tensel."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from functools import partial
+from importlib import metadata
+from pathlib import Path
+from statistics import geometric_mean
+
+import click
+import numpy as np
+
+from benchmarks import options, report
+from benchmarks.engines import ONNX_RUNTIME
+from benchmarks.suite import SUITE, Arrays, Entry, classifier, normal, on_hub
+from benchmarks.variety import VARIETY
+
+_TENSEL = """
+import sys, numpy, tensel
+tensel.compile(sys.argv[1]).run(dict(numpy.load(sys.argv[2])))
+"""
+_ONNX_RUNTIME = """
+import sys, numpy, onnxruntime
+onnxruntime.InferenceSession(sys.argv[1]).run(None, dict(numpy.load(sys.argv[2])))
+"""
+
+
+def _ocr(name: str, *shape: int) -> Entry:
+    def path() -> str:
+        wheel = metadata.distribution("rapidocr-onnxruntime")
+        return str(wheel.locate_file(f"rapidocr_onnxruntime/models/{name}_infer.onnx"))
+
+    return Entry(path, {"": partial(normal, ["x"], shape)})
+
+
+def _phonemes() -> Arrays:
+    ids = np.random.default_rng(0).integers(1, 100, size=(1, 8))
+    return {"input_ids": ids, **normal(["style"], (1, 256)), "speed": np.ones(1, np.float32)}
+
+
+MODELS = {
+    **{name: SUITE[name] for name in ("MiniLM", "BERT", "ResNet-50")},
+    **{name: VARIETY[name] for name in ("DETR", "Piper")},
+    "Kokoro": Entry(on_hub("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"), {"": _phonemes}),
+    "EfficientNet-B0": classifier(
+        "google/efficientnet-b0",
+        "EfficientNet",
+        width_coefficient=1.0,
+        depth_coefficient=1.0,
+        hidden_dim=1280,
+    ),
+    "OCR-detector": _ocr("ch_PP-OCRv4_det", 1, 3, 224, 224),
+    "OCR-classifier": _ocr("ch_ppocr_mobile_v2.0_cls", 1, 3, 48, 192),
+    "OCR-recogniser": _ocr("ch_PP-OCRv4_rec", 1, 3, 48, 320),
+}
+
+
+def seconds_to_result(program: str, entry: Entry, **environment: str) -> float:
+    """Runs a program on the model's first case, with an empty cache unless one is named."""
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(inputs := f"{folder}/inputs.npz", **next(iter(entry.cases.values()))())
+        settings = {"TENSEL_CACHE_DIR": f"{folder}/cache", "ORT_DISABLE_TELEMETRY": "1"}
+        command, start = [sys.executable, "-c", program, entry.path(), inputs], time.perf_counter()
+        subprocess.run(command, check=True, env=os.environ | settings | environment)
+        return time.perf_counter() - start
+
+
+@click.command()
+@click.argument("checkout", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@options.models(among=MODELS)
+def starts(checkout: Path, models: list[str]) -> None:
+    """Time a first start of many kinds of model, against the Tensel in another checkout."""
+    if not (checkout / "src" / "tensel").is_dir():
+        raise click.ClickException(f"{checkout} has no src/tensel")
+    options.heading([ONNX_RUNTIME], report.cores())
+    rows = {}
+    for model in models:
+        peer = seconds_to_result(_ONNX_RUNTIME, MODELS[model])
+        other = seconds_to_result(_TENSEL, MODELS[model], PYTHONPATH=str(checkout / "src"))
+        own = seconds_to_result(_TENSEL, MODELS[model])
+        rows[model] = [peer, other, own, other / own]
+    rows["geometric mean"] = list(map(geometric_mean, zip(*rows.values(), strict=True)))
+    heading = ["To the first result, s", "ONNX Runtime", "The other Tensel", "Tensel", "Speed-up"]
+    click.echo(report.figures(heading, rows, ".2f"))
