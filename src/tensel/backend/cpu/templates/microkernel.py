@@ -32,7 +32,7 @@ from tensel.tir.stmt import ForKind
 CACHE_LINE = 64
 # Rounding error grows with the length of a running sum, so a longer K is split over several calls
 # of the micro-kernel, each of which starts its accumulators at zero.
-_K_STEPS_PER_CALL = 256
+K_STEPS_PER_CALL = 256
 # With 256-bit vectors, advancing the pointers takes nearly as many instructions as the arithmetic
 # of a K step, so the K loop of a full, dense float32 tile is unrolled. Other tiles have no register
 # to spare for that.
@@ -159,11 +159,11 @@ def call_micro_kernel(
     left, taps, depth = call.left, as_expr(call.taps, "int64"), call.steps
     # Short taps share a call, up to twice the usual K steps, so that a small window takes only one.
     taps_that_fit = tir.Select.of(
-        depth * 2 > _K_STEPS_PER_CALL, 1, 2 * _K_STEPS_PER_CALL // tir.max(depth, 1)
+        depth * 2 > K_STEPS_PER_CALL, 1, 2 * K_STEPS_PER_CALL // tir.max(depth, 1)
     )
     taps_per_call = taps if is_constant(taps, 1) else taps_that_fit
     tap_groups = tir.max(tir.ceildiv(taps, taps_per_call), 1)
-    k_chunks = tir.max(tir.ceildiv(depth, _K_STEPS_PER_CALL), 1)
+    k_chunks = tir.max(tir.ceildiv(depth, K_STEPS_PER_CALL), 1)
     # These two loops belong to the caller, where most of them have an extent of 1 and disappear.
     # Inside the micro-kernel they would be a large overhead for a short K.
     with (
@@ -171,7 +171,7 @@ def call_micro_kernel(
         _loop_unless_single(nest, k_chunks, "part_of_k") as k_chunk,
     ):
         first_tap = tap_group * taps_per_call
-        first_step = k_chunk * _K_STEPS_PER_CALL
+        first_step = k_chunk * K_STEPS_PER_CALL
         panel_row = first_tap * depth + first_step
         left_offset = first_step * left.k_stride
         origins = (
@@ -185,7 +185,7 @@ def call_micro_kernel(
         sizes = (
             call.rows,
             tir.min(taps - first_tap, taps_per_call),
-            tir.min(depth - first_step, _K_STEPS_PER_CALL),
+            tir.min(depth - first_step, K_STEPS_PER_CALL),
             product(left.buffer.shape) - left_offset,
         )
         strides = left.k_stride, panel.stride, call.sums.stride, upcoming.stride

@@ -20,6 +20,7 @@ from tensel import tir
 from tensel.backend.cpu.templates.dot_kernel import call_dot_kernel
 from tensel.backend.cpu.templates.inner_product import InnerProduct
 from tensel.backend.cpu.templates.microkernel import (
+    K_STEPS_PER_CALL,
     StridedMatrix,
     TemplateNest,
     Tile,
@@ -100,7 +101,11 @@ class RightOperand:
         self.depth = points(self._taps) * self.tap_depth
         # In elements. A K block of the panel, the next K block and an M block each get this much.
         self.cache_budget = nest.target.cache_bytes // 4 // dtypes.itemsize(inner.total)
-        self.k_blocks = tir.max(tir.ceildiv(self.depth, self.cache_budget // self.tile.width), 1)
+        block_steps = self.cache_budget // self.tile.width
+        if self._column_stride is not None:
+            # The dot kernel takes a K block in one call, and each lane's sum must stay short.
+            block_steps = min(block_steps, K_STEPS_PER_CALL * self.tile.lanes)
+        self.k_blocks = tir.max(tir.ceildiv(self.depth, block_steps), 1)
         if self._taps:
             self.k_blocks = tir.max(tir.min(self.k_blocks, points(self._taps)), 1)
 
