@@ -9,12 +9,13 @@ from typing import Any, NoReturn
 import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.exc import TorchDynamoException
+from torch._dynamo.variables.builder import TrackedFake
 from torch._functorch._aot_autograd.descriptors import SyntheticBaseAOTInput, ViewBaseAOTInput
 
 from tensel.error import ArgumentError, UnsupportedError
 from tensel.frontend.torch.aliases import traced
 from tensel.frontend.torch.arguments import (
-    check_symbolic_overlaps,
+    check_mergeable,
     placement,
 )
 from tensel.frontend.torch.graph import placeholders, results
@@ -56,7 +57,7 @@ def backend(
         # The later steps read the strides and aliases that `retrace` corrects. `Results` must see
         # the graph's own outputs, before `follow_storage` inserts nodes.
         retrace(graph)
-        check_symbolic_overlaps(graph, examples)
+        check_mergeable(graph, examples)
         restore_results = Results(graph)
         follow_storage(graph, knows_offsets=False)
         widen_softshrink(graph)
@@ -96,6 +97,7 @@ def _compile_through_aten(
     trace = aot_autograd(
         fw_compiler=refuse, inference_compiler=lower, decompositions=decompositions()
     )
+    _track_renamed_arguments(graph, examples)
     compute: Callable[..., Any] = trace(graph, examples)
     if not is_merged:
         return compute
@@ -107,6 +109,22 @@ def _compile_through_aten(
         return compute(*args)
 
     return compute_if_same_overlap
+
+
+def _track_renamed_arguments(graph: torch.fx.GraphModule, examples: Sequence[Any]) -> None:
+    """Tells Dynamo where to read the symbols that AOTAutograd is about to make.
+
+    PyTorch remembers an argument `x` that another, `y`, views as `y._base`, and AOTAutograd makes
+    new symbols for the sizes under that name. Dynamo crashes on a guard over an untracked symbol.
+    """
+    context = torch._guards.TracingContext.get()
+    mode: Any = context.fake_mode
+    for node, example in zip(placeholders(graph), examples, strict=True):
+        known = context.tensor_to_context.get(example) if torch.is_tensor(example) else None
+        source = getattr(node, "_dynamo_source", None)
+        if known and source and known.tensor_source != source:
+            fake = mode.from_tensor(example, symbolic_context=known, source=known.tensor_source)
+            mode.shape_env.tracked_fakes.append(TrackedFake(fake, source, known))
 
 
 def _needs_gradients(graph: torch.fx.GraphModule) -> bool:

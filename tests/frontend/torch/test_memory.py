@@ -17,7 +17,8 @@ def trial(body, calls=(APART, MOVED), is_dynamic=False):
     return judge(Program(f"def function(a, b): {body}", calls, "compile", is_dynamic))
 
 
-@pytest.mark.parametrize("seed", range(24))
+# In 130215, an argument of dynamic size is the base of another, and tracing adds a guard on it.
+@pytest.mark.parametrize("seed", [*range(24), 130215])
 @pytest.mark.sampled
 def test_a_random_program_does_what_eager_does(seed):
     """`make fuzz-torch` tries others for twenty minutes."""
@@ -92,6 +93,19 @@ def test_a_saved_program_may_have_symbols_for_strides():
 def test_written_arguments_of_symbolic_size_that_overlap_run_in_pytorch():
     found = trial("a.mul_(2); return [a + b]", [OVERLAPPING], is_dynamic=True)
     assert found.verdict == "passed, partly in PyTorch" and "overlaps" in found.detail
+
+
+@pytest.mark.parametrize(
+    "view", ["a.as_strided((2, 2), (1, 1)); v = b", "a.expand(2, 4, 5); v = b[0]"]
+)
+def test_a_written_argument_that_repeats_another_runs_in_pytorch(view):
+    found = trial(f"b = {view}; {BREAK}; a.add_(1); b.fill_(3); v.neg_(); return [a, b]", [APART])
+    assert found.verdict == "passed, partly in PyTorch" and "overlap" in found.detail
+
+
+def test_an_export_squeezes_a_formula_that_was_one():
+    text = "def function(a, b): return [a[3:].squeeze(0) + 1]"
+    assert judge(Program(text, [APART], "export", True)) == ("passed", "")
 
 
 def test_an_export_that_transposes_its_argument_is_refused():

@@ -84,11 +84,11 @@ def placement(args: Sequence[Any]) -> list[Any]:
     ]
 
 
-def check_symbolic_overlaps(module: torch.fx.GraphModule, examples: Sequence[Any]) -> None:
-    """Refuses a graph with symbolic sizes that writes to an argument which overlaps another.
+def check_mergeable(module: torch.fx.GraphModule, examples: Sequence[Any]) -> None:
+    """Refuses a write to an argument that PyTorch cannot merge with another that overlaps it.
 
-    PyTorch would merge the two into their base, and may then need a guard on a size of that base,
-    which it cannot express.
+    PyTorch makes both views of their base. A write through a view that repeats elements is then
+    wrong, and symbolic sizes may need a guard on a size of the base, which it cannot express.
     """
     inputs = (node for node in module.graph.nodes if node.op == "placeholder")
     tensors = {node: x for node, x in zip(inputs, examples, strict=True) if storage_id(x)}
@@ -97,6 +97,8 @@ def check_symbolic_overlaps(module: torch.fx.GraphModule, examples: Sequence[Any
         for other, x in tensors.items():
             if other is node or storage_id(x) != storage_id(tensors[node]):
                 continue
+            if may_repeat(tensors[node].shape, tensors[node].stride()):
+                raise UnsupportedError("it writes to an argument whose elements overlap")
             is_symbolic = None in (fixed_layout(traced(node)), fixed_layout(traced(other)))
             if is_symbolic and may_share(footprint(x), footprint(tensors[node])):
                 raise UnsupportedError("it writes to an argument of symbolic size that overlaps")

@@ -10,6 +10,7 @@ from tensel.error import UnsupportedError
 from tensel.frontend.building.axes import reshaped, split_by_sizes, tiled, with_inferred_dim
 from tensel.frontend.building.indices import wrapped_index
 from tensel.frontend.building.node import dtype_of, shape_of
+from tensel.frontend.torch.aliases import example_layout
 from tensel.frontend.torch.site import Converter, Site, Size
 from tensel.frontend.torch.symbols import formula_of
 from tensel.relax import Expr, ShapeExpr, op
@@ -35,12 +36,16 @@ def _expand(site: Site, x: Expr, sizes: Sequence[Size]) -> Expr:
 
 
 def _squeeze(site: Site, x: Expr, dims: int | Sequence[int] | None = None) -> Expr:
-    """Keeps axes of symbolic size, as PyTorch's trace did, and checks that they are not 1."""
+    """Drops the axes that PyTorch's trace dropped, and checks that just those have size 1."""
     chosen = [] if dims == [] else site.axes(x, dims)
-    traced = map(formula_of, site.traced(0).shape)
-    units = {axis for axis, size in enumerate(traced) if axis in chosen and size == 1}
-    for size in (shape_of(x)[axis] for axis in chosen if axis not in units):
-        site.rules.require(size != 1, "squeeze was traced for a size other than {}", size)
+    traced = site.traced(0)
+    units = {axis for axis in chosen if formula_of(traced.shape[axis]) == 1}
+    if traced.ndim - len(units) > site.expected.ndim:  # A formula such as `n - 1` was 1.
+        units = {axis for axis in chosen if example_layout(traced)[0][axis] == 1}
+    for axis in chosen:
+        size = shape_of(x)[axis]
+        is_as_traced = size == 1 if axis in units else size != 1
+        site.rules.require(is_as_traced, "squeeze was traced for a size other than {}", size)
     return op.reshape(x, ShapeExpr(d for axis, d in enumerate(shape_of(x)) if axis not in units))
 
 
