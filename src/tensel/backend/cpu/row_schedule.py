@@ -21,7 +21,9 @@ from dataclasses import dataclass, field
 from tensel import tir
 from tensel.arith import Analyzer
 from tensel.error import ScheduleError
+from tensel.ir.traversal import walk
 from tensel.schedule import LoopRV, Schedule
+from tensel.schedule.loops import serial
 from tensel.stages.contraction import load_strides, nontrivial_axes, strided_axes
 from tensel.stages.epilogue import readers_of
 from tensel.target import Target
@@ -49,11 +51,29 @@ class _Group:
     members: list[Stage] = field(default_factory=list)
 
 
+class _StageSchedule(Schedule):
+    """Marks loops without dependence analysis, which would take most of the time here.
+
+    A stage defines each element once, so its spatial loops are independent, and its other loops
+    accumulate. A producer that is computed inside a loop has its buffer there.
+    """
+
+    def _mark(self, loop: LoopRV, kind: tir.ForKind) -> None:
+        site = self._loop(loop)
+        self._function = site.replaced(serial(site).replace(kind=kind))
+
+    def parallel(self, loop: LoopRV) -> None:
+        self._mark(loop, tir.ForKind.PARALLEL)
+
+    def vectorize(self, loop: LoopRV) -> None:
+        self._mark(loop, tir.ForKind.VECTORIZED)
+
+
 def schedule_rows(
     function: tir.PrimFunc, stages: list[Stage], outputs: set[tir.Buffer], target: Target
 ) -> tir.PrimFunc:
     """Schedules `stages`, which are among the nests of `function`."""
-    schedule = Schedule(function)
+    schedule = _StageSchedule(function)
     for group in _groups(function, stages, outputs):
         loops = schedule.get_loops(group.anchor.name)
         if not group.members:
@@ -147,7 +167,14 @@ def _contiguous_axes(stage: Stage) -> int:
     counts = (len(strided_axes(analyzer, offset, axes, set()).axes) for offset in offsets)
     # One axis among axes of extent 1 is flat however it is indexed.
     alone = sum(len(nontrivial_axes(axes[start:])) <= 1 for start in range(len(axes)))
-    return max(min(counts, default=len(axes)), alone)
+    count = max(min(counts, default=len(axes)), alone)
+    # An axis that the formula reads, as padding's bounds check does, is recovered from the flat
+    # one in every lane. That is too slow if it takes a division by a symbol.
+    flat = nontrivial_axes(axes[len(axes) - count :])
+    outside_loads = walk(stage.value, lambda node: not isinstance(node, tir.BufferLoad))
+    read = {node for node in outside_loads if isinstance(node, tir.Var)}
+    is_symbolic = not all(isinstance(axis.dom.extent, tir.IntImm) for axis in flat[1:])
+    return alone if is_symbolic and any(axis.var in read for axis in flat) else count
 
 
 def _schedule_alone(schedule: Schedule, stage: Stage, loops: list[LoopRV], target: Target) -> None:

@@ -144,8 +144,8 @@ class _MatmulWriter:
         """The loops of one task, over K blocks and register tiles."""
         nest, tile, layout, right = self._nest, self._tile, self._left_layout, self._right
         # With one K block a tile is finished before the next starts, so all use the same sums.
-        has_one_k_block = is_constant(right.k_blocks, 1)
-        live_tiles = 1 if has_one_k_block else task.max_tiles
+        has_one_k_block = right.k_blocks == 1
+        live_tiles = tir.Select.of(has_one_k_block, 1, task.max_tiles)
         sums = nest.allocate([live_tiles, tile.rows, tile.width], tile.inner.total, "sums")
         is_compensated = (right.depth > _COMPENSATED_DEPTH) & dtypes.is_float(sums.dtype)
         kahan = (
@@ -172,7 +172,7 @@ class _MatmulWriter:
                     # the offsets of rows that are evenly spaced need no division.
                     offset = substitute(layout.row_offset, self._at_row(task, top_row + i))
                     nest.store(row_offsets, [i], nest.let("offset", offset))
-                slot = 0 if has_one_k_block else tile_index
+                slot = nest.let("slot", tir.Select.of(has_one_k_block, 0, tile_index))
 
                 def compensate(step: _KahanStep, when: ExprLike = True) -> None:
                     if kahan is not None:
