@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tensel import ir, relax, te, tir
-from tensel.ir.structural import exact_key
+from tensel.ir.structural import Fingerprints, exact_key
 from tensel.tir.stmt import Allocate
 
 x, y = tir.Var("x"), tir.Var("y")
@@ -146,3 +146,20 @@ def test_the_hash_is_the_same_in_every_process():
 def test_an_exact_key_counts_variables_by_identity():
     assert exact_key(x + 1) == exact_key(x + 1)
     assert exact_key(x + 1) != exact_key(tir.Var("x") + 1)
+
+
+def test_fingerprints_ignore_names_and_nothing_else():
+    def kernel(name="x", size=4, factor=2.0, callee="f", transposed=False):
+        data = te.placeholder([size, size], "float32", name)
+
+        def element(i, j):
+            value = data[j, i] if transposed else data[i, j]
+            return tir.Call("float32", ir.GlobalVar(callee), [value * factor])
+
+        return te.create_prim_func([data, te.compute([size, size], element)])
+
+    fingerprints = Fingerprints()
+    assert fingerprints.of(kernel()) == fingerprints.of(kernel(name="y"))
+    changes = [{}, {"size": 5}, {"callee": "g"}, {"transposed": True}]
+    changes += [{"factor": each} for each in (3.0, 0.0, -0.0)]
+    assert len({fingerprints.of(kernel(**each)) for each in changes}) == len(changes)

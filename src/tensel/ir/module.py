@@ -10,6 +10,7 @@ from tensel.ir.attrs import AttrsLike, DictAttrs, as_attrs
 from tensel.ir.expr import BaseFunc, GlobalVar
 from tensel.ir.node import Node
 from tensel.ir.structural import structural_equal
+from tensel.ir.traversal import nodes_in
 from tensel.ir.type import GlobalTypeVar, RelayPrintable, TypeDefinition
 
 FunctionName = str | GlobalVar
@@ -74,6 +75,11 @@ class IRModule(RelayPrintable, key="ir.IRModule"):
         symbol = expr.attrs.get("global_symbol", "main") if isinstance(expr, BaseFunc) else "main"
         module[symbol] = expr
         return module
+
+    @property
+    def _children(self) -> tuple[Node, ...]:
+        """A module changes, so its children are not kept."""
+        return tuple(nodes_in([getattr(self, name) for name in self._fields]))
 
     @property
     def _table(self) -> dict[str, tuple[GlobalVar, BaseFunc]]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from tensel.importing.lazy import upward
+from tensel.importing.lazy import lazy_attribute, upward
 from tensel.reporting.highlighting import print_highlighted
 
 if TYPE_CHECKING:
@@ -13,6 +13,9 @@ if TYPE_CHECKING:
     from tensel.ir.span import Span
 
 NODE_CLASSES: dict[str, type[Node]] = {}
+SEQUENCES = (tuple, list)
+# What analyses keep on a node to save time. A pickle leaves it out.
+_REMEMBERED = ("_children", "_staged", "_is_simplified", "_is_widened")
 
 
 class Node:
@@ -44,6 +47,8 @@ class Node:
     _is_leaf: ClassVar[bool] = False
 
     span: Span | None = None
+    # Whether unrelated programs use this very node, which therefore gets no span.
+    _is_shared = False
 
     def __init_subclass__(
         cls,
@@ -81,7 +86,20 @@ class Node:
         self._assign(span=span)
 
     def _assign(self, **attributes: object) -> None:
-        self.__dict__.update(attributes)
+        own = self.__dict__
+        own.update(attributes)
+        own.pop("_children", None)  # A write-once field, such as a variable's type, is a child.
+
+    @lazy_attribute
+    def _children(self) -> tuple[Node, ...]:
+        """The nodes that the fields hold, in order. They are kept, as every walk needs them."""
+        found: list[Node] = []
+        for name in self._fields:
+            if isinstance(value := getattr(self, name), Node):
+                found.append(value)
+            elif isinstance(value, SEQUENCES):
+                collect_nodes(value, found)
+        return tuple(found)
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError(f"{type(self).__name__} is immutable; build a new node to set {name}")
@@ -93,8 +111,14 @@ class Node:
 
     def replace(self, **changes: Any) -> Self:
         """A node like this one, with some fields changed."""
-        fields = {name: getattr(self, name) for name in self._fields}
-        return self._from_fields(**{"span": self.span, **fields, **changes})
+        for name in self._fields:
+            if name not in changes:
+                changes[name] = getattr(self, name)
+        changes.setdefault("span", self.span)
+        return self._from_fields(**changes)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in _REMEMBERED}
 
     def __copy__(self) -> Any:
         return self
@@ -122,3 +146,15 @@ class Node:
 
     def __repr__(self) -> str:
         return self.script()
+
+
+def collect_nodes(value: object, found: list[Node]) -> None:
+    """Appends a node, or the nodes of a sequence, however nested."""
+    if isinstance(value, Node):
+        found.append(value)
+    elif isinstance(value, SEQUENCES):
+        for item in value:
+            if isinstance(item, Node):
+                found.append(item)
+            else:
+                collect_nodes(item, found)

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensel.error import ModelError
-from tensel.ir.node import Node
+from tensel.ir.node import SEQUENCES, Node
 from tensel.ir.scoping import Scoping, own_variables
 
 # The way from the root to a value, as a linked list: (parent, step).
@@ -300,3 +300,41 @@ def exact_key(value: Any) -> Hashable:
     if isinstance(value, tuple | list):
         return tuple(exact_key(item) for item in value)
     return _leaf_key(value)
+
+
+class Fingerprints:
+    """Numbers pieces of IR that have no free variables. Equal numbers mean structurally equal IR.
+
+    This is several times faster than hashing and then comparing. But it tells apart two pieces of
+    which only one binds the same variable in two places.
+    """
+
+    def __init__(self) -> None:
+        self._numbers: dict[Hashable, int] = {}
+
+    def of(self, root: Node) -> int:
+        numbers, known, variables = self._numbers, dict[int, int](), 0
+
+        def part(value: Any) -> Hashable:
+            if isinstance(value, Node):
+                return known[id(value)]
+            return (
+                tuple(map(part, value))
+                if isinstance(value, SEQUENCES)
+                else (_leaf_key(value), None)
+            )
+
+        stack = [root]
+        while stack:
+            node = stack[-1]
+            if id(node) in known:
+                stack.pop()
+                continue
+            if not node._is_leaf and (new := [c for c in node._children if id(c) not in known]):
+                stack += new[::-1]
+                continue
+            key = [type(node), *[part(getattr(node, name)) for name in node._compared]]
+            if node._is_variable:
+                key.append(variables := variables + 1)
+            known[id(stack.pop())] = numbers.setdefault(tuple(key), len(numbers))
+        return known[id(root)]

@@ -6,42 +6,22 @@ import operator
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
-from tensel.ir.node import Node
+from tensel.ir.node import SEQUENCES, Node, collect_nodes
 
 T = TypeVar("T")
 N = TypeVar("N", bound=Node)
 
-_SEQUENCES = (tuple, list)
-
 
 def children(node: Node) -> list[Node]:
     """The nodes that the fields of `node` hold, in order."""
-    found: list[Node] = []
-    for name in node._fields:
-        value = getattr(node, name)
-        if isinstance(value, Node):
-            found.append(value)
-        elif isinstance(value, _SEQUENCES):
-            _collect(value, found)
-    return found
+    return list(node._children)
 
 
 def nodes_in(value: object) -> list[Node]:
     """A node itself, or the nodes of a sequence, however nested."""
     found: list[Node] = []
-    _collect(value, found)
+    collect_nodes(value, found)
     return found
-
-
-def _collect(value: object, found: list[Node]) -> None:
-    if isinstance(value, Node):
-        found.append(value)
-    elif isinstance(value, _SEQUENCES):
-        for item in value:
-            if isinstance(item, Node):
-                found.append(item)
-            else:
-                _collect(item, found)
 
 
 def walk(root: object, descend: Callable[[Node], bool] | None = None) -> Iterator[Node]:
@@ -50,7 +30,7 @@ def walk(root: object, descend: Callable[[Node], bool] | None = None) -> Iterato
     `root` is a node or a sequence of nodes. The children of a node that `descend` rejects are
     left out.
     """
-    stack = nodes_in(root)[::-1]
+    stack = [root] if isinstance(root, Node) else nodes_in(root)[::-1]
     seen: set[int] = set()
     while stack:
         node = stack.pop()
@@ -58,11 +38,7 @@ def walk(root: object, descend: Callable[[Node], bool] | None = None) -> Iterato
             seen.add(identity)
             yield node
             if not node._is_leaf and (descend is None or descend(node)):
-                for name in reversed(node._fields):  # `children`, inlined for speed.
-                    if isinstance(value := getattr(node, name), Node):
-                        stack.append(value)
-                    elif isinstance(value, _SEQUENCES) and value:
-                        stack += reversed(nodes_in(value))
+                stack += node._children[::-1]
 
 
 def post_order(
@@ -94,24 +70,25 @@ def find_all(root: object, kind: type[N]) -> list[N]:
 
 def map_children(node: N, function: Callable[[Any], Any]) -> N:
     """`node` with `function` applied to each child; the same object if no child changed."""
-    changes = {}
+    if node._is_leaf:
+        return node
+    old = node._children
+    new = list(map(function, old))
+    if not any(map(operator.is_not, new, old)):
+        return node
+    changes, mapped = {}, iter(new)
     for name in node._fields:
-        old = getattr(node, name)
-        if isinstance(old, Node):
-            new = function(old)
-        elif isinstance(old, _SEQUENCES):
-            new = _map_value(old, function)
-        else:
-            continue
-        if new is not old:
-            changes[name] = new
-    return node.replace(**changes) if changes else node
+        value = getattr(node, name)
+        changes[name] = (
+            next(mapped) if isinstance(value, Node) else _map_value(value, lambda _: next(mapped))
+        )
+    return node.replace(**changes)
 
 
 def _map_value(value: Any, function: Callable[[Any], Any]) -> Any:
     if isinstance(value, Node):
         return function(value)
-    if isinstance(value, _SEQUENCES):
+    if isinstance(value, SEQUENCES):
         items = [_map_value(item, function) for item in value]
         if any(map(operator.is_not, items, value)):
             return type(value)(items)

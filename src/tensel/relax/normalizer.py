@@ -24,7 +24,6 @@ from tensel.relax.expr import (
     Binding,
     BindingBlock,
     Call,
-    Constant,
     DataflowBlock,
     DataflowVar,
     Expr,
@@ -40,9 +39,8 @@ from tensel.relax.expr import (
     to_expr,
 )
 from tensel.relax.inference import infer_call
-from tensel.relax.op.program.calls import CallTIR
 from tensel.relax.renaming import rename
-from tensel.relax.signature import SignatureError, describe
+from tensel.relax.signature import describe
 from tensel.relax.struct_info import (
     ObjectStructInfo,
     PrimStructInfo,
@@ -53,8 +51,8 @@ from tensel.relax.struct_info import (
     update_struct_info,
 )
 
-# The commonest expressions. They have no operands, so `normalize` returns them at once.
-_ATOMS = Var, Constant
+# The expressions that hold statements, or other expressions than operands.
+_COMPOUND = SeqExpr, Function, If, tir.PrimFunc
 
 
 @dataclass
@@ -162,14 +160,20 @@ class Normalizer:
     def normalize(self, expr: Any) -> Expr:
         """`expr` with struct info, and with its nested expressions bound in the current block."""
         root = to_expr(expr)
-        if isinstance(root, Op) or (isinstance(root, _ATOMS) and root.struct_info_ is not None):
+        if _is_plainly_normal(root):
             return root
         # Operands come first, without recursion: a chain of calls may be as long as a graph.
         ready: dict[Expr, Expr] = {}
         stack = [root]
         while True:
             node = stack[-1]
-            waiting = [operand for operand in _operands(node) if operand not in ready]
+            waiting = []
+            for operand in _operands(node):
+                if operand not in ready:
+                    if _is_plainly_normal(operand, is_operand=True):
+                        ready[operand] = operand
+                    else:
+                        waiting.append(operand)
             known = self._blocks[-1].named.get(node) if self._blocks and node is not root else None
             if node in ready or known is not None:
                 ready.setdefault(stack.pop(), node if known is None else known)
@@ -227,12 +231,7 @@ class Normalizer:
     def _infer(self, expr: Expr) -> StructInfo:
         match expr:
             case Call():
-                try:
-                    return infer_call(expr, self)
-                except SignatureError:
-                    if expr.op is not CallTIR.op:
-                        raise
-                    return expr.sinfo_args[0]  # `well_formed` reports the mismatch.
+                return infer_call(expr, self)
             case Tuple():
                 return TupleStructInfo(each.struct_info for each in expr.fields)
             case TupleGetItem():
@@ -285,6 +284,18 @@ class Normalizer:
             info = binding.struct_info if isinstance(binding, MatchCast) else value.struct_info
             update_struct_info(binding.var, info)
         self.emit_normalized(binding if value is binding.value else binding.replace(value=value))
+
+
+def _is_plainly_normal(expr: Expr, is_operand: bool = False) -> bool:
+    """Whether an expression has struct info and only leaves as operands, as is usual in a pass."""
+    kind = type(expr)
+    if kind is Op:
+        return True
+    if expr.struct_info_ is None or kind in _COMPOUND:
+        return False
+    if kind is Call or kind is TupleGetItem:
+        return not is_operand and all(_is_plainly_normal(each, True) for each in _operands(expr))
+    return kind is not Tuple or all(_is_plainly_normal(each, True) for each in _operands(expr))
 
 
 def _operands(expr: Expr) -> tuple[Expr, ...]:

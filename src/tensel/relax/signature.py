@@ -20,18 +20,14 @@ from tensel.relax.struct_info import (
 from tensel.tir.notation import format_shape
 
 
-class SignatureError(ModelError):
-    """The arguments of a call cannot fit its callee."""
-
-
 def match_arguments(params: Sequence[StructInfo], args: Sequence[StructInfo]) -> dict[Any, Any]:
     """The value that the arguments give to each symbol and shape variable of `params`.
 
     A symbol takes its value from the first dimension that is just that symbol. Raises
-    `SignatureError` for a static mismatch. One that depends on symbols is left to run time.
+    `ModelError` for a static mismatch. One that depends on symbols is left to run time.
     """
     if len(params) != len(args):
-        raise SignatureError(f"the function takes {len(params)} arguments, not {len(args)}")
+        raise ModelError(f"the function takes {len(params)} arguments, not {len(args)}")
     known: dict[Any, Any] = {}
     for param, arg in zip(params, args, strict=True):
         for slot, value in lattice.paired_slots(param, arg):
@@ -46,7 +42,7 @@ def match_arguments(params: Sequence[StructInfo], args: Sequence[StructInfo]) ->
     for position, (param, arg) in enumerate(zip(params, args, strict=True)):
         expected = lattice.erase(param, lambda var: known.get(var, var))
         if lattice.struct_info_base_check(expected, arg) < lattice.BaseCheckResult.FAIL_L2:
-            raise SignatureError(
+            raise ModelError(
                 f"argument {position} must be {describe(expected)}, not {describe(arg)}"
             )
     return known

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from typing import Any, ClassVar, Union
 
 import numpy as np
@@ -31,7 +32,7 @@ def _operator(build: _Builder) -> _Method:
     """The method for a Python operator. It leaves operands that are no scalars to their class."""
 
     def method(self: PrimExpr, other: Any) -> PrimExpr:
-        if not isinstance(other, PrimExpr | int | float | np.number | np.bool_):
+        if not isinstance(other, _SCALARS):
             return NotImplemented  # type: ignore[no-any-return]
         return build(self, other)  # type: ignore[arg-type]
 
@@ -47,6 +48,9 @@ class PrimExpr(Node, derived=("dtype",)):
     """A scalar, or a short vector of scalars."""
 
     dtype: str
+
+    # Whether the expression is an axis, which stands for its variable as an operand.
+    _is_axis: ClassVar[bool] = False
 
     # NumPy scalars on the left must defer to the reflected operators here.
     __array_ufunc__ = None
@@ -70,8 +74,7 @@ class PrimExpr(Node, derived=("dtype",)):
     __eq__ = _operator(lambda a, b: EQ.of(a, b))  # type: ignore[assignment]
     __ne__ = _operator(lambda a, b: NE.of(a, b))  # type: ignore[assignment]
 
-    def __hash__(self) -> int:
-        return id(self)
+    __hash__ = object.__hash__
 
     def __neg__(self) -> PrimExpr:
         if dtypes.is_integer(self.dtype) and not dtypes.is_signed(self.dtype):
@@ -95,6 +98,9 @@ class PrimExpr(Node, derived=("dtype",)):
 
     def astype(self, dtype: str) -> PrimExpr:
         return Cast.of(dtype, self)
+
+
+_SCALARS = PrimExpr, int, float, np.number, np.bool_
 
 
 class Var(PrimExpr, key="tir.Var", hints=("name",), variable=True):
@@ -188,9 +194,18 @@ def const(value: Any, dtype: str | None = None) -> PrimExpr:
 def as_expr(value: Any, integer: str | None = None) -> PrimExpr:
     """`value` as an expression. A Python or NumPy integer takes the dtype `integer`, if given."""
     if isinstance(value, PrimExpr):
-        return value.as_operand() if hasattr(value, "as_operand") else value
+        return value.as_operand() if value._is_axis else value  # type: ignore[attr-defined]
+    if value.__class__ is int:
+        return _integer(value, integer)
     is_integer = isinstance(value, int | np.integer) and not isinstance(value, bool)
     return const(value, integer if is_integer else None)
+
+
+@lru_cache(maxsize=4096)
+def _integer(value: int, dtype: str | None) -> PrimExpr:
+    constant = const(value, dtype)
+    constant._assign(_is_shared=True)
+    return constant
 
 
 def is_constant(expr: object, value: int) -> bool:
@@ -200,6 +215,8 @@ def is_constant(expr: object, value: int) -> bool:
 
 def _as_expr_like(number: Any, dtype: str) -> PrimExpr:
     """`number` as an expression. A Python number takes `dtype` if it fits."""
+    if number.__class__ is int and dtype == "int64" and -(2**63) <= number < 2**63:
+        return _integer(number, dtype)
     if isinstance(number, PrimExpr | bool | np.bool_) or dtypes.is_bool(dtype):
         return as_expr(number)
     if dtypes.is_float(dtype) or dtypes.is_narrow(dtype):
@@ -396,20 +413,28 @@ class Comparison(BinaryOp):
         return dtypes.with_element(operand, "bool")
 
 
+def _are_alike(a: PrimExpr, b: PrimExpr) -> bool:
+    if type(a) is not type(b) or isinstance(a, Var):
+        return False
+    if isinstance(a, IntImm):
+        return is_constant(b, a.value)
+    return structural_equal(a, b)
+
+
 class EQ(Comparison, key="tir.EQ"):
     """Equality. Python's `if` sees whether both sides are written alike, and does no algebra."""
 
     symbol, evaluate = "==", operator.eq
 
     def __bool__(self) -> bool:
-        return structural_equal(self.a, self.b)
+        return self.a is self.b or _are_alike(self.a, self.b)
 
 
 class NE(Comparison, key="tir.NE"):
     symbol, evaluate = "!=", operator.ne
 
     def __bool__(self) -> bool:
-        return not structural_equal(self.a, self.b)
+        return self.a is not self.b and not _are_alike(self.a, self.b)
 
 
 class LT(Comparison, key="tir.LT"):

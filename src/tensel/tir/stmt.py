@@ -75,6 +75,8 @@ class IterVar(PrimExpr, key="tir.IterVar", binds=("var",), exports=True):
         var = Var(var, dom.extent.dtype) if isinstance(var, str) else var
         self._assign(dom=dom, var=var, iter_type=iter_type, dtype=var.dtype, span=span)
 
+    _is_axis = True
+
     def as_operand(self) -> Var:
         return self.var
 

@@ -41,6 +41,8 @@ def widen_indices(function: PrimFunc) -> PrimFunc:
 
     Where a widened variable is used as data it is cast back, so that the data wraps as before.
     """
+    if "_is_widened" in vars(function):
+        return function
     counters = list(function.shape_vars)
     for node in walk_statements(function.body):
         if isinstance(node, For | IterVar):
@@ -123,4 +125,6 @@ def widen_indices(function: PrimFunc) -> PrimFunc:
             done[id(node)] = rebuild(node)
         return done[id(node)]
 
-    return map_children(function, visit)
+    result = map_children(function, visit)
+    result._assign(_is_widened=True)  # Several stages of the compiler ask for this form.
+    return result

@@ -95,6 +95,13 @@ def _keeps_last_axis(stage: Stage, buffer: tir.Buffer) -> bool:
 
 def _staged(function: BaseFunc) -> StagedFunction | None:
     """A callee with its stages, if fusion may rearrange it and only its last buffer is written."""
+    if "_staged" not in vars(function):  # Each pass of fusion asks again.
+        function._assign(_staged=_find_stages(function))
+    staged: StagedFunction | None = vars(function)["_staged"]
+    return staged
+
+
+def _find_stages(function: BaseFunc) -> StagedFunction | None:
     is_opaque = function.attrs.get("op_pattern") == OpPatternKind.OPAQUE
     if not isinstance(function, tir.PrimFunc) or not function.buffers or is_opaque:
         return None
@@ -123,14 +130,14 @@ class KernelCallRecognizer:
 
     def __init__(self, module: IRModule) -> None:
         self._analyzer = Analyzer()
-        self._staged_function = cache(lambda name: _staged(module[name]))
+        self.staged_function = cache(lambda name: _staged(module[name]))
 
     def recognize(self, value: relax.Expr) -> KernelCall | None:
         if not isinstance(value, relax.Call) or not isinstance(operator_of(value), CallTIR):
             return None
         name, inputs, *scalars = value.args
         assert isinstance(name, relax.GlobalVar)
-        callee = self._staged_function(name)
+        callee = self.staged_function(name)
         numbers = dims_of(scalars[0].struct_info) if scalars else ()
         if callee is None or not isinstance(inputs, relax.Tuple) or numbers is None:
             return None

@@ -40,6 +40,7 @@ from tensel.relax.expr import (
     is_leaf,
 )
 from tensel.relax.inference import infer_call, is_pure
+from tensel.relax.op.program.calls import CallTIR
 from tensel.relax.signature import describe
 from tensel.relax.struct_info import FuncStructInfo
 from tensel.tir.analysis import variables
@@ -240,5 +241,7 @@ class _Checker:
                 self._report(f"{place} cannot hold an impure call")
             if self._check_struct_info and call.struct_info_ is not None:
                 self._check_claim("a call", call.struct_info, infer_call(call, self._builder))
+                if call.op is CallTIR.op:
+                    CallTIR().check_signature(call)
         except ModelError as error:
             self._report(str(error))

@@ -66,10 +66,15 @@ class ShapeRules:
         return analyzer
 
     def simplify(self, shape: Iterable[ExprLike]) -> Dims:
-        simple = IntImm | tir.Var
-        return tuple(
-            d if isinstance(d, simple) else self.analyzer.simplify(d) for d in as_dims(shape)
-        )
+        return tuple(map(self._simplified, as_dims(shape)))
+
+    def _simplified(self, dim: PrimExpr) -> PrimExpr:
+        """Most dimensions pass unchanged through many operators, so each is simplified once."""
+        if isinstance(dim, (IntImm, tir.Var)) or "_is_simplified" in vars(dim):
+            return dim
+        simpler = self.analyzer.simplify(dim)
+        simpler._assign(_is_simplified=True)
+        return simpler
 
     def running_sums(self, dims: Iterable[PrimExpr]) -> Dims:
         """0, then the prefix sums of the dimensions. Each is simplified, to keep it shallow."""
@@ -78,7 +83,7 @@ class ShapeRules:
 
     def same(self, a: ExprLike, b: ExprLike) -> bool:
         """Whether two dimensions are provably equal."""
-        return bool(a == b) or self.analyzer.can_prove_equal(a, b)
+        return a is b or bool(a == b) or self.analyzer.can_prove_equal(a, b)
 
     def require(self, condition: PrimExpr | bool, message: str, *values: ExprLike) -> None:
         """Requires `condition` to hold. Each `{}` in the message shows one of `values`."""

@@ -133,7 +133,7 @@ class Evaluator:
 
     def with_span(self, built: Node, node: Place) -> Any:
         """Gives `built` the span of `node`, unless it has one, and returns it."""
-        if built.span is None:
+        if built.span is None and not built._is_shared:
             built._assign(span=self.source.span(node))
         return built
 

@@ -44,11 +44,18 @@ class CallTIR(Definition, name="call_tir"):
     def infer(self, call: Call, builder: Any) -> StructInfo:
         if len(call.args) not in (2, 3):
             raise ModelError(f"takes 2 or 3 operands, not {len(call.args)}")
-        callee, inputs, *symbols = (arg.struct_info for arg in call.args)
+        callee, inputs = (arg.struct_info for arg in call.args[:2])
         if not isinstance(call.args[0], GlobalVar) or not isinstance(callee, FuncStructInfo):
             raise ModelError("the callee must be a function of the module")
         if not isinstance(inputs, TupleStructInfo):
             raise ModelError(f"the inputs must be a tuple, not {describe(inputs)}")
+        output_infos(call)
+        return call.sinfo_args[0]
+
+    def check_signature(self, call: Call) -> None:
+        """Raises if the arguments cannot fit the callee. Only `well_formed` asks, as it is slow."""
+        callee, inputs, *symbols = (arg.struct_info for arg in call.args)
+        assert isinstance(callee, FuncStructInfo) and isinstance(inputs, TupleStructInfo)
         scalars = dims_of(symbols[0]) if symbols else ()
         outputs = output_infos(call)
         if callee.params is not None and scalars is not None:
@@ -59,7 +66,6 @@ class CallTIR(Definition, name="call_tir"):
                 arguments.append(PrimStructInfo(value=value.astype(dtype)))
             extra = len(inputs.fields) + len(outputs) + len(scalars) - len(arguments)
             match_arguments(callee.params, arguments + [PrimStructInfo("int64")] * extra)
-        return call.sinfo_args[0]
 
 
 def as_argument_tuple(args: Any) -> Expr:
