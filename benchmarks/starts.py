@@ -44,7 +44,9 @@ def _phonemes() -> Arrays:
 MODELS = {
     **{name: SUITE[name] for name in ("MiniLM", "BERT", "ResNet-50")},
     **{name: VARIETY[name] for name in ("DETR", "Piper")},
-    "Kokoro": Entry(on_hub("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"), {"": _phonemes}),
+    "Kokoro": Entry(
+        on_hub("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"), {"": _phonemes}
+    ),
     "EfficientNet-B0": classifier(
         "google/efficientnet-b0",
         "EfficientNet",

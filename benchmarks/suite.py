@@ -49,7 +49,9 @@ def normal(names: Sequence[str], shape: tuple[int, ...], seed: int = 0) -> Array
 
 
 def classifier(repository: str, family: str, labels: int = 1000, **settings: float) -> Entry:
-    export = Export(repository, f"{family}ForImageClassification", _PIXELS, {"num_labels": labels, **settings})
+    export = Export(
+        repository, f"{family}ForImageClassification", _PIXELS, {"num_labels": labels, **settings}
+    )
     return Entry(export, {"1x3x224x224": partial(normal, _PIXELS, (1, 3, 224, 224))})
 
 

@@ -17,6 +17,7 @@ from tensel.optimize.fusion.fuse_ops import FuseOps
 from tensel.optimize.fusion.fuse_tir import FuseTIR
 from tensel.optimize.fusion.legalize_ops import LegalizeForMachine
 from tensel.optimize.fusion.restore_views import RestoreViews
+from tensel.optimize.fusion.share_kernels import ShareKernels
 from tensel.optimize.fusion.update_in_place import UpdateInPlace
 from tensel.optimize.layout.channels_last import ChannelsLast
 from tensel.optimize.layout.pack_weights import PackWeights
@@ -95,6 +96,7 @@ def pipeline(options: Options) -> dict[str, list[Pass]]:
             FuseTIR(native_only=True),
             RestoreViews(),
             *user_passes("fused"),
+            *([ShareKernels()] if machine.shares_kernels else []),
             *([UpdateInPlace()] if machine.updates_state_in_place else []),
         ],
         "loops": [ScheduleKernels(machine, precision), *user_passes("loops")],

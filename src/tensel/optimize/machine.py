@@ -41,6 +41,8 @@ class Machine(ABC):
     prefers_channels_last: bool
     # Whether kernels can write into the arrays that hold a model's state.
     updates_state_in_place: bool
+    # Whether kernels are as fast with their outer sizes as arguments, so that layers may share one.
+    shares_kernels: bool
 
     def __init__(self, target: Target) -> None:
         self.target = target

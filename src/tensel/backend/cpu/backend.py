@@ -29,6 +29,7 @@ _WINOGRAD_SMALL_WEIGHTS = 256 * 256
 class CpuBackend(Backend):
     prefers_channels_last = True
     updates_state_in_place = True
+    shares_kernels = True
 
     def panel_layout(self, left: str, right: str, total: str, columns: int) -> PanelLayout | None:
         inner = choose_inner_product(self.target, left, right, total)
