@@ -17,7 +17,7 @@ from tensel import ir, relax, tir
 from tensel.error import ArgumentError, ModelError, UnsupportedError
 from tensel.ir import assert_structural_equal, load_json, save_json
 from tensel.ir.dtype import to_numpy
-from tensel.ir.storage import MAX_NODE_DEPTH
+from tensel.ir.serialization.storage import MAX_NODE_DEPTH
 from tensel.ir.traversal import walk
 from tensel.relax import op
 from tensel.relax.analysis import well_formed

@@ -18,7 +18,7 @@ from tensel.driver.sources import as_module, is_exported, is_onnx
 from tensel.error import ArgumentError, UnsupportedError
 from tensel.ir.garbage_collection import collecting_rarely
 from tensel.ir.module import IRModule
-from tensel.ir.storage import load_json, save_json
+from tensel.ir.serialization.storage import load_json, save_json
 from tensel.optimize.prepare.place_on_devices import without_devices
 from tensel.optimize.prepare.specialize import only_functions, specialize
 from tensel.relax.analysis.native import OTHER_DEVICE

@@ -16,7 +16,7 @@ from tensel.error import ArgumentError, ModelError, TenselError, UnsupportedErro
 from tensel.frontend.onnx import from_onnx
 from tensel.frontend.onnx.source import Source
 from tensel.ir.module import IRModule
-from tensel.ir.storage import load_json
+from tensel.ir.serialization.storage import load_json
 from tensel.relax.rewriting.dataflow import ConvertToDataflow
 from tensel.relay.lowering import entry_points, lower
 from tensel.relay.transform import InferType

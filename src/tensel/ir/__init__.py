@@ -15,7 +15,7 @@ Read `node.py` first. Then:
 from tensel.importing import facades, lazy
 from tensel.ir import base as base, instrument as instrument, transform as transform
 from tensel.ir.attrs import DictAttrs as DictAttrs
-from tensel.ir.construction import make_node as make_node
+from tensel.ir.serialization.construction import make_node as make_node
 from tensel.ir.expr import (
     BaseFunc as BaseFunc,
     EnvFunc as EnvFunc,
@@ -26,7 +26,7 @@ from tensel.ir.expr import (
 from tensel.ir.module import IRModule as IRModule
 from tensel.ir.node import Node as Node
 from tensel.ir.span import SequentialSpan as SequentialSpan, SourceName as SourceName, Span as Span
-from tensel.ir.storage import load_json as load_json, save_json as save_json
+from tensel.ir.serialization.storage import load_json as load_json, save_json as save_json
 from tensel.ir.structural import (
     assert_structural_equal as assert_structural_equal,
     structural_equal as structural_equal,

@@ -2,8 +2,8 @@
 
 from tensel.ir.expr import EnvFunc
 from tensel.ir.node import Node
+from tensel.ir.serialization.storage import load_json, save_json
 from tensel.ir.span import SequentialSpan, SourceName, Span
-from tensel.ir.storage import load_json, save_json
 from tensel.ir.structural import assert_structural_equal, structural_equal, structural_hash
 
 __all__ = [

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable
-from functools import lru_cache
+from functools import cache
 from typing import Any, ClassVar, Union
 
 import numpy as np
@@ -195,14 +195,18 @@ def as_expr(value: Any, integer: str | None = None) -> PrimExpr:
     """`value` as an expression. A Python or NumPy integer takes the dtype `integer`, if given."""
     if isinstance(value, PrimExpr):
         return value.as_operand() if value._is_axis else value  # type: ignore[attr-defined]
-    if value.__class__ is int:
-        return _integer(value, integer)
+    if value.__class__ is int and value in _SMALL_INTEGERS:
+        return _small_integer(value, integer)
     is_integer = isinstance(value, int | np.integer) and not isinstance(value, bool)
     return const(value, integer if is_integer else None)
 
 
-@lru_cache(maxsize=4096)
-def _integer(value: int, dtype: str | None) -> PrimExpr:
+# These are most of the constants in index arithmetic, so one node stands for each.
+_SMALL_INTEGERS = range(-1, 65)
+
+
+@cache
+def _small_integer(value: int, dtype: str | None) -> PrimExpr:
     constant = const(value, dtype)
     constant._assign(_is_shared=True)
     return constant
@@ -215,8 +219,8 @@ def is_constant(expr: object, value: int) -> bool:
 
 def _as_expr_like(number: Any, dtype: str) -> PrimExpr:
     """`number` as an expression. A Python number takes `dtype` if it fits."""
-    if number.__class__ is int and dtype == "int64" and -(2**63) <= number < 2**63:
-        return _integer(number, dtype)
+    if number.__class__ is int and dtype == "int64" and number in _SMALL_INTEGERS:
+        return _small_integer(number, dtype)
     if isinstance(number, PrimExpr | bool | np.bool_) or dtypes.is_bool(dtype):
         return as_expr(number)
     if dtypes.is_float(dtype) or dtypes.is_narrow(dtype):

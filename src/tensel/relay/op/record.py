@@ -13,7 +13,7 @@ import numpy as np
 
 from tensel.error import ModelError
 from tensel.ir import dtype as dtypes
-from tensel.ir.field_types import field_types
+from tensel.ir.serialization.field_types import field_types
 from tensel.ir.traversal import find_all
 from tensel.ir.type import Structural
 from tensel.relay import ty

@@ -65,7 +65,10 @@ class CallTIR(Definition, name="call_tir"):
                 dtype = param.dtype if isinstance(param, PrimStructInfo) else value.dtype
                 arguments.append(PrimStructInfo(value=value.astype(dtype)))
             extra = len(inputs.fields) + len(outputs) + len(scalars) - len(arguments)
-            match_arguments(callee.params, arguments + [PrimStructInfo("int64")] * extra)
+            try:
+                match_arguments(callee.params, arguments + [PrimStructInfo("int64")] * extra)
+            except ModelError as error:
+                raise ModelError(f"call_tir: {error}") from None
 
 
 def as_argument_tuple(args: Any) -> Expr:

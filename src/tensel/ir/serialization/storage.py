@@ -15,11 +15,11 @@ import numpy as np
 
 from tensel.error import ModelError, TenselError, UnsupportedError
 from tensel.ir import dtype as dtypes
-from tensel.ir.construction import import_dialects
 from tensel.ir.expr import Op, RelaxExpr, StructInfo
-from tensel.ir.field_types import field_types, fits
 from tensel.ir.module import RelayDefinable
 from tensel.ir.node import NODE_CLASSES, Node
+from tensel.ir.serialization.construction import import_dialects
+from tensel.ir.serialization.field_types import field_types, fits
 from tensel.ir.span import Span
 from tensel.ir.traversal import children, nodes_in, post_order
 from tensel.ir.type import Structural

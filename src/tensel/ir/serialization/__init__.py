@@ -1,0 +1,1 @@
+"""Building nodes from plain data, and storing them as JSON."""
