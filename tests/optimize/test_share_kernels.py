@@ -39,7 +39,7 @@ def run_kernels(formula, shape, *arrays):
 def test_a_deeper_network_needs_no_more_kernels():
     def network(widths):
         pairs = pairwise(widths)
-        return [normal(outputs, inputs, 1, 1, seed=outputs) / 8 for inputs, outputs in pairs]
+        return [normal(outputs, inputs, 1, 1, seed=outputs) / 12 for inputs, outputs in pairs]
 
     def module(weights):
         def body(x):
@@ -49,7 +49,7 @@ def test_a_deeper_network_needs_no_more_kernels():
 
         return graph(body, x=tensor(1, 32, n, 9))
 
-    short, deep = network([32, 48, 64, 80, 96]), network([32, 48, 64, 80, 112, 144, 160, 96])
+    short, deep = (network([32, *range(144, end, 16), 96]) for end in (200, 280))
     counts = [show(module(each), "fused").count("@T.prim_func") for each in (short, deep)]
     assert counts[0] == counts[1]
     x = normal(1, 32, 7, 9)
@@ -65,7 +65,7 @@ def test_convolutions_with_any_strides_and_paddings(seed):
     layers, channels = [], 32
     for at in range(5):
         is_depthwise, taps = random.random() < 0.3, 1 + 2 * (1 + seed % 2)
-        outputs = channels if is_depthwise else int(random.choice([16, 24, 32, 48, 70]))
+        outputs = channels if is_depthwise else int(random.choice([24, 132, 144, 160, 170]))
         w = normal(outputs, 1 if is_depthwise else channels, taps, seed=at) / 8
         stride, dilation, padding = random.integers([1, 1, 0], [3, 4, 6]).tolist()
         layers.append((w, (stride, padding, dilation, channels if is_depthwise else 1)))

@@ -23,11 +23,13 @@ from tensel.tir.stage import Stage, function_of_nests
 
 # A constant size up to this stays if it is summed over, as a filter's taps are, or is innermost.
 _SHORT = 15
+# A matmul's K up to this stays. Its tiles are so quick that tests of K around each would show.
+_SHORT_DEPTH = 128
 # An innermost size stays a known multiple of this if it is one, so that its vectors need no mask.
 _WHOLE_VECTORS = 16
 # A dot-product instruction takes up to this many elements of K at once.
 _GROUP = 4
-# A stage with this many loads is an unrolled window, which is as fast for any number of channels.
+# A stage with this many loads is an unrolled window, whose offsets should be constants.
 _WINDOW_LOADS = 9
 # The operations that are costly to reason about. One over symbols alone becomes a symbol itself.
 _ATOMS = Division, tir.Min, tir.Max, tir.Select
@@ -74,9 +76,9 @@ class _Dimensions:
             set(map(self.group_of, each)) for each in (moving, innermost, summed)
         )
         self.has_panels = kernel.is_matmul and any(map(_unpacks_panels, kernel.stages))
-        self._has_window = any(len(loads(stage.value)) >= _WINDOW_LOADS for stage in kernel.stages)
+        has_window = any(len(loads(stage.value)) >= _WINDOW_LOADS for stage in kernel.stages)
         # With no packed weights, a matmul chooses how to read its operands by their constant sizes.
-        self._keeps_all = kernel.is_matmul and not self.has_panels
+        self._keeps_all = not self.has_panels and (kernel.is_matmul or has_window)
         is_float32 = all(buffer.dtype == "float32" for buffer in kernel.function.buffers)
         self._depth_multiple = 1 if is_float32 else _GROUP
 
@@ -92,12 +94,10 @@ class _Dimensions:
             return None
         if group not in self._innermost:
             return None if group in self._summed and size <= _SHORT else 1
-        if size <= _SHORT or not (self.has_panels or self._has_window):
+        if size <= (_SHORT_DEPTH if group in self._summed else _SHORT) or not self.has_panels:
             return None
         multiple = self._depth_multiple if group in self._summed else _WHOLE_VECTORS
-        if size % multiple == 0:
-            return multiple
-        return 1 if self.has_panels else None  # A window would mask each of its many loads.
+        return 1 if size % multiple else multiple
 
 
 def _unpacks_panels(stage: Stage) -> bool:

@@ -39,7 +39,7 @@ from tensel.backend.cpu.templates.packing import pack, pack_reordered, padded_st
 from tensel.ir import dtype as dtypes
 from tensel.ir.traversal import substitute
 from tensel.stages.contraction import Contraction, at, at_point, flat_position, points
-from tensel.tir.expr import ExprLike, PrimExpr, Var, is_constant
+from tensel.tir.expr import ExprLike, PrimExpr, Var, as_expr, is_constant
 
 # From this many register tiles in a task, narrow weights such as float16 are widened once, into a
 # packed panel. With fewer, it is cheaper to widen them in registers on each load.
@@ -131,6 +131,8 @@ class RightOperand:
     def columns(self, task: Task) -> PrimExpr:
         """The width of the task's panel. The last panel may be narrower than the tile."""
         n = self._matmul.column.dom.extent
+        if self._matmul.analyzer().can_prove_equal(n % self.tile.width, 0):
+            return as_expr(self.tile.width, n.dtype)
         return tir.min(n - task.panel * self.tile.width, self.tile.width)
 
     def strategies(
