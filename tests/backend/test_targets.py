@@ -53,5 +53,5 @@ def test_code_for_another_processor_is_refused_when_it_is_called():
 def test_targets_are_named_as_in_tvm_too():
     assert Target("llvm") == Target("host")
     assert Target("llvm -mcpu=core-avx2").lanes() == 8
-    with pytest.raises(ArgumentError, match="unknown target 'cuda'"):
-        Target("cuda")
+    with pytest.raises(ArgumentError, match="unknown target 'opencl'"):
+        Target("opencl")

@@ -43,12 +43,15 @@ class ThreadFeed:
         self._block, self._tile, self._operand, self._first = block, tile, operand, first
         nest, self._run = block.nest, per_run(tile.dtype)
         self._batch = {v: nest.let("batch", i) for v, i in at_point(operand.batches, batch).items()}
+        has_pixels = tile.is_depth_major and len(nontrivial_axes(operand.outer)) > 1
+        if operand.run_var is None and not has_pixels:
+            self._run = 1  # Adjacent threads then load adjacent elements, which coalesces.
         self._runs = tile.rows * tile.columns // self._run
         self._pieces = -(-self._runs // block.threads)
         self._is_unrolled = self._pieces <= _MOST_UNROLLED_RUNS
         # Finding the pixel of a convolution's row takes divisions, which each step need not repeat.
         self._points: tir.Buffer | None = None
-        if self._is_unrolled and tile.is_depth_major and len(nontrivial_axes(operand.outer)) > 1:
+        if self._is_unrolled and has_pixels:
             self._points = nest.allocate([self._pieces, len(operand.outer)], "int64", "points")
             with self._each_run() as (piece, outer, _):
                 for axis, index in enumerate(at_point(operand.outer, outer + first).values()):

@@ -191,10 +191,9 @@ class _MatmulWriter:
         nest, lanes = self._nest, vector_width(self._n)
         grid = [parts, *(nest.let("count", each) for each in self._grid(tile))]
         steps = nest.let("steps", tir.ceildiv(tir.ceildiv(self._k, self._step), parts))
-        with (
-            nest.blocks(product(grid), tile.at_once) as number,
-            nest.threads(tile.threads) as thread,
-        ):
+        # Operands that pass through registers leave too few of them for a second block.
+        at_once = tile.at_once if all(each.is_copyable for each in self._operands) else 1
+        with nest.blocks(product(grid), at_once) as number, nest.threads(tile.threads) as thread:
             block = Block(nest, thread, tile.threads)
             part, batch, down, across = (nest.let("index", i) for i in unravel(number, grid))
             top, left = down * tile.rows, across * tile.columns
