@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tensel import ir, relax, te, tir
-from tensel.ir.structural import Fingerprints, exact_key
+from tensel.ir.structural import exact_key, fingerprint
 from tensel.tir.stmt import Allocate
 
 x, y = tir.Var("x"), tir.Var("y")
@@ -158,8 +158,7 @@ def test_fingerprints_ignore_names_and_nothing_else():
 
         return te.create_prim_func([data, te.compute([size, size], element)])
 
-    fingerprints = Fingerprints()
-    assert fingerprints.of(kernel()) == fingerprints.of(kernel(name="y"))
+    assert fingerprint(kernel()) == fingerprint(kernel(name="y"))
     changes = [{}, {"size": 5}, {"callee": "g"}, {"transposed": True}]
     changes += [{"factor": each} for each in (3.0, 0.0, -0.0)]
-    assert len({fingerprints.of(kernel(**each)) for each in changes}) == len(changes)
+    assert len({fingerprint(kernel(**each)) for each in changes}) == len(changes)

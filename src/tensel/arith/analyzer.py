@@ -20,7 +20,18 @@ from tensel.ir.node import Node
 from tensel.ir.structural import structural_equal
 from tensel.ir.traversal import map_children, substitute
 from tensel.tir.analysis import has_random_draw, uses
-from tensel.tir.expr import EQ, BinaryOp, ExprLike, IntImm, Let, PrimExpr, Var, as_expr, bound_value
+from tensel.tir.expr import (
+    EQ,
+    BinaryOp,
+    ExprLike,
+    IntImm,
+    Let,
+    PrimExpr,
+    SizeVar,
+    Var,
+    as_expr,
+    bound_value,
+)
 from tensel.tir.stmt import Range
 
 T = TypeVar("T")
@@ -90,7 +101,7 @@ class Analyzer:
 
     def assume_shape(self, dims: Iterable[PrimExpr]) -> None:
         """States that these are dimensions, and so are not negative."""
-        for dim in dict.fromkeys(dim for dim in dims if not isinstance(dim, IntImm)):
+        for dim in dict.fromkeys(dim for dim in dims if not isinstance(dim, IntImm | SizeVar)):
             self.assume(dim >= 0)
 
     @contextmanager
@@ -109,7 +120,8 @@ class Analyzer:
 
         `steps` is TVM's count of rounds, and changes nothing: there is one.
         """
-        expr = as_expr(expr)
+        if isinstance(expr := as_expr(expr), IntImm):
+            return expr
         try:
             return self._simplifier.simplify(expr)
         except DrawMetError:

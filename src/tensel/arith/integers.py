@@ -40,6 +40,7 @@ from tensel.tir.expr import (
     PrimExpr,
     Sub,
     Var,
+    as_expr,
 )
 
 T = TypeVar("T")
@@ -54,6 +55,11 @@ _OPERATIONS: dict[type, Callable[[Algebra, Polynomial, Polynomial], Polynomial]]
     Mod: Algebra.truncmod,
     Min: lambda algebra, a, b: algebra.extremum("min", a, b),
     Max: lambda algebra, a, b: algebra.extremum("max", a, b),
+}
+_RING_OPERATIONS: dict[type, Callable[[Polynomial, Polynomial], Polynomial]] = {
+    Add: Polynomial.__add__,
+    Sub: Polynomial.__sub__,
+    Mul: Polynomial.__mul__,
 }
 _LONGEST_CHAIN = 32
 
@@ -126,13 +132,13 @@ class Integers:
     def _translate(self, expr: PrimExpr) -> Polynomial:
         if expr.dtype == "bool":
             return self._leaf(self._simplify_parts(expr))
+        if (kind := type(expr)) in _RING_OPERATIONS:
+            assert isinstance(expr, BinaryOp)
+            return _RING_OPERATIONS[kind](self._convert(expr.a), self._convert(expr.b))
         match expr:
             case Var():
                 bound = self._known.values.get(expr)
                 return self._leaf(expr) if bound is None else self._convert(bound)
-            case Add(a, b) | Sub(a, b) | Mul(a, b):
-                result: Polynomial = type(expr).evaluate(self._convert(a), self._convert(b))
-                return result
             case Division(b=b) if self.value(b).constant in (0, dtypes.integer_range(b.dtype)[0]):
                 pass  # No rule holds for a divisor of 0, and negating the least integer overflows.
             case BinaryOp():
@@ -216,7 +222,7 @@ class Integers:
 
     def _sum(self, terms: list[tuple[Monomial, int]], dtype: str) -> PrimExpr:
         def literal(value: int) -> PrimExpr:
-            return IntImm(dtype, dtypes.wrap(value, dtype))
+            return as_expr(dtypes.wrap(value, dtype), dtype)
 
         total: PrimExpr | None = None
         for monomial, coefficient in terms:

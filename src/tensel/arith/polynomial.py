@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Literal
 
 from tensel.tir.expr import PrimExpr
@@ -44,16 +45,18 @@ class Factor:
 
 
 Monomial = tuple[Factor, ...]
+_ORDER = attrgetter("order")
 
 
 class Polynomial:
     """An immutable sum of monomials with integer coefficients, none of them 0."""
 
-    __slots__ = ("_factors", "terms")
+    __slots__ = ("_factors", "_hash", "terms")
 
     def __init__(self, terms: dict[Monomial, int]) -> None:
         self.terms = terms if all(terms.values()) else {m: c for m, c in terms.items() if c}
         self._factors: dict[Factor, None] | None = None
+        self._hash: int | None = None
 
     @staticmethod
     def of(value: Factor | int) -> Polynomial:
@@ -63,11 +66,16 @@ class Polynomial:
         return isinstance(other, Polynomial) and self.terms == other.terms
 
     def __hash__(self) -> int:
-        return hash(frozenset(self.terms.items()))
+        if self._hash is None:
+            self._hash = hash(frozenset(self.terms.items()))
+        return self._hash
 
     def __add__(self, other: Polynomial | int, sign: int = 1) -> Polynomial:
+        added = ({(): other} if other else {}) if isinstance(other, int) else other.terms
+        if not added:
+            return self
         terms = self.terms.copy()
-        for monomial, c in [((), other)] if isinstance(other, int) else other.terms.items():
+        for monomial, c in added.items():
             if total := terms.get(monomial, 0) + c * sign:
                 terms[monomial] = total
             else:
@@ -83,12 +91,14 @@ class Polynomial:
     def __mul__(self, other: Polynomial | int) -> Polynomial:
         if isinstance(other, int):
             return self if other == 1 else Polynomial({m: c * other for m, c in self.terms.items()})
+        if len(other.terms) == 1 and () in other.terms:
+            return self * other.terms[()]
         terms: dict[Monomial, int] = {}
         for left, a in self.terms.items():
             for right, b in other.terms.items():
                 monomial = left + right
                 if left and right:
-                    monomial = tuple(sorted(monomial, key=lambda factor: factor.order))
+                    monomial = tuple(sorted(monomial, key=_ORDER))
                 terms[monomial] = terms.get(monomial, 0) + a * b
         return Polynomial(terms)
 

@@ -14,7 +14,7 @@ from tensel.backend.llvm.text import ModuleText
 from tensel.error import ModelError, UnsupportedError
 from tensel.ir.expr import GlobalVar
 from tensel.ir.module import IRModule
-from tensel.ir.structural import Fingerprints
+from tensel.ir.structural import fingerprint
 from tensel.tir.analysis import walk_statements
 
 
@@ -30,8 +30,7 @@ class KernelCompiler:
         # Scheduling adds micro-kernels to this copy of the source. They need no schedule.
         self._builder = relax.BlockBuilder(source)
         self._unscheduled = set() if is_scheduled else {name for name, _ in source.definitions}
-        self._structures = Fingerprints()
-        self._by_structure: dict[tuple[int, bool], Kernel] = {}
+        self._by_structure: dict[tuple[str, bool], Kernel] = {}
         self.by_name: dict[tuple[str, bool], Kernel] = {}
         self._in_progress: list[str] = []
         # Called for each finished kernel that a host function launches, with its symbol and whether
@@ -47,7 +46,7 @@ class KernelCompiler:
             raise UnsupportedError(f"the loop function {name!r} calls itself")
         is_noalias = is_noalias or bool(function.attrs.get("tir.noalias"))
         if (name, is_noalias) not in self.by_name:
-            key = self._structures.of(function.without_attr("global_symbol")), is_noalias
+            key = fingerprint(function.without_attr("global_symbol")), is_noalias
             if key not in self._by_structure:
                 self._by_structure[key] = self._compile_new(name, function, is_noalias)
             self.by_name[name, is_noalias] = self._by_structure[key]

@@ -20,7 +20,7 @@ from tensel.ir.expr import GlobalVar
 from tensel.ir.traversal import walk
 from tensel.relax.op.shape_rules import as_template
 from tensel.runtime.native.abi import BLOCK_HEADER, TRANSIENT
-from tensel.tir.analysis import loads, variables
+from tensel.tir.analysis import definitions, loads, variables
 from tensel.tir.expr import PrimExpr
 from tensel.tir.stmt import Allocate
 
@@ -98,7 +98,7 @@ class StatementWriter:
 
     def captured_by(self, stmt: tir.Stmt, parts: object) -> list[Any]:
         """The variables and buffers that `parts` of a statement use, and that come from outside."""
-        local = defined_in(stmt)
+        local = definitions(stmt)
         return [n for n in walk(parts) if n._is_variable and n in self._names and n not in local]
 
     def _call(self, name: str, args: Sequence[PrimExpr]) -> None:
@@ -148,7 +148,7 @@ class StatementWriter:
             return isinstance(node, tir.Stmt) and not _is_parallel(node)
 
         buffers = [n.buffer for n in walk(loop.body, is_serial) if isinstance(n, Allocate)]
-        local = defined_in(loop)
+        local = definitions(loop) if buffers else set()
         return [b for b in buffers if not loads(b.shape) and local.isdisjoint(variables(b.shape))]
 
     def _loop(self, loop: tir.For, first: str, end: str, step: str = "1") -> None:
@@ -189,7 +189,3 @@ class StatementWriter:
 
 def _is_parallel(node: object) -> bool:
     return isinstance(node, tir.For) and node.kind == tir.ForKind.PARALLEL
-
-
-def defined_in(stmt: tir.Stmt) -> set[object]:
-    return {getattr(node, name) for node in walk(stmt) for name in node._binds}

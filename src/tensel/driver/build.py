@@ -17,6 +17,7 @@ from tensel.driver.pipeline import checked, run_to
 from tensel.driver.sources import as_module, is_exported, is_onnx
 from tensel.error import ArgumentError, UnsupportedError
 from tensel.ir.garbage_collection import collecting_rarely
+from tensel.ir.memo import remembering
 from tensel.ir.module import IRModule
 from tensel.ir.serialization.storage import load_json, save_json
 from tensel.optimize.prepare.place_on_devices import without_devices
@@ -36,7 +37,7 @@ from tensel.target import Target
 def compiling() -> Iterator[None]:
     """Wraps each entry to the compiler: shows progress, and returns freed memory to the OS."""
     try:
-        with collecting_rarely(), progress.showing():
+        with collecting_rarely(), remembering(), progress.showing():
             yield
     except RecursionError:
         raise UnsupportedError("the program nests its expressions or branches too deeply") from None

@@ -10,7 +10,7 @@ import numpy as np
 from tensel.ir.node import Node
 
 
-class DictAttrs(Node, key="ir.DictAttrs"):
+class DictAttrs(Node, key="ir.DictAttrs", marks=0):
     """A frozen mapping, sorted by name, whose entries also read as attributes."""
 
     entries: tuple[tuple[str, Any], ...]
@@ -35,7 +35,10 @@ class DictAttrs(Node, key="ir.DictAttrs"):
         return len(self.entries)
 
     def get(self, name: str, default: Any = None) -> Any:
-        return dict(self.entries).get(name, default)
+        for key, value in self.entries:
+            if key == name:
+                return value
+        return default
 
     def keys(self) -> list[str]:
         return [name for name, _ in self.entries]

@@ -6,13 +6,14 @@ from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
 
 from tensel.error import ModelError
+from tensel.ir import summary
 from tensel.ir.attrs import DictAttrs
 from tensel.ir.node import Node
 from tensel.ir.span import Span
 from tensel.ir.type import Structural
 
 
-class StructInfo(Structural):
+class StructInfo(Structural, marks=0):
     """The compile-time description of a graph value, such as a tensor's shape and dtype."""
 
     # Set by the graph IR, which this package cannot import.
@@ -41,7 +42,7 @@ class RelaxExpr(Node, derived=("struct_info_",)):
         return RelaxExpr._make_call(self, args, attrs)
 
 
-class Op(RelaxExpr, key="ir.Op"):
+class Op(RelaxExpr, key="ir.Op", marks=0):
     """A primitive operator, interned by name."""
 
     name: str
@@ -52,7 +53,7 @@ class Op(RelaxExpr, key="ir.Op"):
     def register(cls, name: str) -> Op:
         """Makes `name` an operator, if it is not one yet."""
         if name not in cls._registry:
-            cls._registry[name] = cls()
+            cls._registry[name] = object.__new__(cls)
             cls._registry[name]._assign(name=name)
         return cls._registry[name]
 
@@ -71,7 +72,7 @@ class Op(RelaxExpr, key="ir.Op"):
         return Op.register, (self.name,)
 
 
-class GlobalVar(RelaxExpr, key="ir.GlobalVar"):
+class GlobalVar(RelaxExpr, key="ir.GlobalVar", marks=summary.GLOBAL):
     """The name of a function in a module. Two with the same name are equal."""
 
     name_hint: str
@@ -104,7 +105,7 @@ class BaseFunc(RelaxExpr):
         return self.replace(attrs={k: v for k, v in self.attrs.items() if k != attr_key})
 
 
-class EnvFunc(Structural, key="ir.EnvFunc"):
+class EnvFunc(Structural, key="ir.EnvFunc", marks=0):
     """A Python function that IR refers to by name, so that the IR can be stored."""
 
     name: str
@@ -133,7 +134,7 @@ class EnvFunc(Structural, key="ir.EnvFunc"):
         return self.func(*args)
 
 
-class VDevice(Structural, key="ir.VDevice"):
+class VDevice(Structural, key="ir.VDevice", marks=0):
     """A virtual device, where a tensor lives: a target, a device index and a memory scope."""
 
     target: str

@@ -6,6 +6,7 @@ import inspect
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from tensel.importing.lazy import lazy_attribute, upward
+from tensel.ir import summary
 from tensel.reporting.highlighting import print_highlighted
 
 if TYPE_CHECKING:
@@ -15,7 +16,15 @@ if TYPE_CHECKING:
 NODE_CLASSES: dict[str, type[Node]] = {}
 SEQUENCES = (tuple, list)
 # What analyses keep on a node to save time. A pickle leaves it out.
-_REMEMBERED = ("_children", "_staged", "_is_simplified", "_is_widened")
+_REMEMBERED = (
+    "_children",
+    "_definition",
+    "_exact_key",
+    "_fingerprint",
+    "_staged",
+    "_is_simplified",
+    "_is_widened",
+)
 
 
 class Node:
@@ -33,6 +42,7 @@ class Node:
     - `hints`: fields that carry no meaning, such as names, and that equality ignores.
     - `derived`: attributes that the constructor computes. They are not fields.
     - `variable`: instances are distinct by identity, however alike they look.
+    - `marks`: the node keeps a summary (`ir.summary`), to which it adds these bits.
     """
 
     type_key: ClassVar[str]
@@ -46,7 +56,10 @@ class Node:
     # Whether every field is a plain scalar, so that traversals can skip the fields.
     _is_leaf: ClassVar[bool] = False
 
+    _marks: ClassVar[int | None] = None
+
     span: Span | None = None
+    _summary = summary.ANYTHING
     # Whether unrelated programs use this very node, which therefore gets no span.
     _is_shared = False
 
@@ -60,6 +73,7 @@ class Node:
         hints: tuple[str, ...] = (),
         derived: tuple[str, ...] = (),
         variable: bool = False,
+        marks: int | None = None,
     ) -> None:
         declared = tuple(
             name
@@ -76,6 +90,8 @@ class Node:
         cls._exports |= exports
         cls._is_scope = bool(cls._binds or cls._patterns) and not cls._exports
         cls._is_variable |= variable
+        if marks is not None:
+            cls._marks = marks | (cls._marks or 0)
         if "__match_args__" not in vars(cls):
             type.__setattr__(cls, "__match_args__", cls._fields)
         if key is not None:
@@ -89,10 +105,24 @@ class Node:
         own = self.__dict__
         own.update(attributes)
         own.pop("_children", None)  # A write-once field, such as a variable's type, is a child.
+        if self._marks is not None and "_summary" not in own:
+            bits = self._own_bits()
+            children = own["_children"] = () if self._is_leaf else self._find_children()
+            for child in children:
+                bits |= child._summary
+            own["_summary"] = bits
+
+    def _own_bits(self) -> int:
+        """What this node adds to the summaries of its children."""
+        bits = (self._marks or 0) | (summary.BINDER if self._binds or self._patterns else 0)
+        return bits | summary.next_variable_bit() if self._is_variable else bits
 
     @lazy_attribute
     def _children(self) -> tuple[Node, ...]:
         """The nodes that the fields hold, in order. They are kept, as every walk needs them."""
+        return self._find_children()
+
+    def _find_children(self) -> tuple[Node, ...]:
         found: list[Node] = []
         for name in self._fields:
             if isinstance(value := getattr(self, name), Node):
@@ -116,6 +146,18 @@ class Node:
                 changes[name] = getattr(self, name)
         changes.setdefault("span", self.span)
         return self._from_fields(**changes)
+
+    def _with_children(self, children: list[Any]) -> Self:
+        """A node like this one, with these in place of `_children`."""
+        take = iter(children).__next__
+
+        def renewed(value: Any) -> Any:
+            if isinstance(value, Node):
+                return take()
+            return type(value)(map(renewed, value)) if isinstance(value, SEQUENCES) else value
+
+        fields = {name: renewed(getattr(self, name)) for name in self._fields}
+        return self.replace(**fields)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in _REMEMBERED}

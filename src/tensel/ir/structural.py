@@ -10,6 +10,7 @@ with the current bindings of its outer variables.
 
 from __future__ import annotations
 
+import hashlib
 import struct
 import zlib
 from collections.abc import Hashable
@@ -19,6 +20,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensel.error import ModelError
+from tensel.ir import summary
 from tensel.ir.node import SEQUENCES, Node
 from tensel.ir.scoping import Scoping, own_variables
 
@@ -29,13 +31,16 @@ _Path = tuple[Any, str | int] | None
 # is no role, but a marker on the work stack.
 _USE, _BINDER, _PATTERN, _END_OF_SCOPE = range(4)
 
+# The leaves that are their own keys.
+_PLAIN = str, int, type(None)
+
 
 def structural_equal(lhs: object, rhs: object, map_free_vars: bool = False) -> bool:
     """Whether two pieces of IR are the same but for names, spans and renamed bound variables.
 
     With `map_free_vars`, free variables may be renamed too.
     """
-    return _first_difference(lhs, rhs, map_free_vars) is None
+    return lhs is rhs or _first_difference(lhs, rhs, map_free_vars) is None
 
 
 def assert_structural_equal(lhs: object, rhs: object, map_free_vars: bool = False) -> None:
@@ -296,45 +301,49 @@ def exact_key(value: Any) -> Hashable:
     if isinstance(value, Node):
         if value._is_variable:
             return Node, id(value)
-        return type(value), *(exact_key(getattr(value, name)) for name in value._compared)
-    if isinstance(value, tuple | list):
-        return tuple(exact_key(item) for item in value)
-    return _leaf_key(value)
+        own = value.__dict__
+        if (key := own.get("_exact_key")) is None:
+            key = type(value), *[exact_key(getattr(value, name)) for name in value._compared]
+            if value._summary != summary.ANYTHING:  # Then it holds no array, which may be large.
+                own["_exact_key"] = key
+        return key
+    if isinstance(value, SEQUENCES):
+        return tuple(map(exact_key, value))
+    return value if isinstance(value, _PLAIN) else _leaf_key(value)
 
 
-class Fingerprints:
-    """Numbers pieces of IR that have no free variables. Equal numbers mean structurally equal IR.
+def fingerprint(function: Node) -> str:
+    """A digest of a function without free variables, which is the same in every process.
 
-    This is several times faster than hashing and then comparing. But it tells apart two pieces of
-    which only one binds the same variable in two places.
+    Equal digests mean structurally equal functions. This is several times faster than hashing and
+    then comparing. But it recurses, and it tells apart two functions of which only one binds the
+    same variable in two places.
     """
+    own = function.__dict__
+    if "_fingerprint" not in own:
+        own["_fingerprint"] = hashlib.sha256(repr(_numbered(function)).encode()).hexdigest()
+    digest: str = own["_fingerprint"]
+    return digest
 
-    def __init__(self) -> None:
-        self._numbers: dict[Hashable, int] = {}
 
-    def of(self, root: Node) -> int:
-        numbers, known, variables = self._numbers, dict[int, int](), 0
+def _numbered(root: Node) -> list[Hashable]:
+    """The structurally distinct nodes, children first. Each names its children by position."""
+    numbers: dict[Hashable, int] = {}
+    known: dict[int, int] = {}
 
-        def part(value: Any) -> Hashable:
-            if isinstance(value, Node):
-                return known[id(value)]
-            return (
-                tuple(map(part, value))
-                if isinstance(value, SEQUENCES)
-                else (_leaf_key(value), None)
-            )
+    def part(value: Any) -> Hashable:
+        if not isinstance(value, Node):
+            if isinstance(value, SEQUENCES):
+                return tuple(map(part, value))
+            return repr(value if isinstance(value, _PLAIN) else _leaf_key(value))
+        if (number := known.get(id(value))) is None:
+            key: list[Hashable] = [value.type_key]
+            for name in value._compared:
+                key.append(part(getattr(value, name)))
+            if value._is_variable:
+                key.append(len(numbers))
+            number = known[id(value)] = numbers.setdefault(tuple(key), len(numbers))
+        return number
 
-        stack = [root]
-        while stack:
-            node = stack[-1]
-            if id(node) in known:
-                stack.pop()
-                continue
-            if not node._is_leaf and (new := [c for c in node._children if id(c) not in known]):
-                stack += new[::-1]
-                continue
-            key = [type(node), *[part(getattr(node, name)) for name in node._compared]]
-            if node._is_variable:
-                key.append(variables := variables + 1)
-            known[id(stack.pop())] = numbers.setdefault(tuple(key), len(numbers))
-        return known[id(root)]
+    part(root)
+    return list(numbers)

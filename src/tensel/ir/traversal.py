@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
+from tensel.ir import summary
 from tensel.ir.node import SEQUENCES, Node, collect_nodes
 
 T = TypeVar("T")
@@ -24,17 +25,19 @@ def nodes_in(value: object) -> list[Node]:
     return found
 
 
-def walk(root: object, descend: Callable[[Node], bool] | None = None) -> Iterator[Node]:
+def walk(
+    root: object, descend: Callable[[Node], bool] | None = None, having: int | None = None
+) -> Iterator[Node]:
     """Each distinct node in `root` once, parents first. Uses no recursion.
 
     `root` is a node or a sequence of nodes. The children of a node that `descend` rejects are
-    left out.
+    left out. So is each node whose summary has none of the bits `having`.
     """
     stack = [root] if isinstance(root, Node) else nodes_in(root)[::-1]
     seen: set[int] = set()
     while stack:
         node = stack.pop()
-        if (identity := id(node)) not in seen:
+        if (having is None or node._summary & having) and (identity := id(node)) not in seen:
             seen.add(identity)
             yield node
             if not node._is_leaf and (descend is None or descend(node)):
@@ -65,7 +68,7 @@ def post_order(
 
 def find_all(root: object, kind: type[N]) -> list[N]:
     """The distinct nodes of one class in `root`, in order of first occurrence."""
-    return [node for node in walk(root) if isinstance(node, kind)]
+    return [node for node in walk(root, None, kind._marks or None) if isinstance(node, kind)]
 
 
 def map_children(node: N, function: Callable[[Any], Any]) -> N:
@@ -74,15 +77,7 @@ def map_children(node: N, function: Callable[[Any], Any]) -> N:
         return node
     old = node._children
     new = list(map(function, old))
-    if not any(map(operator.is_not, new, old)):
-        return node
-    changes, mapped = {}, iter(new)
-    for name in node._fields:
-        value = getattr(node, name)
-        changes[name] = (
-            next(mapped) if isinstance(value, Node) else _map_value(value, lambda _: next(mapped))
-        )
-    return node.replace(**changes)
+    return node._with_children(new) if any(map(operator.is_not, new, old)) else node
 
 
 def _map_value(value: Any, function: Callable[[Any], Any]) -> Any:
@@ -100,15 +95,19 @@ def rewrite(
     after: Callable[[Any], Any] | None = None,
     *,
     before: Callable[[Any], Any] | None = None,
+    having: int | None = None,
 ) -> T:
     """Rebuilds `root` from the leaves up, visiting a shared node once so that it stays shared.
 
     `before` may return a replacement, which is final, or None to go on. `after` sees each node
-    once its children are rewritten, and returns the node to use.
+    once its children are rewritten, and returns the node to use. Neither sees a node whose summary
+    has none of the bits `having`.
     """
     done: dict[int, Node] = {}
 
     def visit(node: Node) -> Node:
+        if having is not None and not node._summary & having:
+            return node
         result = done.get(id(node))
         if result is None:
             result = before(node) if before else None
@@ -127,5 +126,25 @@ def substitute(root: T, replacements: Mapping[Any, Any]) -> T:
     """Replaces nodes, matched by identity. Replacements are not searched in turn."""
     if not replacements:
         return root
-    by_identity = {id(old): new for old, new in replacements.items()}
-    return rewrite(root, before=lambda node: by_identity.get(id(node)))
+    done = {id(old): new for old, new in replacements.items()}
+    having = bits_of(replacements)
+
+    def visit(node: Node) -> Any:
+        if having is not None and not node._summary & having:
+            return node
+        if (result := done.get(id(node))) is None:
+            result = done[id(node)] = map_children(node, visit)
+        return result
+
+    substituted: T = _map_value(root, visit)
+    return substituted
+
+
+def bits_of(nodes: Iterable[Node]) -> int | None:
+    """A value of `having` that skips none of `nodes`."""
+    found = 0
+    for node in nodes:
+        if not (bits := node._summary & summary.VARIABLE_BITS):
+            return None
+        found |= bits
+    return found

@@ -7,15 +7,18 @@ from enum import IntEnum
 from typing import ClassVar
 
 from tensel.ir import dtype as dtypes
+from tensel.ir import summary
 from tensel.ir.node import Node
 from tensel.ir.span import Span
-from tensel.ir.structural import structural_equal, structural_hash
+from tensel.ir.structural import exact_key, structural_equal, structural_hash
 
 
 class Structural(Node):
     """A node whose `==` and hash are structural, as befits types and struct info."""
 
     def __eq__(self, other: object) -> bool:
+        if isinstance(other, Node) and not (self._summary | other._summary) & summary.BINDER:
+            return self._summary == other._summary and exact_key(self) == exact_key(other)
         return structural_equal(self, other)
 
     def __hash__(self) -> int:

@@ -14,7 +14,7 @@ from tensel.ir.attrs import AttrsLike, as_attrs
 from tensel.ir.expr import BaseFunc, GlobalVar
 from tensel.ir.module import IRModule
 from tensel.ir.names import NameSupply
-from tensel.ir.structural import structural_equal, structural_hash
+from tensel.ir.structural import fingerprint, structural_equal, structural_hash
 from tensel.relax.expr import BindingBlock, Call, Expr, Function, SeqExpr, Var, VarBinding
 from tensel.relax.normalizer import Normalizer
 from tensel.relax.renaming import rename
@@ -51,7 +51,7 @@ class BlockBuilder(Normalizer):
         super().__init__(mod)
         self._functions: list[_OpenFunction] = []
         self._function_names = NameSupply(var.name_hint for var in self._module.functions)
-        self._by_hash: dict[int, list[GlobalVar]] = {}
+        self._by_hash: dict[int | str, list[GlobalVar]] = {}
         # The module's initial functions. `add_func` hashes them only once it is given a function of
         # the same category, as most builders never need their hashes.
         self._unhashed: dict[tuple[type, Any], list[GlobalVar]] = {}
@@ -186,10 +186,10 @@ class BlockBuilder(Normalizer):
         """Adds a function under an unused name, unless an equal one was added before."""
         for var in self._unhashed.pop(_category(func), ()):
             if var in self._module:
-                self._by_hash.setdefault(structural_hash(self._module[var]), []).append(var)
-        alike = self._by_hash.setdefault(structural_hash(func), [])
+                self._by_hash.setdefault(_hash(self._module[var]), []).append(var)
+        alike = self._by_hash.setdefault(_hash(func), [])
         for var in alike:
-            if var in self._module and structural_equal(self._module[var], func):
+            if var in self._module and _are_equal(self._module[var], func):
                 return var
         name = self._function_names.fresh(func_name)
         self.update_func(name, func)
@@ -215,6 +215,18 @@ class BlockBuilder(Normalizer):
 def _category(function: BaseFunc) -> tuple[type, Any]:
     """A key that is cheap to compute, and that structurally equal functions share."""
     return type(function), function.attrs.get("global_symbol")
+
+
+def _hash(function: BaseFunc) -> int | str:
+    """Only a loop function is sure to be shallow enough for `fingerprint`, which is faster."""
+    is_shallow = isinstance(function, tir.PrimFunc)
+    return fingerprint(function) if is_shallow else structural_hash(function)
+
+
+def _are_equal(a: BaseFunc, b: BaseFunc) -> bool:
+    if isinstance(a, tir.PrimFunc) and isinstance(b, tir.PrimFunc):
+        return fingerprint(a) == fingerprint(b)
+    return structural_equal(a, b)
 
 
 def _parameters(params: Var | Iterable[Var] | None) -> list[Var] | None:

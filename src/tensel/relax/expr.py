@@ -154,7 +154,7 @@ def const(value: Any, dtype: str | None = None) -> Constant:
     return Constant(narrowed)
 
 
-class PrimValue(Expr, key="relax.expr.PrimValue"):
+class PrimValue(Expr, key="relax.expr.PrimValue", marks=0):
     """A scalar. Python integers and booleans become int64, and floats float32."""
 
     value: PrimExpr
@@ -260,6 +260,10 @@ class Call(ExprWithOp, key="relax.expr.Call"):
             sinfo_args=tuple(map(as_struct_info, sinfo_args or ())),
             span=span,
         )
+
+    def _find_children(self) -> tuple[Node, ...]:
+        attrs = () if self.attrs is None else (self.attrs,)
+        return self.op, *self.args, *attrs, *self.sinfo_args
 
 
 Expr._make_call = Call

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from tensel import tir
 from tensel.arith import Analyzer
 from tensel.error import ModelError
+from tensel.ir import summary
 from tensel.ir.expr import GlobalVar, Op, StructInfo
 from tensel.ir.module import IRModule
 from tensel.ir.node import Node
@@ -62,6 +63,12 @@ _HOOKS: dict[type, str] = {
     DataTypeImm: "visit_data_type_imm_",
     tir.PrimFunc: "visit_prim_func_",
 }
+# The methods through which a mutator can change a leaf, other than by `set_var_remap`.
+_LEAF_HOOKS = (
+    *(_HOOKS[kind] for kind in (Constant, Var, DataflowVar, ShapeExpr, GlobalVar, Op, PrimValue)),
+    "visit_expr",
+    "visit_prim_expr",
+)
 
 
 def visitor(cls: Class) -> Class:
@@ -77,9 +84,9 @@ class ExprFunctor:
     """Sends each node to the method named after its class, such as `visit_call_`."""
 
     def _dispatch(self, expr: Expr) -> Any:
-        if type(expr) not in _HOOKS:
+        if (name := _HOOKS.get(type(expr))) is None:
             raise ModelError(f"expected a graph expression, not {type(expr).__name__}")
-        return self._hook(_HOOKS[type(expr)], expr)
+        return self._hook(name, expr)
 
     def _hook(self, name: str, node: Node) -> Any:
         if (method := getattr(self, name, None)) is None:
@@ -166,6 +173,10 @@ class PyExprMutator(ExprFunctor):
     def __init__(self, mod: IRModule | None = None) -> None:
         self.builder_ = BlockBuilder(mod)
         self._remap: dict[Var, Expr] = {}
+        own = type(self)
+        self._has_leaf_hook = any(
+            getattr(own, n) is not getattr(PyExprMutator, n) for n in _LEAF_HOOKS
+        )
 
     def visit_expr(self, expr: Expr) -> Expr:
         return self.builder_.normalize(self._dispatch(expr))
@@ -194,6 +205,17 @@ class PyExprMutator(ExprFunctor):
         return expr
 
     def _visit_child(self, child: Node) -> Node:
+        if not self._has_leaf_hook:  # Most children are leaves, which then need no dispatch.
+            leaf = self._remap.get(child, child) if isinstance(child, Var) else child
+            if isinstance(leaf, (Var, Constant, GlobalVar)):
+                if leaf.struct_info_ is not None:
+                    return leaf
+            elif (
+                leaf is child
+                and leaf._summary != summary.ANYTHING
+                and not isinstance(leaf, tir.PrimFunc)
+            ):
+                return leaf
         if isinstance(child, Expr):
             return self.visit_expr(child)
         if isinstance(child, tir.PrimExpr):

@@ -16,6 +16,7 @@ from typing import Any
 from tensel import tir
 from tensel.arith import Analyzer
 from tensel.ir.expr import RelaxExpr, StructInfo
+from tensel.ir.memo import remembered
 from tensel.ir.traversal import substitute
 from tensel.relax.struct_info import (
     UNKNOWN_RANK,
@@ -46,6 +47,8 @@ _DISJOINT, _TOO_GENERAL, _UNPROVED, _PASS = BaseCheckResult
 
 
 def _check_dim(base: PrimExpr, derived: PrimExpr) -> BaseCheckResult:
+    if base is derived:
+        return _PASS
     if isinstance(base, tir.IntImm | tir.FloatImm) and type(base) is type(derived):
         return _PASS if base == derived else _DISJOINT
     return _PASS if base == derived or Analyzer().can_prove_equal(base, derived) else _UNPROVED
@@ -169,6 +172,12 @@ def _join_functions(a: FuncStructInfo, b: FuncStructInfo) -> StructInfo:
     return FuncStructInfo(map(struct_info_lca, a.params, b.params), ret, purity)
 
 
+def _simplified(dim: PrimExpr) -> PrimExpr:
+    if isinstance(dim, tir.IntImm | tir.Var):
+        return dim
+    return remembered(("simplified", dim), lambda: Analyzer().simplify(dim))
+
+
 def erase(info: StructInfo, lookup: Callable[[Any], Any]) -> StructInfo:
     """Replaces each symbol and shape variable `v` in `info` by `lookup(v)`.
 
@@ -180,7 +189,7 @@ def erase(info: StructInfo, lookup: Callable[[Any], Any]) -> StructInfo:
         if any(value is None for value in found.values()):
             return None
         changed = {var: tir.Cast.of(var.dtype, v) for var, v in found.items() if v is not var}
-        return [Analyzer().simplify(d) for d in substitute(dims, changed)] if changed else dims
+        return list(map(_simplified, substitute(dims, changed))) if changed else dims
 
     match info:
         case TensorStructInfo(shape=ShapeExpr(values=dims)):

@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import groupby, repeat
 from typing import Any
 
 from tensel import tir
@@ -294,8 +294,11 @@ def _is_plainly_normal(expr: Expr, is_operand: bool = False) -> bool:
     if expr.struct_info_ is None or kind in _COMPOUND:
         return False
     if kind is Call or kind is TupleGetItem:
-        return not is_operand and all(_is_plainly_normal(each, True) for each in _operands(expr))
-    return kind is not Tuple or all(_is_plainly_normal(each, True) for each in _operands(expr))
+        if is_operand:
+            return False
+    elif kind is not Tuple:
+        return True
+    return all(map(_is_plainly_normal, _operands(expr), repeat(True)))
 
 
 def _operands(expr: Expr) -> tuple[Expr, ...]:

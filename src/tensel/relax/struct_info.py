@@ -26,15 +26,14 @@ Info = TypeVar("Info", bound=StructInfo)
 
 def as_dims(values: Iterable[ExprLike]) -> Dims:
     """Dimensions as int64 expressions. Literals are converted; anything else must be int64."""
-    if not isinstance(values, Iterable):
+    if not isinstance(values, (tuple, list, Iterable)):  # The last check alone would be slow.
         raise ModelError(f"a shape is a list of dimensions, not {type(values).__name__}")
     dims = []
     for value in values:
-        dim = as_expr(value, "int64")
-        if isinstance(dim, IntImm):
+        if (dim := as_expr(value, "int64")).dtype != "int64":
+            if not isinstance(dim, IntImm):
+                raise ModelError(f"a dimension must be int64, not {dim.dtype}")
             dim = dim.astype("int64")
-        if dim.dtype != "int64":
-            raise ModelError(f"a dimension must be int64, not {dim.dtype}")
         dims.append(dim)
     return tuple(dims)
 
@@ -97,7 +96,7 @@ class ShapeStructInfo(StructInfo, key="relax.ShapeStructInfo"):
         return self.ndim == UNKNOWN_RANK
 
 
-class ShapeExpr(RelaxExpr, key="relax.expr.ShapeExpr"):
+class ShapeExpr(RelaxExpr, key="relax.expr.ShapeExpr", marks=0):
     """A shape with explicit dimensions. It is an expression, and a tensor's usual `shape`."""
 
     values: Dims

@@ -42,8 +42,11 @@ class Reduce(PrimExpr, key="tir.Reduce", binds=("axis",)):
     ) -> None:
         source = as_expr(source)
         start = identity_of(_COMBINERS[combiner], source.dtype) if init is None else as_expr(init)
-        self._assign(combiner=combiner, axis=as_axes(axis), source=source, dtype=source.dtype)
-        self._assign(init=start.astype(source.dtype), span=span)
+        axes, dtype = as_axes(axis), source.dtype
+        first = start.astype(dtype)
+        self._assign(
+            combiner=combiner, axis=axes, source=source, init=first, dtype=dtype, span=span
+        )
 
     @property
     def combine(self) -> type[BinaryOp]:

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from tensel.ir import dtype as dtypes
+from tensel.ir import summary
 from tensel.ir.node import Node
 from tensel.ir.scoping import own_variables
 from tensel.ir.structural import structural_equal
-from tensel.ir.traversal import find_all, walk
+from tensel.ir.traversal import bits_of, find_all, walk
 from tensel.tir.buffer import Buffer, BufferLoad
 from tensel.tir.expr import Add, And, BinaryOp, Call, Max, Min, Mul, Or, PrimExpr, Var, const
 from tensel.tir.stmt import BlockRealize, BufferStore, For, LetStmt, Stmt
+
+# The bits of this many variables would fill a summary.
+_MANY_VARIABLES = 32
 
 
 def _outside_buffers(node: Node) -> bool:
@@ -26,34 +30,40 @@ def walk_statements(root: object) -> Iterator[Node]:
 
 def variables(root: object) -> list[Var]:
     """The variables that `root` mentions, leaving out the shapes of the buffers it accesses."""
-    return [node for node in walk(root, _outside_buffers) if isinstance(node, Var)]
+    return [
+        node for node in walk(root, _outside_buffers, summary.VARIABLE) if isinstance(node, Var)
+    ]
 
 
 def definitions(root: object) -> set[Node]:
     """The variables and buffers that the loops, lets, axes and allocations in `root` define."""
-    return {each for node in walk(root) if node._binds for each in own_variables(node)}
+    nodes = walk(root, having=summary.BINDER)
+    return {each for node in nodes if node._binds for each in own_variables(node)}
 
 
-def uses(root: object, wanted: Container[Node]) -> bool:
+def uses(root: object, wanted: Collection[Node]) -> bool:
     """Whether `root` mentions any variable of `wanted`, which is a set or a dict."""
-    return any(var in wanted for var in variables(root))
+    having = bits_of(wanted) if len(wanted) < _MANY_VARIABLES else summary.VARIABLE
+    nodes = walk(root, _outside_buffers, having)
+    return any(isinstance(node, Var) and node in wanted for node in nodes)
 
 
 def loads(root: object, buffer: Buffer | None = None) -> list[BufferLoad]:
     """The loads in `root`: all of them, or those from one buffer."""
-    found = (node for node in walk(root, _outside_buffers) if isinstance(node, BufferLoad))
-    return [load for load in found if buffer is None or load.buffer is buffer]
+    nodes = walk(root, _outside_buffers, summary.LOAD if buffer is None else bits_of([buffer]))
+    found = [node for node in nodes if isinstance(node, BufferLoad)]
+    return found if buffer is None else [load for load in found if load.buffer is buffer]
 
 
 def stores(root: object, buffer: Buffer | None = None) -> list[BufferStore]:
     """The stores in `root`: all of them, or those to one buffer."""
-    found = (node for node in walk_statements(root) if isinstance(node, BufferStore))
+    found = find_all(root, BufferStore)
     return [store for store in found if buffer is None or store.buffer is buffer]
 
 
 def has_random_draw(root: object) -> bool:
     """Whether `root` contains a random draw, `rand`, whose value differs at each evaluation."""
-    nodes = walk(root, _outside_buffers)
+    nodes = walk(root, _outside_buffers, summary.DRAW)
     return any(isinstance(node, Call) and node.intrinsic == "rand" for node in nodes)
 
 

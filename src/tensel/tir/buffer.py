@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Self, cast
 
 from tensel.error import ModelError
 from tensel.importing.lazy import lazy_attribute
 from tensel.ir import dtype as dtypes
+from tensel.ir import summary
 from tensel.ir.node import Node
 from tensel.ir.span import Span
 from tensel.tir.expr import ExprLike, PrimExpr, Var, as_expr
 
 
-class Buffer(Node, key="tir.Buffer", hints=("name",), variable=True):
+class Buffer(Node, key="tir.Buffer", hints=("name",), variable=True, marks=0):
     """An array, row-major unless it has `strides`, which count elements."""
 
     shape: tuple[PrimExpr, ...]
@@ -103,12 +104,17 @@ def element_access(buffer: Buffer, indices: Iterable[ExprLike]) -> tuple[tuple[P
     given = tuple(indices)
     if len(given) != buffer.ndim:
         raise ModelError(f"{buffer.name} has {buffer.ndim} dimensions, not {len(given)}")
+    for index in given:
+        if not isinstance(index, PrimExpr) or index.dtype != "int64" or index._is_axis:
+            break
+    else:  # The usual case needs no conversion.
+        return cast("tuple[PrimExpr, ...]", given), dtypes.element(buffer.dtype)
     checked = _indices(map(as_expr, given, map(index_dtype, buffer.shape)), buffer.name)
     lanes = max((dtypes.lanes(index.dtype) for index in checked), default=1)
     return checked, dtypes.with_lanes(buffer.dtype, lanes)
 
 
-class BufferLoad(PrimExpr, key="tir.BufferLoad"):
+class BufferLoad(PrimExpr, key="tir.BufferLoad", marks=summary.LOAD):
     """An element of a buffer. Lanes that `predicate` turns off read nothing and give 0."""
 
     buffer: Buffer
@@ -124,3 +130,11 @@ class BufferLoad(PrimExpr, key="tir.BufferLoad"):
     ) -> None:
         indices, dtype = element_access(buffer, indices)
         self._assign(buffer=buffer, indices=indices, predicate=predicate, dtype=dtype, span=span)
+
+    def _find_children(self) -> tuple[Node, ...]:
+        found = self.buffer, *self.indices
+        return found if self.predicate is None else (*found, self.predicate)
+
+    def _with_children(self, children: list[Any]) -> Self:
+        predicate = None if self.predicate is None else children.pop()
+        return type(self)(children[0], children[1:], predicate, self.span)

@@ -6,6 +6,7 @@ breaks both assumptions: it may wrap, and a load may give another value after a 
 
 from __future__ import annotations
 
+from tensel.ir import summary
 from tensel.ir.traversal import walk
 from tensel.tir.buffer import BufferLoad
 from tensel.tir.expr import Add, Call, Let, Mul, PrimExpr, Sub, Var
@@ -17,11 +18,14 @@ class DataTracker:
 
     def __init__(self, body: Stmt) -> None:
         self._variables: set[Var] = set()
-        for node in walk(body):
+        # An expression whose summary has none of these bits holds no data.
+        self._suspects = summary.LOAD | summary.BINDER | summary.CALL | summary.NO_INDEX
+        for node in walk(body, having=summary.BINDER):
             if isinstance(node, Let) or (
                 isinstance(node, LetStmt) and self.contains_data(node.value)
             ):
                 self._variables.add(node.var)
+                self._suspects |= node.var._summary & summary.VARIABLE_BITS
 
     def contains_data(self, expr: object) -> bool:
         """Whether any part of `expr` is data."""
@@ -31,5 +35,5 @@ class DataTracker:
             or (isinstance(node, Call) and node.intrinsic not in ("broadcast_dim", "if_then_else"))
             or (isinstance(node, PrimExpr) and node.dtype not in ("int64", "bool", "int32"))
             or (isinstance(node, Add | Sub | Mul) and node.dtype == "int32")
-            for node in walk(expr)
+            for node in walk(expr, having=self._suspects)
         )

@@ -14,6 +14,7 @@ import itertools
 from collections.abc import Iterable
 from typing import Any
 
+from tensel.ir import summary
 from tensel.ir.node import Node
 from tensel.ir.traversal import map_children, rewrite, walk
 from tensel.tir.analysis import has_random_draw, variables
@@ -30,7 +31,8 @@ def rand_at(dtype: str, site: int, position: Iterable[ExprLike]) -> Call:
 
 
 def bound_draws(root: object) -> list[Call]:
-    return [node for node in walk(root) if isinstance(node, Call) and node.intrinsic == "rand_at"]
+    nodes = walk(root, having=summary.DRAW)
+    return [node for node in nodes if isinstance(node, Call) and node.intrinsic == "rand_at"]
 
 
 def is_random(function: PrimFunc) -> bool:
@@ -80,4 +82,4 @@ def with_independent_draws(root: Node, serial: int) -> Any:
         is_draw = isinstance(node, Call) and node.intrinsic == "rand_at"
         return node.replace(args=[*node.args, IntImm("int64", serial)]) if is_draw else node
 
-    return rewrite(root, move)
+    return rewrite(root, move, having=summary.DRAW)

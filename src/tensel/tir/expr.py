@@ -10,12 +10,13 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterable
 from functools import cache
-from typing import Any, ClassVar, Union
+from typing import Any, ClassVar, Self, Union
 
 import numpy as np
 
 from tensel.error import ModelError
 from tensel.ir import dtype as dtypes
+from tensel.ir import summary
 from tensel.ir.expr import GlobalVar, Op
 from tensel.ir.node import Node
 from tensel.ir.span import Span
@@ -44,7 +45,16 @@ def _with_reflected(build: _Builder) -> tuple[_Method, _Method]:
     return _operator(build), _operator(lambda b, a: build(a, b))
 
 
-class PrimExpr(Node, derived=("dtype",)):
+@cache
+def _dtype_bits(dtype: str) -> int:
+    """What a value of this dtype adds to a summary."""
+    if dtype in ("int64", "bool"):
+        return 0
+    is_narrow = dtypes.is_integer(dtype) and dtypes.element(dtype) != "int64"
+    return summary.NO_INDEX | (summary.NARROW_INTEGER if is_narrow else 0)
+
+
+class PrimExpr(Node, derived=("dtype",), marks=0):
     """A scalar, or a short vector of scalars."""
 
     dtype: str
@@ -76,6 +86,9 @@ class PrimExpr(Node, derived=("dtype",)):
 
     __hash__ = object.__hash__
 
+    def _own_bits(self) -> int:
+        return super()._own_bits() | _dtype_bits(self.dtype)
+
     def __neg__(self) -> PrimExpr:
         if dtypes.is_integer(self.dtype) and not dtypes.is_signed(self.dtype):
             return 0 - self
@@ -103,7 +116,7 @@ class PrimExpr(Node, derived=("dtype",)):
 _SCALARS = PrimExpr, int, float, np.number, np.bool_
 
 
-class Var(PrimExpr, key="tir.Var", hints=("name",), variable=True):
+class Var(PrimExpr, key="tir.Var", hints=("name",), variable=True, marks=summary.VARIABLE):
     """A scalar variable. Variables are distinct by identity, whatever their names."""
 
     name: str
@@ -128,12 +141,11 @@ class IntImm(PrimExpr, key="ir.IntImm"):
     value: int
 
     def __init__(self, dtype: str, value: int, span: Span | None = None) -> None:
-        if dtypes.parse(dtype)[::2] not in (("int", 1), ("uint", 1), ("bool", 1)):
-            raise ModelError(f"an integer constant cannot have dtype {dtype!r}")
-        low, high = dtypes.integer_range(dtype)
-        if not low <= int(value) <= high:
+        (low, high), value = _range_of_constants(dtype), int(value)
+        if not low <= value <= high:
             raise ModelError(f"{value} does not fit in {dtype}")
-        self._assign(dtype=dtype, value=int(value), span=span)
+        # Constants and binary operations are most of all nodes, so both bypass `_assign`.
+        self.__dict__.update(dtype=dtype, value=value, span=span, _summary=_dtype_bits(dtype))
 
     def __hash__(self) -> int:
         return hash(self.value)
@@ -143,6 +155,13 @@ class IntImm(PrimExpr, key="ir.IntImm"):
 
     def __bool__(self) -> bool:
         return self.value != 0
+
+
+@cache
+def _range_of_constants(dtype: str) -> tuple[int, int]:
+    if dtypes.parse(dtype)[::2] not in (("int", 1), ("uint", 1), ("bool", 1)):
+        raise ModelError(f"an integer constant cannot have dtype {dtype!r}")
+    return dtypes.integer_range(dtype)
 
 
 class FloatImm(PrimExpr, key="ir.FloatImm"):
@@ -160,6 +179,9 @@ class FloatImm(PrimExpr, key="ir.FloatImm"):
 
     def __float__(self) -> float:
         return self.value
+
+
+_CONSTANTS = IntImm, FloatImm
 
 
 class StringImm(PrimExpr, key="tir.StringImm"):
@@ -202,7 +224,7 @@ def as_expr(value: Any, integer: str | None = None) -> PrimExpr:
 
 
 # These are most of the constants in index arithmetic, so one node stands for each.
-_SMALL_INTEGERS = range(-1, 65)
+_SMALL_INTEGERS = range(-8, 257)
 
 
 @cache
@@ -240,7 +262,8 @@ def _as_operands(a: ExprLike, b: ExprLike) -> tuple[PrimExpr, PrimExpr]:
 
 def promote(a: ExprLike, b: ExprLike) -> tuple[PrimExpr, PrimExpr]:
     """Both operands in one dtype: floats win over integers, then wide over narrow."""
-    a, b = _as_operands(a, b)
+    if not (isinstance(a, PrimExpr) and isinstance(b, PrimExpr)) or a._is_axis or b._is_axis:
+        a, b = _as_operands(a, b)
     if a.dtype == b.dtype:
         return a, b
 
@@ -308,12 +331,17 @@ class BinaryOp(PrimExpr):
     commutative: ClassVar[bool] = False
 
     def __init__(self, a: ExprLike, b: ExprLike, span: Span | None = None) -> None:
-        a, b = _as_operands(a, b)
+        if not (isinstance(a, PrimExpr) and isinstance(b, PrimExpr)) or a._is_axis or b._is_axis:
+            a, b = _as_operands(a, b)
         if a.dtype != b.dtype:
             name = type(self).__name__
             raise ModelError(f"{name} needs operands of one dtype, not {a.dtype} and {b.dtype}")
-        dtypes.check_arithmetic(a.dtype)
-        self._assign(a=a, b=b, dtype=self._result_dtype(a.dtype), span=span)
+        dtype, marks = _result_of(type(self), a.dtype)
+        bits = a._summary | b._summary | marks
+        self.__dict__.update(a=a, b=b, dtype=dtype, span=span, _children=(a, b), _summary=bits)
+
+    def _with_children(self, children: list[Any]) -> Self:
+        return type(self)(children[0], children[1], self.span)
 
     @classmethod
     def _result_dtype(cls, operand: str) -> str:
@@ -323,7 +351,8 @@ class BinaryOp(PrimExpr):
     def of(cls, a: ExprLike, b: ExprLike) -> PrimExpr:
         """Builds the operation after promoting the operands, folding constants where possible."""
         a, b = promote(a, b)
-        folded = cls._fold(a, b)
+        has_constant = isinstance(b, _CONSTANTS) or isinstance(a, _CONSTANTS)
+        folded = cls._fold(a, b) if has_constant else None
         return cls(a, b) if folded is None else folded
 
     @classmethod
@@ -337,6 +366,13 @@ class BinaryOp(PrimExpr):
             if cls.commutative and is_constant(a, cls.neutral):
                 return b
         return None
+
+
+@cache
+def _result_of(kind: type[BinaryOp], operand: str) -> tuple[str, int]:
+    """The dtype of an operation, and what it adds to its operands' summaries."""
+    dtypes.check_arithmetic(operand)
+    return kind._result_dtype(operand), kind._marks or 0
 
 
 class Add(BinaryOp, key="tir.Add"):
@@ -359,7 +395,7 @@ class Mul(BinaryOp, key="tir.Mul"):
         return super()._fold(a, b)
 
 
-class Division(BinaryOp):
+class Division(BinaryOp, marks=summary.DIVISION):
     """A quotient or remainder. An integer divisor of 0 is an error when the code runs."""
 
     @classmethod
@@ -422,7 +458,9 @@ def _are_alike(a: PrimExpr, b: PrimExpr) -> bool:
         return False
     if isinstance(a, IntImm):
         return is_constant(b, a.value)
-    return structural_equal(a, b)
+    # Without a `Let`, equal expressions have the same variables.
+    may_be_equal = a._summary == b._summary or bool((a._summary | b._summary) & summary.BINDER)
+    return may_be_equal and structural_equal(a, b)
 
 
 class EQ(Comparison, key="tir.EQ"):
@@ -550,7 +588,7 @@ def bound_value(var: Var, value: ExprLike) -> PrimExpr:
     return value
 
 
-class Call(PrimExpr, key="tir.Call"):
+class Call(PrimExpr, key="tir.Call", marks=summary.CALL):
     """A call of an intrinsic, or of another loop function of the module."""
 
     dtype: str
@@ -565,7 +603,13 @@ class Call(PrimExpr, key="tir.Call"):
         span: Span | None = None,
     ) -> None:
         op = Op.get(op) if isinstance(op, str) else op
-        self._assign(dtype=dtype, op=op, args=tuple(as_expr(arg) for arg in args), span=span)
+        self._assign(dtype=dtype, op=op, args=tuple(map(as_expr, args)), span=span)
+
+    def _own_bits(self) -> int:
+        return super()._own_bits() | (summary.DRAW if self.intrinsic in ("rand", "rand_at") else 0)
+
+    def _with_children(self, children: list[Any]) -> Self:
+        return type(self)(self.dtype, children[0], children[1:], self.span)
 
     @property
     def intrinsic(self) -> str | None:

@@ -13,7 +13,7 @@ from tensel.tir.expr import Var
 from tensel.tir.stmt import Stmt
 
 
-class PrimFunc(BaseFunc, key="tir.PrimFunc", patterns=("arguments",)):
+class PrimFunc(BaseFunc, key="tir.PrimFunc", patterns=("arguments",), marks=0):
     """A function over buffers and scalars that returns nothing: it writes into its outputs.
 
     A variable that stands alone as a dimension of a buffer argument is defined by that argument.

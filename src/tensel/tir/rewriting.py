@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
+from tensel.ir import summary
 from tensel.ir.node import Node
-from tensel.ir.traversal import rewrite
+from tensel.ir.traversal import bits_of, rewrite
 from tensel.tir.buffer import Buffer, BufferLoad
 from tensel.tir.expr import PrimExpr
 from tensel.tir.stmt import BufferStore, For, Stmt
@@ -30,7 +31,7 @@ def rewrite_loops(body: Stmt, transform: Callable[[For], Stmt]) -> Stmt:
     return rewrite(
         body,
         lambda stmt: transform(stmt) if isinstance(stmt, For) else stmt,
-        before=lambda node: None if isinstance(node, Stmt) else node,
+        having=summary.LOOP,
     )
 
 
@@ -46,4 +47,4 @@ def redirect_accesses(
             return node.replace(buffer=buffers[node.buffer], indices=reindex(node.indices))
         return node
 
-    return rewrite(root, redirect)
+    return rewrite(root, redirect, having=bits_of(buffers))

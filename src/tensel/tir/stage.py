@@ -13,6 +13,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from tensel.importing.lazy import lazy_attribute
 from tensel.ir.attrs import DictAttrs
 from tensel.ir.structural import structural_equal
 from tensel.ir.traversal import substitute
@@ -55,7 +56,7 @@ class Stage:
     def reduced(self) -> list[IterVar]:
         return [axis for axis in self.axes if axis.is_reduction]
 
-    @property
+    @lazy_attribute
     def value(self) -> PrimExpr:
         """The element's value, or the term that a reduction accumulates."""
         accumulation = as_accumulation(self.store) if self.init else None
@@ -63,8 +64,8 @@ class Stage:
 
     def loop_nest(self) -> Stmt:
         """The block inside one loop for each axis."""
-        block = Block(self.axes, name_hint=self.name, body=self.store, init=self.init)
-        return loops_over(block.replace(annotations=self.annotations))
+        parts = self.name, self.store, self.init
+        return loops_over(Block(self.axes, None, None, *parts, annotations=self.annotations))
 
 
 def loops_over(block: Block) -> Stmt:

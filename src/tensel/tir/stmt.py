@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 from tensel.error import ModelError
 from tensel.ir import dtype as dtypes
+from tensel.ir import summary
 from tensel.ir.attrs import AttrsLike, DictAttrs, as_attrs
 from tensel.ir.node import Node
 from tensel.ir.span import Span
@@ -25,7 +26,7 @@ from tensel.tir.expr import (
 )
 
 
-class Range(Node, key="ir.Range"):
+class Range(Node, key="ir.Range", marks=0):
     """The half-open range of integers `[min, min + extent)`."""
 
     min: PrimExpr
@@ -85,7 +86,7 @@ class IterVar(PrimExpr, key="tir.IterVar", binds=("var",), exports=True):
         return self.iter_type == IterVar.CommReduce
 
 
-class Stmt(Node):
+class Stmt(Node, marks=0):
     """The base of all statements."""
 
 
@@ -96,7 +97,7 @@ def _condition(value: ExprLike) -> PrimExpr:
     return value
 
 
-class BufferStore(Stmt, key="tir.BufferStore"):
+class BufferStore(Stmt, key="tir.BufferStore", marks=summary.STORE):
     """Writes an element, converted to the buffer's dtype, in the lanes that `predicate` allows."""
 
     buffer: Buffer
@@ -129,7 +130,7 @@ class ForKind(IntEnum):
     THREAD_BINDING = 4
 
 
-class For(Stmt, key="tir.For", binds=("loop_var",)):
+class For(Stmt, key="tir.For", binds=("loop_var",), marks=summary.LOOP):
     """Runs `body` for each of `extent` values from `min`; not at all if `extent` is below 1."""
 
     loop_var: Var

@@ -10,6 +10,7 @@ from __future__ import annotations
 from typing import Any
 
 from tensel.ir import dtype as dtypes
+from tensel.ir import summary
 from tensel.ir.node import Node
 from tensel.ir.traversal import map_children, walk
 from tensel.tir.analysis import walk_statements
@@ -33,7 +34,8 @@ from tensel.tir.stmt import BlockRealize, BufferStore, For, IfThenElse, IterVar,
 
 
 def _has_data(expr: PrimExpr) -> bool:
-    return any(isinstance(node, BufferLoad | Let) for node in walk(expr))
+    nodes = walk(expr, having=summary.LOAD | summary.BINDER)
+    return any(isinstance(node, BufferLoad | Let) for node in nodes)
 
 
 def widen_indices(function: PrimFunc) -> PrimFunc:
@@ -41,7 +43,7 @@ def widen_indices(function: PrimFunc) -> PrimFunc:
 
     Where a widened variable is used as data it is cast back, so that the data wraps as before.
     """
-    if "_is_widened" in vars(function):
+    if "_is_widened" in vars(function) or not function._summary & summary.NARROW_INTEGER:
         return function
     counters = list(function.shape_vars)
     for node in walk_statements(function.body):
@@ -121,6 +123,8 @@ def widen_indices(function: PrimFunc) -> PrimFunc:
         return rebuilt
 
     def visit(node: Any) -> Any:
+        if not node._summary & summary.NARROW_INTEGER:
+            return node
         if id(node) not in done:
             done[id(node)] = rebuild(node)
         return done[id(node)]

@@ -11,10 +11,10 @@ from functools import reduce
 from typing import Any
 
 from tensel import tir
-from tensel.backend.statements import StatementWriter, defined_in, size_in_bytes
+from tensel.backend.statements import StatementWriter, size_in_bytes
 from tensel.ir.traversal import children, walk
 from tensel.runtime.native.abi import ALIGNMENT, BLOCK_HEADER, ON_HOST, READ, WRITE
-from tensel.tir.analysis import loads, stores, variables
+from tensel.tir.analysis import definitions, loads, stores, variables
 from tensel.tir.expr import ExprLike, PrimExpr, as_expr, is_constant
 from tensel.tir.gpu import is_bound
 
@@ -35,7 +35,7 @@ def is_faster_on_host(stmt: tir.Stmt, captured: Sequence[Any]) -> PrimExpr:
         tasks = stmt.annotations[TASKS]
     elif any(map(is_bound, walk(stmt))):
         return tir.const(False, "bool")
-    inner = defined_in(stmt)
+    inner = definitions(stmt)
 
     def known_extent(node: object) -> PrimExpr | None:
         if not isinstance(node, tir.For) or is_bound(node) or loads(node.extent):

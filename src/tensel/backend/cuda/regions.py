@@ -8,13 +8,13 @@ from typing import Any
 
 from tensel import tir
 from tensel.backend.cuda.synchronization import synchronized
-from tensel.backend.statements import defined_in, size_in_bytes
+from tensel.backend.statements import size_in_bytes
 from tensel.error import ModelError, UnsupportedError
 from tensel.ir import dtype as dtypes
 from tensel.ir.structural import exact_key
 from tensel.ir.traversal import children, find_all, rewrite, substitute
 from tensel.runtime.native.abi import DEVICE_ALIGNMENT, aligned
-from tensel.tir.analysis import loads, variables
+from tensel.tir.analysis import definitions, loads, variables
 from tensel.tir.expr import PrimExpr, as_expr, is_constant
 from tensel.tir.gpu import (
     BLOCK_AXES,
@@ -60,7 +60,7 @@ class Region:
         annotations = dict(body.annotations) if isinstance(body, tir.For) else {}
         self._is_synchronized = IS_SYNCHRONIZED in annotations
         self.least_blocks = int(annotations.get(LEAST_BLOCKS, 1))
-        self._inner = defined_in(body)
+        self._inner = definitions(body)
         self._loops: dict[str | None, list[tir.For]] = {a: [] for a in (*BLOCK_AXES, *THREAD_AXES)}
         for loop in filter(is_bound, find_all(body, tir.For)):
             if loop.thread_binding not in self._loops:

@@ -14,12 +14,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tensel import tir
-from tensel.backend.statements import defined_in
 from tensel.error import UnsupportedError
 from tensel.ir.structural import exact_key
 from tensel.ir.traversal import children, find_all, map_children, substitute, walk
 from tensel.tir.analysis import (
     as_accumulation,
+    definitions,
     identity_of,
     loads,
     reductions_in,
@@ -54,7 +54,7 @@ def _split_sums(loop: For) -> Stmt:
     """Each thread sums into an element of its own. Afterwards one thread adds these."""
     if not is_bound(loop):
         return loop
-    inner = defined_in(loop)
+    inner = definitions(loop)
     racing = [
         store
         for store in stores(loop)
@@ -260,7 +260,7 @@ def _check_cooperation(loop: For, context: _Context) -> None:
     outer = next(each for each in context.loops if each.thread_binding == loop.thread_binding)
     if uses(loop, {outer.loop_var}):
         cause = f"it uses {outer.loop_var.name!r}"
-    elif any(not is_shared(x.buffer) and x.buffer not in defined_in(loop) for x in stores(loop)):
+    elif any(not is_shared(x.buffer) and x.buffer not in definitions(loop) for x in stores(loop)):
         cause = "it writes memory that is not shared"
     elif (cause := context.divergence or "") == "":
         return

@@ -11,6 +11,7 @@ import re
 import struct
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
+from functools import cache, lru_cache
 
 from tensel.error import UnsupportedError
 from tensel.ir import dtype as dtypes
@@ -27,6 +28,7 @@ def _vector_of(element: str, lanes: int) -> str:
     return element if lanes == 1 else f"<{lanes} x {element}>"
 
 
+@cache
 def value_type(dtype: str) -> str:
     """The LLVM type of a value in registers. 16-bit floats are held as float32."""
     kind, bits, lanes = dtypes.parse(dtype)
@@ -69,6 +71,7 @@ def byte_array(data: bytes) -> str:
     return f'[{len(data)} x i8] c"{escaped}"'
 
 
+@lru_cache(maxsize=1024)
 def identifier(name: str) -> str:
     """A user's name, shortened and reduced to the characters that are safe in a symbol."""
     return re.sub(r"^(?=\d|$)|\W", "_", name[:80], flags=re.ASCII)

@@ -139,7 +139,7 @@ def fold(call: Call, rules: ShapeRules) -> Expr | None:
     operator = operator_of(call) if is_known else None
     if not isinstance(operator, Operator):
         return None
-    info = operator.apply_rules(call, ShapeRules())
+    info = operator.outcome(call).result
     if not isinstance(info, TensorStructInfo) or (dims := info.get_shape()) is None:
         return None
     if (shape := static_shape(dims)) is None or math.prod(shape) > MOST_ELEMENTS:

@@ -10,7 +10,7 @@ from tensel.arith import Analyzer
 from tensel.importing.lazy import lazy_attribute
 from tensel.ir.expr import BaseFunc
 from tensel.ir.module import IRModule
-from tensel.ir.structural import structural_equal
+from tensel.ir.structural import exact_key, structural_equal
 from tensel.ir.traversal import substitute
 from tensel.optimize.fusion.annotate_tir_op_pattern import OpPatternKind
 from tensel.relax.op.definition import operator_of
@@ -132,14 +132,20 @@ class KernelCallRecognizer:
         self._analyzer = Analyzer()
         self.staged_function = cache(lambda name: _staged(module[name]))
 
-    def recognize(self, value: relax.Expr) -> KernelCall | None:
+    def callee_of(self, value: relax.Expr) -> StagedFunction | None:
+        """The callee of a `call_tir`, if it can be fused. This is far cheaper than `recognize`."""
         if not isinstance(value, relax.Call) or not isinstance(operator_of(value), CallTIR):
             return None
+        return self.staged_function(value.args[0])
+
+    def recognize(self, value: relax.Expr) -> KernelCall | None:
+        if (callee := self.callee_of(value)) is None:
+            return None
+        assert isinstance(value, relax.Call)
         name, inputs, *scalars = value.args
         assert isinstance(name, relax.GlobalVar)
-        callee = self.staged_function(name)
         numbers = dims_of(scalars[0].struct_info) if scalars else ()
-        if callee is None or not isinstance(inputs, relax.Tuple) or numbers is None:
+        if not isinstance(inputs, relax.Tuple) or numbers is None:
             return None
         infos = [*(each.struct_info for each in inputs.fields), value.struct_info]
         arguments = callee.function.arguments
@@ -158,10 +164,10 @@ class KernelCallRecognizer:
         for wanted, dim in pairs:
             if isinstance(wanted, tir.Var):
                 symbols.setdefault(wanted, dim)
-        for wanted, dim in pairs:
-            expected = substitute(wanted, symbols)
-            if not (
-                expected is dim or expected == dim or self._analyzer.can_prove_equal(expected, dim)
+        expected = substitute([wanted for wanted, _ in pairs], symbols)
+        for wanted, (_, dim) in zip(expected, pairs, strict=True):
+            if exact_key(wanted) != exact_key(dim) and not self._analyzer.can_prove_equal(
+                wanted, dim
             ):
                 return None
         return KernelCall(name, callee, inputs.fields, value.struct_info, numbers, symbols)

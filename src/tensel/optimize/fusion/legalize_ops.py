@@ -19,7 +19,6 @@ from tensel.optimize.machine_pass import MachinePass
 from tensel.relax.analysis.native import is_data
 from tensel.relax.op.definition import Operator, operator_of
 from tensel.relax.op.program.calls import require
-from tensel.relax.op.shape_rules import Requirement, ShapeRules
 from tensel.relax.rewriting.rewriter import Rewriter
 from tensel.relax.struct_info import dims_of
 from tensel.relax.te_call import Kernel, KernelScope
@@ -84,7 +83,6 @@ class _Legalizer(Rewriter):
         self._machine = machine
         self._rules = dict(rules)
         self._warns = warns
-        self._requirements: dict[Hashable, list[Requirement]] = {}
         self._traced: dict[Hashable, _Traced] = {}
 
     def visit_match_cast_(self, binding: relax.MatchCast) -> None:
@@ -116,7 +114,7 @@ class _Legalizer(Rewriter):
             value = self.builder_.normalize(value.replace(args=args))
             assert isinstance(value, relax.Call)
         key = exact_key((value.op, value.attrs, [_kernel_key(arg) for arg in args]))
-        self._emit_checks(value, operator, key)
+        self._emit_checks(value, operator)
         decompose = partial(operator.decompose, self.builder_, *value.args)
         parts = self._expanded(value, decompose)
         if parts is not None:
@@ -172,12 +170,9 @@ class _Legalizer(Rewriter):
             self.seen[key] = cast
         return cast
 
-    def _emit_checks(self, call: relax.Call, operator: Operator, key: Hashable) -> None:
+    def _emit_checks(self, call: relax.Call, operator: Operator) -> None:
         """Emits an `R.require` for each condition of the shape rule that could not be proved."""
-        if key not in self._requirements:
-            operator.apply_rules(call, rules := ShapeRules())
-            self._requirements[key] = rules.pending
-        for requirement in self._requirements[key]:
+        for requirement in operator.outcome(call).requirements:
             if (condition := exact_key(requirement.condition)) not in self.seen:
                 check = require(requirement).replace(span=call.span)
                 self.seen[condition] = self.builder_.emit(check, "_")

@@ -17,8 +17,8 @@ class _Restorer(Rewriter):
         self._recognizer = KernelCallRecognizer(mod)
 
     def rewrite(self, value: relax.Expr) -> relax.Expr:
-        call = self._recognizer.recognize(value)
-        if call is None or not call.callee.is_view:
+        callee = self._recognizer.callee_of(value)
+        if not callee or not callee.is_view or not (call := self._recognizer.recognize(value)):
             return value
         assert isinstance(call.result, relax.TensorStructInfo)
         return Reshape().call(call.inputs[0], call.result.shape)

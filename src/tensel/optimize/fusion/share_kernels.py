@@ -10,7 +10,7 @@ import numpy as np
 from tensel import relax, tir
 from tensel.ir.expr import GlobalVar
 from tensel.ir.module import IRModule
-from tensel.ir.structural import Fingerprints, exact_key
+from tensel.ir.structural import exact_key, fingerprint
 from tensel.ir.transform import Pass
 from tensel.ir.traversal import substitute
 from tensel.optimize.fusion.generalization import Generalized, Generalizer
@@ -51,14 +51,13 @@ class _Sharer(Rewriter):
     def __init__(self, mod: IRModule) -> None:
         super().__init__(mod)
         self._recognizer = KernelCallRecognizer(mod)
-        forms = Fingerprints()
-        families: dict[int, _Family] = defaultdict(dict)
+        families: dict[str, _Family] = defaultdict(dict)
         for name, function in mod.functions_items():
             kernel = self._recognizer.staged_function(name)
             if kernel is not None and "global_symbol" not in function.attrs:
                 generalizer = Generalizer(kernel)
                 general = generalizer.generalized()
-                families[forms.of(general.function)][name] = generalizer, general
+                families[fingerprint(general.function)][name] = generalizer, general
         self._replacements: dict[GlobalVar, _Replacement] = {}
         for family in families.values():
             self._share(family)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, TypeVar
 
+from tensel.ir import summary
 from tensel.ir.node import Node
 from tensel.ir.traversal import map_children, walk
 from tensel.relax.analysis.symbols import free_symbolic_vars
@@ -69,13 +70,17 @@ def _prune(expr: Expr, live: set[Var]) -> Any:
     match expr:
         case Function():
             live.update(used_vars(expr.struct_info))
-            return expr.replace(body=_prune(expr.body, live))
+            body = _prune(expr.body, live)
+            return expr if body is expr.body else expr.replace(body=body)
         case If():
             pruned = map_children(expr, lambda part: _prune(part, live))
         case SeqExpr():
             live.update(used_vars(expr.body))
             blocks = [type(block)(_live_bindings(block, live)) for block in reversed(expr.blocks)]
-            pruned = SeqExpr(merge_blocks(reversed(blocks)), expr.body, expr.span)
+            merged = merge_blocks(reversed(blocks))
+            if [each.bindings for each in merged] == [each.bindings for each in expr.blocks]:
+                return expr
+            pruned = SeqExpr(merged, expr.body, expr.span)
         case _:
             live.update(used_vars(expr))
             return expr
@@ -87,8 +92,9 @@ def _live_bindings(block: BindingBlock, live: set[Var]) -> list[Binding]:
     kept = []
     for binding in reversed(block.bindings):
         if binding.var in live or _must_stay(binding):
-            infos = binding.var.struct_info_, getattr(binding, "struct_info", None)
-            live.update(var for info in infos if info is not None for var in used_vars(info))
+            for info in binding.var.struct_info_, getattr(binding, "struct_info", None):
+                if info is not None and info._summary == summary.ANYTHING:
+                    live.update(used_vars(info))
             value = _prune(binding.value, live)
             kept.append(binding if value is binding.value else binding.replace(value=value))
     return kept[::-1]

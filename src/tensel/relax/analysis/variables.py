@@ -6,11 +6,12 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 
 from tensel import tir
+from tensel.ir import summary
 from tensel.ir.expr import GlobalVar
 from tensel.ir.node import Node
 from tensel.ir.traversal import children, walk
 from tensel.relax.expr import Binding, BindingBlock, Expr, Function, SeqExpr, Var, VarBinding
-from tensel.relax.struct_info import ShapeExpr, TensorStructInfo
+from tensel.relax.struct_info import ShapeExpr
 
 
 def _occurrences(root: Node) -> Iterator[tuple[Var, bool]]:
@@ -20,24 +21,21 @@ def _occurrences(root: Node) -> Iterator[tuple[Var, bool]]:
     """
     stack: list[Node | tuple[Var, bool]] = [root]
     while stack:
-        match node := stack.pop():
-            case tuple():
-                yield node
-            case Var():
-                yield node, False
-            case Binding():
-                stack.append((node.var, True))
-                stack.extend(reversed([*children(node.var), *children(node)[1:]]))
-            case Function():
-                stack.extend([node.ret_struct_info, node.body])
-                for param in reversed(node.params):
-                    stack.extend([(param, True), param.struct_info])
-            case TensorStructInfo(shape=Var() as shape):
-                yield shape, False
-            case ShapeExpr() | TensorStructInfo() | tir.PrimExpr() | tir.PrimFunc():
-                pass
-            case _:
-                stack.extend(reversed(children(node)))
+        if isinstance(node := stack.pop(), tuple):
+            yield node
+        elif node._summary != summary.ANYTHING:
+            continue  # It holds no graph variable.
+        elif isinstance(node, Var):
+            yield node, False
+        elif isinstance(node, Binding):
+            stack.append((node.var, True))
+            stack += [*node.var._children, *node._children[1:]][::-1]
+        elif isinstance(node, Function):
+            stack.extend([node.ret_struct_info, node.body])
+            for param in reversed(node.params):
+                stack.extend([(param, True), param.struct_info])
+        elif not isinstance(node, tir.PrimFunc):
+            stack += node._children[::-1]
 
 
 def used_vars(root: Node) -> list[Var]:
@@ -67,7 +65,7 @@ def free_vars(expr: Node) -> list[Var]:
 
 def all_global_vars(expr: Node) -> list[GlobalVar]:
     """The functions of the module that `expr` names."""
-    nodes = walk(expr, lambda node: not node._is_variable)
+    nodes = walk(expr, lambda node: not node._is_variable, summary.GLOBAL)
     return list(dict.fromkeys(node for node in nodes if isinstance(node, GlobalVar)))
 
 

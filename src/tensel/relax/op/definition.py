@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Literal, dataclass_transform
+from typing import Any, ClassVar, Literal, NamedTuple, dataclass_transform
 
 import numpy as np
 
@@ -18,8 +18,9 @@ from tensel import te, tir
 from tensel.error import ModelError
 from tensel.ir import dtype as dtypes
 from tensel.ir.expr import Op, StructInfo
+from tensel.ir.memo import remembered
 from tensel.relax.expr import Call, DataflowVar, Expr, Var
-from tensel.relax.op.shape_rules import ShapeRules
+from tensel.relax.op.shape_rules import Requirement, ShapeRules
 from tensel.relax.signature import describe
 from tensel.relax.struct_info import (
     UNKNOWN_RANK,
@@ -85,18 +86,33 @@ class Definition:
 
 def definition_of(call: Call) -> Definition:
     """The operator that `call` calls, with its attributes."""
-    assert isinstance(call.op, Op)
-    if call.op.name not in OPERATORS:
-        raise ModelError(f"{call.op.name} is not a graph operator")
-    try:
-        return OPERATORS[call.op.name](**dict(call.attrs or {}))
-    except TypeError as error:
-        raise ModelError(f"wrong attributes for {call.op.name}: {error}") from None
+    known: dict[str, Definition] = vars(call)
+    if "_definition" not in known:  # Every pass asks, and building one is slow.
+        assert isinstance(call.op, Op)
+        if call.op.name not in OPERATORS:
+            raise ModelError(f"{call.op.name} is not a graph operator")
+        try:
+            attributes = dict(call.attrs.items()) if call.attrs else {}
+            known["_definition"] = OPERATORS[call.op.name](**attributes)
+        except TypeError as error:
+            raise ModelError(f"wrong attributes for {call.op.name}: {error}") from None
+    return known["_definition"]
 
 
 def operator_of(expr: Expr | None) -> Definition | None:
     """The operator that `expr` calls, if it is such a call."""
     return definition_of(expr) if isinstance(expr, Call) and isinstance(expr.op, Op) else None
+
+
+class Outcome(NamedTuple):
+    """The struct info of a call's result, and the conditions that are left for run time."""
+
+    result: StructInfo
+    requirements: list[Requirement]
+
+
+def _has_dims(info: StructInfo) -> bool:
+    return isinstance(info, PrimStructInfo | TupleStructInfo) or dims_of(info) is not None
 
 
 class Operator(Definition):
@@ -177,7 +193,19 @@ class Operator(Definition):
         raise NotImplementedError(f"{type(self).__name__} has no `evaluate`")
 
     def infer(self, call: Call, builder: Any) -> StructInfo:
-        return self.apply_rules(call, ShapeRules())
+        return self.outcome(call).result
+
+    def outcome(self, call: Call) -> Outcome:
+        """What `apply_rules` gives. Calls with equal attributes and struct info share the answer."""
+        infos = [arg.struct_info for arg in call.args]
+
+        def find() -> Outcome:
+            return Outcome(self.apply_rules(call, rules := ShapeRules()), rules.pending)
+
+        # Where a shape is unknown, the result may name the very variable that holds it.
+        if not all(map(_has_dims, infos)):
+            return find()
+        return remembered((call.op, call.attrs, infos), find)
 
     def apply_rules(self, call: Call, rules: ShapeRules) -> StructInfo:
         """Infers the result, and leaves in `rules` what must be checked at run time."""
