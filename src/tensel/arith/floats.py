@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import math
 
-import ml_dtypes
 import numpy as np
 
 from tensel.ir import dtype as dtypes
@@ -106,7 +105,7 @@ def cast(dtype: str, value: PrimExpr) -> PrimExpr:
 
 def exact_integers(dtype: str) -> tuple[int, int]:
     """The range in which a float dtype holds every integer."""
-    limit = 2 << ml_dtypes.finfo(dtypes.to_numpy(dtype)).nmant
+    limit = 2 << dtypes.float_info(dtype).nmant
     return -limit, limit
 
 

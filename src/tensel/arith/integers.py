@@ -8,7 +8,7 @@ wrapped becomes an opaque leaf.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from functools import reduce
 from typing import TypeVar
 
@@ -84,6 +84,8 @@ class Integers:
         self._algebra, self._known = algebra, algebra.known
         self._simplify_parts = simplify_parts
         self._expressions: dict[tuple[Factor, str], PrimExpr] = {}
+        # Sums that start alike share that start, so that later passes visit it once.
+        self._sums: dict[Hashable, PrimExpr] = {}
 
     def simplify(self, expr: PrimExpr) -> PrimExpr:
         return self.expression(self._normal(expr), expr.dtype)
@@ -226,10 +228,14 @@ class Integers:
 
         total: PrimExpr | None = None
         for monomial, coefficient in terms:
-            parts = [self._factor(factor, dtype) for factor in monomial]
-            scale = coefficient if total is None else abs(coefficient)
-            term = reduce(Mul, parts if parts and scale == 1 else [*parts, literal(scale)])
-            total = term if total is None else (Add if coefficient > 0 else Sub)(total, term)
+            key = id(total), monomial, coefficient, dtype
+            if key not in self._sums:
+                parts = [self._factor(factor, dtype) for factor in monomial]
+                scale = coefficient if total is None else abs(coefficient)
+                term = reduce(Mul, parts if parts and scale == 1 else [*parts, literal(scale)])
+                join = Add if coefficient > 0 else Sub
+                self._sums[key] = term if total is None else join(total, term)
+            total = self._sums[key]
         assert total is not None
         return total
 

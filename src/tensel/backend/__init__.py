@@ -4,7 +4,7 @@ A compiled model is kernels, which do the arithmetic, and host functions, which 
 allocate memory and launch the kernels. Only the kernels depend on the kind of processor.
 
 - `interface`: `Backend`, all that the compiler asks of a processor. Read it first.
-- `kernel_compiler`: takes one kernel through scheduling, lowering and code generation.
+- `kernels/`: takes each kernel through scheduling, lowering and code generation, or from the cache.
 - `cpu/`: the schedules, templates and kernel code generation for CPUs.
 - `lowering/`: from a scheduled loop function to plain loops over flat buffers.
 - `host/`: the host functions, and the driver that compiles a whole module.

@@ -16,10 +16,10 @@ from tensel.optimize.machine import Machine
 
 
 class Kernel(NamedTuple):
-    """A loop function that has been compiled into a module of LLVM IR."""
+    """A loop function, and the symbol of its code."""
 
     symbol: str
-    # The scheduled loop function. The kernel takes its arguments, then its `shape_vars`.
+    # The kernel takes this function's arguments, and then its `shape_vars`.
     function: tir.PrimFunc
 
 
@@ -31,12 +31,15 @@ class KernelRequest(NamedTuple):
     is_noalias: bool
     # Whether another kernel calls it, as a matmul calls its micro-kernel.
     is_callee: bool
-    # Compiles a loop function that this one calls, given its name.
+    # The kernel of a loop function that this one calls, given its name.
     callee: Callable[[str], Kernel]
 
 
 class Backend(Machine):
     """A `Machine` that also generates code. `backend.selection` picks the one for a target."""
+
+    # Whether a kernel's code says nothing of its model, so that it is compiled and cached alone.
+    has_relocatable_kernels = False
 
     @abstractmethod
     def generate_kernel(self, module: ModuleText, request: KernelRequest) -> None:

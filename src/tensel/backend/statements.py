@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from tensel import tir
@@ -30,10 +31,19 @@ _STACK_BYTES = 8192
 
 def call_kernel(caller: FunctionText, kernel: Kernel, operands: Sequence[str]) -> None:
     """Writes a call of a kernel. The caller fails if the kernel does."""
-    function = kernel.function
-    types = [*map(type_of, function.arguments), *["i64"] * len(function.shape_vars)]
-    typed = "".join(f", {kind} {operand}" for kind, operand in zip(types, operands, strict=True))
+    pairs = zip(_parameter_types(kernel), operands, strict=True)
+    typed = "".join(f", {kind} {operand}" for kind, operand in pairs)
     caller.propagate(caller.assign(f"call i32 @{kernel.symbol}(ptr %context{typed})"))
+
+
+def declare_kernel(module: ModuleText, kernel: Kernel) -> None:
+    """Declares a kernel that is defined later, or in another object file."""
+    if kernel.symbol not in module.definitions:
+        module.declare(kernel.symbol, "hidden i32", ["ptr", *_parameter_types(kernel)])
+
+
+def _parameter_types(kernel: Kernel) -> list[str]:
+    return [*map(type_of, kernel.function.arguments), *["i64"] * len(kernel.function.shape_vars)]
 
 
 def type_of(argument: tir.Buffer | tir.Var) -> str:
@@ -76,8 +86,8 @@ class StatementWriter:
                 self._names[stmt.var] = value(stmt.value)
                 self.statement(stmt.body)
             case tir.IfThenElse(then_case=first, else_case=second):
-                cases = (lambda: self.statement(first)), (lambda: self.statement(second))
-                self.text.branch(value(stmt.condition), *cases)
+                otherwise = None if second is None else partial(self.statement, second)
+                self.text.branch(value(stmt.condition), partial(self.statement, first), otherwise)
             case tir.For():
                 self._loop(stmt, value(stmt.min), value(stmt.min + stmt.extent))
             case tir.While():

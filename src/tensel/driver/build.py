@@ -10,9 +10,10 @@ from functools import partial
 from typing import Any
 
 from tensel.backend.host.module import NativeModule
+from tensel.backend.kernels.workers import Workers
 from tensel.driver import disk_cache
-from tensel.driver.onnx_variants import compile_onnx
 from tensel.driver.options import Options, options_of
+from tensel.driver.parallelism import workers_for
 from tensel.driver.pipeline import checked, run_to
 from tensel.driver.sources import as_module, is_exported, is_onnx
 from tensel.error import ArgumentError, UnsupportedError
@@ -64,6 +65,8 @@ def compile(
     options, threads, keys = options_of(**settings), thread_count(threads), Keys(seed)
     build = partial(build_executable, options, threads)
     if is_onnx(source):
+        from tensel.driver.onnx_variants import compile_onnx
+
         return Model(compile_onnx(source, extra_outputs, build, threads), keys)
     if extra_outputs:
         raise ArgumentError("only an ONNX model has named tensors for extra_outputs")
@@ -79,8 +82,9 @@ def build_executable(options: Options, threads: int, module: IRModule) -> Execut
     """Runs the pipeline on a module, then generates and loads its code."""
     # Only a user's pass on scheduled loops needs all kernels scheduled before any is compiled.
     is_scheduled = bool(options.passes_after("loops"))
-    module = run_to("loops" if is_scheduled else "fused", checked(module), options)
-    return link(options, threads, module, is_scheduled)
+    with workers_for(module, options.backend) as workers:
+        module = run_to("loops" if is_scheduled else "fused", checked(module), options)
+        return link(options, threads, module, is_scheduled, workers)
 
 
 @compiling()
@@ -103,10 +107,16 @@ def native_module(module: IRModule, options: Options, is_scheduled: bool = False
     )
 
 
-def link(options: Options, threads: int, module: IRModule, is_scheduled: bool) -> Executable:
+def link(
+    options: Options,
+    threads: int,
+    module: IRModule,
+    is_scheduled: bool,
+    workers: Workers | None = None,
+) -> Executable:
     """Generates and loads the code of a module that has been through the pipeline."""
     native = native_module(module, options, is_scheduled)
-    artifact = native.artifact(disk_cache.object_cache(options.is_cached))
+    artifact = native.artifact(disk_cache.object_cache(options.is_cached), workers)
     not_native = [name for name, each in artifact.functions.items() if not each.symbol]
     if not not_native:
         return Executable(artifact, threads)

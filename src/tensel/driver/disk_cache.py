@@ -21,6 +21,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import llvmlite
 
@@ -36,7 +37,7 @@ _ENTRIES, _DRAFTS = f"{_KEY}.entry", f"{_KEY}.*.draft"
 _MEGABYTE = 1_000_000
 _DEFAULT_MEGABYTES = 4000
 # Each write scans all entries, so their number is bounded too.
-_MOST_ENTRIES = 2000
+_MOST_ENTRIES = 8000
 # A draft is an entry that is being written. One older than this was left by a killed process.
 _DRAFT_SECONDS = 600
 # A file is hashed in chunks of this size, which stay in the CPU cache after they are read.
@@ -118,8 +119,12 @@ def _source_digest() -> str:
 
 def get(key: str) -> Archive | None:
     """The entry, or None. It is copied into memory, so its file may change afterwards."""
-    path = folder() / f"{key}.entry"
-    if not installation.is_unchanged() or not os.path.isfile(path) or not _may_use_folder():
+    is_there = os.path.isfile(folder() / f"{key}.entry")
+    return _read(key) if is_there and installation.is_unchanged() and _may_use_folder() else None
+
+
+def _read(key: str) -> Archive | None:
+    if not os.path.isfile(path := folder() / f"{key}.entry"):
         return None
     try:
         with reading(path) as file:
@@ -147,7 +152,17 @@ def put(new: Mapping[str, Archive]) -> None:
         files.create_private_folder(folder())
         for key, entry in new.items():
             _write(key, entry)
-        _evict(most_bytes, _DRAFT_SECONDS)
+        if not _is_tidy(most_bytes):
+            _evict(most_bytes, _DRAFT_SECONDS)
+
+
+def _is_tidy(most_bytes: int) -> bool:
+    """Whether `_evict` has nothing to do. It would open every file to find that out."""
+    with os.scandir(folder()) as listing:
+        found = {each.name: each.stat(follow_symlinks=False) for each in listing}
+    is_private = all(_is_trusted(x) and not files.others_can_read(x) for x in found.values())
+    fits = len(found) <= _MOST_ENTRIES and sum(x.st_size for x in found.values()) < most_bytes
+    return is_private and fits and not any(name.endswith(".draft") for name in found)
 
 
 def _write(key: str, entry: Archive) -> None:
@@ -202,16 +217,20 @@ def _evict(most_bytes: int, draft_seconds: float) -> int:
 
 
 class ObjectFiles:
-    """The cache as LLVM's `ObjectCache`: an entry is one object file."""
+    """The cache as one compilation's `ObjectCache`. An entry is one object file."""
+
+    def __init__(self) -> None:
+        self._is_usable = installation.is_unchanged() and _may_use_folder()
 
     def key_of(self, *parts: object) -> str:
         return key_of(*parts)
 
-    def get(self, key: str) -> bytes | None:
-        return bytes(entry.blocks[0]) if (entry := get(key)) else None
+    def get(self, key: str) -> tuple[bytes, Any] | None:
+        entry = _read(key) if self._is_usable else None
+        return (bytes(entry.blocks[0]), entry.description) if entry else None
 
-    def put(self, objects: Mapping[str, bytes]) -> None:
-        put({key: Archive(None, [memoryview(code)]) for key, code in objects.items()})
+    def put(self, objects: Mapping[str, tuple[bytes, Any]]) -> None:
+        put({key: Archive(about, [memoryview(code)]) for key, (code, about) in objects.items()})
 
 
 def object_cache(is_wanted: bool) -> ObjectFiles | None:

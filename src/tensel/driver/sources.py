@@ -1,36 +1,40 @@
-"""Imports each kind of source that `tensel.compile` accepts as an `IRModule`."""
+"""Imports each kind of source that `tensel.compile` accepts as an `IRModule`.
+
+Each front end is imported only for a source of its kind, which shortens every start.
+"""
 
 from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import onnx
-
-from tensel import relax, relay, tir
+from tensel import relax, tir
 from tensel.error import ArgumentError, ModelError, TenselError, UnsupportedError
-from tensel.frontend.onnx import from_onnx
-from tensel.frontend.onnx.source import Source
 from tensel.ir.module import IRModule
 from tensel.ir.serialization.storage import load_json
 from tensel.relax.rewriting.dataflow import ConvertToDataflow
-from tensel.relay.lowering import entry_points, lower
-from tensel.relay.transform import InferType
 from tensel.runtime.saving import is_saved
-from tensel.script.parsing.text import from_file
-
-_Function = relax.Function | relay.Function | tir.PrimFunc
 
 
 def is_onnx(source: Any) -> bool:
     """Whether `source` is an ONNX model. A path counts as one unless its suffix says otherwise."""
     if isinstance(source, str | os.PathLike):
         return not os.fspath(source).lower().endswith((".py", ".json", ".pt2", ".tsl"))
-    return isinstance(source, onnx.ModelProto | Source)
+    classes = ("onnx", "ModelProto"), ("tensel.frontend.onnx.source", "Source")
+    return any(_is_instance(source, *each) for each in classes)
+
+
+def _is_instance(source: Any, module: str, name: str) -> bool:
+    """A class whose module has not been imported can have no instance."""
+    return isinstance(source, getattr(sys.modules.get(module), name, ()))
+
+
+def _is_function(source: Any) -> bool:
+    is_relay = _is_instance(source, "tensel.relay.function", "Function")
+    return is_relay or isinstance(source, relax.Function | tir.PrimFunc)
 
 
 def is_exported(source: Any) -> bool:
@@ -39,23 +43,25 @@ def is_exported(source: Any) -> bool:
         if find_spec("torch") is None:
             raise UnsupportedError(f"reading {source} needs PyTorch: pip install torch")
         return True
-    export = sys.modules.get("torch.export")
-    return export is not None and isinstance(source, export.ExportedProgram)
+    return _is_instance(source, "torch.export", "ExportedProgram")
 
 
 def as_module(source: Any) -> IRModule:
     if isinstance(source, IRModule):
-        entries = entry_points(source)
-        return _from_relay(source, entries) if entries else source
-    if isinstance(source, _Function):
+        return _from_relay(source) if "tensel.relay" in sys.modules else source
+    if _is_function(source):
         return as_module(IRModule.from_expr(source))
     if isinstance(source, str | os.PathLike) and os.fspath(source).lower().endswith(".py"):
+        from tensel.script.parsing.text import from_file
+
         return from_file(source)
     if isinstance(source, str | os.PathLike) and os.fspath(source).lower().endswith(".json"):
         return as_module(_load_stored_ir(Path(source)))
     if is_saved(source):
         raise ArgumentError(f"{source} is compiled already, and holds no IR: tensel.load opens it")
     if is_onnx(source):
+        from tensel.frontend.onnx import from_onnx
+
         return from_onnx(source)
     if is_exported(source):
         from tensel.frontend.torch import from_exported_program
@@ -67,8 +73,14 @@ def as_module(source: Any) -> IRModule:
     )
 
 
-def _from_relay(module: IRModule, entries: Sequence[str]) -> IRModule:
-    """Lowers a Relay module to graph IR, with `entries` as its public functions."""
+def _from_relay(module: IRModule) -> IRModule:
+    """Lowers a Relay module to graph IR. Any other module stays as it is."""
+    from tensel import relay
+    from tensel.relay.lowering import entry_points, lower
+    from tensel.relay.transform import InferType
+
+    if not (entries := entry_points(module)):
+        return module
     for name, function in module.definitions:
         if not isinstance(function, relay.Function):
             raise ModelError(f"the module mixes Relay with another kind of function, {name!r}")
@@ -78,13 +90,13 @@ def _from_relay(module: IRModule, entries: Sequence[str]) -> IRModule:
     return lowered
 
 
-def _load_stored_ir(path: Path) -> IRModule | _Function:
+def _load_stored_ir(path: Path) -> Any:
     try:
         stored = load_json(path.read_bytes())
     except OSError as error:
         raise ArgumentError(f"cannot read {path}: {error.strerror}") from None
     except TenselError as error:
         raise type(error)(f"{path}: {error}") from None
-    if not isinstance(stored, IRModule | _Function):
+    if not isinstance(stored, IRModule) and not _is_function(stored):
         raise ModelError(f"{path} holds a {type(stored).__name__}, not a module or a function")
     return stored

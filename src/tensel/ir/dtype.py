@@ -156,3 +156,12 @@ def wrap(value: int, dtype: str) -> int:
 
 def to_numpy(dtype: str) -> np.dtype:
     return numpy_dtype(dtype)
+
+
+def float_info(dtype: str) -> Any:
+    """NumPy's `finfo`, for any float dtype or narrow float."""
+    if parse(dtype).kind == "float":
+        return np.finfo(dtype)
+    import ml_dtypes  # Imported late: it takes most of a second, and most models do not need it.
+
+    return ml_dtypes.finfo(to_numpy(dtype))

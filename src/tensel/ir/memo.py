@@ -1,4 +1,4 @@
-"""Answers that are remembered for the length of one compilation, keyed by the IR that they are for."""
+"""Answers to questions about IR, remembered for the length of one compilation."""
 
 from __future__ import annotations
 

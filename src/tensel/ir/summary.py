@@ -1,7 +1,8 @@
 """Summaries: a word of bits on each node of the loop IR and of struct info.
 
-It says what may occur inside the node. A node's summary is its own bits and those of its children. So a search skips every subtree whose
-summary lacks the bits that it looks for. It is a Bloom filter: a set bit promises nothing.
+A node's summary is its own bits and those of its children, and so says what may occur inside it. A
+search skips every subtree whose summary lacks the bits that it looks for. As in a Bloom filter, a
+set bit promises nothing.
 """
 
 from __future__ import annotations

@@ -47,30 +47,50 @@ def llvmlite_lock() -> Any:
     return ffi.lib._lock._lock
 
 
-def optimize_and_emit(
-    module: Any, machine: Any, builder: PassBuilder, lock: threading.Lock, is_assembly: bool
-) -> bytes:
-    """Runs the builder's passes on a module, and returns its object code or assembly.
+class Optimizer:
+    """Runs LLVM's passes on a module, and emits its code.
 
     LLVM can compile several modules at once if each has its own context, but `llvmlite_lock`
-    prevents it. So the two slow C functions are called directly, holding `lock` instead.
+    prevents it. So the slow C functions are called directly.
     """
-    run_passes = ffi.lib.LLVMPY_RunNewModulePassManager._cfn
-    emit = ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn
-    passes = builder.getModulePassManager()
-    with ffi.OutputString() as error:
-        with lock:
-            run_passes(passes, module, builder)
-            buffer = emit(machine, module, not is_assembly, error)
-        llvm.newpassmanagers.NewPassManager._dispose(passes)  # llvmlite 0.50 would leak it.
-        passes.detach()
-        if not buffer:
-            raise InternalError(f"LLVM emitted no code: {error}")
-    code = ctypes.string_at(
-        ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer)
-    )
-    ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
-    return code
+
+    def __init__(
+        self, module: Any, machine: Any, options: Any, functions: list[Any] | None
+    ) -> None:
+        """With `functions`, only those are simplified, each alone, after `alwaysinline` calls."""
+        self._module, self._machine = module, machine
+        run_on_module = ffi.lib.LLVMPY_RunNewModulePassManager._cfn
+        run_on_function = ffi.lib.LLVMPY_RunNewFunctionPassManager._cfn
+        builder = PassBuilder(machine, options)
+        if functions is None:
+            self._steps = [(run_on_module, builder.getModulePassManager(), module, builder)]
+            return
+        (inliner := llvm.ModulePassManager()).add_always_inliner_pass()
+        self._steps = [(run_on_module, inliner, module, builder)]
+        for function in functions:
+            builder = PassBuilder(machine, options)
+            self._steps.append(
+                (run_on_function, builder.getFunctionPassManager(), function, builder)
+            )
+
+    def run_and_emit(self, lock: threading.Lock, is_assembly: bool) -> bytes:
+        """The object code or the assembly. `lock` is held in place of `llvmlite_lock`."""
+        emit = ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn
+        with ffi.OutputString() as error:
+            with lock:
+                for run, *args in self._steps:
+                    run(*args)
+                buffer = emit(self._machine, self._module, not is_assembly, error)
+            for _, passes, *_ in self._steps:
+                llvm.newpassmanagers.NewPassManager._dispose(passes)  # llvmlite 0.50 would leak it.
+                passes.detach()
+            if not buffer:
+                raise InternalError(f"LLVM emitted no code: {error}")
+        code = ctypes.string_at(
+            ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer)
+        )
+        ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
+        return code
 
 
 class PassBuilder(llvm.PassBuilder):  # type: ignore[misc]

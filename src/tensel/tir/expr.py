@@ -336,7 +336,7 @@ class BinaryOp(PrimExpr):
         if a.dtype != b.dtype:
             name = type(self).__name__
             raise ModelError(f"{name} needs operands of one dtype, not {a.dtype} and {b.dtype}")
-        dtype, marks = _result_of(type(self), a.dtype)
+        dtype, marks = _result_of(type(self), a.dtype)  # type: ignore[arg-type]
         bits = a._summary | b._summary | marks
         self.__dict__.update(a=a, b=b, dtype=dtype, span=span, _children=(a, b), _summary=bits)
 

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 
-import ml_dtypes
-
 from tensel.error import ModelError
 from tensel.ir import dtype as dtypes
 from tensel.ir.expr import Op
@@ -196,14 +194,14 @@ def broadcast_dim(a: ExprLike, b: ExprLike) -> PrimExpr:
 def min_value(dtype: str) -> PrimExpr:
     """The least finite value of a dtype."""
     if dtypes.is_float(dtype):
-        return const(ml_dtypes.finfo(dtypes.to_numpy(dtype)).min, dtype)
+        return const(dtypes.float_info(dtype).min, dtype)
     return const(dtypes.integer_range(dtype)[0], dtype)
 
 
 def max_value(dtype: str) -> PrimExpr:
     """The greatest finite value of a dtype."""
     if dtypes.is_float(dtype):
-        return const(ml_dtypes.finfo(dtypes.to_numpy(dtype)).max, dtype)
+        return const(dtypes.float_info(dtype).max, dtype)
     return const(dtypes.integer_range(dtype)[1], dtype)
 
 

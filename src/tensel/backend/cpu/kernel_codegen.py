@@ -20,9 +20,9 @@ def generate(module: ModuleText, request: KernelRequest) -> None:
     lowered = lower(request.kernel.function, module.target)
     writer = _KernelWriter(module, request, symbol, lowered.arguments)
     writer.statement(lowered.body)
-    # Without `noduplicate`, LLVM would copy a callee for each constant that it is passed.
-    traits = "noinline noduplicate" if request.is_callee else "noinline"
-    writer.text.finish(symbol, "i32", writer.params, traits=traits)
+    writer.text.finish(
+        symbol, "i32", writer.params, traits="noinline", linkage=module.kernel_linkage
+    )
 
 
 class _KernelWriter(StatementWriter):

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from tensel import tir
 from tensel.arith import Analyzer
+from tensel.ir import summary
 from tensel.ir.traversal import children, find_all, substitute, walk
 from tensel.tir.analysis import loads, uses
 from tensel.tir.expr import Division, PrimExpr, as_expr
@@ -40,7 +41,7 @@ def _cost(stmt: tir.Stmt, first: dict[tir.Var, PrimExpr], analyzer: Analyzer) ->
         is_safe = is_safe and all(isinstance(divisor, tir.IntImm) for divisor in divisors)
         scale = extent if is_safe else _UNKNOWN_EXTENT
         first = {**first, stmt.loop_var: substitute(stmt.min, first)}
-    elif isinstance(stmt, tir.LetStmt):
+    elif isinstance(stmt, tir.LetStmt) and stmt.body._summary & summary.LOOP:
         value = substitute(stmt.value, first)
         is_index = value.dtype == "int64" and not loads(value)
         first = {**first, stmt.var: analyzer.simplify(value) if is_index else stmt.var}

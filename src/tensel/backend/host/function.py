@@ -25,10 +25,11 @@ from tensel.backend.host.values import (
     word_count,
 )
 from tensel.backend.host.weights import Weights
-from tensel.backend.kernel_compiler import KernelCompiler
+from tensel.backend.interface import Backend
+from tensel.backend.kernels.table import KernelTable
 from tensel.backend.llvm.arithmetic import Arithmetic
 from tensel.backend.llvm.memory import Memory
-from tensel.backend.llvm.text import FunctionText
+from tensel.backend.llvm.text import FunctionText, ModuleText
 from tensel.error import ModelError, UnsupportedError
 from tensel.ir import dtype as dtypes
 from tensel.ir.module import IRModule
@@ -55,13 +56,21 @@ HOST_PARAMS = ("ptr %context", "ptr %words")
 class Host:
     """The state that all host functions of one module share."""
 
-    def __init__(self, kernels: KernelCompiler, tracer: Tracer | None) -> None:
-        self.source = kernels.source
-        self.module = kernels.module
-        self.backend = kernels.backend
+    def __init__(
+        self,
+        source: IRModule,
+        module: ModuleText,
+        backend: Backend,
+        kernels: KernelTable,
+        weights: Weights,
+        tracer: Tracer | None,
+    ) -> None:
+        self.source = source
+        self.module = module
+        self.backend = backend
         self.kernels = kernels
         self.tracer = tracer
-        self.weights = Weights()
+        self.weights = weights
         # The most words that the arguments or results of any function take.
         self.words = 1
         self._symbols: dict[str, str] = {}
@@ -416,7 +425,7 @@ class _FunctionWriter:
         operands += [sizes.names[var] for var in function.shape_vars]
         tracer, backend = self._host.tracer, self._host.backend
         with tracer.call(self.text, backend, name, span, args) if tracer else nullcontext():
-            backend.launch(self.text, self._host.kernels.compile(name), operands)
+            backend.launch(self.text, self._host.kernels.kernel(name), operands)
 
     def _prepare_call(self, call: relax.Call) -> str:
         """Writes the arguments of a call of a graph function, and returns the callee's symbol."""

@@ -11,11 +11,13 @@ from tensel.backend.host.entry import signature_of, write_entry
 from tensel.backend.host.evaluator_programs import Programs
 from tensel.backend.host.function import Host
 from tensel.backend.host.tracing import Tracer
-from tensel.backend.host.weights import view_of
+from tensel.backend.host.weights import Weights, view_of
 from tensel.backend.interface import Backend
-from tensel.backend.kernel_compiler import KernelCompiler, has_callees
+from tensel.backend.kernels.queue import KernelQueue
+from tensel.backend.kernels.table import KernelTable
+from tensel.backend.kernels.workers import Workers
 from tensel.backend.llvm.compiler import LlvmCompiler, ObjectCache
-from tensel.backend.llvm.parts import Parts
+from tensel.backend.llvm.text import ModuleText
 from tensel.ir.expr import GlobalVar
 from tensel.ir.module import IRModule
 from tensel.ir.traversal import find_all, substitute
@@ -25,7 +27,6 @@ from tensel.reporting import progress
 from tensel.runtime.artifact import Artifact, Signature
 from tensel.runtime.background import Background
 from tensel.runtime.cuda.recorder import is_ptx
-from tensel.tir.analysis import walk_statements
 
 # One routine of a kernel in an assembly listing. The group is the kernel's own symbol.
 _ROUTINE = re.compile(r"^_?(kernel\.\w*)[\w.]*:.*?(?=^\.Lfunc_end|^\t\.globl|\Z)", re.M | re.S)
@@ -56,54 +57,59 @@ class NativeModule:
         }
         # This adds graph functions to the module, for the evaluator's arithmetic on scalars.
         self._programs = Programs(self._module)
-        self._kernels = KernelCompiler(self._module, backend, precision, is_scheduled)
-        self._text = self._kernels.module
-        if tracer and backend.target.gpu:
-            tracer.count_copies(self._text)
-        self._host = Host(self._kernels, tracer)
+        self._backend, self._precision, self._is_scheduled = backend, precision, is_scheduled
+        self._text, self._tracer = ModuleText(backend.target), tracer
+        self._weights, self._words = Weights(), 1
         self._functions: dict[str, Signature] = {}
 
     def llvm(self) -> str:
-        self._write_functions()
+        self._write_whole()
         return "\n".join([self._text.finish(), *self._text.device_sources])
 
     def assembly(self) -> str:
         """For a GPU, the PTX of the kernels, without the host code that launches them."""
+        self._write_whole()
         return "".join(self._listings())
 
     def _listings(self) -> list[str]:
         target = self._text.target
-        parts = self._compile(LlvmCompiler(target, is_assembly=True))
+        with LlvmCompiler(target, is_assembly=True) as compiler:
+            parts = self._compile_whole(compiler)
         return [part.decode() for part in parts if is_ptx(part) or not target.gpu]
 
     def assembly_by_kernel(self) -> dict[str, str]:
         """The assembly of each loop function, with the routines of its parallel loops."""
+        symbols = self._write_whole()
         by_symbol: dict[str, str] = {}
         for listing in self._listings():
             if entry := _ENTRY.search(listing):  # Each loop function has a PTX module to itself.
                 by_symbol[f"kernel.{entry[1]}"] = listing
             for routine in _ROUTINE.finditer(listing):
                 by_symbol[routine[1]] = by_symbol.get(routine[1], "") + routine[0]
-        found: dict[str, str] = {}
-        for (name, _), kernel in self._kernels.by_name.items():
-            found[name] = found.get(name, "") + by_symbol.get(kernel.symbol, "")
-        return found
+        return {name: by_symbol.get(symbol, "") for name, symbol in symbols.items()}
 
-    def artifact(self, cache: ObjectCache | None = None) -> Artifact:
-        target, weights = self._text.target, self._host.weights
+    def artifact(
+        self, cache: ObjectCache | None = None, workers: Workers | None = None
+    ) -> Artifact:
+        target = self._text.target
         for constant in find_all(list(self._graphs.values()), relax.Constant):
-            weights.offset_of(constant.array)
+            self._weights.offset_of(constant.array)
         # NumPy copies without the interpreter's lock, so the weights are packed meanwhile.
-        with Background() as background:
-            packed = background.submit(weights.finish)
-            objects = self._compile(LlvmCompiler(target, cache))
+        with Background() as background, LlvmCompiler(target, cache) as compiler:
+            packed = background.submit(self._weights.finish)
+            progress.step("compiling the kernels")
+            if self._backend.has_relocatable_kernels:
+                objects = self._compile_apart(compiler, cache, workers or Workers(self._backend, 0))
+            else:
+                self._write_whole()
+                objects = self._compile_whole(compiler)
             return Artifact(
                 objects=objects,
                 weights=packed.result(),
                 functions=self._functions,
                 public=tuple(self._public),
                 programs=self._programs.written,
-                words=self._host.words,
+                words=self._words,
                 messages=tuple(self._text.messages),
                 sites=tuple(self._text.sites),
                 triple=target.triple,
@@ -115,7 +121,7 @@ class NativeModule:
 
         A model that keeps its IR then holds one copy of its weights, not two.
         """
-        module, offset_of = module.clone(), self._host.weights.offset_of
+        module, offset_of = module.clone(), self._weights.offset_of
         for name, function in self._graphs.items():
             views = {
                 each: relax.Constant(view_of(weights, offset_of(each.array), each.array))
@@ -124,44 +130,57 @@ class NativeModule:
             module[name] = substitute(function, views)
         return module
 
-    def _compile(self, compiler: LlvmCompiler) -> tuple[bytes, ...]:
-        """LLVM works on the finished parts on other threads, while Python writes the next."""
-        with compiler:
-            progress.step("scheduling and lowering the kernels")
-            parts = Parts(self._text, compiler.start)
-            self._kernels.on_compiled = parts.add
-            # Matmuls and convolutions take LLVM the longest, so kernels that reduce go first.
-            graphs = [self._graphs[name] for name in self._public if name in self._graphs]
-            for callee in find_all(graphs, GlobalVar):
-                if _reduces_or_calls(self._module[callee]):
-                    self._kernels.compile(callee.name_hint)
-            parts.end_callers()
-            self._write_functions()
-            parts.finish()
-            for source in self._text.device_sources:
-                compiler.start(source, is_for_device=True)
-            progress.step("LLVM")
-            return compiler.results()
+    def _write_whole(self) -> dict[str, str]:
+        """Writes the host functions and the kernels as one module. Returns the kernels' symbols."""
+        kernels = KernelTable(self._module, self._text, self._is_scheduled, are_apart=False)
+        self._write_functions(kernels)
+        jobs = kernels.write_all(self._backend, self._precision)
+        return {name: kernels.symbol_of(job) for name, job in jobs.items()}
 
-    def _write_functions(self) -> None:
+    def _compile_whole(self, compiler: LlvmCompiler) -> tuple[bytes, ...]:
+        compiler.start(self._text.finish())
+        for source in self._text.device_sources:
+            compiler.start(source, is_for_device=True)
+        return compiler.results()
+
+    def _compile_apart(
+        self, compiler: LlvmCompiler, cache: ObjectCache | None, workers: Workers
+    ) -> tuple[bytes, ...]:
+        """An object file for the host functions, one for each kernel, and one for failures."""
+        kernels = KernelTable(self._module, self._text, self._is_scheduled, are_apart=True)
+        queue = KernelQueue(self._backend, self._precision, compiler, cache, workers)
+        # Workers start on the kernels of the public functions while those functions are written.
+        graphs = [self._graphs[name] for name in self._public if name in self._graphs]
+        for callee in find_all(graphs, GlobalVar):
+            if isinstance(self._module[callee], tir.PrimFunc):
+                kernels.kernel(callee.name_hint)
+        queue.add(kernels.jobs.values())
+        self._write_functions(kernels)
+        compiler.start(self._text.finish())
+        queue.add(kernels.jobs.values())
+        objects, failures = queue.finish()
+        if failures:
+            reporters = ModuleText(self._text.target)
+            reporters.messages = self._text.messages
+            for failure in failures:
+                reporters.define_failure(failure)
+            compiler.start(reporters.finish())
+        return *compiler.results(), *objects
+
+    def _write_functions(self, kernels: KernelTable) -> None:
         """Writes each public function and all that it reaches, as native code or as a program."""
+        if self._tracer and self._text.target.gpu:
+            self._tracer.count_copies(self._text)
+        host = Host(self._module, self._text, self._backend, kernels, self._weights, self._tracer)
         waiting = list(self._public)
         while waiting:
             if (name := waiting.pop()) in self._functions:
                 continue
             if name in self._native or name in self._programs.scalar_functions:
-                self._functions[name] = write_entry(self._host, name)
+                self._functions[name] = write_entry(host, name)
             else:
                 self._functions[name] = signature_of(self._module, name)
                 if not self._module[name].attrs.get("Segment"):
                     waiting += self._programs.add(name)
-        self._host.finish()
-
-
-def _reduces_or_calls(function: object) -> bool:
-    """Whether a kernel may be a matmul: a reduction before scheduling, and a caller after it."""
-    if not isinstance(function, tir.PrimFunc):
-        return False
-    nodes = walk_statements(function.body)
-    reduces = any(isinstance(node, tir.Block) and node.init is not None for node in nodes)
-    return reduces or has_callees(function)
+        host.finish()
+        self._words = host.words

@@ -15,6 +15,7 @@ from tensel.tir.expr import BinaryOp, Comparison, Division, Logical, PrimExpr, S
 from tensel.tir.op import FLOAT_FUNCTIONS
 
 _PREDICATES = {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
+_FOLDED = "add", "sub", "mul"
 _BITWISE = {"bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor"}
 _LLVM_FUNCTIONS = {"round": "rint", **{n: n for n in ("fabs", "sqrt", "floor", "ceil", "trunc")}}
 
@@ -51,6 +52,8 @@ class Arithmetic(Conversions):
 
     def translate(self, expr: PrimExpr) -> str:
         match expr:
+            case BinaryOp():
+                return self._compare(expr) if isinstance(expr, Comparison) else self._binary(expr)
             case tir.Var():
                 if expr not in self.names:
                     raise ModelError(f"the variable {expr.name!r} is used but never defined")
@@ -59,10 +62,6 @@ class Arithmetic(Conversions):
                 return constant(expr.value, expr.dtype)
             case tir.Cast():
                 return self._cast(expr.value, expr.dtype)
-            case Comparison():
-                return self._compare(expr)
-            case BinaryOp():
-                return self._binary(expr)
             case tir.Not():
                 return self.text.pure(f"xor {self.typed(expr.a)}, {constant(1, expr.dtype)}")
             case tir.Select():
@@ -126,6 +125,9 @@ class Arithmetic(Conversions):
     def _binary(self, expr: BinaryOp) -> str:
         a, b, dtype = expr.a, expr.b, expr.dtype
         name = type(expr).__name__.lower()
+        may_fold = dtype == "int64" and name in _FOLDED
+        if may_fold and (folded := _folded(expr, self.operand(a), self.operand(b))):
+            return folded
         if isinstance(expr, Logical):
             return self._instruction(name, a, b)
         if isinstance(expr, tir.Min | tir.Max):
@@ -295,6 +297,15 @@ class Arithmetic(Conversions):
         operands = ", ".join(self.typed(each.astype("int64")) for each in (x, y))
         power = self.given(self.text.pure(f"call i64 @power({operands})"), "int64").astype(x.dtype)
         return self.operand(tir.Select.of((y < 0) & (tir.abs(x) != 1), 0, power))
+
+
+def _folded(expr: BinaryOp, a: str, b: str) -> str | None:
+    """The operand for int64 arithmetic that needs no instruction. Unrolling leaves much of that."""
+    if a.isdigit() and b.isdigit():
+        value = type(expr).evaluate(int(a), int(b))
+        return str(value) if value.bit_length() < 64 else None
+    neutral = str(expr.neutral)
+    return a if b == neutral else b if a == neutral and expr.commutative else None
 
 
 def _literal(expr: PrimExpr) -> float | None:

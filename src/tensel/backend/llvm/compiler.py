@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import threading
 from collections.abc import Mapping
 from concurrent.futures import Future
@@ -14,15 +15,19 @@ import llvmlite.binding as llvm
 from tensel.error import InternalError
 from tensel.runtime.background import Background
 from tensel.runtime.platform import fork
-from tensel.runtime.private_interfaces import PassBuilder, optimize_and_emit
+from tensel.runtime.private_interfaces import Optimizer
 from tensel.target import Target
 from tensel.target.target import device_of
 
 # A thread holds one of these locks while it is in LLVM, so that a fork can wait for it. There are
 # two because two threads keep up with the Python code that generates their modules.
 _LLVM_LOCKS = threading.Lock(), threading.Lock()
-for _lock in _LLVM_LOCKS:
+_CALLERS_LOCK = threading.Lock()  # For a thread that runs LLVM itself.
+for _lock in (*_LLVM_LOCKS, _CALLERS_LOCK):
     fork.wait_for(_lock)
+
+# The definition of a kernel, or of one of its parallel loops. The group is the symbol.
+_KERNEL = re.compile(r"^define [^@]*@(kernel\.[\w.]+)", re.M)
 
 
 @cache
@@ -31,16 +36,20 @@ def _initialize() -> None:
     llvm.initialize_all_asmprinters()
 
 
+@cache
+def _known_features() -> list[str]:
+    return sorted(llvm.get_host_cpu_features())
+
+
 class _Job:
     """One module with its own LLVM context and target machine, so that jobs can run in parallel."""
 
-    def __init__(self, source: str, target: Target) -> None:
+    def __init__(self, source: str, target: Target, has_only_kernels: bool) -> None:
         _initialize()
         features = [f"+{name}" for name in target.features]
         # A virtual machine may lack features that the CPU's name implies.
         if target.name == "host":
-            known = llvm.get_host_cpu_features()
-            features += (f"-{name}" for name in sorted(known) if name not in target.features)
+            features += (f"-{name}" for name in _known_features() if name not in target.features)
         self._machine = llvm.Target.from_triple(target.triple).create_target_machine(
             cpu=target.cpu, features=",".join(features), opt=2, reloc="pic", codemodel="default"
         )
@@ -54,20 +63,26 @@ class _Job:
         options = llvm.create_pipeline_tuning_options(speed_level=2 if target.is_device else 1)
         options.loop_vectorization = options.slp_vectorization = False
         options.loop_unrolling = options.loop_interleaving = False
-        self._builder = PassBuilder(self._machine, options)
+        # Kernels gain nothing from the passes over a whole module, which would double the time.
+        kernels = [self._module.get_function(name) for name in _KERNEL.findall(source)]
+        alone = kernels if has_only_kernels else None
+        self._optimizer = Optimizer(self._module, self._machine, options, alone)
 
     def run(self, lock: threading.Lock, is_assembly: bool) -> bytes:
-        return optimize_and_emit(self._module, self._machine, self._builder, lock, is_assembly)
+        return self._optimizer.run_and_emit(lock, is_assembly)
 
 
 class ObjectCache(Protocol):
-    """Keeps LLVM's results from one compilation to the next. The driver provides it."""
+    """Keeps LLVM's results from one compilation to the next. The driver provides it.
+
+    An entry is code, and a description of it in values that JSON can hold.
+    """
 
     def key_of(self, *parts: object) -> str: ...
 
-    def get(self, key: str) -> bytes | None: ...
+    def get(self, key: str) -> tuple[bytes, Any] | None: ...
 
-    def put(self, objects: Mapping[str, bytes]) -> None: ...
+    def put(self, objects: Mapping[str, tuple[bytes, Any]]) -> None: ...
 
 
 class LlvmCompiler(Background):
@@ -98,16 +113,23 @@ class LlvmCompiler(Background):
         is_assembly, key = self._is_assembly or is_for_device, ""
         if self._cache is not None:
             key = self._cache.key_of(astuple(target), is_assembly, source)
-            if (code := self._cache.get(key)) is not None:
-                self._results.append(code)
+            if (found := self._cache.get(key)) is not None:
+                self._results.append(found[0])
                 return
-        future = self.submit(self._run, _Job(source, target), is_assembly)
+        # A CPU's listing should show the code that `kernel` gives.
+        has_only_kernels = self._is_assembly and not is_for_device
+        future = self.submit(self._run, _Job(source, target, has_only_kernels), is_assembly)
         self._results.append(future)
         if key:
             self._uncached[key] = future
 
+    def kernel(self, source: str, waits: bool) -> bytes | Future[bytes]:
+        """Compiles a kernel's module: with `waits` on this thread, and otherwise on another."""
+        job = _Job(source, self._target, has_only_kernels=True)
+        return job.run(_CALLERS_LOCK, False) if waits else self.submit(self._run, job, False)
+
     def results(self) -> tuple[bytes, ...]:
         """Waits for the code of each module, in the order started, and caches what is new."""
         if self._cache is not None:
-            self._cache.put({key: future.result() for key, future in self._uncached.items()})
+            self._cache.put({key: (x.result(), None) for key, x in self._uncached.items()})
         return tuple(each if isinstance(each, bytes) else each.result() for each in self._results)

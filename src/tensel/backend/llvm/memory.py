@@ -15,6 +15,8 @@ class Memory(Arithmetic):
     """Adds memory access to `Arithmetic`. `names` holds the address of each buffer."""
 
     def translate(self, expr: PrimExpr) -> str:
+        if not isinstance(expr, (tir.BufferLoad, tir.Call)):
+            return super().translate(expr)
         match expr:
             case tir.BufferLoad():
                 return self._load(expr)

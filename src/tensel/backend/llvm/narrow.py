@@ -8,7 +8,6 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from tensel import tir
@@ -38,7 +37,7 @@ class _Format(NamedTuple):
 
 
 def _format(dtype: str) -> _Format:
-    info, sign = ml_dtypes.finfo(dtypes.to_numpy(dtype)), 1 << (dtypes.bits(dtype) - 1)
+    info, sign = dtypes.float_info(dtype), 1 << (dtypes.bits(dtype) - 1)
     values = np.arange(2 * sign, dtype=np.uint8).view(info.dtype).astype(np.float32)
     greatest = int(np.isfinite(values[:sign]).sum()) - 1
     specials = np.isinf(values).any(), np.isnan(values).any(), values[sign] == 0

@@ -3,15 +3,20 @@
 Generated code holds no error strings. A failed check stores an index into the module's `messages`,
 an index into its `sites` (places in the model) and a few integers in the call's context, and
 returns 1. The runtime formats the error from these.
+
+A kernel that any model can link cannot know those indices. It calls a routine that is named after
+the failure, and that each model defines.
 """
 
 from __future__ import annotations
 
+import hashlib
 import re
 import struct
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import cache, lru_cache
+from typing import NamedTuple
 
 from tensel.error import UnsupportedError
 from tensel.ir import dtype as dtypes
@@ -77,11 +82,25 @@ def identifier(name: str) -> str:
     return re.sub(r"^(?=\d|$)|\W", "_", name[:80], flags=re.ASCII)
 
 
+class Failure(NamedTuple):
+    """What a failed check reports: the error's class, its message, and the number of its values."""
+
+    error: str
+    template: str
+    values: int
+
+    @property
+    def symbol(self) -> str:
+        return f"fail.{hashlib.sha256(ascii(tuple(self)).encode()).hexdigest()[:32]}"
+
+
 class ModuleText:
     """The definitions of a module, and the tables that its error records point into."""
 
-    def __init__(self, target: Target) -> None:
-        self.target = target
+    def __init__(self, target: Target, is_relocatable: bool = False) -> None:
+        """A relocatable module only declares the routines of its `failures`."""
+        self.target, self.is_relocatable = target, is_relocatable
+        self.failures: dict[Failure, None] = {}
         self.messages: dict[Message, int] = {}
         self.sites: dict[str, int] = {"": 0}
         self._symbols = NameSupply(separator="_")
@@ -95,6 +114,17 @@ class ModuleText:
         for name, (result, *params) in SUPPORT.items():
             fresh = "noalias " if name == "tensel_acquire" else ""
             self.declare(name, fresh + result, params)
+
+    @property
+    def kernel_linkage(self) -> str:
+        return "hidden" if self.is_relocatable else "internal"
+
+    def define_failure(self, failure: Failure) -> None:
+        """Defines the routine through which relocatable kernels report a failure."""
+        routine, values = FunctionText(self), [f"%value{i}" for i in range(failure.values)]
+        routine.line(routine.report(failure, values))
+        params = ["ptr %context", *(f"i64 {each}" for each in values)]
+        routine.finish(failure.symbol, "void", params, "ret void", "noinline optnone", "hidden")
 
     def new_symbol(self, prefix: str, name: str) -> str:
         return self._symbols.fresh(f"{prefix}.{identifier(name)}")
@@ -124,12 +154,11 @@ class ModuleText:
         self.add(symbol, f"@{symbol} = private constant {byte_array(data)}")
         return f"@{symbol}"
 
-    def finish(self, part: Iterable[str] | None = None) -> str:
-        """The text of the module, or of a module with only the definitions in `part`."""
+    def finish(self) -> str:
         bits = self.target.vector_bits
         traits = f'nounwind "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
         header = f'target triple = "{self.target.triple}"'
-        definitions = self.definitions.values() if part is None else part
+        definitions = self.definitions.values()
         return "\n\n".join([header, *definitions, f"attributes #0 = {{ {traits} }}\n"])
 
 
@@ -205,17 +234,19 @@ class FunctionText:
         self,
         condition: str,
         if_true: Callable[[], object],
-        if_false: Callable[[], object] = lambda: None,
+        if_false: Callable[[], object] | None = None,
     ) -> None:
         """Writes an if-else. The two callbacks write its arms."""
-        labels = [self.fresh(name) for name in ("then", "else", "join")]
-        self.line(f"br i1 {condition}, label %{labels[0]}, label %{labels[1]}")
-        for label, write in zip(labels, (if_true, if_false), strict=False):
-            self.begin(label)
-            with self.conditional():
-                write()
-            self.line(f"br label %{labels[2]}")
-        self.begin(labels[2])
+        first, join = self.fresh("then"), self.fresh("join")
+        second = self.fresh("else") if if_false else join
+        self.line(f"br i1 {condition}, label %{first}, label %{second}")
+        for label, write in (first, if_true), (second, if_false):
+            if write:
+                self.begin(label)
+                with self.conditional():
+                    write()
+                self.line(f"br label %{join}")
+        self.begin(join)
 
     def leave(self, instruction: str) -> None:
         """Ends the current block. Whatever is written next is unreachable."""
@@ -243,12 +274,22 @@ class FunctionText:
         """Fails the call unless `condition` holds. The i64 `values` fill the message's template."""
         if len(values) > ERROR_VALUES:
             raise UnsupportedError(f"a message can show {ERROR_VALUES} values, not {len(values)}")
-        messages = self.module.messages
-        words = [messages.setdefault(Message(error, template), len(messages)), 0, *values]
-        typed = "".join(f", i64 {word}" for word in words)
-        self._exit_unless(
-            condition, [f"call void {self._reporter(len(words))}(ptr %context{typed})"]
-        )
+        if condition != "true" and f"checked {condition}" not in self._known:
+            failure = Failure(error, template, len(values))
+            self._exit_unless(condition, [self.report(failure, values)])
+
+    def report(self, failure: Failure, values: Sequence[object]) -> str:
+        """The instruction that fills in the error record."""
+        module, words = self.module, list(values)
+        if module.is_relocatable:
+            module.failures[failure] = None
+            module.declare(failure.symbol, "hidden void", ["ptr", *["i64"] * len(words)], "cold")
+            routine = f"@{failure.symbol}"
+        else:
+            message = Message(failure.error, failure.template)
+            words = [module.messages.setdefault(message, len(module.messages)), 0, *words]
+            routine = self._reporter(len(words))
+        return f"call void {routine}(ptr %context{''.join(f', i64 {word}' for word in words)})"
 
     def _reporter(self, count: int) -> str:
         """A routine that fills in the first words of the error record."""

@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any
 
 from tensel import tir
+from tensel.ir import summary
 from tensel.ir.traversal import rewrite
 from tensel.tir.buffer import Buffer, BufferLoad
 from tensel.tir.expr import PrimExpr, Ramp
@@ -27,7 +28,10 @@ def flatten_buffers(function: PrimFunc) -> PrimFunc:
     def visit(node: Any) -> Any:
         if isinstance(node, Allocate):
             return node.replace(buffer=flattened(node.buffer))
-        if isinstance(node, BufferLoad | BufferStore):
+        if isinstance(node, BufferLoad):
+            offset = _offset(node.buffer, node.indices)
+            return BufferLoad(flattened(node.buffer), [offset], node.predicate, node.span)
+        if isinstance(node, BufferStore):
             offset = _offset(node.buffer, node.indices)
             return node.replace(buffer=flattened(node.buffer), indices=[offset])
         return node
@@ -35,7 +39,7 @@ def flatten_buffers(function: PrimFunc) -> PrimFunc:
     arguments = [
         flattened(each) if isinstance(each, Buffer) else each for each in function.arguments
     ]
-    body = rewrite(function.body, visit)
+    body = rewrite(function.body, visit, having=summary.LOAD | summary.STORE | summary.BINDER)
     return function.replace(arguments=[*arguments, *function.shape_vars], body=body)
 
 

@@ -8,8 +8,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import ml_dtypes
-
 from tensel import tir
 from tensel.ir import dtype as dtypes
 from tensel.ir.traversal import rewrite
@@ -29,7 +27,7 @@ def lower_draws(body: tir.Stmt) -> tir.Stmt:
         for coordinate in node.args:
             state = _mix_bits(state + (coordinate.astype("uint64") + 1) * 0x9E3779B97F4A7C15)
         # Use only as many bits as the dtype holds exactly, so that rounding never gives 1.
-        precision = ml_dtypes.finfo(dtypes.to_numpy(node.dtype)).nmant + 1
+        precision = dtypes.float_info(node.dtype).nmant + 1
         wide = "float64" if precision > 24 else "float32"
         integer = (state >> (64 - precision)).astype("int64" if precision > 24 else "int32")
         return (integer.astype(wide) * 2.0**-precision).astype(node.dtype)

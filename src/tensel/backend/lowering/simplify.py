@@ -12,18 +12,24 @@ Each loop whose bounds are not data is annotated with "most_iterations", for `ve
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from tensel import tir
 from tensel.arith import Analyzer
+from tensel.ir import summary
 from tensel.ir.node import Node
+from tensel.ir.structural import exact_key
 from tensel.ir.traversal import map_children, rewrite, substitute
 from tensel.tir.buffer import BufferLoad
 from tensel.tir.data import DataTracker
 from tensel.tir.expr import (
     Add,
     Call,
+    ExprLike,
+    FloorDiv,
+    FloorMod,
     IntImm,
     Logical,
     Mul,
@@ -56,12 +62,15 @@ class _Simplifier:
         self._analyzer = Analyzer()
         self._analyzer.assume_shape(dims)
         self._is_data = DataTracker(body).contains_data
+        # Each expression met under the current assumptions, with its simpler form. The taps of an
+        # unrolled window repeat the same few.
+        self._known: dict[Hashable, tuple[PrimExpr, PrimExpr]] = {}
 
     def index(self, expr: PrimExpr) -> PrimExpr:
         if isinstance(expr, Ramp):
             return Ramp(self.index(expr.base), self.index(expr.stride), expr.lanes)
         if not self._is_data(expr):
-            return self._analyzer.simplify(expr)
+            return self._simplified(expr)
         if expr.dtype != "int64":
             return self.value(expr)
         hidden: dict[Var, PrimExpr] = {}
@@ -82,20 +91,41 @@ class _Simplifier:
 
         def before(node: Node) -> Node | None:
             if isinstance(node, BufferLoad):
-                return node.replace(indices=list(map(self.index, node.indices)))
+                indices = list(map(self.index, node.indices))
+                return BufferLoad(node.buffer, indices, node.predicate, node.span)
             if isinstance(node, Call) and node.intrinsic == "if_then_else":
                 condition, *values = node.args
                 return tir.if_then_else(self.guard(condition), *map(self.value, values))
             return None
 
-        return rewrite(expr, before=before)
+        return rewrite(expr, before=before, having=summary.LOAD | summary.CALL)
 
     def guard(self, condition: PrimExpr) -> PrimExpr:
-        if not self._is_data(condition):
-            return self._analyzer.simplify(condition)
+        """Each term is simplified alone. To assume the others meanwhile would take far longer."""
         if isinstance(condition, Logical):
             return type(condition).of(self.guard(condition.a), self.guard(condition.b))
-        return self.value(condition)
+        return self.value(condition) if self._is_data(condition) else self._simplified(condition)
+
+    def _simplified(self, expr: PrimExpr) -> PrimExpr:
+        if (key := exact_key(expr)) not in self._known:
+            simpler = self._analyzer.simplify(expr)
+            self._known[key] = expr, rewrite(simpler, self._truncating, having=summary.DIVISION)
+        return self._known[key][1]
+
+    def _truncating(self, node: Node) -> Node:
+        """A floor division as the processor's own, which is far shorter, if the signs allow it."""
+        if isinstance(node, FloorDiv | FloorMod) and not isinstance(node.b, IntImm):
+            bounds = map(self._analyzer.const_int_bound, (node.b, node.a))
+            if node.dtype == "int64" and all(low >= 0 for low, _ in bounds):
+                return (tir.Div if isinstance(node, FloorDiv) else tir.Mod)(node.a, node.b)
+        return node
+
+    @contextmanager
+    def _assuming(self, fact: ExprLike = True) -> Iterator[None]:
+        outer, self._known = self._known, {}
+        with self._analyzer.constraint_scope(fact):
+            yield
+        self._known = outer
 
     def statement(self, stmt: Stmt) -> Stmt:
         match stmt:
@@ -118,7 +148,7 @@ class _Simplifier:
                     bounds.append(stmt.var >= low)
                 if high < 2**62:
                     bounds.append(stmt.var <= high)
-                with self._analyzer.constraint_scope(tir.all(*bounds)):
+                with self._assuming(tir.all(*bounds)):
                     return stmt.replace(value=value, body=self.statement(stmt.body))
             case SeqStmt():
                 return sequence(*map(self.statement, stmt))
@@ -139,7 +169,7 @@ class _Simplifier:
             body = self.statement(substitute(loop.body, {loop.loop_var: start}))
             # A loop over a GPU's blocks or threads also says where a kernel begins.
             return loop.replace(min=start, extent=extent, body=body) if is_bound(loop) else body
-        with self._analyzer.constraint_scope():
+        with self._assuming():
             self._analyzer.bind(loop.loop_var, Range.from_min_extent(start, extent))
             body = self.statement(loop.body)
         most = self._analyzer.const_int_bound(extent).max_value
@@ -155,6 +185,6 @@ class _Simplifier:
         cases = []
         for case, fact in (branch.then_case, condition), (branch.else_case, tir.Not(condition)):
             if case is not None:
-                with self._analyzer.constraint_scope(True if is_data else fact):
+                with self._assuming(True if is_data else fact):
                     cases.append(self.statement(case))
         return IfThenElse(condition, cases[0], cases[1] if len(cases) > 1 else None)

@@ -1,6 +1,6 @@
 """Abstracts a kernel from its sizes and constants, so that kernels which differ in them are equal.
 
-    y[(n + 1) // 2, 64] = x[(n + 1) // 2, 64] * 1.5      ->      y[a, b * 16] = x[a, b * 16] * c[()]
+    y[(n + 1) // 2, 64] = x[(n + 1) // 2, 64] * 1.5      ->      y[a, b * 8] = x[a, b * 8] * c[()]
 
 Each such place is a *hole*. The general kernel is right whatever is abstracted, because its caller
 passes the original values. The rules here only keep what a schedule needs to know to be fast.
@@ -8,7 +8,7 @@ passes the original values. The rules here only keep what a schedule needs to kn
 
 from __future__ import annotations
 
-from collections.abc import Container, Hashable
+from collections.abc import Callable, Container, Hashable
 from typing import Any, NamedTuple
 
 from tensel import tir
@@ -18,15 +18,16 @@ from tensel.ir.traversal import find_all, map_children
 from tensel.optimize.fusion.kernel_calls import StagedFunction
 from tensel.stages.contraction import nontrivial_axes
 from tensel.tir.analysis import loads, variables
-from tensel.tir.expr import Division, PrimExpr
+from tensel.tir.expr import Division, ExprLike, PrimExpr, as_expr
 from tensel.tir.stage import Stage, function_of_nests
 
 # A constant size up to this stays if it is summed over, as a filter's taps are, or is innermost.
 _SHORT = 15
-# A matmul's K up to this stays. Its tiles are so quick that tests of K around each would show.
-_SHORT_DEPTH = 128
+# A matmul's K stays at most the first of these that it is, so that no tile has to test whether K
+# needs several calls of the micro-kernel, or several cache blocks.
+_DEPTH_BOUNDS = 256, 2048
 # An innermost size stays a known multiple of this if it is one, so that its vectors need no mask.
-_WHOLE_VECTORS = 16
+_WHOLE_VECTORS = 8
 # A dot-product instruction takes up to this many elements of K at once.
 _GROUP = 4
 # A stage with this many loads is an unrolled window, whose offsets should be constants.
@@ -75,7 +76,10 @@ class _Dimensions:
         self._moving, self._innermost, self._summed = (
             set(map(self.group_of, each)) for each in (moving, innermost, summed)
         )
-        self.has_panels = kernel.is_matmul and any(map(_unpacks_panels, kernel.stages))
+        widths = filter(None, map(_panel_width, kernel.stages)) if kernel.is_matmul else ()
+        self._panel_width = min(widths, default=0)
+        self.has_panels = self._panel_width > 0
+        self._has_plain_rows = all(map(_has_plain_rows, kernel.stages))
         has_window = any(len(loads(stage.value)) >= _WINDOW_LOADS for stage in kernel.stages)
         # With no packed weights, a matmul chooses how to read its operands by their constant sizes.
         self._keeps_all = not self.has_panels and (kernel.is_matmul or has_window)
@@ -88,20 +92,39 @@ class _Dimensions:
             place = parent
         return place
 
-    def multiple(self, group: Hashable, size: int) -> int | None:
-        """What a constant size must stay a multiple of, or None if it must stay as it is."""
+    def general(self, group: Hashable, size: int, hole: Callable[[int], PrimExpr]) -> ExprLike:
+        """A constant size as it is, or in terms of a `hole` with a given value."""
         if size < 2 or group not in self._moving or self._keeps_all:
-            return None
+            return size
+        is_summed = group in self._summed
         if group not in self._innermost:
-            return None if group in self._summed and size <= _SHORT else 1
-        if size <= (_SHORT_DEPTH if group in self._summed else _SHORT) or not self.has_panels:
-            return None
-        multiple = self._depth_multiple if group in self._summed else _WHOLE_VECTORS
-        return 1 if size % multiple else multiple
+            return size if is_summed and size <= _SHORT else hole(size)
+        if size <= _SHORT:
+            return size
+        if not self.has_panels:
+            is_free = self._has_plain_rows and not is_summed and size % _WHOLE_VECTORS == 0
+            return hole(size // _WHOLE_VECTORS) * _WHOLE_VECTORS if is_free else size
+        units = (self._depth_multiple,) if is_summed else (self._panel_width, _WHOLE_VECTORS)
+        unit = next((each for each in units if size % each == 0), 1)
+        count = hole(size // unit)
+        if is_summed and (bounds := [each for each in _DEPTH_BOUNDS if size <= each]):
+            count = tir.min(count, bounds[0] // unit)
+        return count * unit
 
 
-def _unpacks_panels(stage: Stage) -> bool:
-    return isinstance(stage.value, tir.BufferLoad) and bool(find_all(stage.value, tir.FloorMod))
+def _panel_width(stage: Stage) -> int:
+    """The columns in each panel of the packed weights that a stage reads, or 0 if it reads none."""
+    remainders = find_all(stage.value, tir.FloorMod)
+    if not isinstance(stage.value, tir.BufferLoad) or not remainders:
+        return 0
+    return max(each.b.value if isinstance(each.b, tir.IntImm) else 1 for each in remainders)
+
+
+def _has_plain_rows(stage: Stage) -> bool:
+    """Whether no proof that a row is contiguous, or that a check passes, can need its length."""
+    last = (index for load in loads(stage.value) for index in load.indices[-1:])
+    has_checks = any(call.intrinsic == "if_then_else" for call in find_all(stage.value, tir.Call))
+    return not has_checks and all(isinstance(index, tir.Var | tir.IntImm) for index in last)
 
 
 class Generalizer:
@@ -146,10 +169,11 @@ class Generalizer:
             general: PrimExpr = self._formula(size, is_size=not isinstance(place, tir.Var))
             return general
         group = self._dimensions.group_of(place)
-        if (multiple := self._dimensions.multiple(group, size.value)) is None:
-            return size
         if ("group", group) not in self._known:
-            self._known["group", group] = self._hole(size // multiple) * multiple
+            found = self._dimensions.general(
+                group, size.value, lambda value: self._hole(tir.IntImm(size.dtype, value))
+            )
+            self._known["group", group] = size if isinstance(found, int) else as_expr(found)
         return self._known["group", group]
 
     def _symbolic(self, value: PrimExpr, is_size: bool) -> PrimExpr:

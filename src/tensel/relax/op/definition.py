@@ -196,7 +196,7 @@ class Operator(Definition):
         return self.outcome(call).result
 
     def outcome(self, call: Call) -> Outcome:
-        """What `apply_rules` gives. Calls with equal attributes and struct info share the answer."""
+        """What `apply_rules` gives. Calls with equal attributes and struct info share it."""
         infos = [arg.struct_info for arg in call.args]
 
         def find() -> Outcome:

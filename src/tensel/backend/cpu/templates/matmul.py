@@ -147,7 +147,9 @@ class _MatmulWriter:
         has_one_k_block = right.k_blocks == 1
         live_tiles = tir.Select.of(has_one_k_block, 1, task.max_tiles)
         sums = nest.allocate([live_tiles, tile.rows, tile.width], tile.inner.total, "sums")
-        is_compensated = (right.depth > _COMPENSATED_DEPTH) & dtypes.is_float(sums.dtype)
+        is_compensated = nest.settled(right.depth > _COMPENSATED_DEPTH) & dtypes.is_float(
+            sums.dtype
+        )
         kahan = (
             None if is_constant(is_compensated, 0) else CompensatedSums(nest, sums, is_compensated)
         )

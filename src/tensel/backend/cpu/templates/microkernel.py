@@ -20,6 +20,7 @@ from functools import cache
 from typing import NamedTuple
 
 from tensel import tir
+from tensel.arith import Analyzer
 from tensel.backend.cpu.templates.inner_product import InnerProduct
 from tensel.ir import dtype as dtypes
 from tensel.optimize.machine import AddFunction
@@ -138,6 +139,12 @@ class TemplateNest(NestBuilder):
         super().__init__()
         self.target = target
         self._add_function = add_function
+        self._analyzer = Analyzer()
+
+    def settled(self, expr: PrimExpr) -> PrimExpr:
+        """`expr` as a constant, if the bounds of the sizes make it one."""
+        simpler = self._analyzer.simplify(expr)
+        return simpler if isinstance(simpler, tir.IntImm) else expr
 
     def call(
         self, callee: tir.PrimFunc, name: str, origins: Iterable[PrimExpr], *scalars: ExprLike
@@ -163,7 +170,7 @@ def call_micro_kernel(
     )
     taps_per_call = taps if is_constant(taps, 1) else taps_that_fit
     tap_groups = tir.max(tir.ceildiv(taps, taps_per_call), 1)
-    k_chunks = tir.max(tir.ceildiv(depth, K_STEPS_PER_CALL), 1)
+    k_chunks = nest.settled(tir.max(tir.ceildiv(depth, K_STEPS_PER_CALL), 1))
     # These two loops belong to the caller, where most of them have an extent of 1 and disappear.
     # Inside the micro-kernel they would be a large overhead for a short K.
     with (

@@ -108,6 +108,7 @@ class RightOperand:
         self.k_blocks = tir.max(tir.ceildiv(self.depth, block_steps), 1)
         if self._taps:
             self.k_blocks = tir.max(tir.min(self.k_blocks, points(self._taps)), 1)
+        self.k_blocks = nest.settled(self.k_blocks)
 
     @property
     def is_in_place(self) -> bool:
@@ -117,6 +118,8 @@ class RightOperand:
     def k_block(self, index: PrimExpr) -> KBlock:
         """Splits K evenly: between the taps if there are several, and otherwise between K steps."""
         total, unit = (points(self._taps), 1) if self._taps else (self.tap_depth, self._k_alignment)
+        if is_constant(self.k_blocks, 1):
+            return KBlock(0, points(self._taps), 0, self.tap_depth)
 
         def boundary(index: PrimExpr) -> PrimExpr:
             return index * tir.ceildiv(total, unit) // self.k_blocks * unit

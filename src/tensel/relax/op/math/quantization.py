@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from tensel import te, tir
@@ -111,7 +110,7 @@ class Quantize(Affine, name="quantize"):
     def _bounds(self) -> tuple[float, float]:
         if self._has_integer_codes:
             return dtypes.integer_range(self.out_dtype)
-        info = ml_dtypes.finfo(dtypes.to_numpy(self.out_dtype))
+        info = dtypes.float_info(self.out_dtype)
         return (float(info.min), float(info.max)) if self.saturate else (-np.inf, np.inf)
 
     def element(self, x: PrimExpr, scale: PrimExpr, zero_point: PrimExpr) -> PrimExpr:

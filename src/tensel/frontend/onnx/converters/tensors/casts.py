@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import ml_dtypes
-
 from tensel.frontend.building.formulas import clamped
 from tensel.frontend.building.node import Converter, Node, cast, dtype_of, scalar
 from tensel.frontend.onnx.files import dtype_of_code
@@ -30,7 +28,7 @@ def _power_of_two(x: Expr, saturate: int, round_mode: str) -> Expr:
 def _saturated(x: Expr, dtype: str, node: Node) -> Expr:
     """Clamps `x` to the finite range of the 8-bit float `dtype`."""
     x = node.emit(x if dtype_of(x) == "float64" else cast(x, "float32"))
-    limit = float(ml_dtypes.finfo(dtypes.to_numpy(dtype)).max)
+    limit = float(dtypes.float_info(dtype).max)
     bounded = clamped(x, scalar(-limit, x), scalar(limit, x))
     # Before opset 24, an infinity is not clamped for these dtypes, and so becomes NaN.
     if node.opset < 24 and dtype.endswith("fnuz"):
