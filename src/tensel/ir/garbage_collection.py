@@ -16,7 +16,7 @@ from tensel.runtime.platform import fork
 
 # The collector's first threshold: net allocations between two collections. Python's default is 700
 # or 2,000. The number is unusual, so that it is not mistaken for one set by the application.
-_THRESHOLD = 200_003
+_THRESHOLD = 1_000_003
 
 
 class _Requests:

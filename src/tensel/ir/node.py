@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from tensel.importing.lazy import lazy_attribute, upward
@@ -149,15 +150,9 @@ class Node:
 
     def _with_children(self, children: list[Any]) -> Self:
         """A node like this one, with these in place of `_children`."""
-        take = iter(children).__next__
-
-        def renewed(value: Any) -> Any:
-            if isinstance(value, Node):
-                return take()
-            return type(value)(map(renewed, value)) if isinstance(value, SEQUENCES) else value
-
-        fields = {name: renewed(getattr(self, name)) for name in self._fields}
-        return self.replace(**fields)
+        rest = iter(children)
+        fields = {name: _renewed(getattr(self, name), rest) for name in self._fields}
+        return self._from_fields(**fields, span=self.span)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in _REMEMBERED}
@@ -188,6 +183,15 @@ class Node:
 
     def __repr__(self) -> str:
         return self.script()
+
+
+def _renewed(value: Any, nodes: Iterator[Node]) -> Any:
+    """A field's value, with the next of `nodes` in place of each node in it."""
+    if isinstance(value, Node):
+        return next(nodes)
+    if isinstance(value, SEQUENCES):
+        return type(value)([_renewed(item, nodes) for item in value])
+    return value
 
 
 def collect_nodes(value: object, found: list[Node]) -> None:

@@ -321,29 +321,26 @@ def fingerprint(function: Node) -> str:
     """
     own = function.__dict__
     if "_fingerprint" not in own:
-        own["_fingerprint"] = hashlib.sha256(repr(_numbered(function)).encode()).hexdigest()
+        _number(function, numbers := dict[Hashable, int](), {})
+        own["_fingerprint"] = hashlib.sha256(repr(list(numbers)).encode()).hexdigest()
     digest: str = own["_fingerprint"]
     return digest
 
 
-def _numbered(root: Node) -> list[Hashable]:
-    """The structurally distinct nodes, children first. Each names its children by position."""
-    numbers: dict[Hashable, int] = {}
-    known: dict[int, int] = {}
+def _number(value: Any, numbers: dict[Hashable, int], known: dict[int, int]) -> Hashable:
+    """Adds the structurally distinct nodes to `numbers`. Each names its children by their numbers.
 
-    def part(value: Any) -> Hashable:
-        if not isinstance(value, Node):
-            if isinstance(value, SEQUENCES):
-                return tuple(map(part, value))
-            return repr(value if isinstance(value, _PLAIN) else _leaf_key(value))
-        if (number := known.get(id(value))) is None:
-            key: list[Hashable] = [value.type_key]
-            for name in value._compared:
-                key.append(part(getattr(value, name)))
-            if value._is_variable:
-                key.append(len(numbers))
-            number = known[id(value)] = numbers.setdefault(tuple(key), len(numbers))
-        return number
-
-    part(root)
-    return list(numbers)
+    `known` has the number of each node by its id.
+    """
+    if not isinstance(value, Node):
+        if isinstance(value, SEQUENCES):
+            return tuple([_number(item, numbers, known) for item in value])
+        return repr(value if isinstance(value, _PLAIN) else _leaf_key(value))
+    if (number := known.get(id(value))) is None:
+        key: list[Hashable] = [value.type_key]
+        for name in value._compared:
+            key.append(_number(getattr(value, name), numbers, known))
+        if value._is_variable:
+            key.append(len(numbers))
+        number = known[id(value)] = numbers.setdefault(tuple(key), len(numbers))
+    return number

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from tensel.ir import summary
@@ -103,40 +104,37 @@ def rewrite(
     once its children are rewritten, and returns the node to use. Neither sees a node whose summary
     has none of the bits `having`.
     """
-    done: dict[int, Node] = {}
-
-    def visit(node: Node) -> Node:
-        if having is not None and not node._summary & having:
-            return node
-        result = done.get(id(node))
-        if result is None:
-            result = before(node) if before else None
-            if result is None:
-                result = node if node._is_leaf else map_children(node, visit)
-                if after:
-                    result = after(result)
-            done[id(node)] = result
-        return result
-
-    rewritten: T = _map_value(root, visit)
+    rewritten: T = _map_value(root, _Rewriter(before, after, having, {}).visit)
     return rewritten
+
+
+@dataclass(slots=True)
+class _Rewriter:
+    """A recursive closure would do, but as a reference cycle it would keep `done` alive."""
+
+    before: Callable[[Any], Any] | None
+    after: Callable[[Any], Any] | None
+    having: int | None
+    done: dict[int, Any]
+
+    def visit(self, node: Node) -> Any:
+        if self.having is not None and not node._summary & self.having:
+            return node
+        if (result := self.done.get(id(node))) is None:
+            if self.before is None or (result := self.before(node)) is None:
+                result = node if node._is_leaf else map_children(node, self.visit)
+                if self.after:
+                    result = self.after(result)
+            self.done[id(node)] = result
+        return result
 
 
 def substitute(root: T, replacements: Mapping[Any, Any]) -> T:
     """Replaces nodes, matched by identity. Replacements are not searched in turn."""
     if not replacements:
         return root
-    done = {id(old): new for old, new in replacements.items()}
-    having = bits_of(replacements)
-
-    def visit(node: Node) -> Any:
-        if having is not None and not node._summary & having:
-            return node
-        if (result := done.get(id(node))) is None:
-            result = done[id(node)] = map_children(node, visit)
-        return result
-
-    substituted: T = _map_value(root, visit)
+    known = {id(old): new for old, new in replacements.items()}
+    substituted: T = _map_value(root, _Rewriter(None, None, bits_of(replacements), known).visit)
     return substituted
 
 

@@ -38,6 +38,8 @@ _VECTORS_PER_PIECE = 256
 _MIN_SHARED_ROWS = 2
 # A row up to this length is unrolled: a vector with so few lanes costs more than as many scalars.
 _MAX_UNROLLED_ROW = 3
+# A row of this length fills whole vectors on its own.
+_LONG_ROW = 16
 # Finding a row's position takes divisions, so one task takes this many short rows.
 _SHORT_ROWS_PER_TASK = 16
 
@@ -169,12 +171,14 @@ def _contiguous_axes(stage: Stage) -> int:
     alone = sum(len(nontrivial_axes(axes[start:])) <= 1 for start in range(len(axes)))
     count = max(min(counts, default=len(axes)), alone)
     # An axis that the formula reads, as padding's bounds check does, is recovered from the flat
-    # one in every lane. That is too slow if it takes a division by a symbol.
+    # one in every lane. That pays only for short rows, where it takes no division by a symbol.
     flat = nontrivial_axes(axes[len(axes) - count :])
     outside_loads = walk(stage.value, lambda node: not isinstance(node, tir.BufferLoad))
     read = {node for node in outside_loads if isinstance(node, tir.Var)}
-    is_symbolic = not all(isinstance(axis.dom.extent, tir.IntImm) for axis in flat[1:])
-    return alone if is_symbolic and any(axis.var in read for axis in flat) else count
+    extents = [axis.dom.extent for axis in flat[1:]]
+    constants = [each.value for each in extents if isinstance(each, tir.IntImm)]
+    is_short = len(constants) == len(extents) and math.prod(constants[-1:]) < _LONG_ROW
+    return alone if not is_short and any(axis.var in read for axis in flat) else count
 
 
 def _schedule_alone(schedule: Schedule, stage: Stage, loops: list[LoopRV], target: Target) -> None:

@@ -126,12 +126,13 @@ def main(backend_module: str) -> None:
     importlib.import_module(backend_module)
     requests, replies = sys.stdin.buffer, sys.stdout.buffer
     sys.stdout = sys.stderr
-    reply: object = installation.stamps_at_import()
+    reply: Any = installation.stamps_at_import()
     with collecting_rarely():
         while True:
             replies.write(pickle.dumps(reply))
             replies.flush()
             jobs, backend, precision = pickle.load(requests)
-            sources = [write_alone(job, backend, precision) for job in jobs]
-            llvm = LlvmCompiler(backend.target)
-            reply = [(llvm.kernel(text, waits=True), *needs) for text, *needs in sources]
+            llvm, reply = LlvmCompiler(backend.target), []
+            for job in jobs:
+                text, failures, callees = write_alone(job, backend, precision)
+                reply.append((llvm.kernel(text, job.is_callee, waits=True), failures, callees))

@@ -64,8 +64,9 @@ class _Job:
         options.loop_vectorization = options.slp_vectorization = False
         options.loop_unrolling = options.loop_interleaving = False
         # Kernels gain nothing from the passes over a whole module, which would double the time.
-        kernels = [self._module.get_function(name) for name in _KERNEL.findall(source)]
-        alone = kernels if has_only_kernels else None
+        alone = None
+        if has_only_kernels:
+            alone = [self._module.get_function(name) for name in _KERNEL.findall(source)]
         self._optimizer = Optimizer(self._module, self._machine, options, alone)
 
     def run(self, lock: threading.Lock, is_assembly: bool) -> bytes:
@@ -123,9 +124,9 @@ class LlvmCompiler(Background):
         if key:
             self._uncached[key] = future
 
-    def kernel(self, source: str, waits: bool) -> bytes | Future[bytes]:
+    def kernel(self, source: str, is_callee: bool, waits: bool) -> bytes | Future[bytes]:
         """Compiles a kernel's module: with `waits` on this thread, and otherwise on another."""
-        job = _Job(source, self._target, has_only_kernels=True)
+        job = _Job(source, self._target, has_only_kernels=not is_callee)
         return job.run(_CALLERS_LOCK, False) if waits else self.submit(self._run, job, False)
 
     def results(self) -> tuple[bytes, ...]:

@@ -3,12 +3,13 @@
     y[(n + 1) // 2, 64] = x[(n + 1) // 2, 64] * 1.5      ->      y[a, b * 8] = x[a, b * 8] * c[()]
 
 Each such place is a *hole*. The general kernel is right whatever is abstracted, because its caller
-passes the original values. The rules here only keep what a schedule needs to know to be fast.
+passes the original values. `needed_sizes` only keeps what a schedule needs to know to be fast.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Hashable
+from collections.abc import Container, Hashable
+from functools import partial
 from typing import Any, NamedTuple
 
 from tensel import tir
@@ -16,24 +17,16 @@ from tensel.arith import Analyzer
 from tensel.ir.structural import exact_key
 from tensel.ir.traversal import find_all, map_children
 from tensel.optimize.fusion.kernel_calls import StagedFunction
-from tensel.stages.contraction import nontrivial_axes
+from tensel.optimize.fusion.needed_sizes import Dimensions, opaque_formulas
+from tensel.stages.inlining import only_moves
 from tensel.tir.analysis import loads, variables
-from tensel.tir.expr import Division, ExprLike, PrimExpr, as_expr
+from tensel.tir.expr import BinaryOp, Division, PrimExpr, as_expr
 from tensel.tir.stage import Stage, function_of_nests
 
-# A constant size up to this stays if it is summed over, as a filter's taps are, or is innermost.
-_SHORT = 15
-# A matmul's K stays at most the first of these that it is, so that no tile has to test whether K
-# needs several calls of the micro-kernel, or several cache blocks.
-_DEPTH_BOUNDS = 256, 2048
-# An innermost size stays a known multiple of this if it is one, so that its vectors need no mask.
-_WHOLE_VECTORS = 8
-# A dot-product instruction takes up to this many elements of K at once.
-_GROUP = 4
-# A stage with this many loads is an unrolled window, whose offsets should be constants.
-_WINDOW_LOADS = 9
 # The operations that are costly to reason about. One over symbols alone becomes a symbol itself.
 _ATOMS = Division, tir.Min, tir.Max, tir.Select
+# The operations whose constant operands may be holes.
+_ARITHMETIC = tir.Add, tir.Sub, tir.Mul, tir.Div, tir.GE
 
 
 class Generalized(NamedTuple):
@@ -47,93 +40,26 @@ class Generalized(NamedTuple):
     sizes: list[int]
 
 
-class _Dimensions:
-    """Groups the constant dimensions of buffers and the axes that are one size by construction.
+class _Formula(NamedTuple):
+    """The state of one expression's translation."""
 
-    Sizes that are equal only by chance, such as a layer's input and output channels, stay apart.
-    """
-
-    def __init__(self, kernel: StagedFunction) -> None:
-        self._parents: dict[Hashable, Hashable] = {}
-        moving: list[Hashable] = []
-        innermost: list[Hashable] = []
-        summed: list[Hashable] = []
-        for stage in kernel.stages:
-            extents = {axis.var: axis.dom.extent for axis in nontrivial_axes(stage.axes)}
-            moving += extents
-            summed += (axis.var for axis in stage.reduced)
-            accesses: list[Any] = [stage.store, *loads(stage.value)]
-            for access in accesses:
-                buffer = access.buffer
-                innermost.append((buffer, buffer.ndim - 1))
-                for position, index in enumerate(access.indices):
-                    used = [var for var in variables(index) if var in extents]
-                    if used and position < buffer.ndim - 1:
-                        moving.append((buffer, position))
-                    dim = buffer.shape[position]
-                    if len(used) == 1 and exact_key(extents[used[0]]) == exact_key(dim):
-                        self._parents[self.group_of(used[0])] = self.group_of((buffer, position))
-        self._moving, self._innermost, self._summed = (
-            set(map(self.group_of, each)) for each in (moving, innermost, summed)
-        )
-        widths = filter(None, map(_panel_width, kernel.stages)) if kernel.is_matmul else ()
-        self._panel_width = min(widths, default=0)
-        self.has_panels = self._panel_width > 0
-        self._has_plain_rows = all(map(_has_plain_rows, kernel.stages))
-        has_window = any(len(loads(stage.value)) >= _WINDOW_LOADS for stage in kernel.stages)
-        # With no packed weights, a matmul chooses how to read its operands by their constant sizes.
-        self._keeps_all = not self.has_panels and (kernel.is_matmul or has_window)
-        is_float32 = all(buffer.dtype == "float32" for buffer in kernel.function.buffers)
-        self._depth_multiple = 1 if is_float32 else _GROUP
-
-    def group_of(self, place: Hashable) -> Hashable:
-        """`place` is an axis's variable, or a buffer and the position of a dimension."""
-        while (parent := self._parents.setdefault(place, place)) is not place and parent != place:
-            place = parent
-        return place
-
-    def general(self, group: Hashable, size: int, hole: Callable[[int], PrimExpr]) -> ExprLike:
-        """A constant size as it is, or in terms of a `hole` with a given value."""
-        if size < 2 or group not in self._moving or self._keeps_all:
-            return size
-        is_summed = group in self._summed
-        if group not in self._innermost:
-            return size if is_summed and size <= _SHORT else hole(size)
-        if size <= _SHORT:
-            return size
-        if not self.has_panels:
-            is_free = self._has_plain_rows and not is_summed and size % _WHOLE_VECTORS == 0
-            return hole(size // _WHOLE_VECTORS) * _WHOLE_VECTORS if is_free else size
-        units = (self._depth_multiple,) if is_summed else (self._panel_width, _WHOLE_VECTORS)
-        unit = next((each for each in units if size % each == 0), 1)
-        count = hole(size // unit)
-        if is_summed and (bounds := [each for each in _DEPTH_BOUNDS if size <= each]):
-            count = tir.min(count, bounds[0] // unit)
-        return count * unit
-
-
-def _panel_width(stage: Stage) -> int:
-    """The columns in each panel of the packed weights that a stage reads, or 0 if it reads none."""
-    remainders = find_all(stage.value, tir.FloorMod)
-    if not isinstance(stage.value, tir.BufferLoad) or not remainders:
-        return 0
-    return max(each.b.value if isinstance(each.b, tir.IntImm) else 1 for each in remainders)
-
-
-def _has_plain_rows(stage: Stage) -> bool:
-    """Whether no proof that a row is contiguous, or that a check passes, can need its length."""
-    last = (index for load in loads(stage.value) for index in load.indices[-1:])
-    has_checks = any(call.intrinsic == "if_then_else" for call in find_all(stage.value, tir.Call))
-    return not has_checks and all(isinstance(index, tir.Var | tir.IntImm) for index in last)
+    # The expression itself, if it is known not to be negative.
+    size: PrimExpr | None
+    # The stage, if the expression is its store.
+    stage: Stage | None
+    # The operations whose integer constants become holes.
+    integer_holes_in: tuple[type, ...]
+    done: dict[int, Any]
 
 
 class Generalizer:
     """Makes general forms of one kernel. They all have the same holes, in the same order."""
 
     def __init__(self, kernel: StagedFunction) -> None:
-        self._kernel, self._dimensions = kernel, _Dimensions(kernel)
+        self._kernel, self._dimensions = kernel, Dimensions(kernel)
         function = kernel.function
         self._symbols = {*function.shape_vars, *find_all(function.arguments, tir.Var)}
+        self._opaque = opaque_formulas(kernel, self._dimensions.has_panels)
 
     def generalized(self, kept: Container[int] = ()) -> Generalized:
         """The form whose holes are arguments, but for the constants at the positions `kept`."""
@@ -164,7 +90,7 @@ class Generalizer:
         return self._sizes[position]
 
     def _dimension(self, size: PrimExpr, place: Hashable) -> PrimExpr:
-        """The size at a place of `_Dimensions`. An axis's extent, unlike a buffer's, may be < 0."""
+        """The size at a place of `Dimensions`. An axis's extent, unlike a buffer's, may be < 0."""
         if not isinstance(size, tir.IntImm):
             general: PrimExpr = self._formula(size, is_size=not isinstance(place, tir.Var))
             return general
@@ -199,39 +125,43 @@ class Generalizer:
 
     def _formula(self, root: Any, is_size: bool = False, stage: Stage | None = None) -> Any:
         """`is_size` says that `root` is not negative. `stage` is given for that stage's store."""
-        # The matmul template needs no constant for a stride, a padding or the start of a slice.
-        is_affine = stage is not None and not find_all(stage.value, Division)
-        has_free_offsets = is_affine and self._dimensions.has_panels
-        done: dict[int, Any] = {}
+        if isinstance(root, tir.IntImm):
+            return root
+        with_holes: tuple[type, ...] = ()
+        if stage is not None and not find_all(stage.value, Division):
+            # The matmul template needs no constant for a stride, a padding or the start of a slice.
+            if self._dimensions.has_panels:
+                with_holes = _ARITHMETIC
+            elif self._kernel.is_attention and only_moves(stage):
+                with_holes = (tir.Add,)
+        return self._visit(_Formula(root if is_size else None, stage, with_holes, {}), root)
 
-        def visit(node: Any) -> Any:
-            if id(node) not in done:
-                done[id(node)] = general(node)
-            return done[id(node)]
+    def _visit(self, formula: _Formula, node: Any) -> Any:
+        if id(node) not in formula.done:
+            formula.done[id(node)] = self._general(formula, node)
+        return formula.done[id(node)]
 
-        def general(node: Any) -> Any:
-            if isinstance(node, tir.Buffer):
-                return self._buffer(node)
-            if isinstance(node, tir.Var) and node not in self._symbols:
-                return node
-            if isinstance(node, tir.Var) or (
-                isinstance(node, _ATOMS) and self._is_of_symbols(node)
-            ):
-                return self._symbolic(node, is_size and node is root)
-            if stage is not None and isinstance(node, tir.LT) and isinstance(node.b, tir.IntImm):
-                return tir.LT(visit(node.a), self._bound(node, stage))
-            if isinstance(node, tir.Add | tir.Sub | tir.Mul | tir.Div | tir.GE):
-                if node.dtype == "float32" and not self._kernel.is_attention:
-                    return map_children(node, operand)
-                if node.a.dtype == "int64" and has_free_offsets:
-                    return map_children(node, operand)
-            return map_children(node, visit)
+    def _general(self, formula: _Formula, node: Any) -> Any:
+        if isinstance(node, tir.Buffer):
+            return self._buffer(node)
+        if isinstance(node, tir.Var):
+            return self._symbolic(node, node is formula.size) if node in self._symbols else node
+        if isinstance(node, (BinaryOp, tir.Select)):
+            is_opaque = bool(self._opaque) and exact_key(node) in self._opaque
+            if (is_opaque or isinstance(node, _ATOMS)) and self._is_of_symbols(node):
+                return self._symbolic(node, is_opaque or node is formula.size)
+        if isinstance(node, tir.LT) and formula.stage and isinstance(node.b, tir.IntImm):
+            return tir.LT(self._visit(formula, node.a), self._bound(node, formula.stage))
+        has_holes = isinstance(node, _ARITHMETIC) and (
+            (node.dtype == "float32" and not self._kernel.is_attention)
+            or (node.a.dtype == "int64" and isinstance(node, formula.integer_holes_in))
+        )
+        return map_children(node, partial(self._operand if has_holes else self._visit, formula))
 
-        def operand(node: PrimExpr) -> Any:
-            is_offset = isinstance(node, tir.IntImm) and node.value > 0
-            return self._hole(node) if is_offset or isinstance(node, tir.FloatImm) else visit(node)
-
-        return visit(root)
+    def _operand(self, formula: _Formula, node: PrimExpr) -> Any:
+        if isinstance(node, tir.FloatImm) or (isinstance(node, tir.IntImm) and node.value > 0):
+            return self._hole(node)
+        return self._visit(formula, node)
 
     def _is_of_symbols(self, node: PrimExpr) -> bool:
         """Whether the host can compute it before the call, without any chance of an error."""

@@ -8,8 +8,8 @@
     sums = accumulators, or sums += accumulators
 
 The left operand is never packed here. Two tables of offsets address it, so the same code serves a
-matrix and a convolution's windows (implicit GEMM). All sizes and strides are arguments, so a module
-needs only one micro-kernel for each shape of tile.
+matrix and a convolution's windows (implicit GEMM). All sizes are arguments, so each shape of tile
+needs at most two micro-kernels: one for dense operands, and one that takes strides.
 """
 
 from __future__ import annotations
@@ -195,10 +195,12 @@ def call_micro_kernel(
             tir.min(depth - first_step, K_STEPS_PER_CALL),
             product(left.buffer.shape) - left_offset,
         )
-        strides = left.k_stride, panel.stride, call.sums.stride, upcoming.stride
+        strides = [as_expr(x, "int64") for x in (left.k_stride, panel.stride, call.sums.stride)]
+        is_dense = all(map(is_constant, strides, _dense_strides(tile)))
         adds = (first_tap + k_chunk > 0) | call.accumulate
-        name = f"tile_{tile.inner}_{tile.rows}x{tile.width}"
-        nest.call(_micro_kernel(tile), name, origins, *sizes, *strides, adds)
+        name = f"tile_{tile.inner}_{tile.rows}x{tile.width}{'_dense' * is_dense}"
+        scalars = *sizes, *(() if is_dense else strides), upcoming.stride, adds
+        nest.call(_micro_kernel(tile, is_dense), name, origins, *scalars)
         call.after_call()
 
 
@@ -221,14 +223,24 @@ def address(element: PrimExpr) -> PrimExpr:
     return address_of(element)
 
 
+def _dense_strides(tile: Tile) -> tuple[int, int, int]:
+    """The strides of the left operand along K, of the panel and of the sums, with no gaps."""
+    return tile.inner.group, tile.panel_width, tile.width
+
+
 @cache
-def _micro_kernel(tile: Tile) -> tir.PrimFunc:
-    """The micro-kernel for a tile, with one unrolled variant of its loop for each count of rows."""
+def _micro_kernel(tile: Tile, is_dense: bool) -> tir.PrimFunc:
+    """The micro-kernel for a tile, with one unrolled variant of its loop for each count of rows.
+
+    A dense one takes no strides, which frees the registers for them and shortens each call.
+    """
     inner, lanes = tile.inner, tile.lanes
     sizes = [tir.Var(name, "int64") for name in ("rows", "taps", "depth", "left_size")]
-    strides = [tir.Var(f"{name}_stride", "int64") for name in ("k", "panel", "sums", "prefetch")]
+    strides = [tir.Var(f"{name}_stride", "int64") for name in ("k", "panel", "sums")]
+    prefetch_stride = tir.Var("prefetch_stride", "int64")
     rows, taps, depth, left_size = sizes
-    k_stride, panel_stride, sums_stride, prefetch_stride = strides
+    constants = [as_expr(each, "int64") for each in _dense_strides(tile)]
+    k_stride, panel_stride, sums_stride = constants if is_dense else strides
     accumulate = tir.Var("accumulate", "bool")
     one, width = as_expr(1, "int64"), as_expr(tile.width, "int64")
     left = tir.Buffer([left_size], inner.left, "left")
@@ -240,24 +252,29 @@ def _micro_kernel(tile: Tile) -> tir.PrimFunc:
     upcoming = tir.Buffer([taps * depth], inner.right, "upcoming", [prefetch_stride])
     nest = NestBuilder()
 
+    def write_step(accumulators: tir.Buffer, left_indices: list[PrimExpr], row: PrimExpr) -> None:
+        step = lanes * inner.group
+        columns = (panel[row, vector_index(v * step, step)] for v in range(tile.vectors))
+        rights = [nest.let("right", each) for each in columns]
+        for i, index in enumerate(left_indices):
+            a = nest.let("left", left[vector_index(index, inner.group)])
+            for v, b in enumerate(rights):
+                at = i, vector_index(v * lanes, lanes)
+                nest.store(accumulators, at, inner.step(accumulators[at], a, b))
+
     def write_variant(row_count: int, k_unroll: int = 1) -> None:
         accumulators = nest.allocate([row_count, width], inner.total, "accumulators")
         stride = 1 if k_unroll > 1 else k_stride
         with _each_register(nest, tile, row_count) as at:
             nest.store(accumulators, at, 0)
-        with (
-            nest.loop(taps, "tap") as tap,
-            nest.loop(depth // k_unroll, "unrolled_step") as unrolled_step,
-        ):
-            nest.evaluate(prefetch(address(upcoming[tap * depth + unrolled_step * k_unroll])))
-            with (
-                nest.loop(k_unroll, "k_inner", ForKind.UNROLLED) as k_inner,
-                _each_register(nest, tile, row_count) as (i, j),
-            ):
-                k = unrolled_step * k_unroll + k_inner
-                a = left[vector_index(row_offsets[i] + tap_offsets[tap] + k * stride, inner.group)]
-                b = panel[tap * depth + k, vector_index(j.base * inner.group, lanes * inner.group)]
-                nest.store(accumulators, [i, j], inner.step(accumulators[i, j], a, b))
+        with nest.loop(taps, "tap") as tap:
+            first = nest.let("first", tap_offsets[tap])
+            starts = [nest.let("start", row_offsets[i] + first) for i in range(row_count)]
+            with nest.loop(depth // k_unroll, "unrolled_step") as unrolled_step:
+                nest.evaluate(prefetch(address(upcoming[tap * depth + unrolled_step * k_unroll])))
+                with nest.loop(k_unroll, "k_inner", ForKind.UNROLLED) as k_inner:
+                    k = unrolled_step * k_unroll + k_inner
+                    write_step(accumulators, [start + k * stride for start in starts], tap * depth + k)
         with nest.when(accumulate), _each_register(nest, tile, row_count) as at:
             nest.store(accumulators, at, accumulators[at] + sums[at])
         with _each_register(nest, tile, row_count) as at:
@@ -265,18 +282,19 @@ def _micro_kernel(tile: Tile) -> tir.PrimFunc:
 
     unrolls_k: ExprLike = False
     if inner == inner.plain("float32") and lanes * 32 == _K_UNROLL_VECTOR_BITS:
-        is_dense = (k_stride == 1) & (panel_stride == tile.panel_width)
+        has_no_gaps = (k_stride == 1) & (panel_stride == tile.panel_width)
         # The unrolled loop prefetches once an iteration, which must not skip cache lines.
         prefetch_keeps_up = prefetch_stride * _K_UNROLL <= cache_line_elements(inner.right)
         can_unroll = (depth % _K_UNROLL == 0) & prefetch_keeps_up
-        unrolls_k = nest.let("unrolls_k", (rows == tile.rows) & is_dense & can_unroll)
+        unrolls_k = nest.let("unrolls_k", (rows == tile.rows) & has_no_gaps & can_unroll)
         with nest.when(unrolls_k):
             write_variant(tile.rows, _K_UNROLL)
     for row_count in range(tile.rows, 0, -1):
         with nest.when(tir.Select.of(unrolls_k, 0, rows) == row_count):
             write_variant(row_count)
     buffers = [left, row_offsets, tap_offsets, panel, sums, upcoming]
-    arguments: list[tir.Buffer | tir.Var] = [*buffers, *sizes, *strides, accumulate]
+    scalars = *sizes, *(() if is_dense else strides), prefetch_stride, accumulate
+    arguments: list[tir.Buffer | tir.Var] = [*buffers, *scalars]
     return tir.PrimFunc(arguments, nest.finish(), attrs={"tir.noalias": True})
 
 
