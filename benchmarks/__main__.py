@@ -9,6 +9,7 @@ import click
 
 from benchmarks.costs import attention, cold, memory
 from benchmarks.gpu import gpu
+from benchmarks.growth import growth
 from benchmarks.latency import against, call, pinned, second_thread, speed, variety
 from benchmarks.page import page
 from benchmarks.precision import embeddings, emulated, precision, quantized
@@ -26,6 +27,7 @@ from benchmarks.starts import starts
         call,
         cold,
         starts,
+        growth,
         warm,
         shipped,
         memory,

@@ -61,6 +61,7 @@ def test_the_cache_is_described_passed_over_and_cleared(succeeds, difference, mo
     assert succeeds("cache") == "folder   kept\nentries  0\nsize     0.0 MB\nlimit    7 MB\n"
     succeeds("compile", "model.onnx")
     Path("kept/notes.txt").touch()
-    assert "entries  3" in succeeds("cache")
-    assert succeeds("cache", "clear") == "Entries removed from kept: 3\n"
+    count = len(list(Path("kept").glob("*.entry")))
+    assert count > 2 and f"entries  {count}\n" in succeeds("cache")
+    assert succeeds("cache", "clear") == f"Entries removed from kept: {count}\n"
     assert [each.name for each in Path("kept").iterdir()] == ["notes.txt"]

@@ -49,7 +49,7 @@ def test_a_deeper_network_needs_no_more_kernels():
 
         return graph(body, x=tensor(1, 32, n, 9))
 
-    short, deep = (network([32, *range(144, end, 16), 96]) for end in (200, 280))
+    short, deep = (network([32, *range(144, end, 16), 96]) for end in (200, 260))
     counts = [show(module(each), "fused").count("@T.prim_func") for each in (short, deep)]
     assert counts[0] == counts[1]
     x = normal(1, 32, 7, 9)

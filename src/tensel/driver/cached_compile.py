@@ -8,10 +8,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tensel.driver import model_cache
+from tensel.driver import disk_cache, model_cache
 from tensel.driver.onnx_defaults import Files, ModelWithDefaults
 from tensel.reporting import compile_log, progress
 from tensel.runtime.model import Model
+from tensel.runtime.native.loader import support_code
 from tensel.target import Target
 
 if TYPE_CHECKING:
@@ -48,6 +49,8 @@ def compile(
         "extra_outputs": extra_outputs,
     }
     stamps = _stamp_of(source)
+    if cache and disk_cache.limit():
+        support_code(disk_cache.compile_support)
     entry = model_cache.entry_for(source, target, options) if cache and not passes else None
     options |= {"target": target, "passes": passes, "cache": cache}
 

@@ -30,7 +30,9 @@ from tensel.importing import installation
 from tensel.runtime.formats import archive
 from tensel.runtime.formats.archive import Archive
 from tensel.runtime.formats.files import PIECE, contents, digest, on_all_cores, reading
+from tensel.runtime.native import loader
 from tensel.runtime.platform import files
+from tensel.target import Target
 
 _KEY = "[0-9a-f]" * 64
 _ENTRIES, _DRAFTS = f"{_KEY}.entry", f"{_KEY}.*.draft"
@@ -235,3 +237,11 @@ class ObjectFiles:
 
 def object_cache(is_wanted: bool) -> ObjectFiles | None:
     return ObjectFiles() if is_wanted and limit() else None
+
+
+def compile_support(source: str) -> bytes:
+    """The runtime's own native code, which every process needs and is slow to compile."""
+    key = key_of("support", Target().triple, source)
+    if (entry := get(key)) is None:
+        put({key: (entry := Archive(None, [memoryview(loader.compile_support(source))]))})
+    return bytes(entry.blocks[0])

@@ -1,4 +1,4 @@
-"""Whole models in the disk cache, keyed by the content of their files and by the options."""
+"""Whole models in the disk cache, keyed by the content of their source and by the options."""
 
 from __future__ import annotations
 
@@ -13,40 +13,59 @@ from typing import Any
 
 from tensel.driver import disk_cache
 from tensel.error import TenselError, UnsupportedError
+from tensel.ir.module import IRModule
+from tensel.ir.traversal import walk
 from tensel.reporting import compile_log
 from tensel.reporting.compile_log import CompileLog
 from tensel.runtime import saving
 from tensel.runtime.formats.archive import Archive
+from tensel.runtime.formats.files import digest
 from tensel.runtime.model import Model
 from tensel.target import Target
+
+# A module with more would take long to turn into text. Only its kernels are cached.
+_MOST_CONSTANT_BYTES = 4 << 20
 
 
 def entry_for(
     source: Any, target: str | Target | None, options: Mapping[str, Any]
 ) -> ModelEntry | None:
     """The model's cache entry, or None. A bad argument gives None, and compiling reports it."""
-    if not _is_defined_by_files(source) or not disk_cache.limit():
+    if _has_custom_operators() or not disk_cache.limit():
         return None
     with suppress(TenselError, OSError, TypeError, ValueError, metadata.PackageNotFoundError):
-        return ModelEntry(Path(source), dataclasses.astuple(Target(target or "host")), options)
+        settings = dataclasses.astuple(Target(target or "host")), options
+        if _is_model_file(source):
+            return ModelEntry(Path(source), *settings)
+        if (text := _as_text(source)) is not None:
+            return ModelEntry(text, *settings)
     return None
 
 
-def _is_defined_by_files(source: Any) -> bool:
-    """Whether the content of the source's files is enough for a cache key.
-
-    It is not for a script, which may import anything, nor once the user has registered a converter
-    or an operator.
-    """
+def _has_custom_operators() -> bool:
+    """Whether the user has registered a converter or an operator, whose code no key covers."""
     converters = getattr(sys.modules.get("tensel.frontend.onnx.converters"), "CONVERTERS", {})
     operators = getattr(sys.modules.get("tensel.relax.op.definition"), "OPERATORS", {})
-    return (
-        isinstance(source, str | os.PathLike)
-        and os.path.isfile(source)
-        and Path(source).suffix.lower() != ".py"
-        and not any(hasattr(each, "is_custom") for each in converters.values())
-        and all(each.__module__.startswith("tensel.") for each in operators.values())
+    return any(hasattr(each, "is_custom") for each in converters.values()) or not all(
+        each.__module__.startswith("tensel.") for each in operators.values()
     )
+
+
+def _is_model_file(source: Any) -> bool:
+    """A script does not count, since it may import anything."""
+    is_file = isinstance(source, str | os.PathLike) and os.path.isfile(source)
+    return is_file and Path(source).suffix.lower() != ".py"
+
+
+def _as_text(source: Any) -> bytes | None:
+    """A module as stored IR, which has its names and spans too. None for any other source."""
+    if not isinstance(source, IRModule):
+        return None
+    from tensel.ir.serialization.storage import save_json
+
+    arrays = {id(x): x for node in walk(source) if (x := vars(node).get("array")) is not None}
+    is_small = sum(each.nbytes for each in arrays.values()) <= _MOST_CONSTANT_BYTES
+    return save_json(source).encode() if is_small else None
 
 
 def _versions(packages: Iterable[str]) -> dict[str, str]:
@@ -67,17 +86,21 @@ class ModelEntry:
     keyed by the content of those too, and holds the compiled model. So a lookup parses no model.
     """
 
-    def __init__(self, path: Path, *options: object) -> None:
-        self._path, self._stamp = path, compile_log.stamp(path)
-        suffix = path.suffix.lower()
+    def __init__(self, source: Path | bytes, *options: object) -> None:
+        """`source` is a model's file, or the text of a module."""
         # These packages read the weights, fold constants and generate the code.
-        reader = "torch" if suffix == ".pt2" else "onnx"
-        self._versions = _versions([reader, "numpy", "ml_dtypes", "llvmlite"])
-        digest = disk_cache.file_digest(path)
-        self._listing_key = disk_cache.key_of(suffix, self._versions, digest, *options)
+        packages = ["numpy", "ml_dtypes", "llvmlite"]
+        if isinstance(source, Path):
+            self._folder, self._stamps = source.parent, {source.name: compile_log.stamp(source)}
+            content = source.suffix.lower(), disk_cache.file_digest(source)
+            packages.append("torch" if content[0] == ".pt2" else "onnx")
+        else:
+            self._folder, self._stamps, content = Path(), {}, ("module", digest(source))
+        self._versions = _versions(packages)
+        self._listing_key = disk_cache.key_of(content, self._versions, *options)
 
     def _model_key(self, locations: Iterable[str]) -> str:
-        digests = (disk_cache.file_digest(self._path.parent / each) for each in locations)
+        digests = (disk_cache.file_digest(self._folder / each) for each in locations)
         return disk_cache.key_of(self._listing_key, *digests)
 
     def get(self, threads: int | None, seed: int) -> tuple[Model, CompileLog] | None:
@@ -85,7 +108,7 @@ class ModelEntry:
         found = None
         with suppress(TenselError, OSError):
             if listing := disk_cache.get(self._listing_key):
-                files = {x: compile_log.stamp(self._path.parent / x) for x in listing.description}
+                files = {x: compile_log.stamp(self._folder / x) for x in listing.description}
                 found = disk_cache.get(self._model_key(files))
         if found is None:
             return None
@@ -97,9 +120,9 @@ class ModelEntry:
         """Stores the model, unless it would load differently or a file or package has changed."""
         with suppress(TenselError, OSError, metadata.PackageNotFoundError):
             (description, blocks), key = saving.to_archive(model), self._model_key(log.files)
-            stamps = {self._path.name: self._stamp, **log.files}
+            stamps = self._stamps | log.files
             if (
-                compile_log.are_unchanged(self._path.parent, stamps)
+                compile_log.are_unchanged(self._folder, stamps)
                 and _versions(self._versions) == self._versions
                 and saving.loses_nothing(model)
             ):

@@ -3,16 +3,22 @@
 `onnx` and `torch` are the importers, and `building` holds what they share.
 """
 
-from tensel.frontend.onnx import from_onnx
+from typing import TYPE_CHECKING
+
 from tensel.importing.lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from tensel.frontend.onnx import from_onnx
 
 __all__ = ["from_onnx"]
 
-# Loaded on first use, because importing torch is slow and torch may not be installed.
+# Loaded on first use, because importing onnx or torch is slow, and torch may not be installed.
 __getattr__ = lazy_exports(
     __name__,
     {
         "from_exported_program": "tensel.frontend.torch:from_exported_program",
+        "from_onnx": "tensel.frontend.onnx:from_onnx",
+        "onnx": "tensel.frontend.onnx",
         "torch": "tensel.frontend.torch",
     },
 )

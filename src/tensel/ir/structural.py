@@ -335,6 +335,8 @@ def _number(value: Any, numbers: dict[Hashable, int], known: dict[int, int]) -> 
     if not isinstance(value, Node):
         if isinstance(value, SEQUENCES):
             return tuple([_number(item, numbers, known) for item in value])
+        if isinstance(value, np.ndarray):
+            return value.dtype.name, value.shape, hashlib.sha256(_bytes_of(value).data).hexdigest()
         return repr(value if isinstance(value, _PLAIN) else _leaf_key(value))
     if (number := known.get(id(value))) is None:
         key: list[Hashable] = [value.type_key]

@@ -217,14 +217,18 @@ def _category(function: BaseFunc) -> tuple[type, Any]:
     return type(function), function.attrs.get("global_symbol")
 
 
+def _is_shallow(function: BaseFunc) -> bool:
+    """Whether `fingerprint` can recurse over it, as it can over a graph function in normal form."""
+    is_normal = isinstance(function, Function) and function.body.struct_info_ is not None
+    return is_normal or isinstance(function, tir.PrimFunc)
+
+
 def _hash(function: BaseFunc) -> int | str:
-    """Only a loop function is sure to be shallow enough for `fingerprint`, which is faster."""
-    is_shallow = isinstance(function, tir.PrimFunc)
-    return fingerprint(function) if is_shallow else structural_hash(function)
+    return fingerprint(function) if _is_shallow(function) else structural_hash(function)
 
 
 def _are_equal(a: BaseFunc, b: BaseFunc) -> bool:
-    if isinstance(a, tir.PrimFunc) and isinstance(b, tir.PrimFunc):
+    if _is_shallow(a) and _is_shallow(b):
         return fingerprint(a) == fingerprint(b)
     return structural_equal(a, b)
 

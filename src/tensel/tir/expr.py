@@ -224,7 +224,7 @@ def as_expr(value: Any, integer: str | None = None) -> PrimExpr:
 
 
 # These are most of the constants in index arithmetic, so one node stands for each.
-_SMALL_INTEGERS = range(-8, 257)
+_SMALL_INTEGERS = range(-8, 65)
 
 
 @cache

@@ -15,7 +15,7 @@ import re
 import struct
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from functools import cache, lru_cache
+from functools import cache
 from typing import NamedTuple
 
 from tensel.error import UnsupportedError
@@ -76,9 +76,10 @@ def byte_array(data: bytes) -> str:
     return f'[{len(data)} x i8] c"{escaped}"'
 
 
-@lru_cache(maxsize=1024)
 def identifier(name: str) -> str:
     """A user's name, shortened and reduced to the characters that are safe in a symbol."""
+    if name.isascii() and name.isidentifier():
+        return name[:80]
     return re.sub(r"^(?=\d|$)|\W", "_", name[:80], flags=re.ASCII)
 
 

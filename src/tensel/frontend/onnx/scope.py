@@ -77,6 +77,7 @@ class Scope:
         if self.depth > 2 * DEEPEST:
             raise TooLarge("the model nests graphs and functions too deeply")
         source, refusals = self.shared.source, self.shared.refusals
+        source.read_ahead(body.initializers.values())
         for name, tensor in body.initializers.items():
             with refusals.at(f"initializer {name!r}"):
                 self.values[name] = relax.Constant(source.tensor(tensor))

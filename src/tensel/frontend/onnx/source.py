@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextvars
 import os
-from collections.abc import Container, Hashable, Mapping
+from collections.abc import Container, Hashable, Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,8 @@ from tensel.frontend.building.refusals import Refusals
 from tensel.frontend.onnx.body import Body, check_depth, check_text, name_of
 from tensel.frontend.onnx.files import dense, read_model, read_tensor, tensors_in
 from tensel.frontend.onnx.schemas import Opsets, domain_of, operation_of, opsets_of
+from tensel.runtime.background import Background
+from tensel.runtime.thread_count import thread_count
 
 # The largest model, with each function's nodes counted once for every call.
 MOST_NODES = 1_000_000
@@ -84,6 +87,14 @@ class Source:
         if (key := proto.SerializeToString()) not in self._external:
             self._external[key] = read_tensor(proto, self._path)
         return self._external[key]
+
+    def read_ahead(self, protos: Iterable[onnx.TensorProto | onnx.SparseTensorProto]) -> None:
+        """Reads the external ones among these tensors on all cores. `tensor` reports any error."""
+        dense_ones = (each for each in protos if isinstance(each, onnx.TensorProto))
+        if external := [x for x in dense_ones if x.data_location == onnx.TensorProto.EXTERNAL]:
+            with Background(thread_count(None)) as threads:
+                for each in external:  # The context has the log in which files are noted.
+                    threads.submit(contextvars.copy_context().run, self.tensor, each)
 
     def external(self) -> dict[bytes, np.ndarray]:
         """Loads all external data, so that a `Source` can be made again without its files."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -82,11 +82,11 @@ def compile_support(source: str) -> bytes:
 class SupportCode:
     """The support code and the bridge, linked. Workers run in it, so it is never unloaded."""
 
-    def __init__(self) -> None:
+    def __init__(self, compile_source: Callable[[str], bytes]) -> None:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
         sources = support_source(llvm.get_process_triple()), bridge.source()
-        support_object, bridge_object = map(compile_support, sources)
+        support_object, bridge_object = map(compile_source, sources)
         linked = self._linked = _link(
             [support_object], [*SUPPORT, *_FOR_PYTHON, *_FOR_THE_BRIDGE], {}
         )
@@ -104,13 +104,15 @@ class SupportCode:
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
 
 
-_link_support_once = cache(SupportCode)
+_support: list[SupportCode] = []
 
 
-def support_code() -> SupportCode:
+def support_code(compile_source: Callable[[str], bytes] = compile_support) -> SupportCode:
     """The process's one copy of the support code, which the first use compiles and links."""
     with _linking:
-        return _link_support_once()
+        if not _support:
+            _support.append(SupportCode(compile_source))
+        return _support[0]
 
 
 class Library:

@@ -274,7 +274,9 @@ def _micro_kernel(tile: Tile, is_dense: bool) -> tir.PrimFunc:
                 nest.evaluate(prefetch(address(upcoming[tap * depth + unrolled_step * k_unroll])))
                 with nest.loop(k_unroll, "k_inner", ForKind.UNROLLED) as k_inner:
                     k = unrolled_step * k_unroll + k_inner
-                    write_step(accumulators, [start + k * stride for start in starts], tap * depth + k)
+                    write_step(
+                        accumulators, [start + k * stride for start in starts], tap * depth + k
+                    )
         with nest.when(accumulate), _each_register(nest, tile, row_count) as at:
             nest.store(accumulators, at, accumulators[at] + sums[at])
         with _each_register(nest, tile, row_count) as at:
