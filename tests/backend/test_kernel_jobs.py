@@ -9,9 +9,11 @@ import pytest
 from programs import assert_close, graph, n, normal, tensor
 
 import tensel
-from tensel import relax
+from tensel import relax, tir
+from tensel.backend.host import module as host_module
 from tensel.backend.kernels import queue, workers
 from tensel.driver import build, disk_cache, parallelism
+from tensel.driver.inspection import show
 from tensel.error import ArgumentError, UnsupportedError
 from tensel.relax import op
 from tensel.script import from_source
@@ -197,3 +199,13 @@ def test_a_bad_number_of_jobs_is_refused(monkeypatch):
     monkeypatch.setenv("TENSEL_COMPILE_JOBS", "0")
     with pytest.raises(ArgumentError, match="TENSEL_COMPILE_JOBS must be a positive whole number"):
         tensel.compile(layers())
+
+
+def test_a_long_host_function_runs_and_reports_errors_without_optimisation():
+    inputs = {f"x{i}": tensor(tir.SizeVar(f"n{i}", "int64"), 2) for i in range(60)}
+    module = graph(lambda *xs: relax.Tuple([op.negative(x) for x in xs]), **inputs)
+    assert len(show(module, "llvm")) > 2 * host_module._LONG_HOST_BYTES
+    model, arrays = tensel.compile(module), [normal(i, 2) for i in range(60)]
+    assert all(np.array_equal(y, -x) for x, y in zip(arrays, model(*arrays), strict=True))
+    with pytest.raises(ArgumentError, match="'x59' must be 2, not 3"):
+        model(*arrays[:-1], normal(1, 3))

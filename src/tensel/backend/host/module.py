@@ -16,7 +16,7 @@ from tensel.backend.interface import Backend
 from tensel.backend.kernels.queue import KernelQueue
 from tensel.backend.kernels.table import KernelTable
 from tensel.backend.kernels.workers import Workers
-from tensel.backend.llvm.compiler import LlvmCompiler, ObjectCache
+from tensel.backend.llvm.compiler import Effort, LlvmCompiler, ObjectCache
 from tensel.backend.llvm.text import ModuleText
 from tensel.ir.expr import GlobalVar
 from tensel.ir.module import IRModule
@@ -28,6 +28,8 @@ from tensel.runtime.artifact import Artifact, Signature
 from tensel.runtime.background import Background
 from tensel.runtime.cuda.recorder import is_ptx
 
+# Host functions with more text launch so many kernels that their own speed does not matter.
+_LONG_HOST_BYTES = 60_000
 # One routine of a kernel in an assembly listing. The group is the kernel's own symbol.
 _ROUTINE = re.compile(r"^_?(kernel\.\w*)[\w.]*:.*?(?=^\.Lfunc_end|^\t\.globl|\Z)", re.M | re.S)
 # A kernel in PTX. It is named after the symbol of its loop function, and ends in a number.
@@ -138,7 +140,9 @@ class NativeModule:
         return {name: kernels.symbol_of(job) for name, job in jobs.items()}
 
     def _compile_whole(self, compiler: LlvmCompiler) -> tuple[bytes, ...]:
-        compiler.start(self._text.finish())
+        is_cpu = not self._text.target.gpu  # Its listing should be like the code of `artifact`.
+        effort = Effort.EACH_KERNEL if is_cpu else Effort.WHOLE_PIPELINE
+        compiler.start(self._text.finish(), effort=effort)
         for source in self._text.device_sources:
             compiler.start(source, is_for_device=True)
         return compiler.results()
@@ -156,7 +160,8 @@ class NativeModule:
                 kernels.kernel(callee.name_hint)
         queue.add(kernels.jobs.values())
         self._write_functions(kernels)
-        compiler.start(self._text.finish())
+        is_long = len(host := self._text.finish()) > _LONG_HOST_BYTES
+        compiler.start(host, effort=Effort.LEAST if is_long else Effort.WHOLE_PIPELINE)
         queue.add(kernels.jobs.values())
         objects, failures = queue.finish()
         if failures:
@@ -164,7 +169,7 @@ class NativeModule:
             reporters.messages = self._text.messages
             for failure in failures:
                 reporters.define_failure(failure)
-            compiler.start(reporters.finish())
+            compiler.start(reporters.finish(), effort=Effort.LEAST)
         return *compiler.results(), *objects
 
     def _write_functions(self, kernels: KernelTable) -> None:

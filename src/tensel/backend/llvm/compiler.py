@@ -7,6 +7,7 @@ import threading
 from collections.abc import Mapping
 from concurrent.futures import Future
 from dataclasses import astuple
+from enum import Enum, auto
 from functools import cache
 from typing import Any, Protocol
 
@@ -41,17 +42,31 @@ def _known_features() -> list[str]:
     return sorted(llvm.get_host_cpu_features())
 
 
+class Effort(Enum):
+    """How hard LLVM works on a module."""
+
+    WHOLE_PIPELINE = auto()
+    # Kernels gain nothing from the passes over a whole module, which would double the time.
+    EACH_KERNEL = auto()
+    # The optimising register allocator takes time and memory quadratic in a function's length.
+    LEAST = auto()
+
+
 class _Job:
     """One module with its own LLVM context and target machine, so that jobs can run in parallel."""
 
-    def __init__(self, source: str, target: Target, has_only_kernels: bool) -> None:
+    def __init__(self, source: str, target: Target, effort: Effort) -> None:
         _initialize()
         features = [f"+{name}" for name in target.features]
         # A virtual machine may lack features that the CPU's name implies.
         if target.name == "host":
             features += (f"-{name}" for name in _known_features() if name not in target.features)
         self._machine = llvm.Target.from_triple(target.triple).create_target_machine(
-            cpu=target.cpu, features=",".join(features), opt=2, reloc="pic", codemodel="default"
+            cpu=target.cpu,
+            features=",".join(features),
+            opt=0 if effort is Effort.LEAST else 2,
+            reloc="pic",
+            codemodel="default",
         )
         try:
             self._module: Any = llvm.parse_assembly(source, llvm.create_context())
@@ -63,9 +78,8 @@ class _Job:
         options = llvm.create_pipeline_tuning_options(speed_level=2 if target.is_device else 1)
         options.loop_vectorization = options.slp_vectorization = False
         options.loop_unrolling = options.loop_interleaving = False
-        # Kernels gain nothing from the passes over a whole module, which would double the time.
         alone = None
-        if has_only_kernels:
+        if effort is not Effort.WHOLE_PIPELINE:
             alone = [self._module.get_function(name) for name in _KERNEL.findall(source)]
         self._optimizer = Optimizer(self._module, self._machine, options, alone)
 
@@ -105,7 +119,9 @@ class LlvmCompiler(Background):
         finally:
             self._free_locks.append(lock)
 
-    def start(self, source: str, is_for_device: bool = False) -> None:
+    def start(
+        self, source: str, is_for_device: bool = False, effort: Effort = Effort.WHOLE_PIPELINE
+    ) -> None:
         """Starts compiling a module, unless it is cached. One for a GPU becomes PTX.
 
         Weights are not in the source, so models that differ only in weights share cache entries.
@@ -113,20 +129,21 @@ class LlvmCompiler(Background):
         target = device_of(self._target) if is_for_device else self._target
         is_assembly, key = self._is_assembly or is_for_device, ""
         if self._cache is not None:
-            key = self._cache.key_of(astuple(target), is_assembly, source)
+            key = self._cache.key_of(astuple(target), is_assembly, effort.name, source)
             if (found := self._cache.get(key)) is not None:
                 self._results.append(found[0])
                 return
-        # A CPU's listing should show the code that `kernel` gives.
-        has_only_kernels = self._is_assembly and not is_for_device
-        future = self.submit(self._run, _Job(source, target, has_only_kernels), is_assembly)
+        future = self.submit(self._run, _Job(source, target, effort), is_assembly)
         self._results.append(future)
         if key:
             self._uncached[key] = future
 
     def kernel(self, source: str, is_callee: bool, waits: bool) -> bytes | Future[bytes]:
-        """Compiles a kernel's module: with `waits` on this thread, and otherwise on another."""
-        job = _Job(source, self._target, has_only_kernels=not is_callee)
+        """Compiles a kernel's module: with `waits` on this thread, and otherwise on another.
+
+        Callees, such as micro-kernels, are few and run the longest, so they get every pass.
+        """
+        job = _Job(source, self._target, Effort.WHOLE_PIPELINE if is_callee else Effort.EACH_KERNEL)
         return job.run(_CALLERS_LOCK, False) if waits else self.submit(self._run, job, False)
 
     def results(self) -> tuple[bytes, ...]:
