@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -33,21 +34,26 @@ from tensel.runtime.rng_keys import Keys
 from tensel.runtime.thread_count import thread_count
 from tensel.target import Target
 
+_is_compiling = ContextVar("is_compiling", default=False)
+
 
 @contextmanager
 def compiling() -> Iterator[None]:
     """Wraps each entry to the compiler: shows progress, and returns freed memory to the OS."""
+    is_outermost, token = not _is_compiling.get(), _is_compiling.set(True)
     try:
         with collecting_rarely(), remembering(), progress.showing():
             yield
     except RecursionError:
         raise UnsupportedError("the program nests its expressions or branches too deeply") from None
     finally:
-        # Passes leave reference cycles, such as recursive closures, that hold old copies of the
-        # weights. They are young objects, so this need not walk the application's own.
-        if gc.isenabled():
-            gc.collect(generation=1)
-        memory.trim()
+        _is_compiling.reset(token)
+        if is_outermost:
+            # Passes leave reference cycles, such as recursive closures, that hold old copies of the
+            # weights. They are young objects, so this need not walk the application's own.
+            if gc.isenabled():
+                gc.collect(generation=1)
+            memory.trim()
 
 
 @compiling()

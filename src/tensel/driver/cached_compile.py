@@ -5,12 +5,14 @@ from __future__ import annotations
 import copy
 import os
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tensel.driver import disk_cache, model_cache
 from tensel.driver.onnx_defaults import Files, ModelWithDefaults
 from tensel.reporting import compile_log, progress
+from tensel.runtime.background import Background
 from tensel.runtime.model import Model
 from tensel.runtime.native.loader import support_code
 from tensel.target import Target
@@ -59,9 +61,11 @@ def compile(
         for message in log.warnings:
             compile_log.warn(message)
     else:
-        with progress.showing(), compile_log.recording() as log:
+        with progress.showing(), compile_log.recording() as log, Background() as background:
             from tensel.driver import build
 
+            if entry:
+                log.on_file = partial(entry.hash_ahead, background)
             model = build.compile(source, threads=threads, seed=seed, **options)
             if entry and not log.uses_user_code:
                 progress.step("writing to the cache")

@@ -6,6 +6,7 @@ import dataclasses
 import os
 import sys
 from collections.abc import Iterable, Mapping
+from concurrent.futures import Future
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
@@ -18,6 +19,7 @@ from tensel.ir.traversal import walk
 from tensel.reporting import compile_log
 from tensel.reporting.compile_log import CompileLog
 from tensel.runtime import saving
+from tensel.runtime.background import Background
 from tensel.runtime.formats.archive import Archive
 from tensel.runtime.formats.files import digest
 from tensel.runtime.model import Model
@@ -97,10 +99,20 @@ class ModelEntry:
         else:
             self._folder, self._stamps, content = Path(), {}, ("module", digest(source))
         self._versions = _versions(packages)
+        self._digests: dict[str, Future[str]] = {}
         self._listing_key = disk_cache.key_of(content, self._versions, *options)
 
+    def hash_ahead(self, background: Background, location: str) -> None:
+        """Hashes a file of weights for `put`, on a core that the graph passes leave idle."""
+        self._digests[location] = background.submit(disk_cache.file_digest, self._folder / location)
+
     def _model_key(self, locations: Iterable[str]) -> str:
-        digests = (disk_cache.file_digest(self._folder / each) for each in locations)
+        digests = (
+            self._digests[x].result()
+            if x in self._digests
+            else disk_cache.file_digest(self._folder / x)
+            for x in locations
+        )
         return disk_cache.key_of(self._listing_key, *digests)
 
     def get(self, threads: int | None, seed: int) -> tuple[Model, CompileLog] | None:

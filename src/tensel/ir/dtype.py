@@ -28,6 +28,7 @@ _PATTERN = re.compile(
     rf"(?:(u?int)(8|16|32|64)|(float)(16|32|64)|(bfloat)(16)|(bool)|({'|'.join(NARROW)}))"
     r"(?:x([2-9]|[1-9][0-9]+))?"
 )
+_COMMON = frozenset(("float32", "int64", "int32", "bool"))
 
 
 class DataType(NamedTuple):
@@ -54,12 +55,20 @@ def parse(dtype: str) -> DataType:
 
 def canonical(dtype: Any) -> str:
     """The name of a dtype given as a string, a NumPy dtype or type, or None for unknown."""
+    if dtype.__class__ is str and dtype in _COMMON:
+        return str(dtype)
     if dtype is None or dtype in ("void", ""):
         return ""
     name = str(dtype) if isinstance(dtype, str) else np.dtype(dtype).name
     name = {"float": "float32", "int": "int32"}.get(name, name)
     parse(name)
     return name
+
+
+@cache
+def name_of(dtype: np.dtype) -> str:
+    """NumPy works out `dtype.name` anew each time, which is slow."""
+    return dtype.name
 
 
 @cache

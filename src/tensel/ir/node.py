@@ -22,6 +22,7 @@ _REMEMBERED = (
     "_definition",
     "_exact_key",
     "_fingerprint",
+    "_is_normal",
     "_staged",
     "_is_simplified",
     "_is_widened",
@@ -93,6 +94,8 @@ class Node:
         cls._is_variable |= variable
         if marks is not None:
             cls._marks = marks | (cls._marks or 0)
+        if cls._marks is not None and (cls._binds or cls._patterns):
+            cls._marks |= summary.BINDER
         if "__match_args__" not in vars(cls):
             type.__setattr__(cls, "__match_args__", cls._fields)
         if key is not None:
@@ -105,17 +108,18 @@ class Node:
     def _assign(self, **attributes: object) -> None:
         own = self.__dict__
         own.update(attributes)
-        own.pop("_children", None)  # A write-once field, such as a variable's type, is a child.
         if self._marks is not None and "_summary" not in own:
             bits = self._own_bits()
             children = own["_children"] = () if self._is_leaf else self._find_children()
             for child in children:
                 bits |= child._summary
             own["_summary"] = bits
+        elif "_children" in own:  # A write-once field, such as a variable's type, is a child.
+            del own["_children"]
 
     def _own_bits(self) -> int:
         """What this node adds to the summaries of its children."""
-        bits = (self._marks or 0) | (summary.BINDER if self._binds or self._patterns else 0)
+        bits = self._marks or 0
         return bits | summary.next_variable_bit() if self._is_variable else bits
 
     @lazy_attribute

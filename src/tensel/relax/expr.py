@@ -120,7 +120,7 @@ class Constant(ExprWithOp, key="relax.expr.Constant"):
     def __init__(self, data: Any, struct_info: None = None, span: Span | None = None) -> None:
         array = np.asarray(data).view()
         array.flags.writeable = False
-        info = TensorStructInfo(array.shape, array.dtype.name)
+        info = TensorStructInfo(array.shape, dtypes.name_of(array.dtype))
         self._assign(array=array, struct_info_=info, span=span)
 
     @classmethod

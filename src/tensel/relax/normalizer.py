@@ -298,7 +298,11 @@ def _is_plainly_normal(expr: Expr, is_operand: bool = False) -> bool:
             return False
     elif kind is not Tuple:
         return True
-    return all(map(_is_plainly_normal, _operands(expr), repeat(True)))
+    if "_is_normal" not in vars(expr):  # Every pass asks again.
+        if not all(map(_is_plainly_normal, _operands(expr), repeat(True))):
+            return False
+        vars(expr)["_is_normal"] = True
+    return True
 
 
 def _operands(expr: Expr) -> tuple[Expr, ...]:

@@ -6,7 +6,7 @@ The model cache needs these: it must notice when a file of weights changes, and 
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -24,6 +24,8 @@ class CompileLog:
     uses_user_code: bool = False
     # The ONNX inputs that became constants, because they have an initializer.
     default_inputs: list[str] = field(default_factory=list)
+    # Called with each new entry of `files`.
+    on_file: Callable[[str], object] = lambda location: None
 
 
 _current: ContextVar[CompileLog | None] = ContextVar("compile_log", default=None)
@@ -52,8 +54,9 @@ def warn(message: str) -> None:
 
 def note_file(folder: Path, location: str) -> None:
     """Records a file of weights. Call it before reading, so that a change meanwhile is noticed."""
-    if log := _current.get():
+    if (log := _current.get()) and location not in log.files:
         log.files.setdefault(location, stamp(folder / location))
+        log.on_file(location)
 
 
 def stamp(path: Path) -> object:

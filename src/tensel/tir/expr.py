@@ -87,7 +87,7 @@ class PrimExpr(Node, derived=("dtype",), marks=0):
     __hash__ = object.__hash__
 
     def _own_bits(self) -> int:
-        return super()._own_bits() | _dtype_bits(self.dtype)
+        return Node._own_bits(self) | _dtype_bits(self.dtype)
 
     def __neg__(self) -> PrimExpr:
         if dtypes.is_integer(self.dtype) and not dtypes.is_signed(self.dtype):
