@@ -1,5 +1,6 @@
 import os
 import pickle
+import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -168,6 +169,37 @@ def test_the_jobs_of_a_worker_that_dies_are_done_here(processes, monkeypatch, wh
     monkeypatch.setattr(workers, "_PROGRAM", program)
     assert_close(tensel.compile(layers())(IDS), np.sin(EXPECTED), 1e-4)
     assert [each.poll() is not None for each in processes] == [True, True]
+
+
+def test_a_write_to_a_dead_worker_does_not_end_a_process_that_heeds_sigpipe(processes, monkeypatch):
+    compile = workers.Worker.compile
+
+    def compile_when_dead(worker, *args):
+        worker.kill()
+        worker._process.wait()
+        return compile(worker, *args)
+
+    monkeypatch.setattr(workers.Worker, "compile", compile_when_dead)
+    if not (child := os.fork()):
+        try:
+            signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+            tensel.compile(layers())
+            os._exit(0)
+        finally:
+            os._exit(2)
+    assert os.waitpid(child, 0)[1] == 0
+
+
+def test_a_worker_imports_nothing_from_the_current_folder(
+    processes, compiled_here, tmp_path, monkeypatch
+):
+    for name in "random", "pickle", "numpy", "sitecustomize":
+        (tmp_path / f"{name}.py").write_text("open('ran', 'w')")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", ["", str(tmp_path), *sys.path])
+    monkeypatch.setenv("PYTHONPATH", ".")
+    tensel.compile(layers())
+    assert compiled_here == [] and not (tmp_path / "ran").exists()
 
 
 def test_an_error_in_a_worker_is_raised_here(processes):

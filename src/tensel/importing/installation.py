@@ -10,7 +10,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 
-FOLDER = os.path.dirname(os.path.dirname(__file__))  # That of the whole package.
+_FOLDER = os.path.dirname(os.path.dirname(__file__))  # That of the whole package.
 
 
 def stamp(status: os.stat_result) -> object:
@@ -32,7 +32,7 @@ def _stamps_under(folder: str) -> Iterator[tuple[str, object]]:
 def _stamps() -> dict[str, object]:
     """The stamp of each of Tensel's files. Empty in a zip archive or a frozen application."""
     try:
-        stamps = dict(_stamps_under(FOLDER))
+        stamps = dict(_stamps_under(_FOLDER))
     except OSError:
         return {}
     return stamps if __file__ in stamps else {}
@@ -55,7 +55,7 @@ def is_unchanged() -> bool:
 
 def files() -> dict[str, str]:
     """The full path of each file, by its path within the package, in a fixed order."""
-    return {path.removeprefix(FOLDER): path for path in sorted(_AT_IMPORT)}
+    return {path.removeprefix(_FOLDER): path for path in sorted(_AT_IMPORT)}
 
 
 def stamps_at_import() -> dict[str, object]:

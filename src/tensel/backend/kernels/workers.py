@@ -25,11 +25,13 @@ from tensel.backend.llvm.compiler import LlvmCompiler
 from tensel.backend.llvm.text import Failure
 from tensel.importing import installation
 from tensel.ir.garbage_collection import collecting_rarely
+from tensel.runtime.platform import pipes
 
 # A kernel's object file, the failures that it may report, and its callees.
 Result = tuple[bytes, list[Failure], list[Job]]
 
-_PROGRAM = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as w; w.main(sys.argv[1])"
+_PACKAGES = "tensel", "numpy", "llvmlite", "ml_dtypes"
+_PROGRAM = f"import sys; sys.path += sys.argv[2:]; import {__name__} as w; w.main(sys.argv[1])"
 
 
 class WorkerFailedError(Exception):
@@ -38,13 +40,16 @@ class WorkerFailedError(Exception):
 
 class Worker:
     def __init__(self, backend: Backend) -> None:
-        path = [*map(str, sys.path), str(Path(installation.FOLDER).parent)]
+        # `sys.path` may name the current folder, whose files must not stand in for any module. So
+        # a worker searches the standard library, and then only where these packages came from.
+        packages = (sys.modules[name] for name in _PACKAGES if name in sys.modules)
+        path = dict.fromkeys(str(Path(each.__path__[0]).absolute().parent) for each in packages)
         self._process = subprocess.Popen(
-            [sys.executable, "-S", "-c", _PROGRAM, type(backend).__module__, *path],
+            [sys.executable, "-P", "-S", "-c", _PROGRAM, type(backend).__module__, *path],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+            env=os.environ | {"PYTHONPATH": "", "OPENBLAS_NUM_THREADS": "1"},
             start_new_session=True,  # Ctrl-C is for the compiling process to handle.
         )
 
@@ -68,6 +73,12 @@ class Worker:
             return pickle.load(replies)
         except Exception as error:  # Pickling raises errors of many classes.
             raise WorkerFailedError from error
+
+    def end_input(self) -> None:
+        """Ends the worker. It also drops any request that is still buffered for a dead one."""
+        assert self._process.stdin is not None
+        with suppress(OSError):
+            self._process.stdin.close()
 
     def kill(self) -> None:
         self._process.kill()
@@ -95,8 +106,10 @@ class Workers:
         """Calls `keep_busy` once for each worker, on a thread, when that worker is ready."""
 
         def run(worker: Worker) -> None:
+            pipes.survive_broken_pipes_in_this_thread()
             if worker.is_ready() and installation.is_unchanged():
                 keep_busy(worker)
+            worker.end_input()
 
         with suppress(RuntimeError):  # The system may refuse another thread.
             for worker in self._workers[len(self._threads) :]:
