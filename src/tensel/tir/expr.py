@@ -239,6 +239,12 @@ def is_constant(expr: object, value: int) -> bool:
     return isinstance(expr, IntImm) and expr.value == value
 
 
+def is_plainly_positive(expr: PrimExpr) -> bool:
+    """Whether an integer is a positive constant, or is written as the maximum of one and more."""
+    least = expr.b if isinstance(expr, Max) else expr
+    return isinstance(least, IntImm) and least.value > 0
+
+
 def _as_expr_like(number: Any, dtype: str) -> PrimExpr:
     """`number` as an expression. A Python number takes `dtype` if it fits."""
     if number.__class__ is int and dtype == "int64" and number in _SMALL_INTEGERS:

@@ -11,7 +11,7 @@ from tensel.arith import Analyzer
 from tensel.ir import summary
 from tensel.ir.traversal import children, find_all, substitute, walk
 from tensel.tir.analysis import loads, uses
-from tensel.tir.expr import Division, PrimExpr, as_expr
+from tensel.tir.expr import Division, PrimExpr, as_expr, is_plainly_positive
 from tensel.tir.op import FLOAT_FUNCTIONS
 
 # The extent assumed for an inner loop whose own cannot be computed before the parallel loop starts.
@@ -38,7 +38,9 @@ def _cost(stmt: tir.Stmt, first: dict[tir.Var, PrimExpr], analyzer: Analyzer) ->
         extent = substitute(stmt.extent, first)
         divisors = [division.b for division in find_all(extent, Division)]
         is_safe = not loads(extent) and not uses(extent, {v for v in first if first[v] is v})
-        is_safe = is_safe and all(isinstance(divisor, tir.IntImm) for divisor in divisors)
+        is_safe = is_safe and all(
+            isinstance(x, tir.IntImm) or is_plainly_positive(x) for x in divisors
+        )
         scale = extent if is_safe else _UNKNOWN_EXTENT
         first = {**first, stmt.loop_var: substitute(stmt.min, first)}
     elif isinstance(stmt, tir.LetStmt) and stmt.body._summary & summary.LOOP:

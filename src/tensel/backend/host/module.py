@@ -140,9 +140,7 @@ class NativeModule:
         return {name: kernels.symbol_of(job) for name, job in jobs.items()}
 
     def _compile_whole(self, compiler: LlvmCompiler) -> tuple[bytes, ...]:
-        is_cpu = not self._text.target.gpu  # Its listing should be like the code of `artifact`.
-        effort = Effort.EACH_KERNEL if is_cpu else Effort.WHOLE_PIPELINE
-        compiler.start(self._text.finish(), effort=effort)
+        compiler.start(self._text.finish())
         for source in self._text.device_sources:
             compiler.start(source, is_for_device=True)
         return compiler.results()

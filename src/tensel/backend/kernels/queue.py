@@ -118,7 +118,7 @@ class KernelQueue:
             progress.step(f"kernel {len(self._done) + 1} of {len(self._known)}")
             text, failures, callees = write_alone(job, self._backend, self._precision)
             # With workers, the other cores are busy. Without, LLVM runs on one of them.
-            code = self._llvm.kernel(text, job.is_callee, waits=self._workers.count > 0)
+            code = self._llvm.kernel(text, bool(callees), waits=self._workers.count > 0)
             with self._changed:
                 self._record(job, code, failures, callees)
         keys = post_order(list(self._added), lambda key: self._done[key].callee_keys, str)

@@ -148,4 +148,4 @@ def main(backend_module: str) -> None:
             llvm, reply = LlvmCompiler(backend.target), []
             for job in jobs:
                 text, failures, callees = write_alone(job, backend, precision)
-                reply.append((llvm.kernel(text, job.is_callee, waits=True), failures, callees))
+                reply.append((llvm.kernel(text, bool(callees), waits=True), failures, callees))

@@ -11,7 +11,15 @@ from tensel.backend.llvm.dot_products import dot_product
 from tensel.backend.llvm.text import constant, type_suffix, value_type
 from tensel.error import ModelError, UnsupportedError
 from tensel.ir import dtype as dtypes
-from tensel.tir.expr import BinaryOp, Comparison, Division, Logical, PrimExpr, Shuffle
+from tensel.tir.expr import (
+    BinaryOp,
+    Comparison,
+    Division,
+    Logical,
+    PrimExpr,
+    Shuffle,
+    is_plainly_positive,
+)
 from tensel.tir.op import FLOAT_FUNCTIONS
 
 _PREDICATES = {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
@@ -185,8 +193,8 @@ class Arithmetic(Conversions):
         is_quotient = isinstance(expr, tir.Div | tir.FloorDiv)
         is_signed = dtypes.is_signed(dtype)
         if isinstance(expr, tir.FloorDiv | tir.FloorMod) and (is_signed or dtypes.is_float(dtype)):
-            if is_signed and isinstance(known, int) and known > 0:
-                if known.bit_count() == 1:
+            if is_signed and (is_plainly_positive(b) or (isinstance(known, int) and known > 0)):
+                if isinstance(known, int) and known.bit_count() == 1:
                     shift = known.bit_length() - 1
                     return self.operand(a >> shift if is_quotient else a & (known - 1))
                 quotient = formulas.floordiv_by_positive(a, b)
@@ -195,11 +203,14 @@ class Arithmetic(Conversions):
         name = "div" if is_quotient else "rem"
         if dtypes.is_float(dtype):
             return self._instruction(f"f{name}", a, b)
-        if not known:
+        is_positive = is_plainly_positive(b)
+        if isinstance(b, tir.Cast) and (b.value.dtype, dtype) == ("int64", "uint64"):
+            is_positive = is_plainly_positive(b.value)
+        if not known and not is_positive:
             self.text.require(
                 self.reduced("and", b != tir.const(0, dtype)), "integer division by zero"
             )
-        if not is_signed or known not in (None, -1):
+        if not is_signed or is_positive or known not in (None, -1):
             return self._instruction(f"{'s' if is_signed else 'u'}{name}", a, b)
         # Dividing the least integer by -1 would trap, but must wrap. So -1 negates instead.
         negates = b == -1

@@ -46,7 +46,7 @@ class Effort(Enum):
     """How hard LLVM works on a module."""
 
     WHOLE_PIPELINE = auto()
-    # Kernels gain nothing from the passes over a whole module, which would double the time.
+    # Half the time of the whole pipeline, for kernels whose hot loop is in a micro-kernel.
     EACH_KERNEL = auto()
     # The optimising register allocator takes time and memory quadratic in a function's length.
     LEAST = auto()
@@ -138,12 +138,11 @@ class LlvmCompiler(Background):
         if key:
             self._uncached[key] = future
 
-    def kernel(self, source: str, is_callee: bool, waits: bool) -> bytes | Future[bytes]:
-        """Compiles a kernel's module: with `waits` on this thread, and otherwise on another.
-
-        Callees, such as micro-kernels, are few and run the longest, so they get every pass.
-        """
-        job = _Job(source, self._target, Effort.WHOLE_PIPELINE if is_callee else Effort.EACH_KERNEL)
+    def kernel(self, source: str, has_callees: bool, waits: bool) -> bytes | Future[bytes]:
+        """Compiles a kernel's module: with `waits` on this thread, and otherwise on another."""
+        job = _Job(
+            source, self._target, Effort.EACH_KERNEL if has_callees else Effort.WHOLE_PIPELINE
+        )
         return job.run(_CALLERS_LOCK, False) if waits else self.submit(self._run, job, False)
 
     def results(self) -> tuple[bytes, ...]:

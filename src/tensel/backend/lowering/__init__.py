@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+from tensel.backend.lowering.divisions import hoist_divisions
 from tensel.backend.lowering.blocks import lower_blocks
 from tensel.backend.lowering.compact import compact_buffers
 from tensel.backend.lowering.flatten import flatten_buffers
@@ -25,6 +26,10 @@ def lower(function: PrimFunc, target: Target) -> PrimFunc:
     function = function.with_body(compact_buffers(lower_blocks(function.body)))
     dims = [dim for buffer in function.buffers for dim in buffer.shape]
     function = flatten_buffers(function)
-    body = simplify_indices(tighten_loops(function.body), dims)
+    # A GPU's barriers and alignments are worked out from the lowered indices, so those stay whole.
+    is_for_cpu = not target.is_device
+    body = simplify_indices(tighten_loops(function.body), dims, marks_divisors=is_for_cpu)
+    if is_for_cpu:
+        body = hoist_divisions(body)
     body = lower_draws(body)
     return function.with_body(vectorize_loops(unroll_loops(body), target))

@@ -30,6 +30,7 @@ from tensel.tir.expr import (
     Select,
     Sub,
     Var,
+    is_plainly_positive,
 )
 from tensel.tir.op import fold_lanes
 from tensel.tir.stmt import (
@@ -192,7 +193,7 @@ class Vectorizer:
     def _binary(self, expr: BinaryOp, a: PrimExpr, b: PrimExpr) -> PrimExpr:
         kind = type(expr)
         if isinstance(expr, Division) and not dtypes.is_float(expr.dtype):
-            may_fail = not isinstance(b, IntImm) or b.value == 0
+            may_fail = not is_plainly_positive(b) and (not isinstance(b, IntImm) or b.value == 0)
             if may_fail and (_is_vector(b) or self.may_mask_all):
                 raise NoVectorForm
         if not _is_vector(a) and not _is_vector(b):

@@ -27,9 +27,8 @@ from tensel.tir.data import DataTracker
 from tensel.tir.expr import (
     Add,
     Call,
+    Division,
     ExprLike,
-    FloorDiv,
-    FloorMod,
     IntImm,
     Logical,
     Mul,
@@ -38,6 +37,7 @@ from tensel.tir.expr import (
     Sub,
     Var,
     is_constant,
+    is_plainly_positive,
 )
 from tensel.tir.gpu import is_bound
 from tensel.tir.stmt import (
@@ -52,13 +52,18 @@ from tensel.tir.stmt import (
 )
 
 
-def simplify_indices(body: Stmt, dims: Iterable[PrimExpr]) -> Stmt:
-    """The simplified body. `dims` are assumed not to be negative."""
-    return _Simplifier(body, dims).statement(body)
+def simplify_indices(body: Stmt, dims: Iterable[PrimExpr], marks_divisors: bool = False) -> Stmt:
+    """The simplified body. `dims` are assumed not to be negative.
+
+    With `marks_divisors`, a divisor `n` that is proved positive becomes `max(n, 1)`. Later steps
+    can then see that the division needs no check.
+    """
+    return _Simplifier(body, dims, marks_divisors).statement(body)
 
 
 class _Simplifier:
-    def __init__(self, body: Stmt, dims: Iterable[PrimExpr]) -> None:
+    def __init__(self, body: Stmt, dims: Iterable[PrimExpr], marks_divisors: bool) -> None:
+        self._marks_divisors = marks_divisors
         self._analyzer = Analyzer()
         self._analyzer.assume_shape(dims)
         self._is_data = DataTracker(body).contains_data
@@ -109,16 +114,16 @@ class _Simplifier:
     def _simplified(self, expr: PrimExpr) -> PrimExpr:
         if (key := exact_key(expr)) not in self._known:
             simpler = self._analyzer.simplify(expr)
-            self._known[key] = expr, rewrite(simpler, self._truncating, having=summary.DIVISION)
+            if self._marks_divisors:
+                simpler = rewrite(simpler, self._with_marked_divisor, having=summary.DIVISION)
+            self._known[key] = expr, simpler
         return self._known[key][1]
 
-    def _truncating(self, node: Node) -> Node:
-        """A floor division as the processor's own, which is far shorter, if the signs allow it."""
-        if isinstance(node, FloorDiv | FloorMod) and not isinstance(node.b, IntImm):
-            bounds = map(self._analyzer.const_int_bound, (node.b, node.a))
-            if node.dtype == "int64" and all(low >= 0 for low, _ in bounds):
-                return (tir.Div if isinstance(node, FloorDiv) else tir.Mod)(node.a, node.b)
-        return node
+    def _with_marked_divisor(self, node: Node) -> Node:
+        if not isinstance(node, Division) or node.dtype != "int64" or is_plainly_positive(node.b):
+            return node
+        is_positive = self._analyzer.const_int_bound(node.b).min_value > 0
+        return node.replace(b=tir.Max(node.b, 1)) if is_positive else node
 
     @contextmanager
     def _assuming(self, fact: ExprLike = True) -> Iterator[None]:
