@@ -1,4 +1,4 @@
-"""The functions for targets without a maths library, compiled for this processor."""
+"""The formulas of the elementary functions, compiled for this processor."""
 
 import ctypes
 import itertools
@@ -14,7 +14,7 @@ from tensel import tir
 from tensel.backend.llvm import formulas
 from tensel.backend.llvm.arithmetic import _LLVM_FUNCTIONS, Arithmetic
 from tensel.backend.llvm.compiler import LlvmCompiler
-from tensel.backend.llvm.elementary import ELEMENTARY, call_fmod
+from tensel.backend.llvm.elementary import ELEMENTARY, PERIODIC, call_fmod
 from tensel.backend.llvm.text import FunctionText, ModuleText, value_type
 from tensel.ir import dtype as dtypes
 from tensel.runtime.native.loader import _link
@@ -54,12 +54,16 @@ def compiled(name, dtype):
     x, y = writer.given("%x", dtype), writer.given("%y", dtype)
     if name == "fmod":
         result = call_fmod(writer, x, y)
+    elif name in PERIODIC and dtypes.lanes(dtype) > 1:
+        result = writer.value(getattr(tir, name)(x))
     else:
         result = writer.value(ELEMENTARY[name](*([x, y] if name == "pow" else [x])))
     writer.text.finish("element", kind, [f"{kind} %x", f"{kind} %y"], f"ret {kind} {result}")
     module.add("run", LOOP.format(kind=kind))
     source = module.finish()
-    assert set(re.findall(r"call [^@]*@(\w+)", source)) <= {"llvm", "element", "fmod"}
+    is_periodic_vector = name in PERIODIC and dtypes.lanes(dtype) > 1
+    library = ("elementary", name, f"{name}f") if is_periodic_vector else ()
+    assert set(re.findall(r"call [^@]*@(\w+)", source)) <= {"llvm", "element", "fmod", *library}
     llvm.initialize_native_target()
     with LlvmCompiler(HOST) as compiler:
         compiler.start(source)
@@ -96,10 +100,22 @@ def assert_same(actual, expected):
     np.testing.assert_array_equal(np.signbit(actual[numbers]), np.signbit(expected[numbers]))
 
 
+def from_library(name, x):
+    kind = np.ctypeslib.as_ctypes_type(x.dtype)
+    symbol = name + "f" * (x.dtype == np.float32), ctypes.CDLL(None)
+    return np.array(list(map(ctypes.CFUNCTYPE(kind, kind)(symbol), x.tolist())), x.dtype)
+
+
 def errors_in_ulps(name, *operands):
     """Also checks that zeros, infinities and NaNs are C's, and that vectors agree with scalars."""
     actual, exact = evaluate(name, *operands), reference(name, *operands)
-    assert_same(evaluate(name, *operands, lanes=4), actual)
+    in_vectors = evaluate(name, *operands, lanes=4)
+    # A vector leaves its huge angles to the C library, and its other lanes must not notice.
+    is_huge = np.abs(operands[0]) > (2**16 if actual.dtype == np.float32 else 2**40)
+    by_library = is_huge & (name in PERIODIC)
+    assert_same(in_vectors[~by_library], actual[~by_library])
+    if by_library.any():
+        assert_same(in_vectors[by_library], from_library(name, operands[0][by_library]))
     rounded, info = exact.astype(actual.dtype), np.finfo(actual.dtype)
     special = ~np.isfinite(rounded) | (np.abs(exact) < np.longdouble(info.smallest_subnormal) / 4)
     assert_same(actual[special], rounded[special])

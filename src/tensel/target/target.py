@@ -116,6 +116,11 @@ class Target:
         return architecture(self.triple) == "x86_64"
 
     @property
+    def has_fma(self) -> bool:
+        """Whether the CPU has a fused multiply-add. Every AArch64 processor does."""
+        return not self.is_device and (not self.is_x86 or "fma" in self.features)
+
+    @property
     def vector_bits(self) -> int:
         return 512 if "avx512vl" in self.features else 256 if "avx" in self.features else 128
 

@@ -1,4 +1,4 @@
-"""The CPU's tuning of the operators that are defined as portable loop nests.
+"""The CPU's tuning of operators: of those that are portable loop nests, and of pools.
 
 A template here replaces an operator's `compute` when the operator is legalised. The templates in
 `backend.cpu.templates` apply later, to stages that the scheduler recognises in a fused kernel.
@@ -12,10 +12,12 @@ from functools import partial
 from typing import Any
 
 from tensel import te, tir
+from tensel.backend.cpu import separable_pools
 from tensel.optimize.machine import OperatorTemplate
 from tensel.relax.op.definition import Operator
 from tensel.relax.op.linalg.determinant import Determinant
 from tensel.relax.op.linalg.fourier import Fourier
+from tensel.relax.op.nn.pooling import Pool
 from tensel.relax.op.portable_nest import NestOperator, PortableNest
 from tensel.relax.op.selection.sorting import Sorting
 from tensel.relax.op.selection.tree_ensemble import TreeScores
@@ -114,6 +116,7 @@ _TEMPLATES: dict[type[Operator], Callable[..., Any]] = {
     Sorting: _sorting,
     RegionPool: _region_pool,
     TreeScores: _trees,
+    Pool: separable_pools.pool,
     NestOperator: _vectorized,
 }
 

@@ -11,6 +11,7 @@ from tensel.backend.llvm.dot_products import dot_product
 from tensel.backend.llvm.text import constant, type_suffix, value_type
 from tensel.error import ModelError, UnsupportedError
 from tensel.ir import dtype as dtypes
+from tensel.ir.scoped_tables import scoped
 from tensel.tir.expr import (
     BinaryOp,
     Comparison,
@@ -257,19 +258,50 @@ class Arithmetic(Conversions):
             return self.operand(formulas.FOR_ANY_FLOAT[name](*args))
         if name in formulas.FOR_FLOAT32 and dtypes.bits(dtype) == 32:
             return self._call_formula(formulas.FOR_FLOAT32[name], args[0], "float32")
+        if dtypes.lanes(dtype) > 1 and self.text.module.target.has_fma:
+            return self._vector_function(name, args)
+        return self._by_library(name, args)
+
+    def _by_library(self, name: str, args: Sequence[PrimExpr]) -> str:
         symbol = name.removesuffix("_below_zero")
         return self._each_lane(lambda *lane: self._library_call(symbol, lane), args)
+
+    def _vector_function(self, name: str, args: Sequence[PrimExpr]) -> str:
+        """An elementary function of all lanes at once. Only huge angles go to the library."""
+        from tensel.backend.llvm import elementary  # Most models never need it.
+
+        x, *others = args
+        formula, element = elementary.ELEMENTARY[name], dtypes.element(x.dtype)
+        result = self._call_formula(formula, x, element, others=others)
+        if name not in elementary.PERIODIC:
+            return result
+        angles = self.given(self.operand(x), x.dtype)
+        is_large, moderate = elementary.is_large_angle(angles), self.given(result, x.dtype)
+
+        def with_large_lanes() -> PrimExpr:
+            return tir.Select(
+                is_large, self.given(self._by_library(name, [angles]), x.dtype), moderate
+            )
+
+        return self._choose(self.reduced("or", is_large), with_large_lanes, lambda: moderate)
 
     def _if_then_else(self, condition: PrimExpr, first: PrimExpr, second: PrimExpr) -> str:
         if dtypes.lanes(condition.dtype) > 1:
             raise UnsupportedError("if_then_else needs a scalar condition: use Select on vectors")
-        incoming = []
+        return self._choose(self.operand(condition), lambda: first, lambda: second)
 
-        def write(value: PrimExpr) -> None:
-            incoming.append(f"[ {self._in_scope(value)}, %{self.text.label} ]")
+    def _choose(self, condition: str, *cases: Callable[[], PrimExpr]) -> str:
+        """The value of one of two cases. Each is called in a branch of its own."""
+        incoming, kinds = [], []
 
-        self.text.branch(self.operand(condition), lambda: write(first), lambda: write(second))
-        return self.text.assign(f"phi {value_type(first.dtype)} {', '.join(incoming)}")
+        def write(case: Callable[[], PrimExpr]) -> None:
+            with scoped(self._translated):
+                operand = self.operand(value := case())
+            incoming.append(f"[ {operand}, %{self.text.label} ]")
+            kinds.append(value_type(value.dtype))
+
+        self.text.branch(condition, lambda: write(cases[0]), lambda: write(cases[1]))
+        return self.text.assign(f"phi {kinds[0]} {', '.join(incoming)}")
 
     def _shift(self, is_left: bool, a: PrimExpr, count: PrimExpr) -> str:
         """A count that is negative, or the width or more, shifts everything out, as in NumPy."""

@@ -10,6 +10,8 @@ from tensel.ir import dtype as dtypes
 from tensel.runtime.native.abi import Context
 from tensel.tir.expr import PrimExpr, is_constant
 
+_MOST_SHUFFLED_STRIDE = 4
+
 
 class Memory(Arithmetic):
     """Adds memory access to `Arithmetic`. `names` holds the address of each buffer."""
@@ -91,11 +93,22 @@ class Memory(Arithmetic):
         kind = value_type(stored)
         if _is_whole(load):
             bits = self.text.assign(f"load {kind}, {self._aligned_address(load)}", load.buffer.name)
+        elif stride := self._short_stride(load):
+            return self.operand(_as_dense_load(load, stride))
         else:
             bits = self._load_lanes(load, stored)
         if dtypes.is_bool(load.dtype):
             return self.text.pure(f"icmp ne {kind} {bits}, {constant(0, stored)}")
         return self.widen(bits, load.dtype) if dtypes.is_half(load.dtype) else bits
+
+    def _short_stride(self, load: tir.BufferLoad) -> int:
+        """The stride of a gather that masked loads and a shuffle do faster, or else 0."""
+        index, target = load.indices[0], self.text.module.target
+        has_masked_loads = "avx" in target.features and dtypes.itemsize(load.buffer.dtype) >= 4
+        if not has_masked_loads or not isinstance(index, tir.Ramp):
+            return 0
+        stride = index.stride.value if isinstance(index.stride, tir.IntImm) else 0
+        return stride if 2 <= stride <= _MOST_SHUFFLED_STRIDE else 0
 
     def store(self, store: tir.BufferStore) -> None:
         dtype = store.value.dtype
@@ -128,6 +141,18 @@ class Memory(Arithmetic):
         )
         mask = self._mask(store.predicate, bits.dtype)
         self.text.line(f"call void @{name}({self.typed(bits)}, {pointer}, {mask})")
+
+
+def _as_dense_load(load: tir.BufferLoad, stride: int) -> PrimExpr:
+    """Loads the whole span of a strided load, with a mask that reads only the same elements."""
+    index, lanes = load.indices[0], dtypes.lanes(load.dtype)
+    assert isinstance(index, tir.Ramp)
+    mask = tir.Ramp(0, 1, lanes * stride) % stride == 0
+    if load.predicate is not None:
+        wanted = load.predicate.astype(dtypes.with_lanes("bool", lanes))
+        mask &= tir.Shuffle(wanted, [each // stride for each in range(lanes * stride)])
+    span = tir.BufferLoad(load.buffer, [tir.Ramp(index.base, 1, lanes * stride)], mask)
+    return tir.Shuffle(span, range(0, lanes * stride, stride))
 
 
 def _first_index(access: tir.BufferLoad | tir.BufferStore) -> PrimExpr:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from tensel import tir
@@ -64,23 +64,25 @@ class Operands(ABC):
 
     def _call_formula(
         self,
-        formula: Callable[[PrimExpr], PrimExpr],
+        formula: Callable[..., PrimExpr],
         x: PrimExpr,
         result_dtype: str,
         name: str = "",
+        others: Sequence[PrimExpr] = (),
     ) -> str:
         """Calls `formula` as a routine, which is defined once for each type and inlined by LLVM.
 
-        `result_dtype` is the element dtype of the result.
+        `result_dtype` is the element dtype of the result. `others` are further operands like `x`.
         """
         symbol = f"{name or formula.__name__}.{type_suffix(x.dtype)}"
         kind = value_type(dtypes.with_element(x.dtype, result_dtype))
 
         def write() -> None:
             routine = type(self)(FunctionText(self.text.module))
-            result = routine.value(formula(routine.given("%x", x.dtype)))
-            params = [f"{value_type(x.dtype)} %x"]
+            names = ["%x", *(f"%x{index}" for index in range(len(others)))]
+            result = routine.value(formula(*(routine.given(each, x.dtype) for each in names)))
+            params = [f"{value_type(x.dtype)} {each}" for each in names]
             routine.text.finish(symbol, kind, params, f"ret {kind} {result}", "alwaysinline")
 
         callee = self.text.module.define_once(symbol, write)
-        return self.text.pure(f"call {kind} {callee}({self.typed(x)})")
+        return self.text.pure(f"call {kind} {callee}({', '.join(map(self.typed, [x, *others]))})")

@@ -25,7 +25,7 @@ def _tighten(loop: For) -> Stmt:
         return loop
     if not isinstance(loop.body, IfThenElse) or loop.body.else_case is not None:
         return loop
-    extent = loop.extent
+    start, extent = loop.min, loop.extent
     inside: list[PrimExpr] = []
     outside: list[PrimExpr] = []
     for guard in conjuncts(loop.body.condition):
@@ -37,12 +37,21 @@ def _tighten(loop: For) -> Stmt:
         elif not uses(guard, {loop.loop_var}):
             outside.append(guard)
         elif loop.kind != ForKind.UNROLLED and (end := _end(guard, loop.loop_var)) is not None:
-            extent = tir.min(extent, end - loop.min)
+            extent = tir.min(extent, end - start)
+        elif loop.kind != ForKind.UNROLLED and (first := _first(guard, loop.loop_var)) is not None:
+            skipped = tir.max(first - start, 0)
+            start, extent = start + skipped, extent - skipped
         else:
             inside.append(guard)
     body = loop.body.then_case
-    loop = loop.replace(extent=extent, body=IfThenElse(tir.all(*inside), body) if inside else body)
+    body = IfThenElse(tir.all(*inside), body) if inside else body
+    loop = loop.replace(min=start, extent=extent, body=body)
     return IfThenElse(tir.all(*outside), loop) if outside else loop
+
+
+def _first(guard: PrimExpr, var: tir.Var) -> PrimExpr | None:
+    """`first` such that the guard means `var >= first`."""
+    return _end(LT(guard.a, guard.b), var) if isinstance(guard, tir.GE) else None
 
 
 def _end(guard: PrimExpr, var: tir.Var) -> PrimExpr | None:

@@ -1,8 +1,9 @@
-"""The C maths library's functions, for targets that have no such library.
+"""The C maths library's functions, for vectors, and for targets that have no such library.
 
 Each function takes float32 or float64 expressions of any number of lanes, is within 2 ulp of the
 exact result, and treats signed zeros, infinities and NaN as C does. The target must fuse
-`llvm.fmuladd`, keep subnormals, and round divisions and square roots correctly.
+`llvm.fmuladd`, keep subnormals, and round divisions and square roots correctly. The vector forms of
+`PERIODIC` functions do not hold for a lane that `is_large_angle`.
 
 The expressions share many nodes and depend on the order of their roundings, so they must go
 straight to `Arithmetic`, through no simplifier.
@@ -17,10 +18,12 @@ from tensel.backend.llvm.elementary.floats import opaque
 from tensel.backend.llvm.elementary.inverse_trigonometric import acos, asin, atan
 from tensel.backend.llvm.elementary.logarithmic import acosh, asinh, atanh, log, log1p, power
 from tensel.backend.llvm.elementary.remainder import call_fmod
-from tensel.backend.llvm.elementary.trigonometric import cos, sin, tan
+from tensel.backend.llvm.elementary.trigonometric import cos, is_large_angle, sin, tan
 from tensel.tir.expr import PrimExpr
 
-__all__ = ["ELEMENTARY", "call_fmod"]
+__all__ = ["ELEMENTARY", "PERIODIC", "call_fmod", "is_large_angle"]
+
+PERIODIC = "sin", "cos", "tan"
 
 _FORMULAS: dict[str, Callable[..., PrimExpr]] = {
     **{each.__name__: each for each in (exp, expm1, sinh, cosh, tanh, erf)},

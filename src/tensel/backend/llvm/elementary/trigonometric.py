@@ -103,15 +103,21 @@ def _payne_hanek(x: PrimExpr) -> tuple[PrimExpr, DoubleWord]:
     return convert(form.integer, n), r
 
 
-def _periodic(x: PrimExpr, finish: Callable[[PrimExpr, DoubleWord], PrimExpr]) -> PrimExpr:
-    """`finish(n, r)` for |x|. Only the last two bits of n count. If `x` is infinite, r is NaN."""
+def is_large_angle(x: PrimExpr) -> PrimExpr:
     size = tir.abs(x)
-    is_large = (size > _CODY_WAITE_LIMIT[format_of(x).dtype]) & (size < math.inf)
-    large, moderate = _payne_hanek(size), _cody_waite(size)
-    if dtypes.lanes(x.dtype) == 1:
-        return tir.if_then_else(is_large, finish(*large), finish(*moderate))
-    n = Select(is_large, large[0], moderate[0])
-    return finish(n, DoubleWord.select(is_large, large[1], moderate[1]))
+    return (size > _CODY_WAITE_LIMIT[format_of(x).dtype]) & (size < math.inf)
+
+
+def _periodic(x: PrimExpr, finish: Callable[[PrimExpr, DoubleWord], PrimExpr]) -> PrimExpr:
+    """`finish(n, r)` for |x|. Only the last two bits of n count. If `x` is infinite, r is NaN.
+
+    In a vector, the lanes with a large angle are left for the caller to compute one by one.
+    """
+    size = tir.abs(x)
+    moderate = finish(*_cody_waite(size))
+    if dtypes.lanes(x.dtype) > 1:
+        return moderate
+    return tir.if_then_else(is_large_angle(x), finish(*_payne_hanek(size)), moderate)
 
 
 def _sine_and_cosine(r: DoubleWord) -> tuple[DoubleWord, DoubleWord]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,8 +31,9 @@ from tensel.relax.op.nn.sliding_windows import (
 )
 from tensel.relax.op.shape_rules import ShapeRules
 from tensel.relax.struct_info import Dims
+from tensel.te.reduction import Reduce
 from tensel.tir.analysis import identity_of
-from tensel.tir.expr import PrimExpr
+from tensel.tir.expr import BinaryOp, PrimExpr
 from tensel.tir.op import product
 
 
@@ -41,6 +42,18 @@ def _means(totals: te.Tensor, count: Callable[[Dims], PrimExpr], dtype: str) -> 
         return tir.truncdiv(totals[i], tir.max(count(i[2:]), 1)).astype(dtype)
 
     return te.compute(totals.shape, at, "mean")
+
+
+class Window(NamedTuple):
+    """What a pool does with each window: it combines a `term` of each element of `data` in it."""
+
+    data: te.Tensor
+    combine: type[BinaryOp]
+    term: Callable[[PrimExpr], PrimExpr] = lambda value: value
+
+
+# Defines the reduced windows, given their shape. A back end may pass its own to `Pool.compute`.
+WindowReducer = Callable[[Dims, Window], te.Tensor]
 
 
 class Pool(Sliding):
@@ -71,22 +84,29 @@ class Pool(Sliding):
             slide.check(rules, size, taps, slide.stride - 1 if self.ceil_mode else 0)
         return batch, channels, *self._counts(sizes, tir.min)
 
-    def _reduce(self, shape: Dims, x: te.Tensor, fill: PrimExpr, reducer: Any) -> te.Tensor:
-        """Reduces each window, in which `fill` stands for the elements outside `x`."""
-        slides, taps, sizes = self.slides(), tap_axes(self.pool_size), x.shape[2:]
-        axes = zip(slides, shape[2:], self.pool_size, strict=True)
-        ends = [slide.position(count - 1, size - 1) for slide, count, size in axes]
-        # Only the sides that a window may cross get a test.
-        can_prove = ShapeRules().analyzer.can_prove
-        overhangs = [not can_prove(end < size) for end, size in zip(ends, sizes, strict=True)]
+    def is_inside(
+        self, axis: int, position: PrimExpr, size: PrimExpr, windows: PrimExpr
+    ) -> PrimExpr:
+        """Whether a tap is in the data. Only the sides that a window may cross get a test."""
+        slide = self.slides()[axis]
+        end = slide.position(windows - 1, self.pool_size[axis] - 1)
+        may_overhang = not ShapeRules().analyzer.can_prove(end < size)
+        return tir.all(
+            position >= 0 if slide.before else True, position < size if may_overhang else True
+        )
 
-        def window(batch: PrimExpr, channel: PrimExpr, *index: PrimExpr) -> Any:
+    def _whole_windows(self, shape: Dims, window: Window) -> te.Tensor:
+        """Reduces each window in one stage."""
+        x, slides, taps = window.data, self.slides(), tap_axes(self.pool_size)
+
+        def element(batch: PrimExpr, channel: PrimExpr, *index: PrimExpr) -> Any:
             at = list(map(Slide.position, slides, index, (tap.var for tap in taps)))
-            inside = [i >= 0 for i, slide in zip(at, slides, strict=True) if slide.before]
-            inside += [i < n for i, n, over in zip(at, sizes, overhangs, strict=True) if over]
-            return reducer(tir.if_then_else(tir.all(*inside), x[batch, channel, *at], fill), taps)
+            inside = map(self.is_inside, range(self.rank), at, x.shape[2:], shape[2:])
+            fill = identity_of(window.combine, x.dtype)
+            value = tir.if_then_else(tir.all(*inside), x[batch, channel, *at], fill)
+            return Reduce(window.combine.symbol, taps, window.term(value))
 
-        return te.compute(shape, window, "pool")
+        return te.compute(shape, element, "pool")
 
     def _reduce_array(self, padded: np.ndarray, x: np.ndarray, combine: np.ufunc) -> Any:
         taps = self.tap_slices(self._counts(x.shape[2:], min), self.pool_size)
@@ -94,8 +114,10 @@ class Pool(Sliding):
 
 
 class MaxPool(Pool):
-    def plain_compute(self, shape: Dims, x: te.Tensor) -> te.Tensor:
-        return self._reduce(shape, x, identity_of(tir.Max, x.dtype), te.max)
+    def plain_compute(
+        self, shape: Dims, x: te.Tensor, reducer: WindowReducer | None = None
+    ) -> te.Tensor:
+        return (reducer or self._whole_windows)(shape, Window(x, tir.Max))
 
     def plain_evaluate(self, x: np.ndarray) -> Any:
         padded = self.padded_array(widened_array(x), extremes(x)[0])
@@ -111,7 +133,9 @@ class AvgPool(Pool):
             return position < size + slide.after
         return (position >= 0) & (position < size)
 
-    def plain_compute(self, shape: Dims, x: te.Tensor) -> te.Tensor:
+    def plain_compute(
+        self, shape: Dims, x: te.Tensor, reducer: WindowReducer | None = None
+    ) -> te.Tensor:
         def counted(slide: Slide, size: PrimExpr, windows: PrimExpr, tap: tir.IterVar) -> te.Tensor:
             def at(i: PrimExpr) -> PrimExpr:
                 is_counted = self._is_counted(slide, slide.position(i, tap.var), size)
@@ -121,9 +145,7 @@ class AvgPool(Pool):
 
         taps = tap_axes(self.pool_size)
         counts = list(map(counted, self.slides(), x.shape[2:], shape[2:], taps))
-        totals = self._reduce(
-            shape, x, tir.const(0, x.dtype), lambda v, k: te.sum(mean_summand(v), k)
-        )
+        totals = (reducer or self._whole_windows)(shape, Window(x, tir.Add, mean_summand))
         return _means(totals, lambda i: product(map(te.Tensor.__call__, counts, i)), x.dtype)
 
     def plain_evaluate(self, x: np.ndarray) -> Any:
