@@ -1,7 +1,8 @@
 """Schedules a loop function for a CPU, from its structure and the target alone, with no tuning.
 
 1. Stages that need no buffer of their own are inlined into their readers.
-2. Each template takes the stages that it recognises: attention, matmul and convolution, stencils.
+2. Each template takes the stages that it recognises: attention, matmul and convolution, stencils,
+   transposes.
 3. `row_schedule` parallelises and vectorises the rest.
 4. `long_sums` rewrites long sums of floats to limit their rounding error.
 """
@@ -13,12 +14,13 @@ from tensel.backend.cpu.row_schedule import schedule_rows
 from tensel.backend.cpu.templates.attention import attention_nest
 from tensel.backend.cpu.templates.matmul import matmul_nest
 from tensel.backend.cpu.templates.stencil import stencil_nest
+from tensel.backend.cpu.templates.transpose import transpose_nest
 from tensel.optimize.machine import AddFunction
 from tensel.stages.inlining import align_layouts, inline_stages
 from tensel.stages.long_sums import compensate_sums
 from tensel.target import Target
 from tensel.tir.draws import bind_draws
-from tensel.tir.stage import function_of_nests, stages_of
+from tensel.tir.stage import Stage, function_of_nests, stages_of
 from tensel.tir.widening import widen_indices
 
 
@@ -40,7 +42,7 @@ def schedule(
     remaining = align_layouts(inline_stages(stages, outputs), outputs)
     attention = attention_nest(remaining, outputs, target, add_function, attention_dtype)
     nests = []
-    general = []  # The stages that no template takes.
+    general: list[Stage] = []  # The stages that no template takes.
     while remaining:
         if attention is not None and remaining[0] in attention.stages:
             done = remaining[:1]
@@ -50,6 +52,12 @@ def schedule(
         elif nest := (
             matmul_nest(remaining, outputs, target, add_function)
             or stencil_nest(remaining, outputs)
+            # A stage that could share its loop over rows with others is left to do so.
+            or (
+                len(remaining) == 1
+                and not general
+                and transpose_nest(remaining[0], target, add_function)
+            )
         ):
             done = nest.stages
             nests.append(nest.body)

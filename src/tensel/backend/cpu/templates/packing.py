@@ -128,10 +128,14 @@ def _pack_transposed(
         square = nest.allocate([lanes, side], dtype, "square")
         rows = nest.let("rows", tir.min(columns - column_square * lanes, lanes))
         length = tir.min(depth - depth_square * side, side)
-        with nest.when((rows < lanes) | (length < side)), nest.rows(square.shape) as (j, k):
-            nest.store(square, [j, k], 0)
-        with nest.rows([rows, length]) as (j, k):
-            nest.store(square, [j, k], read(depth_square * side + k, column_square * lanes + j))
+        first_k, first_j = depth_square * side, column_square * lanes
+        with nest.when((rows == lanes) & (length == side)), nest.rows(square.shape) as (j, k):
+            nest.store(square, [j, k], read(first_k + k, first_j + j))
+        with nest.otherwise():
+            with nest.rows(square.shape) as (j, k):
+                nest.store(square, [j, k], 0)
+            with nest.rows([rows, length]) as (j, k):
+                nest.store(square, [j, k], read(first_k + k, first_j + j))
         origins = square[0, 0], panel(depth_square * lanes, column_square * side)
         transpose = _transpose_kernel(dtype, lanes, group)
         nest.call(transpose, f"transpose_{dtype}_{lanes}", origins, tile.panel_width)

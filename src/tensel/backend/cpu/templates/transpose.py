@@ -1,0 +1,107 @@
+"""The transpose template, for an elementwise stage that reads an operand across its rows.
+
+    for block of the result:                    # parallel
+        staged = the operand's block            # loaded along its rows, transposed in registers
+        for row of the block:
+            result[row, :] = formula(staged[row, :])
+
+Both sides then move whole cache lines, where the general schedule would gather element by element.
+"""
+
+from __future__ import annotations
+
+from tensel import tir
+from tensel.backend.cpu.templates.inner_product import InnerProduct
+from tensel.backend.cpu.templates.microkernel import TemplateNest, Tile
+from tensel.backend.cpu.templates.packing import pack
+from tensel.ir import dtype as dtypes
+from tensel.ir.structural import exact_key
+from tensel.ir.traversal import find_all, substitute
+from tensel.optimize.machine import AddFunction
+from tensel.stages.contraction import (
+    analyzer_for,
+    at,
+    is_gather,
+    load_strides,
+    nontrivial_axes,
+    runs_along,
+)
+from tensel.stages.epilogue import Nest
+from tensel.target import Target
+from tensel.tir.analysis import definitions, loads, uses
+from tensel.tir.expr import PrimExpr, is_constant
+from tensel.tir.op import product, unravel
+from tensel.tir.stage import Stage
+from tensel.tir.stmt import ForKind
+
+# A block has this many rows of this many bytes, so it stays in the L1 cache.
+_ROWS, _ROW_BYTES = 64, 128
+
+
+def transpose_nest(stage: Stage, target: Target, add_function: AddFunction) -> Nest | None:
+    """The loop nest for a stage, if exactly one of its loads is transposed."""
+    if (found := _transposed_load(stage, target)) is None:
+        return None
+    (load, *copies), down = found
+    *_, across = nontrivial_axes(stage.spatial)
+    outer = [axis for axis in stage.spatial if axis is not down and axis is not across]
+    lanes = target.lanes(load.dtype)
+    vectors = max(_ROW_BYTES // dtypes.itemsize(load.dtype) // lanes, 1)
+    tile = Tile(InnerProduct.plain(load.dtype), _ROWS, vectors, lanes)
+    height, width = down.dom.extent, across.dom.extent
+    blocks = [tir.ceildiv(height, _ROWS), tir.ceildiv(width, tile.width)]
+    grid = [*(axis.dom.extent for axis in outer), *blocks]
+    nest = TemplateNest(target, add_function)
+    with nest.loop(
+        product(grid), "block", ForKind.PARALLEL, {"cost": _ROWS * tile.width // 2}
+    ) as block:
+        *position, top, left = (nest.let("index", each) for each in unravel(block, grid))
+        top, left = top * _ROWS, left * tile.width
+        rows = nest.let("rows", tir.min(height - top, _ROWS))
+        columns = nest.let("columns", tir.min(width - left, tile.width))
+        staged = nest.allocate([_ROWS, tile.width], load.dtype, "staged")
+
+        def place(i: PrimExpr, j: PrimExpr) -> dict[tir.Var, PrimExpr]:
+            return at([*outer, down, across], [*position, top + i, left + j])
+
+        def read(i: PrimExpr, j: PrimExpr) -> PrimExpr:
+            return substitute(load, place(i, j))
+
+        pack(nest, tile, lambda i, j: staged[i, j], read, (rows, columns), is_transposed=True)
+        with nest.loop(rows, "i") as i, nest.loop(columns, "j", ForKind.VECTORIZED) as j:
+            from_staged = dict.fromkeys([load, *copies], staged[i, j])
+            nest.emit(substitute(stage.store, from_staged | place(i, j)))
+    return Nest(nest.finish(), [stage])
+
+
+def _transposed_load(stage: Stage, target: Target) -> tuple[list[PrimExpr], tir.IterVar] | None:
+    """The copies of the load that is strided along the last axis, and its contiguous axis."""
+    axes, value = nontrivial_axes(stage.spatial), stage.value
+    # A load under a condition may be out of bounds elsewhere, so it cannot be staged.
+    has_guard = any(call.intrinsic == "if_then_else" for call in find_all(value, tir.Call))
+    uses_let = uses(loads(value), definitions(value))
+    if stage.reduced or len(axes) < 2 or has_guard or uses_let or is_gather(value):
+        return None
+    *others, last = axes
+    if all(_ends_with(load, last.var) for load in loads(value)):
+        return None
+    analyzer = analyzer_for(stage.axes)
+    strided = [
+        load
+        for load, stride in zip(loads(value), load_strides(value, last.var, analyzer), strict=True)
+        if not is_constant(stride, 0) and not is_constant(stride, 1)
+    ]
+    if len({exact_key(each) for each in strided}) != 1 or dtypes.itemsize(strided[0].dtype) < 4:
+        return None
+    down = next((axis for axis in others if runs_along(strided[0], axis.var, analyzer)), None)
+    if down is None:
+        return None
+    extents = (axis.dom.extent for axis in (down, last))
+    least = target.lanes(strided[0].dtype) // 2
+    is_thin = any(isinstance(each, tir.IntImm) and each.value <= least for each in extents)
+    return None if is_thin else (list(strided), down)
+
+
+def _ends_with(load: tir.BufferLoad, var: tir.Var) -> bool:
+    """Whether only the last index may use `var`. This spares most stages a slower analysis."""
+    return not uses(load.indices[:-1], {var})
