@@ -1,6 +1,8 @@
 """Work counted in calls, which unlike time is the same on every run."""
 
 import cProfile
+import os
+from unittest import mock
 
 
 def calls_of(function, *args):
@@ -10,6 +12,7 @@ def calls_of(function, *args):
     return sum(entry.callcount for entry in profile.getstats())
 
 
+@mock.patch.dict(os.environ, TENSEL_COMPILE_JOBS="1")  # A worker's calls would not be counted.
 def growth(function, build, size):
     """How many times more work a step from 2 to 4 sizes takes than one from 1 to 2.
 

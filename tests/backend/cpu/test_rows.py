@@ -71,7 +71,7 @@ def test_a_reduction_whose_length_is_computed():
 
 
 def test_rows_of_symbolic_length_are_cut_without_a_test_for_each_element():
-    kernel = scheduled(graph(lambda x: op.permute_dims(x), x=tensor(n, m)))
+    kernel = scheduled(graph(lambda x: op.flip(x, 1), x=tensor(n, m)))
     loops = find_all(lower(kernel, Target()).body, tir.For)
     assert not any(isinstance(loop.extent, tir.IntImm) for loop in loops)
 
