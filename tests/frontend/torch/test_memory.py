@@ -26,6 +26,19 @@ def test_a_random_program_does_what_eager_does(seed):
     assert found.verdict != "wrong", f"{found.detail}\n{program.text}"
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = F.batch_norm(x, x[0, :, 0, 0], x[0, :, 0, 0] ** 2); y.unsqueeze_(3); return [y]",
+        "y = F.batch_norm(x, x[0, :, 0, 0], x[0, :, 0, 0] ** 2); x.transpose_(2, 3); return y, x",
+        "x.unsqueeze_(0).squeeze_(0); return [F.batch_norm(x, x[0, :, 0, 0], x[0, :, 0, 0] ** 2)]",
+    ],
+)
+def test_strides_are_eagers_around_a_reshape_in_place(body):
+    found = trial(f"x = (a * 0 + 1).repeat(2, 2, 1, 1).transpose(2, 3); {body}", [APART])
+    assert found.verdict.startswith("passed"), found.detail
+
+
 def test_wrong_strides_are_found(monkeypatch):
     monkeypatch.setattr(results._Owner, "restore_layout", lambda *_: None)
     found = trial("return [torch.empty_strided((4, 5), (8, 1)).copy_(a)]")

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import operator
 import warnings
+from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
 
@@ -68,21 +69,43 @@ class _Retracer:
         ]
         self._aliases = {node for node in self._calls if _is_alias(traced(node), node)}
         # For tensors that are reshaped in place, `torch.compile` records only the final layout.
-        reshaped = (node for node in self._calls if callee_name(node) in RESHAPED_IN_PLACE)
-        self._unknown = {storage_id(x.meta.get("example_value")) for x in reshaped} - {None}
+        reshapes = (node for node in self._calls if callee_name(node) in RESHAPED_IN_PLACE)
+        reshaped = [x.meta["example_value"] for x in reshapes if "example_value" in x.meta]
+        self._unknown = _storage_ids(reshaped)
+        # By the identity of each such tensor: its layout as of the call that is being looked at.
+        self._earlier: dict[int, Any] = dict.fromkeys(map(id, reshaped))
         self._changed: set[Node] = set()
         self._tried: dict[str, Any] = {}
 
     def run(self) -> None:
         for node in self._calls:
-            old = traced(node)
+            self._replay(node)
+            old = self._value(node)
             if (new := self._corrected(node, old)) is not old:
-                if self._unknown & (_storage_ids(old) | _storage_ids(new)):
+                if self._unknown & _storage_ids([traced(node), new]):
                     raise UnsupportedError(
                         f"a result of {callee_name(node)} that is reshaped in place"
                     )
                 node.meta["example_value" if "example_value" in node.meta else "val"] = new
                 self._changed.add(node)
+
+    def _value(self, node: Node) -> Any:
+        """A node's traced value, without the in-place reshapes that are still to come."""
+
+        def earlier(leaf: Any) -> Any:
+            return leaf if (found := self._earlier.get(id(leaf))) is None else found
+
+        value = traced(node)
+        has_reshaped = any(id(each) in self._earlier for each in pytree.tree_leaves(value))
+        return pytree.tree_map(earlier, value) if has_reshaped else value
+
+    def _replay(self, node: Node) -> None:
+        """Traces a call again if it makes, or reshapes, a tensor that is reshaped in place."""
+        is_reshape = callee_name(node) in RESHAPED_IN_PLACE
+        for position, leaf in enumerate(pytree.tree_leaves(traced(node))):
+            if id(leaf) in self._earlier and is_reshape != (self._earlier[id(leaf)] is None):
+                again = _traced_again(node, self._value, in_place=is_reshape)
+                self._earlier[id(leaf)] = pytree.tree_leaves(again)[position]
 
     def _corrected(self, node: Node, value: Any) -> Any:
         """The right traced value of a node, which is `value` itself if that needs no correction."""
@@ -98,15 +121,15 @@ class _Retracer:
         returns = target._schema.returns if is_exported else ()
         is_alias = node in self._aliases or any(each.alias_info for each in returns)
         if callee_name(node) in RESHAPED_IN_PLACE:
-            return _traced_again(node, in_place=True) if is_exported else value
+            return _traced_again(node, traced, in_place=True) if is_exported else value
         if written := written_by(node):
             is_same = (
                 is_alias and isinstance(value, torch.Tensor) and "resize" not in callee_name(node)
             )
-            return traced(written[0]) if is_same else value
+            return self._value(written[0]) if is_same else value
         may_alias = is_alias or is_view_or_copy(node) or callee_name(node) in _UNDECLARED_VIEWS
         if may_alias and (is_stale or (is_exported and node not in self._aliases)):
-            new = _traced_again(node)
+            new = _traced_again(node, self._value)
             if _is_alias(new, node) or node in self._aliases:
                 return new
         return value if is_alias else self._with_eager_strides(node, value, is_stale)
@@ -116,20 +139,19 @@ class _Retracer:
 
         `is_stale` means an operand changed.
         """
-        given = pytree.tree_leaves([*map(traced, node.all_input_nodes)])
+        given = pytree.tree_leaves([*map(self._value, node.all_input_nodes)])
         tensors = [each for each in given if isinstance(each, torch.Tensor)]
         is_plain = all(isinstance(x, torch.SymInt | int | float) or storage_id(x) for x in given)
         is_pure = node.op == "call_method" or getattr(node.target, "__module__", "") in _PURE
         if not (is_plain and is_pure) or callee_name(node) in CONTIGUOUS:
             return value
-        can_run = all(x.is_cpu or x.is_cuda for x in tensors)
-        if self._unknown & _storage_ids([value, tensors]) or not can_run:
+        if not all(x.is_cpu or x.is_cuda for x in tensors):
             return value
         if not is_stale and all(map(_is_contiguous, tensors)):
             return value
-        arguments = torch.fx.map_arg((node.args, node.kwargs), lambda x: _described(traced(x)))
-        if (key := repr((node.target, arguments))) not in self._tried:
-            self._tried[key] = _orders_in_eager(node)
+        arguments = torch.fx.map_arg((node.args, node.kwargs), self._value)
+        if (key := repr((node.target, _described(arguments)))) not in self._tried:
+            self._tried[key] = _orders_in_eager(node, arguments)
         leaves, nesting = pytree.tree_flatten(value)
         if len(orders := self._tried[key]) != len(leaves):
             return value
@@ -161,8 +183,8 @@ def _call(node: Node, args: Any, kwargs: Any) -> Any:
     return node.target(*args, **kwargs)
 
 
-def _traced_again(node: Node, in_place: bool = False) -> Any:
-    args, kwargs = torch.fx.map_arg((node.args, node.kwargs), traced)
+def _traced_again(node: Node, value_of: Callable[[Node], Any], in_place: bool = False) -> Any:
+    args, kwargs = torch.fx.map_arg((node.args, node.kwargs), value_of)
     mode = pytree.tree_leaves(traced(node))[0].fake_mode
     # Slicing by a number read from a tensor makes a new symbol, but the graph already has its own.
     unbound = mode.shape_env.ignore_fresh_unbacked_symbols() if mode.shape_env else nullcontext()
@@ -186,12 +208,11 @@ def _zeros_for(value: Any, is_on_cpu: bool) -> Any:
     return optimization_hint(value) if isinstance(value, torch.SymInt) else value
 
 
-def _orders_in_eager(node: Node) -> list[tuple[list[int], list[int]] | None]:
-    """Runs a call on zeros. Returns the shape and `axes_by_stride` of each dense result.
+def _orders_in_eager(node: Node, given: Any) -> list[tuple[list[int], list[int]] | None]:
+    """Runs a call on zeros like `given`. Returns each dense result's shape and `axes_by_stride`.
 
     The list is empty if the call fails on zeros, or if it was traced for a GPU that is not there.
     """
-    given = torch.fx.map_arg((node.args, node.kwargs), traced)
     gpus = {x.device.index for x in pytree.tree_leaves(given) if getattr(x, "is_cuda", False)}
 
     def run(is_on_cpu: bool) -> list[Any]:
