@@ -14,6 +14,7 @@ from benchmarks.latency import against, call, pinned, second_thread, speed, vari
 from benchmarks.page import page
 from benchmarks.precision import embeddings, emulated, precision, quantized
 from benchmarks.pytorch import generate, pytorch
+from benchmarks.real import real
 from benchmarks.shipping import shipped, warm
 from benchmarks.starts import starts
 
@@ -33,6 +34,7 @@ from benchmarks.starts import starts
         memory,
         attention,
         variety,
+        real,
         pytorch,
         generate,
         precision,

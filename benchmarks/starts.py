@@ -14,7 +14,7 @@ from statistics import geometric_mean
 import click
 import numpy as np
 
-from benchmarks import options, report
+from benchmarks import options, real, report
 from benchmarks.engines import ONNX_RUNTIME
 from benchmarks.suite import SUITE, Arrays, Entry, classifier, normal, on_hub
 from benchmarks.variety import VARIETY
@@ -29,35 +29,11 @@ onnxruntime.InferenceSession(sys.argv[1]).run(None, dict(numpy.load(sys.argv[2])
 """
 
 
-def _ocr(name: str, *shape: int) -> Entry:
-    def path() -> str:
-        wheel = metadata.distribution("rapidocr-onnxruntime")
-        return str(wheel.locate_file(f"rapidocr_onnxruntime/models/{name}_infer.onnx"))
-
-    return Entry(path, {"": partial(normal, ["x"], shape)})
-
-
-def _phonemes() -> Arrays:
-    ids = np.random.default_rng(0).integers(1, 100, size=(1, 8))
-    return {"input_ids": ids, **normal(["style"], (1, 256)), "speed": np.ones(1, np.float32)}
-
-
 MODELS = {
     **{name: SUITE[name] for name in ("MiniLM", "BERT", "ResNet-50")},
     **{name: VARIETY[name] for name in ("DETR", "Piper")},
-    "Kokoro": Entry(
-        on_hub("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"), {"": _phonemes}
-    ),
-    "EfficientNet-B0": classifier(
-        "google/efficientnet-b0",
-        "EfficientNet",
-        width_coefficient=1.0,
-        depth_coefficient=1.0,
-        hidden_dim=1280,
-    ),
-    "OCR-detector": _ocr("ch_PP-OCRv4_det", 1, 3, 224, 224),
-    "OCR-classifier": _ocr("ch_ppocr_mobile_v2.0_cls", 1, 3, 48, 192),
-    "OCR-recogniser": _ocr("ch_PP-OCRv4_rec", 1, 3, 48, 320),
+    **{name: real.MODELS[name] for name in ("Kokoro", "EfficientNet-B0")},
+    **{name: entry for name, entry in real.MODELS.items() if name.startswith("OCR")},
 }
 
 

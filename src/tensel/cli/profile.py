@@ -30,7 +30,7 @@ def profile(
     each_call: bool,
     trace: Path | None,
 ) -> None:
-    """Print each kernel's time and speed, on a CPU beside the machine's limits.
+    """Print each kernel's shapes, time and speed, on a CPU beside the machine's limits.
 
     Each INPUT is a file as for `tensel run`. Inputs that no file gives are made up.
     """
@@ -45,14 +45,18 @@ def profile(
     model, tracer = compile_traced(source, target, threads=threads, precision=precision)
     arguments = samples.complete(model, given, sizes)
     taken = take_profile(tracer, partial(model.run, arguments), _TIMED_SECONDS)
-    most = None if target.startswith("cuda") else limits.measure(model.threads)
+    has_integers = any(call.work.is_integer for call in taken.calls)
+    is_gpu = target.startswith("cuda")
+    most = None if is_gpu else limits.measure(model.threads, has_integers=has_integers)
     if trace is not None:
         with replacing(trace) as file:
             file.write(json.dumps(views.chrome_trace(taken, most)).encode())
 
     samples.print_setup(model, arguments, target)
     if most:
-        click.echo(f"limits   {most.operations / 1e9:.0f} GFLOP/s, {most.bytes / 1e9:.1f} GB/s")
+        integers = f", {most.integer_operations / 1e9:.0f} GOP/s in int8" * has_integers
+        bandwidth = f"{most.bytes / 1e9:.1f} GB/s"
+        click.echo(f"limits   {most.operations / 1e9:.0f} GFLOP/s{integers}, {bandwidth}")
     else:
         least = duration(limits.shortest_call(target))
         click.echo(f"launch   {least} of each call of a kernel is for launching it and waiting")

@@ -9,7 +9,7 @@ from statistics import median, median_low
 from typing import Any
 
 from tensel.backend.host.tracing import Event, Sizes, Tracer
-from tensel.cli.profiling.work import Work, work_of
+from tensel.cli.profiling.work import Work, shapes_of, work_of
 from tensel.cli.report import seconds_for
 from tensel.driver import build
 from tensel.ir.span import SequentialSpan, Span
@@ -26,6 +26,7 @@ class KernelCall:
     kernel: str
     nodes: tuple[str, ...]
     sizes: Sizes
+    shapes: str
     work: Work
     seconds: float
     start: float
@@ -69,7 +70,7 @@ def take_profile(tracer: Tracer, run: Callable[[], object], budget: float) -> Pr
         start, end = ((moment - events[0].start) / 1e9 for moment in (event.start, event.end))
         # A launcher may read a loop's bound from the GPU, but only work on the host writes back.
         copied = event.read + event.written if event.written else 0
-        facts = kernel, _nodes(span), event.sizes, works[key]
+        facts = kernel, _nodes(span), event.sizes, shapes_of(module, kernel, event.sizes), works[key]
         calls.append(KernelCall(*facts, typical, start, end, copied))
     return Profile(calls, seconds, len(runs))
 

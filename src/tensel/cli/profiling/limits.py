@@ -13,6 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 import tensel
+from tensel.backend.cpu.backend import CpuBackend
+from tensel.backend.cpu.templates.inner_product import choose_inner_product
+from tensel.backend.cpu.templates.microkernel import each_register, tallest_tile, vector_index
 from tensel import relax, tir
 from tensel.cli.profiling.calls import compile_traced, take_profile
 from tensel.cli.report import call_times
@@ -25,6 +28,8 @@ from tensel.tir.stmt import ForKind
 _MEMORY_BYTES, _STREAMS = 512 * 2**20, 4
 # A task takes about a tenth of a millisecond, and each thread gets many, so that all end together.
 _STEPS, _TASKS_PER_THREAD = 2**14, 64
+# Operands change from step to step, or LLVM would multiply them once, ahead of the loop.
+_DEPTH = 16
 
 
 class Limits(NamedTuple):
@@ -32,6 +37,8 @@ class Limits(NamedTuple):
 
     operations: float
     bytes: float
+    # Multiplications and additions of bytes, by the fastest exact instruction. 0 if not measured.
+    integer_operations: float = 0
 
 
 class Probe(NamedTuple):
@@ -45,8 +52,9 @@ class Probe(NamedTuple):
         return self.amount / min(call_times(self.run, seconds, at_least=3))
 
 
-def measure(threads: int, seconds: float = 0.25) -> Limits:
-    return Limits(*(probe(threads).best_rate(seconds) for probe in (arithmetic, memory)))
+def measure(threads: int, seconds: float = 0.25, has_integers: bool = False) -> Limits:
+    probes = [arithmetic, memory, *[integer_arithmetic] * has_integers]
+    return Limits(*(probe(threads).best_rate(seconds) for probe in probes))
 
 
 def shortest_call(target: str, seconds: float = 0.1) -> float:
@@ -67,6 +75,31 @@ def arithmetic(threads: int) -> Probe:
     sums = np.zeros(shape, np.float32)
     run = partial(tensel.compile(function, threads=threads), np.array([0.5, 1], np.float32), sums)
     return Probe(run, 2 * _STEPS * sums.size)
+
+
+def integer_arithmetic(threads: int) -> Probe:
+    """The K steps of a quantised matmul's register tile, on operands in the L1 cache."""
+    backend = CpuBackend(Target())
+    inner = choose_inner_product(backend.target, backend.int8_activation_dtype, "int8", "int32")
+    tile, tasks = tallest_tile(backend.target, inner, 2), threads * _TASKS_PER_THREAD
+    left = tir.Buffer([_DEPTH, tile.rows * inner.group], inner.left, "left")
+    right = tir.Buffer([_DEPTH, tile.panel_width], inner.right, "right")
+    sums = tir.Buffer([tasks, tile.rows, tile.width], "int32", "sums")
+    nest, step = NestBuilder(), tile.lanes * inner.group
+    with nest.loop(tasks, "task", ForKind.PARALLEL) as task:
+        held = nest.allocate(sums.shape[1:], "int32", "held")
+        with each_register(nest, tile, tile.rows) as at:
+            nest.store(held, at, 0)
+        with nest.loop(_STEPS, "k") as k, each_register(nest, tile, tile.rows) as at:
+            a = left[k % _DEPTH, vector_index(at[0] * inner.group, inner.group)]
+            b = right[k % _DEPTH, vector_index(at[1].base * inner.group, step)]
+            nest.store(held, at, inner.step(held[at], a, b))
+        with each_register(nest, tile, tile.rows) as at:
+            nest.store(sums, [task, *at], held[at])
+    buffers = [left, right, sums]
+    arrays = [np.ones([int(dim) for dim in each.shape], each.dtype) for each in buffers]
+    run = partial(tensel.compile(tir.PrimFunc(buffers, nest.finish()), threads=threads), *arrays)
+    return Probe(run, 2 * _STEPS * inner.group * arrays[-1].size)
 
 
 def memory(threads: int) -> Probe:

@@ -6,6 +6,9 @@ import math
 from collections import defaultdict
 from typing import Any, NamedTuple
 
+from tensel.backend.host.function import written_arguments
+from tensel.stages.contraction import is_contraction
+from tensel.tir.stage import stages_of
 from tensel import tir
 from tensel.arith import Analyzer
 from tensel.backend.host.tracing import Sizes
@@ -22,6 +25,8 @@ from tensel.tir.op import FLOAT_FUNCTIONS
 class Work(NamedTuple):
     operations: int
     bytes: int
+    # Whether the operations are those of a quantised matmul, which have a limit of their own.
+    is_integer: bool = False
 
 
 def work_of(module: IRModule, kernel: str, sizes: Sizes) -> Work:
@@ -42,7 +47,20 @@ def work_of(module: IRModule, kernel: str, sizes: Sizes) -> Work:
         for argument, dims in pairs
         if isinstance(argument, tir.Buffer)
     )
-    return Work(count.operations, int(moved))
+    stages = stages_of(function) or ()
+    is_integer = any(is_contraction(x) and x.buffer.dtype == "int32" for x in stages)
+    return Work(count.operations, int(moved), is_integer)
+
+
+def shapes_of(module: IRModule, kernel: str, sizes: Sizes) -> str:
+    """The shapes of the tensors that a call reads and writes, such as `8x64, 64 -> 8x64`."""
+    function = module[kernel]
+    written = written_arguments(function, module)
+    sides: tuple[list[str], list[str]] = [], []
+    for position, (argument, dims) in enumerate(zip(function.arguments, sizes, strict=True)):
+        if isinstance(argument, tir.Buffer) and (dims or position in written):
+            sides[position in written].append("x".join(map(str, dims)) or "scalar")
+    return " -> ".join(map(", ".join, sides)).strip()
 
 
 class _WorkCounter:

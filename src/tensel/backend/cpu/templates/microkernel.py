@@ -265,7 +265,7 @@ def _micro_kernel(tile: Tile, is_dense: bool) -> tir.PrimFunc:
     def write_variant(row_count: int, k_unroll: int = 1) -> None:
         accumulators = nest.allocate([row_count, width], inner.total, "accumulators")
         stride = 1 if k_unroll > 1 else k_stride
-        with _each_register(nest, tile, row_count) as at:
+        with each_register(nest, tile, row_count) as at:
             nest.store(accumulators, at, 0)
         with nest.loop(taps, "tap") as tap:
             first = nest.let("first", tap_offsets[tap])
@@ -277,9 +277,9 @@ def _micro_kernel(tile: Tile, is_dense: bool) -> tir.PrimFunc:
                     write_step(
                         accumulators, [start + k * stride for start in starts], tap * depth + k
                     )
-        with nest.when(accumulate), _each_register(nest, tile, row_count) as at:
+        with nest.when(accumulate), each_register(nest, tile, row_count) as at:
             nest.store(accumulators, at, accumulators[at] + sums[at])
-        with _each_register(nest, tile, row_count) as at:
+        with each_register(nest, tile, row_count) as at:
             nest.store(sums, at, accumulators[at])
 
     unrolls_k: ExprLike = False
@@ -301,7 +301,7 @@ def _micro_kernel(tile: Tile, is_dense: bool) -> tir.PrimFunc:
 
 
 @contextmanager
-def _each_register(nest: NestBuilder, tile: Tile, rows: int) -> Iterator[tuple[PrimExpr, Ramp]]:
+def each_register(nest: NestBuilder, tile: Tile, rows: int) -> Iterator[tuple[PrimExpr, Ramp]]:
     """Unrolled loops over the registers of a tile. Yields a register's row and its columns."""
     with (
         nest.loop(rows, "i", ForKind.UNROLLED) as i,
