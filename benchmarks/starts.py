@@ -6,8 +6,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from functools import partial
-from importlib import metadata
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -16,7 +14,7 @@ import numpy as np
 
 from benchmarks import options, real, report
 from benchmarks.engines import ONNX_RUNTIME
-from benchmarks.suite import SUITE, Arrays, Entry, classifier, normal, on_hub
+from benchmarks.suite import SUITE, Entry
 from benchmarks.variety import VARIETY
 
 _TENSEL = """

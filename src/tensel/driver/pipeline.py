@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextvars
 from collections.abc import Iterator
 
+from tensel.optimize.layout.expand_transposed import ExpandTransposed
 from tensel import tir
 from tensel.backend.host.module import NativeModule
 from tensel.backend.selection import backend_for
@@ -89,6 +90,7 @@ def pipeline(options: Options) -> dict[str, list[Pass]]:
         ],
         "fused": [
             OutlineSegments(),
+            *([ExpandTransposed()] if machine.prefers_channels_last else []),
             UseWinograd(machine),
             PackWeights(machine),
             LegalizeForMachine(machine),

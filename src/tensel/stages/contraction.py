@@ -111,6 +111,12 @@ def points(axes: Sequence[tir.IterVar]) -> PrimExpr:
     return product(axis.dom.extent for axis in axes)
 
 
+def constant_points(axes: Sequence[tir.IterVar]) -> int:
+    """`points` as a number, or 0 if it is symbolic."""
+    count = points(axes)
+    return count.value if isinstance(count, tir.IntImm) else 0
+
+
 def at(axes: Sequence[tir.IterVar], indices: Sequence[ExprLike]) -> dict[tir.Var, PrimExpr]:
     """The substitution that gives each axis its index."""
     return {axis.var: as_expr(i, "int64") for axis, i in zip(axes, indices, strict=True)}

@@ -4,10 +4,12 @@
     y[i] = t[i] + 1         ->      y[i] = exp(x[i]) + 1
 
 A stage is inlined if that repeats no work, or only work that is as cheap as the load it replaces.
+The annotation "is_stored" forbids it.
 """
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -27,8 +29,9 @@ from tensel.stages.contraction import (
     runs_along,
 )
 from tensel.stages.epilogue import readers_of
+from tensel.stages.windows import convolves_in_place
 from tensel.tir.analysis import loads, variables
-from tensel.tir.expr import is_constant
+from tensel.tir.expr import Division, is_constant
 from tensel.tir.rewriting import redirect_accesses
 from tensel.tir.stage import Stage
 
@@ -72,9 +75,18 @@ def _is_gathered_often(stage: Stage, readers: list[Stage]) -> bool:
     places = {
         exact_key(read.indices) for each in readers for read in loads(each.value, stage.buffer)
     }
-    if len(places) <= _MAX_GATHERS or not only_moves(stage) or not stage.spatial:
-        return False
-    return not runs_along(stage.value, stage.spatial[-1].var, Analyzer())
+    return len(places) > _MAX_GATHERS and only_moves(stage) and not _keeps_rows(stage)
+
+
+def _keeps_rows(stage: Stage) -> bool:
+    """Whether a stage reads consecutive elements along its last axis."""
+    return not stage.spatial or runs_along(stage.value, stage.spatial[-1].var, Analyzer())
+
+
+def _is_plain_copy(stage: Stage) -> bool:
+    """Whether a stage that only moves data leaves each element where it is."""
+    indices = loads(stage.value)[0].indices
+    return len(indices) == len(stage.axes) and all(map(operator.is_, indices, stage.store.indices))
 
 
 def _size(stage: Stage) -> int:
@@ -114,11 +126,13 @@ def _is_dequantized_by_packing(stage: Stage, readers: list[Stage]) -> bool:
 
 
 def _is_worth_inlining(stage: Stage, readers: list[Stage]) -> bool:
-    if stage.reduced:
+    if stage.reduced or "is_stored" in stage.annotations:
         return False
     # A contraction reads each element many times, and must stay recognisable to its template.
     if any(map(is_contraction, readers)):
         return only_moves(stage) or _is_dequantized_by_packing(stage, readers)
+    if any(map(convolves_in_place, readers)):
+        return only_moves(stage) and _is_plain_copy(stage)
     if _is_free(stage):
         return not _is_gathered_often(stage, readers)
     return _is_read_once(stage, readers) and _size(stage) + _size(readers[0]) <= _MAX_FORMULA_NODES

@@ -128,10 +128,13 @@ def _block_sizes(loops: list[For], lanes: int) -> list[int | None]:
     sizes: list[int | None] = []
     serial_terms = 1  # The additions that one iteration of the loop makes to one accumulator.
     for loop in reversed(loops):
-        extent = loop.extent.value if isinstance(loop.extent, tir.IntImm) else None
+        most = loop.extent.b if isinstance(loop.extent, tir.Min) else loop.extent
+        extent = most.value if isinstance(most, tir.IntImm) else None
         if loop.kind == ForKind.VECTORIZED:
             # Each lane has its own sum, and the lanes are added pairwise after the loop.
-            has_partials = extent and extent % (lanes * _PARTIAL_VECTORS) == 0
+            has_partials = (
+                most is loop.extent and extent and extent % (lanes * _PARTIAL_VECTORS) == 0
+            )
             width = lanes * _PARTIAL_VECTORS if has_partials else lanes
             is_short = extent is not None and extent <= _MAX_PLAIN_TERMS * width
             sizes.append(None if is_short else _TERMS_PER_BLOCK * lanes)

@@ -117,6 +117,10 @@ def identity_of(combine: type[BinaryOp], dtype: str) -> PrimExpr:
     return const(high if combine is Min else low, dtype)
 
 
+def is_identity(value: PrimExpr, combine: type[BinaryOp]) -> bool:
+    return structural_equal(value, identity_of(combine, value.dtype))
+
+
 def reductions_in(loop: For) -> list[tuple[BufferStore, type[BinaryOp]]]:
     """The accumulations into one element that nothing else in the loop touches."""
     local = {inner.loop_var for inner in find_all(loop, For)}

@@ -61,6 +61,7 @@ INTRINSICS: dict[str, Callable[..., PrimExpr]] = {
     "if_then_else": op.if_then_else,
     "address_of": op.address_of,
     "prefetch": op.prefetch,
+    "thread_count": op.thread_count,
     "dot_product": op.dot_product,
     "broadcast_dim": op.broadcast_dim,
     "bitwise_not": operator.invert,

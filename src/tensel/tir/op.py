@@ -43,6 +43,9 @@ for _name in ("broadcast_dim", "check_index", "dot_product", "rand", "rand_at", 
     Op.register(f"tir.{_name}")
 
 
+Op.register("tir.thread_count")
+
+
 def _float_function(name: str, keeps_integers: bool = False) -> Callable[[ExprLike], PrimExpr]:
     op = Op.register(f"tir.{name}")
 
@@ -163,6 +166,11 @@ def address_of(element: BufferLoad) -> PrimExpr:
 def prefetch(address: PrimExpr) -> PrimExpr:
     """Asks for an address to be brought into the second-level cache. Never faults."""
     return Call("int32", "tir.prefetch", [address])
+
+
+def thread_count() -> PrimExpr:
+    """The threads that may share a parallel loop. No result should depend on it."""
+    return Call("int64", "tir.thread_count", [])
 
 
 def rand(dtype: str = "float32") -> PrimExpr:

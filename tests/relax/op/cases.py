@@ -11,7 +11,7 @@ from tensel.relax import op
 from tensel.relax.op.definition import DOMAINS, OPERATORS
 from tensel.relax.op.elementwise import Elementwise
 from tensel.relax.op.internal.packed_weights import DecodePanels, UnpackPanels
-from tensel.relax.op.internal.winograd import WinogradInput, WinogradOutput
+from tensel.relax.op.internal.winograd import LAYERS, WinogradConvolution
 from tensel.relax.op.linalg.determinant import Determinant
 from tensel.relax.op.linalg.fourier import Fourier
 from tensel.relax.op.linalg.quantized_matmuls import BlockQuantizedLinear, IntegerMatmul
@@ -122,13 +122,10 @@ CASES = [
         T((2, 3, 4)),
         T((2, 3, 4), "uint8"),
     ),
-    Case(WinogradInput((1, 0, 2, 1)).call, T((n, 5, m + 2, 3), values="finite")),
     Case(
-        WinogradOutput((1, 1, 1, 1)).call,
-        T((36, n * 2, m), values="finite"),
-        T((n, 3, 6, 2), values="finite"),
-        T((3, 3, 2, m), values="finite"),
-        T((n, 3, 6, 1), values="positive"),
+        WinogradConvolution((1, 0, 2, 1), 5).call,
+        T((n, 5, m + 2, 3), values="finite"),
+        T((2, LAYERS, 3, 3), values="finite"),
     ),
     Case(SoftmaxMatmul(False).call, T((2, n, m), values="finite"), T((m, 3), values="finite")),
     Case(SoftmaxMatmul(True).call, T((n, m)), T((m, 3), values="finite")),

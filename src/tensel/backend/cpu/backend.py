@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tensel.backend.cpu.templates.dot_kernel import most_dot_columns
 from tensel import tir
 from tensel.backend.cpu import kernel_codegen, scheduler
 from tensel.backend.cpu.operator_templates import template_for
@@ -14,12 +15,12 @@ from tensel.backend.llvm.text import FunctionText, ModuleText
 from tensel.backend.statements import call_kernel
 from tensel.optimize.machine import AddFunction, OperatorTemplate, PanelLayout
 from tensel.relax.op.definition import Operator
-from tensel.relax.op.internal.winograd_tiles import OUTPUTS
+from tensel.relax.op.internal.winograd import OUTPUTS
 from tensel.runtime.native.abi import BLOCK_HEADER
 from tensel.target.dot_products import BFLOATS, MIXED_BYTES, SHORTS, SIGNED_BYTES, dot_instructions
 
 # Winograd's transforms cost about as much as a matmul over this many channels.
-_WINOGRAD_LEAST_CHANNELS = 32
+_WINOGRAD_LEAST_CHANNELS = 16
 # Winograd's weights are four times as large. With fewer tiles, fetching them cancels the saving.
 _WINOGRAD_LEAST_TILES = 12
 # Up to this many pairs of a channel and a filter, the weights are cheap to fetch for any image.
@@ -36,7 +37,10 @@ class CpuBackend(Backend):
         inner = choose_inner_product(self.target, left, right, total)
         if inner.right != right:  # Weights that must be converted are copied at each call anyway.
             return None
-        return PanelLayout(choose_tile(self.target, inner, columns).width, inner.group)
+        tile = choose_tile(self.target, inner, columns)
+        if columns <= most_dot_columns(tile.lanes) and inner == inner.plain("float32"):
+            return None
+        return PanelLayout(tile.width, inner.group)
 
     def prefers_winograd(self, channels: int, filters: int, pixels: int | None) -> bool:
         if min(channels, filters) < _WINOGRAD_LEAST_CHANNELS:

@@ -1,4 +1,4 @@
-"""The CPU's tuning of operators: of those that are portable loop nests, and of pools.
+"""The CPU's tuning of operators: of those that are portable loop nests, and of some windows.
 
 A template here replaces an operator's `compute` when the operator is legalised. The templates in
 `backend.cpu.templates` apply later, to stages that the scheduler recognises in a fused kernel.
@@ -11,8 +11,9 @@ from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
+from tensel.relax.op.nn.convolution import Convolution
 from tensel import te, tir
-from tensel.backend.cpu import separable_pools
+from tensel.backend.cpu import channels_first, separable_pools
 from tensel.optimize.machine import OperatorTemplate
 from tensel.relax.op.definition import Operator
 from tensel.relax.op.linalg.determinant import Determinant
@@ -117,6 +118,7 @@ _TEMPLATES: dict[type[Operator], Callable[..., Any]] = {
     RegionPool: _region_pool,
     TreeScores: _trees,
     Pool: separable_pools.pool,
+    Convolution: channels_first.convolution,
     NestOperator: _vectorized,
 }
 

@@ -24,11 +24,12 @@ from tensel.error import ScheduleError
 from tensel.ir.traversal import walk
 from tensel.schedule import LoopRV, Schedule
 from tensel.schedule.loops import serial
-from tensel.stages.contraction import load_strides, nontrivial_axes, strided_axes
+from tensel.stages.contraction import is_gather, load_strides, nontrivial_axes, points, strided_axes
 from tensel.stages.epilogue import readers_of
+from tensel.stages.reductions import in_chunks
 from tensel.target import Target
-from tensel.tir.analysis import loads
-from tensel.tir.expr import is_constant
+from tensel.tir.analysis import loads, uses
+from tensel.tir.expr import PrimExpr, is_constant
 from tensel.tir.op import product
 from tensel.tir.stage import Stage
 
@@ -36,8 +37,11 @@ from tensel.tir.stage import Stage
 _VECTORS_PER_PIECE = 256
 # Stages share a loop over rows only if it has this many. Fewer would leave threads idle.
 _MIN_SHARED_ROWS = 2
-# A row up to this length is unrolled: a vector with so few lanes costs more than as many scalars.
-_MAX_UNROLLED_ROW = 3
+# A reduction passes over its piece once for each term. This many vectors stay in the L1 cache, and
+# are a long enough run of memory for the processor to prefetch.
+_VECTORS_PER_REDUCED_PIECE = 64
+# A row up to this length is unrolled, and the vectors run across the rows.
+_MAX_UNROLLED_ROW = 4
 # A row of this length fills whole vectors on its own.
 _LONG_ROW = 16
 # Finding a row's position takes divisions, so one task takes this many short rows.
@@ -88,6 +92,17 @@ def schedule_rows(
         _attempt(schedule.parallel, schedule.fuse(*loops[: group.depth]))
     scheduled: tir.PrimFunc = schedule.mod["main"]
     return scheduled
+
+
+def shareable(stage: Stage, target: Target) -> list[Stage]:
+    """The stage, split in two if it is a reduction with too few results to share among threads."""
+    if not nontrivial_axes(stage.reduced):
+        return [stage]
+    results = points(stage.spatial)
+    if _reduces_across_rows(stage):
+        piece = target.lanes() * _VECTORS_PER_REDUCED_PIECE
+        return in_chunks(stage, tir.ceildiv(results, piece), tir.min(results, piece))
+    return in_chunks(stage, results, 1) if is_constant(results, 1) else [stage]
 
 
 def _attempt(step: Callable[..., None], *loops: LoopRV) -> None:
@@ -147,7 +162,9 @@ def _reduces_across_rows(stage: Stage) -> bool:
     def contiguous_loads(axis: tir.IterVar) -> int:
         return sum(is_constant(s, 1) for s in load_strides(stage.value, axis.var, Analyzer()))
 
-    return contiguous_loads(spatial[-1]) > contiguous_loads(reduced[-1])
+    indices = (index for load in loads(stage.value) for index in load.indices)
+    is_window = any(uses(x, {spatial[-1].var}) and uses(x, {reduced[-1].var}) for x in indices)
+    return contiguous_loads(spatial[-1]) > (0 if is_window else contiguous_loads(reduced[-1]))
 
 
 def _vectorize(schedule: Schedule, stage: Stage, loops: list[LoopRV]) -> None:
@@ -181,19 +198,29 @@ def _contiguous_axes(stage: Stage) -> int:
     return alone if not is_short and any(axis.var in read for axis in flat) else count
 
 
+def _is_long(extent: PrimExpr, stage: Stage) -> bool:
+    """Whether vectors should run along an axis that is not the last. They could not look up."""
+    fills_vectors = not isinstance(extent, tir.IntImm) or extent.value >= _LONG_ROW
+    return fills_vectors and not is_gather(stage.value)
+
+
 def _schedule_alone(schedule: Schedule, stage: Stage, loops: list[LoopRV], target: Target) -> None:
     """Schedules a stage that shares no loops: the outer loops parallel, the row vectorised."""
     outer, reduced = loops[: len(stage.spatial)], loops[len(stage.spatial) :]
     if outer and (not reduced or _reduces_across_rows(stage)):
         merged = _contiguous_axes(stage)
         outer, row = outer[:-merged], schedule.fuse(*outer[-merged:])
-        # A reduction passes over its piece once for each term, so its pieces are shorter, which
-        # keeps more threads busy.
-        piece = target.lanes() * (_VECTORS_PER_PIECE // 32 if reduced else _VECTORS_PER_PIECE)
+        piece = target.lanes() * (_VECTORS_PER_REDUCED_PIECE if reduced else _VECTORS_PER_PIECE)
         extent = schedule.get(row).extent
         length = extent.value if isinstance(extent, tir.IntImm) else math.inf
         is_short = length <= _MAX_UNROLLED_ROW and bool(outer)
-        if length > piece:
+        across = [each for each in outer if not is_constant(schedule.get(each).extent, 1)][-1:]
+        if is_short and across and not reduced and _is_long(schedule.get(across[0]).extent, stage):
+            position = outer.index(across[0])
+            pieces, lanes = schedule.split(across[0], [None, piece // _MAX_UNROLLED_ROW])
+            outer[position:] = [pieces]
+            schedule.vectorize(lanes)
+        elif length > piece:
             pieces, row = schedule.split(row, [None, piece])
             outer.append(pieces)
         elif outer and length * _SHORT_ROWS_PER_TASK <= piece * 2:

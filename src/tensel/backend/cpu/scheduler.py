@@ -1,7 +1,7 @@
 """Schedules a loop function for a CPU, from its structure and the target alone, with no tuning.
 
 1. Stages that need no buffer of their own are inlined into their readers.
-2. Each template takes the stages that it recognises: attention, matmul and convolution, stencils,
+2. Each template takes the stages that it recognises: attention, matmul and convolution, windows,
    transposes.
 3. `row_schedule` parallelises and vectorises the rest.
 4. `long_sums` rewrites long sums of floats to limit their rounding error.
@@ -9,15 +9,21 @@
 
 from __future__ import annotations
 
+from tensel.backend.cpu.templates.winograd import winograd_nest
+from tensel.stages.contraction import is_contraction
+from tensel.stages.epilogue import readers_of
+from tensel.stages.windows import convolves_in_place
+from tensel.tir.analysis import loads
 from tensel import tir
-from tensel.backend.cpu.row_schedule import schedule_rows
+from tensel.backend.cpu.row_schedule import schedule_rows, shareable
 from tensel.backend.cpu.templates.attention import attention_nest
-from tensel.backend.cpu.templates.matmul import matmul_nest
-from tensel.backend.cpu.templates.stencil import stencil_nest
+from tensel.backend.cpu.templates.matmul import is_tiny_matmul, matmul_nest
 from tensel.backend.cpu.templates.transpose import transpose_nest
+from tensel.backend.cpu.templates.window import window_nest
 from tensel.optimize.machine import AddFunction
 from tensel.stages.inlining import align_layouts, inline_stages
 from tensel.stages.long_sums import compensate_sums
+from tensel.stages.reductions import unrolled
 from tensel.target import Target
 from tensel.tir.draws import bind_draws
 from tensel.tir.stage import Stage, function_of_nests, stages_of
@@ -40,6 +46,7 @@ def schedule(
         return function if compensated is wide else compensated
     outputs = set(wide.buffers)
     remaining = align_layouts(inline_stages(stages, outputs), outputs)
+    remaining = [unrolled(each) if is_tiny_matmul(each) else each for each in remaining]
     attention = attention_nest(remaining, outputs, target, add_function, attention_dtype)
     nests = []
     general: list[Stage] = []  # The stages that no template takes.
@@ -50,12 +57,11 @@ def schedule(
             if is_last:
                 nests.append(attention.body)
         elif nest := (
-            matmul_nest(remaining, outputs, target, add_function)
-            or stencil_nest(remaining, outputs)
-            # A stage that could share its loop over rows with others is left to do so.
+            winograd_nest(remaining, outputs, target, add_function)
+            or matmul_nest(remaining, outputs, target, add_function)
+            or window_nest(remaining, outputs, target, add_function)
             or (
-                len(remaining) == 1
-                and not general
+                _stands_alone(remaining, general)
                 and transpose_nest(remaining[0], target, add_function)
             )
         ):
@@ -63,8 +69,16 @@ def schedule(
             nests.append(nest.body)
         else:
             done = remaining[:1]
-            general += done
-            nests.append(done[0].loop_nest())
+            general += (parts := shareable(done[0], target))
+            nests += (each.loop_nest() for each in parts)
         remaining = [stage for stage in remaining if stage not in done]
     scheduled = schedule_rows(function_of_nests(wide.arguments, nests), general, outputs, target)
     return compensate_sums(scheduled, target, is_user_schedule=False).replace(attrs=function.attrs)
+
+
+def _stands_alone(remaining: list[Stage], general: list[Stage]) -> bool:
+    """Whether the first remaining stage could share its loop over rows with no other."""
+    stage, *later = remaining
+    readers = readers_of(stage.buffer, later)
+    is_operand = all(is_contraction(each) or convolves_in_place(each) for each in readers)
+    return is_operand and not any(loads(stage.value, each.buffer) for each in general)

@@ -47,6 +47,8 @@ def _along(
     """Reduces along one axis, to `count` windows."""
     x, taps = window.data, operator.pool_size[axis - 2]
     slide = operator.slides()[axis - 2]
+    if isinstance(size := x.shape[axis], tir.IntImm):  # Later taps lie past the end in all windows.
+        taps = max(min(taps, size.value + slide.before), 1)
 
     def term(index: tuple[PrimExpr, ...], tap: PrimExpr | int) -> PrimExpr:
         at = slide.position(index[axis], tap)

@@ -254,10 +254,10 @@ class Arithmetic(Conversions):
             return self._in_float32(lambda *wide: tir.Call(wide[0].dtype, call.op, wide), args)
         if name in _LLVM_FUNCTIONS:
             return self._llvm_call(_LLVM_FUNCTIONS[name], *args)
-        if name in formulas.FOR_ANY_FLOAT:
-            return self.operand(formulas.FOR_ANY_FLOAT[name](*args))
         if name in formulas.FOR_FLOAT32 and dtypes.bits(dtype) == 32:
             return self._call_formula(formulas.FOR_FLOAT32[name], args[0], "float32")
+        if name in formulas.FOR_ANY_FLOAT:
+            return self.operand(formulas.FOR_ANY_FLOAT[name](*args))
         if dtypes.lanes(dtype) > 1 and self.text.module.target.has_fma:
             return self._vector_function(name, args)
         return self._by_library(name, args)

@@ -41,6 +41,8 @@ _LN2_LOW = math.log(2) - _LN2_HIGH
 # Adding this leaves a float32 no bits for a fraction, so its last bits hold the nearest integer.
 _ROUNDER = 1.5 * 2**23
 
+_EXP_SERIES = [1, 1, 0.499999935, 0.166665207, 0.0416683874, 0.00836871, 0.00138146]
+
 
 def exp(x: PrimExpr) -> PrimExpr:
     """e^x = 2^n e^r, with |r| <= ln 2 / 2."""
@@ -50,14 +52,23 @@ def exp(x: PrimExpr) -> PrimExpr:
     x = tir.min(Select.of(vanishes, 0.0, x), 89.0)
     rounded = x * math.log2(math.e) + _ROUNDER
     n = rounded - _ROUNDER
-    r = x - n * _LN2_HIGH - n * _LN2_LOW
-    series = _polynomial(r, [1, 1, 0.499999935, 0.166665207, 0.0416683874, 0.00836871, 0.00138146])
+    series = _polynomial(x - n * _LN2_HIGH - n * _LN2_LOW, _EXP_SERIES)
     # 2^n may be out of range when the result is not, so it is applied in two halves.
     whole = reinterpret("int32", rounded)
     first = (whole >> 1) << 23
     second = (whole << 23) - first
     halves = [reinterpret("float32", half + (127 << 23)) for half in (first, second)]
     return Select.of(vanishes, 0.0, series * halves[0] * halves[1])
+
+
+def sigmoid(x: PrimExpr) -> PrimExpr:
+    """1 / (1 + e^-x). A tiny e^-x does not matter, so 2^(n - 1) is always in range."""
+    x = tir.min(tir.max(x, -89.0), 30.0)
+    rounded = x * -math.log2(math.e) + (_ROUNDER + 126)
+    n = rounded - (_ROUNDER + 126)
+    twice = [2 * each * (-1) ** power for power, each in enumerate(_EXP_SERIES)]
+    series = _polynomial(x + n * _LN2_HIGH + n * _LN2_LOW, twice)
+    return 1 / (1 + series * reinterpret("float32", reinterpret("int32", rounded) << 23))
 
 
 def exp_below_zero(x: PrimExpr) -> PrimExpr:
@@ -123,7 +134,7 @@ def tanh(x: PrimExpr) -> PrimExpr:
 
 
 FOR_FLOAT32: dict[str, Callable[[PrimExpr], PrimExpr]] = {
-    each.__name__: each for each in (exp, exp_below_zero, expm1, log, log1p, erf, tanh)
+    each.__name__: each for each in (exp, exp_below_zero, sigmoid, expm1, log, log1p, erf, tanh)
 }
 
 FOR_ANY_FLOAT: dict[str, Callable[[PrimExpr], PrimExpr]] = {

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from tensel import tir
 from tensel.backend.llvm.arithmetic import Arithmetic
+from tensel.backend.llvm.lane_patterns import LanePattern, lane_pattern
 from tensel.backend.llvm.text import constant, storage_dtype, type_suffix, value_type
 from tensel.error import ModelError
 from tensel.ir import dtype as dtypes
@@ -35,6 +38,8 @@ class Memory(Arithmetic):
                 return self._check_index(index, size, active, text.value)
             case tir.Call(intrinsic="rand_key"):
                 return self._next_key()
+            case tir.Call(intrinsic="thread_count"):
+                return self.text.load("i64", "%context", Context.threads.offset)
         return super().translate(expr)
 
     def _check_index(self, index: PrimExpr, size: PrimExpr, active: PrimExpr, message: str) -> str:
@@ -93,6 +98,8 @@ class Memory(Arithmetic):
         kind = value_type(stored)
         if _is_whole(load):
             bits = self.text.assign(f"load {kind}, {self._aligned_address(load)}", load.buffer.name)
+        elif load.predicate is None and (pattern := self._short_pattern(load)):
+            bits = self._shuffled_load(load.buffer, pattern, stored)
         elif stride := self._short_stride(load):
             return self.operand(_as_dense_load(load, stride))
         else:
@@ -101,8 +108,35 @@ class Memory(Arithmetic):
             return self.text.pure(f"icmp ne {kind} {bits}, {constant(0, stored)}")
         return self.widen(bits, load.dtype) if dtypes.is_half(load.dtype) else bits
 
+    def _short_pattern(self, load: tir.BufferLoad) -> LanePattern | None:
+        """The pattern of a gather whose lanes lie within a few vectors."""
+        pattern = None if self.text.module.target.is_device else lane_pattern(load.indices[0])
+        is_short = pattern and pattern.offsets.max() < _MOST_SHUFFLED_STRIDE * len(pattern.offsets)
+        return pattern if is_short else None
+
+    def _shuffled_load(self, buffer: tir.Buffer, pattern: LanePattern, stored: str) -> str:
+        """Loads all from the first to the last element of a pattern, and picks its lanes."""
+        (base, offsets), text, kind = pattern, self.text, value_type(stored)
+        span, lanes, result = int(offsets.max()) + 1, len(offsets), "poison"
+        width = min(1 << span.bit_length() - 1, lanes)
+        part = f"<{width} x {value_type(dtypes.element(stored))}>"
+
+        def shuffle(first: str, second: str, chosen: Iterable[int]) -> str:
+            order = ", ".join(f"i32 {each}" for each in chosen)
+            return text.pure(f"shufflevector {first}, {second}, <{lanes} x i32> <{order}>")
+
+        # The last part overlaps the one before, so that it reads nothing past the last element.
+        for start in (min(each, span - width) for each in range(0, span, width)):
+            address = f"ptr {self._address(buffer, base + start)}"
+            loaded = text.assign(f"load {part}, {address}, align {dtypes.itemsize(buffer.dtype)}")
+            is_here = (offsets >= start) & (offsets < start + width)
+            spread = shuffle(f"{part} {loaded}", f"{part} poison", (offsets - start) * is_here)
+            merged = (lane + lanes * (each or not start) for lane, each in enumerate(is_here))
+            result = shuffle(f"{kind} {result}", f"{kind} {spread}", merged)
+        return result
+
     def _short_stride(self, load: tir.BufferLoad) -> int:
-        """The stride of a gather that masked loads and a shuffle do faster, or else 0."""
+        """The stride of a masked gather that masked loads and a shuffle do faster, or else 0."""
         index, target = load.indices[0], self.text.module.target
         has_masked_loads = "avx" in target.features and dtypes.itemsize(load.buffer.dtype) >= 4
         if not has_masked_loads or not isinstance(index, tir.Ramp):

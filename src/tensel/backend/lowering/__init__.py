@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+from tensel.backend.lowering.partition import partition_loops
 from tensel.backend.lowering.divisions import hoist_divisions
 from tensel.backend.lowering.blocks import lower_blocks
 from tensel.backend.lowering.compact import compact_buffers
@@ -28,8 +29,12 @@ def lower(function: PrimFunc, target: Target) -> PrimFunc:
     function = flatten_buffers(function)
     # A GPU's barriers and alignments are worked out from the lowered indices, so those stay whole.
     is_for_cpu = not target.is_device
-    body = simplify_indices(tighten_loops(function.body), dims, marks_divisors=is_for_cpu)
+    body = simplify_indices(
+        tighten_loops(function.body, skips_padding=is_for_cpu), dims, marks_divisors=is_for_cpu
+    )
     if is_for_cpu:
+        if (split := partition_loops(body)) is not body:
+            body = simplify_indices(split, dims, marks_divisors=True)
         body = hoist_divisions(body)
     body = lower_draws(body)
     return function.with_body(vectorize_loops(unroll_loops(body), target))

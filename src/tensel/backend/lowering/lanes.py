@@ -8,12 +8,14 @@ A condition that differs between lanes becomes a mask on the loads and stores un
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tensel import tir
+from tensel.arith import Analyzer
 from tensel.ir import dtype as dtypes
 from tensel.tir.analysis import as_accumulation, identity_of, loads
 from tensel.tir.buffer import BufferLoad
+from tensel.tir.builder import NestBuilder
 from tensel.tir.expr import (
     Add,
     BinaryOp,
@@ -28,8 +30,10 @@ from tensel.tir.expr import (
     PrimExpr,
     Ramp,
     Select,
+    Shuffle,
     Sub,
     Var,
+    is_constant,
     is_plainly_positive,
 )
 from tensel.tir.op import fold_lanes
@@ -43,6 +47,7 @@ from tensel.tir.stmt import (
     SeqStmt,
     Stmt,
     sequence,
+    statements,
 )
 
 
@@ -98,7 +103,7 @@ class Vectorizer:
             case BufferStore():
                 return self._store(stmt)
             case SeqStmt():
-                return sequence(*map(self.statement, stmt))
+                return _interleaved(sequence(*map(self.statement, stmt)))
             case LetStmt():
                 value = self.expression(stmt.value)
                 var, inner = self._bind_let(stmt.var, value)
@@ -230,6 +235,35 @@ class Vectorizer:
         if _is_zero_or_one(index.stride) and not self.may_mask_all:
             other = Broadcast(BufferLoad(load.buffer, [index.base]), self.width)
         return tir.if_then_else(index.stride == 1, at(Ramp(index.base, 1, self.width)), other)
+
+
+def _interleaved(stmt: Stmt) -> Stmt:
+    """Joins strided stores that together fill a range, such as those of x, y and z, into one."""
+    parts: list[Any] = list(statements(stmt))
+    if not parts or not all(isinstance(each, BufferStore) for each in parts):
+        return stmt
+    first, count = parts[0], len(parts)
+    for position, part in enumerate(parts):
+        index = part.indices[0]
+        if not isinstance(index, Ramp) or not is_constant(index.stride, count):
+            return stmt
+        is_alike = part.buffer is first.buffer and part.predicate is first.predicate
+        if not is_alike or loads([part.value, index], first.buffer):
+            return stmt
+        if not Analyzer().can_prove_equal(index.base, first.indices[0].base + position):
+            return stmt
+    nest, width, zero = NestBuilder(), first.indices[0].lanes, IntImm("int64", 0)
+    joined = nest.allocate([count * width], first.buffer.dtype, "joined")
+    for position, part in enumerate(parts):
+        nest.store(joined, [Ramp(zero + position * width, 1, width)], part.value)
+    lanes = range(count * width)
+    value = Shuffle(
+        joined[Ramp(zero, 1, len(lanes))], (i % count * width + i // count for i in lanes)
+    )
+    mask = first.predicate
+    mask = None if mask is None else Shuffle(mask, (i // count for i in lanes))
+    nest.emit(BufferStore(first.buffer, value, [Ramp(first.indices[0].base, 1, len(lanes))], mask))
+    return nest.finish()
 
 
 def _base_and_stride(expr: PrimExpr) -> tuple[PrimExpr, PrimExpr] | None:

@@ -10,14 +10,31 @@ from __future__ import annotations
 from tensel import tir
 from tensel.arith import Analyzer
 from tensel.ir.traversal import find_all
-from tensel.tir.analysis import conjuncts, loads, uses
+from tensel.tir.analysis import as_accumulation, conjuncts, is_identity, loads, uses
 from tensel.tir.expr import LT, Division, IntImm, PrimExpr
 from tensel.tir.rewriting import rewrite_loops
 from tensel.tir.stmt import For, ForKind, IfThenElse, Stmt
 
 
-def tighten_loops(body: Stmt) -> Stmt:
-    return rewrite_loops(body, _tighten)
+def tighten_loops(body: Stmt, skips_padding: bool = False) -> Stmt:
+    """With `skips_padding`, a reduction also leaves out the terms that are its identity."""
+    return rewrite_loops(body, lambda x: _tighten(_with_guard(x) if skips_padding else x))
+
+
+def _with_guard(loop: For) -> For:
+    """`total += x if inside else 0` becomes `if inside: total += x`."""
+    body, guards = loop.body, list[PrimExpr]()
+    while isinstance(body, IfThenElse) and body.else_case is None:
+        guards.append(body.condition)
+        body = body.then_case
+    if not isinstance(body, tir.BufferStore) or (found := as_accumulation(body)) is None:
+        return loop
+    match found.term:
+        case tir.Call(intrinsic="if_then_else", args=(inside, term, padding)):
+            if is_identity(padding, found.combine) and not loads([inside, guards]):
+                store = body.replace(value=found.combine(body.buffer[body.indices], term))
+                return loop.replace(body=IfThenElse(tir.all(*guards, inside), store))
+    return loop
 
 
 def _tighten(loop: For) -> Stmt:

@@ -70,7 +70,13 @@ def take_profile(tracer: Tracer, run: Callable[[], object], budget: float) -> Pr
         start, end = ((moment - events[0].start) / 1e9 for moment in (event.start, event.end))
         # A launcher may read a loop's bound from the GPU, but only work on the host writes back.
         copied = event.read + event.written if event.written else 0
-        facts = kernel, _nodes(span), event.sizes, shapes_of(module, kernel, event.sizes), works[key]
+        facts = (
+            kernel,
+            _nodes(span),
+            event.sizes,
+            shapes_of(module, kernel, event.sizes),
+            works[key],
+        )
         calls.append(KernelCall(*facts, typical, start, end, copied))
     return Profile(calls, seconds, len(runs))
 

@@ -13,10 +13,11 @@ from typing import NamedTuple
 import numpy as np
 
 import tensel
+from tensel.relax.expr import static_shape
+from tensel import relax, tir
 from tensel.backend.cpu.backend import CpuBackend
 from tensel.backend.cpu.templates.inner_product import choose_inner_product
 from tensel.backend.cpu.templates.microkernel import each_register, tallest_tile, vector_index
-from tensel import relax, tir
 from tensel.cli.profiling.calls import compile_traced, take_profile
 from tensel.cli.report import call_times
 from tensel.target import Target
@@ -97,7 +98,7 @@ def integer_arithmetic(threads: int) -> Probe:
         with each_register(nest, tile, tile.rows) as at:
             nest.store(sums, [task, *at], held[at])
     buffers = [left, right, sums]
-    arrays = [np.ones([int(dim) for dim in each.shape], each.dtype) for each in buffers]
+    arrays = [np.ones(static_shape(each.shape) or (), each.dtype) for each in buffers]
     run = partial(tensel.compile(tir.PrimFunc(buffers, nest.finish()), threads=threads), *arrays)
     return Probe(run, 2 * _STEPS * inner.group * arrays[-1].size)
 

@@ -6,20 +6,20 @@ import math
 from collections import defaultdict
 from typing import Any, NamedTuple
 
-from tensel.backend.host.function import written_arguments
-from tensel.stages.contraction import is_contraction
-from tensel.tir.stage import stages_of
 from tensel import tir
 from tensel.arith import Analyzer
+from tensel.backend.host.function import written_arguments
 from tensel.backend.host.tracing import Sizes
 from tensel.ir import dtype as dtypes
 from tensel.ir.expr import GlobalVar
 from tensel.ir.module import IRModule
 from tensel.ir.node import Node
 from tensel.ir.traversal import children, substitute, walk
+from tensel.stages.contraction import is_contraction
 from tensel.tir.analysis import loads
 from tensel.tir.expr import BinaryOp, PrimExpr
 from tensel.tir.op import FLOAT_FUNCTIONS
+from tensel.tir.stage import stages_of
 
 
 class Work(NamedTuple):

@@ -176,7 +176,7 @@ class Generalizer:
     def _bound(self, check: tir.LT, stage: Stage) -> PrimExpr:
         """The constant of a bounds check, in terms of the dimension that the check guards."""
         used = variables(check.a)
-        if len(used) != 1 or check.a.dtype != "int64" or loads(check.a):
+        if not used or check.a.dtype != "int64" or loads(check.a):
             return check.b
         for load in loads(stage.value):
             for index, old, new in zip(

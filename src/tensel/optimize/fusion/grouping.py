@@ -35,7 +35,7 @@ def find_groups(
     graph = _Graph(bindings, uses, recognizer)
     groups: dict[int, list[int]] = {}
     for position, call in graph.calls.items():
-        if call.callee.is_matmul:
+        if call.callee.is_matmul or call.callee.convolves_in_place:
             members = graph.with_epilogue(position, groups)
             groups.update(dict.fromkeys(members, members))
     matmuls = set(groups)
@@ -51,6 +51,8 @@ def find_groups(
             may_join = callee.only_moves or graph.is_scaling(position)
         else:
             is_free_to_repeat = callee.only_moves or callee.is_weight_decoding
+            if graph.calls[group[0]].callee.convolves_in_place:
+                is_free_to_repeat = False
             is_free_to_repeat |= callee.is_cast and graph.feeds_only_epilogue(position, group[0])
             may_join = is_free_to_repeat if group[0] in matmuls else not callee.is_view
         has_all_readers = all(groups[reader] is group for reader in readers)

@@ -20,6 +20,7 @@ from tensel.stages.contraction import is_contraction, is_weight_decoding
 from tensel.stages.epilogue import reads_each_once
 from tensel.stages.inlining import only_moves
 from tensel.stages.softmax_matmul import find_softmax_matmul
+from tensel.stages.windows import convolves_in_place
 from tensel.tir.analysis import loads
 from tensel.tir.draws import bind_draws
 from tensel.tir.expr import PrimExpr
@@ -37,6 +38,10 @@ class StagedFunction:
     @lazy_attribute
     def is_matmul(self) -> bool:
         return any(map(is_contraction, self.stages))
+
+    @lazy_attribute
+    def convolves_in_place(self) -> bool:
+        return any(map(convolves_in_place, self.stages))
 
     @lazy_attribute
     def is_attention(self) -> bool:

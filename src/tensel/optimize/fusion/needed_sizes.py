@@ -24,6 +24,8 @@ _DEPTH_BOUNDS = 256, 2048
 _DEEP = 512
 # An innermost size stays a known multiple of this if it is one, so that its vectors need no mask.
 _WHOLE_VECTORS = 8
+# The channels of a convolution that reads in place stay known to fill this many lanes, if they do.
+_WIDEST_VECTOR = 16
 # A dot-product instruction takes up to this many elements of K at once.
 _GROUP = 4
 # A stage with this many loads is an unrolled window, whose offsets should be constants.
@@ -54,7 +56,8 @@ class Dimensions:
                     if used and position < buffer.ndim - 1:
                         moving.append((buffer, position))
                     dim = buffer.shape[position]
-                    if len(used) == 1 and exact_key(extents[used[0]]) == exact_key(dim):
+                    is_whole = len(used) == 1 and not isinstance(index, tir.FloorMod)
+                    if is_whole and exact_key(extents[used[0]]) == exact_key(dim):
                         self._parents[self.group_of(used[0])] = self.group_of((buffer, position))
         self._moving, self._innermost, self._summed = (
             set(map(self.group_of, each)) for each in (moving, innermost, summed)
@@ -72,6 +75,7 @@ class Dimensions:
         has_window = any(len(loads(stage.value)) >= _WINDOW_LOADS for stage in kernel.stages)
         # With no packed weights, a matmul chooses how to read its operands by their constant sizes.
         self._keeps_all = not self.has_panels and (kernel.is_matmul or has_window)
+        self._convolves_in_place = kernel.convolves_in_place
         is_float32 = all(buffer.dtype == "float32" for buffer in kernel.function.buffers)
         self._depth_multiple = 1 if is_float32 else _GROUP
 
@@ -88,6 +92,10 @@ class Dimensions:
         if group not in self._moving:
             return size
         is_summed = group in self._summed
+        if self._convolves_in_place and (is_summed or group in self._innermost):
+            is_free = size >= _WIDEST_VECTOR and (not is_summed or group in self._innermost)
+            unit = _WHOLE_VECTORS if size % _WHOLE_VECTORS == 0 else 1
+            return tir.max(hole(size // unit), _WIDEST_VECTOR // unit) * unit if is_free else size
         if group not in self._innermost:
             return size if is_summed and size <= _SHORT and not self._is_deep else hole(size)
         if size < _WHOLE_VECTORS or (size <= _SHORT and not self.has_panels):

@@ -15,6 +15,9 @@ from typing import Any
 
 import numpy as np
 
+from tensel.ir.traversal import find_all
+from tensel.relax.analysis.variables import used_vars
+from tensel.relax.op.linalg.matmuls import Matmul
 from tensel import relax, tir
 from tensel.ir.module import IRModule
 from tensel.relax import op
@@ -33,7 +36,7 @@ from tensel.relax.op.movement.slices import StridedSlice
 from tensel.relax.op.movement.stack_and_repeat import Flip
 from tensel.relax.op.movement.views import View
 from tensel.relax.op.nn.channel_norms import InstanceNorm
-from tensel.relax.op.nn.convolution import Convolution
+from tensel.relax.op.nn.convolution import Convolution, Transposed
 from tensel.relax.op.nn.local_response_norm import LocalResponseNorm
 from tensel.relax.op.nn.padding import Pad
 from tensel.relax.op.nn.sliding_windows import Spatial, spatial_letters
@@ -41,6 +44,8 @@ from tensel.relax.op.shape_rules import normalize_axes
 from tensel.relax.op.vision.resampling import Resample
 from tensel.relax.rewriting.rewriter import RewritePass, rank_of
 from tensel.relax.struct_info import dims_of
+
+_SHALLOW, _MANY_CHANNELS = 32, 16
 
 _x, _weights = wildcard(), wildcard()
 _convolution = is_operator(Convolution)(_x, _weights)
@@ -105,13 +110,40 @@ def _new_attributes(call: relax.Call, rank: int) -> dict[str, Any] | None:
     return None
 
 
+def _leading_to_convolutions(module: IRModule) -> set[relax.Var]:
+    """The variables from which a convolution's input is computed with no matmul in between."""
+    found: set[relax.Var] = set()
+    for binding in reversed(find_all(list(module.functions.values()), relax.VarBinding)):
+        operator = operator_of(binding.value)
+        is_between = binding.var in found and not isinstance(operator, Matmul)
+        if is_between or isinstance(operator, Convolution):
+            found.update(used_vars(binding.value))
+    return found
+
+
+def _is_shallow(conv: Convolution, weights: relax.Expr) -> bool:
+    """Whether each output has so few terms that a transpose would cost more than they do."""
+    shape = static_shape(dims_of(weights.struct_info) or ())
+    if not shape or not conv.is_channels_first or isinstance(conv, Transposed):
+        return False
+    # Threads share the channels of a channels-first depthwise convolution, so it needs many.
+    is_depthwise = shape[1] == 1 and conv.groups >= _MANY_CHANNELS
+    return (conv.groups == 1 or is_depthwise) and math.prod(shape[1:]) <= _SHALLOW
+
+
 class _Converter(PatternRewriter):
-    """Convolutions always change layout. Other operators do if an operand already has."""
+    """Convolutions change layout if that pays. Other operators do if an operand already has."""
 
     def __init__(self, mod: IRModule) -> None:
         super().__init__(mod)
         # Each transpose back to channels-first that this pass has made, with its operand.
         self._transposes: dict[relax.Expr, relax.Expr] = {}
+        self._convolved = _leading_to_convolutions(mod)
+        self._is_convolved = True
+
+    def visit_var_binding_(self, binding: relax.VarBinding) -> None:
+        self._is_convolved = binding.var in self._convolved
+        super().visit_var_binding_(binding)
 
     @rule(_convolution)
     def _convert_convolution(self, call: relax.Call, match: Match) -> relax.Expr | None:
@@ -121,6 +153,8 @@ class _Converter(PatternRewriter):
         if conv.data_layout != f"NC{space}" or conv.out_layout != f"NC{space}":
             return None
         if sorted(conv.kernel_layout) != sorted(kernel_layout) or rank_of(weights) < 0:
+            return None
+        if self._converted(x) is None and not self._is_convolved and _is_shallow(conv, weights):
             return None
         x = self._converted(x) or op.permute_dims(x, _to_channels_last(conv.rank + 2))
         weights = op.permute_dims(weights, list(map(conv.kernel_layout.index, kernel_layout)))

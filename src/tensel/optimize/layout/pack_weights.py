@@ -20,6 +20,7 @@ from tensel.relax.op.linalg.matmuls import Matmul
 from tensel.relax.op.math.reductions import accumulator_of
 from tensel.relax.op.movement.manipulate import permute_dims
 from tensel.relax.op.movement.views import reshape
+from tensel.relax.op.nn.channels_last_convolution import has_narrow_groups
 from tensel.relax.op.nn.convolution import Convolution, Transposed
 from tensel.relax.op.nn.padding import pad
 from tensel.relax.rewriting.rewriter import dtype_of, rank_of
@@ -70,7 +71,9 @@ class _Packer(MachineRewriter):
             return None
         if isinstance(operator, Convolution) and not operator.is_channels_last:
             return None
-        if groups > 1 and (isinstance(operator, Transposed) or shape[-2] == 1):
+        if groups > 1 and (
+            isinstance(operator, Transposed) or has_narrow_groups(groups, *shape[-2:])
+        ):
             return None
         return layout
 

@@ -13,15 +13,10 @@ from tensel.relax.dpl import is_const, is_op, wildcard
 from tensel.relax.dpl.match import Match
 from tensel.relax.dpl.rules import rule
 from tensel.relax.expr import static_shape
-from tensel.relax.op.internal.winograd import (
-    WinogradInput,
-    WinogradOutput,
-    pixel_energies,
-    transform_weights,
-)
+from tensel.relax.op.internal.winograd import WinogradConvolution, pack_filters
 from tensel.relax.struct_info import dims_of
 
-# With weights below this, the transforms overflow only where `pixel_energies` does too.
+# With weights below this, the transforms overflow only where a pixel's sum of squares does too.
 _MAX_WEIGHT = 1e9
 # A filter ignores an input channel or a filter tap if its weights there are below this share of
 # what their sizes elsewhere predict. In ResNet-50 the least share is 0.026.
@@ -67,17 +62,17 @@ class _Replacer(MachineRewriter):
             return None
         if not (abs(weights) < _MAX_WEIGHT).all() or _ignores_some_input(weights):
             return None
-        planes = WinogradInput(conv.padding).call(x)
-        products = op.matmul(planes, relax.Constant(transform_weights(weights)))
-        energies = pixel_energies(x, weights)
-        return WinogradOutput(conv.padding).call(products, x, match[_weights], energies)
+        filters = weights.shape[3]
+        layout = self.machine.panel_layout("float32", "float32", "float32", filters)
+        assert layout is not None
+        packed = relax.Constant(pack_filters(weights, layout.width))
+        return WinogradConvolution(conv.padding, filters).call(x, packed)
 
 
 class UseWinograd(MachinePass):
     """Applies to channels-last convolutions with constant float32 weights and a stride of 1.
 
-    y = R.nn.conv2d(x, w)       ->      products = R.matmul(R.winograd_input(x), planes)
-                                        y = R.winograd_output(products, x, w, energies of x)
+    y = R.nn.conv2d(x, w)       ->      y = R.winograd_convolution(x, taps and planes of w)
     """
 
     rewriter = _Replacer

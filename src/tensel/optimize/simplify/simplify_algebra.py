@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from tensel.relax.op.image import Resize2D
 from tensel import relax, tir
 from tensel.ir import dtype as dtypes
 from tensel.relax import op
@@ -15,6 +16,7 @@ from tensel.relax.lattice import is_base_of
 from tensel.relax.op.definition import definition_of
 from tensel.relax.op.movement.views import View
 from tensel.relax.op.shape_rules import ShapeRules
+from tensel.relax.op.vision.resampling import Resample
 from tensel.relax.rewriting.rewriter import RewritePass, dtype_of, rank_of
 from tensel.relax.struct_info import dims_of
 from tensel.tir.op import product
@@ -43,6 +45,8 @@ _divisor = is_const().satisfies(_has_finite_reciprocal)
 _inner_transpose = is_op("relax.permute_dims")(_x)
 _inner_view = is_operator(View)(_x, varg_default_wildcard=True)
 _split = is_op("relax.split")(_x)
+_resize = is_operator(Resample, Resize2D)(_x, varg_default_wildcard=True)
+_FACTORS = 1, 2, 4, 8, 3, 16
 
 
 class _Simplifier(PatternRewriter):
@@ -94,6 +98,30 @@ class _Simplifier(PatternRewriter):
         if order == sorted(order):
             return x
         return op.permute_dims(x, order) if is_nested else None
+
+    @rule(_resize)
+    def _enlarging_as_repeat(self, call: relax.Call, match: Match) -> relax.Expr | None:
+        """A resize looks up each position in a table, where a repeat only divides."""
+        resize, x, scales = match.operator(_resize), match[_x], call.args[2:3]
+        if isinstance(resize, Resize2D):
+            if rank_of(x) != 4 or dtype_of(x) != dtype_of(call):  # A blocked layout has more axes.
+                return None
+            resize = resize.as_resample()
+        before, after = dims_of(x.struct_info), dims_of(call.struct_info)
+        if not resize.repeats_elements or before is None or after is None:
+            return None
+        rules = ShapeRules()
+        result: relax.Expr = x
+        for position, axis in enumerate(resize.axes):
+            factors = (k for k in _FACTORS if rules.same(before[axis] * k, after[axis]))
+            if (factor := next(factors, None)) is None:
+                return None
+            if not all(
+                isinstance(s, relax.Constant) and s.array[position] == factor for s in scales
+            ):
+                return None
+            result = op.repeat(result, factor, axis) if factor > 1 else result
+        return result
 
     @rule(is_tuple_get_item(_split))
     def _part_of_a_split(self, item: relax.TupleGetItem, match: Match) -> relax.Expr | None:

@@ -45,7 +45,7 @@ class Resize2D(Spatial, name="image.resize2d"):
     def layouts(self) -> list[Layout]:
         return [Layout(self.layout, self._axis_letters())] * 2
 
-    def _as_resample(self) -> Resample:
+    def as_resample(self) -> Resample:
         method = _METHODS[among("the method", self.method, _METHODS)]
         return Resample(
             tuple(map(self._axis_letters().index, "HW")),
@@ -58,21 +58,21 @@ class Resize2D(Spatial, name="image.resize2d"):
         )
 
     def result_dtype(self, *operands: str) -> str:
-        dtype = self._as_resample().result_dtype("" if self.out_dtype else operands[0])
+        dtype = self.as_resample().result_dtype("" if self.out_dtype else operands[0])
         return self.out_dtype or dtype
 
     def plain_shape(self, rules: ShapeRules, *shapes: Dims) -> Dims:
         shape, size = shapes
         if len(size) != 2 or len(self.roi) != 4:
             raise ModelError("needs a size of 2 numbers and a region of 4")
-        return self._as_resample().result_shape(rules, te.Tensor(shape), size)
+        return self.as_resample().result_shape(rules, te.Tensor(shape), size)
 
     def plain_compute(self, shape: Dims, x: te.Tensor, size: Dims) -> te.Tensor:
-        return self._as_resample().resampled(x, self.result_dtype(x.dtype), size, None, self.roi)
+        return self.as_resample().resampled(x, self.result_dtype(x.dtype), size, None, self.roi)
 
     def plain_evaluate(self, x: np.ndarray, size: tuple[int, ...]) -> Any:
         dtype = self.result_dtype(x.dtype.name)
-        return self._as_resample().resampled_array(x, dtype, size, None, self.roi)
+        return self.as_resample().resampled_array(x, dtype, size, None, self.roi)
 
 
 def resize2d(

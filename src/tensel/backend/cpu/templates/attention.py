@@ -13,7 +13,8 @@
 
 A row's peak is the running maximum of its scores. Only one tile's scores for one block of keys
 exist at a time, so memory does not grow with queries times keys. Both matmuls call the micro-kernel
-of the matmul template. The constants below give the reason for each block size.
+of the matmul template, or for a few queries are `streaming`. The constants below give the reason
+for each block size.
 """
 
 from __future__ import annotations
@@ -22,6 +23,7 @@ import math
 from collections.abc import Callable, Container
 from typing import NamedTuple
 
+from tensel.backend.cpu.templates.streaming import MOST_STREAMED_ROWS, stream_columns, stream_rows
 from tensel import tir
 from tensel.backend.cpu.templates.inner_product import InnerProduct, choose_inner_product
 from tensel.backend.cpu.templates.microkernel import (
@@ -33,7 +35,7 @@ from tensel.backend.cpu.templates.microkernel import (
     call_micro_kernel,
     choose_tile,
 )
-from tensel.backend.cpu.templates.packing import Size, pack, padded_steps
+from tensel.backend.cpu.templates.packing import Element, Size, pack, padded_steps
 from tensel.ir.traversal import substitute
 from tensel.optimize.machine import AddFunction
 from tensel.stages.attention import Attention, exp_of_nonpositive, find_attention
@@ -52,8 +54,9 @@ _KEYS_PER_BLOCK = 512
 # Each task packs all keys, at the cost of about three tiles of queries, so a task has many tiles.
 _MAX_TILES_PER_TASK = 48
 # With few heads, the queries are split further for the threads' sake, down to this many tiles.
-_MIN_TILES_PER_TASK = 8
-_WANTED_TASKS = 8
+_MIN_TILES_PER_TASK = 4
+# Since each task packs, there are only this share of the usual number.
+_FEWER_TASKS = 4
 # Past this many keys, a row adds up so many blocks that it uses Kahan summation.
 _COMPENSATED_KEYS = 8192
 
@@ -66,6 +69,14 @@ class _ScoreTile(NamedTuple):
     rows: PrimExpr
     first_key: PrimExpr
     key_count: PrimExpr
+
+
+class _Operand(NamedTuple):
+    """A block of keys or of values: its packed panels, and its elements where they lie."""
+
+    panels: tir.Buffer
+    element: Element
+    is_transposed: bool
 
 
 def attention_nest(
@@ -95,6 +106,29 @@ def _maximum(peak: PrimExpr, score: PrimExpr) -> PrimExpr:
     return tir.Select(score > peak, score, peak)
 
 
+def _stream(
+    nest: TemplateNest,
+    size: tuple[PrimExpr, PrimExpr, PrimExpr],
+    left: tuple[tir.Buffer, ExprLike],
+    right: _Operand,
+    sums: tuple[tir.Buffer, ExprLike],
+    accumulate: bool,
+) -> None:
+    """`_AttentionWriter._matmul` for a few queries."""
+
+    def rows_of(buffer: tir.Buffer, first: ExprLike) -> Element:
+        return lambda i, j: buffer[first + i, j]
+
+    if not accumulate:
+        with nest.rows([size[0], size[2]]) as (i, j):
+            nest.assign(rows_of(*sums)(i, j), 0)
+    operands = rows_of(*left), right.element, rows_of(*sums)
+    if right.is_transposed:
+        stream_columns(nest, size, *operands)
+    else:
+        stream_rows(nest, size, *operands, width=sums[0].shape[1])
+
+
 class _AttentionWriter:
     """Writes the nest. Rows are counted from the first query of the task."""
 
@@ -113,13 +147,15 @@ class _AttentionWriter:
         self._tile_rows = min(self._key_tile.rows, self._value_tile.rows)
         self._block_size = _KEYS_PER_BLOCK // self._key_tile.width * self._key_tile.width
         self._is_compensated = self._key_count > _COMPENSATED_KEYS
+        self._is_streamed = nest.settled(self._query_count <= MOST_STREAMED_ROWS)
 
     def write(self) -> tir.Stmt:
         """The parallel loop, which gives each task one head and a block of queries."""
         nest, heads, tile_rows = self._nest, points(self._head_axes), self._tile_rows
         with nest.when(heads * self._query_count * self._value_features > 0):
             tiles = nest.let("tiles", tir.ceildiv(self._query_count, tile_rows))
-            for_threads = tir.min(tir.ceildiv(_WANTED_TASKS, heads), tiles // _MIN_TILES_PER_TASK)
+            wanted = tir.ceildiv(nest.wanted_tasks(), heads * _FEWER_TASKS)
+            for_threads = tir.min(wanted, tiles // _MIN_TILES_PER_TASK)
             blocks = tir.max(tir.ceildiv(tiles, _MAX_TILES_PER_TASK), for_threads)
             blocks = nest.let("blocks", blocks)
             max_rows = nest.let("max_rows", tir.ceildiv(tiles, blocks) * tile_rows)
@@ -208,7 +244,7 @@ class _AttentionWriter:
 
     def _pack_keys_and_values(
         self, first_key: PrimExpr, key_count: PrimExpr
-    ) -> tuple[tir.Buffer, tir.Buffer]:
+    ) -> tuple[_Operand, _Operand]:
         max_keys = tir.min(self._key_count, self._block_size)
         keys = self._pack(
             self._key_tile,
@@ -236,8 +272,8 @@ class _AttentionWriter:
         axes_at: Callable[[PrimExpr, PrimExpr], dict[Var, PrimExpr]],
         size: Size,
         max_size: Size,
-    ) -> tir.Buffer:
-        """Packs the right operand of the matmul `stage` into a new buffer of panels."""
+    ) -> _Operand:
+        """Packs the right operand of the matmul `stage`, unless it is to be streamed."""
         nest = self._nest
         depth, columns = size
         max_depth, max_columns = max_size
@@ -245,23 +281,28 @@ class _AttentionWriter:
         steps = padded_steps(tile, self._k_steps(max_depth))
         shape = tir.ceildiv(max_columns, tile.width), steps, tile.panel_width
         packed = nest.allocate(shape, tile.inner.right, "packed")
-        with nest.loop(tir.ceildiv(columns, tile.width), "panel") as panel:
+
+        def element(k: PrimExpr, j: PrimExpr) -> PrimExpr:
+            return substitute(operand, axes_at(k, j)).astype(tile.inner.right)
+
+        panels = tir.ceildiv(columns, tile.width)
+        with nest.when(~self._is_streamed), nest.loop(panels, "panel") as panel:
             pack(
                 nest,
                 tile,
                 lambda k, j: packed[panel, k, j],
-                lambda k, j: substitute(operand, axes_at(k, panel * tile.width + j)),
+                lambda k, j: element(k, panel * tile.width + j),
                 (depth, tir.min(columns - panel * tile.width, tile.width)),
                 is_transposed,
             )
-        return packed
+        return _Operand(packed, element, is_transposed)
 
     def _matmul(
         self,
         tile: Tile,
         size: tuple[PrimExpr, PrimExpr, PrimExpr],
         left: tuple[tir.Buffer, ExprLike],
-        panels: tir.Buffer,
+        right: _Operand,
         sums: tuple[tir.Buffer, ExprLike],
         accumulate: bool,
     ) -> None:
@@ -273,16 +314,19 @@ class _AttentionWriter:
         rows, depth, columns = size
         left_buffer, left_row = left
         sums_buffer, sums_row = sums
+        with nest.when(self._is_streamed):
+            _stream(nest, size, left, right, sums, accumulate)
         # The offset of each row, and then that of the only tap.
         offsets = nest.allocate([tile_rows + 1], "int64", "offsets")
         with nest.loop(tile_rows, "i", ForKind.UNROLLED) as i:
             nest.store(offsets, [i], left_buffer.offset_of([left_row + i, 0]))
         nest.store(offsets, [tile_rows], 0)
         indirect = IndirectMatrix(left_buffer, offsets[0], offsets[tile_rows], tile.inner.group)
-        with nest.loop(tir.ceildiv(columns, tile.width), "panel") as panel:
+        panels = tir.ceildiv(columns, tile.width)
+        with nest.when(~self._is_streamed), nest.loop(panels, "panel") as panel:
             result = StridedMatrix(sums_buffer[sums_row, panel * tile.width], sums_buffer.shape[1])
             call = TileCall(rows, 1, self._k_steps(depth), indirect, result, accumulate)
-            packed = StridedMatrix(panels[panel, 0, 0], tile.panel_width)
+            packed = StridedMatrix(right.panels[panel, 0, 0], tile.panel_width)
             call_micro_kernel(nest, tile, call, packed)
 
     def _score_and_raise_peaks(self, tile: _ScoreTile) -> tir.Buffer:

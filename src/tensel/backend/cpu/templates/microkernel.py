@@ -27,7 +27,7 @@ from tensel.optimize.machine import AddFunction
 from tensel.target import Target
 from tensel.tir.builder import NestBuilder
 from tensel.tir.expr import ExprLike, PrimExpr, Ramp, as_expr, is_constant
-from tensel.tir.op import address_of, prefetch, product
+from tensel.tir.op import address_of, prefetch, product, thread_count
 from tensel.tir.stmt import ForKind
 
 CACHE_LINE = 64
@@ -39,6 +39,7 @@ K_STEPS_PER_CALL = 256
 # to spare for that.
 _K_UNROLL_VECTOR_BITS = 256
 _K_UNROLL = 4
+_TASKS_PER_THREAD = 24
 
 
 class Tile(NamedTuple):
@@ -145,6 +146,11 @@ class TemplateNest(NestBuilder):
         """`expr` as a constant, if the bounds of the sizes make it one."""
         simpler = self._analyzer.simplify(expr)
         return simpler if isinstance(simpler, tir.IntImm) else expr
+
+    def wanted_tasks(self) -> PrimExpr:
+        """Enough tasks for the threads to finish together. Ask outside any parallel loop."""
+        threads = self.let("threads", thread_count())
+        return tir.max((threads - 1) * _TASKS_PER_THREAD, 1)
 
     def call(
         self, callee: tir.PrimFunc, name: str, origins: Iterable[PrimExpr], *scalars: ExprLike

@@ -71,14 +71,12 @@ class RightLayout(NamedTuple):
 
     tile: Tile
     stride: PrimExpr | None
-    # Set instead of `stride` if the rows lie so far apart that reading in place pays only once.
-    wide_stride: PrimExpr | None = None
 
 
 def find_right_layout(contraction: Contraction, target: Target, inner: InnerProduct) -> RightLayout:
     """Chooses the register tile, and decides whether the right operand must be packed."""
     column = contraction.column
-    tile, stride = choose_tile(target, inner, column.dom.extent), None
+    tile = choose_tile(target, inner, column.dom.extent)
     right = contraction.right
     if isinstance(right, tir.BufferLoad) and right.dtype == inner.right:
         # Weights that were packed at compile time are indexed by `column % width`. The tile must
@@ -94,7 +92,7 @@ def find_right_layout(contraction: Contraction, target: Target, inner: InnerProd
             return RightLayout(tile, stride)
     # An operand that is packed anyway is widened while it is packed, and not on each load.
     copied = tile if inner.group > 1 else tile._replace(inner=inner.plain(inner.total))
-    return RightLayout(copied, None, stride)
+    return RightLayout(copied, None)
 
 
 def _panel_stride(contraction: Contraction, right: tir.BufferLoad, tile: Tile) -> PrimExpr | None:
@@ -156,18 +154,23 @@ def depths_in_memory_order(contraction: Contraction) -> list[tir.IterVar] | None
     return None if remaining else order
 
 
+def suits_dot_kernel(layout: LeftLayout, inner: InnerProduct) -> bool:
+    """Whether the sums are floats, and the left operand is contiguous within a tap."""
+    is_plain = inner.group == 1 and dtypes.is_float(inner.total)
+    return is_plain and is_constant(layout.within_tap.stride, 1)
+
+
 def transposed_stride(
     contraction: Contraction, layout: LeftLayout, inner: InnerProduct
 ) -> PrimExpr | None:
     """The stride between the right operand's columns, if `dot_kernel` can run the matmul.
 
-    It can if the sums are floats and both operands are contiguous along K.
+    It can if both operands are contiguous along K.
     """
     right, depths, analyzer = contraction.right, contraction.depths, contraction.analyzer()
-    if not isinstance(right, tir.BufferLoad) or right.dtype != inner.right or inner.group > 1:
+    if not isinstance(right, tir.BufferLoad) or right.dtype != inner.right:
         return None
-    is_left_contiguous = not layout.taps and is_constant(layout.within_tap.stride, 1)
-    if not is_left_contiguous or not dtypes.is_float(inner.total):
+    if layout.taps or not suits_dot_kernel(layout, inner):
         return None
     offset = right.buffer.offset_of(right.indices)
     loop_vars = {axis.var for axis in (*depths, contraction.column)}

@@ -14,11 +14,13 @@ import operator
 from collections.abc import Callable
 from functools import cache, reduce
 
+from tensel.arith import Analyzer
+from tensel.tir.analysis import loads
 from tensel import tir
 from tensel.backend.cpu.templates.microkernel import TemplateNest, Tile, vector_index
 from tensel.ir import dtype as dtypes
 from tensel.tir.builder import NestBuilder
-from tensel.tir.expr import PrimExpr, Shuffle, as_expr
+from tensel.tir.expr import ExprLike, PrimExpr, Shuffle, as_expr, is_constant
 from tensel.tir.op import reinterpret
 from tensel.tir.stmt import ForKind
 
@@ -124,21 +126,58 @@ def _pack_transposed(
     depth, columns = size
     lanes, dtype, group = tile.lanes, tile.inner.right, tile.inner.group
     side = lanes * group
+    source_stride = _row_stride(lambda j, k: read(k, j), dtype)
+    kernel, name = _transpose_kernel(dtype, lanes, group), f"transpose_{dtype}_{lanes}"
     with nest.grid([tile.vectors, tir.ceildiv(depth, side)]) as (column_square, depth_square):
         square = nest.allocate([lanes, side], dtype, "square")
         rows = nest.let("rows", tir.min(columns - column_square * lanes, lanes))
         length = tir.min(depth - depth_square * side, side)
         first_k, first_j = depth_square * side, column_square * lanes
-        with nest.when((rows == lanes) & (length == side)), nest.rows(square.shape) as (j, k):
-            nest.store(square, [j, k], read(first_k + k, first_j + j))
+        target = panel(depth_square * lanes, column_square * side)
+
+        def transpose(source: PrimExpr, stride: ExprLike) -> None:
+            nest.call(kernel, name, (source, target), stride, tile.panel_width)
+
+        with nest.when((rows == lanes) & (length == side)):
+            if source_stride is None:
+                with nest.rows(square.shape) as (j, k):
+                    nest.store(square, [j, k], read(first_k + k, first_j + j))
+                transpose(square[0, 0], side)
+            else:
+                transpose(read(first_k, first_j), source_stride)
         with nest.otherwise():
             with nest.rows(square.shape) as (j, k):
                 nest.store(square, [j, k], 0)
             with nest.rows([rows, length]) as (j, k):
                 nest.store(square, [j, k], read(first_k + k, first_j + j))
-        origins = square[0, 0], panel(depth_square * lanes, column_square * side)
-        transpose = _transpose_kernel(dtype, lanes, group)
-        nest.call(transpose, f"transpose_{dtype}_{lanes}", origins, tile.panel_width)
+            transpose(square[0, 0], side)
+
+
+def transpose_in_place(nest: TemplateNest, tile: Tile, target: Element, read: Element, columns: PrimExpr) -> bool:
+    """Sets `target(i, j) = read(i, j)` in a tile's first `columns`, which are whole vectors.
+
+    Writes nothing, and returns False, unless both are plain matrices in memory.
+    """
+    dtype, lanes = tile.inner.right, tile.lanes
+    strides = _row_stride(lambda j, i: read(i, j), dtype), _row_stride(target, dtype)
+    if strides[0] is None or strides[1] is None:
+        return False
+    with nest.grid([tile.rows // lanes, columns // lanes]) as (i, j):
+        origins = read(i * lanes, j * lanes), target(i * lanes, j * lanes)
+        kernel, name = _transpose_kernel(dtype, lanes, 1), f"transpose_{dtype}_{lanes}"
+        nest.call(kernel, name, origins, strides[0], strides[1])
+    return True
+
+
+def _row_stride(element: Element, dtype: str) -> PrimExpr | None:
+    """The distance between the rows of a matrix, if it is in memory and each row is contiguous."""
+    row, column = (tir.SizeVar(name, "int64") for name in ("row", "column"))
+    if not isinstance(load := element(row, column), tir.BufferLoad) or load.dtype != dtype:
+        return None
+    analyzer, offset = Analyzer(), load.buffer.offset_of(load.indices)
+    down, across = (analyzer.split_linear(offset, each) for each in (row, column))
+    is_plain = down and across and is_constant(across[0], 1) and not loads(offset)
+    return down[0] if down and is_plain else None
 
 
 @cache
@@ -147,11 +186,13 @@ def _transpose_kernel(dtype: str, lanes: int, group: int) -> tir.PrimFunc:
 
     It interleaves the upper half of the rows with the lower half, log2(lanes) times.
     """
-    stride = tir.Var("stride", "int64")
+    strides = [tir.Var(name, "int64") for name in ("source_stride", "target_stride")]
     side, half = lanes * group, lanes // 2
     shape = [as_expr(each, "int64") for each in (lanes, side)]
-    source = tir.Buffer(shape, dtype, "source")
-    target = tir.Buffer(shape, dtype, "target", [stride, as_expr(1, "int64")])
+    source, target = (
+        tir.Buffer(shape, dtype, name, [stride, as_expr(1, "int64")])
+        for name, stride in zip(("source", "target"), strides, strict=True)
+    )
     nest = NestBuilder()
     row = vector_index(0, side)
     pair = nest.allocate([2 * side], dtype, "pair")
@@ -167,4 +208,4 @@ def _transpose_kernel(dtype: str, lanes: int, group: int) -> tir.PrimFunc:
                 interleaved = Shuffle(pair[vector_index(0, 2 * side)], order)
                 nest.store(after, [i * 2 + part, row], interleaved)
         before = after
-    return tir.PrimFunc([source, target, stride], nest.finish(), attrs={"tir.noalias": True})
+    return tir.PrimFunc([source, target, *strides], nest.finish(), attrs={"tir.noalias": True})

@@ -3,8 +3,8 @@
 | The operand | is read |
 |---|---|
 | Packed at compile time, or row-major and narrow | in place |
-| Row-major and wide | in place if a task has one register tile, and otherwise packed |
-| Transposed | in place by `dot_kernel` if a task has few tiles, and otherwise packed |
+| Transposed | in place by `dot_kernel` if an M block has few tiles, and otherwise packed |
+| Of a few columns | by `dot_kernel`, from a transposed copy |
 | Anything else | packed |
 
 M may be symbolic, so the kernel holds the code of every strategy that may apply, and chooses at run
@@ -17,7 +17,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tensel import tir
-from tensel.backend.cpu.templates.dot_kernel import call_dot_kernel
+from tensel.backend.cpu.templates.dot_kernel import call_dot_kernel, most_dot_columns
 from tensel.backend.cpu.templates.inner_product import InnerProduct
 from tensel.backend.cpu.templates.microkernel import (
     K_STEPS_PER_CALL,
@@ -33,6 +33,7 @@ from tensel.backend.cpu.templates.operand_layouts import (
     LeftLayout,
     depths_in_memory_order,
     find_right_layout,
+    suits_dot_kernel,
     transposed_stride,
 )
 from tensel.backend.cpu.templates.packing import pack, pack_reordered, padded_steps
@@ -55,8 +56,10 @@ class Task(NamedTuple):
     panel: PrimExpr
     first_tile: PrimExpr
     tiles: PrimExpr
-    # The largest `tiles` of any task. A strategy that is chosen by it is the same for all rows.
+    # The largest `tiles` of any task, and of any M block. Strategies differ in their rounding, so
+    # they are chosen by the second, which does not depend on the number of threads.
     max_tiles: PrimExpr
+    block_tiles: PrimExpr
     # Several tasks share the prefetch of the next panel. This one fetches share `part` of `parts`.
     part: ExprLike
     parts: ExprLike
@@ -85,13 +88,20 @@ class RightOperand:
         self._nest = nest
         self._matmul = matmul
         self._taps = left_layout.taps
-        layout = find_right_layout(matmul, nest.target, inner)
-        self.tile, self._panel_stride, self._wide_stride = layout
+        self.tile, self._panel_stride = find_right_layout(matmul, nest.target, inner)
         # Packing may widen the operand. This tile reads it in place, in its own dtype.
         self._in_place_tile = self.tile._replace(inner=inner)
         is_packed = not self.is_in_place
         self._column_stride = transposed_stride(matmul, left_layout, inner) if is_packed else None
-        order = depths_in_memory_order(matmul) if is_packed else None
+        self._is_narrow: PrimExpr = tir.const(False)
+        if is_packed and self._column_stride is None and suits_dot_kernel(left_layout, inner):
+            n, lanes = matmul.column.dom.extent, self.tile.lanes
+            # Each column takes a horizontal sum, which a vector of K for each must repay.
+            is_long = points(matmul.depths) >= n * lanes
+            fills_vectors = points(left_layout.within_tap.axes) >= lanes // 2
+            self._is_narrow = nest.settled((n <= most_dot_columns(lanes)) & is_long & fills_vectors)
+        is_narrow_always = is_constant(self._is_narrow, 1)
+        order = depths_in_memory_order(matmul) if is_packed and not is_narrow_always else None
         self._memory_order = order
         self._is_transposed = order == [axis for axis in matmul.depths if axis in (order or ())]
         # The dot kernel runs its vectors along K, so its K blocks start at whole vectors.
@@ -102,7 +112,7 @@ class RightOperand:
         # In elements. A K block of the panel, the next K block and an M block each get this much.
         self.cache_budget = nest.target.cache_bytes // 4 // dtypes.itemsize(inner.total)
         block_steps = self.cache_budget // self.tile.width
-        if self._column_stride is not None:
+        if self._column_stride is not None or not is_constant(self._is_narrow, 0):
             # The dot kernel takes a K block in one call, and each lane's sum must stay short.
             block_steps = min(block_steps, K_STEPS_PER_CALL * self.tile.lanes)
         self.k_blocks = tir.max(tir.ceildiv(self.depth, block_steps), 1)
@@ -152,18 +162,14 @@ class RightOperand:
             return [self._from_panel(True, tile, StridedMatrix(origin, tile.panel_width))]
         if self._panel_stride is not None:
             return self._in_place(task, k_block, substitute(self._panel_stride, task.batch))
-        if self._wide_stride is not None:
-            stride = substitute(self._wide_stride, task.batch)
-            is_read_once = task.max_tiles == 1
-            panel = StridedMatrix(self._origin(task, k_block, stride), stride)
-            return [
-                self._packed(task, k_block, tile, ~is_read_once),
-                self._from_panel(is_read_once, self._in_place_tile, panel),
-            ]
+        if is_constant(self._is_narrow, 1):
+            return [self._narrow(task, k_block)]
         if self._column_stride is None:
-            return [self._packed(task, k_block, tile, True)]
-        dots_are_cheaper = task.max_tiles * _HORIZONTAL_SUM_COST * self.k_blocks <= self.depth
-        by_dots = self._nest.let("by_dots", dots_are_cheaper)
+            narrow = [] if is_constant(self._is_narrow, 0) else [self._narrow(task, k_block)]
+            return [*narrow, self._packed(task, k_block, tile, ~self._is_narrow)]
+        dots_are_cheaper = task.block_tiles * _HORIZONTAL_SUM_COST * self.k_blocks <= self.depth
+        is_narrow = self._matmul.column.dom.extent <= most_dot_columns(tile.lanes)
+        by_dots = self._nest.let("by_dots", dots_are_cheaper | is_narrow)
         stride = substitute(self._column_stride, task.batch)
         return [
             self._packed(task, k_block, tile, ~by_dots),
@@ -246,12 +252,32 @@ class RightOperand:
 
         return multiply
 
+    def _narrow(self, task: Task, k_block: KBlock) -> Strategy:
+        """Copies a K block of each column to a row of a buffer, and calls the dot kernel on it."""
+        nest, tile, columns = self._nest, self.tile, self._matmul.column.dom.extent
+        shape = most_dot_columns(tile.lanes), self._most_steps()
+        copy = nest.allocate(shape, tile.inner.right, "columns")
+        size = [columns, k_block.taps * k_block.steps]
+        with nest.when(self._is_narrow), nest.rows(size) as (j, k):
+            element = self._element(task, self._first_panel_row(k_block) + k, j)
+            nest.store(copy, [j, k], element.astype(copy.dtype))
+        right, nothing = StridedMatrix(copy[0, 0], shape[1]), StridedMatrix(copy[0, 0], 0)
+
+        def multiply(call: TileCall, tile_index: PrimExpr) -> None:
+            with nest.when(self._is_narrow):
+                call_dot_kernel(nest, tile, call, columns, right, nothing)
+
+        return multiply
+
+    def _most_steps(self) -> PrimExpr:
+        """The K steps in the largest K block."""
+        unit = self.tap_depth if self._taps else self._k_alignment
+        return tir.ceildiv(tir.ceildiv(self.depth, tir.max(unit, 1)), self.k_blocks) * unit
+
     def _packed(self, task: Task, k_block: KBlock, tile: Tile, condition: ExprLike) -> Strategy:
         """Packs a K block of the panel into a buffer of the task, and reads that."""
         nest, group = self._nest, tile.inner.group
-        unit = self.tap_depth if self._taps else self._k_alignment
-        max_steps = tir.ceildiv(tir.ceildiv(self.depth, tir.max(unit, 1)), self.k_blocks) * unit
-        shape = padded_steps(tile, max_steps), tile.panel_width
+        shape = padded_steps(tile, self._most_steps()), tile.panel_width
         packed = nest.allocate(shape, tile.inner.right, "packed")
         first_k = self._first_panel_row(k_block) * group
         depth = k_block.taps * k_block.steps * group

@@ -10,10 +10,11 @@ Both sides then move whole cache lines, where the general schedule would gather 
 
 from __future__ import annotations
 
+from tensel.stages.windows import guarded_load
 from tensel import tir
 from tensel.backend.cpu.templates.inner_product import InnerProduct
 from tensel.backend.cpu.templates.microkernel import TemplateNest, Tile
-from tensel.backend.cpu.templates.packing import pack
+from tensel.backend.cpu.templates.packing import pack, transpose_in_place
 from tensel.ir import dtype as dtypes
 from tensel.ir.structural import exact_key
 from tensel.ir.traversal import find_all, substitute
@@ -34,8 +35,9 @@ from tensel.tir.op import product, unravel
 from tensel.tir.stage import Stage
 from tensel.tir.stmt import ForKind
 
-# A block has this many rows of this many bytes, so it stays in the L1 cache.
-_ROWS, _ROW_BYTES = 64, 128
+# A block has this many rows of this many bytes. The processor prefetches only so many rows of the
+# result at once, and longer rows would come from more rows of the operand than stay in its cache.
+_ROWS, _ROW_BYTES = 16, 256
 
 
 def transpose_nest(stage: Stage, target: Target, add_function: AddFunction) -> Nest | None:
@@ -45,9 +47,9 @@ def transpose_nest(stage: Stage, target: Target, add_function: AddFunction) -> N
     (load, *copies), down = found
     *_, across = nontrivial_axes(stage.spatial)
     outer = [axis for axis in stage.spatial if axis is not down and axis is not across]
-    lanes = target.lanes(load.dtype)
-    vectors = max(_ROW_BYTES // dtypes.itemsize(load.dtype) // lanes, 1)
-    tile = Tile(InnerProduct.plain(load.dtype), _ROWS, vectors, lanes)
+    dtype = _staged_dtype(load.dtype)
+    lanes = target.lanes(dtype)
+    tile = Tile(InnerProduct.plain(dtype), _ROWS, _ROW_BYTES // dtypes.itemsize(dtype) // lanes, lanes)
     height, width = down.dom.extent, across.dom.extent
     blocks = [tir.ceildiv(height, _ROWS), tir.ceildiv(width, tile.width)]
     grid = [*(axis.dom.extent for axis in outer), *blocks]
@@ -59,7 +61,6 @@ def transpose_nest(stage: Stage, target: Target, add_function: AddFunction) -> N
         top, left = top * _ROWS, left * tile.width
         rows = nest.let("rows", tir.min(height - top, _ROWS))
         columns = nest.let("columns", tir.min(width - left, tile.width))
-        staged = nest.allocate([_ROWS, tile.width], load.dtype, "staged")
 
         def place(i: PrimExpr, j: PrimExpr) -> dict[tir.Var, PrimExpr]:
             return at([*outer, down, across], [*position, top + i, left + j])
@@ -67,18 +68,36 @@ def transpose_nest(stage: Stage, target: Target, add_function: AddFunction) -> N
         def read(i: PrimExpr, j: PrimExpr) -> PrimExpr:
             return substitute(load, place(i, j))
 
-        pack(nest, tile, lambda i, j: staged[i, j], read, (rows, columns), is_transposed=True)
-        with nest.loop(rows, "i") as i, nest.loop(columns, "j", ForKind.VECTORIZED) as j:
-            from_staged = dict.fromkeys([load, *copies], staged[i, j])
-            nest.emit(substitute(stage.store, from_staged | place(i, j)))
+        def result(i: PrimExpr, j: PrimExpr) -> PrimExpr:
+            return substitute(stage.buffer[stage.store.indices], place(i, j))
+
+        is_whole, is_direct = nest.let("is_whole", (rows == _ROWS) & (columns % lanes == 0)), False
+        if stage.value is load:
+            with nest.when(is_whole):
+                is_direct = transpose_in_place(nest, tile, result, read, columns)
+        with nest.when(~is_whole if is_direct else True):
+            staged = nest.allocate([_ROWS, tile.width], dtype, "staged")
+            pack(nest, tile, lambda i, j: staged[i, j], read, (rows, columns), is_transposed=True)
+            with nest.loop(rows, "i") as i, nest.loop(columns, "j", ForKind.VECTORIZED) as j:
+                from_staged = dict.fromkeys([load, *copies], staged[i, j].astype(load.dtype))
+                nest.emit(substitute(stage.store, from_staged | place(i, j)))
     return Nest(nest.finish(), [stage])
+
+
+def _staged_dtype(dtype: str) -> str:
+    """Small elements are widened, since shuffles of 32 bits are the cheapest."""
+    if dtypes.itemsize(dtype) >= 4:
+        return dtype
+    return "float32" if dtypes.is_float(dtype) else "int32"
 
 
 def _transposed_load(stage: Stage, target: Target) -> tuple[list[PrimExpr], tir.IterVar] | None:
     """The copies of the load that is strided along the last axis, and its contiguous axis."""
     axes, value = nontrivial_axes(stage.spatial), stage.value
-    # A load under a condition may be out of bounds elsewhere, so it cannot be staged.
-    has_guard = any(call.intrinsic == "if_then_else" for call in find_all(value, tir.Call))
+    # A load under a condition may be out of bounds elsewhere, so it is staged only with it.
+    is_padding = isinstance(value, tir.Call) and guarded_load(value, tir.Add) is not None
+    choices = [call for call in find_all(value, tir.Call) if call.intrinsic == "if_then_else"]
+    has_guard = bool(choices) and not is_padding
     uses_let = uses(loads(value), definitions(value))
     if stage.reduced or len(axes) < 2 or has_guard or uses_let or is_gather(value):
         return None
@@ -91,15 +110,15 @@ def _transposed_load(stage: Stage, target: Target) -> tuple[list[PrimExpr], tir.
         for load, stride in zip(loads(value), load_strides(value, last.var, analyzer), strict=True)
         if not is_constant(stride, 0) and not is_constant(stride, 1)
     ]
-    if len({exact_key(each) for each in strided}) != 1 or dtypes.itemsize(strided[0].dtype) < 4:
+    if len({exact_key(each) for each in strided}) != 1 or strided[0].dtype in dtypes.NARROW:
         return None
     down = next((axis for axis in others if runs_along(strided[0], axis.var, analyzer)), None)
     if down is None:
         return None
     extents = (axis.dom.extent for axis in (down, last))
-    least = target.lanes(strided[0].dtype) // 2
+    least = target.lanes(_staged_dtype(strided[0].dtype)) // 2
     is_thin = any(isinstance(each, tir.IntImm) and each.value <= least for each in extents)
-    return None if is_thin else (list(strided), down)
+    return None if is_thin else ([value] if is_padding else list(strided), down)
 
 
 def _ends_with(load: tir.BufferLoad, var: tir.Var) -> bool:

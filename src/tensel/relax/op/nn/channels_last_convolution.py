@@ -1,12 +1,11 @@
 """Tensor expressions for convolutions with the channels innermost. Sums are in `dtype`.
 
-In this layout a convolution is a matmul whose rows are pixels, or a stencil if it is depthwise. The
-stages here are written so that a scheduler can recognise them as such.
+In this layout a convolution is a matmul whose rows are pixels, or a window if its groups are
+narrow. The stages here are written so that a scheduler can recognise them as such.
 """
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from functools import partial
 
@@ -16,12 +15,25 @@ from tensel.relax.op.math.reductions import tap_axes, window_sum
 from tensel.relax.op.nn.sliding_windows import Slide
 from tensel.relax.op.shape_rules import ShapeRules
 from tensel.relax.struct_info import Dims
-from tensel.tir.expr import ExprLike, PrimExpr, is_constant
+from tensel.tir.expr import ExprLike, PrimExpr, as_expr, is_constant
 
-# A depthwise window of up to this many filter taps is written out as one formula.
-_MOST_TAPS = 49
-# The same limit for the contributions to one output of a transposed convolution.
+# Up to this many contributions to one output of a transposed convolution are written out.
 _MOST_CONTRIBUTIONS = 4
+_NARROW = 1, 2, 4, 8
+
+
+def has_narrow_groups(groups: int, depth: ExprLike, outputs: ExprLike) -> bool:
+    """Whether a group is too small for a matmul, so that a vector should span several groups.
+
+    `depth` counts the inputs of a group. A single filter on a single channel is narrow too.
+    """
+    match static_shape([as_expr(depth), as_expr(outputs)]):
+        case (1, 1):
+            return True
+        case (int(inputs), int(filters)) if groups > 1:
+            own = filters // groups
+            return inputs == 1 or (inputs in _NARROW and own in _NARROW and inputs <= 2 * own)
+    return groups > 1 and is_constant(as_expr(depth), 1)
 
 
 def channels_last_convolution(
@@ -29,32 +41,27 @@ def channels_last_convolution(
 ) -> te.Tensor:
     """`x` is (batch, space..., channels), and `w` is (taps..., channels of a group, outputs)."""
     *kernel, depth, outputs = w.shape
-    window = static_shape(kernel)
     per_group = tir.max(outputs // groups, 1)
 
     def padded(batch: PrimExpr, positions: Sequence[PrimExpr], channel: ExprLike) -> PrimExpr:
-        axes = list(zip(slides, positions, x.shape[1:-1], strict=True))
-        inside = [i >= 0 for slide, i, _ in axes if slide.before]
-        inside += [i < size for slide, i, size in axes if slide.after]
+        inside = map(Slide.is_inside, slides, positions, x.shape[1:-1])
         return tir.if_then_else(
             tir.all(*inside), x[batch, *positions, channel], tir.const(0, x.dtype)
         )
 
-    # A single filter on a single channel counts as depthwise too.
-    is_depthwise = is_constant(depth, 1) and (groups > 1 or is_constant(outputs, 1))
-    if is_depthwise and window and 0 < math.prod(window) <= _MOST_TAPS:
+    taps = tap_axes(kernel)
+    channel = te.reduce_axis((0, depth), "c")
 
-        def depthwise(batch: PrimExpr, *index: PrimExpr) -> PrimExpr:
-            *pixel, output = index
+    def narrow(batch: PrimExpr, *index: PrimExpr) -> PrimExpr:
+        *pixel, output = index
+        offsets, summed = [tap.var for tap in taps], [] if is_constant(depth, 1) else [channel]
+        own = channel.var if summed else 0
+        positions = list(map(Slide.position, slides, pixel, offsets))
+        a, b = padded(batch, positions, output // per_group * depth + own), w[*offsets, own, output]
+        return te.sum(a.astype(dtype) * b.astype(dtype), [*taps, *summed])
 
-            def term(*tap: PrimExpr) -> PrimExpr:
-                positions = list(map(Slide.position, slides, pixel, tap))
-                value = padded(batch, positions, output // per_group)
-                return value.astype(dtype) * w[*tap, 0, output].astype(dtype)
-
-            return window_sum(w.shape[:-2], term, _MOST_TAPS)
-
-        return te.compute(shape, depthwise, "depthwise")
+    if has_narrow_groups(groups, depth, outputs):
+        return te.compute(shape, narrow, "depthwise")
 
     # The padding is materialised, so that the matmul reads each filter tap without a bounds test.
     source = x
@@ -67,8 +74,6 @@ def channels_last_convolution(
             )
 
         source = te.compute([x.shape[0], *sizes, x.shape[-1]], element, "padded")
-    taps = tap_axes(kernel)
-    channel = te.reduce_axis((0, depth), "c")
 
     def total(
         batch: PrimExpr, pixel: Sequence[PrimExpr], group: ExprLike, output: PrimExpr
@@ -84,10 +89,6 @@ def channels_last_convolution(
 
     if groups == 1:
         return te.compute(shape, lambda n, *i: total(n, i[:-1], 0, i[-1]), "convolution")
-    if is_constant(depth, 1):
-        return te.compute(
-            shape, lambda n, *i: total(n, i[:-1], i[-1] // per_group, i[-1]), "depthwise"
-        )
     split: list[ExprLike] = [*shape[:-1], groups, outputs // groups]
     grouped = te.compute(
         split, lambda n, *i: total(n, i[:-2], i[-2], i[-2] * per_group + i[-1]), "grouped"

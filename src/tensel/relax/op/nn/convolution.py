@@ -69,6 +69,13 @@ class Convolution(Sliding):
         """Whether the layouts are like NHWC and HWIO, which make it a matmul over pixels."""
         return all(layout.is_plain for layout in self.layouts())
 
+    @property
+    def is_channels_first(self) -> bool:
+        """Whether the layouts are like NCHW and OIHW."""
+        space = spatial_letters(self.rank)
+        layouts = self.data_layout, self.kernel_layout, self.out_layout
+        return layouts == (f"NC{space}", f"OI{space}", f"NC{space}")
+
     def plain_compute(self, shape: Dims, x: te.Tensor, w: te.Tensor) -> te.Tensor:
         dtype = self.result_dtype(x.dtype, w.dtype)
         return converted(self._sums(shape, x, w, accumulator_of(dtype)), dtype)

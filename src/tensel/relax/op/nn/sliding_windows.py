@@ -11,7 +11,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from tensel import te
+from tensel import te, tir
 from tensel.error import ModelError
 from tensel.relax.op.definition import Operator, Shape
 from tensel.relax.op.movement.layouts import Layout
@@ -99,6 +99,10 @@ class Slide(NamedTuple):
     def position(self, window: Any, tap: Any) -> Any:
         """The index in the unpadded input that a filter tap of a window reads."""
         return window * self.stride + tap * self.dilation - self.before
+
+    def is_inside(self, position: PrimExpr, size: PrimExpr) -> PrimExpr:
+        """Whether a position in a window is no padding. Only a padded side gets a test."""
+        return tir.all(position >= 0 if self.before else True, position < size if self.after else True)
 
     def slack(self, size: Any, taps: Any) -> Any:
         """How far a window can move within the padded input."""

@@ -151,6 +151,15 @@ class Resample(Operator, name="resample"):
             x = _float(x.astype(resize.scale.dtype))
         return _ROUNDINGS[self.rounding](xp, x, resize)
 
+    @property
+    def repeats_elements(self) -> bool:
+        """Whether enlarging an axis by a whole factor repeats each element that many times."""
+        if self.method != "nearest":
+            return False
+        if self.coordinates in ("asymmetric", "tf_half_pixel_for_nn"):
+            return self.rounding in ("floor", "ceil_to_shrink")
+        return "half_pixel" in self.coordinates and self.rounding.startswith("round")
+
     def _radius(self, xp: Any, resize: AxisResize) -> Any:
         """The number of filter taps on each side. Antialiasing widens the kernel when shrinking.
 
