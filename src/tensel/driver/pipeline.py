@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextvars
 from collections.abc import Iterator
 
-from tensel.optimize.layout.expand_transposed import ExpandTransposed
 from tensel import tir
 from tensel.backend.host.module import NativeModule
 from tensel.backend.selection import backend_for
@@ -21,6 +20,7 @@ from tensel.optimize.fusion.restore_views import RestoreViews
 from tensel.optimize.fusion.share_kernels import ShareKernels
 from tensel.optimize.fusion.update_in_place import UpdateInPlace
 from tensel.optimize.layout.channels_last import ChannelsLast
+from tensel.optimize.layout.expand_transposed import ExpandTransposed
 from tensel.optimize.layout.pack_weights import PackWeights
 from tensel.optimize.layout.use_winograd import UseWinograd
 from tensel.optimize.precision.keep_weights_small import KeepWeightsSmall

@@ -31,7 +31,7 @@ from tensel.stages.contraction import (
 from tensel.stages.epilogue import readers_of
 from tensel.stages.windows import convolves_in_place
 from tensel.tir.analysis import loads, variables
-from tensel.tir.expr import Division, is_constant
+from tensel.tir.expr import is_constant
 from tensel.tir.rewriting import redirect_accesses
 from tensel.tir.stage import Stage
 
@@ -96,17 +96,29 @@ def _size(stage: Stage) -> int:
 
 def inline_stages(stages: list[Stage], outputs: set[tir.Buffer]) -> list[Stage]:
     """The stages that keep their buffers, under distinct names. Unused stages are dropped."""
-    names = NameSupply(["root"], separator="_")
-    stages = list(stages)
-    kept = []
+    names, stages = NameSupply(["root"], separator="_"), list(stages)
+    # A stage with several readers, as `x` in `x * sigmoid(x)`, may have one once those are inlined.
+    has_shared = True
+    while has_shared:
+        count, (stages, shared) = len(stages), _inline_once(stages, outputs)
+        has_shared = len(stages) < count and any(
+            len(readers_of(each.buffer, stages)) == 1 for each in shared
+        )
+    return [replace(stage, name=names.fresh(stage.name)) for stage in stages]
+
+
+def _inline_once(stages: list[Stage], outputs: set[tir.Buffer]) -> tuple[list[Stage], list[Stage]]:
+    """The stages that are left, and the elementwise ones among them that had several readers."""
+    kept, shared = [], []
     while stages:
-        stage = _with_simplified_indices(stages.pop(0))
+        stage, stages = _with_simplified_indices(stages[0]), stages[1:]
         readers = readers_of(stage.buffer, stages)
         if stage.buffer in outputs or (readers and not _is_worth_inlining(stage, readers)):
-            kept.append(replace(stage, name=names.fresh(stage.name)))
+            kept.append(stage)
+            shared += [stage] * (len(readers) > 1 and not stage.reduced)
         elif readers:
             stages = [replace(each, store=inline(each.store, stage.store)) for each in stages]
-    return kept
+    return kept, shared
 
 
 def _with_simplified_indices(stage: Stage) -> Stage:

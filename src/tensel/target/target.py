@@ -50,6 +50,7 @@ _UNUSED = re.compile(
     r"|serialize|uintr|enqcmd|hreset|movdir\w+|amx-\w+"
 )
 
+CACHE_LINE = 64
 # The cache size that is assumed where the real one is unknown.
 _DEFAULT_CACHE_BYTES = 512 * 1024
 

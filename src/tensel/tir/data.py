@@ -12,6 +12,8 @@ from tensel.tir.buffer import BufferLoad
 from tensel.tir.expr import Add, Call, Let, Mul, PrimExpr, Sub, Var
 from tensel.tir.stmt import LetStmt, Stmt
 
+_INDEX_INTRINSICS = "broadcast_dim", "if_then_else", "thread_count"
+
 
 class DataTracker:
     """Tracks which variables of a statement hold data. Its indices must be int64 already."""
@@ -32,7 +34,7 @@ class DataTracker:
         return any(
             isinstance(node, BufferLoad | Let)
             or node in self._variables
-            or (isinstance(node, Call) and node.intrinsic not in ("broadcast_dim", "if_then_else"))
+            or (isinstance(node, Call) and node.intrinsic not in _INDEX_INTRINSICS)
             or (isinstance(node, PrimExpr) and node.dtype not in ("int64", "bool", "int32"))
             or (isinstance(node, Add | Sub | Mul) and node.dtype == "int32")
             for node in walk(expr, having=self._suspects)

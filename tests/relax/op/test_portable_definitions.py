@@ -1,12 +1,11 @@
 """An operator's own definition suits any processor, and means what the CPU's template does."""
 
-import numpy as np
 import pytest
 from relax.op.cases import CASES
 from relax.op.test_table import check
 
 import tensel
-from tensel import relax, tir
+from tensel import tir
 from tensel.backend.selection import backend_for
 from tensel.ir.traversal import find_all
 from tensel.optimize.fusion.legalize_ops import LegalizeForMachine

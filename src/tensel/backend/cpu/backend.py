@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tensel.backend.cpu.templates.dot_kernel import most_dot_columns
 from tensel import tir
 from tensel.backend.cpu import kernel_codegen, scheduler
 from tensel.backend.cpu.operator_templates import template_for
+from tensel.backend.cpu.templates.dot_kernel import most_dot_columns
 from tensel.backend.cpu.templates.inner_product import choose_inner_product
 from tensel.backend.cpu.templates.microkernel import choose_tile
 from tensel.backend.interface import Backend, Kernel, KernelRequest

@@ -35,7 +35,9 @@ def _padded(slides: list[Slide], x: te.Tensor, n: PrimExpr, c: PrimExpr, at: Dim
     return tir.if_then_else(inside, x[n, c, *at], tir.const(0, x.dtype))
 
 
-def _as_matmul(slides: list[Slide], shape: Dims, x: te.Tensor, w: te.Tensor, dtype: str) -> te.Tensor:
+def _as_matmul(
+    slides: list[Slide], shape: Dims, x: te.Tensor, w: te.Tensor, dtype: str
+) -> te.Tensor:
     def patch(n: PrimExpr, c: PrimExpr, *index: PrimExpr) -> PrimExpr:
         taps, pixel = index[: len(slides)], index[len(slides) :]
         return _padded(slides, x, n, c, tuple(map(Slide.position, slides, pixel, taps)))
@@ -52,7 +54,9 @@ def _as_matmul(slides: list[Slide], shape: Dims, x: te.Tensor, w: te.Tensor, dty
     return te.compute(shape, total, "convolution")
 
 
-def _depthwise(slides: list[Slide], shape: Dims, x: te.Tensor, w: te.Tensor, dtype: str) -> te.Tensor:
+def _depthwise(
+    slides: list[Slide], shape: Dims, x: te.Tensor, w: te.Tensor, dtype: str
+) -> te.Tensor:
     def element(n: PrimExpr, c: PrimExpr, *index: PrimExpr) -> PrimExpr:
         at = tuple(i - slide.before for slide, i in zip(slides, index, strict=True))
         return _padded(slides, x, n, c, at).astype(dtype)

@@ -11,13 +11,13 @@ from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
-from tensel.relax.op.nn.convolution import Convolution
 from tensel import te, tir
 from tensel.backend.cpu import channels_first, separable_pools
 from tensel.optimize.machine import OperatorTemplate
 from tensel.relax.op.definition import Operator
 from tensel.relax.op.linalg.determinant import Determinant
 from tensel.relax.op.linalg.fourier import Fourier
+from tensel.relax.op.nn.convolution import Convolution
 from tensel.relax.op.nn.pooling import Pool
 from tensel.relax.op.portable_nest import NestOperator, PortableNest
 from tensel.relax.op.selection.sorting import Sorting

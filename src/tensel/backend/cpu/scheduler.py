@@ -9,22 +9,22 @@
 
 from __future__ import annotations
 
-from tensel.backend.cpu.templates.winograd import winograd_nest
-from tensel.stages.contraction import is_contraction
-from tensel.stages.epilogue import readers_of
-from tensel.stages.windows import convolves_in_place
-from tensel.tir.analysis import loads
 from tensel import tir
 from tensel.backend.cpu.row_schedule import schedule_rows, shareable
 from tensel.backend.cpu.templates.attention import attention_nest
 from tensel.backend.cpu.templates.matmul import is_tiny_matmul, matmul_nest
 from tensel.backend.cpu.templates.transpose import transpose_nest
 from tensel.backend.cpu.templates.window import window_nest
+from tensel.backend.cpu.templates.winograd import winograd_nest
 from tensel.optimize.machine import AddFunction
+from tensel.stages.contraction import is_contraction
+from tensel.stages.epilogue import readers_of
 from tensel.stages.inlining import align_layouts, inline_stages
 from tensel.stages.long_sums import compensate_sums
 from tensel.stages.reductions import unrolled
+from tensel.stages.windows import convolves_in_place
 from tensel.target import Target
+from tensel.tir.analysis import loads
 from tensel.tir.draws import bind_draws
 from tensel.tir.stage import Stage, function_of_nests, stages_of
 from tensel.tir.widening import widen_indices

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from tensel import tir
 from tensel.arith import Analyzer
 from tensel.ir import dtype as dtypes
+from tensel.target.target import CACHE_LINE
 from tensel.tir.analysis import as_accumulation, identity_of, loads
 from tensel.tir.buffer import BufferLoad
 from tensel.tir.builder import NestBuilder
@@ -36,7 +37,7 @@ from tensel.tir.expr import (
     is_constant,
     is_plainly_positive,
 )
-from tensel.tir.op import fold_lanes
+from tensel.tir.op import address_of, fold_lanes, prefetch
 from tensel.tir.stmt import (
     BufferStore,
     Evaluate,
@@ -110,6 +111,8 @@ class Vectorizer:
                 return LetStmt(var, value, inner.statement(stmt.body))
             case Evaluate(value=Call(intrinsic="check_index") as check):
                 return Evaluate(self.expression(check))
+            case Evaluate(value=Call(intrinsic="prefetch", args=(Call(args=(element,)),))):
+                return self._prefetch(element)
             case IfThenElse():
                 return self._branch(stmt)
             case For() if stmt.kind != ForKind.PARALLEL:
@@ -130,6 +133,15 @@ class Vectorizer:
         if not _is_vector(index) or store.predicate is not None:
             raise NoVectorForm
         return BufferStore(store.buffer, self.expression(store.value), [index], self.mask)
+
+    def _prefetch(self, element: Any) -> Stmt:
+        """Prefetches each cache line of a contiguous vector. Anything else is not worth it."""
+        index = self.expression(element.indices[0])
+        if not isinstance(index, Ramp) or not is_constant(index.stride, 1):
+            return SeqStmt([])
+        starts = range(0, self.width, CACHE_LINE // dtypes.itemsize(element.dtype))
+        lines = (BufferLoad(element.buffer, [index.base + each]) for each in starts)
+        return sequence(*(Evaluate(prefetch(address_of(each))) for each in lines))
 
     def _branch(self, branch: IfThenElse) -> Stmt:
         condition, other = self.expression(branch.condition), branch.else_case

@@ -22,7 +22,7 @@ from tensel.ir.structural import exact_key
 from tensel.ir.traversal import find_all, rewrite, walk
 from tensel.tir.analysis import conjuncts, definitions, loads, stores, uses
 from tensel.tir.builder import NestBuilder
-from tensel.tir.expr import Division, PrimExpr, is_constant, is_plainly_positive
+from tensel.tir.expr import Division, PrimExpr, is_plainly_positive
 from tensel.tir.rewriting import rewrite_loops
 from tensel.tir.stmt import For, ForKind, Stmt, sequence
 

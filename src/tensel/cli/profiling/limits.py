@@ -13,13 +13,13 @@ from typing import NamedTuple
 import numpy as np
 
 import tensel
-from tensel.relax.expr import static_shape
 from tensel import relax, tir
 from tensel.backend.cpu.backend import CpuBackend
 from tensel.backend.cpu.templates.inner_product import choose_inner_product
 from tensel.backend.cpu.templates.microkernel import each_register, tallest_tile, vector_index
 from tensel.cli.profiling.calls import compile_traced, take_profile
 from tensel.cli.report import call_times
+from tensel.relax.expr import static_shape
 from tensel.target import Target
 from tensel.tir.builder import NestBuilder
 from tensel.tir.expr import PrimExpr

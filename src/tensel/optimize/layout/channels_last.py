@@ -15,12 +15,11 @@ from typing import Any
 
 import numpy as np
 
-from tensel.ir.traversal import find_all
-from tensel.relax.analysis.variables import used_vars
-from tensel.relax.op.linalg.matmuls import Matmul
 from tensel import relax, tir
 from tensel.ir.module import IRModule
+from tensel.ir.traversal import find_all
 from tensel.relax import op
+from tensel.relax.analysis.variables import used_vars
 from tensel.relax.dpl import wildcard
 from tensel.relax.dpl.constructors import is_operator
 from tensel.relax.dpl.match import Match
@@ -29,6 +28,7 @@ from tensel.relax.dpl.rules import PatternRewriter, rule
 from tensel.relax.expr import static_shape
 from tensel.relax.op.definition import operator_of
 from tensel.relax.op.elementwise import Elementwise
+from tensel.relax.op.linalg.matmuls import Matmul
 from tensel.relax.op.math.quantization import Affine
 from tensel.relax.op.math.reductions import Reduction
 from tensel.relax.op.movement.manipulate import Concat, PermuteDims

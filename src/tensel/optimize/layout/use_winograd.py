@@ -8,7 +8,6 @@ import numpy as np
 
 from tensel import relax
 from tensel.optimize.machine_pass import MachinePass, MachineRewriter
-from tensel.relax import op
 from tensel.relax.dpl import is_const, is_op, wildcard
 from tensel.relax.dpl.match import Match
 from tensel.relax.dpl.rules import rule

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from tensel.relax.op.image import Resize2D
 from tensel import relax, tir
 from tensel.ir import dtype as dtypes
 from tensel.relax import op
@@ -14,6 +13,7 @@ from tensel.relax.dpl.match import Match
 from tensel.relax.dpl.rules import PatternRewriter, rule
 from tensel.relax.lattice import is_base_of
 from tensel.relax.op.definition import definition_of
+from tensel.relax.op.image import Resize2D
 from tensel.relax.op.movement.views import View
 from tensel.relax.op.shape_rules import ShapeRules
 from tensel.relax.op.vision.resampling import Resample

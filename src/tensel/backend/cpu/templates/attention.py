@@ -23,7 +23,6 @@ import math
 from collections.abc import Callable, Container
 from typing import NamedTuple
 
-from tensel.backend.cpu.templates.streaming import MOST_STREAMED_ROWS, stream_columns, stream_rows
 from tensel import tir
 from tensel.backend.cpu.templates.inner_product import InnerProduct, choose_inner_product
 from tensel.backend.cpu.templates.microkernel import (
@@ -36,6 +35,7 @@ from tensel.backend.cpu.templates.microkernel import (
     choose_tile,
 )
 from tensel.backend.cpu.templates.packing import Element, Size, pack, padded_steps
+from tensel.backend.cpu.templates.streaming import MOST_STREAMED_ROWS, stream_columns, stream_rows
 from tensel.ir.traversal import substitute
 from tensel.optimize.machine import AddFunction
 from tensel.stages.attention import Attention, exp_of_nonpositive, find_attention
@@ -152,7 +152,7 @@ class _AttentionWriter:
     def write(self) -> tir.Stmt:
         """The parallel loop, which gives each task one head and a block of queries."""
         nest, heads, tile_rows = self._nest, points(self._head_axes), self._tile_rows
-        with nest.when(heads * self._query_count * self._value_features > 0):
+        with nest.unless_empty(self._attention.second.weighted_sum.spatial):
             tiles = nest.let("tiles", tir.ceildiv(self._query_count, tile_rows))
             wanted = tir.ceildiv(nest.wanted_tasks(), heads * _FEWER_TASKS)
             for_threads = tir.min(wanted, tiles // _MIN_TILES_PER_TASK)

@@ -28,7 +28,7 @@ from tensel.backend.cpu.templates.microkernel import (
 )
 from tensel.ir import dtype as dtypes
 from tensel.tir.builder import NestBuilder
-from tensel.tir.expr import ExprLike, PrimExpr, Shuffle, as_expr
+from tensel.tir.expr import PrimExpr, Shuffle, as_expr
 from tensel.tir.op import prefetch, product
 from tensel.tir.stmt import ForKind
 
@@ -93,8 +93,12 @@ def _dot_kernel(tile: Tile) -> tir.PrimFunc:
     def add_vectors(
         held: tir.Buffer, group: list[PrimExpr], tap: PrimExpr, k: PrimExpr, mask: PrimExpr | None
     ) -> None:
-        loaded = (tir.BufferLoad(right, [j, vector_index(tap * depth + k, lanes)], mask) for j in group)
-        factors = [nest.let("right", x.astype(dtypes.with_lanes(inner.total, lanes))) for x in loaded]
+        loaded = (
+            tir.BufferLoad(right, [j, vector_index(tap * depth + k, lanes)], mask) for j in group
+        )
+        factors = [
+            nest.let("right", x.astype(dtypes.with_lanes(inner.total, lanes))) for x in loaded
+        ]
         with nest.loop(held.shape[0], "i", ForKind.UNROLLED) as row:
             index = vector_index(row_offsets[row] + tap_offsets[tap] + k, lanes)
             vector = nest.let("left", tir.BufferLoad(left, [index], mask))

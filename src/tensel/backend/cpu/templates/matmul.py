@@ -25,9 +25,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container
 
-from tensel.backend.cpu.templates.packing import IndexFunction
-from tensel.backend.cpu.templates.streaming import MOST_STREAMED_ROWS, stream_rows
-from tensel.stages.contraction import runs_along
 from tensel import tir
 from tensel.backend.cpu.templates.inner_product import choose_inner_product
 from tensel.backend.cpu.templates.left_operand import prepare_left
@@ -37,11 +34,23 @@ from tensel.backend.cpu.templates.microkernel import (
     TemplateNest,
     TileCall,
 )
+from tensel.backend.cpu.templates.packing import IndexFunction
 from tensel.backend.cpu.templates.right_operand import RightOperand, Task
+from tensel.backend.cpu.templates.streaming import MOST_STREAMED_ROWS, stream_rows
 from tensel.ir import dtype as dtypes
 from tensel.ir.traversal import substitute
 from tensel.optimize.machine import AddFunction
-from tensel.stages.contraction import Contraction, as_contraction, at, at_point, constant_points, points
+from tensel.stages.contraction import (
+    Contraction,
+    as_contraction,
+    at,
+    at_point,
+    constant_points,
+    nontrivial_axes,
+    points,
+    runs_along,
+    strided_axes,
+)
 from tensel.stages.epilogue import Nest, find_epilogue
 from tensel.target import Target
 from tensel.tir.analysis import loads
@@ -116,9 +125,11 @@ class _MatmulWriter:
         nest, matmul, right = self._nest, self._matmul, self._right
         is_streamed: PrimExpr = tir.const(False)
         if not right.is_in_place and runs_along(matmul.right, matmul.column.var, matmul.analyzer()):
-            is_short = (self._m <= MOST_STREAMED_ROWS) & (points(matmul.depths) <= _COMPENSATED_DEPTH)
+            is_short = (self._m <= MOST_STREAMED_ROWS) & (
+                points(matmul.depths) <= _COMPENSATED_DEPTH
+            )
             is_streamed = nest.settled(is_short & (self._n >= self._tile.lanes))
-        with nest.when(points(matmul.batches) * self._m * self._n > 0):
+        with nest.unless_empty([*matmul.batches, *matmul.rows, matmul.column]):
             if not is_constant(is_streamed, 0):
                 with nest.when(is_streamed):
                     self._streamed()
@@ -190,7 +201,9 @@ class _MatmulWriter:
             # K blocks they cannot: each part needs the whole of the next K block itself.
             prefetch_share = (part, parts) if is_constant(self._right.k_blocks, 1) else (0, 1)
             self._task(
-                Task(at(batches, batch), panel, first, count, max_tiles, block_tiles, *prefetch_share)
+                Task(
+                    at(batches, batch), panel, first, count, max_tiles, block_tiles, *prefetch_share
+                )
             )
 
     def _tiles_per_m_block(self) -> PrimExpr:
@@ -199,7 +212,9 @@ class _MatmulWriter:
         row_size = tir.max(right.tap_depth, tile.width)
         fitting = tir.max(right.cache_budget // tile.rows // row_size, _MIN_TILES_PER_M_BLOCK)
         if not right.is_in_place:
-            return self._nest.settled(tir.Select.of(right.depth <= _SHALLOW, _MIN_TILES_PER_TASK, fitting))
+            return self._nest.settled(
+                tir.Select.of(right.depth <= _SHALLOW, _MIN_TILES_PER_TASK, fitting)
+            )
         # If the whole right operand stays in the cache, reading it again is cheap. Small M blocks
         # are then better: they finish each row of the result while that row is in the cache.
         is_resident = right.depth * self._n <= right.cache_budget
@@ -234,11 +249,7 @@ class _MatmulWriter:
             with nest.loop(task.tiles, "tile") as tile_index:
                 top_row = nest.let("top_row", (task.first_tile + tile_index) * tile.rows)
                 rows = nest.let("rows", tir.min(self._m - top_row, tile.rows))
-                with nest.loop(rows, "i") as i:
-                    # Lowering simplifies the value of a let, but not a stored value. Simplified,
-                    # the offsets of rows that are evenly spaced need no division.
-                    offset = substitute(layout.row_offset, self._at_row(task, top_row + i))
-                    nest.store(row_offsets, [i], nest.let("offset", offset))
+                self._fill_row_offsets(task, row_offsets, top_row, rows)
                 slot = nest.let("slot", tir.Select.of(has_one_k_block, 0, tile_index))
 
                 def compensate(step: _KahanStep, when: ExprLike = True) -> None:
@@ -264,6 +275,28 @@ class _MatmulWriter:
                     columns = right.columns(task)
                     self._apply_epilogue(row, left_edge, columns, lambda j: sums[slot, i, j])
 
+    def _fill_row_offsets(
+        self, task: Task, table: tir.Buffer, top_row: PrimExpr, rows: PrimExpr
+    ) -> None:
+        """Finding a pixel takes divisions, so a tile within one row of an image finds only one."""
+        nest, axes, offset = self._nest, self._matmul.rows, self._left_layout.row_offset
+
+        def fill(place_of: Callable[[PrimExpr], dict[Var, PrimExpr]]) -> None:
+            with nest.loop(rows, "i") as i:
+                # Lowering simplifies the value of a let, but not a stored value.
+                nest.store(table, [i], nest.let("offset", substitute(offset, place_of(i))))
+
+        even = strided_axes(self._matmul.analyzer(), offset, axes, {axis.var for axis in axes})
+        if len(even.axes) == len(axes):
+            fill(lambda i: self._at_row(task, top_row + i))
+            return
+        first = {var: nest.let(var.name, i) for var, i in self._at_row(task, top_row).items()}
+        x = nontrivial_axes(axes)[-1]
+        with nest.when(first[x.var] + rows <= x.dom.extent):
+            fill(lambda i: first | {x.var: first[x.var] + i})
+        with nest.otherwise():
+            fill(lambda i: self._at_row(task, top_row + i))
+
     def _at_row(self, task: Task, row: PrimExpr) -> dict[Var, PrimExpr]:
         return task.batch | at_point(self._matmul.rows, row)
 
@@ -277,4 +310,5 @@ class _MatmulWriter:
         with self._nest.loop(columns, "j", ForKind.VECTORIZED, annotations) as j:
             from_sums = dict.fromkeys(loads(self._epilogue, self._result), sums(j))
             place = row | at([self._matmul.column], [first + j])
-            self._nest.emit(substitute(self._epilogue, from_sums | place))
+            store = substitute(self._epilogue, from_sums | place)
+            self._nest.emit_prefetching(store, self._tile.rows * 2 * self._n)

@@ -23,14 +23,16 @@ from tensel import tir
 from tensel.arith import Analyzer
 from tensel.backend.cpu.templates.inner_product import InnerProduct
 from tensel.ir import dtype as dtypes
+from tensel.ir.structural import exact_key
 from tensel.optimize.machine import AddFunction
 from tensel.target import Target
+from tensel.target.target import CACHE_LINE
+from tensel.tir.analysis import definitions, loads, uses
 from tensel.tir.builder import NestBuilder
 from tensel.tir.expr import ExprLike, PrimExpr, Ramp, as_expr, is_constant
 from tensel.tir.op import address_of, prefetch, product, thread_count
 from tensel.tir.stmt import ForKind
 
-CACHE_LINE = 64
 # Rounding error grows with the length of a running sum, so a longer K is split over several calls
 # of the micro-kernel, each of which starts its accumulators at zero.
 K_STEPS_PER_CALL = 256
@@ -147,10 +149,28 @@ class TemplateNest(NestBuilder):
         simpler = self._analyzer.simplify(expr)
         return simpler if isinstance(simpler, tir.IntImm) else expr
 
+    def unless_empty(self, axes: Iterable[tir.IterVar]) -> AbstractContextManager[None]:
+        """A scope that is skipped if an axis is empty. Within it, divisions by extents simplify."""
+        return self.when(tir.all(*(axis.dom.extent > 0 for axis in axes)))
+
     def wanted_tasks(self) -> PrimExpr:
         """Enough tasks for the threads to finish together. Ask outside any parallel loop."""
         threads = self.let("threads", thread_count())
         return tir.max((threads - 1) * _TASKS_PER_THREAD, 1)
+
+    def emit_prefetching(self, store: tir.BufferStore, distance: ExprLike) -> None:
+        """Emits an epilogue's store, and prefetches `distance` elements after it.
+
+        It does likewise for the operands of the same shape, such as a residual. Epilogues run in
+        bursts between calls of a micro-kernel, so their cache misses would overlap with nothing.
+        """
+        shape = exact_key(store.buffer.shape)
+        alike = (each for each in loads(store.value) if exact_key(each.buffer.shape) == shape)
+        elements = {each.buffer: each for each in alike if not loads(each.indices)}
+        for element in store.buffer[store.indices], *elements.values():
+            if not uses(element, definitions(store)):
+                self.evaluate(prefetch(address(advance(element, distance))))
+        self.emit(store)
 
     def call(
         self, callee: tir.PrimFunc, name: str, origins: Iterable[PrimExpr], *scalars: ExprLike

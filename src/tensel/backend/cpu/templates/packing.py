@@ -14,11 +14,11 @@ import operator
 from collections.abc import Callable
 from functools import cache, reduce
 
-from tensel.arith import Analyzer
-from tensel.tir.analysis import loads
 from tensel import tir
+from tensel.arith import Analyzer
 from tensel.backend.cpu.templates.microkernel import TemplateNest, Tile, vector_index
 from tensel.ir import dtype as dtypes
+from tensel.tir.analysis import loads
 from tensel.tir.builder import NestBuilder
 from tensel.tir.expr import ExprLike, PrimExpr, Shuffle, as_expr, is_constant
 from tensel.tir.op import reinterpret
@@ -153,7 +153,9 @@ def _pack_transposed(
             transpose(square[0, 0], side)
 
 
-def transpose_in_place(nest: TemplateNest, tile: Tile, target: Element, read: Element, columns: PrimExpr) -> bool:
+def transpose_in_place(
+    nest: TemplateNest, tile: Tile, target: Element, read: Element, columns: PrimExpr
+) -> bool:
     """Sets `target(i, j) = read(i, j)` in a tile's first `columns`, which are whole vectors.
 
     Writes nothing, and returns False, unless both are plain matrices in memory.

@@ -10,7 +10,6 @@ Both sides then move whole cache lines, where the general schedule would gather 
 
 from __future__ import annotations
 
-from tensel.stages.windows import guarded_load
 from tensel import tir
 from tensel.backend.cpu.templates.inner_product import InnerProduct
 from tensel.backend.cpu.templates.microkernel import TemplateNest, Tile
@@ -28,6 +27,7 @@ from tensel.stages.contraction import (
     runs_along,
 )
 from tensel.stages.epilogue import Nest
+from tensel.stages.windows import guarded_load
 from tensel.target import Target
 from tensel.tir.analysis import definitions, loads, uses
 from tensel.tir.expr import PrimExpr, is_constant
@@ -49,7 +49,9 @@ def transpose_nest(stage: Stage, target: Target, add_function: AddFunction) -> N
     outer = [axis for axis in stage.spatial if axis is not down and axis is not across]
     dtype = _staged_dtype(load.dtype)
     lanes = target.lanes(dtype)
-    tile = Tile(InnerProduct.plain(dtype), _ROWS, _ROW_BYTES // dtypes.itemsize(dtype) // lanes, lanes)
+    tile = Tile(
+        InnerProduct.plain(dtype), _ROWS, _ROW_BYTES // dtypes.itemsize(dtype) // lanes, lanes
+    )
     height, width = down.dom.extent, across.dom.extent
     blocks = [tir.ceildiv(height, _ROWS), tir.ceildiv(width, tile.width)]
     grid = [*(axis.dom.extent for axis in outer), *blocks]

@@ -30,7 +30,15 @@ from tensel.backend.cpu.templates.window_kernel import (
 from tensel.ir import dtype as dtypes
 from tensel.ir.traversal import substitute
 from tensel.optimize.machine import AddFunction
-from tensel.stages.contraction import analyzer_for, at, at_point, constant_points, flat_position, points, strided_axes
+from tensel.stages.contraction import (
+    analyzer_for,
+    at,
+    at_point,
+    constant_points,
+    flat_position,
+    points,
+    strided_axes,
+)
 from tensel.stages.epilogue import Nest, find_epilogue
 from tensel.stages.windows import LEAST_CHANNELS, Window, as_window
 from tensel.target import Target
@@ -64,7 +72,8 @@ def window_nest(
     if (window := as_window(stage)) is None or (plan := _plan(stage, window, target)) is None:
         return None
     epilogue, nest = find_epilogue(stage, later, outputs), TemplateNest(target, add_function)
-    _write(nest, stage, window, plan, epilogue.store)
+    with nest.unless_empty(stage.spatial):
+        _write(nest, stage, window, plan, epilogue.store)
     return Nest(nest.finish(), [stage, *epilogue.stages])
 
 
@@ -183,7 +192,7 @@ def _write(
         with nest.loop(pixels, "i") as i, nest.loop(count, "c", ForKind.VECTORIZED) as c:
             computed = dict.fromkeys(loads(epilogue, stage.buffer), results[i * count + c])
             element = place | at([pixel, channel], [left + i, start + c])
-            nest.emit(substitute(epilogue, computed | element))
+            nest.emit_prefetching(substitute(epilogue, computed | element), pixels * channels)
 
 
 def _operands(window: Window) -> tuple[tir.BufferLoad, tir.BufferLoad]:

@@ -23,7 +23,7 @@ from tensel.backend.cpu.templates.microkernel import vector_index
 from tensel.ir import dtype as dtypes
 from tensel.tir.analysis import identity_of
 from tensel.tir.builder import NestBuilder
-from tensel.tir.expr import BinaryOp, ExprLike, PrimExpr, Shuffle, as_expr
+from tensel.tir.expr import ExprLike, PrimExpr, Shuffle, as_expr
 
 # This many accumulators hide the latency of a multiply-add, and leave a strip's weights room in 16
 # registers.

@@ -124,7 +124,7 @@ class _WinogradWriter:
         nest, rows, width = self._nest, self._tile.rows, self._tile.width
         cache = nest.target.cache_bytes // 4
         tiles, panels = nest.let("tiles", product(self._grid)), tir.ceildiv(self._filters, width)
-        with nest.when(tiles * panels > 0):
+        with nest.unless_empty(self._stage.spatial):
             # Bands are cut in units of one register tile.
             units = nest.let("units", tir.ceildiv(tiles, rows))
             fitting = cache // 4 // (_PLANES * (self._channels + width))
@@ -181,7 +181,9 @@ class _WinogradWriter:
         columns = nest.let("columns", tir.min(self._width - left, OUTPUTS))
         return _Tile(nest.let("image", image), top, left, rows, columns)
 
-    def _input(self, tile: _Tile, i: ExprLike, j: ExprLike, c: ExprLike) -> tuple[PrimExpr, PrimExpr]:
+    def _input(
+        self, tile: _Tile, i: ExprLike, j: ExprLike, c: ExprLike
+    ) -> tuple[PrimExpr, PrimExpr]:
         """An element of a tile's 6 by 6 input, and whether it is there to be read."""
         place = at(self._stage.spatial, [tile.image, tile.top, tile.left, 0])
         place |= at(self._stage.reduced, [i, j, c])
@@ -259,7 +261,8 @@ class _WinogradWriter:
             place = at(self._stage.spatial, [tile.image, tile.top + i, tile.left + j, first + f])
             reads = loads(self._epilogue, self._stage.buffer)
             computed = dict.fromkeys(reads, pixels[i * OUTPUTS + j, f])
-            self._nest.emit(substitute(self._epilogue, computed | place))
+            store = substitute(self._epilogue, computed | place)
+            self._nest.emit_prefetching(store, OUTPUTS * self._filters)
 
 
 def _unit_steps(images: tir.Buffer) -> list[list[int]]:

@@ -49,7 +49,9 @@ def input_kernel(lanes: int) -> tir.PrimFunc:
     scalars = _sizes("channels", "row_stride", "pixel_stride", "plane_stride", "rows", "columns")
     channels, row_stride, pixel_stride, plane_stride, rows, columns = scalars
     side, one = as_expr(INPUTS, "int64"), as_expr(1, "int64")
-    pixels = tir.Buffer([side, side, channels], "float32", "pixels", [row_stride, pixel_stride, one])
+    pixels = tir.Buffer(
+        [side, side, channels], "float32", "pixels", [row_stride, pixel_stride, one]
+    )
     importance = tir.Buffer([channels], "float32", "importance")
     planes = tir.Buffer([side * side, channels], "float32", "planes", [plane_stride, one])
     is_balanced = tir.Buffer([one], "bool", "is_balanced")
@@ -87,7 +89,9 @@ def _is_balanced(
     whole, count = vector_index(0, lanes), OUTPUTS**2
     across = nest.allocate([INPUTS, OUTPUTS, lanes], "float32", "across")
     with nest.grid([INPUTS, OUTPUTS]) as (i, j):
-        nest.store(across, [i, j, whole], reduce(tir.Add, (energies[i, j + q, whole] for q in range(3))))
+        nest.store(
+            across, [i, j, whole], reduce(tir.Add, (energies[i, j + q, whole] for q in range(3)))
+        )
     partial = nest.allocate([OUTPUTS * lanes], "float32", "partial")
     windows = nest.allocate([count], "float32", "windows")
     with nest.loop(OUTPUTS, "i") as i:

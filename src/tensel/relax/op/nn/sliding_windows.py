@@ -102,7 +102,9 @@ class Slide(NamedTuple):
 
     def is_inside(self, position: PrimExpr, size: PrimExpr) -> PrimExpr:
         """Whether a position in a window is no padding. Only a padded side gets a test."""
-        return tir.all(position >= 0 if self.before else True, position < size if self.after else True)
+        return tir.all(
+            position >= 0 if self.before else True, position < size if self.after else True
+        )
 
     def slack(self, size: Any, taps: Any) -> Any:
         """How far a window can move within the padded input."""
