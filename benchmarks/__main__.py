@@ -15,6 +15,8 @@ from benchmarks.page import page
 from benchmarks.precision import embeddings, emulated, precision, quantized
 from benchmarks.pytorch import generate, pytorch
 from benchmarks.real import real
+from benchmarks.operators import operators
+from benchmarks.scaling import scaling
 from benchmarks.shipping import shipped, warm
 from benchmarks.starts import starts
 
@@ -35,6 +37,8 @@ from benchmarks.starts import starts
         attention,
         variety,
         real,
+        operators,
+        scaling,
         pytorch,
         generate,
         precision,

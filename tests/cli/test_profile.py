@@ -96,7 +96,7 @@ def test_work_follows_the_loops_and_leaves_out_what_is_not_read():
     with nest.loop(n, "i") as i, nest.loop(i + 1, "j") as j:
         nest.store(sums, [i], sums[i] + tir.exp(table[j * 2 + 1]))
     module = IRModule({"prefixes": tir.PrimFunc([table, sums], nest.finish())})
-    assert work_of(module, "prefixes", ((1000,), (9,))) == (2 * 45, 4 * (45 + 9))
+    assert work_of(module, "prefixes", ((1000,), (9,))) == (2 * 45, 4 * (45 + 9), False)
 
 
 def test_what_is_done_about_a_nan_is_not_counted():

@@ -50,8 +50,9 @@ def test_a_deeper_network_needs_no_more_kernels():
         return graph(body, x=tensor(1, 32, n, 9))
 
     short, deep = (network([32, *range(144, end, 16), 96]) for end in (200, 260))
-    counts = [show(module(each), "fused").count("@T.prim_func") for each in (short, deep)]
-    assert counts[0] == counts[1]
+    # Each width of panel needs a kernel, and AVX2 has only one for these layers.
+    texts = (show(module(each), "fused", target="x86-64-v3") for each in (short, deep))
+    assert len({text.count("@T.prim_func") for text in texts}) == 1
     x = normal(1, 32, 7, 9)
     expected = torch.from_numpy(x)
     for w in deep:

@@ -6,12 +6,13 @@ from relax.op.case import NOT_EMPTY, SIZES, Case, T, m, n
 from relax.op.layer_cases import LAYERS
 from relax.op.vision_cases import VISION
 
+from tensel.relax.op.internal.quantize_rows import QuantizeRows
 from tensel import relax
 from tensel.relax import op
 from tensel.relax.op.definition import DOMAINS, OPERATORS
 from tensel.relax.op.elementwise import Elementwise
 from tensel.relax.op.internal.packed_weights import DecodePanels, UnpackPanels
-from tensel.relax.op.internal.winograd import LAYERS, WinogradConvolution
+from tensel.relax.op.internal.winograd import WinogradConvolution
 from tensel.relax.op.linalg.determinant import Determinant
 from tensel.relax.op.linalg.fourier import Fourier
 from tensel.relax.op.linalg.quantized_matmuls import BlockQuantizedLinear, IntegerMatmul
@@ -125,8 +126,10 @@ CASES = [
     Case(
         WinogradConvolution((1, 0, 2, 1), 5).call,
         T((n, 5, m + 2, 3), values="finite"),
-        T((2, LAYERS, 3, 3), values="finite"),
+        T((2, 46, 3, 3), values="finite"),
     ),
+    Case(QuantizeRows(2, "uint8").call, T((n, 2, 48), values="finite")),
+    Case(QuantizeRows(0, "int16").call, T((n, m), values="finite")),
     Case(SoftmaxMatmul(False).call, T((2, n, m), values="finite"), T((m, 3), values="finite")),
     Case(SoftmaxMatmul(True).call, T((n, m)), T((m, 3), values="finite")),
     Case(

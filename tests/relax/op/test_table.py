@@ -44,6 +44,7 @@ INTERNAL = [
     "unpack_panels",
     "decode_panels",
     "winograd_convolution",
+    "quantize_rows",
     "softmax_matmul",
     "fused_attention",
     "rotary_embedding",

@@ -45,7 +45,8 @@ class Memory(Arithmetic):
     def _check_index(self, index: PrimExpr, size: PrimExpr, active: PrimExpr, message: str) -> str:
         """Fails the call if any active lane of `index` is outside `range(size)`."""
         is_wrong = ((index < 0) | (index >= size)) & active
-        shown = [tir.Select.of(is_wrong, each.astype(index.dtype), 0) for each in (index, size)]
+        dtype = dtypes.with_element(is_wrong.dtype, index.dtype)
+        shown = [tir.Select.of(is_wrong, each.astype(dtype), 0) for each in (index, size)]
         wrong, *values = (self.reduced("umax", each) for each in (is_wrong, *shown))
         self.text.require(self.text.pure(f"xor i1 {wrong}, true"), message, *values)
         return self.operand(index)

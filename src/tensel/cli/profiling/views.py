@@ -27,7 +27,7 @@ def _rates(calls: Sequence[KernelCall], limits: Limits | None) -> Iterator[str]:
 
 
 def table(profile: Profile, limits: Limits | None, each_call: bool) -> Iterator[str]:
-    """A line for each kernel and its shapes, slowest first, or for each call in order. Then the total.
+    """A line for each kernel and its shapes, slowest first, or for each call. Then the total.
 
     Without `limits`, as for a GPU, the rates have no share of a limit beside them.
     """

@@ -45,7 +45,9 @@ from tensel.relax.op.vision.resampling import Resample
 from tensel.relax.rewriting.rewriter import RewritePass, rank_of
 from tensel.relax.struct_info import dims_of
 
-_SHALLOW, _MANY_CHANNELS = 32, 16
+# The most terms of an output for which a convolution may stay channels-first.
+_SHALLOW, _SHALLOW_DEPTHWISE = 15, 32
+_MANY_CHANNELS = 16
 
 _x, _weights = wildcard(), wildcard()
 _convolution = is_operator(Convolution)(_x, _weights)
@@ -128,7 +130,8 @@ def _is_shallow(conv: Convolution, weights: relax.Expr) -> bool:
         return False
     # Threads share the channels of a channels-first depthwise convolution, so it needs many.
     is_depthwise = shape[1] == 1 and conv.groups >= _MANY_CHANNELS
-    return (conv.groups == 1 or is_depthwise) and math.prod(shape[1:]) <= _SHALLOW
+    most = _SHALLOW_DEPTHWISE if is_depthwise else _SHALLOW if conv.groups == 1 else 0
+    return math.prod(shape[1:]) <= most
 
 
 class _Converter(PatternRewriter):

@@ -25,7 +25,7 @@ def _by_phase(weights: np.ndarray, strides: tuple[int, ...]) -> np.ndarray:
     split = [size for k, s in zip(kernel, strides, strict=True) for size in (k // s, s)]
     taps, phases = range(0, 2 * rank, 2), range(1, 2 * rank, 2)
     moved = weights.reshape(*split, inputs, outputs).transpose(*taps, -2, *phases, -1)
-    return np.flip(moved, range(rank)).reshape(*moved.shape[: rank + 1], -1)
+    return np.flip(moved, tuple(range(rank))).reshape(*moved.shape[: rank + 1], -1)
 
 
 class _Expander(PatternRewriter):

@@ -33,7 +33,15 @@ class CheckIndices(NestOperator, name="check_indices"):
     def write(
         self, nest: PortableNest, checked: te.Tensor, indices: te.Tensor, size: PrimExpr
     ) -> None:
-        with nest.grid(indices.shape) as at:
+        # The first loop has no branch, so it can be vectorised. The second finds the first fault.
+        faults = nest.variable("faults", 0)
+        with nest.rows(indices.shape) as at:
+            index = nest.let("index", as_index(indices[at]))
+            wrapped = nest.let("wrapped", tir.Select.of(index < 0, index + size, index))
+            is_wrong = (wrapped < 0) | (wrapped >= size)
+            nest.assign(faults, faults + is_wrong.astype("int64"))
+            nest.store(checked, at, wrapped)
+        with nest.when(faults > 0), nest.grid(indices.shape) as at:
             nest.store(checked, at, checked_index(nest, indices[at], size))
 
     def evaluate(self, indices: np.ndarray, size: int) -> Any:

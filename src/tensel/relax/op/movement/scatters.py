@@ -39,8 +39,11 @@ from tensel.relax.op.shape_rules import (
 )
 from tensel.relax.struct_info import Dims
 from tensel.tir.compensation import add_compensated
-from tensel.tir.expr import PrimExpr
+from tensel.tir.expr import ExprLike, PrimExpr, as_expr
 from tensel.tir.op import product
+
+# Up to this many floats are added to one element without compensation, as in any other sum.
+_MOST_PLAIN_UPDATES = 32
 
 Combiner = Callable[[Any, Any], Any]
 
@@ -106,19 +109,22 @@ class Scatter(NestOperator):
         combine, _ = COMBINERS[self.reduction_name()]
 
         @contextmanager
-        def each_update() -> Iterator[tuple[Dims, PrimExpr]]:
-            """Opens the loops over the updates. Yields a checked target index and its update."""
+        def each_slice() -> Iterator[tuple[list[tir.Var], list[PrimExpr]]]:
+            """Opens the loops over the indices. Yields their position, and the checked target."""
             with nest.grid(update_shape[:outer]) as row:
-                # An index is checked once for the whole slice that it selects.
                 target = self.target(row, update_shape, x, indices)
                 start = [
                     index if index in set(row) else checked_index(nest, index, size)
                     for index, size in zip(target, shape, strict=False)
                 ]
-                start = [nest.let("start", index) for index in start]
-                with nest.rows(update_shape[outer:]) as rest:
-                    update = updates[broadcast_indices([*row, *rest], updates.shape, update_shape)]
-                    yield (*start, *rest), update
+                yield row, [nest.let("start", index) for index in start]
+
+        @contextmanager
+        def each_update() -> Iterator[tuple[Dims, PrimExpr]]:
+            """Opens the loops over the updates. Yields a checked target index and its update."""
+            with each_slice() as (row, start), nest.rows(update_shape[outer:]) as rest:
+                update = updates[broadcast_indices([*row, *rest], updates.shape, update_shape)]
+                yield (*start, *rest), update
 
         with nest.rows(shape) as at:
             nest.store(result, at, x[at])
@@ -126,16 +132,34 @@ class Scatter(NestOperator):
             with each_update() as (target, update):
                 nest.store(result, target, combine(result[target], update))
             return
-        # Any number of updates may hit one element, so the sums are compensated (Kahan). If the
-        # updates are fewer than the elements, only the remainders that they use are cleared.
+        leading, is_plain = len(shape) - len(update_shape) + outer, as_expr(False)
+        if outer < len(update_shape) and not dtypes.is_half(x.dtype):
+            # Counting the updates of each slice costs far less than compensating them.
+            hits, most = nest.allocate(shape[:leading], "int64", "hits"), nest.variable("most", 0)
+            with nest.when(product(hits.shape) <= product(update_shape)):
+                with nest.rows(hits.shape) as at:
+                    nest.store(hits, at, 0)
+                with each_slice() as (_, start):
+                    nest.store(hits, start, hits[start] + 1)
+                    nest.assign(most, tir.max(most, hits[start]))
+            is_plain = nest.let("is_plain", (most > 0) & (most <= _MOST_PLAIN_UPDATES))
+        # Any number of updates may hit one element, so the sums are compensated (Kahan). If few do,
+        # the first slice of the remainders is only scratch, and the others are never touched.
         remainders = nest.allocate(shape, accumulator_of(x.dtype), "remainders")
+
+        def remainder(target: Dims) -> PrimExpr:
+            own = (tir.Select.of(is_plain, 0, index) for index in target[:leading])
+            return remainders[*own, *target[leading:]]
+
+        # If the updates are fewer than the elements, only the remainders that they use are cleared.
         with nest.when(product(update_shape) < product(shape)), each_update() as (target, _):
-            nest.store(remainders, target, 0)
+            nest.assign(remainder(target), 0)
         with nest.otherwise(), nest.rows(shape) as at:
-            nest.store(remainders, at, 0)
+            nest.assign(remainder(tuple(at)), 0)
         with each_update() as (target, update):
-            nest.store(remainders, target, remainders[target] + widened(update))
-            add_compensated(nest, result[target], remainders[target])
+            carried = remainder(target)
+            nest.assign(carried, tir.Select.of(is_plain, 0, carried) + widened(update))
+            add_compensated(nest, result[target], carried)
 
     def evaluate(self, x: np.ndarray, indices: Any, updates: np.ndarray) -> Any:
         _, combine = COMBINERS[self.reduction_name()]

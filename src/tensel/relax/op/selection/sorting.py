@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,11 +13,15 @@ from tensel.relax.expr import Call, Expr
 from tensel.relax.op.definition import in_domain
 from tensel.relax.op.math.reductions import widened, widened_array
 from tensel.relax.op.portable_nest import NestOperator, PortableNest
-from tensel.relax.op.selection.sorting_loops import heap_select, is_less, merge_sort
+from tensel.relax.op.selection.sorting_loops import heap_select, is_less, radix_sort
 from tensel.relax.op.shape_rules import ShapeRules, among, need_rank, normalize_axis, replaced
 from tensel.relax.struct_info import Dims
 from tensel.tir.expr import PrimExpr
 from tensel.tir.op import product, unravel
+
+# A radix sort of a whole row beats a heap if at least this many elements are wanted, and at least
+# one in so many.
+_LEAST_FOR_RADIX, _LEAST_SHARE = 64, 32
 
 
 class Sorting(NestOperator):
@@ -69,15 +73,17 @@ class Sorting(NestOperator):
             def key(position: PrimExpr) -> PrimExpr:
                 return widened(x[replaced(row, axis, position)])
 
-            with nest.when(wanted > 0):
-                if ShapeRules().same(count, wanted):
-                    order = merge_sort(nest, count, lambda a, b: precedes(key(a), key(b)))
-                else:
-                    order = heap_select(nest, count, wanted, key, precedes)
+            def store(order: Callable[[PrimExpr], PrimExpr]) -> None:
                 with nest.loop(wanted, "k") as k:
                     for result, index_dtype in zip(results, index_dtypes, strict=True):
                         value = order(k) if index_dtype else x[replaced(row, axis, order(k))]
                         nest.store(result, replaced(row, axis, k), value)
+
+            sorts_all = (wanted >= _LEAST_FOR_RADIX) & (wanted * _LEAST_SHARE >= count)
+            with nest.when(sorts_all):
+                store(radix_sort(nest, count, key, descending))
+            with nest.otherwise(), nest.when(wanted > 0):
+                store(heap_select(nest, count, wanted, key, precedes))
 
     def evaluate(self, x: np.ndarray, *args: int) -> Any:
         descending, index_dtypes = self.plan()

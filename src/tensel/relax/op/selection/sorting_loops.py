@@ -1,14 +1,18 @@
-"""Merge sort, a heap and heap selection as portable loop nests, and the order that they sort by."""
+"""Merge sort, radix sort and heap selection as portable loop nests, and the order of their keys."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from typing import NamedTuple
 
+from tensel.tir.op import reinterpret
 from tensel import tir
 from tensel.ir import dtype as dtypes
 from tensel.relax.op.portable_nest import PortableNest
 from tensel.tir.expr import ExprLike, PrimExpr
+
+# Heap selection compares this many items with its worst at once, and seldom finds a better one.
+_ITEMS_AT_ONCE = 64
 
 
 def is_less(a: PrimExpr, b: PrimExpr) -> PrimExpr:
@@ -48,6 +52,64 @@ def merge_sort(
                 nest.store(order, [1 - row, begin + step], tir.Select.of(is_right, right, left))
                 nest.store(heads, [is_right.astype("int64")], tir.Select.of(is_right, b, a) + 1)
         nest.assign(length, run * 2)
+        nest.assign(sorted_row, 1 - row)
+    return lambda k: order[sorted_row, k]
+
+
+def _as_ordered_bits(value: PrimExpr) -> PrimExpr:
+    """An unsigned integer that orders as `is_less` does. All NaNs are equal, and so are 0 and -0."""
+    if not dtypes.is_float(value.dtype):
+        is_wide = dtypes.bits(value.dtype) == 64
+        bits = value.astype("uint64" if is_wide else "uint32")
+        top = tir.const(1 << (63 if is_wide else 31), bits.dtype)
+        return bits ^ top if dtypes.is_signed(value.dtype) else bits
+    width = dtypes.bits(value.dtype)
+    bits, top = reinterpret(f"uint{width}", value), tir.const(1 << width - 1, f"uint{width}")
+    ordered = tir.Select.of(value < 0, ~bits, bits | top)
+    return tir.Select.of(tir.isnan(value), tir.const((1 << width) - 1, bits.dtype), ordered)
+
+
+def radix_sort(
+    nest: PortableNest, count: PrimExpr, key: Callable[[PrimExpr], PrimExpr], descending: bool
+) -> Callable[[PrimExpr], PrimExpr]:
+    """Like `merge_sort`, for items that are one number each, which `key` reads.
+
+    It makes one stable pass for each byte in which the keys differ, from the lowest on.
+    """
+    dtype = _as_ordered_bits(key(count)).dtype
+    # Each pass moves the keys and their positions from one row to the other.
+    keys, order = nest.allocate([2, count], dtype, "keys"), nest.allocate([2, count], "int64", "order")
+    with nest.rows([count]) as (position,):
+        bits = _as_ordered_bits(nest.let("key", key(position)))
+        nest.store(keys, [0, position], ~bits if descending else bits)
+        nest.store(order, [0, position], position)
+    differing = nest.variable("differing", tir.const(0, dtype))
+    with nest.loop(count, "k") as k:
+        nest.assign(differing, differing | keys[0, k] ^ keys[0, 0])
+    sorted_row, places = nest.variable("sorted_row", 0), nest.allocate([256], "int64", "places")
+
+    def digit(bits: PrimExpr, byte: PrimExpr) -> PrimExpr:
+        return (bits >> (byte * 8).astype(dtype) & 255).astype("int64")
+
+    with nest.loop(dtypes.itemsize(dtype), "byte") as byte, nest.when(digit(differing, byte) != 0):
+        row = nest.let("row", sorted_row)
+        with nest.rows([256]) as (value,):
+            nest.store(places, [value], 0)
+        with nest.loop(count, "k") as k:
+            seen = places[nest.let("digit", digit(keys[row, k], byte))]
+            nest.assign(seen, seen + 1)
+        total = nest.variable("total", 0)
+        with nest.loop(256, "value") as value:
+            size = nest.let("size", places[value])
+            nest.store(places, [value], total)
+            nest.assign(total, total + size)
+        with nest.loop(count, "k") as k:
+            bits = nest.let("bits", keys[row, k])
+            cursor = places[nest.let("digit", digit(bits, byte))]
+            place = nest.let("place", cursor)
+            nest.assign(cursor, place + 1)
+            nest.store(keys, [1 - row, place], bits)
+            nest.store(order, [1 - row, place], order[row, k])
         nest.assign(sorted_row, 1 - row)
     return lambda k: order[sorted_row, k]
 
@@ -134,10 +196,16 @@ def heap_select(
     with nest.loop(wanted, "position") as position:
         heap.put(position, Entry(key(position), position))
     heap.heapify(wanted)
-    with nest.loop(count - wanted, "seen") as seen:
-        entry = Entry(nest.let("key", key(wanted + seen)), wanted + seen)
-        with nest.when(precedes(entry.key, heap.keys[0])):
-            heap.sift_down(entry, 0, wanted)
+    with nest.loop(tir.ceildiv(count - wanted, _ITEMS_AT_ONCE), "block") as block:
+        first = wanted + block * _ITEMS_AT_ONCE
+        size, worst = tir.min(count - first, _ITEMS_AT_ONCE), nest.let("worst", heap.keys[0])
+        better = nest.variable("better", tir.const(0, "int32"))
+        with nest.rows([size]) as (k,):
+            nest.assign(better, better + precedes(key(first + k), worst).astype("int32"))
+        with nest.when(better > 0), nest.loop(size, "k") as k:
+            entry = Entry(nest.let("key", key(first + k)), first + k)
+            with nest.when(precedes(entry.key, heap.keys[0])):
+                heap.sift_down(entry, 0, wanted)
     with nest.loop(wanted - 1, "done") as done:
         heap.pop(wanted - done)
     return lambda k: heap.positions[k]

@@ -18,13 +18,13 @@ from tensel.error import ModelError
 from tensel.ir.expr import StructInfo
 from tensel.relax.expr import Call, Expr, Tuple, static_shape
 from tensel.relax.op.definition import Operator, Shape, in_domain
-from tensel.relax.op.math.reductions import widened_array
+from tensel.relax.op.math.reductions import widened, widened_array
 from tensel.relax.op.movement.indexing import take
 from tensel.relax.op.movement.slices import strided_slice
 from tensel.relax.op.movement.views import flatten
 from tensel.relax.op.portable_nest import NestOperator, PortableNest
 from tensel.relax.op.program.calls import tensor_to_shape
-from tensel.relax.op.selection.sorting_loops import is_less, merge_sort
+from tensel.relax.op.selection.sorting_loops import is_less, merge_sort, radix_sort
 from tensel.relax.op.shape_rules import ShapeRules, normalize_axis, replaced
 from tensel.relax.struct_info import (
     Dims,
@@ -82,7 +82,10 @@ class GroupEqual(NestOperator, name="group_equal"):
 
         # The sort is stable, so a run of equal slices starts with their first occurrence,
         # which is the "leader" of each of them.
-        order = merge_sort(nest, count, precedes)
+        if x.ndim == 1:
+            order = radix_sort(nest, count, lambda position: widened(x[position]), False)
+        else:
+            order = merge_sort(nest, count, precedes)
         leaders = nest.allocate([count], "int64", "leaders")
         with nest.loop(count, "k") as k:
             here, last = nest.let("here", order(k)), nest.let("last", order(tir.max(k - 1, 0)))
