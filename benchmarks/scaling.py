@@ -25,7 +25,9 @@ from tensel.tir.builder import NestBuilder
 _CASES = {
     "BERT": tokens(ENCODER, 30522, (1, 128), (8, 128)),
     **{
-        name: {f"{n}x3x224x224": partial(normal, ["pixel_values"], (n, 3, 224, 224)) for n in (1, 8)}
+        name: {
+            f"{n}x3x224x224": partial(normal, ["pixel_values"], (n, 3, 224, 224)) for n in (1, 8)
+        }
         for name in ("ViT", "ResNet-50")
     },
 }
@@ -71,9 +73,12 @@ def _medians(calls: list[Callable[[], object]], rounds: int) -> list[float]:
 def barrier_seconds() -> float:
     """What two real threads take for a loop of two short tasks, beyond the time of one task."""
     state, nest = tir.Buffer([2, 32], "float32", "state"), NestBuilder()
-    with nest.loop(_LOOPS, "loop"), nest.loop(2, "task", tir.ForKind.PARALLEL) as task:
-        with nest.loop(_STEPS, "step"):
-            nest.store(state, [task, 0], state[task, 0] * 0.5 + 1)
+    with (
+        nest.loop(_LOOPS, "loop"),
+        nest.loop(2, "task", tir.ForKind.PARALLEL) as task,
+        nest.loop(_STEPS, "step"),
+    ):
+        nest.store(state, [task, 0], state[task, 0] * 0.5 + 1)
     function, array = tir.PrimFunc([state], nest.finish()), np.ones((2, 32), np.float32)
     calls = [partial(tensel.compile(function, threads=each), array) for each in (1, 2)]
     alone, shared = _medians(list(calls), 51)

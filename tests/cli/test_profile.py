@@ -43,10 +43,20 @@ def layers(save_model):
 def test_calls_of_one_kernel_share_a_line_unless_each_is_asked_for(succeeds, layers):
     *_, line, total = succeeds("profile", layers, "--shape", "n=5").splitlines()
     assert line.endswith("first and 3 more")
+    assert ", 5x64 -> 5x64 " in line
     assert line.split()[2:4] == total.split()[2:4] == ["100.0%", "2"]
     *_, first, second, _ = succeeds("profile", layers, "--shape", "n=5", "--calls").splitlines()
     assert first.endswith(r"first, 'first\x1b[2J'")
     assert second.endswith("second, last")
+
+
+@pytest.mark.filterwarnings("ignore:the target .* has no")
+def test_integer_kernels_have_a_limit_of_their_own(succeeds, layers):
+    assert "GOP/s in int8" not in succeeds("profile", layers)
+    assert "GOP/s in int8" in succeeds("profile", layers, "--precision", "int8")
+    model, tracer = compile_traced(layers, precision="int8")
+    profile = take_profile(tracer, partial(model, np.ones((5, 64), np.float32)), 0)
+    assert [call.work.is_integer for call in profile.calls] == [False, True] * 2
 
 
 def test_the_trace_has_each_call_with_its_work(succeeds, layers):

@@ -161,6 +161,49 @@ def test_int8_has_a_scale_for_each_row_and_each_column(target):
     assert not found[0].any() and not np.isfinite(found[1:3]).any() and np.isfinite(found[3:]).all()
 
 
+def error(found, exact):
+    return np.linalg.norm(found - exact) / np.linalg.norm(exact)
+
+
+@pytest.mark.parametrize("depth", [256, 48])
+def test_int8_keeps_the_small_channels_beside_an_outlying_one(depth):
+    w, x = normal(depth, 70, seed=1), normal(20, depth)
+    w[7], x[:, 7] = w[7] / 60, x[:, 7] * 60
+    module = graph(lambda x: op.matmul(x, const(w)), x=tensor(n, depth))
+    found, unrotated = (
+        tensel.compile(module, precision="int8")(x),
+        quantized(x, 1) @ quantized(w, 0),
+    )
+    assert error(found, x @ w) < error(unrotated, x @ w) / 2
+
+
+@pytest.mark.parametrize("least", [-0.5, 0])
+@pytest.mark.parametrize("target", [ZEN_4, ARM])
+@pytest.mark.sampled
+def test_int8_convolutions_have_a_scale_for_each_image_and_each_filter(target, least):
+    w = normal(24, 32, 3, 3, seed=1) * np.float32(10) ** (np.arange(24) % 4)[:, None, None, None]
+    w, x = (
+        w.astype(np.float32),
+        normal(3, 32, 7, 9) * np.float32([1e-6, 1, 1e6])[:, None, None, None],
+    )
+
+    def body(x):
+        x = op.nn.relu(x) if (target, least) == (ZEN_4, 0) else op.clip(x, least, 1e9)
+        return op.nn.conv2d(x, const(w), padding=1)
+
+    def rounded_to(array, most):
+        scale = np.abs(array).max((1, 2, 3), keepdims=True) / most
+        return np.rint(array / scale) * scale.astype(np.float64)
+
+    data = rounded_to(np.maximum(x, least), 127 if least else 255)
+    padded = np.pad(data, [(0, 0), (0, 0), (1, 1), (1, 1)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (2, 3))
+    expected = np.einsum("ncyxij,fcij->nfyx", windows, rounded_to(w, 127))
+    found = simulated(graph(body, x=tensor(n, 32, 7, 9)), target, "int8")(x)
+    for image, exact in zip(found, expected, strict=True):
+        assert max(map(error, image, exact)) < 1e-4
+
+
 def test_weights_that_are_not_finite_stay_floats():
     w = np.where(np.eye(45, 70), np.inf, W)
     module = graph(lambda x: op.matmul(x, const(w)), x=tensor(n, 45))

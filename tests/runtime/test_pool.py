@@ -34,12 +34,45 @@ def test_the_bits_are_the_same_for_any_thread_count(model):
         assert alone(x).tobytes() == model(x).tobytes() == crowd(x).tobytes()
 
 
-def test_calls_from_many_threads_do_not_mix(model):
+@pytest.mark.parametrize(
+    ("layer", "shape"),
+    [
+        (op.sum, (700, 1000)),
+        (lambda x: op.sum(x, 0), (20_000, 40)),
+        (lambda x: op.matmul(x, op.permute_dims(x)), (130, 900)),
+        (lambda x: op.matmul(op.permute_dims(op.mean(x, 1, True)), x), (600, 2100)),
+    ],
+)
+@pytest.mark.sampled
+def test_work_that_is_cut_by_the_number_of_threads_keeps_its_bits(layer, shape):
+    module, x = graph(layer, x=tensor(n, shape[1])), normal(*shape)
+    results = {tensel.compile(module, threads=each)(x).tobytes() for each in (1, 2, 7, 64)}
+    assert len(results) == 1
+
+
+@pytest.mark.parametrize("count", [4, 24])
+def test_calls_from_many_threads_do_not_mix(model, count):
     inputs = [normal(rows, 96, seed=rows) for rows in range(100, 500, 10)]
     expected = [model(x) for x in inputs]
-    with ThreadPoolExecutor(4) as callers:
+    with ThreadPoolExecutor(count) as callers:
         for actual, wanted in zip(callers.map(model, inputs * 5), expected * 5, strict=True):
             np.testing.assert_array_equal(actual, wanted)
+
+
+def test_one_callers_failure_does_not_reach_another():
+    ints = tensor(n, dtype="int32")
+    model = tensel.compile(graph(op.floor_divide, a=ints, b=ints), threads=4)
+    ones = np.ones(200_000, np.int32)
+
+    def divide(number):
+        try:
+            return model(ones * number, np.append(ones[1:], np.int32(number % 2))).sum()
+        except ArgumentError:
+            return None
+
+    with ThreadPoolExecutor(4) as callers:
+        results = list(callers.map(divide, range(60)))
+    assert results == [len(ones) * number if number % 2 else None for number in range(60)]
 
 
 def test_workers_that_have_gone_to_sleep_wake(model):

@@ -19,6 +19,7 @@ from tensel.optimize.fusion.legalize_ops import LegalizeForMachine
 from tensel.optimize.fusion.restore_views import RestoreViews
 from tensel.optimize.fusion.share_kernels import ShareKernels
 from tensel.optimize.fusion.update_in_place import UpdateInPlace
+from tensel.optimize.fusion.write_into_concat import WriteIntoConcat
 from tensel.optimize.layout.channels_last import ChannelsLast
 from tensel.optimize.layout.expand_transposed import ExpandTransposed
 from tensel.optimize.layout.pack_weights import PackWeights
@@ -99,7 +100,7 @@ def pipeline(options: Options) -> dict[str, list[Pass]]:
             RestoreViews(),
             *user_passes("fused"),
             *([ShareKernels()] if machine.shares_kernels else []),
-            *([UpdateInPlace()] if machine.updates_state_in_place else []),
+            *([WriteIntoConcat(), UpdateInPlace()] if machine.writes_in_place else []),
         ],
         "loops": [ScheduleKernels(machine, precision), *user_passes("loops")],
     }

@@ -16,7 +16,7 @@ _X86 = {
     | {"avx512ifma": 21, "avx512cd": 28, "avx512bw": 30, "avx512vl": 31},
     (7, 0, _ECX): {"avx512vbmi": 1, "avx512vbmi2": 6, "gfni": 8, "avx512vnni": 11}
     | {"avx512bitalg": 12, "avx512vpopcntdq": 14},
-    (7, 0, _EDX): {"avx512fp16": 23},
+    (7, 0, _EDX): {"amx-bf16": 22, "avx512fp16": 23, "amx-tile": 24, "amx-int8": 25},
     (7, 1, _EAX): {"avxvnni": 4, "avx512bf16": 5, "avxifma": 23},
     (7, 1, _EDX): {"avxvnniint8": 4, "avxneconvert": 5, "avxvnniint16": 10, "egpr": 21},
     (0x80000001, 0, _ECX): {"lzcnt": 5, "sse4a": 6, "xop": 11, "fma4": 16, "tbm": 21},

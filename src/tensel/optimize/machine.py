@@ -39,8 +39,8 @@ class Machine(ABC):
 
     # Whether convolutions should have the channels as their innermost axis.
     prefers_channels_last: bool
-    # Whether kernels can write into the arrays that hold a model's state.
-    updates_state_in_place: bool
+    # Whether kernels can write into a part of an array: of a model's state, or of a concatenation.
+    writes_in_place: bool
     # Whether kernels are as fast with their outer sizes as arguments, so that layers may share one.
     shares_kernels: bool
 

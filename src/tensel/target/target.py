@@ -38,16 +38,20 @@ _EXTENSIONS = {
     "avxvnni": "x86-64-v3",
     "avx512vnni": "x86-64-v4",
     "avx512bf16": "x86-64-v4",
+    "amx": "x86-64-v4",
     "dotprod": "aarch64",
     "bf16": "aarch64",
 }
 
-# Cryptographic, system and AMX features, which generated code never uses. They are left out of the
-# host target, so that a machine that lacks only these can still load its code.
+# The features of an extension that is not itself one. Every processor with AMX has all these.
+_FEATURES = {"amx": ("avx512vnni", "avx512bf16", "amx-tile", "amx-int8", "amx-bf16")}
+
+# Cryptographic, system and other features, which generated code never uses. They are left out of
+# the host target, so that a machine that lacks only these can still load its code.
 _UNUSED = re.compile(
     r"v?aes|v?pclmul(qdq)?|sha(512)?|sm[34]|(wide)?kl|rd\w+|xsave\w+|cl(flushopt|wb|zero|demote)"
     r"|fsgsbase|invpcid|pku|wbnoinvd|sgx|shstk|rtm|tsxldtrk|mwaitx|waitpkg|pconfig|ptwrite|lwp"
-    r"|serialize|uintr|enqcmd|hreset|movdir\w+|amx-\w+"
+    r"|serialize|uintr|enqcmd|hreset|movdir\w+|amx-(?!tile|int8|bf16)\w+"
 )
 
 CACHE_LINE = 64
@@ -94,7 +98,8 @@ class Target:
                 triple = f"{family}-unknown-linux-gnu"
         added = [each for each in _EXTENSIONS if each in extensions]
         name = "+".join([name, *added])
-        features = (*features, *added)
+        more = (feature for each in added for feature in _FEATURES.get(each, [each]))
+        features = (*features, *dict.fromkeys(more))
         vars(self).update(
             name=name, triple=triple, cpu=cpu, features=features, cache_bytes=cache_bytes
         )

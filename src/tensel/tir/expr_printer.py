@@ -28,7 +28,7 @@ from tensel.ir.syntax import (
     shortest_float,
     tuple_of,
 )
-from tensel.tir import gpu, op
+from tensel.tir import amx, gpu, op
 from tensel.tir.buffer import Buffer, BufferLoad, index_dtype
 from tensel.tir.expr import (
     BinaryOp,
@@ -56,6 +56,7 @@ from tensel.tir.stmt import IterVar, Range
 INTRINSICS: dict[str, Callable[..., PrimExpr]] = {
     **op.FLOAT_FUNCTIONS,
     **gpu.INTRINSICS,
+    **amx.INTRINSICS,
     "fabs": op.abs,
     "pow": op.pow,
     "if_then_else": op.if_then_else,

@@ -138,13 +138,15 @@ def root_block(function: PrimFunc) -> Block:
     return Block((), name_hint="root", body=body)
 
 
-def stages_of(function: PrimFunc) -> list[Stage] | None:
+def stages_of(function: PrimFunc, allows_strides: bool = False) -> list[Stage] | None:
     """The function's stages, if it is only stages and writes each buffer once, before any read."""
     stages = []
     unwritten = set(root_block(function).alloc_buffers)
     touched: set[Buffer] = set()
     for nest in statements(root_block(function).body):
-        if (stage := as_stage(nest)) is None or stage.buffer in touched or stage.buffer.strides:
+        if (stage := as_stage(nest)) is None or stage.buffer in touched:
+            return None
+        if stage.buffer.strides and not allows_strides:
             return None
         sources = {load.buffer for load in loads(stage.value)}
         if sources & unwritten:

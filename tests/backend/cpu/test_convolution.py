@@ -31,6 +31,10 @@ def convolve(rank):
         ((17, 9, 5), {"padding": 2}),
         ((16, 8, 2, 3, 3), {"padding": 1}),
         ((48, 32, 3, 3), {"padding": (1, 0, 1, 2)}),
+        ((16, 16, 3, 3), {"padding": 1}),
+        ((1, 1, 3, 3), {"padding": 1}),
+        ((24, 1, 4), {"strides": 3}),
+        ((3, 40, 3, 3), {"padding": 1}),
     ],
 )
 @pytest.mark.sampled
@@ -58,6 +62,8 @@ def test_any_size_with_an_epilogue(weights, options):
         ((8, 5, 2, 3), {"strides": 2, "dilation": (2, 3), "groups": 2}),
         ((20, 1, 4, 4), {"strides": 2, "padding": 1, "groups": 20}),
         ((6, 4, 1, 2, 2), {"strides": 3}),
+        ((24, 10, 4, 6), {"strides": (2, 3), "padding": (1, 4, 3, 2), "output_padding": (1, 1)}),
+        ((16, 20, 2, 2), {"strides": 2}),
     ],
 )
 @pytest.mark.sampled
@@ -71,6 +77,16 @@ def test_transposed(weights, options):
     for batch, *sizes in (1, 2, 13, 9), (2, 2, 1, 1), (0, 2, 8, 8):
         x = normal(batch, len(w), *sizes[-rank:])
         assert_close(model(x), meaning(call, x, w), 2e-5)
+
+
+def test_a_transposed_convolution_whose_stride_divides_its_filter_is_an_ordinary_one():
+    def lowered(size):
+        w = const(normal(32, 16, size, size))
+        module = graph(lambda x: op.nn.conv2d_transpose(x, w, strides=2), x=tensor(1, 32, n, m))
+        return show(module, "fused")
+
+    assert "conv2d_transpose" in lowered(3)
+    assert "conv2d_transpose" not in lowered(4)
 
 
 def test_weights_that_are_inputs():

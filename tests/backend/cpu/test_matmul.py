@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from programs import assert_close, graph, k, m, n, normal, runnable_targets, tensor
+from programs import assert_close, graph, k, m, n, normal, runnable_targets, simulated, tensor
 
 import tensel
 from tensel import relax
@@ -129,3 +129,22 @@ def test_a_wide_matrix_is_read_in_place_by_few_rows_and_packed_for_more():
     for rows, depth in (1, 3), (6, 2500), (7, 2500), (40, 9):
         a, b = normal(rows, depth), normal(depth, 1024, seed=1)
         assert_close(model(a, b), a.astype(np.float64) @ b)
+
+
+@pytest.mark.parametrize("target", ["x86-64-v4", "x86-64-v3"])
+@pytest.mark.sampled
+def test_a_few_rows_or_a_few_columns(target):
+    module = graph(lambda a, b: op.nn.relu(op.matmul(a, b)), a=tensor(n, k), b=tensor(k, m))
+    model = simulated(module, target)
+    few_rows = [(rows, 300, columns) for rows in (1, 2, 5) for columns in (63, 1025, 2100)]
+    few_columns = [(50, depth, columns) for depth in (5, 131, 4500) for columns in (1, 3, 8, 9)]
+    for rows, depth, columns in [*few_rows, *few_columns, (1, 0, 2000), (1, 20_000, 70)]:
+        a, b = normal(rows, depth), normal(depth, columns, seed=1)
+        assert_close(model(a, b), np.maximum(a.astype(np.float64) @ b, 0))
+
+
+def test_batches_of_tiny_matrices():
+    module = graph(op.matmul, a=tensor(n, 3, 4), b=tensor(n, 4, 2))
+    a, b = normal(101, 3, 4), normal(101, 4, 2, seed=1)
+    assert "tile_" not in show(module, "loops")
+    assert_close(simulated(module, "host")(a, b), a.astype(np.float64) @ b)

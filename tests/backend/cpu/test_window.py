@@ -1,6 +1,4 @@
-"""Maps with overlapping windows, whose pixels are computed several at a time."""
-
-import re
+"""Convolutions with few channels in a group, and pools, in either layout."""
 
 import numpy as np
 import pytest
@@ -57,13 +55,54 @@ def test_what_is_not_finite_reaches_its_own_windows_alone():
     np.testing.assert_allclose(result, meaning(layer, x), atol=1e-5)
 
 
-def test_only_windows_that_overlap_are_grouped():
-    def values(*window, **options):
-        module = graph(depthwise(normal(8, 1, *window), **options), x=tensor(1, 8, n, m))
-        return len(re.findall(r"value\w*: T.float32", show(module, "loops")))
+def channels_last(convolve, w, **options):
+    filters = const(w.transpose(2, 3, 1, 0).copy())
+    return lambda x: convolve(x, filters, data_layout="NHWC", kernel_layout="HWIO", **options)
 
-    assert values(3, 3, padding=1) == 4 + 1  # A group, and a pixel at the border.
-    assert values(3, 3, strides=3) == values(1, 2) == 0
+
+@pytest.mark.parametrize(
+    ("weights", "options"),
+    [
+        ((40, 1, 3, 3), {"groups": 40, "padding": 1}),
+        ((21, 1, 7, 7), {"groups": 21, "padding": 3, "strides": 2}),
+        ((32, 4, 3, 3), {"groups": 8, "padding": (0, 4, 2, 1)}),
+        ((48, 2, 2, 5), {"groups": 24, "strides": (1, 3), "dilation": (2, 1), "padding": 2}),
+        ((1100, 1, 1, 3), {"groups": 1100, "padding": (0, 1)}),
+    ],
+)
+@pytest.mark.sampled
+def test_narrow_groups_with_the_channels_last(weights, options):
+    w, channels = normal(*weights, seed=1), weights[1] * options["groups"]
+    layer = channels_last(op.nn.conv2d, w, **options)
+    module = graph(lambda x: op.nn.relu(layer(x)), x=tensor(2, n, m, channels))
+    assert "window_" in show(module, "loops", "x86-64-v4")
+    for target in "x86-64-v4", "aarch64":
+        model = simulated(module, target)
+        for height, width in (3, 1), (4, 7), (3, 8), (3, 9), (5, 150):
+            x = normal(2, height, width, channels, seed=width)
+            assert_close(model(x), np.maximum(meaning(layer, x), 0))
+
+
+@np.errstate(invalid="ignore")
+def test_an_infinite_weight_never_meets_another_groups_data():
+    w, x = normal(32, 4, 3, 3), np.abs(normal(1, 6, 14, 32))
+    w[5, 2, 1, 1], x[0, 2, 3, 20] = np.inf, np.nan
+    layer = channels_last(op.nn.conv2d, w, groups=8)
+    assert_close(tensel.compile(graph(layer, x=tensor(n, 6, 14, 32)))(x), meaning(layer, x))
+
+
+@pytest.mark.parametrize("pool", [op.nn.max_pool2d, op.nn.avg_pool2d])
+@pytest.mark.parametrize(("size", "stride", "padding"), [(3, 2, 1), (2, 2, 0), (5, 1, 2)])
+@pytest.mark.sampled
+def test_pools_with_the_channels_last(pool, size, stride, padding):
+    def layer(x):
+        return pool(x, size, stride, padding, ceil_mode=True, layout="NHWC")
+
+    model = simulated(graph(layer, x=tensor(1, n, m, 37)), "host")
+    for width in 2, 5, 8, 9, 33:
+        x = normal(1, 4, width, 37, seed=width) - 3
+        x[0, 1, 1, 36] = np.nan
+        assert_close(model(x), definition_of(layer(const(x))).evaluate(x))
 
 
 def test_guards_on_data_and_on_the_channel_stay():

@@ -6,12 +6,12 @@ from relax.op.case import NOT_EMPTY, SIZES, Case, T, m, n
 from relax.op.layer_cases import LAYERS
 from relax.op.vision_cases import VISION
 
-from tensel.relax.op.internal.quantize_rows import QuantizeRows
 from tensel import relax
 from tensel.relax import op
 from tensel.relax.op.definition import DOMAINS, OPERATORS
 from tensel.relax.op.elementwise import Elementwise
 from tensel.relax.op.internal.packed_weights import DecodePanels, UnpackPanels
+from tensel.relax.op.internal.quantize_rows import QuantizeRows
 from tensel.relax.op.internal.winograd import WinogradConvolution
 from tensel.relax.op.linalg.determinant import Determinant
 from tensel.relax.op.linalg.fourier import Fourier

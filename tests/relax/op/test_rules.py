@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from programs import graph, tensor
 from relax.op.case import Case, T, m, n
 
 import tensel
@@ -190,6 +191,28 @@ def test_long_rows_are_sorted_and_grouped():
     found = tensel.compile(case.module())(x, np.zeros(x.shape, np.float32))
     for actual, wanted in zip(found, np.unique(x[0], True, True, True), strict=True):
         np.testing.assert_array_equal(actual, wanted)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "float16", "int8", "int64", "uint32"])
+@pytest.mark.sampled
+def test_sorting_is_stable_at_every_length_with_extreme_values(dtype):
+    def build(x):
+        return op.argsort(x), op.argsort(x, descending=True), op.topk(x, 5, ret_type="indices")
+
+    model = tensel.compile(graph(build, x=tensor(2, m, dtype=dtype)))
+    random = np.random.default_rng(0)
+    if "float" in dtype:
+        values = [-np.inf, np.inf, np.nan, -np.nan, 0.0, -0.0, 1e-7, *random.normal(0, 99, 200)]
+    else:
+        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+        values = [low, high, 0, *random.integers(low, high, 200).tolist()]
+    for length in 5, 60, 300, 5000:
+        x = random.choice(np.array(values, dtype), (2, length))
+        ranks = np.unique(x, return_inverse=True)[1].reshape(x.shape)
+        up, down, best = model(x)
+        np.testing.assert_array_equal(up, np.argsort(ranks, kind="stable"))
+        np.testing.assert_array_equal(down, np.argsort(-ranks, kind="stable"))
+        np.testing.assert_array_equal(best, down[:, :5])
 
 
 def test_composite_functions_mean_what_they_say():

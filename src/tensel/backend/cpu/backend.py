@@ -29,7 +29,7 @@ _WINOGRAD_SMALL_WEIGHTS = 256 * 256
 
 class CpuBackend(Backend):
     prefers_channels_last = True
-    updates_state_in_place = True
+    writes_in_place = True
     shares_kernels = True
     has_relocatable_kernels = True
 

@@ -17,6 +17,7 @@ import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 from tensel import tir
 from tensel.arith import Analyzer
@@ -182,7 +183,8 @@ def _vectorize(schedule: Schedule, stage: Stage, loops: list[LoopRV]) -> None:
 def _contiguous_axes(stage: Stage) -> int:
     """The number of trailing spatial axes that every load addresses as one flat axis."""
     axes, analyzer = stage.spatial, Analyzer()
-    offsets = (load.buffer.offset_of(load.indices) for load in loads(stage.value))
+    accesses: list[Any] = [*loads(stage.value), *[stage.store] * bool(stage.buffer.strides)]
+    offsets = (each.buffer.offset_of(each.indices) for each in accesses)
     counts = (len(strided_axes(analyzer, offset, axes, set()).axes) for offset in offsets)
     # One axis among axes of extent 1 is flat however it is indexed.
     alone = sum(len(nontrivial_axes(axes[start:])) <= 1 for start in range(len(axes)))

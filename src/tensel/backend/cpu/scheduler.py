@@ -21,6 +21,7 @@ from tensel.stages.contraction import is_contraction
 from tensel.stages.epilogue import readers_of
 from tensel.stages.inlining import align_layouts, inline_stages
 from tensel.stages.long_sums import compensate_sums
+from tensel.stages.partial_stages import with_whole_stages
 from tensel.stages.reductions import unrolled
 from tensel.stages.windows import convolves_in_place
 from tensel.target import Target
@@ -41,10 +42,25 @@ def schedule(
     if isinstance(check := wide.body, tir.AssertStmt):
         inner = schedule(wide.with_body(check.body), target, add_function, attention_dtype)
         return inner.with_body(check.replace(body=inner.body))
+    if found := with_whole_stages(wide):
+        whole, restore = found
+        if stages := stages_of(whole, allows_strides=True):
+            return restore(_schedule_stages(whole, stages, target, add_function, attention_dtype))
     if not (stages := stages_of(wide)):
         compensated = compensate_sums(wide, target, is_user_schedule=True)
         return function if compensated is wide else compensated
-    outputs = set(wide.buffers)
+    scheduled = _schedule_stages(wide, stages, target, add_function, attention_dtype)
+    return scheduled.replace(attrs=function.attrs)
+
+
+def _schedule_stages(
+    function: tir.PrimFunc,
+    stages: list[Stage],
+    target: Target,
+    add_function: AddFunction,
+    attention_dtype: str,
+) -> tir.PrimFunc:
+    outputs = set(function.buffers)
     remaining = align_layouts(inline_stages(stages, outputs), outputs)
     remaining = [unrolled(each) if is_tiny_matmul(each) else each for each in remaining]
     attention = attention_nest(remaining, outputs, target, add_function, attention_dtype)
@@ -72,8 +88,10 @@ def schedule(
             general += (parts := shareable(done[0], target))
             nests += (each.loop_nest() for each in parts)
         remaining = [stage for stage in remaining if stage not in done]
-    scheduled = schedule_rows(function_of_nests(wide.arguments, nests), general, outputs, target)
-    return compensate_sums(scheduled, target, is_user_schedule=False).replace(attrs=function.attrs)
+    scheduled = schedule_rows(
+        function_of_nests(function.arguments, nests), general, outputs, target
+    )
+    return compensate_sums(scheduled, target, is_user_schedule=False)
 
 
 def _stands_alone(remaining: list[Stage], general: list[Stage]) -> bool:

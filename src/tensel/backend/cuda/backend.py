@@ -15,7 +15,7 @@ from tensel.runtime.native.abi import READ, Context
 
 class CudaBackend(Backend):
     prefers_channels_last = True
-    updates_state_in_place = False  # The state is in the host's memory.
+    writes_in_place = False  # The state is in the host's memory.
     shares_kernels = False  # Constant sizes rule out most tile sizes, and every division.
 
     def panel_layout(self, left: str, right: str, total: str, columns: int) -> PanelLayout | None:

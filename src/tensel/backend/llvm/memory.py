@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from tensel import tir
+from tensel.backend.llvm.amx import translate_amx
 from tensel.backend.llvm.arithmetic import Arithmetic
 from tensel.backend.llvm.lane_patterns import LanePattern, lane_pattern
 from tensel.backend.llvm.text import constant, storage_dtype, type_suffix, value_type
 from tensel.error import ModelError
 from tensel.ir import dtype as dtypes
 from tensel.runtime.native.abi import Context
+from tensel.tir import amx
 from tensel.tir.expr import PrimExpr, is_constant
 
 _MOST_SHUFFLED_STRIDE = 4
@@ -40,6 +42,8 @@ class Memory(Arithmetic):
                 return self._next_key()
             case tir.Call(intrinsic="thread_count"):
                 return self.text.load("i64", "%context", Context.threads.offset)
+            case tir.Call(intrinsic=name) if name in amx.INTRINSICS:
+                return translate_amx(self, expr)
         return super().translate(expr)
 
     def _check_index(self, index: PrimExpr, size: PrimExpr, active: PrimExpr, message: str) -> str:

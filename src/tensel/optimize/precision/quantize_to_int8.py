@@ -7,8 +7,8 @@ from functools import cache
 
 import numpy as np
 
+from tensel import relax, tir
 from tensel.ir.expr import Op
-from tensel import relax
 from tensel.ir.module import IRModule
 from tensel.optimize.machine import Machine
 from tensel.optimize.machine_pass import MachinePass
@@ -28,6 +28,8 @@ from tensel.relax.op.internal.quantize_rows import (
     rotated,
     rotation_steps,
 )
+from tensel.relax.op.math.arithmetic import Clip
+from tensel.relax.op.movement.manipulate import PermuteDims
 from tensel.relax.op.nn.convolution import Convolution, Transposed
 from tensel.relax.op.nn.pooling import MaxPool
 from tensel.relax.rewriting.rewriter import dtype_of
@@ -54,7 +56,9 @@ class _Quantizer(IntegerRewriter):
         steps, dtype = rotation_steps(depth), self.machine.int8_activation_dtype
         if (weights := self._quantize_weights(match[_weights], (-2,), steps)) is None:
             return None
-        codes, scales = map(self.builder_.emit, self.builder_.emit(QuantizeRows(steps, dtype).call(match[_x])))
+        codes, scales = map(
+            self.builder_.emit, self.builder_.emit(QuantizeRows(steps, dtype).call(match[_x]))
+        )
         left = Codes(codes, relax.const(ZERO_POINTS[dtype], dtype))
         total = self.integer_contraction(match.operator(_matmul), left, Codes(weights[0], _ZERO))
         return _scaled(total, weights[1], scales, dtype_of(call))
@@ -88,8 +92,10 @@ class _Quantizer(IntegerRewriter):
         """Whether no element can be negative, so that the codes need no sign."""
         if not isinstance(source := self.source_of(x), relax.Call):
             return False
-        if isinstance(operator_of(source), MaxPool):
+        if isinstance(operator := operator_of(source), MaxPool | PermuteDims):
             return self._is_rectified(source.args[0])
+        if isinstance(operator, Clip) and isinstance(low := source.args[1], relax.PrimValue):
+            return isinstance(low.value, tir.FloatImm | tir.IntImm) and low.value.value >= 0
         return source.op is Op.get("relax.nn.relu")
 
 
@@ -104,7 +110,9 @@ def _quantize_weights(
     """The int8 codes and each column's scale, or None if a scaled sum could overflow."""
     with np.errstate(over="ignore", invalid="ignore"):
         weights = rotated(constant.array.astype(np.float32, copy=False), rotations, -2)
-    peaks = np.maximum(weights.max(depth_axes, keepdims=True), -weights.min(depth_axes, keepdims=True))
+    peaks = np.maximum(
+        weights.max(depth_axes, keepdims=True), -weights.min(depth_axes, keepdims=True)
+    )
     depth = math.prod(weights.shape[axis] for axis in depth_axes)
     if not (peaks < np.finfo(np.float32).max / (2 * MAX_CODE * depth)).all():
         return None

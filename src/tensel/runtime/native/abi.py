@@ -53,7 +53,7 @@ class Context(ctypes.Structure):
     )
 
 
-# The functions of `memory.ll` and `pool.ll` that generated code calls: result, then parameters.
+# The functions of the support code that generated code calls: result, then parameters.
 SUPPORT = {
     "tensel_acquire": ("ptr", "ptr", "i64", "i64"),
     "tensel_retain": ("void", "ptr"),
@@ -64,6 +64,7 @@ SUPPORT = {
     "tensel_end": ("void", "ptr", "i32"),
     "tensel_parallel": ("i32", "ptr", "ptr", "ptr", "i64", "i64"),
     "tensel_poll": ("i32", "ptr"),
+    "tensel_may_use_amx": ("i32",),
 }
 
 # Host code for a GPU runs no kernel itself. It records commands, which `runtime.cuda` carries out.

@@ -1,4 +1,4 @@
-"""Loop nests for the kernels that need more than the general schedule: matmul, attention, stencils.
+"""Loop nests for the kernels that need more than the general schedule: matmul, attention, windows.
 
 A template is a Python function that writes loop IR for the stages that it recognises. A convolution
 needs no template of its own: it runs as an implicit GEMM, a matmul whose left operand is read from

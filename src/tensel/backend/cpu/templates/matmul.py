@@ -71,8 +71,8 @@ _SMALL_M_BLOCK = 8
 _SHALLOW = 16
 # A task of a streamed matmul has at most this many columns, so that its sums stay in the L1 cache.
 _MOST_STREAMED_COLUMNS = 1024
-# With this many register tiles in an M block, loading a panel is a small part of the block's work.
-_MIN_TILES_PER_M_BLOCK = 48
+# With this many rows in an M block, loading a panel is a small part of the block's work.
+_MIN_ROWS_PER_M_BLOCK = 288
 # Past this many K steps, a tile adds up so many micro-kernel calls that it uses Kahan summation.
 _COMPENSATED_DEPTH = 16384
 _TINY = 4
@@ -210,7 +210,7 @@ class _MatmulWriter:
         right, tile = self._right, self._tile
         # The windows of a convolution overlap, so a row adds only one tap to the working set.
         row_size = tir.max(right.tap_depth, tile.width)
-        fitting = tir.max(right.cache_budget // tile.rows // row_size, _MIN_TILES_PER_M_BLOCK)
+        fitting = tir.max(right.cache_budget // row_size, _MIN_ROWS_PER_M_BLOCK) // tile.rows
         if not right.is_in_place:
             return self._nest.settled(
                 tir.Select.of(right.depth <= _SHALLOW, _MIN_TILES_PER_TASK, fitting)

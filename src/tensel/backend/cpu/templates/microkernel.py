@@ -21,6 +21,7 @@ from typing import NamedTuple
 
 from tensel import tir
 from tensel.arith import Analyzer
+from tensel.backend.cpu.templates.amx_kernel import AMX_ROWS, amx_is_permitted, amx_kernel, has_amx
 from tensel.backend.cpu.templates.inner_product import InnerProduct
 from tensel.ir import dtype as dtypes
 from tensel.ir.structural import exact_key
@@ -51,6 +52,8 @@ class Tile(NamedTuple):
     rows: int
     vectors: int
     lanes: int
+    # For a tile in AMX's registers: the rows of one in vector registers, which runs a few rows.
+    vector_rows: int = 0
 
     @property
     def width(self) -> int:
@@ -65,7 +68,7 @@ class Tile(NamedTuple):
     @property
     def cycles(self) -> int:
         """The cycles of one K step, at two vector multiply-adds a cycle."""
-        return self.rows * self.vectors // 2
+        return self.rows * self.vectors // (32 if self.vector_rows else 2)
 
 
 def choose_tile(target: Target, inner: InnerProduct, columns: PrimExpr | int) -> Tile:
@@ -90,6 +93,12 @@ def tallest_tile(target: Target, inner: InnerProduct, vectors: int) -> Tile:
     # Past eight rows, the rows' addresses no longer fit in the general registers.
     rows = min(8, (target.vector_registers - vectors - 1) // vectors)
     return Tile(inner, rows, vectors, target.lanes(inner.total))
+
+
+def on_matrix_unit(target: Target, tile: Tile) -> Tile:
+    """The tile of the same width for AMX, if the target has that for its dtypes."""
+    is_possible = has_amx(target, tile.inner)
+    return tile._replace(rows=AMX_ROWS, vector_rows=tile.rows) if is_possible else tile
 
 
 def cache_line_elements(dtype: str) -> int:
@@ -189,6 +198,29 @@ def call_micro_kernel(
 ) -> None:
     """The micro-kernel prefetches from `upcoming`, advancing by its stride with each K step."""
     upcoming = upcoming or StridedMatrix(panel.origin, 0)
+    if not tile.vector_rows:
+        _call_in_chunks(nest, tile, call, panel, upcoming)
+        return
+    # The operating system may refuse AMX, and for a few rows it is not worth its setting up.
+    small = tile._replace(rows=tile.vector_rows, vector_rows=0)
+    with nest.when(tir.if_then_else(call.rows > small.rows, amx_is_permitted(), False)):
+        _call_in_chunks(nest, tile, call, panel, upcoming)
+    with nest.otherwise():
+        with nest.loop(tir.ceildiv(call.rows, small.rows), "part") as part:
+            top, sums = part * small.rows, call.sums
+            own = call._replace(
+                rows=tir.min(call.rows - top, small.rows),
+                left=call.left._replace(row_offsets=advance(call.left.row_offsets, top)),
+                sums=sums._replace(origin=advance(sums.origin, top * sums.stride)),
+                after_call=lambda: None,
+            )
+            _call_in_chunks(nest, small, own, panel, upcoming)
+        call.after_call()
+
+
+def _call_in_chunks(
+    nest: TemplateNest, tile: Tile, call: TileCall, panel: StridedMatrix, upcoming: StridedMatrix
+) -> None:
     left, taps, depth = call.left, as_expr(call.taps, "int64"), call.steps
     # Short taps share a call, up to twice the usual K steps, so that a small window takes only one.
     taps_that_fit = tir.Select.of(
@@ -222,11 +254,14 @@ def call_micro_kernel(
             product(left.buffer.shape) - left_offset,
         )
         strides = [as_expr(x, "int64") for x in (left.k_stride, panel.stride, call.sums.stride)]
-        is_dense = all(map(is_constant, strides, _dense_strides(tile)))
+        is_dense = not tile.vector_rows and all(map(is_constant, strides, _dense_strides(tile)))
         adds = (first_tap + k_chunk > 0) | call.accumulate
         name = f"tile_{tile.inner}_{tile.rows}x{tile.width}{'_dense' * is_dense}"
         scalars = *sizes, *(() if is_dense else strides), upcoming.stride, adds
-        nest.call(_micro_kernel(tile, is_dense), name, origins, *scalars)
+        if tile.vector_rows:
+            nest.call(amx_kernel(tile.inner, tile.vectors), f"amx_{name}", origins, *scalars)
+        else:
+            nest.call(_micro_kernel(tile, is_dense), name, origins, *scalars)
         call.after_call()
 
 

@@ -28,6 +28,7 @@ from tensel.backend.cpu.templates.microkernel import (
     advance,
     cache_line_elements,
     call_micro_kernel,
+    on_matrix_unit,
 )
 from tensel.backend.cpu.templates.operand_layouts import (
     LeftLayout,
@@ -88,7 +89,8 @@ class RightOperand:
         self._nest = nest
         self._matmul = matmul
         self._taps = left_layout.taps
-        self.tile, self._panel_stride = find_right_layout(matmul, nest.target, inner)
+        tile, self._panel_stride = find_right_layout(matmul, nest.target, inner)
+        self.tile = on_matrix_unit(nest.target, tile)
         # Packing may widen the operand. This tile reads it in place, in its own dtype.
         self._in_place_tile = self.tile._replace(inner=inner)
         is_packed = not self.is_in_place

@@ -15,12 +15,12 @@ from typing import Any
 
 import numpy as np
 
-from tensel.relax.op.math.reductions import Reader
-from tensel.tir.expr import PrimExpr
 from tensel import te, tir
 from tensel.relax.op.definition import Shape
+from tensel.relax.op.math.reductions import Reader
 from tensel.relax.op.portable_nest import NestOperator, PortableNest
 from tensel.relax.op.shape_rules import ShapeRules, among, need_least_rank
+from tensel.tir.expr import PrimExpr
 from tensel.tir.op import product, reinterpret, unravel
 
 MAX_CODE = 127

@@ -16,9 +16,9 @@ from tensel.relax.expr import Call, Expr, Tuple, const
 from tensel.relax.op.definition import Shape, known_dims
 from tensel.relax.op.math.arithmetic import add, multiply
 from tensel.relax.op.movement.creation import arange, from_scalars
-from tensel.relax.op.movement.indexing import CheckIndices, Gather, take
+from tensel.relax.op.movement.indexing import CheckIndices, Gather, checked_in_formula, take
 from tensel.relax.op.movement.views import expand_dims, reshape
-from tensel.relax.op.shape_rules import ShapeRules, as_tensors, need_rank, normalize_axis
+from tensel.relax.op.shape_rules import ShapeRules, as_tensors, need_rank, normalize_axis, replaced
 from tensel.relax.struct_info import Dims, ShapeExpr
 from tensel.tir.expr import IntImm, PrimExpr
 from tensel.tir.op import product
@@ -102,11 +102,14 @@ class GatherElements(Gather, name="gather_elements"):
                 rules.require(count <= size, message, count, size)
         return indices.shape
 
-    def decompose(self, builder: Any, x: Expr, indices: Expr) -> Expr:
-        shape = known_dims(indices)
-        grid = [_iota(axis, shape) for axis in range(len(shape))]
-        grid[self.axis] = CheckIndices().call(indices, known_dims(x)[self.axis])
-        return _gathered(x, grid)
+    def compute(self, shape: Dims, x: te.Tensor, indices: te.Tensor) -> te.Tensor:
+        """Checks each index as it is used: a separate kernel would take as long as this one."""
+        axis = normalize_axis(self.axis, x.ndim)
+
+        def at(*i: PrimExpr) -> PrimExpr:
+            return x[replaced(i, axis, checked_in_formula(indices[i], x.shape[axis]))]
+
+        return te.compute(shape, at, "gathered")
 
     def evaluate(self, x: np.ndarray, indices: np.ndarray) -> Any:
         return x[element_arrays(x, indices, self.axis)]

@@ -14,7 +14,7 @@ from tensel.relax.op.portable_nest import NestOperator, PortableNest
 from tensel.relax.op.shape_rules import ShapeRules, among, normalize_optional_axis
 from tensel.relax.struct_info import UNKNOWN_RANK, Dims
 from tensel.tir.expr import PrimExpr
-from tensel.tir.op import product
+from tensel.tir.op import check_index, product
 
 _OUT_OF_RANGE = "index {0} is out of range for a dimension of size {1}"
 
@@ -83,6 +83,13 @@ def checked_index(nest: PortableNest, value: PrimExpr, size: PrimExpr) -> PrimEx
     index = nest.let("index", as_index(value))
     nest.require((-size <= index) & (index < size), _OUT_OF_RANGE, index, size)
     return tir.Select.of(index < 0, index + size, index)
+
+
+def checked_in_formula(value: PrimExpr, size: PrimExpr) -> PrimExpr:
+    """Like `checked_index`, as an expression. The error names any one of the wrong indices."""
+    index = as_index(value)
+    wrapped = tir.Select.of((index < 0) & (index >= -size), index + size, index)
+    return check_index(wrapped, size, True, _OUT_OF_RANGE)
 
 
 def as_index(value: PrimExpr) -> PrimExpr:

@@ -39,7 +39,7 @@ from tensel.relax.op.shape_rules import (
 )
 from tensel.relax.struct_info import Dims
 from tensel.tir.compensation import add_compensated
-from tensel.tir.expr import ExprLike, PrimExpr, as_expr
+from tensel.tir.expr import PrimExpr, as_expr
 from tensel.tir.op import product
 
 # Up to this many floats are added to one element without compensation, as in any other sum.

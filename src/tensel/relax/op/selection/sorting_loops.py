@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tensel.tir.op import reinterpret
 from tensel import tir
 from tensel.ir import dtype as dtypes
 from tensel.relax.op.portable_nest import PortableNest
 from tensel.tir.expr import ExprLike, PrimExpr
+from tensel.tir.op import reinterpret
 
 # Heap selection compares this many items with its worst at once, and seldom finds a better one.
 _ITEMS_AT_ONCE = 64
@@ -57,7 +57,7 @@ def merge_sort(
 
 
 def _as_ordered_bits(value: PrimExpr) -> PrimExpr:
-    """An unsigned integer that orders as `is_less` does. All NaNs are equal, and so are 0 and -0."""
+    """An unsigned integer that orders as `is_less` does. All NaNs are equal, as are 0 and -0."""
     if not dtypes.is_float(value.dtype):
         is_wide = dtypes.bits(value.dtype) == 64
         bits = value.astype("uint64" if is_wide else "uint32")
@@ -78,7 +78,10 @@ def radix_sort(
     """
     dtype = _as_ordered_bits(key(count)).dtype
     # Each pass moves the keys and their positions from one row to the other.
-    keys, order = nest.allocate([2, count], dtype, "keys"), nest.allocate([2, count], "int64", "order")
+    keys, order = (
+        nest.allocate([2, count], dtype, "keys"),
+        nest.allocate([2, count], "int64", "order"),
+    )
     with nest.rows([count]) as (position,):
         bits = _as_ordered_bits(nest.let("key", key(position)))
         nest.store(keys, [0, position], ~bits if descending else bits)
