@@ -11,11 +11,11 @@ from benchmarks.costs import attention, cold, memory
 from benchmarks.gpu import gpu
 from benchmarks.growth import growth
 from benchmarks.latency import against, call, pinned, second_thread, speed, variety
+from benchmarks.operators import operators
 from benchmarks.page import page
 from benchmarks.precision import embeddings, emulated, precision, quantized
 from benchmarks.pytorch import generate, pytorch
 from benchmarks.real import real
-from benchmarks.operators import operators
 from benchmarks.scaling import scaling
 from benchmarks.shipping import shipped, warm
 from benchmarks.starts import starts

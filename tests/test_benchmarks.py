@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import pickle
+import pkgutil
 import sys
 from pathlib import Path
 from xml.etree import ElementTree
@@ -16,10 +17,15 @@ from click.testing import CliRunner
 from benchmarks import chart, facts, gpu, report, synthetic
 from benchmarks.__main__ import main
 from benchmarks.engines import Engine
+from benchmarks.operator_cases import FAMILIES
 from benchmarks.page import refreshed
 from benchmarks.race import Result, race, relative_error
 from benchmarks.suite import SUITE, Entry
 from benchmarks.worker import spawn
+from tensel import relax
+from tensel.frontend.onnx import from_onnx
+from tensel.ir.traversal import find_all
+from tensel.relax.op.definition import operator_of
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmark needs Linux")
 
@@ -144,6 +150,8 @@ def test_memory_that_a_call_frees_again_is_counted():
         ("shipped MiniLM --rounds 5 --seconds 0", "| Tensel from C |"),
         ("memory MiniLM", "| Peak while running, MB "),
         ("emulated MiniLM", "| Mean of 20 inputs |"),
+        ("operators selection --rounds 5 --seconds 0", "| Under 0.9 |"),
+        ("scaling MiniLM --rounds 1", "imulated"),
         ("attention --lengths 16 32", "| factor, for 2 times the length "),
     ],
 )
@@ -156,6 +164,18 @@ def test_a_command_prints_its_table(command, row, monkeypatch):
         monkeypatch.setitem(SUITE, "MiniLM", entry)
         result = CliRunner().invoke(main, command.split(), catch_exceptions=False)
     assert row in result.output
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_cases_of_a_family_of_operators_use_that_family(family):
+    modules = [from_onnx(case.model_and_inputs()[0]) for case in FAMILIES[family].values()]
+    operators = {type(operator_of(call)) for call in find_all(modules, relax.Call)}
+    assert sum(f".op.{family}." in each.__module__ for each in operators) >= 3
+
+
+def test_every_family_of_operators_has_cases():
+    folders = {each.name for each in pkgutil.iter_modules(relax.op.__path__) if each.ispkg}
+    assert folders - {"internal", "program"} == set(FAMILIES)
 
 
 def test_the_engines_of_every_gpu_case_can_be_sent_to_a_worker():

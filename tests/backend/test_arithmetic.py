@@ -127,3 +127,13 @@ def test_counters_that_become_data_wrap(dtype, factor):
     signs = te.compute([tir.const(9, dtype)], lambda i: i * factor < 0)
     tensel.compile(te.create_prim_func([signs]))(written := np.empty(9, bool))
     np.testing.assert_array_equal(written, negative)
+
+
+@pytest.mark.parametrize("source", ["float32", "float64"])
+@pytest.mark.parametrize("dtype", ["int8", "int32", "uint32", "int64", "uint64"])
+def test_casts_to_integers_saturate_in_vectors(source, dtype):
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    edges = np.array([low, high, -1, 0, 2.9, -1e30, 1e30] * 3, source)
+    x = np.concatenate([edges, np.nextafter(edges, 0), [np.inf, -np.inf, np.nan]], dtype=source)
+    expected = [int(min(max(each, low), high)) if each == each else 0 for each in x.tolist()]
+    assert elementwise(lambda value: value.astype(dtype), x).tolist() == expected

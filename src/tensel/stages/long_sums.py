@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 from tensel import tir
 from tensel.arith import Analyzer
 from tensel.ir import dtype as dtypes
-from tensel.ir.traversal import rewrite, substitute
+from tensel.ir.traversal import find_all, rewrite, substitute
 from tensel.target import Target
 from tensel.tir.analysis import as_accumulation, conjuncts, reducing_variables, uses
 from tensel.tir.builder import NestBuilder
@@ -68,13 +68,25 @@ def compensate_sums(function: tir.PrimFunc, target: Target, is_user_schedule: bo
             return node
         if not isinstance(node, For) or (found := _as_sum(node)) is None:
             return None
-        blocks = _block_sizes(found.terms, target.lanes(found.total.dtype))
+        blocks = _block_sizes(found.terms, lanes := target.lanes(found.total.dtype))
+        if blocks and blocks[-1] and (wider := _with_more_vectors(found)):
+            return _SumWriter(
+                wider, [*blocks[:-1], _TERMS_PER_BLOCK * _PARTIAL_VECTORS * lanes]
+            ).write()
         if not any(blocks) or (is_user_schedule and found.results):
             return node
         return _SumWriter(found, blocks).write()
 
     body = rewrite(function.body, before=visit)
     return function if body is function.body else function.with_body(body)
+
+
+def _with_more_vectors(found: _Sum) -> _Sum | None:
+    """The sum in several vectors of partial sums, if it would mostly wait for its additions."""
+    *outer, last = found.terms
+    if last.kind != ForKind.VECTORIZED or last.annotations or find_all(found.term, tir.Call):
+        return None
+    return found._replace(terms=[*outer, last.replace(annotations={"vectors": _PARTIAL_VECTORS})])
 
 
 def _as_sum(outermost: For) -> _Sum | None:

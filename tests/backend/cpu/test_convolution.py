@@ -33,6 +33,9 @@ def convolve(rank):
         ((48, 32, 3, 3), {"padding": (1, 0, 1, 2)}),
         ((16, 16, 3, 3), {"padding": 1}),
         ((1, 1, 3, 3), {"padding": 1}),
+        ((50, 30, 1, 1), {}),
+        ((20, 1, 5, 4), {"groups": 20, "strides": 2, "padding": (2, 1, 2, 3)}),
+        ((16, 1, 4, 7), {"groups": 16, "strides": (1, 3), "dilation": (1, 2), "padding": 4}),
         ((24, 1, 4), {"strides": 3}),
         ((3, 40, 3, 3), {"padding": 1}),
     ],
@@ -64,6 +67,7 @@ def test_any_size_with_an_epilogue(weights, options):
         ((6, 4, 1, 2, 2), {"strides": 3}),
         ((24, 10, 4, 6), {"strides": (2, 3), "padding": (1, 4, 3, 2), "output_padding": (1, 1)}),
         ((16, 20, 2, 2), {"strides": 2}),
+        ((12, 5, 4, 3), {"strides": (2, 3), "groups": 3}),
     ],
 )
 @pytest.mark.sampled

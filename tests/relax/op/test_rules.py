@@ -197,7 +197,8 @@ def test_long_rows_are_sorted_and_grouped():
 @pytest.mark.sampled
 def test_sorting_is_stable_at_every_length_with_extreme_values(dtype):
     def build(x):
-        return op.argsort(x), op.argsort(x, descending=True), op.topk(x, 5, ret_type="indices")
+        tops = (op.topk(x, k, ret_type="indices") for k in (5, 1))
+        return op.argsort(x), op.argsort(x, descending=True), *tops
 
     model = tensel.compile(graph(build, x=tensor(2, m, dtype=dtype)))
     random = np.random.default_rng(0)
@@ -209,10 +210,11 @@ def test_sorting_is_stable_at_every_length_with_extreme_values(dtype):
     for length in 5, 60, 300, 5000:
         x = random.choice(np.array(values, dtype), (2, length))
         ranks = np.unique(x, return_inverse=True)[1].reshape(x.shape)
-        up, down, best = model(x)
+        up, down, best, first = model(x)
         np.testing.assert_array_equal(up, np.argsort(ranks, kind="stable"))
         np.testing.assert_array_equal(down, np.argsort(-ranks, kind="stable"))
         np.testing.assert_array_equal(best, down[:, :5])
+        np.testing.assert_array_equal(first, down[:, :1])
 
 
 def test_composite_functions_mean_what_they_say():

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from tensel import tir
 from tensel.backend.llvm import formulas
@@ -25,6 +27,7 @@ from tensel.tir.op import FLOAT_FUNCTIONS
 
 _PREDICATES = {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
 _FOLDED = "add", "sub", "mul"
+_VSCALEF = "@llvm.x86.avx512.mask.scalef.ps.512"
 _BITWISE = {"bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor"}
 _LLVM_FUNCTIONS = {"round": "rint", **{n: n for n in ("fabs", "sqrt", "floor", "ceil", "trunc")}}
 
@@ -180,14 +183,14 @@ class Arithmetic(Conversions):
         """A minimum or maximum that propagates NaN.
 
         A comparison with NaN is false and so selects `b`. Only a NaN in `a` needs a test of its
-        own.
+        own, so a reduction is fastest with its running result as `b`. That test selects a constant,
+        or LLVM would join both comparisons, and could not use the processor's own maximum.
         """
         a, b = (expr.b, expr.a) if _literal(expr.b) is not None else (expr.a, expr.b)
         chosen = tir.Select(a < b if isinstance(expr, tir.Min) else a > b, a, b)
-        known = _literal(a)
-        return self.operand(
-            chosen if known is not None and known == known else tir.Select(a != a, a, chosen)
-        )
+        if (known := _literal(a)) is not None and known == known:
+            return self.operand(chosen)
+        return self.operand(tir.Select(a != a, tir.const(math.nan, expr.dtype), chosen))
 
     def _divide(self, expr: Division) -> str:
         a, b, dtype, known = expr.a, expr.b, expr.dtype, _literal(expr.b)
@@ -248,12 +251,19 @@ class Arithmetic(Conversions):
                 return dot_product(self, *args)
             case "pow" if not dtypes.is_float(dtype):
                 return self._each_lane(self._integer_power, args)
+            case "vscalef":
+                # After the operands: the value of masked lanes, the mask, and the rounding mode.
+                operands = ", ".join([*map(self.typed, [*args, args[0]]), "i16 -1", "i32 4"])
+                return self.text.pure(f"call <16 x float> {_VSCALEF}({operands})")
         if name not in FLOAT_FUNCTIONS and name not in ("fabs", "pow"):
             raise UnsupportedError(f"there is no native code for a call of {call.op} here")
         if dtypes.is_half(dtype):
             return self._in_float32(lambda *wide: tir.Call(wide[0].dtype, call.op, wide), args)
         if name in _LLVM_FUNCTIONS:
             return self._llvm_call(_LLVM_FUNCTIONS[name], *args)
+        if (name, dtype) == ("exp", "float32x16") and "avx512f" in self.text.module.target.features:
+            formula = partial(formulas.exp, has_vscalef=True)
+            return self._call_formula(formula, args[0], "float32", "exp")
         if name in formulas.FOR_FLOAT32 and dtypes.bits(dtype) == 32:
             return self._call_formula(formulas.FOR_FLOAT32[name], args[0], "float32")
         if name in formulas.FOR_ANY_FLOAT:

@@ -51,6 +51,10 @@ class Conversions(Operands):
                 truncated = self.text.pure(f"fptosi {self.typed(fitting)} to {value_type(whole)}")
                 return self._cast(self.given(truncated, whole), dtype)
             name = "fptosi" if dtypes.is_signed(dtype) else "fptoui"
+            if dtypes.lanes(dtype) > 1 and dtypes.bits(source) >= 32:
+                # The plain conversion is poison out of range, but is not selected there.
+                plain = self.given(self.text.pure(f"{name} {self.typed(value)} to {kind}"), dtype)
+                return self.operand(formulas.saturated(value, plain))
             suffixes = f"{type_suffix(dtype)}.{type_suffix(source)}"
             return self.text.pure(f"call {kind} @llvm.{name}.sat.{suffixes}({self.typed(value)})")
         if dtypes.is_float(source):

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 
 from tensel import tir
 from tensel.ir import dtype as dtypes
+from tensel.ir.expr import Op
 from tensel.tir.expr import PrimExpr, Select
 
 
@@ -44,8 +45,12 @@ _ROUNDER = 1.5 * 2**23
 _EXP_SERIES = [1, 1, 0.499999935, 0.166665207, 0.0416683874, 0.00836871, 0.00138146]
 
 
-def exp(x: PrimExpr) -> PrimExpr:
-    """e^x = 2^n e^r, with |r| <= ln 2 / 2."""
+# x * 2^n for a whole float n, which AVX-512 has as an instruction for 16 lanes.
+_SCALE = Op.register("tir.vscalef")
+
+
+def exp(x: PrimExpr, has_vscalef: bool = False) -> PrimExpr:
+    """e^x = 2^n e^r, with |r| <= ln 2 / 2. With `vscalef` the bits are the same."""
     # Results that underflow are selected and not computed: masked attention has many, and they are
     # very slow on some processors.
     vanishes = x < -104.0
@@ -53,6 +58,8 @@ def exp(x: PrimExpr) -> PrimExpr:
     rounded = x * math.log2(math.e) + _ROUNDER
     n = rounded - _ROUNDER
     series = _polynomial(x - n * _LN2_HIGH - n * _LN2_LOW, _EXP_SERIES)
+    if has_vscalef:
+        return Select.of(vanishes, 0.0, tir.Call(x.dtype, _SCALE, [series, n]))
     # 2^n may be out of range when the result is not, so it is applied in two halves.
     whole = reinterpret("int32", rounded)
     first = (whole >> 1) << 23
@@ -166,6 +173,13 @@ def floordiv(a: PrimExpr, b: PrimExpr) -> PrimExpr:
     if not dtypes.is_float(a.dtype):
         return quotient - correction
     return Select(b == 0, quotient, tir.round((a - remainder) / b - correction))
+
+
+def saturated(x: PrimExpr, truncated: PrimExpr) -> PrimExpr:
+    """A float as an integer, given that where it is in range. NaN gives 0."""
+    low, high = dtypes.integer_range(dtypes.element(truncated.dtype))
+    clamped = Select.of(x >= float(high + 1), high, Select.of(x <= float(low), low, truncated))
+    return Select.of(x != x, 0, clamped)
 
 
 def clamp_to_integer_range(dtype: str, x: PrimExpr) -> PrimExpr:

@@ -5,11 +5,11 @@
 
 from __future__ import annotations
 
-from tensel.backend.lowering.partition import partition_loops
-from tensel.backend.lowering.divisions import hoist_divisions
 from tensel.backend.lowering.blocks import lower_blocks
 from tensel.backend.lowering.compact import compact_buffers
+from tensel.backend.lowering.divisions import hoist_divisions
 from tensel.backend.lowering.flatten import flatten_buffers
+from tensel.backend.lowering.partition import partition_loops
 from tensel.backend.lowering.random import lower_draws
 from tensel.backend.lowering.simplify import simplify_indices
 from tensel.backend.lowering.tighten import tighten_loops

@@ -128,7 +128,7 @@ class Vectorizer:
             term = self._broadcast(self.expression(accumulation.term))
             if self.mask is not None:
                 term = Select(self.mask, term, identity_of(partial.combine, term.dtype))
-            return partial.assign(partial.combine(partial.value, term))
+            return partial.assign(partial.combine(term, partial.value))
         index = self.expression(store.indices[0])
         if not _is_vector(index) or store.predicate is not None:
             raise NoVectorForm

@@ -11,9 +11,12 @@ registers one iteration should fill. `lanes` translates the body.
 
 from __future__ import annotations
 
+from typing import Any
+
 from tensel import tir
 from tensel.backend.lowering.lanes import NoVectorForm, PartialResults, Vectorizer
-from tensel.ir.traversal import walk
+from tensel.ir.structural import structural_equal
+from tensel.ir.traversal import find_all, rewrite, substitute, walk
 from tensel.target import Target
 from tensel.tir.analysis import identity_of, reductions_in, stores
 from tensel.tir.buffer import BufferLoad
@@ -21,7 +24,7 @@ from tensel.tir.builder import NestBuilder
 from tensel.tir.expr import IntImm, PrimExpr, Ramp, is_constant
 from tensel.tir.op import fold_lanes
 from tensel.tir.rewriting import rewrite_loops
-from tensel.tir.stmt import For, ForKind, Stmt
+from tensel.tir.stmt import Allocate, For, ForKind, Stmt
 
 # A loop with at most this many vectors, and this many nodes in its body, is unrolled, so that LLVM
 # can keep a small buffer in registers.
@@ -30,15 +33,41 @@ _MAX_UNROLLED_NODES = 48
 
 
 def vectorize_loops(body: Stmt, target: Target) -> Stmt:
+    scratch = set() if target.is_device else {each.buffer for each in find_all(body, Allocate)}
+    padding: dict[tir.Buffer, int] = {}
+
     def visit(loop: For) -> Stmt:
         if loop.kind != ForKind.VECTORIZED:
             return loop
         try:
-            return _vectorize(loop, target)
+            return _vectorize(loop, target, scratch, padding)
         except NoVectorForm:
             return loop.replace(kind=ForKind.SERIAL)
 
-    return rewrite_loops(body, visit)
+    body = rewrite_loops(body, visit)
+    padded = {each: each.replace(shape=[each.shape[0] + more]) for each, more in padding.items()}
+    return substitute(body, padded) if padded else body
+
+
+def _filled_buffers(loop: For, scratch: set[tir.Buffer]) -> list[tir.Buffer]:
+    """The scratch buffers that a loop writes from first element to last, and in no other way.
+
+    Their last vector is stored whole, into padding. A load would wait until a masked store has
+    reached the cache, which takes longer than the work on a short row does.
+    """
+    own = [store for store in stores(loop) if store.buffer in scratch]
+    irregular = {store.buffer for store in own if store.indices[0] is not loop.loop_var}
+    whole = [each for each in (store.buffer for store in own) if each not in irregular]
+    span = loop.min + loop.extent
+    return [each for each in whole if structural_equal(each.shape[0], span)]
+
+
+def _unmasked(body: Stmt, mask: PrimExpr, buffers: list[tir.Buffer]) -> Stmt:
+    def visit(node: Any) -> Any:
+        is_whole = isinstance(node, tir.BufferStore) and node.buffer in buffers
+        return node.replace(predicate=None) if is_whole and node.predicate is mask else node
+
+    return rewrite(body, visit) if buffers else body
 
 
 def _width(loop: For, target: Target, is_reduction: bool) -> int:
@@ -54,11 +83,14 @@ def _width(loop: For, target: Target, is_reduction: bool) -> int:
     return lanes
 
 
-def _vectorize(loop: For, target: Target) -> Stmt:
+def _vectorize(
+    loop: For, target: Target, scratch: set[tir.Buffer], padding: dict[tir.Buffer, int]
+) -> Stmt:
+    """Records in `padding` the elements that buffers need after their ends."""
     reductions = reductions_in(loop)
     width = _width(loop, target, bool(reductions))
     nest = NestBuilder()
-    partials = {}
+    partials, filled = {}, _filled_buffers(loop, scratch)
     for store, combine in reductions:
         buffer = nest.allocate([width], store.buffer.dtype, "partial")
         partials[store] = PartialResults(buffer[Ramp(IntImm("int64", 0), 1, width)], combine)
@@ -66,7 +98,8 @@ def _vectorize(loop: For, target: Target) -> Stmt:
 
     def vector(position: PrimExpr | int, mask: PrimExpr | None = None) -> None:
         first = Ramp(loop.min + position * width, 1, width)
-        nest.emit(Vectorizer(width, {loop.loop_var: first}, partials, mask).statement(loop.body))
+        stmt = Vectorizer(width, {loop.loop_var: first}, partials, mask).statement(loop.body)
+        nest.emit(stmt if mask is None else _unmasked(stmt, mask, filled))
 
     extent = nest.let("extent", tir.max(loop.extent, 0))
     whole, rest = extent // width, extent % width
@@ -81,6 +114,7 @@ def _vectorize(loop: For, target: Target) -> Stmt:
     if not is_constant(rest, 0):
         with nest.when(rest > 0):
             vector(whole, Ramp(0, 1, width) < rest.astype("int32"))
+        padding |= {each: max(padding.get(each, 0), width) for each in filled}
     with nest.when(extent > 0):
         for store, partial in partials.items():
             total = BufferLoad(store.buffer, store.indices)

@@ -46,8 +46,8 @@ from tensel.relax.rewriting.rewriter import RewritePass, rank_of
 from tensel.relax.struct_info import dims_of
 
 # The most terms of an output for which a convolution may stay channels-first.
-_SHALLOW, _SHALLOW_DEPTHWISE = 15, 32
-_MANY_CHANNELS = 16
+_SHALLOW, _SHALLOW_DEPTHWISE, _SHALLOW_POINTWISE = 25, 32, 128
+_MANY_CHANNELS, _MANY_PIXELS = 16, 1024
 
 _x, _weights = wildcard(), wildcard()
 _convolution = is_operator(Convolution)(_x, _weights)
@@ -123,14 +123,18 @@ def _leading_to_convolutions(module: IRModule) -> set[relax.Var]:
     return found
 
 
-def _is_shallow(conv: Convolution, weights: relax.Expr) -> bool:
+def _is_shallow(conv: Convolution, x: relax.Expr, weights: relax.Expr) -> bool:
     """Whether each output has so few terms that a transpose would cost more than they do."""
     shape = static_shape(dims_of(weights.struct_info) or ())
     if not shape or not conv.is_channels_first or isinstance(conv, Transposed):
         return False
     # Threads share the channels of a channels-first depthwise convolution, so it needs many.
     is_depthwise = shape[1] == 1 and conv.groups >= _MANY_CHANNELS
-    most = _SHALLOW_DEPTHWISE if is_depthwise else _SHALLOW if conv.groups == 1 else 0
+    image = static_shape((dims_of(x.struct_info) or ())[2:])
+    is_pointwise = math.prod(shape[2:]) == math.prod(conv.strides) == 1
+    is_large = not image or math.prod(image) >= _MANY_PIXELS
+    dense = _SHALLOW_POINTWISE if is_pointwise and is_large else _SHALLOW
+    most = _SHALLOW_DEPTHWISE if is_depthwise else dense if conv.groups == 1 else 0
     return math.prod(shape[1:]) <= most
 
 
@@ -157,7 +161,7 @@ class _Converter(PatternRewriter):
             return None
         if sorted(conv.kernel_layout) != sorted(kernel_layout) or rank_of(weights) < 0:
             return None
-        if self._converted(x) is None and not self._is_convolved and _is_shallow(conv, weights):
+        if self._converted(x) is None and not self._is_convolved and _is_shallow(conv, x, weights):
             return None
         x = self._converted(x) or op.permute_dims(x, _to_channels_last(conv.rank + 2))
         weights = op.permute_dims(weights, list(map(conv.kernel_layout.index, kernel_layout)))

@@ -18,13 +18,14 @@ _x, _weights = wildcard(), is_const()
 _transposed = is_operator(Transposed)(_x, _weights)
 
 
-def _by_phase(weights: np.ndarray, strides: tuple[int, ...]) -> np.ndarray:
-    """The filters of the ordinary convolution, whose outputs are (phases..., channels)."""
+def _by_phase(weights: np.ndarray, strides: tuple[int, ...], groups: int) -> np.ndarray:
+    """The filters of the ordinary convolution, whose outputs are (groups, phases..., channels)."""
     *kernel, inputs, outputs = weights.shape
     rank = len(strides)
     split = [size for k, s in zip(kernel, strides, strict=True) for size in (k // s, s)]
     taps, phases = range(0, 2 * rank, 2), range(1, 2 * rank, 2)
-    moved = weights.reshape(*split, inputs, outputs).transpose(*taps, -2, *phases, -1)
+    grouped = weights.reshape(*split, groups, inputs // groups, outputs)
+    moved = grouped.transpose(*taps, -2, -3, *phases, -1)
     return np.flip(moved, tuple(range(rank))).reshape(*moved.shape[: rank + 1], -1)
 
 
@@ -33,7 +34,7 @@ class _Expander(PatternRewriter):
     def _expand(self, call: relax.Call, match: Match) -> relax.Expr | None:
         conv, weights = match.operator(_transposed), match.array(_weights)
         rank, slides, result = conv.rank, conv.slides(), dims_of(call.struct_info)
-        if not conv.is_channels_last or conv.groups > 1 or result is None or not weights.size:
+        if not conv.is_channels_last or result is None or not weights.size:
             return None
         axes = list(zip(slides, weights.shape, conv.output_padding, strict=False))
         if any(s.dilation > 1 or k % s.stride or extra > s.after for s, k, extra in axes):
@@ -46,13 +47,17 @@ class _Expander(PatternRewriter):
             return None
         convolve = (op.nn.conv1d, op.nn.conv2d, op.nn.conv3d)[rank - 1]
         layouts = conv.data_layout, conv.kernel_layout, conv.out_layout, conv.out_dtype or None
-        filters = relax.Constant(_by_phase(weights, conv.strides))
-        y = self.builder_.emit(convolve(match[_x], filters, 1, before + after, 1, 1, *layouts))
+        filters = relax.Constant(_by_phase(weights, conv.strides, conv.groups))
+        y = self.builder_.emit(
+            convolve(match[_x], filters, 1, before + after, 1, conv.groups, *layouts)
+        )
         batch, *sizes, _ = dims_of(y.struct_info) or ()
-        split = op.reshape(y, [batch, *sizes, *conv.strides, result[-1]])
-        order = [axis for each in range(1, rank + 1) for axis in (each, rank + each)]
+        split = op.reshape(y, [batch, *sizes, conv.groups, *conv.strides, weights.shape[-1]])
+        order = [axis for each in range(1, rank + 1) for axis in (each, rank + 1 + each)]
         grown = [size * stride for size, stride in zip(sizes, conv.strides, strict=True)]
-        whole = op.reshape(op.permute_dims(split, [0, *order, -1]), [batch, *grown, result[-1]])
+        whole = op.reshape(
+            op.permute_dims(split, [0, *order, rank + 1, -1]), [batch, *grown, result[-1]]
+        )
         starts = [slide.before % slide.stride for slide in slides]
         if not any(starts) and not any((s.after - extra) % s.stride for s, _, extra in axes):
             return whole

@@ -35,7 +35,9 @@ class Softmax(Operator, name="nn.softmax"):
         peak = reduce_over(te.max, shape, axes, lambda *i: widened(x[i]), "peak")
         weights = te.compute(shape, lambda *i: tir.exp(widened(x[i]) - peak(*i)), "weights")
         total = reduce_over(te.sum, shape, axes, weights, "total")
-        return te.compute(shape, lambda *i: (weights[i] / total(*i)).astype(x.dtype), "softmax")
+        # The total is at least 1, and at most the length of the axis, so its reciprocal is normal.
+        factor = per_row(shape, axes, lambda *i: 1 / total(*i), "factor")
+        return te.compute(shape, lambda *i: (weights[i] * factor(*i)).astype(x.dtype), "softmax")
 
     def evaluate(self, x: np.ndarray) -> Any:
         x = widened_array(x)

@@ -13,7 +13,7 @@ from tensel.relax.expr import Call, Expr
 from tensel.relax.op.definition import in_domain
 from tensel.relax.op.math.reductions import widened, widened_array
 from tensel.relax.op.portable_nest import NestOperator, PortableNest
-from tensel.relax.op.selection.sorting_loops import heap_select, is_less, radix_sort
+from tensel.relax.op.selection.sorting_loops import heap_select, is_less, radix_sort, select_first
 from tensel.relax.op.shape_rules import ShapeRules, among, need_rank, normalize_axis, replaced
 from tensel.relax.struct_info import Dims
 from tensel.tir.expr import PrimExpr
@@ -82,8 +82,11 @@ class Sorting(NestOperator):
             sorts_all = (wanted >= _LEAST_FOR_RADIX) & (wanted * _LEAST_SHARE >= count)
             with nest.when(sorts_all):
                 store(radix_sort(nest, count, key, descending))
-            with nest.otherwise(), nest.when(wanted > 0):
-                store(heap_select(nest, count, wanted, key, precedes))
+            with nest.otherwise():
+                with nest.when(wanted == 1):
+                    store(select_first(nest, count, key, descending))
+                with nest.when(wanted > 1):
+                    store(heap_select(nest, count, wanted, key, precedes))
 
     def evaluate(self, x: np.ndarray, *args: int) -> Any:
         descending, index_dtypes = self.plan()

@@ -117,6 +117,24 @@ def radix_sort(
     return lambda k: order[sorted_row, k]
 
 
+def select_first(
+    nest: PortableNest, count: PrimExpr, key: Callable[[PrimExpr], PrimExpr], descending: bool
+) -> Callable[[PrimExpr], PrimExpr]:
+    """Like `radix_sort`, but finds only the first item, by two reductions."""
+
+    def rank(k: PrimExpr) -> PrimExpr:
+        bits = _as_ordered_bits(key(k))
+        return ~bits if descending else bits
+
+    least, first = nest.variable("least", rank(count - 1)), nest.variable("first", count - 1)
+    with nest.rows([count]) as (k,):
+        nest.assign(least, tir.min(least, rank(k)))
+    best = nest.let("best", least)
+    with nest.rows([count]) as (k,):
+        nest.assign(first, tir.min(first, tir.Select.of(rank(k) == best, k, count)))
+    return lambda k: first
+
+
 class Entry(NamedTuple):
     """An item of a `Heap`: the value that orders it, and where it stands in the operand."""
 
