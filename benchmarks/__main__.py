@@ -16,6 +16,7 @@ from benchmarks.page import page
 from benchmarks.precision import embeddings, emulated, precision, quantized
 from benchmarks.pytorch import generate, pytorch
 from benchmarks.real import real
+from benchmarks.retrace import retrace
 from benchmarks.scaling import scaling
 from benchmarks.shipping import shipped, warm
 from benchmarks.starts import starts
@@ -30,6 +31,7 @@ from benchmarks.starts import starts
         call,
         cold,
         starts,
+        retrace,
         growth,
         warm,
         shipped,

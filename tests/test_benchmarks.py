@@ -14,7 +14,7 @@ import onnx
 import pytest
 from click.testing import CliRunner
 
-from benchmarks import chart, facts, gpu, report, synthetic
+from benchmarks import chart, facts, gpu, report, scaling, synthetic
 from benchmarks.__main__ import main
 from benchmarks.engines import Engine
 from benchmarks.operator_cases import FAMILIES
@@ -151,7 +151,6 @@ def test_memory_that_a_call_frees_again_is_counted():
         ("memory MiniLM", "| Peak while running, MB "),
         ("emulated MiniLM", "| Mean of 20 inputs |"),
         ("operators selection --rounds 5 --seconds 0", "| Under 0.9 |"),
-        ("scaling MiniLM --rounds 1", "imulated"),
         ("attention --lengths 16 32", "| factor, for 2 times the length "),
     ],
 )
@@ -171,6 +170,13 @@ def test_the_cases_of_a_family_of_operators_use_that_family(family):
     modules = [from_onnx(case.model_and_inputs()[0]) for case in FAMILIES[family].values()]
     operators = {type(operator_of(call)) for call in find_all(modules, relax.Call)}
     assert sum(f".op.{family}." in each.__module__ for each in operators) >= 3
+
+
+@pytest.mark.parametrize(
+    ("claims", "threads", "seconds"), [([1] * 8, 4, 2), ([1, 1, 9], 3, 9), ([5, 1, 1, 1], 2, 5)]
+)
+def test_simulated_threads_steal_what_is_left(claims, threads, seconds):
+    assert scaling.replay(np.array(claims, float), threads) == seconds
 
 
 def test_every_family_of_operators_has_cases():

@@ -163,7 +163,7 @@ def test_zero_points_for_each_row_and_the_ends_of_the_range():
 
 def test_the_product_keeps_the_codes_as_they_are_stored():
     model, _ = model_of(
-        [call("MatMulInteger", codes("uint8", 2, 4), codes("int8", 4, 3), codes("uint8"))]
+        [call("MatMulInteger", codes("uint8", 2, 8), codes("int8", 8, 9), codes("uint8"))]
     )
     assert "tile_uint8_int8_int32" in show(model, "loops", "x86-64-v4+avx512vnni")
 

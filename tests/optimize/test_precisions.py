@@ -48,15 +48,15 @@ def test_bfloat16_rounds_the_factors_and_nothing_else(target):
 
 
 def test_bfloat16_convolutions_and_products_of_two_inputs():
-    w = normal(8, 3, 7)
+    w = normal(8, 5, 7)
 
     def body(image, a, b):
         return op.nn.conv1d(image, const(w)), op.matmul(a, b)
 
     model = simulated(
-        graph(body, image=tensor(1, 3, 7), a=tensor(n, k), b=tensor(k, m)), ZEN_4, "bfloat16"
+        graph(body, image=tensor(1, 5, 7), a=tensor(n, k), b=tensor(k, m)), ZEN_4, "bfloat16"
     )
-    image, a, b = normal(1, 3, 7), normal(5, 33), normal(33, 9, seed=1)
+    image, a, b = normal(1, 5, 7), normal(5, 33), normal(33, 9, seed=1)
     convolved, product = model(image, a, b)
     assert_close(convolved.ravel(), (rounded(image) * rounded(w)).sum((1, 2)))
     assert_close(product, rounded(a) @ rounded(b))

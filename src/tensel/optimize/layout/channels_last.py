@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from tensel import relax, tir
+from tensel.ir import dtype as dtypes
 from tensel.ir.module import IRModule
 from tensel.ir.traversal import find_all
 from tensel.relax import op
@@ -42,7 +43,7 @@ from tensel.relax.op.nn.padding import Pad
 from tensel.relax.op.nn.sliding_windows import Spatial, spatial_letters
 from tensel.relax.op.shape_rules import normalize_axes
 from tensel.relax.op.vision.resampling import Resample
-from tensel.relax.rewriting.rewriter import RewritePass, rank_of
+from tensel.relax.rewriting.rewriter import RewritePass, dtype_of, rank_of
 from tensel.relax.struct_info import dims_of
 
 # The most terms of an output for which a convolution may stay channels-first.
@@ -161,7 +162,8 @@ class _Converter(PatternRewriter):
             return None
         if sorted(conv.kernel_layout) != sorted(kernel_layout) or rank_of(weights) < 0:
             return None
-        if self._converted(x) is None and not self._is_convolved and _is_shallow(conv, x, weights):
+        is_alone = self._converted(x) is None and not self._is_convolved
+        if is_alone and _is_shallow(conv, x, weights) and not self._is_quantized(conv, x):
             return None
         x = self._converted(x) or op.permute_dims(x, _to_channels_last(conv.rank + 2))
         weights = op.permute_dims(weights, list(map(conv.kernel_layout.index, kernel_layout)))
@@ -169,6 +171,11 @@ class _Converter(PatternRewriter):
             conv, data_layout=data_layout, kernel_layout=kernel_layout, out_layout=data_layout
         )
         return self._transposed_back(conv.call(x, weights), call)
+
+    def _is_quantized(self, conv: Convolution, x: relax.Expr) -> bool:
+        """Whether it may run on integer dot products, which need the channels last."""
+        is_decoded = isinstance(operator_of(self.source_of(x)), Affine)
+        return conv.groups == 1 and (is_decoded or not dtypes.is_float(dtype_of(x)))
 
     @rule(_elementwise)
     def _convert_elementwise(self, call: relax.Call, match: Match) -> relax.Expr | None:

@@ -130,11 +130,12 @@ class _MatmulWriter:
             )
             is_streamed = nest.settled(is_short & (self._n >= self._tile.lanes))
         with nest.unless_empty([*matmul.batches, *matmul.rows, matmul.column]):
-            if not is_constant(is_streamed, 0):
+            if isinstance(is_streamed, tir.IntImm):
+                (self._streamed if is_streamed.value else self._tiled)()
+            else:
                 with nest.when(is_streamed):
                     self._streamed()
-            if not is_constant(is_streamed, 1):
-                with nest.when(~is_streamed):
+                with nest.otherwise():
                     self._tiled()
         return nest.finish()
 
