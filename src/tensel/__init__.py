@@ -38,6 +38,7 @@ _PACKAGES = (
     "arith",
     "frontend",
     "ir",
+    "ort",
     "relax",
     "relay",
     "runtime",

@@ -60,6 +60,6 @@ def test_only_what_imports_is_compatible_and_only_on_the_cpu():
     assert backend.is_compatible(model)
     assert not backend.is_compatible(model, "CUDA")
     assert not backend.is_compatible(model_of("y = Unheard(x)"))
-    assert not backend.is_compatible(model_of("y = Identity(x)", "string[n] x"))
+    assert not backend.is_compatible(model_of("y = StringConcat(x, x)", "string[n] x"))
     with pytest.raises(UnsupportedError, match="the device 'CUDA:1'"):
         backend.prepare(model, "CUDA:1")

@@ -7,7 +7,7 @@ from frontend.graphs import SIZES, check, model_of
 from onnx import helper, numpy_helper
 
 import tensel
-from tensel.error import ArgumentError, ModelError, UnsupportedError
+from tensel.error import ArgumentError, ModelError
 
 
 def classical(*args):
@@ -31,12 +31,6 @@ def test_the_last_equal_key_wins_and_nan_is_a_key():
         "y = ai.onnx.ml.LabelEncoder<keys_floats = [1.0, nan, 1.0], values_int64s = [4, 5, 6]>(x)"
     )
     assert tensel.compile(classical(body, "float[n] x"))([np.nan, 1, 2]).tolist() == [5, 6, -1]
-
-
-def test_strings_are_refused_by_name():
-    body = 'y = ai.onnx.ml.LabelEncoder<keys_floats = [1.0], values_strings = ["one"]>(x)'
-    with pytest.raises(UnsupportedError, match="LabelEncoder with strings"):
-        tensel.compile(classical(body))
 
 
 @pytest.mark.slow
@@ -106,3 +100,59 @@ def test_trees_match_onnx_runtime(aggregate, transform):
 def test_a_tree_with_a_cycle_is_refused():
     with pytest.raises(ModelError, match="form a cycle"):
         tensel.compile(forest(nodes_truenodeids=[0] * 35))
+
+
+def test_encoders_match_onnx_runtime():
+    body = """a = ai.onnx.ml.Imputer<imputed_value_int64s = [9, 8, 7], replaced_value_int64 = 1>(i)
+        b = ai.onnx.ml.OneHotEncoder<cats_int64s = [2, -1, 0]>(i)
+        c = ai.onnx.ml.FeatureVectorizer<inputdimensions = [2, 5]>(x, x)"""
+    check(classical(body, "float[n, 3] x, int64[m, 3] i", 21, "a, b, c"), SIZES)
+
+
+def test_an_unknown_category_may_be_an_error():
+    body = "y = ai.onnx.ml.OneHotEncoder<cats_int64s = [4, 2], zeros = 0>(x)"
+    model = tensel.compile(classical(body, "int64[n] x"))
+    assert model([2, 4]).tolist() == [[0, 1], [1, 0]]
+    with pytest.raises(ArgumentError, match="1 values are in none of the categories"):
+        model([2, 3])
+
+
+MODES = {
+    "LEQ": np.less_equal,
+    "LT": np.less,
+    "GTE": np.greater_equal,
+    "GT": np.greater,
+    "EQ": np.equal,
+    "NEQ": np.not_equal,
+}
+
+
+@pytest.mark.parametrize("dtype", ["float", "double"])
+def test_each_test_of_a_tree_is_exact_at_every_edge(dtype):
+    """Each stump has a target of its own. Some splits lie between two values of float32."""
+    splits = [0.0, -0.0, 0.1, float(np.float32(0.1)), -1e-50, 1e300, np.inf, -np.inf, np.nan]
+    stumps = [(mode, split, missing) for mode in MODES for split in splits for missing in (0, 1)]
+    count = len(stumps)
+    attributes = {
+        "n_targets": count,
+        "nodes_treeids": np.arange(count).repeat(3).tolist(),
+        "nodes_nodeids": [7, 3, 5] * count,
+        "nodes_featureids": [0] * 3 * count,
+        "nodes_modes": [x for mode, *_ in stumps for x in (f"BRANCH_{mode}", "LEAF", "LEAF")],
+        "nodes_values_as_tensor": numpy_helper.from_array(np.repeat([x[1] for x in stumps], 3)),
+        "nodes_missing_value_tracks_true": np.repeat([x[2] for x in stumps], 3).tolist(),
+        "nodes_truenodeids": [5, 0, 0] * count,
+        "nodes_falsenodeids": [3, 0, 0] * count,
+        **{f"target_{name}": list(range(count)) for name in ("treeids", "ids")},
+        "target_nodeids": [5] * count,
+        "target_weights": [1.0] * count,
+    }
+    model = model_of("y = ai.onnx.ml.TreeEnsembleRegressor(x)", f"{dtype}[n, 1] x")
+    model.opset_import.append(helper.make_opsetid("ai.onnx.ml", 3))
+    model.graph.node[0].attribute.extend(helper.make_attribute(*x) for x in attributes.items())
+    with np.errstate(over="ignore"):
+        x = np.array(splits, "float32" if dtype == "float" else "float64")
+        x = np.concatenate([x, np.nextafter(x, np.inf), np.nextafter(x, -np.inf)])
+    exact = x.astype(np.float64)
+    expected = [MODES[mode](exact, at) | (np.isnan(x) & missing) for mode, at, missing in stumps]
+    np.testing.assert_array_equal(tensel.compile(model)(x[:, None]).T, expected)

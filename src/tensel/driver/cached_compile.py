@@ -35,8 +35,8 @@ def compile(
 ) -> Model:
     """Compiles a model once, for all sizes.
 
-    `source` is the path of an ONNX or .pt2 file, a script or stored IR; an `onnx.ModelProto`, a
-    torch `ExportedProgram`, an `IRModule`, or a graph or loop function.
+    `source` is the path of an ONNX or .pt2 file, a script or stored IR; an `onnx.ModelProto` or its
+    bytes, a torch `ExportedProgram`, an `IRModule`, or a graph or loop function.
     `precision` may be "bfloat16" or "int8", for faster and less accurate matmuls.
     `shapes` pins symbolic dimensions by name.
     `threads` does not affect the code. By default there is one for each processor.
@@ -45,6 +45,7 @@ def compile(
     `extra_outputs` names tensors inside an ONNX model, which follow its own outputs.
     Without `cache`, the disk cache is neither read nor written.
     """
+    source = bytes(source) if isinstance(source, bytearray | memoryview) else source
     options: dict[str, Any] = {
         "precision": precision,
         "shapes": shapes,
@@ -67,6 +68,7 @@ def compile(
             if entry:
                 log.on_file = partial(entry.hash_ahead, background)
             model = build.compile(source, threads=threads, seed=seed, **options)
+            model._description = log.description
             if entry and not log.uses_user_code:
                 progress.step("writing to the cache")
                 entry.put(model, log)

@@ -39,6 +39,8 @@ def entry_for(
         settings = dataclasses.astuple(Target(target or "host")), options
         if _is_model_file(source):
             return ModelEntry(Path(source), *settings)
+        if isinstance(source, bytes):
+            return ModelEntry(source, *settings)
         if (text := _as_text(source)) is not None:
             return ModelEntry(text, *settings)
     return None
@@ -59,7 +61,7 @@ def _is_model_file(source: Any) -> bool:
     return is_file and Path(source).suffix.lower() != ".py"
 
 
-def _as_text(source: Any) -> bytes | None:
+def _as_text(source: Any) -> str | None:
     """A module as stored IR, which has its names and spans too. None for any other source."""
     if not isinstance(source, IRModule):
         return None
@@ -67,7 +69,7 @@ def _as_text(source: Any) -> bytes | None:
 
     arrays = {id(x): x for node in walk(source) if (x := vars(node).get("array")) is not None}
     is_small = sum(each.nbytes for each in arrays.values()) <= _MOST_CONSTANT_BYTES
-    return save_json(source).encode() if is_small else None
+    return save_json(source) if is_small else None
 
 
 def _versions(packages: Iterable[str]) -> dict[str, str]:
@@ -88,16 +90,19 @@ class ModelEntry:
     keyed by the content of those too, and holds the compiled model. So a lookup parses no model.
     """
 
-    def __init__(self, source: Path | bytes, *options: object) -> None:
-        """`source` is a model's file, or the text of a module."""
+    def __init__(self, source: Path | bytes | str, *options: object) -> None:
+        """`source` is a model's file, an ONNX model's bytes, or the text of a module."""
         # These packages read the weights, fold constants and generate the code.
         packages = ["numpy", "ml_dtypes", "llvmlite"]
         if isinstance(source, Path):
             self._folder, self._stamps = source.parent, {source.name: compile_log.stamp(source)}
             content = source.suffix.lower(), disk_cache.file_digest(source)
             packages.append("torch" if content[0] == ".pt2" else "onnx")
+        elif isinstance(source, bytes):
+            self._folder, self._stamps, content = Path(), {}, ("bytes", digest(source))
+            packages.append("onnx")
         else:
-            self._folder, self._stamps, content = Path(), {}, ("module", digest(source))
+            self._folder, self._stamps, content = Path(), {}, ("module", digest(source.encode()))
         self._versions = _versions(packages)
         self._digests: dict[str, Future[str]] = {}
         self._listing_key = disk_cache.key_of(content, self._versions, *options)

@@ -36,19 +36,21 @@ class ModelWithDefaults(Model):
     """A model that compiles one variant for each set of defaults that calls override.
 
     `model` was compiled from `origin` with `settings`, and has defaults for the inputs `names`.
-    `origin` is a copy of the `ModelProto`, or `Files`, which are read again when they are needed so
-    that the weights are not in memory twice.
+    `origin` is a copy of the `ModelProto`, its bytes, or `Files`, which are read again when they
+    are needed so that the weights are not in memory twice.
     """
 
     def __init__(
         self, model: Model, names: Sequence[str], origin: Any, settings: Mapping[str, Any]
     ) -> None:
         super().__init__(model._executable, model._keys)
+        self._description = model._description
         self._defaults, self._origin, self._settings = names, origin, settings
         self._variants: Specializer[Model] = Specializer()
 
     def __reduce__(self) -> tuple[Any, ...]:
         plain = Model(self._executable, self._keys)
+        plain._description = self._description
         return ModelWithDefaults, (plain, self._defaults, self._origin, self._settings)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:

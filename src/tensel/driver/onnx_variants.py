@@ -26,10 +26,12 @@ from tensel.frontend.onnx.importer import (
 )
 from tensel.frontend.onnx.source import Source
 from tensel.ir.module import IRModule
+from tensel.reporting import compile_log
 from tensel.runtime.artifact import Artifact, Signature, TensorSpec, TupleSpec
 from tensel.runtime.cuda.tensor import conform
 from tensel.runtime.executable import Executable, Functions
 from tensel.runtime.export_blockers import refusal
+from tensel.runtime.labels import Labelled
 from tensel.runtime.rng_keys import Keys
 from tensel.runtime.specializer import Specializer, WrongAssumptions
 
@@ -63,15 +65,19 @@ def compile_onnx(
 ) -> Functions:
     """The model's executable, or `Variants` if its structure depends on its arguments."""
     source = model if isinstance(model, Source) else Source(model, external)
-    first = import_model(source, {}, extra_outputs, {})
+    first, labels = import_model(source, {}, extra_outputs, {}), source.labels
+    compile_log.current().description = source.description
+    functions: Functions
     if not first.needed and not first.guards:
         del source  # The file's bytes are not needed while the module compiles.
-        return build(first.module)
-    # Variants are imported later, when the caller may have changed the model or its files.
-    weights = source.external()
-    if isinstance(model, onnx.ModelProto):
-        source = Source(copy.deepcopy(model), weights)
-    return Variants(source, extra_outputs, build, threads, first)
+        functions = build(first.module)
+    else:
+        # Variants are imported later, when the caller may have changed the model or its files.
+        weights = source.external()
+        if isinstance(model, onnx.ModelProto):
+            source = Source(copy.deepcopy(model), weights)
+        functions = Variants(source, extra_outputs, build, threads, first)
+    return Labelled(functions, labels) if labels else functions
 
 
 class Variants:

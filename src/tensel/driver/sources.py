@@ -24,7 +24,7 @@ def is_onnx(source: Any) -> bool:
     if isinstance(source, str | os.PathLike):
         return not os.fspath(source).lower().endswith((".py", ".json", ".pt2", ".tsl"))
     classes = ("onnx", "ModelProto"), ("tensel.frontend.onnx.source", "Source")
-    return any(_is_instance(source, *each) for each in classes)
+    return isinstance(source, bytes) or any(_is_instance(source, *each) for each in classes)
 
 
 def _is_instance(source: Any, module: str, name: str) -> bool:
@@ -68,8 +68,8 @@ def as_module(source: Any) -> IRModule:
 
         return from_exported_program(source, unwrap_unit_return_tuple=True)
     raise ArgumentError(
-        f"cannot compile a {type(source).__name__}: give the path of a model, an onnx.ModelProto, "
-        "a torch ExportedProgram, an IRModule, or a graph, Relay or loop function"
+        f"cannot compile a {type(source).__name__}: give the path of a model, an onnx.ModelProto "
+        "or its bytes, a torch ExportedProgram, an IRModule, or a graph, Relay or loop function"
     )
 
 

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from tensel.importing import installation
 
@@ -24,6 +25,8 @@ class CompileLog:
     uses_user_code: bool = False
     # The ONNX inputs that became constants, because they have an initializer.
     default_inputs: list[str] = field(default_factory=list)
+    # What an ONNX file says about itself.
+    description: dict[str, Any] = field(default_factory=dict)
     # Called with each new entry of `files`.
     on_file: Callable[[str], object] = lambda location: None
 

@@ -31,6 +31,8 @@ class Model:
     """
 
     _convention: Convention | None = None
+    # What the model's ONNX file says about itself: see `frontend.onnx.description`.
+    _description: Mapping[str, Any] = MappingProxyType({})
 
     def __init__(self, executable: Functions, keys: Keys, function: str | None = None) -> None:
         names = executable.public
@@ -55,6 +57,11 @@ class Model:
     def outputs(self) -> tuple[Spec, ...]:
         """The name, dtype and symbolic shape of each output."""
         return self._signature.outputs
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """The `metadata_props` of an ONNX model. For any other source it is empty."""
+        return dict(self._description.get("metadata", {}))
 
     @property
     def threads(self) -> int:

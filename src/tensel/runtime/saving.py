@@ -13,6 +13,7 @@ from tensel.error import UnsupportedError
 from tensel.runtime.executable import Executable, Functions
 from tensel.runtime.formats import archive, artifact_archive
 from tensel.runtime.formats.files import contents, reading
+from tensel.runtime.labels import Labelled, Labels
 from tensel.runtime.model import Model
 from tensel.runtime.native.loader import why_cannot_run
 from tensel.runtime.platform import memory
@@ -70,6 +71,8 @@ def to_archive(model: Model) -> archive.Archive:
         function=model._name,
         seed=int(model._keys.seed),
         convention=convention and convention.description(),
+        source=dict(model._description),
+        labels=functions.labels if isinstance(functions, Labelled) else None,
     )
 
 
@@ -80,7 +83,9 @@ def loses_nothing(model: Model) -> bool:
 
 
 def from_archive(found: archive.Archive, threads: int | None) -> Model:
-    functions = Executable(artifact_archive.artifact_in(found), thread_count(threads))
+    functions: Functions = Executable(artifact_archive.artifact_in(found), thread_count(threads))
+    if labels := found.description.get("labels"):
+        functions = Labelled(functions, Labels(*labels))
     return assemble(functions, found.description, artifact_archive.state_in(found))
 
 
@@ -96,6 +101,7 @@ def to_pickle(model: Model) -> tuple[Any, ...]:
         "seed": model._keys.seed,
         "key": model._keys.peek(),
         "convention": convention and convention.description(is_exact=True),
+        "source": dict(model._description),
     }
     return assemble, (functions, description, *states)
 
@@ -110,6 +116,8 @@ def assemble(
     keys = Keys(description["seed"], description.get("key"))
     if initial:
         functions = Stateful(functions, initial, current)
-    if description["convention"] is None:
-        return Model(functions, keys, description["function"])
-    return TorchModel(functions, keys, Convention.described(description["convention"]))
+    if description["convention"] is not None:
+        return TorchModel(functions, keys, Convention.described(description["convention"]))
+    model = Model(functions, keys, description["function"])
+    model._description = description.get("source", {})
+    return model

@@ -15,6 +15,7 @@ from tensel.relax.op.internal.quantize_rows import QuantizeRows
 from tensel.relax.op.internal.winograd import WinogradConvolution
 from tensel.relax.op.linalg.determinant import Determinant
 from tensel.relax.op.linalg.fourier import Fourier
+from tensel.relax.op.linalg.pairwise_coupling import CouplePairs
 from tensel.relax.op.linalg.quantized_matmuls import BlockQuantizedLinear, IntegerMatmul
 from tensel.relax.op.math.arithmetic import Reinterpret
 from tensel.relax.op.math.scans import LogCumSumExp
@@ -27,6 +28,14 @@ from tensel.relax.op.selection.dynamic_slices import ResolveSlices
 from tensel.relax.op.selection.sorting import Extremes, SearchRows
 from tensel.relax.op.selection.tree_ensemble import TreeScores
 from tensel.relax.op.selection.unique_and_nonzero import FindNonzero, GroupEqual
+
+# Two inner nodes and three leaves of a decision tree.
+_NODES = [
+    [0, 0, 1, -1],
+    [0, 2**31 - 1, 1, 0],
+    [1, 5, 3, -1],
+    *([0, 2**31 - 1, i, i - 2] for i in (3, 4)),
+]
 
 
 def _elementwise():
@@ -282,14 +291,14 @@ CASES = [
         Case(
             TreeScores(3, combiner).call,
             T((n * 30, 2)),
-            T((2,), "int32", [0, 2]),
-            T((3, 4), "int32", [[0, 3, 1, -1], [1, 12, -2, -3], [1, 1, -4, -1]]),
-            T((3,), "float32", [0.5, 1.0, 0.0]),
-            T((4,), "int32", [0, 2, 0, 0]),
-            T((4,), "float64", "finite"),
+            T((2,), "int64", [0, 3]),
+            T((1, 9), "int64", [[1, 0, 4, 1, 2, 3, 0, 2, 2]]),
+            T((5, 4), "int32", _NODES),
+            T((3, 2), "float64", "finite"),
         )
         for combiner in ("add", "max")
     ),
+    Case(CouplePairs(3).call, T((2, 3), values=[[0.2, 0.9, 0.5], [0.99, 0.6, 0.01]])),
     Case(op.outer, T((n,)), T((m,))),
     Case(lambda *xs: op.einsum(xs, "ij,kj"), F, T((4, m), values="finite")),
     Case(lambda x: op.einsum(x, "i...i->...i"), T((n, m, n))),

@@ -67,6 +67,7 @@ INTERNAL = [
     "roi_max_pool",
     "suppress_boxes",
     "tree_scores",
+    "couple_pairs",
     "reframe",
 ]
 

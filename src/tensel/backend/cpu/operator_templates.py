@@ -33,8 +33,8 @@ _MOST_SIGNALS_PER_TASK = 8
 # A task takes fewer signals if together they would have more points than stay in the cache.
 _POINTS_IN_CACHE = 1 << 13
 _CYCLES_PER_POINT = 16
-# A task takes this many rows through each tree in turn, so that the tree stays in the cache.
-_ROWS_PER_TREE, _CYCLES_PER_WALK = 64, 32
+# A task takes this many rows through each group of trees in turn, which then stays in the cache.
+_ROWS_PER_TREE, _CYCLES_PER_GROUP = 64, 128
 # NMS compares a candidate with this many kept boxes before it checks for a hit.
 _BOXES_AT_ONCE = 64
 
@@ -100,9 +100,10 @@ def _region_pool(operator: RegionPool, shape: Dims, *operands: te.Tensor) -> Any
     return operator.compute_with(nest, shape, *operands)
 
 
-def _trees(operator: TreeScores, shape: Dims, x: te.Tensor, roots: te.Tensor, *others: Any) -> Any:
-    nest = CpuNest(task_cost=roots.shape[0] * _ROWS_PER_TREE * _CYCLES_PER_WALK)
-    return operator.compute_with(nest, shape, x, roots, *others, rows_per_task=_ROWS_PER_TREE)
+def _trees(operator: TreeScores, shape: Dims, x: te.Tensor, *tables: te.Tensor) -> Any:
+    _, groups, *_ = tables
+    nest = CpuNest(task_cost=groups.shape[0] * _ROWS_PER_TREE * _CYCLES_PER_GROUP)
+    return operator.compute_with(nest, shape, x, *tables, rows_per_task=_ROWS_PER_TREE)
 
 
 def _vectorized(operator: NestOperator, *args: Any) -> Any:

@@ -42,10 +42,17 @@ def code_of_dtype(dtype: str) -> int:
 def read_model(path: Path) -> onnx.ModelProto:
     """The model in a file, without its external weights."""
     try:
-        model: onnx.ModelProto = onnx.ModelProto.FromString(path.read_bytes())
+        data = path.read_bytes()
     except (OSError, ValueError) as error:
         reason = error.strerror if isinstance(error, OSError) else error
         raise ArgumentError(f"cannot read {path}: {reason}") from None
+    return parse_model(data, path)
+
+
+def parse_model(data: bytes, path: Path | str) -> onnx.ModelProto:
+    """`path` names the data in errors."""
+    try:
+        model: onnx.ModelProto = onnx.ModelProto.FromString(data)
     except DecodeError as error:
         if "depth" in str(error).lower():
             raise UnsupportedError(f"{path} nests its graphs too deeply to be read") from None

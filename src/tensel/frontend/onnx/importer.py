@@ -46,7 +46,7 @@ class Imported(NamedTuple):
 
 
 def from_onnx(
-    model: str | os.PathLike[str] | onnx.ModelProto,
+    model: str | os.PathLike[str] | bytes | onnx.ModelProto,
     shape_dict: Mapping[str, Sequence[int | str | None]] | None = None,
     *,
     extra_outputs: Iterable[str] = (),
@@ -58,7 +58,11 @@ def from_onnx(
     for the inputs in `shape_dict`. `extra_outputs` names further tensors of the main graph.
     One `UnsupportedError` lists all that Tensel cannot import.
     """
-    imported = import_model(Source(model), shape_dict or {}, extra_outputs, {})
+    if (source := Source(model)).labels:
+        raise UnsupportedError(
+            "a module can hold no strings and no ZipMap; tensel.compile takes them"
+        )
+    imported = import_model(source, shape_dict or {}, extra_outputs, {})
     if imported.needed:
         raise UnsupportedError(
             f"the model is no single module, since its structure depends on {imported.needed}; "

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import copy
 import os
 from collections.abc import Container, Hashable, Iterable, Mapping
 from pathlib import Path
@@ -13,8 +14,10 @@ import onnx
 from tensel.error import ArgumentError, ModelError, UnsupportedError
 from tensel.frontend.building.refusals import Refusals
 from tensel.frontend.onnx.body import Body, check_depth, check_text, name_of
-from tensel.frontend.onnx.files import dense, read_model, read_tensor, tensors_in
-from tensel.frontend.onnx.schemas import Opsets, domain_of, operation_of, opsets_of
+from tensel.frontend.onnx.description import describe
+from tensel.frontend.onnx.files import dense, parse_model, read_model, read_tensor, tensors_in
+from tensel.frontend.onnx.schemas import OLDEST_OPSET, Opsets, domain_of, operation_of, opsets_of
+from tensel.frontend.onnx.strings import needs_labels, replace_strings
 from tensel.runtime.background import Background
 from tensel.runtime.thread_count import thread_count
 
@@ -25,7 +28,7 @@ MOST_NODES = 1_000_000
 class Source:
     def __init__(
         self,
-        model: str | os.PathLike[str] | onnx.ModelProto,
+        model: str | os.PathLike[str] | bytes | onnx.ModelProto,
         external: Mapping[bytes, np.ndarray] | None = None,
         *,
         overridden: Container[str] = (),
@@ -34,16 +37,24 @@ class Source:
 
         The initializers named in `overridden` are deleted, which makes them ordinary inputs.
         """
-        self._path = None
+        self._path, is_own = None, not isinstance(model, onnx.ModelProto)
         if isinstance(model, str | os.PathLike):
             model = read_model(path := Path(model))
             self._path = path
+        elif isinstance(model, bytes):
+            model = parse_model(model, "the given data")
         elif not isinstance(model, onnx.ModelProto):
             raise ArgumentError(
-                f"expected a path or an onnx.ModelProto, not {type(model).__name__}"
+                f"expected a path, bytes or an onnx.ModelProto, not {type(model).__name__}"
             )
         if not model.graph.output:
             raise ModelError("the model has no outputs")
+        self.description, self.labels = describe(model), None
+        if needs_labels(model.graph):
+            model = model if is_own else copy.deepcopy(model)
+            self.labels = replace_strings(model.graph)
+            # ZipMap becomes Identity, and a CategoryMapper the LabelEncoder of opset 2.
+            _need_opsets(model, {"": OLDEST_OPSET, "ai.onnx.ml": 2})
         for tensors in model.graph.initializer, model.graph.sparse_initializer:
             for position in reversed(range(len(tensors))):
                 if getattr(tensors[position], "values", tensors[position]).name in overridden:
@@ -133,6 +144,13 @@ def inner_opsets(function: Body, outer: Opsets) -> Opsets:
     """The opsets inside a function: its own imports override those of its caller."""
     assert isinstance(function.proto, onnx.FunctionProto)
     return {**outer, **opsets_of(function.proto.opset_import)}
+
+
+def _need_opsets(model: onnx.ModelProto, least: Opsets) -> None:
+    present = opsets_of(model.opset_import)
+    for domain, version in least.items():
+        if domain not in present or (domain and present[domain] < version):
+            model.opset_import.add(domain=domain, version=version)
 
 
 def _opsets(model: onnx.ModelProto) -> Opsets:

@@ -1,112 +1,142 @@
-"""Ensembles of decision trees. The trees are tables, so the code does not grow with the forest."""
+"""Ensembles of decision trees. The trees are tables, so the code does not grow with the forest.
+
+A branch on a tree's test would often be mispredicted. So a step has no branch,
+
+    node = nodes[node, CHILDREN] + (keys[nodes[node, COLUMN]] > nodes[node, SPLIT])
+
+and several trees step together, so that each hides the latency of the others' loads. A leaf is its
+own first child, and no key exceeds its split, so a tree that has finished stays where it is.
+"""
 
 from __future__ import annotations
 
+import operator
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from tensel import te, tir
+from tensel.ir import dtype as dtypes
 from tensel.relax.op.definition import Shape, in_domain
-from tensel.relax.op.movement.scatters import COMBINERS
 from tensel.relax.op.portable_nest import NestOperator, PortableNest
 from tensel.relax.op.shape_rules import ShapeRules, among, need_rank
 from tensel.tir.expr import PrimExpr
+from tensel.tir.op import reinterpret
 
-# The outcomes of comparing a feature with a node's split, as bits. NaN gives `MISSING`.
-LESS, EQUAL, GREATER, MISSING = 1, 2, 4, 8
-# The columns of the table of nodes: the feature to compare, the outcomes that take the true branch,
-# and the two branches. A branch to leaf `i` is stored as `~i`, which is negative.
-FEATURE, TAKEN, TRUE, FALSE = range(4)
+# The columns of the table of nodes. `LEAF` is a row of the weights, or -1 for an inner node.
+COLUMN, SPLIT, CHILDREN, LEAF = range(4)
+TREES_PER_GROUP = 8
+_KEY_DTYPES = {"float32": "int32", "float64": "int64"}
 
 
-def _checked(nest: PortableNest, name: str, index: PrimExpr, size: PrimExpr) -> PrimExpr:
-    """An index that was read from a table."""
-    index = nest.let(name, index.astype("int64"))
-    nest.require((index >= 0) & (index < size), f"{name} {{0}} is not one of {{1}}", index, size)
-    return index
+def keys_of(values: np.ndarray) -> np.ndarray:
+    """Integers that order as the floats do, with 0 for both zeros. NaN's key means nothing."""
+    bits = values.view(_KEY_DTYPES[values.dtype.name])
+    return np.where(bits < 0, -(bits & np.iinfo(bits.dtype).max), bits)
+
+
+def _key(value: PrimExpr, is_nan_least: PrimExpr) -> PrimExpr:
+    bits = reinterpret(_KEY_DTYPES[value.dtype], value)
+    least, most = (tir.const(each, bits.dtype) for each in dtypes.integer_range(bits.dtype))
+    of_nan = tir.Select.of(is_nan_least, least, most)
+    return tir.Select.of(value != value, of_nan, tir.Select.of(bits < 0, -(bits & most), bits))
 
 
 class TreeScores(NestOperator, name="tree_scores"):
     """Finds each row's leaf in every tree, and combines the leaves' weights for each target.
 
-    Operands: the rows of features, each tree's root, the table of nodes, each node's split, and
-    each leaf's target and weight. A target that no leaf of a row names has the score 0.
+    Besides the rows of features, it takes four tables, whose indices it trusts:
+
+    - `columns`: for each key that nodes compare, twice its feature, plus 1 if NaN is the least key
+      and not the greatest;
+    - `groups`: for each group of trees, the first target of their leaves, and their roots;
+    - `nodes`: as above;
+    - `weights`: each leaf's weights for consecutive targets.
+
+    "min" and "max" ignore weights that are NaN, and give NaN where they find no other.
     """
 
     target_count: int
     combiner: str
 
-    operands = ("tensor", "tensor", "tensor", "tensor", "tensor", "tensor")
+    operands = ("tensor", "tensor", "tensor", "tensor", "tensor")
     fixed_rank = 2
 
     def result_dtype(self, *operands: str) -> str:
-        x, roots, nodes, splits, targets, weights = operands
+        x, columns, groups, nodes, weights = operands
         among("the combiner", self.combiner, ("add", "min", "max"))
-        in_domain("numbers", x, splits)
-        in_domain("integers", roots, nodes, targets)
+        among("the dtype of the nodes", nodes, [_KEY_DTYPES[among("the dtype", x, _KEY_DTYPES)]])
+        in_domain("integers", columns, groups)
         return in_domain("floats", weights)
 
     def result_shape(self, rules: ShapeRules, x: te.Tensor, *tables: te.Tensor) -> Shape:
-        roots, nodes, splits, targets, weights = (each.shape for each in tables)
-        need_rank("the features", x.shape, 2)
-        for vector in roots, splits, targets:
-            need_rank("the roots, the splits and the targets", vector, 1)
-        rules.same_shape(nodes, [*splits, 4], "the nodes and their splits")
-        rules.same_shape(targets, weights, "the targets and the weights")
+        columns, groups, nodes, weights = (each.shape for each in tables)
+        need_rank("the columns", columns, 1)
+        for matrix in x.shape, groups, nodes, weights:
+            need_rank("the features, groups, nodes and weights", matrix, 2)
+        rules.same_shape([groups[1], nodes[1]], [1 + TREES_PER_GROUP, 4], "the tables' widths")
         return x.shape[0], self.target_count
+
+    def _combine(self, a: PrimExpr, b: PrimExpr) -> PrimExpr:
+        if self.combiner == "add":
+            return a + b
+        return tir.Select.of((a != a) | (b < a if self.combiner == "min" else b > a), b, a)
+
+    @property
+    def _identity(self) -> float:
+        return 0.0 if self.combiner == "add" else np.nan
 
     def write(
         self, nest: PortableNest, scores: te.Tensor, *operands: te.Tensor, rows_per_task: int = 1
     ) -> None:
-        """A task takes `rows_per_task` rows through each tree in turn."""
-        x, roots, nodes, splits, targets, weights = operands
-        (length, count), (combine, _) = scores.shape, COMBINERS[self.combiner]
-
-        def leaf_of(row: PrimExpr, tree: PrimExpr) -> PrimExpr:
-            at = nest.variable("at", roots[tree])
-            with nest.repeat_while(at >= 0):
-                here = _checked(nest, "node", at, nodes.shape[0])
-                feature = _checked(nest, "feature", nodes[here, FEATURE], x.shape[1])
-                value, split = nest.let("value", x[row, feature]), splits[here]
-                outcome = tir.const(MISSING, nodes.dtype)
-                tests = (value < split, LESS), (value == split, EQUAL), (value > split, GREATER)
-                for holds, bit in tests:
-                    outcome = tir.Select.of(holds, tir.const(bit, nodes.dtype), outcome)
-                is_true = (nodes[here, TAKEN] & outcome) != 0
-                nest.assign(at, tir.Select.of(is_true, nodes[here, TRUE], nodes[here, FALSE]))
-            return _checked(nest, "leaf", -1 - at, targets.shape[0])
-
-        with nest.tasks(tir.ceildiv(length, rows_per_task), "task") as task:
+        """A task takes `rows_per_task` rows through each group of trees in turn."""
+        x, columns, groups, nodes, weights = operands
+        with nest.tasks(tir.ceildiv(x.shape[0], rows_per_task), "task") as task:
             first = task * rows_per_task
-            rows = tir.min(length - first, rows_per_task)
-            is_scored = nest.allocate([rows_per_task, count], "bool", "is_scored")
-            with nest.grid([rows, count]) as (i, column):
-                nest.store(scores, [first + i, column], 0)
-                nest.store(is_scored, [i, column], False)
-            with nest.grid([roots.shape[0], rows]) as (tree, i):
-                leaf = leaf_of(first + i, tree)
-                target, weight = _checked(nest, "target", targets[leaf], count), weights[leaf]
-                score = scores[first + i, target]
-                nest.assign(
-                    score, tir.Select.of(is_scored[i, target], combine(score, weight), weight)
-                )
-                nest.store(is_scored, [i, target], True)
+            rows = tir.min(x.shape[0] - first, rows_per_task)
+            keys = nest.allocate([rows_per_task, columns.shape[0]], nodes.dtype, "keys")
+            with nest.rows([rows, columns.shape[0]]) as (i, c):
+                column = nest.let("column", columns[c].astype("int64"))
+                value = nest.let("value", x[first + i, column >> 1])
+                nest.store(keys, [i, c], _key(value, (column & 1) == 1))
+            with nest.rows([rows, self.target_count]) as (i, target):
+                nest.store(scores, [first + i, target], self._identity)
+            with nest.grid([groups.shape[0], rows]) as (group, i):
+                roots = [groups[group, 1 + tree] for tree in range(TREES_PER_GROUP)]
+                leaves = _walk(nest, roots, nodes, keys, i)
+                start = nest.let("start", groups[group, 0].astype("int64"))
+                with nest.loop(weights.shape[1], "target") as target:
+                    score = scores[first + i, start + target]
+                    total = score
+                    for leaf in leaves:
+                        total = nest.let("total", self._combine(total, weights[leaf, target]))
+                    nest.assign(score, total)
 
     def evaluate(self, x: np.ndarray, *tables: np.ndarray) -> Any:
-        roots, nodes, splits, targets, weights = tables
-        (_, combine), rows = COMBINERS[self.combiner], np.arange(len(x))
-        scores = np.zeros((len(x), self.target_count), weights.dtype)
-        is_scored = np.zeros(scores.shape, bool)
-        for root in roots:
-            at = np.full(len(x), root)
-            while (walks := at >= 0).any():
-                node, split = nodes[at[walks]].T, splits[at[walks]]
-                value = x[walks, node[FEATURE]]
-                tests = [value < split, value == split, value > split]
-                outcome = np.select(tests, [LESS, EQUAL, GREATER], MISSING)
-                at[walks] = np.where(node[TAKEN] & outcome, node[TRUE], node[FALSE])
-            cells, weight = (rows, targets[~at]), weights[~at]
-            scores[cells] = np.where(is_scored[cells], combine(scores[cells], weight), weight)
-            is_scored[cells] = True
+        columns, groups, nodes, weights = tables
+        values, limits = np.ascontiguousarray(x[:, columns >> 1]), np.iinfo(nodes.dtype)
+        of_nan = np.where(columns & 1, limits.min, limits.max)
+        keys, rows = np.where(np.isnan(values), of_nan, keys_of(values)), np.arange(len(x))
+        scores = np.full((len(x), self.target_count), self._identity, weights.dtype)
+        combine = {"add": np.add, "min": np.fmin, "max": np.fmax}[self.combiner]
+        for start, *roots in groups:
+            own = scores[:, start : start + weights.shape[1]]
+            for root in roots:
+                at = nodes[np.full(len(x), root)].T
+                while (at[LEAF] < 0).any():
+                    at = nodes[at[CHILDREN] + (keys[rows, at[COLUMN]] > at[SPLIT])].T
+                combine(own, weights[at[LEAF]], out=own)
         return scores
+
+
+def _walk(
+    nest: PortableNest, roots: list[PrimExpr], nodes: te.Tensor, keys: tir.Buffer, row: PrimExpr
+) -> list[PrimExpr]:
+    """Steps all trees until each is at a leaf, and gives those leaves."""
+    places = [nest.variable("node", root.astype("int64")) for root in roots]
+    with nest.repeat_while(reduce(operator.or_, (nodes[at, LEAF] for at in places)) < 0):
+        for at in places:
+            goes_right = keys[row, nodes[at, COLUMN].astype("int64")] > nodes[at, SPLIT]
+            nest.assign(at, nodes[at, CHILDREN].astype("int64") + goes_right.astype("int64"))
+    return [nest.let("leaf", nodes[at, LEAF].astype("int64")) for at in places]

@@ -15,6 +15,7 @@ from tensel.frontend.building.node import Converter, Node, cast, dtype_of, shape
 from tensel.ir import dtype as dtypes
 from tensel.relax import Constant, Expr, ShapeExpr, const, op
 from tensel.relax.op.shape_rules import among
+from tensel.tir.op import product
 
 
 def _extract(x: Expr, indices: Expr, *, node: Node) -> Expr:
@@ -77,7 +78,7 @@ def _encode_labels(
     **given: Any,
 ) -> Expr:
     if any(name.endswith("_strings") for name in given):
-        raise UnsupportedError("LabelEncoder with strings")
+        raise UnsupportedError("LabelEncoder with strings, in a subgraph or as in its first opset")
 
     def only(side: str) -> np.ndarray:
         kinds = {f"{side}_floats": np.float32, f"{side}_int64s": np.int64, f"{side}_tensor": None}
@@ -93,6 +94,52 @@ def _encode_labels(
     if default_tensor is not None and default_tensor.size != 1:
         raise ModelError(f"needs one default, not {default_tensor.size}")
     return _look_up(x, keys, values, default if default_tensor is None else default_tensor)
+
+
+def _impute(
+    x: Expr,
+    *,
+    replaced_value_float: float,
+    replaced_value_int64: int,
+    imputed_value_floats: Sequence[float] = (),
+    imputed_value_int64s: Sequence[int] = (),
+    node: Node,
+) -> Expr:
+    is_float = dtypes.is_float(dtype_of(x))
+    replaced = replaced_value_float if is_float else replaced_value_int64
+    if not (values := imputed_value_floats if is_float else imputed_value_int64s):
+        raise ModelError(f"needs imputed values for {dtype_of(x)}")
+    imputed = Constant(np.array(values, dtype_of(x)).squeeze())
+    node.rules.broadcast_to(shape_of(imputed), shape_of(x))
+    is_missing = op.isnan(x) if replaced != replaced else op.equal(x, const(replaced, dtype_of(x)))
+    return op.where(is_missing, imputed, x)
+
+
+def _encode_one_hot(x: Expr, *, zeros: int, cats_int64s: Sequence[int] = (), node: Node) -> Expr:
+    if not cats_int64s:
+        raise ModelError("needs categories")
+    positions = {category: position for position, category in enumerate(cats_int64s)}
+    found = node.emit(_look_up_integers(node.emit(cast(x, "int64")), positions, -1))
+    if not zeros:
+        unknown = op.sum(op.astype(op.less(found, const(0, "int64")), "int64"))
+        count = node.single(node.emit(unknown), "a count")
+        node.rules.require(count == 0, "{} values are in none of the categories", count)
+    is_hot = op.equal(op.expand_dims(found, [-1]), Constant(np.arange(len(cats_int64s))))
+    return op.astype(is_hot, "float32")
+
+
+def _vectorize_features(*inputs: Expr, inputdimensions: Sequence[int] = (), node: Node) -> Expr:
+    """Each input's rows are cut or padded with zeros to their stated length, and then joined."""
+    if len(inputs) != len(inputdimensions) or min(inputdimensions) < 0:
+        raise ModelError("needs a length for each input")
+
+    def part(x: Expr, length: int) -> Expr:
+        rows, *rest = shape_of(x if len(shape_of(x)) > 1 else node.emit(op.expand_dims(x, [0])))
+        matrix = op.reshape(op.astype(x, "float32"), ShapeExpr([rows, product(rest)]))
+        padded = op.nn.pad(matrix, pad_width=[0, 0, 0, length])
+        return op.strided_slice(padded, [1], [0], [length], assume_inbound=True)
+
+    return op.concat(list(map(part, inputs, inputdimensions)), 1)
 
 
 def _tf_idf_vectorizer(
@@ -182,6 +229,9 @@ CONVERTERS: dict[str, Converter] = {
     "TfIdfVectorizer": _tf_idf_vectorizer,
     "ai.onnx.ml.ArrayFeatureExtractor": _extract,
     "ai.onnx.ml.Binarizer": _binarize,
+    "ai.onnx.ml.FeatureVectorizer": _vectorize_features,
+    "ai.onnx.ml.Imputer": _impute,
+    "ai.onnx.ml.OneHotEncoder": _encode_one_hot,
     "ai.onnx.ml.LabelEncoder": _encode_labels,
     "ai.onnx.ml.Normalizer": _normalize,
     "ai.onnx.ml.Scaler": _scale,
