@@ -23,6 +23,18 @@ def _files(_in_an_empty_folder):
     np.save("x.npy", X)
 
 
+def test_a_classifiers_strings_and_maps_are_checked_and_written(succeeds):
+    labels = 'classlabels_strings = ["no", "yes"]'
+    body = f"""y, z = ai.onnx.ml.LinearClassifier<coefficients = [1.0, 0.0, 0.0, -1.0], intercepts = [0.0, 0.0], {labels}>(x)
+        m = ai.onnx.ml.ZipMap<{labels}>(z)"""  # noqa: E501
+    model = model_of(body, "float[n, 2] x", outputs="y, m")
+    model.opset_import.add(domain="ai.onnx.ml", version=1)
+    onnx.save(model, "model.onnx")
+    succeeds(*CHECK, "--reference", "onnxruntime", "-o", "out.npz")
+    written = {name: array.tolist() for name, array in np.load("out.npz").items()}
+    assert written == {"y": ["yes"], "m['no']": [1], "m['yes']": [2]}
+
+
 def test_tensors_inside_follow_the_outputs(succeeds, fails):
     flags = "--extra-output", "c", "--extra-output", "a"
     succeeds("run", "model.onnx", "x.npy", *flags, "-o", "out.npz")

@@ -67,11 +67,9 @@ def operators_of(graph):
 
 
 def importable():
-    """The cases that have neither strings nor an operator that is refused."""
+    """The cases that have no operator that is refused."""
     for case in node_cases():
-        graph = case.model.graph
-        types = (value.type.tensor_type.elem_type for value in (*graph.input, *graph.output))
-        if onnx.TensorProto.STRING not in types and not any(map(is_refused, graph.node)):
+        if not any(map(is_refused, case.model.graph.node)):
             yield case
 
 

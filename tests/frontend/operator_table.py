@@ -9,10 +9,12 @@ from onnx import defs
 from tensel.error import UnsupportedError
 from tensel.frontend.onnx.converters import CONVERTERS
 from tensel.frontend.onnx.schemas import OLDEST_OPSET, full_name, operation_of
+from tensel.frontend.onnx.strings import MAPPER, TWINS, ZIP_MAP
 
 PAGE = Path(__file__).parents[2] / "docs" / "reference" / "onnx-operators.md"
 CONVERTER, FUNCTION, REFUSED = "converter", "function body", "refused"
 
+TRANSLATED = "translated"
 _INTRODUCTION = """\
 # ONNX operators
 
@@ -26,8 +28,9 @@ _INTRODUCTION = """\
 
 The versions are the opsets in which ONNX redefined the operator, and each holds until the next.
 Opsets {oldest} to {newest} are read.
-An attribute in the last column is refused by name. A converter may also refuse a dtype, such as
-strings, or some value of an attribute.
+An attribute in the last column is refused by name. A converter may also refuse a dtype, or some
+value of an attribute. "Translated" operators, and attributes of strings, work only
+[in the main graph](onnx.md#classical-models-strings-and-zipmap).
 """
 
 
@@ -52,9 +55,15 @@ def _row(domain, name, versions):
     for version in sorted(versions):
         operation = _operation(domain, name, version if domain else max(version, OLDEST_OPSET))
         way = REFUSED if not operation else CONVERTER if operation.converter else FUNCTION
-        ways[way].append(str(version))
+        ways[TRANSLATED if full_name(domain, name) in (ZIP_MAP, MAPPER) else way].append(
+            str(version)
+        )
         if operation:
-            refused.update(key for key in operation.schema.attributes if not operation.takes(key))
+            refused.update(
+                key
+                for key in operation.schema.attributes
+                if not operation.takes(key) and key not in TWINS.get(full_name(domain, name), ())
+            )
     listed = "; ".join(map(", ".join, ways.values()))
     return "; ".join(ways), listed, ", ".join(f"`{key}`" for key in sorted(refused))
 

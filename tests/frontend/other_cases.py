@@ -13,12 +13,54 @@ CODES, WEIGHTS = np.uint8(np.arange(48).reshape(1, 3, 16) * 5), np.int8(MATRIX *
 SCALE, ZERO, SIGNED_ZERO = np.array(0.03, np.float32), np.array(99, np.uint8), np.array(0, np.int8)
 QUANTIZED, PACKED = [CODES, SCALE, ZERO], CODES.reshape(3, 2, 8)
 IDS, TABLE, HEADS = np.int32([[2, 0, 1]]), normal(8, 8), {"num_heads": 2}
+PAIRS = normal(9, 2) / 9
+LINEAR = {"coefficients": [0.5, 1.0, -1.0, 0.25], "intercepts": [0.5, 0.4]}
+SVM = {
+    "kernel_type": "RBF",
+    "kernel_params": [0.5, 0.0, 3.0],
+    "support_vectors": LINEAR["coefficients"],
+    "coefficients": [1.0, -1.0],
+    "rho": [0.01],
+}
+
+
+def _stump(prefix):
+    nodes = {"treeids": [0] * 3, "nodeids": [0, 1, 2], "featureids": [1] * 3, "values": [0.0] * 3}
+    nodes |= {
+        "modes": ["BRANCH_LT", "LEAF", "LEAF"],
+        "truenodeids": [1] * 3,
+        "falsenodeids": [2] * 3,
+    }
+    weights = {
+        "treeids": [0] * 3,
+        "nodeids": [1, 1, 2],
+        "ids": [0, 2, 1],
+        "weights": [0.3, 0.7, 1.0],
+    }
+    parts = ("nodes", nodes), (prefix, weights)
+    return {f"{part}_{name}": value for part, each in parts for name, value in each.items()}
+
 
 # The inputs and attributes of one node, which ONNX Runtime runs too.
 _NODES = {
     "MaxRoiPool": ([IMAGE, np.float32([[0, 1, 0, 4, 3]])], {"pooled_shape": [2, 2]}),
     "SimplifiedLayerNormalization": ([X, ROW], {}),
     ML + "LabelEncoder": ([np.int64([4, 5])], {"keys_int64s": [4], "values_floats": [0.5]}),
+    ML + "FeatureVectorizer": ([MATRIX, MATRIX], {"inputdimensions": [3, 50]}),
+    ML + "Imputer": ([np.float32([[0, 2]])], {"imputed_value_floats": [7.0]}),
+    ML + "LinearClassifier": ([PAIRS], {**LINEAR, "classlabels_ints": [4, 2], "outputs": "yz"}),
+    ML + "LinearRegressor": ([PAIRS], {**LINEAR, "targets": 2, "post_transform": "PROBIT"}),
+    ML + "OneHotEncoder": ([np.int64(IDS)], {"cats_int64s": [1, 2]}),
+    ML + "SVMClassifier": (
+        [PAIRS],
+        {**SVM, "vectors_per_class": [1, 1], "classlabels_ints": [4, 2], "outputs": "yz"},
+    ),
+    ML + "SVMRegressor": ([PAIRS], {**SVM, "n_supports": 2}),
+    ML + "TreeEnsembleClassifier": (
+        [PAIRS],
+        {**_stump("class"), "classlabels_int64s": [4, 2, 9], "outputs": "yz"},
+    ),
+    ML + "TreeEnsembleRegressor": ([PAIRS], {**_stump("target"), "n_targets": 3}),
     ML + "Normalizer": ([MATRIX], {"norm": "L2"}),
     ML + "Scaler": ([MATRIX], {"offset": [1.0], "scale": [3.0]}),
     MS + "Attention": ([X, MATRIX, normal(48)], HEADS),

@@ -52,8 +52,8 @@ def test_a_bad_path_is_a_fault_of_the_arguments(tmp_path):
         from_onnx(tmp_path / "absent.onnx")
     with pytest.raises(ArgumentError, match="cannot read"):
         from_onnx(tmp_path)
-    with pytest.raises(ArgumentError, match=r"a path or an onnx\.ModelProto, not bytes"):
-        from_onnx(b"")
+    with pytest.raises(ArgumentError, match=r"bytes or an onnx\.ModelProto, not int"):
+        from_onnx(3)
 
 
 def test_a_tensor_with_too_few_bytes_is_named():

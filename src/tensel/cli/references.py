@@ -11,18 +11,20 @@ from typing import Any
 import onnx
 
 from tensel.error import ArgumentError, UnsupportedError
-from tensel.frontend.onnx.source import Source
+from tensel.frontend.onnx.body import Body
+from tensel.frontend.onnx.files import read_model
 
 
 def evaluate(
     reference: str, path: Path, inputs: Mapping[str, Any], names: Sequence[str]
 ) -> dict[str, Any]:
     """Computes the named tensors of a model's main graph with a reference implementation."""
-    source, model = Source(path), onnx.ModelProto()
-    model.CopyFrom(source.model)
+    original, model = read_model(path), onnx.ModelProto()
+    model.CopyFrom(original)
+    main = Body(original.graph)
     del model.graph.node[:]
-    model.graph.node.extend(entry.proto for entry in source.main.entries)  # Topologically sorted.
-    extra = (name for name in names if name not in source.main.outputs)
+    model.graph.node.extend(entry.proto for entry in main.entries)  # Topologically sorted.
+    extra = (name for name in names if name not in main.outputs)
     model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in extra)
     load = _onnxruntime if reference == "onnxruntime" else _onnx_reference
     try:

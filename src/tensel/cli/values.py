@@ -18,7 +18,11 @@ def leaves(values: Mapping[str, Any]) -> Iterator[tuple[str, np.ndarray | str]]:
         if value is None:
             yield name, "absent"
         elif not isinstance(value, list | tuple):
-            yield name, np.asarray(value)
+            array = np.asarray(value)
+            yield name, array.astype(str) if array.dtype == object else array
+        elif value and isinstance(value[0], dict):  # From ZipMap: a column for each key.
+            for key in sorted(value[0]):
+                yield f"{name}[{key!r}]", np.array([row[key] for row in value], np.float32)
         elif value:
             yield from leaves({f"{name}[{index}]": item for index, item in enumerate(value)})
         else:

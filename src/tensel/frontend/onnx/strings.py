@@ -32,7 +32,7 @@ _MOVING = {
     "Where": slice(1, None),
 }
 # Each attribute of strings, and its twin for integers.
-_TWINS = {
+TWINS = {
     "Constant": {"value_strings": "value_ints", "value_string": "value_int"},
     "TfIdfVectorizer": {"pool_strings": "pool_int64s"},
     f"{_ML}LabelEncoder": {"keys_strings": "keys_int64s", "values_strings": "values_int64s"},
@@ -51,7 +51,7 @@ _GIVEN = {
     "values_tensor",
     "classlabels_strings",
 }
-_ZIP_MAP, _MAPPER = f"{_ML}ZipMap", f"{_ML}CategoryMapper"
+ZIP_MAP, MAPPER = f"{_ML}ZipMap", f"{_ML}CategoryMapper"
 
 
 def needs_labels(graph: onnx.GraphProto) -> bool:
@@ -64,7 +64,7 @@ def needs_labels(graph: onnx.GraphProto) -> bool:
 
 
 def _string_attributes(node: onnx.NodeProto) -> list[onnx.AttributeProto]:
-    if (twins := _TWINS.get(full_name(node.domain, node.op_type))) is None:
+    if (twins := TWINS.get(full_name(node.domain, node.op_type))) is None:
         return []
     return [
         each
@@ -133,9 +133,9 @@ class _Replacer:
             if kind != "Identity":
                 self.refused.append(f"{node.op_type} of maps (node {name_of(node)!r})")
             self.maps |= dict.fromkeys(node.output, self.maps.get(reads[0], []))
-        elif kind == _ZIP_MAP and not has_strings:
+        elif kind == ZIP_MAP and not has_strings:
             self._zip_map(node, given)
-        elif kind == _MAPPER:
+        elif kind == MAPPER:
             self._category_mapper(node, given, has_strings)
         elif attributes := _string_attributes(node):
             self._with_attributes(node, attributes, has_strings)
@@ -184,7 +184,7 @@ class _Replacer:
     def _with_attributes(
         self, node: onnx.NodeProto, attributes: list[onnx.AttributeProto], has_strings: bool
     ) -> None:
-        names, twins = {x.name for x in attributes}, _TWINS[full_name(node.domain, node.op_type)]
+        names, twins = {x.name for x in attributes}, TWINS[full_name(node.domain, node.op_type)]
         if has_strings == names.isdisjoint(_READ) and not self.refused:
             raise ModelError(f"node {name_of(node)!r} compares strings with numbers")
         for each in attributes:

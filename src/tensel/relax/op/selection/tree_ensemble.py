@@ -66,7 +66,9 @@ class TreeScores(NestOperator, name="tree_scores"):
     def result_dtype(self, *operands: str) -> str:
         x, columns, groups, nodes, weights = operands
         among("the combiner", self.combiner, ("add", "min", "max"))
-        among("the dtype of the nodes", nodes, [_KEY_DTYPES[among("the dtype", x, _KEY_DTYPES)]])
+        if x and nodes:
+            wanted = _KEY_DTYPES[among("the dtype of the features", x, _KEY_DTYPES)]
+            among("the dtype of the nodes", nodes, [wanted])
         in_domain("integers", columns, groups)
         return in_domain("floats", weights)
 
