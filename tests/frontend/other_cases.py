@@ -163,6 +163,29 @@ def _draws(name):
     np.testing.assert_allclose([sample.mean(), sample.std()], [mean, deviation], 0, deviation / 20)
 
 
+def _bnb4(name):
+    codes, peaks = CODES.ravel()[:23], np.float32([0.5, 2, 3])
+    for kind in 0, 1:
+        settings = {"K": 9, "N": 5, "block_size": 16, "quant_type": kind}
+        every_code = np.where(np.arange(23) < 16, np.arange(23) * 17 % 256, codes).astype(np.uint8)
+        assert_as_the_runtime(*single(name, [normal(2, 3, 9), every_code, peaks], 17, **settings))
+
+
+def _quantized_lstm(name):
+    """Against LSTM on the decoded weights, and within its own rounding against ONNX Runtime."""
+    x, codes = normal(5, 2, 3), np.random.default_rng(0).integers(-60, 60, (2, 2, 3, 12), np.int8)
+    scales = np.float32([0.01, 0.02]), np.abs(normal(2, 12)) / 99
+    zeros = [np.zeros(each.shape, np.int8) for each in scales]
+    settings = {"direction": "bidirectional", "hidden_size": 3}
+    inputs = [x, *codes, *[None] * 5, scales[0], zeros[0], scales[1], zeros[1]]
+    decoded = (
+        c.transpose(0, 2, 1) * s.reshape(2, -1, 1) for c, s in zip(codes, scales, strict=True)
+    )
+    found = _result(name, *inputs, **settings)
+    np.testing.assert_allclose(found, _by_the_runtime("LSTM", x, *decoded, **settings), atol=1e-6)
+    np.testing.assert_allclose(found, _by_the_runtime(name, *inputs, **settings), atol=0.02)
+
+
 # Each takes the operator's name, and asserts that it is right.
 CHECKS = {
     **dict.fromkeys(_NODES, _node),
@@ -170,5 +193,7 @@ CHECKS = {
     **dict.fromkeys(["Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform"], _draws),
     MS + "BiasAdd": _bias_add,
     MS + "BiasSplitGelu": _bias_split_gelu,
+    MS + "DynamicQuantizeLSTM": _quantized_lstm,
     MS + "GroupNorm": _group_norm,
+    MS + "MatMulBnb4": _bnb4,
 }

@@ -146,9 +146,57 @@ def _layer(
     ]
 
 
+def _quantized_lstm(
+    x: Expr,
+    weights: Expr,
+    recurrence: Expr,
+    *others: Expr | None,
+    direction: str = "forward",
+    activations: Sequence[str] = (),
+    activation_alpha: Sequence[float] = (),
+    activation_beta: Sequence[float] = (),
+    clip: float | None = None,
+    hidden_size: int | None = None,
+    input_forget: int = 0,
+    node: Node,
+) -> list[Expr]:
+    """The inputs of LSTM with the weights transposed, then their scales and zero points.
+
+    Only the weights are quantised here. ONNX Runtime also rounds each step's inputs to 8 bits.
+    """
+    if len(others) != 9 or any(each is None for each in others[5:]):
+        raise ModelError("needs a scale and a zero point for both W and R")
+
+    def decoded(codes: Expr, scale: Any, zero_point: Any) -> Expr:
+        need_rank("W and R", shape := shape_of(codes), 3)
+        scale, zero_point = (
+            op.astype(op.reshape(each, [shape[0], -1, 1]), "float32")
+            for each in (scale, zero_point)
+        )
+        steps = op.subtract(op.astype(op.permute_dims(codes, [0, 2, 1]), "float32"), zero_point)
+        return node.emit(op.multiply(steps, scale))
+
+    return _layer(
+        LstmCell,
+        x,
+        decoded(weights, *others[5:7]),
+        decoded(recurrence, *others[7:]),
+        *others[:5],
+        direction=direction,
+        activations=activations,
+        activation_alpha=activation_alpha,
+        activation_beta=activation_beta,
+        clip=clip,
+        hidden_size=hidden_size,
+        input_forget=input_forget,
+        node=node,
+    )
+
+
 # In 16-bit floats, rounding errors would build up over the steps.
 CONVERTERS: dict[str, Converter] = {
     "GRU": rounded_once(partial(_layer, GruCell)),
     "LSTM": rounded_once(partial(_layer, LstmCell)),
     "RNN": rounded_once(partial(_layer, RnnCell)),
+    "com.microsoft.DynamicQuantizeLSTM": _quantized_lstm,
 }

@@ -20,8 +20,18 @@ from tensel.frontend.building.node import (
 from tensel.ir import dtype as dtypes
 from tensel.relax import Constant, Expr, const, op
 from tensel.relax.op.linalg.quantized_matmuls import BlockQuantizedLinear
-from tensel.relax.op.shape_rules import need_at_least, normalize_axis
+from tensel.relax.op.shape_rules import among, need_at_least, normalize_axis
 from tensel.tir.expr import ExprLike, is_constant
+
+_FP4 = np.array([0, 1 / 16, 8, 12, 4, 6, 2, 3]) / 12
+# The values of the 16 codes of bitsandbytes: small floats, or quantiles of a normal distribution.
+_BNB4 = {
+    0: [*_FP4, *-_FP4],
+    1: [
+        *(-1.0, -0.6961928, -0.52507305, -0.39491749, -0.28444138, -0.18477343, -0.091050036, 0.0),
+        *(0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1.0),
+    ],
+}
 
 
 def _unpacked(node: Node, packed: Expr, bits: int, count: ExprLike | None = None) -> Expr:
@@ -95,6 +105,32 @@ def _matmul_n_bits(
     return cast(node.emit(result), dtype)
 
 
+def _matmul_bnb4(
+    a: Expr,
+    b: Expr,
+    peaks: Expr,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    quant_type: int,
+    training_mode: int = 0,
+    transB: int = 1,
+    node: Node,
+) -> Expr:
+    """The weights are (N, K) in one run of blocks. A byte has its first code in the high bits."""
+    if min(K, N, block_size) < 1:
+        raise ModelError("K, N and block_size must be positive")
+    levels = Constant(np.array(_BNB4[among("quant_type", quant_type, _BNB4)], np.float32))
+    blocks = -(-K * N // block_size)
+    pairs = op.flip(op.reshape(_unpacked(node, _reshaped(b, (K * N + 1) // 2), 4), [-1, 2]), 1)
+    values = op.take(levels, op.astype(op.flatten(pairs), "int32"), 0, "clip")
+    factors = op.repeat(op.astype(_reshaped(peaks, blocks), "float32"), block_size, 0)
+    values, factors = (op.strided_slice(each, [0], [0], [K * N]) for each in (values, factors))
+    weights = op.astype(op.reshape(op.multiply(values, factors), [N, K]), dtype_of(a))
+    return op.matmul(a, op.permute_dims(weights) if transB else weights)
+
+
 def _gather_block_quantized(
     data: Expr,
     indices: Expr,
@@ -152,5 +188,6 @@ def _gather_block_quantized(
 
 CONVERTERS: dict[str, Converter] = {
     "com.microsoft.GatherBlockQuantized": _gather_block_quantized,
+    "com.microsoft.MatMulBnb4": _matmul_bnb4,
     "com.microsoft.MatMulNBits": _matmul_n_bits,
 }
