@@ -17,6 +17,8 @@ from tensel.tir.stage import Stage
 _TERMS_PER_CHUNK = 2**15
 # So few partial results are added up without compensation.
 _MOST_CHUNKS = 32
+# A reduction that is known to have no more chunks than this does not repay a second stage.
+_LEAST_CHUNKS = 8
 
 
 def unrolled(stage: Stage) -> Stage:
@@ -48,7 +50,11 @@ def in_chunks(stage: Stage, tasks: PrimExpr, width: ExprLike) -> list[Stage]:
     split = axes[:-1] or axes
     extent = tir.max(points(split), 0)
     wanted = tir.min(points(axes) * width // _TERMS_PER_CHUNK, _MOST_CHUNKS // tir.max(tasks, 1))
-    if Analyzer().can_prove(wanted <= 1):
+    # With several symbolic sizes, the results are most likely many.
+    if sum(not isinstance(axis.dom.extent, tir.IntImm) for axis in stage.spatial) > 1:
+        return [stage]
+    is_short = points(axes) * width <= _LEAST_CHUNKS * _TERMS_PER_CHUNK
+    if any(map(Analyzer().can_prove, (is_short, wanted <= 1))):
         return [stage]
     count = tir.Min.of(tir.max(tir.min(wanted, extent), 1), _MOST_CHUNKS)
     length = tir.ceildiv(extent, count)

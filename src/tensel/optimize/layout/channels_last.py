@@ -47,7 +47,7 @@ from tensel.relax.rewriting.rewriter import RewritePass, dtype_of, rank_of
 from tensel.relax.struct_info import dims_of
 
 # The most terms of an output for which a convolution may stay channels-first.
-_SHALLOW, _SHALLOW_DEPTHWISE, _SHALLOW_POINTWISE = 25, 32, 128
+_SHALLOW, _SHALLOW_WIDE, _SHALLOW_DEPTHWISE, _SHALLOW_POINTWISE = 15, 25, 32, 128
 _MANY_CHANNELS, _MANY_PIXELS = 16, 1024
 
 _x, _weights = wildcard(), wildcard()
@@ -134,7 +134,9 @@ def _is_shallow(conv: Convolution, x: relax.Expr, weights: relax.Expr) -> bool:
     image = static_shape((dims_of(x.struct_info) or ())[2:])
     is_pointwise = math.prod(shape[2:]) == math.prod(conv.strides) == 1
     is_large = not image or math.prod(image) >= _MANY_PIXELS
-    dense = _SHALLOW_POINTWISE if is_pointwise and is_large else _SHALLOW
+    # Its patches are copied first, which few filters do not repay.
+    dense = _SHALLOW_WIDE if shape[0] >= _MANY_CHANNELS else _SHALLOW
+    dense = _SHALLOW_POINTWISE if is_pointwise and is_large else dense
     most = _SHALLOW_DEPTHWISE if is_depthwise else dense if conv.groups == 1 else 0
     return math.prod(shape[1:]) <= most
 

@@ -67,6 +67,8 @@ _MIN_TILES_PER_TASK = 2
 _MIN_TILES_TO_PACK = 32
 # The register tiles in an M block if the right operand is cheap to read again.
 _SMALL_M_BLOCK = 8
+# The same for a shallow K: the hardware prefetches only a few rows of the result at once.
+_SHALLOW_M_BLOCK = 4
 # With a K up to this, writing the result takes longer than computing it.
 _SHALLOW = 16
 # A task of a streamed matmul has at most this many columns, so that its sums stay in the L1 cache.
@@ -214,7 +216,7 @@ class _MatmulWriter:
         fitting = tir.max(right.cache_budget // row_size, _MIN_ROWS_PER_M_BLOCK) // tile.rows
         if not right.is_in_place:
             return self._nest.settled(
-                tir.Select.of(right.depth <= _SHALLOW, _MIN_TILES_PER_TASK, fitting)
+                tir.Select.of(right.depth <= _SHALLOW, _SHALLOW_M_BLOCK, fitting)
             )
         # If the whole right operand stays in the cache, reading it again is cheap. Small M blocks
         # are then better: they finish each row of the result while that row is in the cache.
@@ -312,4 +314,13 @@ class _MatmulWriter:
             from_sums = dict.fromkeys(loads(self._epilogue, self._result), sums(j))
             place = row | at([self._matmul.column], [first + j])
             store = substitute(self._epilogue, from_sums | place)
-            self._nest.emit_prefetching(store, self._tile.rows * 2 * self._n)
+            self._nest.emit_prefetching(store, self._prefetch_distance())
+
+    def _prefetch_distance(self) -> PrimExpr:
+        """To the elements that are stored soon: further down, or after a short M block, right."""
+        down, right = self._tile.rows * 2 * self._n, self._right
+        if right.is_in_place:
+            return down
+        return self._nest.settled(
+            tir.Select.of(right.depth <= _SHALLOW, 2 * self._tile.width, down)
+        )
