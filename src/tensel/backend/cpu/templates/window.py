@@ -50,6 +50,8 @@ from tensel.tir.stmt import ForKind
 
 # The results of one task. They fit on the stack, and one tile of pixels fixes a block of channels.
 _RESULT_BYTES = 8192
+# One window over a block of channels. With the weights and a tile's other inputs, it fits in L1.
+_WINDOW_BYTES = 10240
 
 
 class _Plan(NamedTuple):
@@ -169,7 +171,9 @@ def _write(
     tile, width, channels = plan.tile, pixel.dom.extent, channel.dom.extent
     capacity = _RESULT_BYTES // dtypes.itemsize(tile.total)
     vectors = tir.ceildiv(channels, tile.lanes)
-    blocks = nest.let("blocks", tir.ceildiv(vectors, capacity // PIXELS_PER_TILE // tile.lanes))
+    channel_bytes = constant_points(stage.reduced) * dtypes.itemsize(tile.total)
+    most = min(capacity // PIXELS_PER_TILE, max(_WINDOW_BYTES // channel_bytes, 2 * tile.lanes))
+    blocks = nest.let("blocks", tir.ceildiv(vectors, most // tile.lanes))
     widest = tir.ceildiv(vectors, blocks) * tile.lanes
     run = nest.let("run", capacity // PIXELS_PER_TILE // widest * PIXELS_PER_TILE)
     grid = [points(outer), blocks, tir.ceildiv(width, run)]
