@@ -10,7 +10,7 @@ from unittest import mock
 import numpy as np
 
 from tensel.runtime.native import loader
-from tensel.runtime.platform import clocks
+from tensel.runtime.platform import clocks, system
 
 # As in the pool: the cycles that are worth a thread, and that a thread claims at a time.
 _CYCLES_PER_THREAD, _CYCLES_PER_CLAIM = 8192, 2048
@@ -51,7 +51,7 @@ done:
   ret i32 0
 }}
 
-{clocks.reader_source("clock", clocks.PRECISE)}
+{clocks.reader_source("clock", system.host_triple())}
 """
 
 

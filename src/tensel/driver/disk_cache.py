@@ -31,7 +31,7 @@ from tensel.runtime.formats import archive
 from tensel.runtime.formats.archive import Archive
 from tensel.runtime.formats.files import PIECE, contents, digest, on_all_cores, reading
 from tensel.runtime.native import loader
-from tensel.runtime.platform import files
+from tensel.runtime.platform import files, permissions
 from tensel.target import Target
 
 _KEY = "[0-9a-f]" * 64
@@ -65,19 +65,14 @@ def why_unusable() -> str:
     if not folder().is_absolute() and not os.environ.get("TENSEL_CACHE_DIR"):
         return "there is no home folder; set TENSEL_CACHE_DIR"
     try:
-        status = folder().stat()
+        access = permissions.access(folder(), folder().stat())
     except OSError:
         return ""
-    if not files.belongs_to_user(status):
+    if not access.is_own:
         return "it belongs to another user; set TENSEL_CACHE_DIR"
-    if files.others_can_write(status):
-        return f"others can write to it; {files.HOW_TO_STOP_OTHERS_WRITING}"
+    if access.others_can_write:
+        return f"others can write to it; {permissions.HOW_TO_STOP_OTHERS_WRITING}"
     return ""
-
-
-def _is_trusted(status: os.stat_result) -> bool:
-    """Whether only this user can have written the file or folder."""
-    return files.belongs_to_user(status) and not files.others_can_write(status)
 
 
 def _may_use_folder() -> bool:
@@ -131,7 +126,7 @@ def _read(key: str) -> Archive | None:
     try:
         with reading(path) as file:
             # Check the open file too: others may be able to swap a folder above the cache.
-            if not _is_trusted(os.fstat(file.fileno())):
+            if not permissions.access(path, os.fstat(file.fileno())).is_trusted:
                 return None
             (stored_key, description), blocks = archive.read(contents(file), path)
     except (TenselError, TypeError, ValueError):  # The last two are for an archive of another kind.
@@ -151,7 +146,7 @@ def put(new: Mapping[str, Archive]) -> None:
     if not installation.is_unchanged() or not _may_use_folder():
         return
     with suppress(OSError):
-        files.create_private_folder(folder())
+        permissions.create_private_folder(folder())
         for key, entry in new.items():
             _write(key, entry)
         if not _is_tidy(most_bytes):
@@ -161,10 +156,11 @@ def put(new: Mapping[str, Archive]) -> None:
 def _is_tidy(most_bytes: int) -> bool:
     """Whether `_evict` has nothing to do. It would open every file to find that out."""
     with os.scandir(folder()) as listing:
-        found = {each.name: each.stat(follow_symlinks=False) for each in listing}
-    is_private = all(_is_trusted(x) and not files.others_can_read(x) for x in found.values())
+        found = {Path(each): each.stat(follow_symlinks=False) for each in listing}
+    accesses = (permissions.access(path, status) for path, status in found.items())
+    is_private = all(each.is_trusted and not each.is_too_open for each in accesses)
     fits = len(found) <= _MOST_ENTRIES and sum(x.st_size for x in found.values()) < most_bytes
-    return is_private and fits and not any(name.endswith(".draft") for name in found)
+    return is_private and fits and not any(path.suffix == ".draft" for path in found)
 
 
 def _write(key: str, entry: Archive) -> None:
@@ -189,7 +185,7 @@ def _own_files(pattern: str) -> dict[Path, os.stat_result]:
     for path in folder().glob(pattern):
         with suppress(OSError):
             status = path.lstat()
-            if stat.S_ISREG(status.st_mode) and files.belongs_to_user(status):
+            if stat.S_ISREG(status.st_mode) and permissions.access(path, status).is_own:
                 with open(path, "rb", buffering=0) as file:
                     if archive.MAGIC.startswith(file.read(len(archive.MAGIC))):
                         found[path] = status
@@ -206,12 +202,13 @@ def _evict(most_bytes: int, draft_seconds: float) -> int:
     total = removed = 0
     for count, (path, status) in enumerate(entries().items()):
         total += status.st_size
-        if total >= most_bytes or count >= _MOST_ENTRIES or not _is_trusted(status):
-            path.unlink(missing_ok=True)
-            removed += 1
-        elif files.others_can_read(status):  # Release 0.1.0 left them readable.
-            with suppress(FileNotFoundError):
-                files.make_private(path)
+        with suppress(FileNotFoundError):  # Another process may be evicting too.
+            access = permissions.access(path, status)
+            if total >= most_bytes or count >= _MOST_ENTRIES or not access.is_trusted:
+                path.unlink()
+                removed += 1
+            elif access.is_too_open:  # Release 0.1.0 left them readable.
+                permissions.make_private(path)
     for draft, status in _own_files(_DRAFTS).items():
         if status.st_mtime <= time.time() - draft_seconds:
             draft.unlink(missing_ok=True)

@@ -29,7 +29,7 @@ from tensel.ir import dtype as dtypes
 from tensel.runtime.artifact import Artifact
 from tensel.runtime.formats.files import reading, replacing
 from tensel.runtime.native.loader import architecture, support_source
-from tensel.runtime.platform.system import is_linux
+from tensel.runtime.platform import system
 from tensel.runtime.undo_log import logs_of
 from tensel.target import Target
 
@@ -42,7 +42,7 @@ def export(
     """Writes the three files. `key` is the RNG key of the first call."""
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII):
         raise ArgumentError(f"the name must be a letter, then letters, digits or _, not {name!r}")
-    if not is_linux(artifact.triple):
+    if system.name_of(artifact.triple) != "linux":
         raise UnsupportedError(f"libraries are made for Linux, not for {artifact.triple}")
     _check_replaceable(folder, name)
     state_layout = StateLayout(state, logs_of(artifact.functions["main"]) if state else {})

@@ -102,7 +102,7 @@ class PassBuilder(llvm.PassBuilder):  # type: ignore[misc]
     """
 
     def __init__(self, machine: Any, options: Any) -> None:
-        is_linux = system.is_linux(llvm.get_process_triple())
+        is_linux = system.name_of(system.host_triple()) == "linux"
         self._has_known_layout = is_linux and llvm.llvm_version_info[0] == 22
         super().__init__(machine, options)
 

@@ -12,7 +12,7 @@ import llvmlite.binding as llvm
 from tensel.error import ArgumentError
 from tensel.ir import dtype as dtypes
 from tensel.runtime.native.loader import architecture, host_features
-from tensel.runtime.platform import cores, cuda
+from tensel.runtime.platform import cores, cuda, system
 
 _V2 = ("sse2", "ssse3", "sse4.1", "sse4.2", "popcnt")
 _V3 = (*_V2, "avx", "avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe")
@@ -78,7 +78,7 @@ class Target:
 
     def __init__(self, target: str | Target = "host") -> None:
         if str(target).partition(":")[0] == "cuda":
-            host = "x86-64" if architecture(llvm.get_process_triple()) == "x86_64" else "aarch64"
+            host = "x86-64" if architecture(system.host_triple()) == "x86_64" else "aarch64"
             vars(self).update(vars(Target(host)), name=f"cuda:{_gpu_architecture(str(target))}")
             return
         level, *extensions = str(target).split("+")
@@ -87,7 +87,7 @@ class Target:
             if _EXTENSIONS.get(each) != name:
                 known = ", ".join(f"{base}+{extra}" for extra, base in _EXTENSIONS.items())
                 raise ArgumentError(f"{name} has no extension {each!r}; there are {known}")
-        triple = llvm.get_process_triple()
+        triple = system.host_triple()
         if name == "host":
             features = tuple(each for each in host_features() if not _UNUSED.fullmatch(each))
             cpu, cache_bytes = llvm.get_host_cpu_name(), _host_cache()

@@ -105,7 +105,7 @@ def test_a_kernel_is_launched_between_its_two_readings_of_the_clock(simulator, m
     moments, run = {}, scheduler.run
 
     def noted(kernel, *args):
-        moments[kernel.function.name] = time.clock_gettime_ns(clocks.PRECISE)
+        moments[kernel.function.name] = time.monotonic_ns()
         run(kernel, *args)
 
     monkeypatch.setattr(scheduler, "run", noted)

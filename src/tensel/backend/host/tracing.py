@@ -95,7 +95,8 @@ class Tracer:
         args: Sequence[Value],
     ) -> Iterator[None]:
         """Surrounds the code emitted within the `with` block with timing and logging."""
-        text.module.add("trace.clock", clocks.reader_source("trace.clock", clocks.PRECISE))
+        triple = text.module.target.triple
+        text.module.add("trace.clock", clocks.reader_source("trace.clock", triple))
         reserve = text.module.define_once("trace.reserve", lambda: self._write_reserve(text.module))
         backend.wait(text)
         for place in _places(self._copied):

@@ -50,7 +50,7 @@ class Worker:
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             env=os.environ | {"PYTHONPATH": "", "OPENBLAS_NUM_THREADS": "1"},
-            start_new_session=True,  # Ctrl-C is for the compiling process to handle.
+            **pipes.DETACHED,  # Ctrl-C is for the compiling process to handle.
         )
 
     def is_ready(self) -> bool:

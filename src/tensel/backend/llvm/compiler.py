@@ -15,7 +15,7 @@ import llvmlite.binding as llvm
 
 from tensel.error import InternalError
 from tensel.runtime.background import Background
-from tensel.runtime.platform import fork
+from tensel.runtime.platform import cores, fork, system
 from tensel.runtime.private_interfaces import Optimizer
 from tensel.target import Target
 from tensel.target.target import device_of
@@ -39,7 +39,7 @@ def _initialize() -> None:
 
 @cache
 def _known_features() -> list[str]:
-    return sorted(llvm.get_host_cpu_features())
+    return sorted(cores.features())
 
 
 class Effort(Enum):
@@ -65,8 +65,7 @@ class _Job:
             cpu=target.cpu,
             features=",".join(features),
             opt=0 if effort is Effort.LEAST else 2,
-            reloc="pic",
-            codemodel="default",
+            **system.code_model(target.triple),
         )
         try:
             self._module: Any = llvm.parse_assembly(source, llvm.create_context())

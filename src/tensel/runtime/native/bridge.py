@@ -16,7 +16,7 @@ from tensel.error import UnsupportedError
 from tensel.runtime import private_interfaces
 from tensel.runtime.artifact import ShapeSpec, Signature, Spec, TensorSpec
 from tensel.runtime.native.leaves import flat_specs
-from tensel.runtime.platform import clocks, fork
+from tensel.runtime.platform import clocks, fork, system
 from tensel.runtime.values.marshal import numpy_dtype
 
 SYMBOLS = ("tensel_bridge", "tensel_main_thread")
@@ -39,13 +39,14 @@ class Bridge:
         main_thread.value = threading.main_thread().ident or 0
 
 
-def source() -> str:
+def source(triple: str) -> str:
     """The bridge as one module of LLVM IR."""
     names = ("layouts.ll", "bridge.ll", "signals.ll")
     return "\n".join(
         [
             f"%Array = type {private_interfaces.NUMPY_ARRAY_FIELDS}",
-            clocks.reader_source("now", clocks.COARSE),
+            f"@largest_c_ulong = internal constant i64 {ctypes.c_ulong(-1).value}",
+            clocks.reader_source("now", triple, is_coarse=True),
             *((files(__package__) / name).read_text("utf-8") for name in names),
         ]
     )
@@ -54,7 +55,7 @@ def source() -> str:
 def imports() -> dict[str, int]:
     """The address of each function of Python and NumPy that the bridge calls."""
     addresses = private_interfaces.numpy_functions()
-    for name in re.findall(r"^declare \w+ @(Py\w+)", source(), re.MULTILINE):
+    for name in re.findall(r"^declare \w+ @(Py\w+)", source(system.host_triple()), re.MULTILINE):
         if name not in addresses:
             addresses[name] = ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
     return addresses

@@ -15,12 +15,12 @@ from tensel.error import UnsupportedError
 from tensel.runtime.artifact import Artifact
 from tensel.runtime.native import bridge
 from tensel.runtime.native.abi import SUPPORT
-from tensel.runtime.platform import cuda, fork, system
+from tensel.runtime.platform import cores, cuda, fork, system
 from tensel.runtime.private_interfaces import llvmlite_lock
 
 # The files of the support code, which form one module with the file for the processor.
 _SUPPORT_FILES = ("layouts.ll", "blocks.ll", "reserve.ll", "memory.ll", "pool.ll", "undo.ll")
-_PROCESSOR_FILES = {"x86_64": "x86_64.ll", "aarch64": "aarch64.ll", "arm64": "aarch64.ll"}
+_PROCESSOR_FILES = {"x86_64": "x86_64.ll", "aarch64": "aarch64.ll"}
 
 # The functions of the support code that Python calls, and those that the bridge calls.
 _FOR_PYTHON = [f"tensel_{n}" for n in ("dismiss", "dispose", "trim", "undo", "limit_by_cpu_quota")]
@@ -32,14 +32,16 @@ fork.wait_for(_linking)
 
 
 def architecture(triple: str) -> str:
-    return triple.partition("-")[0]
+    """The triple's first part. Apple's name for AArch64 gives way to the usual one."""
+    name = triple.partition("-")[0]
+    return "aarch64" if name == "arm64" else name
 
 
 @cache
 def host_features() -> tuple[str, ...]:
     """The instruction set extensions of this processor, under LLVM's names."""
     llvm.initialize_native_target()
-    return tuple(sorted(name for name, has in llvm.get_host_cpu_features().items() if has))
+    return tuple(sorted(name for name, has in cores.features().items() if has))
 
 
 def support_source(triple: str) -> str:
@@ -48,12 +50,12 @@ def support_source(triple: str) -> str:
         raise UnsupportedError(f"Tensel runs on x86-64 and AArch64, not on {triple}")
     names = (*_SUPPORT_FILES, _PROCESSOR_FILES[architecture(triple)])
     portable = [(files(__package__) / name).read_text("utf-8") for name in names]
-    return "\n".join([*portable, system.support_source()])
+    return "\n".join([*portable, system.support_source(triple)])
 
 
 def _machine() -> Any:
-    target = llvm.Target.from_triple(llvm.get_process_triple())
-    return target.create_target_machine(reloc="pic", opt=1)
+    triple = system.host_triple()
+    return llvm.Target.from_triple(triple).create_target_machine(opt=1, **system.code_model(triple))
 
 
 def _link(objects: Iterable[bytes], exports: Iterable[str], imports: dict[str, int]) -> Any:
@@ -65,7 +67,9 @@ def _link(objects: Iterable[bytes], exports: Iterable[str], imports: dict[str, i
         builder.import_symbol(name, address)
     for name in exports:
         builder.export_symbol(name)
-    return builder.link(llvm.create_lljit_compiler(_machine(), use_jit_link=True), "library")
+    has_jitlink = system.has_jitlink(system.host_triple())
+    jit = llvm.create_lljit_compiler(_machine(), use_jit_link=has_jitlink)
+    return builder.link(jit, "library")
 
 
 def link_library(objects: Iterable[bytes], exports: Iterable[str], imports: dict[str, int]) -> Any:
@@ -85,7 +89,7 @@ class SupportCode:
     def __init__(self, compile_source: Callable[[str], bytes]) -> None:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
-        sources = support_source(llvm.get_process_triple()), bridge.source()
+        sources = support_source(triple := system.host_triple()), bridge.source(triple)
         support_object, bridge_object = map(compile_source, sources)
         linked = self._linked = _link(
             [support_object], [*SUPPORT, *_FOR_PYTHON, *_FOR_THE_BRIDGE], {}
@@ -132,9 +136,9 @@ class Library:
 
 def why_cannot_run(triple: str, features: Iterable[str]) -> str:
     """Why code for this triple and these features cannot run here, or "" if it can."""
-    here = llvm.get_process_triple()
-    if architecture(triple) != architecture(here) or not system.is_same_system(triple, here):
-        return f"code for {triple} cannot run on {here}"
+    here = system.host_triple()
+    if any(part(triple) != part(here) for part in (architecture, system.name_of)):
+        return f"code for {triple} cannot run on {here}; compile the model here"
     known = (*host_features(), *cuda.ARCHITECTURES)  # The GPU is asked only by the first call.
     if missing := [name for name in features if name not in known]:
         return (

@@ -51,7 +51,10 @@ handle:
 
 define internal i32 @run_interruptibly(ptr %entry, ptr %context, ptr %words) {
   %watch = alloca %Watch
-  %self = call i64 @PyThread_get_thread_ident()
+  ; The result is a C `unsigned long`, which has only 32 bits on Windows.
+  %register = call i64 @PyThread_get_thread_ident()
+  %mask = load i64, ptr @largest_c_ulong
+  %self = and i64 %register, %mask
   %main = load i64, ptr @tensel_main_thread
   %is_main = icmp eq i64 %self, %main
   %poll = select i1 %is_main, ptr @handle_signals, ptr null

@@ -1,6 +1,5 @@
 ; The CPU quota of Linux's control groups (cgroups), by which a container is limited to the time of
 ; a few processors. This is LLVM IR so that Python and exported libraries share one implementation.
-; On other systems the files do not exist, and so there is no quota.
 ;
 ; %root is put before every path. It is empty except in tests, which pass a mock tree.
 ; The functions are `optnone` because each process compiles them as it starts, and hardly runs them.

@@ -6,6 +6,7 @@ Names, types and constants are those of `cuda.h` from CUDA 12.0 on.
 from __future__ import annotations
 
 import ctypes
+import sys
 from collections.abc import Callable, Mapping
 from ctypes import POINTER, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_ulonglong, c_void_p
 from typing import Any
@@ -114,7 +115,7 @@ class Driver:
 
 def _load_library() -> Driver:
     try:
-        library = ctypes.CDLL("libcuda.so.1")
+        library = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
         functions = {
             name: ctypes.CFUNCTYPE(c_int, *params)((name, library))
             for name, params in PROTOTYPES.items()

@@ -1,15 +1,14 @@
-"""Reading a file at an offset, file ownership and permissions, and where caches belong."""
+"""Reading a file at an offset, and where caches belong."""
 
 from __future__ import annotations
 
 import os
-import stat
 import sys
+import threading
 from pathlib import Path
 from typing import IO
 
-# What to tell a user about a folder for which `others_can_write` holds.
-HOW_TO_STOP_OTHERS_WRITING = "`chmod go-w` it"
+_seeking = threading.Lock()
 
 
 def read_into(buffer: memoryview, file: IO[bytes], offset: int) -> int:
@@ -17,6 +16,10 @@ def read_into(buffer: memoryview, file: IO[bytes], offset: int) -> int:
 
     Returns the number of bytes read, which is less than the buffer's size only at the file's end.
     """
+    if sys.platform == "win32":
+        with _seeking:
+            file.seek(offset)
+            return int(file.readinto(buffer))  # type: ignore[attr-defined]
     done = 0
     while done < len(buffer):
         count = os.preadv(file.fileno(), [buffer[done:]], offset + done)
@@ -28,30 +31,9 @@ def read_into(buffer: memoryview, file: IO[bytes], offset: int) -> int:
 
 def user_cache_folder() -> Path:
     """Where the user's programs keep caches. It is a relative path if there is no home folder."""
-    chosen = os.environ.get("XDG_CACHE_HOME", "")
+    chosen = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME", "")
     # The XDG specification says to ignore a relative path: it would follow the working directory.
     if os.path.isabs(chosen):
         return Path(chosen)
-    return Path(os.path.expanduser("~/Library/Caches" if sys.platform == "darwin" else "~/.cache"))
-
-
-def belongs_to_user(status: os.stat_result) -> bool:
-    return status.st_uid == os.geteuid()
-
-
-def others_can_write(status: os.stat_result) -> bool:
-    return bool(status.st_mode & (stat.S_IWGRP | stat.S_IWOTH))
-
-
-def others_can_read(status: os.stat_result) -> bool:
-    return bool(status.st_mode & (stat.S_IRGRP | stat.S_IROTH))
-
-
-def make_private(file: Path) -> None:
-    """Lets only its owner read and write a file."""
-    file.chmod(0o600)
-
-
-def create_private_folder(folder: Path) -> None:
-    """Creates a folder that only its owner can enter. One that exists is left as it is."""
-    folder.mkdir(0o700, parents=True, exist_ok=True)
+    usual = {"darwin": "~/Library/Caches", "win32": "~/AppData/Local"}
+    return Path(os.path.expanduser(usual.get(sys.platform, "~/.cache")))

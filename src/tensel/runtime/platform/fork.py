@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import os
+import sys
 import threading
 from collections.abc import Callable
 
 
 def call_in_child(handler: Callable[[], object]) -> None:
     """Calls `handler` in the child after every fork."""
-    os.register_at_fork(after_in_child=handler)
+    if sys.platform != "win32":
+        os.register_at_fork(after_in_child=handler)
 
 
 def wait_for(lock: threading.Lock) -> None:
@@ -17,6 +19,7 @@ def wait_for(lock: threading.Lock) -> None:
 
     A fork acquires such locks in the reverse of the order in which they were given here.
     """
-    os.register_at_fork(
-        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
-    )
+    if sys.platform != "win32":
+        os.register_at_fork(
+            before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+        )

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import ctypes
 import mmap
+import sys
 from contextlib import suppress
 from typing import IO
 
 import numpy as np
 
-_malloc_trim = getattr(ctypes.pythonapi, "malloc_trim", lambda _: 0)
+from tensel.runtime.platform import win32
+
+_C_LIBRARY = win32.library("ucrtbase") if sys.platform == "win32" else ctypes.pythonapi
+_malloc_trim = getattr(_C_LIBRARY, "malloc_trim", lambda _: 0)
 # The C library's `free`, for memory that a native library has allocated.
-free = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("free", ctypes.pythonapi))
+free = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("free", _C_LIBRARY))
 
 
 def zeros(size: int) -> np.ndarray:
@@ -25,7 +29,9 @@ def sparse_zeros(size: int) -> memoryview:
 
 
 def _anonymous_pages(size: int, advice: str) -> mmap.mmap:
-    pages = mmap.mmap(-1, max(size, 1), access=mmap.ACCESS_COPY)
+    # The child of a fork must get a copy. Windows has no fork, and would set memory aside for one.
+    access = mmap.ACCESS_WRITE if sys.platform == "win32" else mmap.ACCESS_COPY
+    pages = mmap.mmap(-1, max(size, 1), access=access)
     with suppress(AttributeError, OSError):  # Not every system has huge pages.
         pages.madvise(getattr(mmap, advice))
     return pages
@@ -45,8 +51,11 @@ def discard_pages(view: memoryview) -> None:
     The view stays usable. A file is read again on demand; other contents become undefined.
     """
     assert isinstance(view.obj, mmap.mmap)
-    with suppress(OSError):  # The process may have locked its memory.
-        view.obj.madvise(mmap.MADV_DONTNEED)
+    if sys.platform == "win32":
+        win32.leave_working_set(np.frombuffer(view, np.uint8).ctypes.data, len(view))
+    else:
+        with suppress(OSError):  # The process may have locked its memory.
+            view.obj.madvise(mmap.MADV_DONTNEED)
 
 
 def trim() -> None:

@@ -7,7 +7,6 @@ declare ptr @aligned_alloc(i64, i64)
 declare void @free(ptr)
 declare i32 @madvise(ptr, i64, i32)
 declare i32 @sched_yield()
-declare i64 @syscall(i64, ...)
 declare i32 @pthread_create(ptr, ptr, ptr, ptr)
 declare i32 @pthread_join(i64, ptr)
 declare i32 @pthread_mutex_init(ptr, ptr)
@@ -26,26 +25,6 @@ define i64 @tensel_process_id() {
   ret i64 %process
 }
 
-; 1 if Linux lets this process use AMX's tiles, 0 if not, and -1 until it has been asked.
-@may_use_amx = internal global i32 -1
-
-; Only code for a processor with AMX calls this, and macOS runs on none. It is asked late, because
-; the permission makes every signal's frame larger. The child of a fork inherits it.
-define i32 @tensel_may_use_amx() {
-  %known = load atomic i32, ptr @may_use_amx acquire, align 4
-  %is_open = icmp slt i32 %known, 0
-  br i1 %is_open, label %ask, label %done
-done:
-  ret i32 %known
-ask:
-  ; arch_prctl(ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA)
-  %status = call i64 (i64, ...) @syscall(i64 158, i64 4131, i64 18)
-  %is_granted = icmp eq i64 %status, 0
-  %answer = zext i1 %is_granted to i32
-  store atomic i32 %answer, ptr @may_use_amx release, align 4
-  ret i32 %answer
-}
-
 define internal i64 @wall_clock_seconds() {
   %seconds = tail call i64 @time(ptr null)
   ret i64 %seconds
@@ -59,12 +38,6 @@ define internal ptr @allocate_aligned(i64 %alignment, i64 %bytes) {
 
 define internal void @free_aligned(ptr %memory) {
   tail call void @free(ptr %memory)
-  ret void
-}
-
-; Asks for pages of 2 MiB. Where the system refuses, nothing is lost.
-define internal void @prefer_huge_pages(ptr %memory, i64 %bytes) {
-  tail call void @advise(ptr %memory, i64 %bytes, i32 14) ; MADV_HUGEPAGE
   ret void
 }
 
