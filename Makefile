@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-all test-models test-install test-gpu sanitize-gpu conformance fuzz fuzz-torch fuzz-sums operators lint bench bench-page bench-all
+.PHONY: demo test test-all test-models test-install test-windows test-gpu sanitize-gpu conformance fuzz fuzz-torch fuzz-sums operators lint bench bench-page bench-all
 
 demo: $(VENV)/.installed
 	$(BIN)/python -m tensel demo
@@ -19,6 +19,14 @@ test-models: $(VENV)/.installed-dev
 
 test-install: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -m install
+
+# Windows' Python under Wine. PyTorch is not installed there, and test_arguments.py needs it.
+WINDOWS := PYTHONPATH=tests $(BIN)/python -m wine
+WINDOWS_TESTS ?= tests/runtime tests/driver/test_cache.py tests/relax/op/test_table.py \
+	tests/cli/test_run.py tests/cli/test_profile.py tests/acceptance/test_minilm.py
+test-windows: $(VENV)/.installed-dev
+	$(WINDOWS) -m tensel demo
+	$(WINDOWS) -m pytest -p no:cacheprovider --ignore tests/runtime/test_arguments.py $(WINDOWS_TESTS)
 
 GPU_TESTS := -m pytest tests/backend/cuda -m "not (install or models)"
 test-gpu: $(VENV)/.installed-dev

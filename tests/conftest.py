@@ -6,6 +6,7 @@ Where that is missing they skip, but in CI they fail.
 import gc
 import os
 import shutil
+import sys
 from collections import Counter
 from unittest import mock
 
@@ -17,9 +18,11 @@ os.environ["TENSEL_CACHE_MB"] = "0"  # the tests of the cache give it a folder o
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    if not os.environ.get("TENSEL_TEST_GPU"):
-        config.hook.pytest_deselected(items=[x for x in items if x.get_closest_marker("hardware")])
-        items[:] = [x for x in items if not x.get_closest_marker("hardware")]
+    is_here = {"linux": sys.platform == "linux", "windows": sys.platform == "win32"}
+    is_here["hardware"] = bool(os.environ.get("TENSEL_TEST_GPU"))
+    for mark in (name for name, holds in is_here.items() if not holds):
+        config.hook.pytest_deselected(items=[x for x in items if x.get_closest_marker(mark)])
+        items[:] = [x for x in items if not x.get_closest_marker(mark)]
     seen = Counter()
     for item in items:
         if item.get_closest_marker("sampled"):

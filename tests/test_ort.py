@@ -65,6 +65,8 @@ def test_any_array_of_one_element_is_a_scalar(session):
         (None, {"x": FEED["x"]}, "missing input 'k'"),
         (None, FEED | {"q": 1}, "no input 'q'"),
         (None, FEED | {"x": np.ones((1, 2))}, "must have dtype float32"),
+        ("minus", FEED, "must be a list"),
+        (None, [FEED["x"]], "must be a dict"),
     ],
 )
 def test_a_wrong_run_is_an_error(session, names, feed, message):
@@ -99,6 +101,11 @@ def test_other_options_are_refused_by_name(use, name):
         ort.InferenceSession(DATA, options)
 
 
+def test_providers_in_the_place_of_the_options_are_an_error():
+    with pytest.raises(ArgumentError, match="providers="):
+        ort.InferenceSession(b"", ["CPUExecutionProvider"])
+
+
 def test_a_run_can_be_told_to_terminate(session):
     options = ort.RunOptions()
     assert len(session.run(None, FEED, options)) == 3
@@ -131,7 +138,7 @@ def test_a_binding_reads_and_writes_the_callers_buffers(session):
     assert y.tolist() == [[20, -4], [6, 8]] == binding.get_outputs()[1].numpy().tolist()
     assert binding.copy_outputs_to_cpu()[0] == -4
     binding.bind_cpu_input("x", x[:1])
-    with pytest.raises(ArgumentError, match=r"float32\[2, 2\] cannot take float32\[1, 2\]"):
+    with pytest.raises(ArgumentError, match=r"'y'.*float32\[2, 2\] cannot take float32\[1, 2\]"):
         session.run_with_iobinding(binding)
 
 

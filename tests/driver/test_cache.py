@@ -1,6 +1,5 @@
 import os
 import shutil
-import signal
 import stat
 import subprocess
 import sys
@@ -215,11 +214,12 @@ def test_the_command_clears_only_its_own_files(folder):
         (folder / name).write_text("mine")
     (folder / ("c" * 64 + ".entry")).mkdir()
     running.save("saved.tsl")
-    (folder / ("d" * 64 + ".entry")).symlink_to(Path("saved.tsl").absolute())
+    if has_link := sys.platform != "win32":  # There a symbolic link needs a privilege.
+        (folder / ("d" * 64 + ".entry")).symlink_to(Path("saved.tsl").absolute())
     assert f"entries  {count}\n" in CliRunner().invoke(main, ["cache"]).output
     assert CliRunner().invoke(main, ["cache", "clear"]).exit_code == 0
     assert [(folder / name).read_text() for name in others] == ["mine"] * 4
-    assert len(list(folder.iterdir())) == 6
+    assert len(list(folder.iterdir())) == 5 + has_link
     assert_close(running(X), expected)
 
 
@@ -241,7 +241,7 @@ def test_writers_that_race_and_are_killed_leave_only_whole_entries(folder, monke
         for _ in range(5):
             fill, (block,) = disk_cache.get(disk_cache.key_of())
             assert bytes(block) == bytes([fill]) * 3_000_000
-        os.kill(writer.pid, signal.SIGKILL)
+        writer.kill()
         writer.communicate()
     assert disk_cache.get(disk_cache.key_of()).description in (1, 2, 3)
     monkeypatch.setattr(disk_cache, "_DRAFT_SECONDS", 0)
@@ -258,6 +258,7 @@ def test_a_model_from_the_cache_outlives_its_entry(folder, compilations):
     assert_close(model(X), expected)
 
 
+@pytest.mark.linux
 def test_entries_are_private_in_any_folder(folder):
     layer()
     folder.mkdir(0o755)
@@ -272,6 +273,7 @@ def test_entries_are_private_in_any_folder(folder):
 
 
 @pytest.mark.parametrize("mode", [0o770, 0o1777, None])
+@pytest.mark.linux
 def test_a_folder_that_is_not_the_users_alone_is_neither_read_nor_written(
     mode, folder, compilations, monkeypatch
 ):
@@ -290,6 +292,7 @@ def test_a_folder_that_is_not_the_users_alone_is_neither_read_nor_written(
     assert cause in CliRunner().invoke(main, ["cache"]).output
 
 
+@pytest.mark.linux
 def test_an_entry_that_others_can_write_is_replaced(folder, compilations):
     layer()
     tensel.compile("layer.onnx")
@@ -302,6 +305,7 @@ def test_an_entry_that_others_can_write_is_replaced(folder, compilations):
 
 @pytest.mark.filterwarnings("ignore:.*no home folder")
 @pytest.mark.parametrize("has_home", [True, False])
+@pytest.mark.linux
 def test_the_usual_folder_never_follows_the_working_directory(has_home, tmp_path, monkeypatch):
     monkeypatch.delenv("TENSEL_CACHE_DIR")
     monkeypatch.setenv("HOME", str(tmp_path / "home") if has_home else "home")

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import sys
 import threading
 from pathlib import Path
 
@@ -91,8 +92,13 @@ def in_python(model):
     return lambda *given: model(*given[:-1], given[-1:])
 
 
-def in_c(library):
-    return lambda *given: library(*given[:-1], np.array(given[-1:]), outputs=3)
+def in_python_and_in_c(model, folder):
+    """Each way to call the model. Only Linux has exported libraries."""
+    yield in_python(model.session())
+    if sys.platform == "linux":
+        model.export(folder)
+        with Library(folder) as library:
+            yield lambda *given: library(*given[:-1], np.array(given[-1:]), outputs=3)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bool", "float16", "int64", "bfloat16", "int8"])
@@ -100,22 +106,19 @@ def in_c(library):
 def test_the_state_follows_only_the_calls_that_succeed(dtype, tmp_path):
     model = table(dtype)
     assert list(undo_log.logs_of(model._executable.inner.signature("main"))) == [0]
-    follows_numpy(in_python(model), dtype)
-    model.export(tmp_path)
-    with Library(tmp_path) as library:
-        follows_numpy(in_c(library), dtype)
+    for call in in_python_and_in_c(model, tmp_path):
+        follows_numpy(call, dtype)
 
 
 @pytest.mark.parametrize("path", sorted(STORED.iterdir()), ids=lambda path: path.name)
+@pytest.mark.linux
 def test_so_does_that_of_what_each_release_wrote(path, tmp_path):
     """Each is `table()`. Before version 3 the code kept no log."""
     if "x86_64" not in tensel.target.Target().triple:
         pytest.skip("the stored code is for x86-64")
     model = tensel.load(path) if path.suffix == ".tsl" else pickle.loads(path.read_bytes())
-    follows_numpy(in_python(model), "float32")
-    model.export(tmp_path)
-    with Library(tmp_path) as library:
-        follows_numpy(in_c(library), "float32")
+    for call in in_python_and_in_c(model, tmp_path):
+        follows_numpy(call, "float32")
 
 
 def test_a_write_logs_only_what_it_writes():
@@ -127,13 +130,11 @@ def test_a_write_logs_only_what_it_writes():
 
 
 def test_logs_go_on_working_after_their_pages_go_back(model, tmp_path):
-    model.export(tmp_path)
-    with Library(tmp_path) as library:
-        for call in in_python(model.session()), in_c(library):
-            for _ in range(undo_log.CALLS_PER_RELEASE + 1):
-                with pytest.raises((ArgumentError, Failure)):
-                    call(*arguments(seen=[ROWS])[:-1], 0)
-            follows_numpy(call, "float32")
+    for call in in_python_and_in_c(model, tmp_path):
+        for _ in range(undo_log.CALLS_PER_RELEASE + 1):
+            with pytest.raises((ArgumentError, Failure)):
+                call(*arguments(seen=[ROWS])[:-1], 0)
+        follows_numpy(call, "float32")
 
 
 def after_the_code(session, monkeypatch, action):
@@ -157,6 +158,7 @@ def test_an_exception_after_the_code_has_run_undoes_it(error, model, monkeypatch
     assert is_untouched(session)
 
 
+@pytest.mark.linux
 def test_a_child_forked_during_a_call_has_the_state_from_before_it(model, monkeypatch):
     session, meeting = model.session(), threading.Barrier(2)
     after_the_code(session, monkeypatch, lambda: (meeting.wait(60), meeting.wait(60)))

@@ -5,6 +5,7 @@ import textwrap
 import onnx.parser
 import pytest
 from programs import python
+from systems import with_this_module
 
 import tensel
 from tensel.script import from_source
@@ -34,17 +35,14 @@ class Module:
 """
 
 START = """
-import os, resource, signal, sys, threading, numpy as np, tensel
+import os, signal, sys, threading, numpy as np, tensel
+from systems import Alarm, resident
 loop, spin = (tensel.load(f"{sys.argv[1]}/{name}.tsl", threads=2) for name in ("loop", "spin"))
 x, FOR_EVER = np.ones(2**20, np.float32), 2**62
 
-def resident():
-    return int(open("/proc/self/statm").read().split()[1]) * resource.getpagesize()
-
 def is_interrupted(call, *args, after=0.01):
-    signal.signal(signal.SIGALRM, signal.default_int_handler)
     try:
-        signal.setitimer(signal.ITIMER_REAL, after)
+        Alarm(signal.default_int_handler, after).start()
         while True:
             call(*args)
     except KeyboardInterrupt:
@@ -57,7 +55,7 @@ def printed_by(tmp_path_factory):
     folder = tmp_path_factory.mktemp("interrupts")
     tensel.compile(onnx.parser.parse_model(LOOP)).save(folder / "loop.tsl")
     tensel.compile(from_source(SPIN)).save(folder / "spin.tsl")
-    return lambda code: python(START + textwrap.dedent(code), folder)
+    return lambda code: python(START + textwrap.dedent(code), folder, env=with_this_module())
 
 
 def test_an_interrupt_ends_a_call_frees_its_memory_and_leaves_the_model_usable(printed_by):
@@ -93,24 +91,22 @@ def test_a_handler_that_returns_lets_the_call_go_on_and_may_call_the_model(print
             seen.append(float(loop(len(seen), x)[0]))
             if len(seen) == 3:
                 raise TimeoutError
-            signal.setitimer(signal.ITIMER_REAL, 0.01)
+            Alarm(handle, 0.01).start()
 
-        signal.signal(signal.SIGALRM, handle)
-        signal.setitimer(signal.ITIMER_REAL, 0.01)
         try:
+            Alarm(handle, 0.01).start()
             loop(FOR_EVER, x)
         except TimeoutError:
             print(seen)
 
         # Calls grow longer until one has been through the handler several times.
-        signal.signal(signal.SIGALRM, lambda *_: seen.append(None))
-        signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
+        alarm = Alarm(lambda *_: seen.append(None), 0.001, repeats=True).start()
         for power in range(1, 60):
             seen.clear()
             assert (loop(np.array(2**power + 1), x) == -1).all()
             if len(seen) > 5:
                 break
-        signal.setitimer(signal.ITIMER_REAL, 0)
+        alarm.stop()
     """
     assert printed_by(code) == "[1.0, -1.0, 1.0]"
 
@@ -127,8 +123,11 @@ def test_calls_on_other_threads_go_on(printed_by):
     assert printed_by(code) == "True"
 
 
+@pytest.mark.linux
 def test_the_thread_that_forked_takes_interrupts_in_the_child(printed_by):
     code = """
+        import resource
+
         def fork():
             if not (child := os.fork()):
                 resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
@@ -144,6 +143,7 @@ def test_the_thread_that_forked_takes_interrupts_in_the_child(printed_by):
 def test_a_call_that_has_written_to_its_state_ends_too_and_is_undone():
     code = """
         import signal, numpy as np, tensel
+        from systems import Alarm
         from tensel.runtime import Model
         from tensel.runtime.rng_keys import Keys
         from tensel.runtime.state import Stateful
@@ -170,14 +170,14 @@ def test_a_call_that_has_written_to_its_state_ends_too_and_is_undone():
 
         def handle(number, frame):
             if model.state["cache"][3] == 7:
-                signal.setitimer(signal.ITIMER_REAL, 0)
+                signal.signal(signal.SIGINT, lambda *_: None)
                 raise KeyboardInterrupt
 
-        signal.signal(signal.SIGALRM, handle)
-        signal.setitimer(signal.ITIMER_REAL, 0.01, 0.01)
+        alarm = Alarm(handle, 0.01, repeats=True).start()
         try:
             model([3])
         except KeyboardInterrupt:
+            alarm.stop()
             print(model.state["cache"].max())
     """
-    assert python(code) == "0.0"
+    assert python(code, env=with_this_module()) == "0.0"

@@ -84,9 +84,8 @@ def test_workers_that_have_gone_to_sleep_wake(model):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
-def test_a_forked_child_starts_workers_of_its_own(model, missing):
-    if not os.path.isdir("/proc/self/task"):
-        missing("counting threads needs /proc")
+@pytest.mark.linux
+def test_a_forked_child_starts_workers_of_its_own(model):
     x = normal(500, 96)
     expected = model(x)
     if (child := os.fork()) == 0:
@@ -108,6 +107,7 @@ def test_a_failure_on_any_thread_reaches_the_caller():
 
 
 @pytest.mark.parametrize(("target", "family"), [("x86-64", "x86_64"), ("aarch64", "aarch64")])
+@pytest.mark.linux
 def test_workers_flush_denormals_just_when_the_caller_does(target, family, program, tmp_path):
     tensel.compile(graph(lambda x: op.add(x, x), x=tensor(n)), target).export(tmp_path)
     source, flags = Path(__file__).with_name("float_mode.c"), "-O2 -I. -L. -lmodel -Wl,-rpath,."

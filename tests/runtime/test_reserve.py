@@ -1,7 +1,6 @@
 """What a process keeps of large calls, and when it gives that back."""
 
 import textwrap
-from pathlib import Path
 
 import pytest
 from programs import graph, m, n, python, tensor
@@ -10,7 +9,7 @@ import tensel
 from tensel.relax import op
 from tensel.script import from_source
 
-pytestmark = pytest.mark.skipif(not Path("/proc/self").exists(), reason="they read /proc")
+pytestmark = pytest.mark.linux
 
 # Each thread needs scratch as long as a row.
 SCRATCH = """

@@ -1,6 +1,4 @@
-import os
 import pickle
-import signal
 import struct
 import subprocess
 import sys
@@ -13,6 +11,7 @@ import onnx
 import onnx.parser
 import pytest
 from programs import assert_close, graph, lookup, n, normal, python, tensor
+from systems import with_this_module
 
 import tensel
 from tensel import relax
@@ -107,14 +106,23 @@ def test_loading_imports_none_of_the_compiler_and_maps_only_on_request(is_shared
         import sys, tensel
         model = tensel.load(sys.argv[1], shared={is_shared})
         assert model([3, 1, 49, 3]).tobytes().hex() == {model(IDS).tobytes().hex()!r}
-        assert (sys.argv[1] in open("/proc/self/maps").read()) == {is_shared}
+        if sys.platform == "linux":
+            assert (sys.argv[1] in open("/proc/self/maps").read()) == {is_shared}
         print(*{{name.split(".")[1] for name in sys.modules if name.startswith("tensel.")}})
         assert not {{"onnx", "torch", "click", "rich", "ml_dtypes"}} & set(sys.modules)
     """
     assert set(python(code, saved).split()) == {"importing", "error", "runtime"}
 
 
-@pytest.mark.parametrize("is_shared", [False, True])
+@pytest.mark.windows
+def test_a_mapped_file_cannot_be_replaced_and_nothing_is_lost(saved):
+    loaded, before = tensel.load(saved, shared=True), saved.read_bytes()
+    with pytest.raises(ArgumentError, match="cannot write"):
+        loaded.save(saved)
+    assert (saved.read_bytes(), list(saved.parent.iterdir())) == (before, [saved])
+
+
+@pytest.mark.parametrize("is_shared", [False, pytest.param(True, marks=pytest.mark.linux)])
 def test_a_model_outlives_its_file(is_shared, saved):
     loaded = tensel.load(saved, shared=is_shared)
     expected = loaded(IDS)
@@ -211,7 +219,7 @@ def test_a_kill_during_a_save_leaves_a_whole_model(tmp_path):
         with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE) as writer:
             writer.stdout.readline()
             time.sleep(delay)
-            os.kill(writer.pid, signal.SIGKILL)
+            writer.kill()
         found = tensel.load(tmp_path / "model.tsl")(np.arange(1 << 20))
         assert np.unique(found).tolist() in ([1], [2])
 
@@ -280,13 +288,14 @@ def test_an_onnx_model_with_variants_is_apart_from_its_source(is_in_files, tmp_p
 def test_a_pickle_counts_the_processors_where_it_is_opened(model, tmp_path):
     (tmp_path / "models").write_bytes(pickle.dumps([model, tensel.compile(lookup(), threads=5)]))
     code = """
-        import os, pickle, sys
-        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        import pickle, sys, systems
+        systems.allow_one_processor()
         models = pickle.load(open(sys.argv[1], "rb"))
         print(*(each.threads for each in models), models[0]([3, 1, 49, 3]).tobytes().hex())
         assert "tensel.driver.build" not in sys.modules
     """
-    assert python(code, tmp_path / "models") == f"1 5 {model(IDS).tobytes().hex()}"
+    printed = python(code, tmp_path / "models", env=with_this_module())
+    assert printed == f"1 5 {model(IDS).tobytes().hex()}"
 
 
 @pytest.mark.parametrize("path", sorted(STORED.iterdir()), ids=lambda path: path.name)
@@ -296,7 +305,8 @@ def test_what_each_release_wrote_still_runs(path):
     def opened():
         return tensel.load(path) if path.suffix == ".tsl" else pickle.loads(path.read_bytes())
 
-    if Target(path.stem.partition("_for_")[2]).triple != Target().triple:
+    is_for_this_processor = Target(path.stem.partition("_for_")[2]).triple == Target().triple
+    if not is_for_this_processor or sys.platform != "linux":
         with pytest.raises(UnsupportedError, match="cannot run on"):
             opened()([0])
         return

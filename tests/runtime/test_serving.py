@@ -1,25 +1,18 @@
 """A model in a server: many callers, forks, idleness, and its end."""
 
 import os
-import resource
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
 from programs import graph, lookup, n, python, tensor
+from systems import resident, with_this_module
 
 import tensel
 from tensel import relax
 from tensel.error import ArgumentError
 from tensel.relax import op
 from tensel.runtime.native.loader import support_code
-
-pytestmark = pytest.mark.skipif(not Path("/proc/self").exists(), reason="they read /proc")
-
-
-def resident():
-    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
 
 
 @pytest.fixture(scope="module")
@@ -58,13 +51,13 @@ def test_eight_threads_get_the_bits_of_one_or_their_own_error_in_flat_memory():
 def test_loading_and_dropping_leaves_nothing(tmp_path):
     tensel.compile(lookup(), threads=1).save(path := tmp_path / "model.tsl")
     code = """
-        import resource, sys, tensel
+        import sys, systems, tensel
         for count in 50, 300:
             for _ in range(count):
                 tensel.load(sys.argv[1], threads=1)([1])
-            print(int(open("/proc/self/statm").read().split()[1]) * resource.getpagesize())
+            print(systems.resident())
     """
-    before, after = map(int, python(code, path).split())
+    before, after = map(int, python(code, path, env=with_this_module()).split())
     assert after - before < 1.5e6  # A record of each in LLVM's linker would add twice that.
 
 
@@ -91,6 +84,7 @@ def test_python_runs_on_during_a_call():
     assert python(code) == "ended"
 
 
+@pytest.mark.linux
 def test_idle_workers_sleep_are_not_pinned_and_end_with_the_model(large):
     code = """
         import os, pickle, sys, time, numpy as np, tensel
@@ -127,6 +121,7 @@ def test_idle_workers_sleep_are_not_pinned_and_end_with_the_model(large):
     assert python(code, large) == "True"
 
 
+@pytest.mark.linux
 def test_children_forked_amid_calls_loads_and_drops_get_right_answers(tmp_path):
     tensel.compile(lookup()).save(tmp_path / "model.tsl")
     code = """
@@ -168,6 +163,7 @@ def test_children_forked_amid_calls_loads_and_drops_get_right_answers(tmp_path):
         ("4:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 64),
     ],
 )
+@pytest.mark.linux
 def test_a_containers_quota_bounds_the_threads(groups, files, expected, tmp_path):
     named = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
     for name, text in {"proc/self/cgroup": groups, **named}.items():
@@ -176,6 +172,7 @@ def test_a_containers_quota_bounds_the_threads(groups, files, expected, tmp_path
     assert support_code().limit_by_cpu_quota(bytes(tmp_path), 64) == expected
 
 
+@pytest.mark.linux
 def test_the_default_is_the_least_of_the_affinity_and_the_quotas(large, monkeypatch, tmp_path):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(6)))
     limit = support_code().limit_by_cpu_quota

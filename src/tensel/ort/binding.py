@@ -71,10 +71,13 @@ class OrtValue:
         return self._value
 
     def update_inplace(self, np_arr: np.ndarray) -> None:
+        self._fill(np_arr, "a value")
+
+    def _fill(self, np_arr: np.ndarray, role: str) -> None:
         own = self.numpy()
         if (own.dtype, own.shape) != (np_arr.dtype, np_arr.shape):
             raise ArgumentError(
-                f"a value of {own.dtype}{list(own.shape)} cannot take "
+                f"{role} of {own.dtype}{list(own.shape)} cannot take "
                 f"{np_arr.dtype}{list(np_arr.shape)}"
             )
         own[...] = np_arr
@@ -155,9 +158,9 @@ class IOBinding:
 
     def _receive(self, results: Sequence[Any]) -> None:
         self._results = []
-        for bound, result in zip(self._outputs.values(), results, strict=True):
+        for (name, bound), result in zip(self._outputs.items(), results, strict=True):
             if bound is not None:
-                bound.update_inplace(result)
+                bound._fill(result, f"the output {name!r}, bound to a buffer")
             self._results.append(OrtValue(result) if bound is None else bound)
 
     def get_outputs(self) -> list[OrtValue]:

@@ -85,6 +85,11 @@ class InferenceSession:
             path_or_bytes = os.path.abspath(path_or_bytes)
         elif not isinstance(path_or_bytes, bytes):
             raise ArgumentError(f"give a path or bytes, not a {type(path_or_bytes).__name__}")
+        if not isinstance(sess_options, SessionOptions | None):
+            raise ArgumentError(
+                f"sess_options must be a SessionOptions, not a {type(sess_options).__name__}; "
+                "give providers as providers=[...]"
+            )
         self._source, self._options = path_or_bytes, sess_options or SessionOptions()
         self.set_providers(providers, provider_options)
 
@@ -153,10 +158,14 @@ class InferenceSession:
     ) -> list[Any]:
         """The named outputs, or without names all. Every output is computed in either case."""
         if output_names and not self._outputs.issuperset(output_names):
+            if isinstance(output_names, str):
+                raise ArgumentError(f"output_names must be a list, such as [{output_names!r}]")
             unknown = next(name for name in output_names if name not in self._outputs)
             raise ArgumentError(f"the model has no output {unknown!r}; it has {self._ordered}")
         if run_options is not None and run_options.terminate:
             raise TenselError("the run's options say to terminate")
+        if type(input_feed) is not dict and not isinstance(input_feed, Mapping):
+            raise ArgumentError("input_feed must be a dict from each input's name to its value")
         if self._has_special_inputs or OrtValue in map(type, input_feed.values()):
             input_feed = self._converted(input_feed)
         results = self._model.run(input_feed)

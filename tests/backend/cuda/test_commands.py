@@ -15,7 +15,6 @@ from click.testing import CliRunner
 from tensel.cli import main
 from tensel.cli.profiling.calls import compile_traced
 from tensel.runtime.cuda.code import CudaCode
-from tensel.runtime.platform import clocks
 from tensel.testing.cuda import scheduler
 
 LAYER = """

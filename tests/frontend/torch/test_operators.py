@@ -108,6 +108,14 @@ def test_operators_match_eager_at_every_size(name):
     assert not list(differences(cases, family(name)[0], sizes))
 
 
+def test_the_index_of_a_pooled_nan_is_that_of_the_last():
+    module = torch.nn.MaxPool2d(3, 2, 1, return_indices=True)
+    x = torch.randn(2, 3, 9, 9, generator=torch.Generator().manual_seed(0)).round()
+    x[x == 1] = torch.nan
+    _, indices = tensel.compile(torch.export.export(module, (x,)))(x)
+    assert as_tensor(indices).equal(module(x)[1])
+
+
 def test_draws_have_the_distributions_of_pytorch():
     module = Family(DRAWS)
     inputs = module.inputs(100, 200)

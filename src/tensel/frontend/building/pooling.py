@@ -22,7 +22,7 @@ def window_positions(
 
 
 def max_pool_indices(x: Expr, maxima: Expr, windows: Sequence[Expr]) -> Expr:
-    """The row-major index, within its image, of the first maximum or NaN of each window.
+    """The row-major index, within its image, of each window's first maximum or last NaN.
 
     `maxima` is the result of the pooling, and `windows` holds the `window_positions` of each
     spatial axis.
@@ -37,9 +37,11 @@ def max_pool_indices(x: Expr, maxima: Expr, windows: Sequence[Expr]) -> Expr:
         index = op.add(op.multiply(index, dimension(size)), at)
         inside = op.logical_and(inside, fits)
     window_axes = range(3, 2 + 2 * len(sizes), 2)
-    is_maximum = op.logical_or(op.equal(taps, op.expand_dims(maxima, window_axes)), op.isnan(taps))
+    is_maximum = op.equal(taps, op.expand_dims(maxima, window_axes))
     past = dimension(product(sizes))
-    return op.min(op.where(op.logical_and(inside, is_maximum), index, past), window_axes)
+    # Negated, the index of the last NaN is the least. No tap equals the maximum of such a window.
+    rank = op.where(op.isnan(taps), op.negative(index), op.where(is_maximum, index, past))
+    return op.abs(op.min(op.where(inside, rank, past), window_axes))
 
 
 def whole_window_means(

@@ -29,9 +29,9 @@ def sparse_zeros(size: int) -> memoryview:
 
 
 def _anonymous_pages(size: int, advice: str) -> mmap.mmap:
-    # The child of a fork must get a copy. Windows has no fork, and would set memory aside for one.
-    access = mmap.ACCESS_WRITE if sys.platform == "win32" else mmap.ACCESS_COPY
-    pages = mmap.mmap(-1, max(size, 1), access=access)
+    if sys.platform == "win32":
+        return mmap.mmap(-1, max(size, 1))
+    pages = mmap.mmap(-1, max(size, 1), access=mmap.ACCESS_COPY)  # Or a fork would share them.
     with suppress(AttributeError, OSError):  # Not every system has huge pages.
         pages.madvise(getattr(mmap, advice))
     return pages

@@ -60,7 +60,7 @@ def user() -> str:
     query = library("advapi32").GetTokenInformation
     if not query(_THIS_PROCESS_TOKEN, _TOKEN_USER, record, size, byref(size)):
         raise _error()
-    return _identifier(record[0])
+    return _identifier(record[0] or 0)
 
 
 def owner_and_grants(path: Path) -> tuple[str, list[tuple[str, int]]]:
