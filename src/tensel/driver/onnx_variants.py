@@ -10,13 +10,14 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
 
-from tensel.error import ArgumentError, ModelError, WrongVariant
+from tensel.error import ArgumentError, ModelError, UnsupportedError, WrongVariant
 from tensel.frontend.onnx.importer import (
     Imported,
     declared_specs,
@@ -25,12 +26,13 @@ from tensel.frontend.onnx.importer import (
     output_names,
 )
 from tensel.frontend.onnx.source import Source
+from tensel.ir.expr import BaseFunc, GlobalVar
 from tensel.ir.module import IRModule
+from tensel.ir.traversal import find_all, substitute
 from tensel.reporting import compile_log
 from tensel.runtime.artifact import Artifact, Signature, TensorSpec, TupleSpec
 from tensel.runtime.cuda.tensor import conform
 from tensel.runtime.executable import Executable, Functions
-from tensel.runtime.export_blockers import refusal
 from tensel.runtime.labels import Labelled
 from tensel.runtime.rng_keys import Keys
 from tensel.runtime.specializer import Specializer, WrongAssumptions
@@ -43,16 +45,15 @@ _Decisions = frozenset[tuple[Hashable, tuple[int, ...]]]
 
 class _Variant(NamedTuple):
     executable: Executable
-    decisions: dict[Hashable, tuple[int, ...]]
+    decided: _Decisions
     guards: Sequence[tuple[Hashable, int]]
 
     def next_decisions(self, failure: WrongVariant) -> _Decisions:
         """The decisions for the next variant: those that held, and what the failed guard found."""
         number, *found = failure.values
         place, count = self.guards[number]
-        held = {
-            key: self.decisions[key] for key, _ in self.guards[:number] if key in self.decisions
-        }
+        decisions = dict(self.decided)
+        held = {key: decisions[key] for key, _ in self.guards[:number] if key in decisions}
         return frozenset((held | {place: tuple(found[:count])}).items())
 
 
@@ -80,6 +81,18 @@ def compile_onnx(
     return Labelled(functions, labels) if labels else functions
 
 
+def _renamed(module: IRModule, name: str) -> dict[str, BaseFunc]:
+    """The functions of a variant, with `name` for "main" and before each other name."""
+    names = {old: name if old == "main" else f"{name}_{old}" for old, _ in module.definitions}
+    functions = {}
+    for old, function in module.definitions:
+        if "global_symbol" in function.attrs:
+            function = function.with_attr("global_symbol", names[old])
+        renamed = {x: GlobalVar(names[x.name_hint]) for x in find_all(function, GlobalVar)}
+        functions[names[old]] = substitute(function, renamed)
+    return functions
+
+
 class Variants:
     """Stands in for an `Executable`, and compiles variants as calls need them. Thread-safe."""
 
@@ -99,6 +112,8 @@ class Variants:
             name: source.main.inputs.index(name) for name in inputs_of_unknown_rank(source, {})
         }
         self._variants: Specializer[_Variant] = Specializer()
+        # The variants that have completed a call, in the order of their first.
+        self._met: dict[tuple[_Ranks, _Decisions], None] = {}
         if not first.needed:
             guessed = self._variants.variant((), partial(self._build_variant, first))
             self._signature = guessed.executable.signature("main")
@@ -111,9 +126,20 @@ class Variants:
         return self._signature
 
     def native_artifact(self, action: str) -> Artifact:
-        names = list(self._unranked_inputs)
-        cause = f"the ranks of {names}" if names else "values that fix its structure"
-        raise refusal(action, {"main": f"needs specialisation, for {cause}"})
+        """The variants that calls have met, compiled together so that they share weights."""
+        if not self._met:
+            names = list(self._unranked_inputs)
+            cause = f"the ranks of {names}" if names else "values that fix its structure"
+            raise UnsupportedError(
+                f"cannot {action} the model yet: the function 'main' needs specialisation, for "
+                f"{cause}. Call it first with inputs of each kind that it is to take, or give "
+                "them to the command with --example"
+            )
+        functions: dict[str, BaseFunc] = {}
+        for number, key in enumerate(list(self._met), 1):
+            functions |= _renamed(self._import(*key).module, f"variant_{number}")
+        artifact = self._build(IRModule(functions)).native_artifact(action)
+        return replace(artifact, has_variants=True)
 
     def __reduce__(self) -> tuple[Any, ...]:
         settings = self._extra_outputs, self._build, self.threads
@@ -125,9 +151,11 @@ class Variants:
 
         def run(variant: _Variant) -> Any:
             try:
-                return variant.executable.call_native(name, args, key)
+                result = variant.executable.call_native(name, args, key)
             except WrongVariant as failure:
                 raise WrongAssumptions(str(failure), variant.next_decisions(failure)) from None
+            self._met[ranks, variant.decided] = None
+            return result
 
         try:
             return self._variants.call(ranks, partial(self._compile, ranks), run)
@@ -136,16 +164,19 @@ class Variants:
             raise
 
     def _compile(self, ranks: _Ranks, decided: _Decisions | None) -> _Variant:
+        return self._build_variant(self._import(ranks, decided))
+
+    def _import(self, ranks: _Ranks, decided: _Decisions | None) -> Imported:
         pairs = zip(self._unranked_inputs, ranks, strict=True)
         shapes = {name: None if rank is None else [None] * rank for name, rank in pairs}
         try:
-            imported = import_model(self._source, shapes, self._extra_outputs, dict(decided or ()))
+            return import_model(self._source, shapes, self._extra_outputs, dict(decided or ()))
         except ModelError as error:
             raise ArgumentError(str(error)) from None
-        return self._build_variant(imported)
 
     def _build_variant(self, imported: Imported) -> _Variant:
-        return _Variant(self._build(imported.module), dict(imported.decisions), imported.guards)
+        decided = frozenset(imported.decisions.items())
+        return _Variant(self._build(imported.module), decided, imported.guards)
 
     def _rank(self, args: Sequence[Any], position: int) -> int | None:
         value, spec = args[position], self._signature.inputs[position]

@@ -64,7 +64,7 @@ def export(
         compiler.start(f"{support_source(artifact.triple)}\n{common}")
         compiler.start(wrappers(artifact, functions, state_layout, baseline))
         objects = [*artifact.objects, *compiler.results()]
-    public = (*COMMON, *(each.symbol for each in functions))
+    public = [*COMMON, *(each.symbol for each in functions), *["run"] * artifact.has_variants]
     library = link(objects, {f"{name}_{s}": f"library.{s}" for s in public}, f"lib{name}.so")
 
     try:
@@ -77,7 +77,7 @@ def export(
         replacing(folder / f"lib{name}.so") as code,
         replacing(folder / f"{name}.weights") as data,
     ):
-        declarations.write(header(name, functions).encode())
+        declarations.write(header(name, functions, artifact.has_variants).encode())
         code.write(library)
         data.writelines(file.pieces)
 

@@ -14,14 +14,18 @@ from tensel.ir.names import NameSupply
 from tensel.runtime.values.marshal import show_dims
 
 
-def header(name: str, functions: Sequence[Function]) -> str:
+def header(name: str, functions: Sequence[Function], are_variants: bool) -> str:
     constants = NameSupply(separator="_")
+    parts = ["\n".join(_lines(name, each, constants)) for each in functions]
+    if are_variants:
+        comment = "/* Runs the first of the variants above that takes these inputs. */"
+        parts.append("\n".join([comment, *_declaration(name, "run")]))
     template = Template((files(__package__) / "header.h.in").read_text("utf-8"))
     return template.substitute(
         name=name,
         rank=HIGHEST_RANK,
         dtypes=",\n".join(f"    TENSEL_{dtype.upper()} = {code}" for dtype, code in DTYPES.items()),
-        functions="\n\n".join("\n".join(_lines(name, each, constants)) for each in functions),
+        functions="\n\n".join(parts),
     )
 
 
@@ -38,7 +42,11 @@ def _lines(name: str, function: Function, constants: NameSupply) -> Iterator[str
             is_written = side == "INPUT" and place in function.signature.written
             yield f"    {constant}, /* {text}{', written to' * is_written} */"
         yield f"    {count}\n}};"
-    start = f"int {name}_{function.symbol}("
+    yield from _declaration(name, function.symbol)
+
+
+def _declaration(name: str, symbol: str) -> Iterator[str]:
+    start = f"int {name}_{symbol}("
     yield f"{start}{name}_instance *model, const tensel_tensor *inputs, size_t input_count,"
     yield f"{' ' * len(start)}tensel_tensor *outputs, size_t output_count, tensel_error *error);"
 

@@ -51,6 +51,7 @@ DTYPES = {
 }
 # The status for each class of error. `library.ll` has these too.
 STATUSES = {"ArgumentError": 1, "AllocationError": 2, "FileError": 3, "UnsupportedError": 4}
+STATUSES["WrongVariant"] = STATUSES["ArgumentError"]
 OTHER_STATUS = 5
 
 
@@ -90,7 +91,7 @@ def functions_of(artifact: Artifact, state_count: int) -> list[Function]:
     functions, symbols = [], NameSupply(separator="_")
     for name in artifact.public:
         signature = artifact.functions[name]
-        is_main = name == "main" or len(artifact.public) == 1
+        is_main = (name == "main" or len(artifact.public) == 1) and not artifact.has_variants
         inputs = leaves(signature.inputs[: len(signature.inputs) - state_count])
         outputs = leaves(signature.outputs)
         del outputs[len(outputs) - len(signature.renewed) :]

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Sequence
+from functools import partial
 from itertools import permutations
 from string import Formatter
 
@@ -45,11 +46,24 @@ def wrappers(
         passed = ", ".join([f"ptr @wrapper.{function.symbol}", *params])
         status = text.assign(f"call i32 @library.call({passed})")
         text.finish(f"library.{function.symbol}", "i32", params, f"ret i32 {status}", linkage="")
+    if artifact.has_variants:
+        _write_dispatch(module, functions)
     write_feature_check(module, artifact.features)
     write_first_key(module)
     state.write_routines(module)
     _write_describe(module)
     return module.finish()
+
+
+def _write_dispatch(module: ModuleText, variants: Sequence[Function]) -> None:
+    """Defines `library.run`, which calls each variant until one does not refuse the arguments."""
+    text, params = FunctionText(module), ["ptr %model", *_TENSORS, "ptr %error"]
+    refused = STATUSES["ArgumentError"]
+    for each in variants:
+        status = text.assign(f"call i32 @library.{each.symbol}({', '.join(params)})")
+        is_final = text.assign(f"icmp ne i32 {status}, {refused}")
+        text.branch(is_final, partial(text.leave, f"ret i32 {status}"))
+    text.finish("library.run", "i32", params, f"ret i32 {refused}", linkage="")
 
 
 class _Wrapper:

@@ -124,6 +124,8 @@ class Artifact:
     # For a GPU, one of the features is its architecture.
     triple: str
     features: tuple[str, ...]
+    # Whether the public functions are variants of one, of which a call takes any that suits it.
+    has_variants: bool = False
 
     @property
     def gpu(self) -> str:

@@ -18,6 +18,7 @@ from tensel.runtime.model import Model
 from tensel.runtime.native.loader import why_cannot_run
 from tensel.runtime.platform import memory
 from tensel.runtime.rng_keys import Keys
+from tensel.runtime.saved_variants import SavedVariants
 from tensel.runtime.state import Stateful
 from tensel.runtime.thread_count import thread_count
 from tensel.runtime.torch_convention import Convention
@@ -83,7 +84,8 @@ def loses_nothing(model: Model) -> bool:
 
 
 def from_archive(found: archive.Archive, threads: int | None) -> Model:
-    functions: Functions = Executable(artifact_archive.artifact_in(found), thread_count(threads))
+    loaded = Executable(artifact_archive.artifact_in(found), thread_count(threads))
+    functions: Functions = SavedVariants(loaded) if loaded.artifact.has_variants else loaded
     if labels := found.description.get("labels"):
         functions = Labelled(functions, Labels(*labels))
     return assemble(functions, found.description, artifact_archive.state_in(found))

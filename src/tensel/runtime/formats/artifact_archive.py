@@ -59,6 +59,7 @@ def as_archive(artifact: Artifact, state: Mapping[str, np.ndarray], **more: Any)
         "objects": len(artifact.objects),
         "functions": functions,
         "state": [(name, array.dtype.name, array.shape) for name, array in state.items()],
+        **({"has_variants": True} if artifact.has_variants else {}),
     }
     arrays = map(bytes_of, (artifact.weights, *state.values()))
     return Archive(description | more, [*(memoryview(o) for o in artifact.objects), *arrays])
@@ -107,6 +108,7 @@ def artifact_in(archive: Archive) -> Artifact:
         weights=weights,
         functions=functions,
         programs={},
+        has_variants=description.get("has_variants", False),
         messages=tuple(Message(*each) for each in description["messages"]),
         **{name: lists_to_tuples(description[name]) for name in _PLAIN},
     )
