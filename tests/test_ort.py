@@ -178,3 +178,27 @@ def test_installing_gives_applications_this_module(before, tmp_path):
             print(error)
     """
     assert "no output 'z'" in python(code, tmp_path / "model.onnx")
+
+
+SHARED_NAME = """
+    <ir_version: 8, opset_import: ["": 17]>
+    join (float[n, k] x, float[n, k] z) => (float[n, ?] y) { y = Concat<axis = 1>(x, z) }"""
+
+
+def test_dimensions_with_one_name_may_differ_as_in_onnx_runtime():
+    data = onnx.parser.parse_model(SHARED_NAME).SerializeToString()
+    session, peer = ort.InferenceSession(data), onnxruntime.InferenceSession(data)
+    for width in 2, 3, 2:
+        feed = {"x": np.ones((4, 2), np.float32), "z": np.zeros((4, width), np.float32)}
+        assert np.array_equal(session.run(None, feed), peer.run(None, feed))
+    assert session.get_inputs()[1].shape == ["n", "k"]
+    with pytest.raises(ArgumentError, match="must agree"):
+        session.run(None, feed | {"z": np.zeros((5, 2), np.float32)})
+
+
+def test_a_file_that_has_changed_is_not_compiled_in_the_place_of_the_first(tmp_path):
+    onnx.save(onnx.parser.parse_model(SHARED_NAME), path := tmp_path / "join.onnx")
+    session = ort.InferenceSession(path)
+    onnx.save(onnx.parser.parse_model(SHARED_NAME.replace("(x, z)", "(z, x, x)")), path)
+    with pytest.raises(ArgumentError, match="both are 'k'"):
+        session.run(None, {"x": np.ones((4, 2), np.float32), "z": np.ones((4, 3), np.float32)})

@@ -7,7 +7,9 @@ import numpy as np
 import onnx
 import pytest
 from frontend.nodes import Nodes
+from programs import assert_close
 
+import tensel
 from tensel.driver.inspection import show
 from tensel.error import ArgumentError, UnsupportedError
 from tensel.frontend import from_onnx
@@ -83,6 +85,34 @@ def test_group_query_attention():
     for wrong, message in (-1, "cannot hold"), (7, "not below the total"):
         with pytest.raises(ArgumentError, match=message):
             compiled.run(nodes.arrays(STEPS[2]) | {last: np.int32([wrong])})
+
+
+def test_group_query_attention_normalises_each_head_before_it_rotates():
+    """ONNX Runtime has this only on a GPU, so the reference is the same with separate norms."""
+    nodes = Fused()
+    query, key, value = (nodes.input("b", "s", 8 * heads) for heads in (4, 2, 2))
+    lengths = (
+        nodes.integers("b", values=lambda b, s: [s - 1] * b),
+        nodes.integers(values=lambda b, s: s),
+    )
+    rest = value, "", "", *lengths, nodes.weight(30, 4), nodes.weight(30, 4)
+    norms = {"q_norm": nodes.input(8), "k_norm": nodes.input(8)}
+    plain_query, plain_key = nodes.input("b", "s", 32), nodes.input("b", "s", 16)
+    options = {"num_heads": 4, "kv_num_heads": 2, "do_rotary": 1}
+    nodes.add("GroupQueryAttention", plain_query, plain_key, *rest, **options)
+    options |= {"qk_norm_epsilon": 0.5, "k_norm_epsilon": 0.125}
+    nodes.add("GroupQueryAttention", query, key, *rest, *[""] * 5, *norms.values(), **options)
+    arrays = nodes.arrays({"b": 2, "s": 5})
+
+    def normalized(name, weight, epsilon):
+        heads = arrays[name].reshape(2, 5, -1, 8)
+        unit = heads / np.sqrt((heads**2).mean(-1, keepdims=True) + epsilon)
+        return (unit * arrays[norms[weight]]).reshape(2, 5, -1)
+
+    arrays[plain_query] = normalized(query, "q_norm", 0.5)
+    arrays[plain_key] = normalized(key, "k_norm", 0.125)
+    expected, found = tensel.compile(nodes.model).run(arrays).values()
+    assert_close(found, expected, 1e-5)
 
 
 def test_embeddings_and_norms():

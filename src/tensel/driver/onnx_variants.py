@@ -35,6 +35,7 @@ from tensel.runtime.cuda.tensor import conform
 from tensel.runtime.executable import Executable, Functions
 from tensel.runtime.labels import Labelled
 from tensel.runtime.rng_keys import Keys
+from tensel.runtime.size_hints import add_hint
 from tensel.runtime.specializer import Specializer, WrongAssumptions
 
 Build = Callable[[IRModule], Executable]
@@ -154,6 +155,9 @@ class Variants:
                 result = variant.executable.call_native(name, args, key)
             except WrongVariant as failure:
                 raise WrongAssumptions(str(failure), variant.next_decisions(failure)) from None
+            except ArgumentError as error:
+                add_hint(error, variant.executable.signature(name), args)
+                raise
             self._met[ranks, variant.decided] = None
             return result
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -67,6 +67,9 @@ Spec = TensorSpec | ShapeSpec | ScalarSpec | TupleSpec | ObjectSpec | SequenceSp
 # Where a value's tensors are: "cpu", "cuda", or "" if that is open. For a tuple, each field's.
 Devices = str | tuple["Devices", ...]
 
+# A name and integers: one operation of the conditions that `size_hints` evaluates.
+Step = tuple[Any, ...]
+
 
 @dataclass(frozen=True)
 class Signature:
@@ -85,6 +88,8 @@ class Signature:
     renewed: tuple[str, ...] = ()
     # Where the result's struct info puts it.
     devices: Devices = ""
+    # What the function requires of its inputs' sizes. Only error messages use this.
+    conditions: tuple[Step, ...] = ()
 
     @property
     def outputs(self) -> tuple[Spec, ...]:

@@ -18,6 +18,7 @@ from tensel.runtime.export_blockers import check_native
 from tensel.runtime.formats import archive, artifact_archive
 from tensel.runtime.native.call import NativeCode
 from tensel.runtime.rng_keys import Keys
+from tensel.runtime.size_hints import add_hint
 from tensel.runtime.specializer import Specializer
 from tensel.runtime.values.marshal import ShapeTuple
 
@@ -95,8 +96,9 @@ class Executable:
             key = keys.take()
             try:
                 return self._code.call(name, args, key)
-            except BaseException:
+            except BaseException as error:
                 keys.give_back(key)
+                add_hint(error, self.artifact.functions[name], args)
                 raise
         signature = self.artifact.functions[name]
         args = [conform(*pair) for pair in zip(args, signature.inputs, strict=True)]

@@ -12,6 +12,7 @@ from tensel.backend.host.function import (
     byte_size,
     written_arguments,
 )
+from tensel.backend.host.size_conditions import size_conditions
 from tensel.backend.host.values import Tensor, Words, spec_of
 from tensel.backend.llvm.arithmetic import Arithmetic
 from tensel.backend.llvm.text import FunctionText
@@ -35,7 +36,7 @@ def signature_of(module: IRModule, name: str, symbol: str = "") -> Signature:
     elif isinstance(result, TupleSpec):
         result = TupleSpec(result.name, _as_kinds(result.fields, kinds))
     renewed, devices = function.attrs.get("state", ()), function.attrs.get("output_devices", "")
-    return Signature(symbol, inputs, result, renewed=tuple(renewed), devices=devices)
+    return Signature(symbol, inputs, result, (), tuple(renewed), devices, size_conditions(function))
 
 
 def _as_kinds(specs: Sequence[Spec], kinds: Sequence[str]) -> tuple[Spec, ...]:

@@ -50,6 +50,7 @@ def as_archive(artifact: Artifact, state: Mapping[str, np.ndarray], **more: Any)
             "written": each.written,
             "renewed": each.renewed,
             **({"devices": each.devices} if each.devices else {}),
+            **({"conditions": each.conditions} if each.conditions else {}),
         }
         for name, each in artifact.functions.items()
     }
@@ -100,6 +101,7 @@ def artifact_in(archive: Archive) -> Artifact:
             tuple(each["written"]),
             tuple(each["renewed"]),
             lists_to_tuples(each.get("devices", "")),
+            lists_to_tuples(each.get("conditions", [])),
         )
         for name, each in description["functions"].items()
     }

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from functools import partial
+
+import onnx
+
 from tensel import relax, tir
 from tensel.error import ModelError
 from tensel.frontend.building.axes import merge_heads, slice_axis, split_by_sizes, split_heads
@@ -17,6 +21,7 @@ from tensel.frontend.building.node import (
     widened,
 )
 from tensel.frontend.onnx.converters.attention import common_steps
+from tensel.frontend.onnx.converters.nn.layers import rms_norm
 from tensel.relax import Expr, ShapeExpr, op
 from tensel.relax.op.nn.kv_cache import ExtendCache, MaskOutside
 from tensel.relax.op.shape_rules import need_rank, normalize_axis, replaced
@@ -140,6 +145,9 @@ def _group_query_attention(
     sliding_window_cache: int = 0,
     k_quant_type: str = "NONE",
     v_quant_type: str = "NONE",
+    qk_norm_epsilon: float = 1e-6,
+    q_norm_epsilon: float | None = None,
+    k_norm_epsilon: float | None = None,
     node: Node,
 ) -> list[Expr]:
     """The past cache may have spare capacity. The new one is as long, or grows to the total."""
@@ -148,8 +156,6 @@ def _group_query_attention(
         v_scale=v_scale,
         k_quant_type=k_quant_type != "NONE",
         v_quant_type=v_quant_type != "NONE",
-        q_norm_weight=q_norm_weight,
-        k_norm_weight=k_norm_weight,
         query_seqlens=query_seqlens,
         qk_output=qk_output,
         sliding_window_cache=sliding_window_cache,
@@ -158,6 +164,8 @@ def _group_query_attention(
         raise ModelError("needs seqlens_k and total_sequence_length")
     if (key is None) != (value is None) or (past_key is None) != (past_value is None):
         raise ModelError("keys and values must be given together")
+    if (q_norm_weight is None) != (k_norm_weight is None):
+        raise ModelError("q_norm_weight and k_norm_weight must be given together")
     if local_window_size != -1 and (local_window_size < 1 or not causal):
         raise ModelError("a window needs a causal mask, and a positive size")
     if kv_num_heads < 1 or num_heads % kv_num_heads:
@@ -169,6 +177,10 @@ def _group_query_attention(
         query, key, value = split_by_sizes(node, query, 2, widths, "a packed query")
     pairs = zip((query, key, value), counts, strict=True)
     query, key, value = (split_heads(node, x, count) for x, count in pairs)
+    if q_norm_weight is not None and k_norm_weight is not None:
+        normalized = partial(rms_norm, axis=-1, stash_type=onnx.TensorProto.FLOAT, node=node)
+        query = normalized(query, q_norm_weight, epsilon=q_norm_epsilon or qk_norm_epsilon)
+        key = normalized(key, k_norm_weight, epsilon=k_norm_epsilon or qk_norm_epsilon)
     (batch, _, queries, _), dtype = shape_of(query), dtype_of(query)
     new_keys = shape_of(key)[2]  # A layer that shares another's cache brings no keys.
     message = "{} queries cannot go with {} new keys"
