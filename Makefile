@@ -69,7 +69,7 @@ bench-page: $(VENV)/.installed-bench
 	$(BIN)/python -m benchmarks page
 
 bench-all: $(VENV)/.installed-bench
-	for each in speed real operators pinned threads scaling call cold starts growth warm shipped \
+	for each in speed real operators trees decoder pinned threads scaling call cold starts growth warm shipped \
 		memory attention variety pytorch retrace generate \
 		"precision bfloat16" "precision int8" emulated quantized embeddings; do \
 		echo && $(BIN)/python -m benchmarks $$each || exit; \

@@ -18,6 +18,7 @@ from benchmarks.pytorch import generate, pytorch
 from benchmarks.real import real
 from benchmarks.retrace import retrace
 from benchmarks.scaling import scaling
+from benchmarks.sessions import decoder, trees
 from benchmarks.shipping import shipped, warm
 from benchmarks.starts import starts
 
@@ -40,6 +41,8 @@ from benchmarks.starts import starts
         variety,
         real,
         operators,
+        trees,
+        decoder,
         scaling,
         pytorch,
         generate,

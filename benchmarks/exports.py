@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import shutil
 import tempfile
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 from importlib.util import find_spec
@@ -158,6 +159,22 @@ class Export:
             unfinished.rename(self._folder)
         finally:
             shutil.rmtree(unfinished, ignore_errors=True)
+
+
+def written_once(name: str, write: Callable[..., None], *arguments: Any) -> Callable[[], str]:
+    """Gives the path of a model, which `write(path, *arguments)` makes in a process of its own."""
+
+    def path() -> str:
+        if not (file := cache_folder() / f"{name}.onnx").exists():
+            require_pytorch(f"Exporting {name}")
+            file.parent.mkdir(parents=True, exist_ok=True)
+            unfinished = file.with_suffix(".part")
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as apart:
+                apart.submit(write, unfinished, *arguments).result()
+            unfinished.rename(file)
+        return str(file)
+
+    return path
 
 
 def require_pytorch(purpose: str) -> None:

@@ -1,7 +1,5 @@
 """Races ONNX Runtime on models that people deploy, of other kinds than the main suite's."""
 
-import multiprocessing
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from functools import partial
 from importlib import metadata
@@ -13,7 +11,7 @@ import numpy as np
 
 from benchmarks import options, report
 from benchmarks.engines import ONNX_RUNTIME, TENSEL
-from benchmarks.exports import cache_folder, require_pytorch
+from benchmarks.exports import written_once
 from benchmarks.race import race
 from benchmarks.suite import Arrays, Entry, classifier, normal, on_hub
 from benchmarks.variety import VARIETY
@@ -40,17 +38,7 @@ def _export(*arguments: Any) -> None:
 
 def _seeded(name: str, *arguments: str, shape: tuple[int, ...], symbols: dict[int, str]) -> Entry:
     """A network of `benchmarks.networks`, exported on first use."""
-
-    def path() -> str:
-        if not (file := cache_folder() / f"{'-'.join([name, *arguments])}.onnx").exists():
-            require_pytorch(f"Exporting {name}")
-            file.parent.mkdir(parents=True, exist_ok=True)
-            unfinished = file.with_suffix(".part")
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as apart:
-                apart.submit(_export, unfinished, name, arguments, shape, symbols).result()
-            unfinished.rename(file)
-        return str(file)
-
+    path = written_once("-".join([name, *arguments]), _export, name, arguments, shape, symbols)
     return Entry(path, {"x".join(map(str, shape)): partial(normal, ["x"], shape)})
 
 

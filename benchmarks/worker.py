@@ -21,6 +21,13 @@ from benchmarks.suite import Arrays
 Outputs = list[np.ndarray]
 
 
+def _as_array(output: Any) -> np.ndarray:
+    """A classifier's list of dicts becomes the matrix of their values."""
+    if isinstance(output, list):
+        return np.array([[row[label] for label in sorted(row)] for row in output])
+    return np.array(output)
+
+
 class _Server:
     """The requests that a worker answers."""
 
@@ -34,7 +41,7 @@ class _Server:
         return time.perf_counter() - start
 
     def outputs(self, inputs: Arrays) -> Outputs:
-        return [np.array(output) for output in self.call(inputs)]
+        return [_as_array(output) for output in self.call(inputs)]
 
     def turn(self, inputs: Arrays, seconds: float) -> float:
         """The median time of a call, after a warm-up that wakes the pool and refills the caches."""
