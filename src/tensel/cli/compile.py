@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tensel.cli import inputs, models, options
+from tensel.cli import models, options
 
 if TYPE_CHECKING:
     from tensel.runtime import Model
@@ -23,6 +23,8 @@ _examples = click.option(
 
 def _specialized(source: Path, examples: tuple[str, ...], **settings: Any) -> Model:
     """The model, after a call with each example."""
+    from tensel.cli import inputs
+
     given = [inputs.read([each]) for each in examples]
     model = models.obtain(source, **settings)
     for each in given:

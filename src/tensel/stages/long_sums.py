@@ -31,7 +31,7 @@ from tensel.tir.stmt import For, ForKind
 # NumPy and PyTorch also add this many terms in sequence before they switch to pairwise sums.
 _TERMS_PER_BLOCK = 16
 # A sum that is known to add no more terms than this in sequence is left as it is.
-_MAX_PLAIN_TERMS = 32
+MAX_PLAIN_TERMS = 32
 # If its extent allows, a vectorised reduction keeps partial sums in this many vectors (see
 # `lowering.vectorize`).
 _PARTIAL_VECTORS = 4
@@ -148,9 +148,9 @@ def _block_sizes(loops: list[For], lanes: int) -> list[int | None]:
                 most is loop.extent and extent and extent % (lanes * _PARTIAL_VECTORS) == 0
             )
             width = lanes * _PARTIAL_VECTORS if has_partials else lanes
-            is_short = extent is not None and extent <= _MAX_PLAIN_TERMS * width
+            is_short = extent is not None and extent <= MAX_PLAIN_TERMS * width
             sizes.append(None if is_short else _TERMS_PER_BLOCK * lanes)
-        elif extent is not None and extent * serial_terms <= _MAX_PLAIN_TERMS:
+        elif extent is not None and extent * serial_terms <= MAX_PLAIN_TERMS:
             sizes.append(None)
             serial_terms *= max(extent, 1)
         else:

@@ -249,8 +249,9 @@ CASES = [
 
 
 # 50855 has a Winograd tile that errs past the bound if the points are 0, 1 and 2. 62670 and 62787
-# are dot products with one column, whose K blocks the cache alone would make too long.
-@pytest.mark.parametrize("seed", [*SEEDS, 50855, 62670, 62787])
+# are dot products with one column, whose K blocks the cache alone would make too long. 51484 is a
+# channels-last pool of 104 rows, too many to add in sequence.
+@pytest.mark.parametrize("seed", [*SEEDS, 50855, 51484, 62670, 62787])
 def test_errors_do_not_grow_with_the_length(seed):
     case, draw = CASES[seed % len(CASES)], Draw(seed)
     found, wanted, scale = case(draw)

@@ -40,6 +40,7 @@ from tensel.stages.contraction import (
     strided_axes,
 )
 from tensel.stages.epilogue import Nest, find_epilogue
+from tensel.stages.long_sums import MAX_PLAIN_TERMS
 from tensel.stages.windows import LEAST_CHANNELS, Window, as_window
 from tensel.target import Target
 from tensel.tir.analysis import loads, uses
@@ -100,8 +101,11 @@ def _plan(stage: Stage, window: Window, target: Target) -> _Plan | None:
     """None unless all indices and guards are linear, and the channels are contiguous."""
     *_, pixel, channel = stage.spatial
     analyzer, data, weight = analyzer_for(stage.axes), window.data, window.weight
-    # A longer sum needs the compensation of the general schedule.
-    is_short = 0 < constant_points(stage.reduced) <= K_STEPS_PER_CALL
+    # A longer sum needs the compensation of the general schedule. A pool must be as exact as a
+    # reduction, and a convolution as a matmul.
+    is_plain_sum = weight is None and window.combine is tir.Add
+    most_terms = MAX_PLAIN_TERMS if is_plain_sum else K_STEPS_PER_CALL
+    is_short = 0 < constant_points(stage.reduced) <= most_terms
     moving = [axis for axis, index in enumerate(data.indices) if uses(index, {pixel.var})]
     if not is_short or len(moving) != 1 or any(not is_constant(x.dom.min, 0) for x in stage.axes):
         return None
