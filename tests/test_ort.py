@@ -196,9 +196,24 @@ def test_dimensions_with_one_name_may_differ_as_in_onnx_runtime():
         session.run(None, feed | {"z": np.zeros((5, 2), np.float32)})
 
 
-def test_a_file_that_has_changed_is_not_compiled_in_the_place_of_the_first(tmp_path):
-    onnx.save(onnx.parser.parse_model(SHARED_NAME), path := tmp_path / "join.onnx")
-    session = ort.InferenceSession(path)
-    onnx.save(onnx.parser.parse_model(SHARED_NAME.replace("(x, z)", "(z, x, x)")), path)
-    with pytest.raises(ArgumentError, match="both are 'k'"):
-        session.run(None, {"x": np.ones((4, 2), np.float32), "z": np.ones((4, 3), np.float32)})
+@pytest.mark.parametrize("changed", ["join.onnx", "weights"])
+def test_a_file_that_has_changed_is_not_compiled_in_the_place_of_the_first(changed, tmp_path):
+    model = onnx.parser.parse_model(SHARED_NAME.replace("(x, z)", "(x, z, w)"))
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones((1, 500), "f"), "w"))
+    onnx.save(model, tmp_path / "join.onnx", save_as_external_data=True, location="weights")
+    session = ort.InferenceSession(tmp_path / "join.onnx")
+    (tmp_path / "new").write_bytes((tmp_path / changed).read_bytes())
+    (tmp_path / "new").replace(tmp_path / changed)
+    with pytest.raises(ArgumentError, match=r"unequal sizes for 'k'.*changed or gone"):
+        session.run(None, {"x": [[1.0]], "z": [[1.0, 2.0]]})
+
+
+def test_the_draws_go_on_after_dimensions_differ():
+    text = SHARED_NAME.replace("y = Concat<axis = 1>(x, z)", "y = RandomUniformLike(x)")
+    session = ort.InferenceSession(onnx.parser.parse_model(text).SerializeToString())
+    feeds = ({"x": [[1.0]], "z": [[1.0] * width]} for width in (1, 1, 2, 2))
+    assert len({session.run(None, feed)[0].item() for feed in feeds}) == 4
+
+
+def test_a_value_converts_to_an_array():
+    assert np.array_equal(np.asarray(ort.OrtValue.ortvalue_from_numpy(FEED["x"])), FEED["x"])

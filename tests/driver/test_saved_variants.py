@@ -85,3 +85,31 @@ def test_a_failed_call_adds_no_variant(tmp_path):
         check(model, (3, 255), 0)
     with pytest.raises(UnsupportedError, match="Call it first"):
         model.save(tmp_path / "sums.tsl")
+
+
+OPTIONALS = """<ir_version: 8, opset_import: ["" : 18]>
+    given (optional(float[n]) a, optional(float[n]) b) => (bool has_a, bool has_b) {
+        has_a = OptionalHasElement(a)
+        has_b = OptionalHasElement(b)
+    }"""
+
+
+@pytest.mark.linux
+def test_the_variant_for_an_absent_input_does_not_take_a_present_one(tmp_path):
+    model, x = tensel.compile(onnx.parser.parse_model(OPTIONALS)), normal(2)
+    model(x, None), model(None, x)
+    model.save(tmp_path / "given.tsl")
+    loaded = tensel.load(tmp_path / "given.tsl")
+    assert (loaded(None, x), loaded(x, None)) == ((False, True), (True, False))
+    with pytest.raises(ArgumentError, match="no saved variant"):
+        loaded(x, x)
+    model.export(tmp_path)
+    header = (tmp_path / "model.h").read_text()
+    assert "int model_run_variant_2(" in header
+    assert "int model_run(" not in header, "one tensor could be either input"
+
+
+def test_axes_that_are_an_input_may_be_none_at_all():
+    text = SUMS.replace("int64[1] axes", "int64[k] axes").replace("MatMul(x, w)", "Identity(x)")
+    model, x = tensel.compile(onnx.parser.parse_model(text)), normal(2, 3)
+    assert_close(model(x, np.array([], np.int64), np.array(0))[0], x.astype(float).sum(), 1e-5)

@@ -38,25 +38,32 @@ def hints(model, *shapes):
 def test_the_sizes_pass_every_check_and_not_only_the_first_that_failed(tmp_path):
     compiled(LEVELS).save(tmp_path / "levels.tsl")
     for model in compiled(LEVELS), tensel.load(tmp_path / "levels.tsl"):
-        assert hints(model, (1, 1, 13, 8)) == ["Dimension 2 of input 'x' is 13; 12 or 16 would fit"]
+        assert hints(model, (1, 1, 13, 8)) == [
+            "Here, dimension 2 of input 'x' is 13, and could be 12 or 16"
+        ]
         assert hints(model, (1, 1, 10, 23)) == [
-            "Dimension 2 of input 'x' is 10; 8 or 12 would fit",
-            "Dimension 3 of input 'x' is 23; 20 or 24 would fit",
+            "Here, dimension 2 of input 'x' is 10, and could be 8 or 12",
+            "Also, dimension 3 of input 'x' is 23, and could be 20 or 24",
         ]
         assert model(np.zeros((1, 1, 12, 24), np.float32)).shape == (1, 3, 12, 24)
 
 
 def test_an_upper_limit_is_found_from_any_distance():
-    expected = ["Dimension 0 of input 'x' is 100000; 8 would fit"]
+    expected = ["Here, dimension 0 of input 'x' is 100000, and could be 8"]
     assert hints(compiled(POSITIONS), (100_000,), (8,)) == expected
 
 
 def test_either_of_two_inputs_may_change():
     assert hints(compiled(MATMUL), (2, 7), (6, 3)) == [
-        "Dimension 1 of input 'x' is 7; 6 would fit",
-        "Dimension 0 of input 'z' is 6; 7 would fit",
+        "Here, dimension 1 of input 'x' is 7, and could be 6",
+        "Or, dimension 0 of input 'z' is 6, and could be 7",
     ]
 
 
 def test_a_wrong_rank_has_no_hint():
     assert hints(compiled(MATMUL), (7,), (6, 3)) == []
+
+
+def test_one_check_of_two_dimensions_gives_a_hint_for_each():
+    model = compiled("g (float[1, 1, h, w] x) => (y) { y = SpaceToDepth<blocksize = 4>(x) }")
+    assert [each[-6:] for each in hints(model, (1, 1, 6, 5))] == ["4 or 8"] * 2

@@ -72,11 +72,11 @@ def compile(
             if entry and not log.uses_user_code:
                 progress.step("writing to the cache")
                 entry.put(model, log)
+    if isinstance(source, str | os.PathLike):
+        model._files = Files(Path(source).absolute(), stamps | log.files)
     if not log.default_inputs:
         return model
-    is_path = isinstance(source, str | os.PathLike)
-    stamps |= log.files
-    origin = Files(Path(source).absolute(), stamps) if is_path else copy.deepcopy(source)
+    origin = model._files or copy.deepcopy(source)
     return ModelWithDefaults(model, log.default_inputs, origin, options)
 
 

@@ -24,10 +24,10 @@ class Files(NamedTuple):
     path: Path
     stamps: Mapping[str, object]
 
-    def check_unchanged(self, input_name: str) -> None:
+    def check_unchanged(self, purpose: str) -> None:
         if not compile_log.are_unchanged(self.path.parent, self.stamps):
             raise ArgumentError(
-                f"a value for {input_name!r} needs {self.path} as it was compiled, "
+                f"{purpose} needs {self.path} as it was compiled, "
                 "but it has changed or gone: compile it again"
             )
 
@@ -44,7 +44,7 @@ class ModelWithDefaults(Model):
         self, model: Model, names: Sequence[str], origin: Any, settings: Mapping[str, Any]
     ) -> None:
         super().__init__(model._executable, model._keys)
-        self._description = model._description
+        self._description, self._files = model._description, model._files
         self._defaults, self._origin, self._settings = names, origin, settings
         self._variants: Specializer[Model] = Specializer()
 
@@ -81,10 +81,10 @@ class ModelWithDefaults(Model):
         from tensel.frontend.onnx.source import Source
 
         if isinstance(self._origin, Files):
-            self._origin.check_unchanged(min(overridden))
+            self._origin.check_unchanged(purpose := f"a value for {min(overridden)!r}")
             source = Source(self._origin.path, overridden=overridden)
             source.external()  # Reads the weights now, so that the next check covers them.
-            self._origin.check_unchanged(min(overridden))
+            self._origin.check_unchanged(purpose)
         else:
             source = Source(copy.deepcopy(self._origin), overridden=overridden)
         return build.compile(source, self.threads, **self._settings)

@@ -21,6 +21,7 @@ from tensel.backend.llvm.compiler import LlvmCompiler
 from tensel.error import ArgumentError, UnsupportedError
 from tensel.export import weights
 from tensel.export.header import header
+from tensel.export.interface import has_dispatch
 from tensel.export.interface import COMMON, functions_of
 from tensel.export.linker import link
 from tensel.export.state import StateLayout
@@ -64,7 +65,8 @@ def export(
         compiler.start(f"{support_source(artifact.triple)}\n{common}")
         compiler.start(wrappers(artifact, functions, state_layout, baseline))
         objects = [*artifact.objects, *compiler.results()]
-    public = [*COMMON, *(each.symbol for each in functions), *["run"] * artifact.has_variants]
+    dispatches = has_dispatch(artifact, functions)
+    public = [*COMMON, *(each.symbol for each in functions), *["run"] * dispatches]
     library = link(objects, {f"{name}_{s}": f"library.{s}" for s in public}, f"lib{name}.so")
 
     try:
@@ -77,7 +79,7 @@ def export(
         replacing(folder / f"lib{name}.so") as code,
         replacing(folder / f"{name}.weights") as data,
     ):
-        declarations.write(header(name, functions, artifact.has_variants).encode())
+        declarations.write(header(name, functions, dispatches).encode())
         code.write(library)
         data.writelines(file.pieces)
 

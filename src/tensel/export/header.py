@@ -14,10 +14,10 @@ from tensel.ir.names import NameSupply
 from tensel.runtime.values.marshal import show_dims
 
 
-def header(name: str, functions: Sequence[Function], are_variants: bool) -> str:
+def header(name: str, functions: Sequence[Function], has_dispatch: bool) -> str:
     constants = NameSupply(separator="_")
     parts = ["\n".join(_lines(name, each, constants)) for each in functions]
-    if are_variants:
+    if has_dispatch:
         comment = "/* Runs the first of the variants above that takes these inputs. */"
         parts.append("\n".join([comment, *_declaration(name, "run")]))
     template = Template((files(__package__) / "header.h.in").read_text("utf-8"))

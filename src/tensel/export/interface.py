@@ -7,7 +7,7 @@ order, and a sequence is two tensors.
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from tensel.backend.llvm.text import identifier
@@ -104,6 +104,13 @@ def functions_of(artifact: Artifact, state_count: int) -> list[Function]:
         symbol = symbols.fresh("run" if is_main else f"run_{identifier(name).lower()}")
         functions.append(Function(name, symbol, signature, inputs, outputs))
     return functions
+
+
+def has_dispatch(artifact: Artifact, functions: Sequence[Function]) -> bool:
+    """Whether `run` can pick among variants. C leaves out an absent input, so it cannot if two
+    variants take as many tensors for different inputs."""
+    inputs = {tuple(leaf.name for leaf in each.inputs) for each in functions}
+    return artifact.has_variants and len(set(map(len, inputs))) == len(inputs)
 
 
 def leaves(specs: Iterable[Spec]) -> list[Leaf]:

@@ -17,7 +17,16 @@ from tensel.backend.host.values import Shape, Tensor, Value, Words, word_count
 from tensel.backend.llvm.arithmetic import Arithmetic
 from tensel.backend.llvm.text import FunctionText, ModuleText
 from tensel.export.cpu_features import write_feature_check
-from tensel.export.interface import DTYPES, OTHER_STATUS, STATUSES, CTensor, Function, Leaf, leaves
+from tensel.export.interface import (
+    DTYPES,
+    OTHER_STATUS,
+    STATUSES,
+    CTensor,
+    Function,
+    Leaf,
+    has_dispatch,
+    leaves,
+)
 from tensel.export.seeds import write_first_key
 from tensel.export.state import StateLayout
 from tensel.ir import dtype as dtypes
@@ -46,7 +55,7 @@ def wrappers(
         passed = ", ".join([f"ptr @wrapper.{function.symbol}", *params])
         status = text.assign(f"call i32 @library.call({passed})")
         text.finish(f"library.{function.symbol}", "i32", params, f"ret i32 {status}", linkage="")
-    if artifact.has_variants:
+    if has_dispatch(artifact, functions):
         _write_dispatch(module, functions)
     write_feature_check(module, artifact.features)
     write_first_key(module)

@@ -70,6 +70,9 @@ class OrtValue:
             raise ArgumentError(f"the value is a {type(self._value).__name__}, not a tensor")
         return self._value
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.numpy(), dtype, copy=copy)
+
     def update_inplace(self, np_arr: np.ndarray) -> None:
         self._fill(np_arr, "a value")
 

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,10 +15,8 @@ from tensel.error import ArgumentError, TenselError, UnsupportedError
 from tensel.ort.binding import IOBinding, OrtValue, type_name
 from tensel.ort.options import RunOptions, SessionOptions, compile_options, lacking
 from tensel.ort.providers import CPU, TARGETS, Provider, chosen
-from tensel.ort.shared_names import unequal_dimensions, without_names
-from tensel.reporting import compile_log
+from tensel.ort.shared_names import SharedNames
 from tensel.runtime.artifact import SequenceSpec, Spec, TensorSpec
-from tensel.runtime.model import Model
 from tensel.runtime.saving import is_saved
 
 _NO_VERSION = 2**63 - 1
@@ -70,11 +66,6 @@ def _among_the_symbols(sizes: Mapping[str, int], source: str | bytes) -> dict[st
     return {dim: sizes[dim] for shape in shapes for dim in shape if dim in sizes}
 
 
-def _stamp(source: str | bytes) -> object:
-    is_file = isinstance(source, str) and os.path.isfile(source)
-    return compile_log.stamp(Path(os.fsdecode(source))) if is_file else None
-
-
 class InferenceSession:
     """Compiles an ONNX model, from its path or its bytes, for the first provider that can."""
 
@@ -101,6 +92,8 @@ class InferenceSession:
                 "give providers as providers=[...]"
             )
         self._source, self._options = path_or_bytes, sess_options or SessionOptions()
+        # Libraries read this private attribute of ONNX Runtime's sessions.
+        self._model_path = path_or_bytes if isinstance(path_or_bytes, str) else None
         self.set_providers(providers, provider_options)
 
     __getattr__ = lacking
@@ -115,18 +108,15 @@ class InferenceSession:
             settings["shapes"] = _among_the_symbols(overrides, self._source)
         for name in list(usable):
             try:
-                compile_here: Callable[[Any], Model] = partial(
-                    compile, target=TARGETS[name], **settings
-                )
-                stamp, model = _stamp(self._source), compile_here(self._source)
+                model = compile(self._source, TARGETS[name], **settings)
                 break
             except UnsupportedError as error:
                 if name == CPU:
                     raise
                 warnings.warn(f"{name} cannot run the model: {error}", stacklevel=2)
                 del usable[name]
-        self._model, self._providers, self._stamp = model, usable, stamp
-        self._running, self._compile, self._unnamed = model, compile_here, set[str]()
+        self._model, self._providers = model, usable
+        self._names = SharedNames(model, self._source, settings | {"target": TARGETS[name]})
         self._outputs = {each.name for each in model.outputs}
         self._ordered = [name for name, *_ in model._description["outputs"]]
         self._scalars = {name for name, _, shape in model._description["inputs"] if shape == []}
@@ -182,23 +172,13 @@ class InferenceSession:
             raise ArgumentError("input_feed must be a dict from each input's name to its value")
         if self._has_special_inputs or OrtValue in map(type, input_feed.values()):
             input_feed = self._converted(input_feed)
-        model = self._running
         try:
-            results = model.run(input_feed)
+            results = self._names.model.run(input_feed)
         except ArgumentError:
-            if not (names := unequal_dimensions(model.inputs, input_feed)) or self._has_changed():
+            if not self._names.allow(input_feed):
                 raise
-            results = self._compile_without(names).run(input_feed)
+            results = self._names.model.run(input_feed)
         return list(map(results.__getitem__, output_names or self._ordered))
-
-    def _has_changed(self) -> bool:
-        return _stamp(self._source) != self._stamp
-
-    def _compile_without(self, names: set[str]) -> Model:
-        """Compiles the model again, for this run and later ones, without these dimension names."""
-        self._unnamed |= names
-        model = self._running = self._compile(without_names(self._source, self._unnamed))
-        return model
 
     def _converted(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """An optional input may be left out, and any array of one element is a scalar."""

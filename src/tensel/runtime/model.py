@@ -33,6 +33,8 @@ class Model:
     _convention: Convention | None = None
     # What the model's ONNX file says about itself: see `frontend.onnx.description`.
     _description: Mapping[str, Any] = MappingProxyType({})
+    # The `driver.onnx_defaults.Files` that it was compiled from in this process, if any.
+    _files: Any = None
 
     def __init__(self, executable: Functions, keys: Keys, function: str | None = None) -> None:
         names = executable.public

@@ -70,8 +70,8 @@ def _given_sizes(signature: Signature, args: Sequence[Any]) -> dict[_Place, int]
 
 def _sentences(signature: Signature, sizes: dict[_Place, int]) -> list[str]:
     steps = signature.conditions
-    broken = (places for holds, places in _evaluate(steps, sizes) if not holds)
-    fixes, others = [], []
+    broken = [places for holds, places in _evaluate(steps, sizes) if not holds]
+    fixes, others, mended = list[str](), [], set[int]()
     for place in sorted(set().union(*broken)):
         size, (position, axis) = sizes[place], place
         # Small sizes are always tried, since most limits are upper ones.
@@ -81,12 +81,15 @@ def _sentences(signature: Signature, sizes: dict[_Place, int]) -> list[str]:
             if place in places:
                 fits &= np.asarray(holds, bool)
         nearest = [*tried[fits & (tried < size)][-1:], *tried[fits & (tried > size)][:1]]
-        found = f"Dimension {axis} of input {signature.inputs[position].name!r} is {size}"
+        found = f"dimension {axis} of input {signature.inputs[position].name!r} is {size}"
         if nearest:
-            fixes.append(f"{found}; {' or '.join(map(str, nearest))} would fit")
+            mends = {number for number, places in enumerate(broken) if place in places}
+            start = "Here" if not fixes else "Or" if mends <= mended else "Also"
+            fixes.append(f"{start}, {found}, and could be {' or '.join(map(str, nearest))}")
+            mended |= mends
         else:
             others.append(found)
-    return fixes or others
+    return fixes or ([f"Here, {' and '.join(others)}"] if others else [])
 
 
 def _evaluate(steps: Sequence[Step], sizes: dict[_Place, Any]) -> list[tuple[Any, set[_Place]]]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from tensel import relax, tir
 from tensel.ir.traversal import children, post_order
 from tensel.relax.op.definition import operator_of
@@ -9,6 +11,7 @@ from tensel.relax.op.program.calls import Require
 from tensel.relax.struct_info import dims_of
 from tensel.runtime.artifact import Step
 from tensel.runtime.size_hints import OPERATIONS
+from tensel.tir.analysis import conjuncts
 from tensel.tir.expr import PrimExpr
 
 
@@ -27,13 +30,8 @@ def size_conditions(function: relax.Function) -> tuple[Step, ...]:
         return isinstance(node, tir.IntImm) or _name_of(node) in OPERATIONS
 
     steps: dict[Step, int] = {}
-    for binding in function.body.bindings:
-        call = binding.value
-        if not isinstance(call, relax.Call) or type(operator_of(call)) is not Require:
-            continue
-        condition = call.args[0]
-        assert isinstance(condition, relax.PrimValue)
-        nodes = post_order(condition.value, _operands)
+    for condition in _required(function):
+        nodes = post_order(condition, _operands)
         if not all(map(is_known, nodes)):
             continue
         positions: dict[int, int] = {}
@@ -45,8 +43,15 @@ def size_conditions(function: relax.Function) -> tuple[Step, ...]:
             else:
                 step = _name_of(node), *(positions[id(each)] for each in _operands(node))
             positions[id(node)] = steps.setdefault(step, len(steps))
-        steps.setdefault(("require", positions[id(condition.value)]), len(steps))
+        steps.setdefault(("require", positions[id(condition)]), len(steps))
     return tuple(steps)
+
+
+def _required(function: relax.Function) -> Iterator[PrimExpr]:
+    for binding in function.body.bindings:
+        if isinstance(call := binding.value, relax.Call) and type(operator_of(call)) is Require:
+            assert isinstance(call.args[0], relax.PrimValue)
+            yield from conjuncts(call.args[0].value)
 
 
 def _name_of(node: PrimExpr) -> str:

@@ -181,7 +181,7 @@ class Node:
         if math.prod(shape) > MOST_ELEMENTS:
             raise UnsupportedError(f"{what} of more than {MOST_ELEMENTS} values")
         if static_shape(shape_of(tensor)) is None:
-            tensor = self.emit(op.reshape(tensor, shape))
+            tensor = self.emit(op.reshape(tensor, relax.ShapeExpr(shape)))
         return self._read(tensor, _DEEPEST_CONCAT)
 
     def _read(self, tensor: Expr, depth: int) -> list[PrimExpr]:
@@ -244,7 +244,7 @@ class Node:
         """The values that integers or conditions have in the call being compiled for.
 
         Unless they are constants, a guard checks them at run time. The model is then compiled again
-        for each set of values that it meets, and cannot be saved. Without a `guess`, this raises
+        for each set of values that it meets. Without a `guess`, this raises
         `NeedsSpecialization` until a first call has shown the values.
         """
         decision = self.place, self._decision_count

@@ -68,6 +68,8 @@ def conform(value: Any, spec: Spec, place: str = "", borrow: Borrow | None = Non
             arrays = [_as_array(x, item, f"item {at} of {place}", borrow) for at, x in items]
             return sequences.pack(list(map(np.asarray, arrays)), numpy_dtype(spec.dtype), place)
         case AbsentSpec():
+            if value is not None:
+                raise ArgumentError(f"{place} must be None")
             return ()
     return value
 
