@@ -71,6 +71,8 @@ def _given_sizes(signature: Signature, args: Sequence[Any]) -> dict[_Place, int]
 def _sentences(signature: Signature, sizes: dict[_Place, int]) -> list[str]:
     steps = signature.conditions
     broken = [places for holds, places in _evaluate(steps, sizes) if not holds]
+    # These must change in any case, so a condition that reads one cannot judge another dimension.
+    misfits = set().union(*(places for places in broken if len(places) == 1))
     fixes, others, mended = list[str](), [], set[int]()
     for place in sorted(set().union(*broken)):
         size, (position, axis) = sizes[place], place
@@ -78,7 +80,7 @@ def _sentences(signature: Signature, sizes: dict[_Place, int]) -> list[str]:
         tried = np.union1d(np.arange(1, _REACH), np.arange(max(size - _REACH, 1), size + _REACH))
         fits = np.ones(len(tried), bool)
         for holds, places in _evaluate(steps, sizes | {place: tried}):
-            if place in places:
+            if place in places and places & misfits <= {place}:
                 fits &= np.asarray(holds, bool)
         nearest = [*tried[fits & (tried < size)][-1:], *tried[fits & (tried > size)][:1]]
         found = f"dimension {axis} of input {signature.inputs[position].name!r} is {size}"
