@@ -59,6 +59,9 @@ def main(arguments):
     environment = _environment() | {"PYTHONPATH": f"Z:{ROOT / 'src'};Z:{ROOT / 'tests'}"}
     # Microsoft's C library comes with Python. Wine's own lacks functions that NumPy calls.
     environment["WINEDLLOVERRIDES"] += ";ucrtbase=n"
+    # A timeout that Linux's sockets take may be too long for those of Windows.
+    environment["HF_HUB_ETAG_TIMEOUT"] = "600"
+    environment["HF_HUB_DISABLE_SYMLINKS"] = "1"  # Wine reports success, and makes no link.
     # Under Wine, Python cannot start on a terminal or a file: each stream must be a pipe.
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     command = ["wine", HOME / "python/python.exe", *arguments]

@@ -153,6 +153,7 @@ def test_a_full_disk_leaves_every_file_as_it_was(output, fails, difference, monk
     assert folder() == before
 
 
+@pytest.mark.linux
 def test_replacing_a_file_keeps_its_links_and_permissions():
     Path("a.npy").chmod(0o640)
     Path("link.npy").symlink_to("a.npy")
