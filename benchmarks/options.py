@@ -48,5 +48,6 @@ def heading(
     versions = ", ".join(f"{engine.name} {engine.version}" for engine in (TENSEL, *others))
     click.echo(f"Machine: {report.machine()}.")
     click.echo(f"Engines: {versions}{'' if OPENVINO.version else '; OpenVINO is not installed'}.")
-    timing = ", {} rounds of {:g} s".format(*turns) if turns else ""
+    rounds, seconds = turns or (0, 0)
+    timing = (f", {rounds} rounds" if rounds else "") + (f" of {seconds:g} s" if seconds else "")
     click.echo(f"{precision.capitalize()}, threads: {threads}{timing}.\n")

@@ -64,10 +64,10 @@ class ModelWithDefaults(Model):
             raise ArgumentError(f"input {name!r} is given both by position and by name")
         return self._variant_for(named | kwargs)(**named, **kwargs)
 
-    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        if not isinstance(inputs, Mapping) or inputs.keys() <= self._name_set:
-            return super().run(inputs)
-        return self._variant_for(inputs).run(inputs)
+    def _outputs_for(self, inputs: Mapping[str, Any]) -> Sequence[Any]:
+        if inputs.keys() <= self._name_set:
+            return super()._outputs_for(inputs)
+        return self._variant_for(inputs)._outputs_for(inputs)
 
     def _variant_for(self, inputs: Mapping[str, Any]) -> Model:
         """The variant that takes the defaults which `inputs` overrides. It shares the RNG keys."""

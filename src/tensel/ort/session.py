@@ -117,8 +117,8 @@ class InferenceSession:
                 del usable[name]
         self._model, self._providers = model, usable
         self._names = SharedNames(model, self._source, settings | {"target": TARGETS[name]})
-        self._outputs = {each.name for each in model.outputs}
-        self._ordered = [name for name, *_ in model._description["outputs"]]
+        self._positions = {each.name: position for position, each in enumerate(model.outputs)}
+        self._outputs = set(self._positions)
         self._scalars = {name for name, _, shape in model._description["inputs"] if shape == []}
         self._optional = {
             name: None
@@ -165,7 +165,7 @@ class InferenceSession:
             if isinstance(output_names, str):
                 raise ArgumentError(f"output_names must be a list, such as [{output_names!r}]")
             unknown = next(name for name in output_names if name not in self._outputs)
-            raise ArgumentError(f"the model has no output {unknown!r}; it has {self._ordered}")
+            raise ArgumentError(f"the model has no output {unknown!r}; it has {[*self._positions]}")
         if run_options is not None and run_options.terminate:
             raise TenselError("the run's options say to terminate")
         if type(input_feed) is not dict and not isinstance(input_feed, Mapping):
@@ -173,12 +173,14 @@ class InferenceSession:
         if self._has_special_inputs or OrtValue in map(type, input_feed.values()):
             input_feed = self._converted(input_feed)
         try:
-            results = self._names.model.run(input_feed)
+            results = self._names.model._outputs_for(input_feed)
         except ArgumentError:
             if not self._names.allow(input_feed):
                 raise
-            results = self._names.model.run(input_feed)
-        return list(map(results.__getitem__, output_names or self._ordered))
+            results = self._names.model._outputs_for(input_feed)
+        if not output_names:
+            return list(results)
+        return [results[self._positions[name]] for name in output_names]
 
     def _converted(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """An optional input may be left out, and any array of one element is a scalar."""

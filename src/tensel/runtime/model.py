@@ -133,9 +133,12 @@ class Model:
         """Takes inputs by name, and returns outputs by name."""
         if not isinstance(inputs, (dict, Mapping)):
             raise ArgumentError(f"run takes a dict of inputs, not {type(inputs).__name__}")
+        return dict(zip(self._output_names, self._outputs_for(inputs), strict=False))
+
+    def _outputs_for(self, inputs: Mapping[str, Any]) -> Sequence[Any]:
+        """Takes inputs by name, and returns outputs in the signature's order."""
         result = self._executable.call(self._name, self._order_inputs((), inputs), self._keys)
-        values = (result,) if self._result_class is None else result
-        return dict(zip(self._output_names, values, strict=False))
+        return (result,) if self._result_class is None else result
 
     @lazy_attribute
     def _result_class(self) -> Any:

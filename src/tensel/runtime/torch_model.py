@@ -34,12 +34,8 @@ class TorchModel(Model):
         is_plain = type(result) is tuple and all(isinstance(each, _TENSOR) for each in result)
         return self._result_class._make(result) if is_plain else result
 
-    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        if not isinstance(inputs, Mapping):
-            return super().run(inputs)
-        return dict(
-            zip(self._output_names, self._call_flat(self._order_inputs((), inputs)), strict=True)
-        )
+    def _outputs_for(self, inputs: Mapping[str, Any]) -> Sequence[Any]:
+        return self._call_flat(self._order_inputs((), inputs))
 
     def _call_flat(self, inputs: Sequence[Any]) -> Sequence[Any]:
         """Runs on flattened inputs, and copies new values into those that the program mutates."""
