@@ -140,7 +140,9 @@ class _KernelWriter:
             if tile.inputs * tile.outputs > 1:
                 value = Shuffle(value, spread) if width > 1 else tir.Broadcast(value, tile.lanes)
             if bounds is not None:
-                is_inside = (bounds[0] <= pixel) & (pixel < bounds[1])
+                # One unsigned comparison tests both bounds.
+                first, end = bounds
+                is_inside = (pixel - first).astype("uint64") < (end - first).astype("uint64")
                 value = tir.if_then_else(is_inside, value, identity_of(tile.combine, value.dtype))
             value = nest.let("input", value)
             for accumulator, tap in windows:
