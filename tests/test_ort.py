@@ -66,6 +66,7 @@ def test_any_array_of_one_element_is_a_scalar(session):
         (None, FEED | {"q": 1}, "no input 'q'"),
         (None, FEED | {"x": np.ones((1, 2))}, "must have dtype float32"),
         ("minus", FEED, "must be a list"),
+        ("y", FEED, "must be a list"),
         (None, [FEED["x"]], "must be a dict"),
     ],
 )

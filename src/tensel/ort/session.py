@@ -161,9 +161,9 @@ class InferenceSession:
         run_options: RunOptions | None = None,
     ) -> list[Any]:
         """The named outputs, or without names all. Every output is computed in either case."""
+        if output_names and isinstance(output_names, str):
+            raise ArgumentError(f"output_names must be a list, such as [{output_names!r}]")
         if output_names and not self._outputs.issuperset(output_names):
-            if isinstance(output_names, str):
-                raise ArgumentError(f"output_names must be a list, such as [{output_names!r}]")
             unknown = next(name for name in output_names if name not in self._outputs)
             raise ArgumentError(f"the model has no output {unknown!r}; it has {[*self._positions]}")
         if run_options is not None and run_options.terminate:

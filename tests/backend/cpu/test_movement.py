@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from programs import graph, m, n, normal, simulated, tensor
 
+import tensel
 from tensel.driver.inspection import show
 from tensel.relax import op
 
@@ -54,3 +55,19 @@ def test_whole_vectors_are_neither_gathered_nor_scattered(name):
 
 def test_a_long_stride_is_gathered():
     assert _IRREGULAR.search(code_of(lambda x: op.strided_slice(x, [1], [0], [999], [37])))
+
+
+@pytest.mark.parametrize("narrow", ["uint8", "int16", "bfloat16"])
+@pytest.mark.parametrize("length", [17, 65])
+def test_a_last_vector_of_one_lane_is_narrowed_before_it_is_stored(narrow, length):
+    module = graph(lambda x: op.astype(x, narrow), x=tensor(length))
+    whole_bytes = (length - 1) * np.dtype(narrow).itemsize
+    stores = re.findall(rf"(\w+)\s+%\w+, {whole_bytes}\(%", show(module, "asm", "x86-64-v4"))
+    assert stores and not {"vmovss", "vmovd", "vmovsd", "vmovq", "vmovlps", "vpextrw"} & set(stores)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16"])
+def test_a_narrow_transpose_stays_within_each_row(dtype):
+    x = np.random.default_rng(0).integers(1, 100, (2, 65, 31)).astype(dtype)
+    module = graph(lambda x: op.permute_dims(x, [0, 2, 1]), x=tensor(n, 65, 31, dtype=dtype))
+    np.testing.assert_array_equal(tensel.compile(module)(x), x.transpose(0, 2, 1))

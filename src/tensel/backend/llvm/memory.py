@@ -178,8 +178,19 @@ class Memory(Arithmetic):
         name = (
             f"llvm.masked.{'store' if is_dense else 'scatter'}.{type_suffix(bits.dtype)}.{suffix}"
         )
-        mask = self._mask(store.predicate, bits.dtype)
+        predicate = store.predicate
+        if is_dense and predicate is not None and self._may_truncate(bits.dtype):
+            # LLVM 22 drops the truncation if it finds that the mask has one lane, and so overwrites
+            # the next elements (llvm-project 179489). Empty assembly hides the mask's value.
+            one = self.text.pure('call i32 asm "", "=r,0"(i32 1) nounwind willreturn memory(none)')
+            predicate &= self.given(one, "int32") != 0
+        mask = self._mask(predicate, bits.dtype)
         self.text.line(f"call void @{name}({self.typed(bits)}, {pointer}, {mask})")
+
+    def _may_truncate(self, stored: str) -> bool:
+        """Whether the target has a masked store that narrows wider integers to this dtype."""
+        is_narrow = not dtypes.is_float(stored) and dtypes.bits(stored) < 64
+        return is_narrow and "avx512f" in self.text.module.target.features
 
 
 def _as_dense_load(load: tir.BufferLoad, stride: int) -> PrimExpr:
