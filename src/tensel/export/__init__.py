@@ -21,8 +21,7 @@ from tensel.backend.llvm.compiler import LlvmCompiler
 from tensel.error import ArgumentError, UnsupportedError
 from tensel.export import weights
 from tensel.export.header import header
-from tensel.export.interface import has_dispatch
-from tensel.export.interface import COMMON, functions_of
+from tensel.export.interface import COMMON, functions_of, has_dispatch
 from tensel.export.linker import link
 from tensel.export.state import StateLayout
 from tensel.export.wrappers import wrappers

@@ -118,7 +118,6 @@ class InferenceSession:
         self._model, self._providers = model, usable
         self._names = SharedNames(model, self._source, settings | {"target": TARGETS[name]})
         self._positions = {each.name: position for position, each in enumerate(model.outputs)}
-        self._outputs = set(self._positions)
         self._scalars = {name for name, _, shape in model._description["inputs"] if shape == []}
         self._optional = {
             name: None
@@ -163,9 +162,10 @@ class InferenceSession:
         """The named outputs, or without names all. Every output is computed in either case."""
         if output_names and isinstance(output_names, str):
             raise ArgumentError(f"output_names must be a list, such as [{output_names!r}]")
-        if output_names and not self._outputs.issuperset(output_names):
-            unknown = next(name for name in output_names if name not in self._outputs)
-            raise ArgumentError(f"the model has no output {unknown!r}; it has {[*self._positions]}")
+        for name in output_names or ():
+            if name not in self._positions:
+                known = list(self._positions)
+                raise ArgumentError(f"the model has no output {name!r}; it has {known}")
         if run_options is not None and run_options.terminate:
             raise TenselError("the run's options say to terminate")
         if type(input_feed) is not dict and not isinstance(input_feed, Mapping):

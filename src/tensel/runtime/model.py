@@ -133,11 +133,13 @@ class Model:
         """Takes inputs by name, and returns outputs by name."""
         if not isinstance(inputs, (dict, Mapping)):
             raise ArgumentError(f"run takes a dict of inputs, not {type(inputs).__name__}")
-        return dict(zip(self._output_names, self._outputs_for(inputs), strict=False))
+        return dict(zip(self._output_names, self._outputs_for(inputs), strict=True))
 
     def _outputs_for(self, inputs: Mapping[str, Any]) -> Sequence[Any]:
         """Takes inputs by name, and returns outputs in the signature's order."""
         result = self._executable.call(self._name, self._order_inputs((), inputs), self._keys)
+        if not self._output_names:  # A loop function has no result.
+            return ()
         return (result,) if self._result_class is None else result
 
     @lazy_attribute

@@ -69,10 +69,15 @@ def _given_sizes(signature: Signature, args: Sequence[Any]) -> dict[_Place, int]
 
 
 def _sentences(signature: Signature, sizes: dict[_Place, int]) -> list[str]:
+    """A sentence for each dimension that has a nearby size which fits.
+
+    It starts with "Or" if earlier sentences already satisfy the failed conditions that read it.
+    """
     steps = signature.conditions
     broken = [places for holds, places in _evaluate(steps, sizes) if not holds]
-    # These must change in any case, so a condition that reads one cannot judge another dimension.
-    misfits = set().union(*(places for places in broken if len(places) == 1))
+    # A dimension that fails a condition on itself alone must change. So conditions that read it
+    # are ignored in the search for the other dimensions' sizes.
+    must_change = set().union(*(places for places in broken if len(places) == 1))
     fixes, others, mended = list[str](), [], set[int]()
     for place in sorted(set().union(*broken)):
         size, (position, axis) = sizes[place], place
@@ -80,7 +85,7 @@ def _sentences(signature: Signature, sizes: dict[_Place, int]) -> list[str]:
         tried = np.union1d(np.arange(1, _REACH), np.arange(max(size - _REACH, 1), size + _REACH))
         fits = np.ones(len(tried), bool)
         for holds, places in _evaluate(steps, sizes | {place: tried}):
-            if place in places and places & misfits <= {place}:
+            if place in places and places & must_change <= {place}:
                 fits &= np.asarray(holds, bool)
         nearest = [*tried[fits & (tried < size)][-1:], *tried[fits & (tried > size)][:1]]
         found = f"dimension {axis} of input {signature.inputs[position].name!r} is {size}"

@@ -36,7 +36,10 @@ def signature_of(module: IRModule, name: str, symbol: str = "") -> Signature:
     elif isinstance(result, TupleSpec):
         result = TupleSpec(result.name, _as_kinds(result.fields, kinds))
     renewed, devices = function.attrs.get("state", ()), function.attrs.get("output_devices", "")
-    return Signature(symbol, inputs, result, (), tuple(renewed), devices, size_conditions(function))
+    conditions = size_conditions(function)
+    return Signature(
+        symbol, inputs, result, renewed=tuple(renewed), devices=devices, conditions=conditions
+    )
 
 
 def _as_kinds(specs: Sequence[Spec], kinds: Sequence[str]) -> tuple[Spec, ...]:

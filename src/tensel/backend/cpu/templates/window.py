@@ -101,8 +101,8 @@ def _plan(stage: Stage, window: Window, target: Target) -> _Plan | None:
     """None unless all indices and guards are linear, and the channels are contiguous."""
     *_, pixel, channel = stage.spatial
     analyzer, data, weight = analyzer_for(stage.axes), window.data, window.weight
-    # A longer sum needs the compensation of the general schedule. A pool must be as exact as a
-    # reduction, and a convolution as a matmul.
+    # A longer sum needs the compensation of the general schedule. An average pool may add as
+    # many terms in sequence as any reduction, and a convolution as many as a matmul's micro-kernel.
     is_plain_sum = weight is None and window.combine is tir.Add
     most_terms = MAX_PLAIN_TERMS if is_plain_sum else K_STEPS_PER_CALL
     is_short = 0 < constant_points(stage.reduced) <= most_terms
