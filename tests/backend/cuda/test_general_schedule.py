@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from programs import assert_close, graph, k, m, n, normal, tensor
@@ -6,6 +8,7 @@ import tensel
 from tensel import relax
 from tensel.driver.inspection import show
 from tensel.relax import op
+from tensel.relax.op.math.arithmetic import Reinterpret
 
 
 @pytest.mark.parametrize(("shape", "axis"), [((n,), 0), ((n, 3), 0), ((3, n), 1), ((n, 40), 0)])
@@ -65,3 +68,20 @@ def test_a_long_sequential_task_runs_on_the_host(simulator):
         simulator.launches.clear()
         np.testing.assert_array_equal(model(normal(*shape)), np.sort(normal(*shape)))
         assert bool(simulator.launches) != is_on_host
+
+
+@pytest.mark.parametrize(
+    ("wide", "narrow"), [(32, 8), (32, 16), (64, 8), (64, 16), (64, 32)], ids=str
+)
+def test_the_low_bits_of_a_float_are_stored_as_they_are(gpu, wide, narrow):
+    def low_bits(x):
+        return op.astype(Reinterpret(f"int{wide}").call(x + x), f"int{narrow}")
+
+    module = graph(low_bits, x=tensor(n, dtype=f"float{wide}"))
+    x = normal(9).astype(f"float{wide}") / 3
+    expected = (x + x).view(f"int{wide}").astype(f"int{narrow}")
+    np.testing.assert_array_equal(tensel.compile(module, "cuda")(x), expected)
+    # The simulator is right either way, so this checks what a driver's assembler needs.
+    assembly = show(module, "asm", target="cuda:sm_80")
+    (register,) = re.findall(rf"add\.rn\.f{wide}\s+(%\w+),", assembly)
+    assert not re.search(rf"st\.global.*{register};", assembly)

@@ -13,6 +13,7 @@ from typing import Any, Protocol
 
 import llvmlite.binding as llvm
 
+from tensel.backend.llvm.ptx import with_untyped_stores
 from tensel.error import InternalError
 from tensel.runtime.background import Background
 from tensel.runtime.platform import cores, fork, system
@@ -57,6 +58,7 @@ class _Job:
 
     def __init__(self, source: str, target: Target, effort: Effort) -> None:
         _initialize()
+        self._is_for_device = target.is_device
         features = [f"+{name}" for name in target.features]
         # A virtual machine may lack features that the CPU's name implies.
         if target.name == "host":
@@ -83,7 +85,9 @@ class _Job:
         self._optimizer = Optimizer(self._module, self._machine, options, alone)
 
     def run(self, lock: threading.Lock, is_assembly: bool) -> bytes:
-        return self._optimizer.run_and_emit(lock, is_assembly)
+        """For a GPU, the result is PTX."""
+        code = self._optimizer.run_and_emit(lock, is_assembly or self._is_for_device)
+        return with_untyped_stores(code) if self._is_for_device else code
 
 
 class ObjectCache(Protocol):
