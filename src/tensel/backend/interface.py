@@ -38,9 +38,6 @@ class KernelRequest(NamedTuple):
 class Backend(Machine):
     """A `Machine` that also generates code. `backend.selection` picks the one for a target."""
 
-    # Whether a kernel's code says nothing of its model, so that it is compiled and cached alone.
-    has_relocatable_kernels = False
-
     @abstractmethod
     def generate_kernel(self, module: ModuleText, request: KernelRequest) -> None:
         """Adds the definition of `request.kernel.symbol` to the module."""
@@ -51,6 +48,10 @@ class Backend(Machine):
 
     def wait(self, host: FunctionText) -> None:
         """Writes a wait for all kernels launched so far, if `launch` does not itself wait."""
+
+    def copied_bytes(self, host: FunctionText) -> Sequence[str]:
+        """How many bytes have been copied from a device so far, and how many to it."""
+        return "0", "0"
 
     @abstractmethod
     def data_of(self, host: FunctionText, block: str) -> str:

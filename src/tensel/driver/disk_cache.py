@@ -17,7 +17,7 @@ import sys
 import tempfile
 import time
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -216,7 +216,7 @@ def _evict(most_bytes: int, draft_seconds: float) -> int:
 
 
 class ObjectFiles:
-    """The cache as one compilation's `ObjectCache`. An entry is one object file."""
+    """The cache as one compilation's `ObjectCache`. An entry has a block for each module."""
 
     def __init__(self) -> None:
         self._is_usable = installation.is_unchanged() and _may_use_folder()
@@ -224,12 +224,13 @@ class ObjectFiles:
     def key_of(self, *parts: object) -> str:
         return key_of(*parts)
 
-    def get(self, key: str) -> tuple[bytes, Any] | None:
+    def get(self, key: str) -> tuple[Sequence[bytes], Any] | None:
         entry = _read(key) if self._is_usable else None
-        return (bytes(entry.blocks[0]), entry.description) if entry else None
+        return (list(map(bytes, entry.blocks)), entry.description) if entry else None
 
-    def put(self, objects: Mapping[str, tuple[bytes, Any]]) -> None:
-        put({key: Archive(about, [memoryview(code)]) for key, (code, about) in objects.items()})
+    def put(self, objects: Mapping[str, tuple[Sequence[bytes], Any]]) -> None:
+        entries = objects.items()
+        put({key: Archive(about, [memoryview(x) for x in code]) for key, (code, about) in entries})
 
 
 def object_cache(is_wanted: bool) -> ObjectFiles | None:

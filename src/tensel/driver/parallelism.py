@@ -24,4 +24,4 @@ def workers_for(module: IRModule, backend: Backend) -> Workers:
         raise ArgumentError(f"TENSEL_COMPILE_JOBS must be a positive whole number, not {text!r}")
     graphs = (each for _, each in module.definitions if isinstance(each, relax.Function))
     wanted = sum(len(each.body.bindings) for each in graphs) // _CALLS_PER_WORKER
-    return Workers(backend, min(int(text) - 1, wanted) if backend.has_relocatable_kernels else 0)
+    return Workers(backend, min(int(text) - 1, wanted))

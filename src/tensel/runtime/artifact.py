@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -107,6 +108,11 @@ class Message(NamedTuple):
 
     error: str
     template: str
+
+    @property
+    def digest(self) -> int:
+        """A positive int64 that stands for this message in any model."""
+        return int(hashlib.sha256(ascii(tuple(self)).encode()).hexdigest()[:15], 16)
 
 
 @dataclass(frozen=True)

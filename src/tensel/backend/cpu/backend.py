@@ -31,7 +31,6 @@ class CpuBackend(Backend):
     prefers_channels_last = True
     writes_in_place = True
     shares_kernels = True
-    has_relocatable_kernels = True
 
     def panel_layout(self, left: str, right: str, total: str, columns: int) -> PanelLayout | None:
         inner = choose_inner_product(self.target, left, right, total)

@@ -10,7 +10,7 @@ from tensel.backend.interface import Backend, Kernel, KernelRequest
 from tensel.backend.llvm.text import FunctionText, ModuleText
 from tensel.backend.statements import call_kernel
 from tensel.optimize.machine import AddFunction, PanelLayout
-from tensel.runtime.native.abi import READ, Context
+from tensel.runtime.native.abi import COPIED_BYTES, READ, Context
 
 
 class CudaBackend(Backend):
@@ -52,6 +52,9 @@ class CudaBackend(Backend):
 
     def wait(self, host: FunctionText) -> None:
         host.propagate(host.call("tensel_transfer", "%context", READ, "null", "null", 0))
+
+    def copied_bytes(self, host: FunctionText) -> Sequence[str]:
+        return [host.load("i64", "%context", COPIED_BYTES + offset) for offset in (0, 8)]
 
     def data_of(self, host: FunctionText, block: str) -> str:
         return launcher.device_address(host, block)

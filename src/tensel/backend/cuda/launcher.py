@@ -43,13 +43,13 @@ _MOST_ARGUMENTS = 450
 def generate(module: ModuleText, request: KernelRequest) -> None:
     """Adds the launcher to `module`, and a module of its kernels to `module.device_sources`."""
     device = ModuleText(device_of(module.target))
-    device.messages = module.messages
     lowered = lower(request.kernel.function, device.target)
     writer = _LauncherWriter(module, request, device, lowered.arguments)
-    kernels_before = module.device_kernels
     writer.statement(lowered.body)
-    writer.text.finish(request.kernel.symbol, "i32", writer.params, traits="noinline")
-    if module.device_kernels > kernels_before:
+    symbol, linkage = request.kernel.symbol, module.kernel_linkage
+    writer.text.finish(symbol, "i32", writer.params, traits="noinline", linkage=linkage)
+    module.failures |= device.failures
+    if writer.kernels:
         module.device_sources.append(device.finish())
 
 
@@ -96,7 +96,7 @@ class _LauncherWriter(StatementWriter):
         self, host: ModuleText, request: KernelRequest, device: ModuleText, arguments: Sequence[Any]
     ) -> None:
         super().__init__(host, request, request.kernel.symbol, arguments)
-        self._device = device
+        self._device, self.kernels = device, 0
 
     def statement(self, stmt: tir.Stmt | None) -> None:
         if stmt is None:
@@ -150,6 +150,17 @@ class _LauncherWriter(StatementWriter):
         operands = "".join(f", {type_of(each)} {self._names[each]}" for each in captured)
         text.propagate(text.assign(f"call i32 @{symbol}(ptr %context{operands})"))
 
+    def _next_kernel(self) -> tuple[str, int]:
+        """The name of a new kernel, and the number by which the runtime knows it.
+
+        A relocatable module's symbol ends in its job's key, which makes the number unique.
+        """
+        name, number = self._symbol.removeprefix("kernel."), self.kernels
+        self.kernels += 1
+        if self.text.module.is_relocatable:
+            name, number = f"kernel_{name}", int(name[:15], 16) + number
+        return f"{name}_{number}", number
+
     def _record(self, region: Region, arguments: list[Any]) -> None:
         """Writes the kernel, and the command that launches it. Addresses come before scalars."""
         if len(arguments) > _MOST_ARGUMENTS:
@@ -157,9 +168,7 @@ class _LauncherWriter(StatementWriter):
                 f"a GPU kernel takes at most {_MOST_ARGUMENTS} arguments, not {len(arguments)}"
             )
         text, value = self.text, self._values.value
-        number = text.module.device_kernels
-        text.module.device_kernels += 1
-        name = f"{self._symbol.removeprefix('kernel.')}_{number}"
+        name, number = self._next_kernel()
         write_kernel(self._device, self._request, name, region, arguments)
 
         addresses = [self._names[each] for each in arguments if type_of(each) == "ptr"]

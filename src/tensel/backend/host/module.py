@@ -17,7 +17,7 @@ from tensel.backend.kernels.queue import KernelQueue
 from tensel.backend.kernels.table import KernelTable
 from tensel.backend.kernels.workers import Workers
 from tensel.backend.llvm.compiler import Effort, LlvmCompiler, ObjectCache
-from tensel.backend.llvm.text import ModuleText
+from tensel.backend.llvm.text import ModuleText, identifier
 from tensel.ir.expr import GlobalVar
 from tensel.ir.module import IRModule
 from tensel.ir.traversal import find_all, substitute
@@ -26,7 +26,6 @@ from tensel.relax.analysis.native import native_functions
 from tensel.reporting import progress
 from tensel.runtime.artifact import Artifact, Signature
 from tensel.runtime.background import Background
-from tensel.runtime.cuda.recorder import is_ptx
 
 # Host functions with more text launch so many kernels that their own speed does not matter.
 _LONG_HOST_BYTES = 60_000
@@ -76,8 +75,9 @@ class NativeModule:
     def _listings(self) -> list[str]:
         target = self._text.target
         with LlvmCompiler(target, is_assembly=True) as compiler:
-            parts = self._compile_whole(compiler)
-        return [part.decode() for part in parts if is_ptx(part) or not target.gpu]
+            for source in self._text.device_sources if target.gpu else [self._text.finish()]:
+                compiler.start(source, is_for_device=bool(target.gpu))
+            return [listing.decode() for listing in compiler.results()]
 
     def assembly_by_kernel(self) -> dict[str, str]:
         """The assembly of each loop function, with the routines of its parallel loops."""
@@ -100,11 +100,7 @@ class NativeModule:
         with Background() as background, LlvmCompiler(target, cache) as compiler:
             packed = background.submit(self._weights.finish)
             progress.step("compiling the kernels")
-            if self._backend.has_relocatable_kernels:
-                objects = self._compile_apart(compiler, cache, workers or Workers(self._backend, 0))
-            else:
-                self._write_whole()
-                objects = self._compile_whole(compiler)
+            objects = self._compile_apart(compiler, cache, workers or Workers(self._backend, 0))
             return Artifact(
                 objects=objects,
                 weights=packed.result(),
@@ -139,12 +135,6 @@ class NativeModule:
         jobs = kernels.write_all(self._backend, self._precision)
         return {name: kernels.symbol_of(job) for name, job in jobs.items()}
 
-    def _compile_whole(self, compiler: LlvmCompiler) -> tuple[bytes, ...]:
-        compiler.start(self._text.finish())
-        for source in self._text.device_sources:
-            compiler.start(source, is_for_device=True)
-        return compiler.results()
-
     def _compile_apart(
         self, compiler: LlvmCompiler, cache: ObjectCache | None, workers: Workers
     ) -> tuple[bytes, ...]:
@@ -161,19 +151,23 @@ class NativeModule:
         is_long = len(host := self._text.finish()) > _LONG_HOST_BYTES
         compiler.start(host, effort=Effort.LEAST if is_long else Effort.WHOLE_PIPELINE)
         queue.add(kernels.jobs.values())
-        objects, failures = queue.finish()
+        code, failures = queue.finish()
         if failures:
             reporters = ModuleText(self._text.target)
             reporters.messages = self._text.messages
             for failure in failures:
                 reporters.define_failure(failure)
             compiler.start(reporters.finish(), effort=Effort.LEAST)
-        return *compiler.results(), *objects
+        names = {job.key: identifier(name) for name, job in reversed(kernels.jobs.items())}
+        objects = list(compiler.results())
+        for key, (object_file, *device_modules) in code.items():
+            # A GPU's profilers show the names of its kernels, which a key would not explain.
+            old, new = (each.encode() for each in (f"kernel_{key}", names.get(key, "callee")))
+            objects += object_file, *(ptx.replace(old, new) for ptx in device_modules)
+        return tuple(objects)
 
     def _write_functions(self, kernels: KernelTable) -> None:
         """Writes each public function and all that it reaches, as native code or as a program."""
-        if self._tracer and self._text.target.gpu:
-            self._tracer.count_copies(self._text)
         host = Host(self._module, self._text, self._backend, kernels, self._weights, self._tracer)
         waiting = list(self._public)
         while waiting:

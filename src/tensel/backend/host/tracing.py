@@ -22,7 +22,6 @@ from tensel.error import UnsupportedError
 from tensel.ir import dtype as dtypes
 from tensel.ir.module import IRModule
 from tensel.ir.span import Span
-from tensel.runtime.native.abi import WRITE
 from tensel.runtime.platform import clocks
 
 # For each argument: a tensor's dimensions, an integer alone, or nothing for any other scalar.
@@ -65,25 +64,10 @@ class Tracer:
         # address.
         self._header = (ctypes.c_int64 * 3)()
         self._resize(0)
-        # Likewise shared: `Event.read` and `Event.written` of the call in progress.
-        self._copied = (ctypes.c_int64 * 2)()
 
     def _resize(self, capacity: int) -> None:
         self._log = np.zeros(capacity + _LONGEST_RECORD, np.int64)
         self._header[:] = [0, capacity, self._log.ctypes.data]
-
-    def count_copies(self, module: ModuleText) -> None:
-        """Sends a GPU module's transfers through a routine that adds up their bytes."""
-        text = FunctionText(module)
-        status = text.call("tensel_transfer", "%context", "%kind", "%to", "%from", "%bytes")
-        read, written = _places(self._copied)
-        is_write = text.assign(f"icmp eq i64 %kind, {WRITE}")
-        place = text.assign(f"select i1 {is_write}, ptr {written}, ptr {read}")
-        before = text.assign(f"load i64, ptr {place}")
-        text.line(f"store i64 {text.assign(f'add i64 {before}, %bytes')}, ptr {place}")
-        params = ["ptr %context", "i64 %kind", "ptr %to", "ptr %from", "i64 %bytes"]
-        text.finish("trace.transfer", "i32", params, f"ret i32 {status}")
-        module.wrappers["tensel_transfer"] = "trace.transfer"
 
     @contextmanager
     def call(
@@ -99,13 +83,13 @@ class Tracer:
         text.module.add("trace.clock", clocks.reader_source("trace.clock", triple))
         reserve = text.module.define_once("trace.reserve", lambda: self._write_reserve(text.module))
         backend.wait(text)
-        for place in _places(self._copied):
-            text.line(f"store i64 0, ptr {place}")
+        copied_before = backend.copied_bytes(text)
         start = text.assign("call i64 @trace.clock()")
         yield
         backend.wait(text)
         words = [str(len(self.sites)), start, text.assign("call i64 @trace.clock()")]
-        words += (text.assign(f"load i64, ptr {place}") for place in _places(self._copied))
+        for after, before in zip(backend.copied_bytes(text), copied_before, strict=True):
+            words.append(text.assign(f"sub i64 {after}, {before}"))
         sizes = [_sizes(text, arg) for arg in args]
         words += (size for each in sizes for size in each)
         if len(words) > _LONGEST_RECORD:

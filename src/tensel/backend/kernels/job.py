@@ -75,9 +75,10 @@ def symbol_by_key(job: Job) -> str:
 
 
 class KernelSource(NamedTuple):
-    """A kernel as a module of LLVM IR that any model can link, and what that model must define."""
+    """A kernel as LLVM IR that any model can link, and what that model must define."""
 
-    text: str
+    # The module for the host, and then any for a GPU.
+    modules: list[str]
     failures: list[Failure]
     callees: list[Job]
 
@@ -85,4 +86,4 @@ class KernelSource(NamedTuple):
 def write_alone(job: Job, backend: Backend, precision: str) -> KernelSource:
     module = ModuleText(backend.target, is_relocatable=True)
     callees = write_kernel(job, backend, precision, module, symbol_by_key)
-    return KernelSource(module.finish(), list(module.failures), callees)
+    return KernelSource([module.finish(), *module.device_sources], list(module.failures), callees)

@@ -1,14 +1,14 @@
 """Gets the object code of a module's kernels: from the cache, from workers, or by compiling here.
 
-Each kernel is an object file of its own, and is looked up before it is scheduled. So the cache
-serves any model that has a layer of the same kind.
+Each kernel is an object file of its own, for a GPU with a module of PTX, and is looked up before it
+is scheduled. So the cache serves any model that has a layer of the same kind.
 """
 
 from __future__ import annotations
 
 import threading
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
 from dataclasses import astuple
 from typing import NamedTuple
@@ -25,8 +25,11 @@ from tensel.reporting import progress
 _LARGEST_BATCH = 4
 
 
+_Modules = Sequence[bytes | Future[bytes]]
+
+
 class _Code(NamedTuple):
-    object_file: bytes | Future[bytes]
+    modules: _Modules
     failures: list[Failure]
     callee_keys: list[str]
 
@@ -85,7 +88,7 @@ class KernelQueue:
         return True
 
     def _record(
-        self, job: Job, code: bytes | Future[bytes], failures: list[Failure], callees: list[Job]
+        self, job: Job, code: _Modules, failures: list[Failure], callees: list[Job]
     ) -> None:
         self._done[job.key] = _Code(code, failures, [each.key for each in callees])
         self._enqueue(callees)
@@ -112,22 +115,22 @@ class KernelQueue:
                 for job, result in zip(batch, results, strict=True):
                     self._record(job, *result)
 
-    def finish(self) -> tuple[list[bytes], list[Failure]]:
-        """The object files, in an order that timing cannot change, and their possible failures."""
+    def finish(self) -> tuple[dict[str, list[bytes]], list[Failure]]:
+        """The code by key, in an order that timing cannot change, and its possible failures."""
         while job := self._next():
             progress.step(f"kernel {len(self._done) + 1} of {len(self._known)}")
-            text, failures, callees = write_alone(job, self._backend, self._precision)
+            modules, failures, callees = write_alone(job, self._backend, self._precision)
             # With workers, the other cores are busy. Without, LLVM runs on one of them.
-            code = self._llvm.kernel(text, bool(callees), waits=self._workers.count > 0)
+            code = self._llvm.kernel(modules, bool(callees), waits=self._workers.count > 0)
             with self._changed:
                 self._record(job, code, failures, callees)
         keys = post_order(list(self._added), lambda key: self._done[key].callee_keys, str)
-        objects = {key: _finished(self._done[key].object_file) for key in keys}
+        objects = {key: list(map(_finished, self._done[key].modules)) for key in keys}
         if self._cache is not None:
             new = (key for key in keys if key not in self._cached)
             self._cache.put({self._cache_key(k): (objects[k], self._done[k][1:]) for k in new})
         failures = [failure for key in keys for failure in self._done[key].failures]
-        return list(objects.values()), list(dict.fromkeys(failures))
+        return objects, list(dict.fromkeys(failures))
 
     def _next(self) -> Job | None:
         with self._changed:

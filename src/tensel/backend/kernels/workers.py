@@ -27,8 +27,8 @@ from tensel.importing import installation
 from tensel.ir.garbage_collection import collecting_rarely
 from tensel.runtime.platform import pipes
 
-# A kernel's object file, the failures that it may report, and its callees.
-Result = tuple[bytes, list[Failure], list[Job]]
+# The code of a kernel's modules, the failures that it may report, and its callees.
+Result = tuple[list[bytes], list[Failure], list[Job]]
 
 _PACKAGES = "tensel", "numpy", "llvmlite", "ml_dtypes"
 _PROGRAM = f"import sys; sys.path += sys.argv[2:]; import {__name__} as w; w.main(sys.argv[1])"
@@ -147,5 +147,5 @@ def main(backend_module: str) -> None:
             jobs, backend, precision = pickle.load(requests)
             llvm, reply = LlvmCompiler(backend.target), []
             for job in jobs:
-                text, failures, callees = write_alone(job, backend, precision)
-                reply.append((llvm.kernel(text, bool(callees), waits=True), failures, callees))
+                modules, failures, callees = write_alone(job, backend, precision)
+                reply.append((llvm.kernel(modules, bool(callees), waits=True), failures, callees))

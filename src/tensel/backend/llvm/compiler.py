@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import astuple
 from enum import Enum, auto
@@ -93,14 +93,14 @@ class _Job:
 class ObjectCache(Protocol):
     """Keeps LLVM's results from one compilation to the next. The driver provides it.
 
-    An entry is code, and a description of it in values that JSON can hold.
+    An entry is the code of some modules, and a description of it in values that JSON can hold.
     """
 
     def key_of(self, *parts: object) -> str: ...
 
-    def get(self, key: str) -> tuple[bytes, Any] | None: ...
+    def get(self, key: str) -> tuple[Sequence[bytes], Any] | None: ...
 
-    def put(self, objects: Mapping[str, tuple[bytes, Any]]) -> None: ...
+    def put(self, objects: Mapping[str, tuple[Sequence[bytes], Any]]) -> None: ...
 
 
 class LlvmCompiler(Background):
@@ -130,26 +130,33 @@ class LlvmCompiler(Background):
         Weights are not in the source, so models that differ only in weights share cache entries.
         """
         target = device_of(self._target) if is_for_device else self._target
-        is_assembly, key = self._is_assembly or is_for_device, ""
+        is_assembly, key = self._is_assembly, ""
         if self._cache is not None:
             key = self._cache.key_of(astuple(target), is_assembly, effort.name, source)
             if (found := self._cache.get(key)) is not None:
-                self._results.append(found[0])
+                self._results.extend(found[0])
                 return
         future = self.submit(self._run, _Job(source, target, effort), is_assembly)
         self._results.append(future)
         if key:
             self._uncached[key] = future
 
-    def kernel(self, source: str, has_callees: bool, waits: bool) -> bytes | Future[bytes]:
-        """Compiles a kernel's module: with `waits` on this thread, and otherwise on another."""
-        job = _Job(
-            source, self._target, Effort.EACH_KERNEL if has_callees else Effort.WHOLE_PIPELINE
-        )
-        return job.run(_CALLERS_LOCK, False) if waits else self.submit(self._run, job, False)
+    def kernel(
+        self, sources: Sequence[str], has_callees: bool, waits: bool
+    ) -> list[bytes | Future[bytes]]:
+        """Compiles a kernel's modules: with `waits` on this thread, and otherwise on another.
+
+        The first module is for the host, and any other for a GPU.
+        """
+        effort = Effort.EACH_KERNEL if has_callees else Effort.WHOLE_PIPELINE
+        jobs = [_Job(sources[0], self._target, effort)]
+        jobs += (_Job(each, device_of(self._target), Effort.WHOLE_PIPELINE) for each in sources[1:])
+        if waits:
+            return [job.run(_CALLERS_LOCK, False) for job in jobs]
+        return [self.submit(self._run, job, False) for job in jobs]
 
     def results(self) -> tuple[bytes, ...]:
         """Waits for the code of each module, in the order started, and caches what is new."""
         if self._cache is not None:
-            self._cache.put({key: (x.result(), None) for key, x in self._uncached.items()})
+            self._cache.put({key: ([x.result()], None) for key, x in self._uncached.items()})
         return tuple(each if isinstance(each, bytes) else each.result() for each in self._results)

@@ -5,7 +5,8 @@ an index into its `sites` (places in the model) and a few integers in the call's
 returns 1. The runtime formats the error from these.
 
 A kernel that any model can link cannot know those indices. It calls a routine that is named after
-the failure, and that each model defines.
+the failure, and that each model defines. A GPU's code cannot call the host's, so it stores a digest
+of the message instead.
 """
 
 from __future__ import annotations
@@ -106,12 +107,8 @@ class ModuleText:
         self.sites: dict[str, int] = {"": 0}
         self._symbols = NameSupply(separator="_")
         self.definitions: dict[str, str] = {}
-        # For a GPU: the finished modules of the kernels that this module's functions launch, and
-        # how many such kernels there are.
+        # For a GPU: the finished modules of the kernels that this module's functions launch.
         self.device_sources: list[str] = []
-        self.device_kernels = 0
-        # Functions of the runtime that are called through a routine of this module, by its symbol.
-        self.wrappers: dict[str, str] = {}
         for name, (result, *params) in SUPPORT.items():
             fresh = "noalias " if name == "tensel_acquire" else ""
             self.declare(name, fresh + result, params)
@@ -202,10 +199,9 @@ class FunctionText:
         if support in GPU_SUPPORT:
             self.module.declare(support, result, params)
         typed = ", ".join(f"{kind} {arg}" for kind, arg in zip(params, args, strict=True))
-        symbol = self.module.wrappers.get(support, support)
         if result != "void":
-            return self.assign(f"call {result} @{symbol}({typed})")
-        self.line(f"call void @{symbol}({typed})")
+            return self.assign(f"call {result} @{support}({typed})")
+        self.line(f"call void @{support}({typed})")
         return ""
 
     def offset(self, pointer: str, count: object) -> str:
@@ -288,8 +284,11 @@ class FunctionText:
             routine = f"@{failure.symbol}"
         else:
             message = Message(failure.error, failure.template)
-            words = [module.messages.setdefault(message, len(module.messages)), 0, *words]
-            routine = self._reporter(len(words))
+            if module.target.is_device:
+                module.failures[failure], number = None, message.digest
+            else:
+                number = module.messages.setdefault(message, len(module.messages))
+            routine = self._reporter(len(words := [number, 0, *words]))
         return f"call void {routine}(ptr %context{''.join(f', i64 {word}' for word in words)})"
 
     def _reporter(self, count: int) -> str:

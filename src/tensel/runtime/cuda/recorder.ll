@@ -3,9 +3,9 @@
 ; The functions that are named tensel_gpu_* are linked in place of the memory manager's. A block is
 ; still the host's, for its reference count, but holds only a placeholder for a device address.
 
-; The call's context, the words in the log, the placeholders used so far, the function that carries
-; out the log, whether that function has failed, and the log.
-%Recording = type { %Context, i64, i64, ptr, i64, [$LOG_WORDS x i64] }
+; The call's context, the bytes read and written, the words in the log, the placeholders used so
+; far, the function that carries out the log, whether that function has failed, and the log.
+%Recording = type { %Context, [2 x i64], i64, i64, ptr, i64, [$LOG_WORDS x i64] }
 
 declare ptr @tensel_acquire(ptr, i64, i64)
 declare void @tensel_release(ptr, ptr)
@@ -14,9 +14,9 @@ declare void @tensel_end(ptr, i32)
 ; Has Python carry out the log, and returns 1 if that has ever failed. Python clears the flag as its
 ; last step, so an exception counts as a failure wherever it strikes.
 define internal i32 @flush(ptr %context) {
-  %length.at = getelementptr %Recording, ptr %context, i64 0, i32 1
-  %flush.at = getelementptr %Recording, ptr %context, i64 0, i32 3
-  %failed.at = getelementptr %Recording, ptr %context, i64 0, i32 4
+  %length.at = getelementptr %Recording, ptr %context, i64 0, i32 2
+  %flush.at = getelementptr %Recording, ptr %context, i64 0, i32 4
+  %failed.at = getelementptr %Recording, ptr %context, i64 0, i32 5
   %before = load i64, ptr %failed.at
   %fine = icmp eq i64 %before, 0
   br i1 %fine, label %run, label %done
@@ -33,7 +33,7 @@ done:
 }
 
 define i32 @tensel_record(ptr %context, ptr %words, i64 %count) {
-  %length.at = getelementptr %Recording, ptr %context, i64 0, i32 1
+  %length.at = getelementptr %Recording, ptr %context, i64 0, i32 2
   %before = load i64, ptr %length.at
   %wanted = add i64 %before, %count
   %fits = icmp ule i64 %wanted, $LOG_WORDS
@@ -43,12 +43,12 @@ full:
   br label %append
 append:
   %length = load i64, ptr %length.at
-  %end = getelementptr %Recording, ptr %context, i64 0, i32 5, i64 %length
+  %end = getelementptr %Recording, ptr %context, i64 0, i32 6, i64 %length
   %bytes = mul i64 %count, 8
   call void @llvm.memcpy.p0.p0.i64(ptr %end, ptr %words, i64 %bytes, i1 false)
   %longer = add i64 %length, %count
   store i64 %longer, ptr %length.at
-  %failed.at = getelementptr %Recording, ptr %context, i64 0, i32 4
+  %failed.at = getelementptr %Recording, ptr %context, i64 0, i32 5
   %failed = load i64, ptr %failed.at
   %status = trunc i64 %failed to i32
   ret i32 %status
@@ -69,6 +69,12 @@ define internal void @command(ptr %context, i64 %kind, i64 %count, i64 %a, i64 %
 }
 
 define i32 @tensel_transfer(ptr %context, i64 %kind, i64 %to, i64 %from, i64 %bytes) {
+  %is.write = icmp eq i64 %kind, $WRITE
+  %direction = zext i1 %is.write to i64
+  %copied.at = getelementptr %Recording, ptr %context, i64 0, i32 1, i64 %direction
+  %before = load i64, ptr %copied.at
+  %copied = add i64 %before, %bytes
+  store i64 %copied, ptr %copied.at
   call void @command(ptr %context, i64 %kind, i64 3, i64 %to, i64 %from, i64 %bytes)
   %status = call i32 @flush(ptr %context)
   ret i32 %status
@@ -88,7 +94,7 @@ mark:
   store i64 0, ptr %mark.at
   ret ptr %own
 device:
-  %used.at = getelementptr %Recording, ptr %context, i64 0, i32 2
+  %used.at = getelementptr %Recording, ptr %context, i64 0, i32 3
   %used = load i64, ptr %used.at
   %number = add i64 %used, 1
   %is.small = icmp ult i64 %bytes, $PLACEHOLDER_BYTES

@@ -26,6 +26,7 @@ class Recording(ctypes.Structure):
 
     _fields_ = (
         ("context", abi.Context),
+        ("copied_bytes", ctypes.c_int64 * 2),
         ("length", ctypes.c_int64),
         ("placeholders", ctypes.c_int64),
         ("flush", Flush),

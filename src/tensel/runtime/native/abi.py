@@ -76,6 +76,8 @@ GPU_SUPPORT = {
     "tensel_transfer": ("i32", "ptr", "i64", "ptr", "ptr", "i64"),
 }
 ON_HOST = -1
+# At this offset from the context, two words add up the bytes of all READs and of all WRITEs.
+COPIED_BYTES = ctypes.sizeof(Context)
 
 # A command is its kind, the number of words that follow, and these words:
 # - ALLOCATE: the address, and the size. FREE: the address.
@@ -94,7 +96,10 @@ DEVICE_ALIGNMENT = 16
 
 
 class DeviceError(ctypes.Structure):
-    """The error record of kernels. The first thread that fails claims it for its launch."""
+    """The error record of kernels. The first thread that fails claims it for its launch.
+
+    A kernel is compiled apart from its model's table, so `message` is a `Message.digest`.
+    """
 
     _fields_ = (
         ("launch", ctypes.c_int64),

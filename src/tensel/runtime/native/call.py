@@ -108,8 +108,11 @@ class NativeCode:
 
 def failure_of(artifact: Artifact, record: Context | DeviceError) -> Exception:
     """The exception for an error record."""
-    message, site = artifact.messages[record.message], artifact.sites[record.site]
-    text = message.template.format(*record.values)
+    if isinstance(record, DeviceError):
+        message = next(each for each in artifact.messages if each.digest == record.message)
+    else:
+        message = artifact.messages[record.message]
+    text, site = message.template.format(*record.values), artifact.sites[record.site]
     failure: Exception = getattr(error, message.error)(f"{site}: {text}" if site else text)
     if isinstance(failure, error.WrongVariant):
         failure.values = tuple(record.values)
