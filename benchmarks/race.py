@@ -102,10 +102,10 @@ def race(
     cases = {case: make() for case, make in entry.cases.items()}
     with ExitStack() as stack:
         loaders = stack.enter_context(ThreadPoolExecutor(cores()))
-        workers, loading = [], {}
-        for engine in engines:
-            workers.append(stack.enter_context(spawn(engine.name)))
-            loading[engine.name] = loaders.submit(workers[-1].ask, "load", engine, path, threads)
+        workers, loading = [stack.enter_context(spawn(each.name)) for each in engines], {}
+        list(loaders.map(lambda worker, each: worker.ask("prepare", each, path), workers, engines))
+        for worker, engine in zip(workers, engines, strict=True):
+            loading[engine.name] = loaders.submit(worker.ask, "load", engine, path, threads)
             if not together:
                 loading[engine.name].result()
         loads = {name: each.result() for name, each in loading.items()}

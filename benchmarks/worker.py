@@ -33,9 +33,16 @@ class _Server:
 
     call: Call
 
+    def __init__(self) -> None:
+        self._prepared: list[Any] = []
+
+    def prepare(self, engine: Engine, path: str) -> None:
+        """Does the untimed part of `load` ahead of it."""
+        self._prepared = [engine.prepare(path)]
+
     def load(self, engine: Engine, path: str, threads: int) -> float:
         """The seconds from before the engine's import to a model that is ready to call."""
-        source = engine.prepare(path)
+        source = self._prepared.pop() if self._prepared else engine.prepare(path)
         start = time.perf_counter()
         self.call = engine.load(source, engine.threads or threads)
         return time.perf_counter() - start

@@ -112,6 +112,8 @@ class CompiledGraph:
                 gpu.wait_for_pytorch()
             arrays = model(*inputs)
         except ArgumentError as error:  # Such as a size that PyTorch assumed without a guard.
+            if self._uses_gpu and error.depends_on_data:
+                raise  # PyTorch's kernel would assert, which leaves the GPU unusable.
             raise CallDeclined(error) from error
         found = list(self._results)
         for (index, output), array in zip(self._outputs.items(), arrays, strict=True):
@@ -218,8 +220,9 @@ def _to_torch(output: Output, result: np.ndarray | CudaTensor, is_returned: bool
     order = tuple(output.order or range(result.ndim))
     back = inverse_permutation(order)
     if traced.is_cuda and isinstance(result, CudaTensor):
-        shared = gpu.as_tensor(result, traced.dtype).permute(back)
-        return shared.clone() if is_returned else shared
+        if is_returned:
+            return gpu.copy_of(result, traced.dtype, order)
+        return gpu.as_tensor(result, traced.dtype).permute(back)
     array = np.asarray(result).transpose(back)
     if traced.is_cpu and not is_returned:
         return torch.from_numpy(array.view(f"i{array.itemsize}")).view(traced.dtype)

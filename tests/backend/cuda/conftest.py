@@ -7,6 +7,7 @@ import pytest
 from ptxas import assemble
 
 from tensel.runtime.cuda import player
+from tensel.runtime.cuda.recorder import is_ptx
 from tensel.runtime.platform import cuda
 from tensel.testing import simulated_cuda
 
@@ -19,7 +20,7 @@ def reports(monkeypatch):
     found, load = [], player.Player.__init__
 
     def assemble_and_load(self, gpu, artifact):
-        found.extend(assemble(code.decode()) for code in filter(player.is_ptx, artifact.objects))
+        found.extend(assemble(code.decode()) for code in filter(is_ptx, artifact.objects))
         load(self, gpu, artifact)
 
     if not ON_HARDWARE:  # The driver assembles them there.

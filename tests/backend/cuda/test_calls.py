@@ -95,7 +95,7 @@ def test_graphs_and_memory_are_bounded_and_end_with_the_model(simulator, monkeyp
     del model
     assert simulator.allocated_bytes == 0
     assert calls["cuGraphInstantiateWithFlags"] == calls["cuGraphExecDestroy"] == 10
-    assert calls["cuModuleLoadData"] == calls["cuModuleUnload"]
+    assert calls["cuLibraryLoadData"] == calls["cuLibraryUnload"]
     model = pickle.loads(pickle.dumps(layers))
     model(np.ones((rows, 4), np.float32))
     assert grown < 2 * simulator.allocated_bytes

@@ -5,7 +5,7 @@ from ptxas import assert_no_spills
 
 import tensel
 from tensel import relax
-from tensel.backend.cuda.templates import matmul
+from tensel.backend.cuda.templates import matmul, tile_sizes
 from tensel.driver.inspection import show
 from tensel.ir.dtype import to_numpy
 from tensel.relax import op
@@ -26,16 +26,36 @@ def product(a, b):
 
 
 @pytest.fixture
-def few_blocks(monkeypatch):
-    """Lets a result of two tiles count as large, so that a small test gets the large tiles."""
-    monkeypatch.setattr(matmul, "WANTED_BLOCKS", 2)
+def in_each_tile(target, monkeypatch):
+    """`in_each_tile(module)` compiles it with each tile size in turn as the only one."""
+
+    def models(module):
+        offered, position = [], 0
+
+        def only(shape, tiles, most):
+            offered[:] = tiles
+            return [tiles[position]]
+
+        monkeypatch.setattr(matmul, "tiles_to_compile", only)
+        while not offered or position < len(offered):
+            yield tensel.compile(module, target)
+            position += 1
+
+    return models
 
 
 @each_dtype
 def test_any_sizes(target, dtype, reports):
     module = graph(product, a=tensor(n, k, dtype=dtype), b=tensor(k, m, dtype=dtype))
     model = tensel.compile(module, target)
-    for rows, depth, columns in (1, 1, 1), (0, 3, 2), (3, 0, 4), (33, 70, 65), (5, 1100, 9):
+    for rows, depth, columns in (
+        (1, 1, 1),
+        (0, 3, 2),
+        (3, 0, 4),
+        (33, 70, 65),
+        (5, 1100, 9),
+        (9, 72, 80),
+    ):
         a, b = operand(dtype, rows, depth), operand(dtype, depth, columns, seed=1)
         assert_close(model(a, b), exact(a, b))
     assert_no_spills(reports)
@@ -46,7 +66,7 @@ def test_any_sizes(target, dtype, reports):
 @pytest.mark.parametrize("is_right_transposed", [False, True])
 @pytest.mark.sampled
 def test_each_layout_in_each_tile(
-    target, dtype, is_left_transposed, is_right_transposed, few_blocks, reports
+    dtype, is_left_transposed, is_right_transposed, in_each_tile, reports
 ):
     def layout(rows, columns, is_transposed):
         return tensor(n, *((columns, rows) if is_transposed else (rows, columns)), dtype=dtype)
@@ -59,10 +79,9 @@ def test_each_layout_in_each_tile(
         a=layout(72, 328, is_left_transposed),
         b=layout(328, 56 if dtype == "float32" else 120, is_right_transposed),
     )
-    model = tensel.compile(module, target)
-    for batch in 1, 2:
-        a = operand(dtype, batch, 72, 328)
-        b = operand(dtype, batch, 328, model.outputs[0].shape[-1], seed=1)
+    for model in in_each_tile(module):
+        a = operand(dtype, 2, 72, 328)
+        b = operand(dtype, 2, 328, model.outputs[0].shape[-1], seed=1)
         given = (
             a.swapaxes(1, 2) if is_left_transposed else a,
             b.swapaxes(1, 2) if is_right_transposed else b,
@@ -72,17 +91,18 @@ def test_each_layout_in_each_tile(
 
 
 @each_dtype
-def test_weights_with_an_epilogue_from_few_rows_to_many(target, dtype, few_blocks, reports):
-    w, bias = operand(dtype, 2048, 136), normal(136, seed=1)
+@pytest.mark.sampled
+def test_weights_with_an_epilogue_from_few_rows_to_many(dtype, in_each_tile, reports):
+    w, bias = operand(dtype, 1088, 136), normal(136, seed=1)
 
     def body(x, residual):
         return op.nn.relu(product(x, relax.const(w)) + relax.const(bias)) + residual
 
-    module = graph(body, x=tensor(n, m, 2048, dtype=dtype), r=tensor(n, m, 136))
-    model = tensel.compile(module, target)
-    for shape in (1, 1), (2, 0), (3, 44):
-        x, residual = operand(dtype, *shape, 2048), normal(*shape, 136)
-        assert_close(model(x, residual), np.maximum(exact(x, w) + bias, 0) + residual, least=45)
+    module = graph(body, x=tensor(n, m, 1088, dtype=dtype), r=tensor(n, m, 136))
+    for model in in_each_tile(module):
+        for shape in (1, 1), (2, 0), (3, 67):
+            x, residual = operand(dtype, *shape, 1088), normal(*shape, 136)
+            assert_close(model(x, residual), np.maximum(exact(x, w) + bias, 0) + residual, least=45)
     assert_no_spills(reports)
 
 
@@ -99,6 +119,35 @@ def test_the_instructions_of_each_target(target_name, dtype, present, absent):
     assembly = show(module, "asm", target=target_name)
     assert [each for each in present if each not in assembly] == []
     assert absent not in assembly
+
+
+def test_symbolic_rows_are_copied_by_tma_whenever_they_are_aligned(simulator):
+    module = graph(product, a=tensor(n, k, dtype="float16"), b=tensor(k, m, dtype="float16"))
+    model = tensel.compile(module, "cuda")
+    for depth, columns, maps in (16, 24, 2), (17, 24, 0), (16, 25, 0), (0, 24, 0):
+        simulator.calls.clear()
+        a, b = operand("float16", 3, depth), operand("float16", depth, columns)
+        assert_close(model(a, b), exact(a, b))
+        assert simulator.calls["cuTensorMapEncodeTiled"] == maps
+
+
+def test_the_launcher_takes_larger_tiles_for_more_rows(simulator, monkeypatch):
+    monkeypatch.setattr(tile_sizes, "WANTED_BLOCKS", 2)
+    w = operand("float16", 64, 256)
+    module = graph(lambda x: product(x, relax.const(w)), x=tensor(n, 64, dtype="float16"))
+    model = tensel.compile(module, "cuda")
+    for rows in 1, 512:
+        assert_close(model(x := operand("float16", rows, 64)), exact(x, w))
+    assert len(set(simulator.launches)) == 2
+
+
+def test_tiles_in_bands_cover_the_result(gpu, monkeypatch):
+    monkeypatch.setattr(matmul, "_BAND", 2)
+    monkeypatch.setattr(matmul, "tiles_to_compile", lambda shape, tiles, most: tiles[-1:])
+    model = tensel.compile(graph(product, a=tensor(2, n, 8), b=tensor(2, 8, 136)), "cuda")
+    for rows in 31, 64, 150:
+        a, b = normal(2, rows, 8), normal(2, 8, 136)
+        assert_close(model(a, b), exact(a, b))
 
 
 def test_few_rows_split_the_depth(simulator):

@@ -22,6 +22,7 @@ from tensel.frontend.torch.graph import Input, Output, import_graph, placeholder
 from tensel.frontend.torch.schemas import decompositions
 from tensel.runtime.cuda.code import CudaCode
 from tensel.runtime.cuda.device import Gpu
+from tensel.torch_backend import entry_point
 
 pytestmark = pytest.mark.filterwarnings("error:Tensel leaves")
 
@@ -164,7 +165,9 @@ def test_a_call_waits_for_pytorchs_stream_first(calls, monkeypatch):
     assert calls[0] == 1  # The handle of the default stream.
 
 
-def test_a_bad_index_is_an_error_and_the_gpu_stays_usable():
+def test_a_bad_index_is_an_error_and_the_gpu_stays_usable(monkeypatch):
+    """PyTorch must not try the call too: its kernel would assert, which ends the CUDA context."""
+    monkeypatch.delattr(entry_point._CallWithFallback, "_fall_back_once")
     compiled, table = fast(lambda table, at: table[at]), normal(4)
     at = torch.tensor([3, 0]).to(GPU)
     assert_same(compiled(table, at), table[at])
@@ -252,6 +255,7 @@ def test_cudnn_batch_norm():
     assert_computes(lambda *x: aten.cudnn_batch_norm(*x, False, 0.1, 1e-5)[0], wanted, *args)
 
 
+@pytest.mark.skipif(torch.cuda.device_count() == 1, reason="PyTorch will not trace for another")
 def test_a_second_gpu_is_refused():
     with pytest.raises(UnsupportedError, match="device cuda:1"):
         imported(lambda x: x + 1, torch.ones(2), device="cuda:1")

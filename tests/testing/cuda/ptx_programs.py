@@ -71,7 +71,8 @@ def download(gpu, address, like):
 
 
 def load(gpu, text):
-    module = gpu.driver.get("cuModuleLoadData", text.encode())
+    library = gpu.driver.get("cuLibraryLoadData", text.encode(), *(None, None, 0) * 2)
+    module = gpu.driver.get("cuLibraryGetModule", library)
     return gpu.driver.get("cuModuleGetFunction", module, b"k")
 
 

@@ -75,7 +75,7 @@ def test_any_exception_becomes_a_status():
 )
 def test_a_bad_module_is_refused_when_it_loads(body, target, cause):
     with current_gpu("sm_80") as gpu:
-        with pytest.raises(TenselError, match=f"cuModuleLoadData.*{cause}"):
+        with pytest.raises(TenselError, match=f"cuLibraryLoadData.*{cause}"):
             load(gpu, program(body, declarations=".global .u32 g;", target=target))
         assert gpu.allocated_bytes == 0
 

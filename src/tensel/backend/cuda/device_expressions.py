@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from tensel import tir
+from tensel.backend.llvm import formulas
 from tensel.backend.llvm.elementary import ELEMENTARY, call_fmod
 from tensel.backend.llvm.memory import Memory
 from tensel.backend.llvm.text import FunctionText, storage_dtype, type_suffix, value_type
@@ -16,6 +17,7 @@ from tensel.ir import dtype as dtypes
 from tensel.runtime.native.abi import DEVICE_ALIGNMENT
 from tensel.tir.expr import BinaryOp, Division, PrimExpr, as_expr
 from tensel.tir.gpu import COPY_BYTES, LINE_BYTES, WARP_SIZE
+from tensel.tir.op import address_of
 
 # The intrinsics of LLVM that take no operand but a constant, and give no result.
 _STATEMENTS = {
@@ -39,6 +41,10 @@ _ASSEMBLY = {
 _SWIZZLE_128_BYTES = 1
 
 
+def _is_float32(x: PrimExpr) -> bool:
+    return dtypes.element(x.dtype) == "float32"
+
+
 class DeviceExpressions(Memory):
     def __init__(self, text: FunctionText, names: dict[Any, str] | None = None) -> None:
         super().__init__(text, names)
@@ -52,7 +58,7 @@ class DeviceExpressions(Memory):
                 return math.gcd(value, DEVICE_ALIGNMENT)
             case tir.Mul(a, b):
                 return min(self.divisor_of(a) * self.divisor_of(b), DEVICE_ALIGNMENT)
-            case tir.Add(a, b) | tir.Sub(a, b) | tir.FloorMod(a, b):
+            case tir.Add(a, b) | tir.Sub(a, b) | tir.FloorMod(a, b) | tir.Min(a, b):
                 return min(self.divisor_of(a), self.divisor_of(b))
         return self.divisors.get(index, 1)
 
@@ -109,7 +115,11 @@ class DeviceExpressions(Memory):
             case tir.Call(intrinsic="exp_below_zero", args=(x,), dtype="float32"):
                 # The error is 2 ulp, and the rounding of the product matters only for tiny results.
                 power = self.typed(x * math.log2(math.e))
-                return self.text.pure(f"call float @llvm.nvvm.ex2.approx.f32({power})")
+                return self.text.pure(f"call float @llvm.nvvm.ex2.approx.ftz.f32({power})")
+            case tir.Call(intrinsic="erf" | "tanh" as name, args=(x,)) if _is_float32(x):
+                formula = formulas.erf if name == "erf" else formulas.tanh
+                x = self.given(self.operand(x), x.dtype)
+                return self.operand(formula(x, self._divide_moderate))
             case tir.Call(intrinsic="copy_async", args=(target, source, is_inside)):
                 size = self.typed(tir.Select.of(is_inside, tir.const(COPY_BYTES, "int32"), 0))
                 typed = f"{self._in_space(target, 3)}, {self._in_space(source, 1)}, {size}"
@@ -126,6 +136,17 @@ class DeviceExpressions(Memory):
             case _:
                 return super().translate(expr)
         return "0"
+
+    def _divide_moderate(self, a: PrimExpr, b: PrimExpr) -> PrimExpr:
+        """`a / b` without the branches of a full division, where nothing is huge or tiny."""
+
+        def reciprocal(lane: PrimExpr) -> str:
+            return self.text.pure(f"call float @llvm.nvvm.rcp.approx.ftz.f({self.typed(lane)})")
+
+        a, b = (self.given(self.operand(each), each.dtype) for each in (a, b))
+        inverse = self.given(self._each_lane(reciprocal, [b]), b.dtype)
+        estimate = self.given(self.operand(a * inverse), a.dtype)
+        return estimate + inverse * (a - b * estimate)
 
     def _in_space(self, address: PrimExpr, space: int) -> str:
         """A typed pointer into global (1) or shared (3) memory."""
@@ -166,12 +187,18 @@ class DeviceExpressions(Memory):
 
     def _descriptor(self, start: PrimExpr, panel_bytes: int) -> str:
         """The 64 bits that describe an operand of `wgmma`. Its fields count in 16 bytes."""
-        address = self.given(self._as_register(start).removeprefix("i32 "), "uint32")
         between_panels, between_eight_rows = max(panel_bytes, 16), 8 * LINE_BYTES
         fields = (
             between_panels // 16 << 16 | between_eight_rows // 16 << 32 | _SWIZZLE_128_BYTES << 62
         )
-        return self.typed((address >> 4 & 0x3FFF).astype("int64") | fields)
+        index: PrimExpr = tir.const(0, "int64")
+        match start:
+            # Masking only the buffer's own address lets a tile's descriptors differ by constants.
+            case tir.Call(intrinsic="address_of", args=(tir.BufferLoad() as element,)):
+                index, start = element.indices[0], address_of(element.replace(indices=[index]))
+        address = self.given(self._as_register(start).removeprefix("i32 "), "uint32")
+        low = (address >> 4 & 0x3FFF) + (index >> 3).astype("uint32") + (fields & 0xFFFFFFFF)
+        return self.typed(low.astype("int64") | fields >> 32 << 32)
 
     def _wgmma(self, dtype: str, operands: Sequence[PrimExpr], sums: PrimExpr) -> str:
         a, a_panels, b, b_panels = operands

@@ -12,7 +12,7 @@ from typing import Any
 
 from tensel import tir
 from tensel.backend.cuda.device_expressions import DeviceExpressions
-from tensel.backend.cuda.regions import Region
+from tensel.backend.cuda.regions import MOST_BLOCKS, Region
 from tensel.backend.interface import KernelRequest
 from tensel.backend.llvm.arithmetic import Arithmetic
 from tensel.backend.llvm.text import FunctionText, ModuleText
@@ -141,7 +141,12 @@ class _DeviceWriter(StatementWriter):
 
     def _register(self, name: str, axis: str) -> PrimExpr:
         """A special register: "tid" or "ctaid" for an index, "ntid" or "nctaid" for a count."""
-        value = self.text.pure(f"call i32 @llvm.nvvm.read.ptx.sreg.{name}.{axis[-1]}()")
+        # If LLVM knows the range of a block's index, it can compute indices in 32 bits.
+        count = self._region.grid[BLOCK_AXES.index(axis)] if name == "ctaid" else None
+        limits = ""
+        if isinstance(count, tir.IntImm) and 0 < count.value <= MOST_BLOCKS[0]:
+            limits = f"range(i32 0, {count.value}) "
+        value = self.text.pure(f"call {limits}i32 @llvm.nvvm.read.ptx.sreg.{name}.{axis[-1]}()")
         return self._values.given(self.text.pure(f"zext i32 {value} to i64"), "int64")
 
     def statement(self, stmt: tir.Stmt | None) -> None:

@@ -17,9 +17,9 @@ from tensel.tir.expr import BinaryOp, ExprLike, PrimExpr, is_constant
 from tensel.tir.gpu import WARP_SIZE, GpuNest, shuffle_xor
 from tensel.tir.op import product, unravel
 
-# About the number of multiprocessors of the largest GPUs. It is not the actual number, so that
+# The multiprocessors of a large GPU, the H100. It is not the actual GPU's number, so that
 # the order of a sum does not depend on the GPU.
-WANTED_BLOCKS = 128
+WANTED_BLOCKS = 132
 # Few enough that a small tensor still spreads over many multiprocessors.
 _THREADS = 128
 # Four float32 are the widest load.

@@ -6,6 +6,7 @@ The polynomials are minimax fits for relative error, over the range that each fu
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 
 from tensel import tir
@@ -117,27 +118,33 @@ def log1p(x: PrimExpr) -> PrimExpr:
     return Select.of((total == 1) | (x == math.inf), x, tir.log(total) * (x / (total - 1)))
 
 
+Divide = Callable[[PrimExpr, PrimExpr], PrimExpr]
+
+
 def _saturating(
-    x: PrimExpr, limit: float, numerator: Sequence[float], denominator: Sequence[float]
+    x: PrimExpr,
+    limit: float,
+    numerator: Sequence[float],
+    denominator: Sequence[float],
+    divide: Divide,
 ) -> PrimExpr:
     """An odd rational function, clamped to [-1, 1]. It must have reached 1 at `limit`."""
     x = _clamp(x, -limit, limit)
     square = x * x
-    return _clamp(
-        x * (_polynomial(square, numerator) / _polynomial(square, denominator)), -1.0, 1.0
-    )
+    ratio = divide(_polynomial(square, numerator), _polynomial(square, denominator))
+    return _clamp(x * ratio, -1.0, 1.0)
 
 
-def erf(x: PrimExpr) -> PrimExpr:
+def erf(x: PrimExpr, divide: Divide = operator.truediv) -> PrimExpr:
     numerator = [1.12837915, 0.190407053, 0.0527488054, 0.00376564342, 2.84883546e-4, 2.05008569e-6]
     denominator = [1, 0.502076598, 0.114109358, 0.0149692694, 0.00116254235, 3.80917416e-5]
-    return _saturating(x, 4.2, numerator, denominator)
+    return _saturating(x, 4.2, numerator, denominator, divide)
 
 
-def tanh(x: PrimExpr) -> PrimExpr:
+def tanh(x: PrimExpr, divide: Divide = operator.truediv) -> PrimExpr:
     numerator = [1, 0.133810265, 0.00349558913, 2.06090979e-5, 1.33546812e-8]
     denominator = [1, 0.467143421, 0.0258769861, 3.28563642e-4, 7.77656679e-7]
-    return _saturating(x, 10.0, numerator, denominator)
+    return _saturating(x, 10.0, numerator, denominator, divide)
 
 
 FOR_FLOAT32: dict[str, Callable[[PrimExpr], PrimExpr]] = {

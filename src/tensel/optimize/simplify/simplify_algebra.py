@@ -13,12 +13,14 @@ from tensel.relax.dpl.match import Match
 from tensel.relax.dpl.rules import PatternRewriter, rule
 from tensel.relax.lattice import is_base_of
 from tensel.relax.op.definition import definition_of
+from tensel.relax.op.elementwise import Elementwise
 from tensel.relax.op.image import Resize2D
 from tensel.relax.op.movement.views import View
 from tensel.relax.op.shape_rules import ShapeRules
 from tensel.relax.op.vision.resampling import Resample
 from tensel.relax.rewriting.rewriter import RewritePass, dtype_of, rank_of
-from tensel.relax.struct_info import dims_of
+from tensel.relax.struct_info import Dims, dims_of
+from tensel.tir.expr import is_constant
 from tensel.tir.op import product
 
 
@@ -39,7 +41,16 @@ def _can_replace(operand: relax.Expr, call: relax.Call) -> bool:
     return bool(is_known) and is_base_of(info, operand.struct_info)
 
 
+def _plainly_broadcasts(operand: relax.Expr, dims: Dims) -> bool:
+    """Whether each of the operand's dimensions is the constant 1, or provably that of `dims`."""
+    if (own := dims_of(operand.struct_info)) is None or len(own) > len(dims):
+        return False
+    pairs = zip(reversed(own), reversed(dims), strict=False)
+    return all(is_constant(a, 1) or ShapeRules().same(a, b) for a, b in pairs)
+
+
 _x = wildcard()
+_broadcast = is_op("relax.broadcast_to")(_x, wildcard())
 _exponent = _is_number(2, 3)
 _divisor = is_const().satisfies(_has_finite_reciprocal)
 _inner_transpose = is_op("relax.permute_dims")(_x)
@@ -71,6 +82,35 @@ class _Simplifier(PatternRewriter):
     )
     def _identity(self, call: relax.Call, match: Match) -> relax.Expr | None:
         return match[_x] if _can_replace(match[_x], call) else None
+
+    @rule(is_operator(Elementwise)(varg_default_wildcard=True))
+    def _broadcast_last(self, call: relax.Call, match: Match) -> relax.Expr | None:
+        """Computes each distinct element once. A mask then stays as small as it was made."""
+        operands = list(map(self._before_broadcast, call.args))
+        if operands == list(call.args) or (dims := dims_of(call.struct_info)) is None:
+            return None
+        tensors = (x for x in operands if isinstance(x.struct_info, relax.TensorStructInfo))
+        if not all(_plainly_broadcasts(each, dims) for each in tensors):
+            return None
+        small = self.builder_.normalize(definition_of(call).call(*operands).replace(span=call.span))
+        return small if _can_replace(small, call) else op.broadcast_to(small, relax.ShapeExpr(dims))
+
+    @rule(is_op("relax.fused_attention")(varg_default_wildcard=True))
+    def _attention_broadcasts_itself(self, call: relax.Call, match: Match) -> relax.Expr | None:
+        *factors, extras = call.args
+        if not isinstance(extras, relax.Tuple):
+            return None
+        small = list(map(self._before_broadcast, extras.fields))
+        if small == list(extras.fields):
+            return None
+        return call.replace(args=[*factors, relax.Tuple(small)])
+
+    def _before_broadcast(self, expr: relax.Expr) -> relax.Expr:
+        """The operand of a `broadcast_to` that cannot fail, or else `expr` itself."""
+        if (match := self.match(_broadcast, expr)) is None:
+            return expr
+        x, dims = match[_x], dims_of(expr.struct_info)
+        return x if dims is not None and _plainly_broadcasts(x, dims) else expr
 
     @rule(is_op("relax.power")(_x, _exponent))
     def _small_power(self, call: relax.Call, match: Match) -> relax.Expr | None:
@@ -135,6 +175,8 @@ class _Simplifier(PatternRewriter):
 
 class SimplifyAlgebra(RewritePass):
     """Removes identity operators, composes views and transposes, and expands small powers.
+
+    A broadcast moves behind the elementwise operators that read it.
 
     a = R.astype(x, x.dtype)
     y = R.power(a, R.const(2.0))            ->      y = R.multiply(x, x)

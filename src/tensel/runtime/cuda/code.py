@@ -29,7 +29,7 @@ from tensel.runtime.cuda.player import Player
 from tensel.runtime.cuda.recorder import PLACEHOLDER_BYTES, Flush, HostCode, Recording
 from tensel.runtime.cuda.tensor import CudaTensor
 from tensel.runtime.native import leaves
-from tensel.runtime.native.abi import DEVICE_ALIGNMENT
+from tensel.runtime.native.abi import DEVICE_ALIGNMENT, Context, DeviceError
 from tensel.runtime.native.call import failure_of
 from tensel.runtime.native.loader import SupportCode, support_code, why_cannot_run
 from tensel.runtime.platform import cuda
@@ -128,6 +128,8 @@ class _Call:
         self._uploading: list[np.ndarray] = []
         # The error that carrying out a part of the log has raised.
         self._failure: BaseException | None = None
+        # Whether the host function has waited for the GPU, as it does to read elements.
+        self._has_waited = False
 
     def run(self, given: list[Any], key: int) -> Any:
         loaded, signature = self._loaded, self._signature
@@ -216,16 +218,22 @@ class _Call:
             loaded.player.play(recording.logged(), self._memory)
         if status:
             self._wait()  # As on a CPU, a kernel's error comes before that of a later check.
-            raise failure_of(loaded.artifact, recording.context)
+            raise self._error_of(recording.context, depends_on_data=self._has_waited)
 
     def _wait(self) -> None:
         """Waits for the GPU, and raises the error of a kernel that has failed."""
         if (record := self._loaded.player.take_error()) is not None:
-            raise failure_of(self._loaded.artifact, record)
+            raise self._error_of(record, depends_on_data=True)
+
+    def _error_of(self, record: Context | DeviceError, depends_on_data: bool) -> Exception:
+        if isinstance(error := failure_of(self._loaded.artifact, record), ArgumentError):
+            error.depends_on_data = depends_on_data
+        return error
 
     def _flush(self) -> None:
         """The host function calls this when it waits for the device, or the log is full."""
         try:
+            self._has_waited = True
             self._loaded.player.play(self._loaded.recording.logged(), self._memory)
             self._wait()
             self._loaded.recording.has_failed = 0

@@ -74,6 +74,15 @@ class Gpu:
                 self._is_taken = was_taken
                 self.driver.call("cuCtxPopCurrent_v2", None)
 
+    @contextmanager
+    def helping(self) -> Iterator[None]:
+        """Lets another thread call the driver for the thread whose turn it is."""
+        self.driver.call("cuCtxPushCurrent_v2", self._context)
+        try:
+            yield
+        finally:
+            self.driver.call("cuCtxPopCurrent_v2", None)
+
     def later(self, function: Callable[..., None], *args: Any) -> None:
         """Has the next turn begin with `function(*args)`."""
         self._chores.append((function, *args))
@@ -159,9 +168,9 @@ class Gpu:
         self.read(array.ctypes.data, address, array.nbytes)
         return array
 
-    def copy(self, target: int, source: int, size: int) -> None:
+    def copy(self, target: int, source: int, size: int, stream: int = 0) -> None:
         if size:
-            self.driver.call("cuMemcpyDtoDAsync_v2", target, source, size, self.stream)
+            self.driver.call("cuMemcpyDtoDAsync_v2", target, source, size, stream or self.stream)
 
     def synchronize(self) -> None:
         self.driver.call("cuStreamSynchronize", self.stream)

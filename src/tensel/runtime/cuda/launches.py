@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensel.runtime.cuda.device import Gpu
-from tensel.runtime.platform import cuda, memory
+from tensel.runtime.platform import cuda
 
 
 class Launch(NamedTuple):
@@ -25,7 +25,8 @@ class Launch(NamedTuple):
 def tensor_map(gpu: Gpu, address: int, axes: Sequence[Sequence[int]]) -> np.ndarray:
     """Encodes a tensor for box copies. Each axis is its extent, its stride and the box's size."""
     (extents, strides, box), rank = zip(*axes, strict=True), len(axes)
-    encoded = memory.zeros(cuda.TENSOR_MAP_BYTES)
+    room = np.empty(2 * cuda.TENSOR_MAP_BYTES, np.uint8)  # The map must be aligned.
+    encoded = room[-room.ctypes.data % cuda.TENSOR_MAP_BYTES :][: cuda.TENSOR_MAP_BYTES]
     gpu.driver.call(
         "cuTensorMapEncodeTiled",
         *(encoded.ctypes.data, cuda.UNSIGNED_OF_SIZE[strides[0]], rank, address),

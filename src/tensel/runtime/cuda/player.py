@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import re
 from collections import OrderedDict
 from collections.abc import Sequence
 
@@ -11,19 +10,15 @@ import numpy as np
 
 from tensel.runtime.artifact import Artifact
 from tensel.runtime.cuda.device import Gpu
+from tensel.runtime.cuda.functions import Functions
 from tensel.runtime.cuda.launches import Graph, Launch, launch_now, tensor_map
 from tensel.runtime.cuda.placeholders import Placeholders
 from tensel.runtime.cuda.plan import Kernel, Plan, Transfer
-from tensel.runtime.cuda.recorder import PLACEHOLDER_BYTES, is_ptx
+from tensel.runtime.cuda.recorder import PLACEHOLDER_BYTES
 from tensel.runtime.native.abi import COPY, READ, DeviceError
-from tensel.runtime.platform import cuda
 
 # How many different logs are remembered, each with its graphs once it has come twice.
 _REMEMBERED_LOGS = 64
-# A kernel's name ends in its number.
-_ENTRY = re.compile(rb"\.entry (\w+_(\d+))\(")
-# The shared memory that a kernel may have without asking.
-_PLAIN_SHARED_BYTES = 48 * 1024
 # Room for the error record, which keeps the weights as aligned as any allocation.
 _WEIGHTS_OFFSET = 256
 
@@ -45,18 +40,9 @@ class Player:
     """A model's kernels and weights on the GPU. Its methods need the GPU's `turn`."""
 
     def __init__(self, gpu: Gpu, artifact: Artifact) -> None:
-        self._gpu = gpu
-        self._modules: list[int] = []
-        self._functions: dict[int, int] = {}
-        self._shared_limits: dict[int, int] = {}
+        self._gpu, self._functions = gpu, Functions(gpu, artifact)
         # For each log, its plan, and the replay of each of its steps that has one.
         self._logs: OrderedDict[bytes, tuple[Plan, dict[int, _Replay]]] = OrderedDict()
-        # Each module is loaded when one of its kernels is first launched.
-        self._sources = {
-            int(number): code
-            for code in filter(is_ptx, artifact.objects)
-            for _, number in _ENTRY.findall(code)
-        }
         # One allocation holds the error record and then the weights.
         self._no_error = np.zeros(ctypes.sizeof(DeviceError), np.uint8)
         self._error = gpu.allocate(_WEIGHTS_OFFSET + artifact.weights.nbytes)
@@ -73,26 +59,12 @@ class Player:
         self._gpu.free(self._error)
         while self._logs:
             self._forget_oldest_log()
-        for module in self._modules:
-            self._gpu.driver.call("cuModuleUnload", module)
+        self._functions.unload()
 
     def _forget_oldest_log(self) -> None:
         _, (_, replays) = self._logs.popitem(last=False)
         for replay in replays.values():
             replay.graph.destroy()
-
-    def _function(self, number: int, shared_bytes: int) -> int:
-        driver = self._gpu.driver
-        if number not in self._functions:
-            code = self._sources[number]
-            self._modules.append(module := driver.get("cuModuleLoadData", code))
-            for name, each in _ENTRY.findall(code):
-                self._functions[int(each)] = driver.get("cuModuleGetFunction", module, name)
-        function = self._functions[number]
-        if shared_bytes > self._shared_limits.get(number, _PLAIN_SHARED_BYTES):
-            driver.call("cuFuncSetAttribute", function, cuda.MAX_DYNAMIC_SHARED_BYTES, shared_bytes)
-            self._shared_limits[number] = shared_bytes
-        return function
 
     def _launch(self, kernel: Kernel, identity: int, memory: Placeholders) -> Launch:
         addresses = list(map(memory.resolve, kernel.addresses))
@@ -100,13 +72,16 @@ class Player:
         maps = [tensor_map(self._gpu, *pair) for pair in zip(tensors, kernel.maps, strict=True)]
         arguments = [self._error, identity, kernel.site, *addresses, *kernel.scalars]
         return Launch(
-            self._function(kernel.number, kernel.sizes[-1]), kernel.sizes, arguments, maps
+            self._functions.get(kernel.number, kernel.sizes[-1]), kernel.sizes, arguments, maps
         )
 
     def play(self, log: bytes, memory: Placeholders) -> None:
         """A log that comes again, as the same sizes give it, launches its kernels as graphs."""
         if not (is_known := log in self._logs):
-            self._logs[log] = Plan(log), {}
+            plan = Plan(log)
+            runs = (step for step in plan.steps if not isinstance(step, Transfer))
+            self._functions.load(kernel.number for run in runs for kernel in run)
+            self._logs[log] = plan, {}
             if len(self._logs) > _REMEMBERED_LOGS:
                 self._forget_oldest_log()
         self._logs.move_to_end(log)
@@ -118,7 +93,7 @@ class Player:
             if isinstance(step, Transfer):
                 self._transfer(step, memory)
                 continue
-            if is_known and len(step) > 1:
+            if is_known:
                 self._replay(replays, index, step, launched + 1, memory)
             else:
                 for identity, kernel in enumerate(step, launched + 1):

@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from tensel.error import ArgumentError
-from tensel.runtime.artifact import Devices, Spec
+from tensel.runtime.artifact import Devices, Spec, TensorSpec
 from tensel.runtime.cuda.device import Chunk, Gpu, current_gpu
 from tensel.runtime.platform import cuda
 from tensel.runtime.values import dlpack, marshal
@@ -132,6 +132,12 @@ class CudaTensor:
                 gpu.synchronize()
         return self
 
+    def copy_on(self, stream: int, target: int) -> None:
+        """Starts a copy of a dense tensor to an address, on another library's stream."""
+        self._streams.add(stream)
+        with self._gpu.turn():
+            self._gpu.copy(target, self._address, self.nbytes, stream)
+
     def __dlpack_device__(self) -> tuple[int, int]:
         return dlpack.CUDA, 0
 
@@ -227,6 +233,11 @@ def borrowed(producer: Any) -> CudaTensor:
 
 def conform(value: Any, spec: Spec, place: str = "") -> Any:
     """`marshal.conform`, with each tensor that is on the GPU as a `CudaTensor`."""
+    if type(value) is CudaTensor and type(spec) is TensorSpec and spec.dtype:  # The usual case.
+        has_the_rank = spec.shape is not None and len(value.shape) == len(spec.shape)
+        has_the_dtype = value.dtype == marshal.numpy_dtype(spec.dtype)
+        if has_the_rank and has_the_dtype and value._gpu is current_gpu():
+            return value
     return marshal.conform(value, spec, place, borrowed)
 
 

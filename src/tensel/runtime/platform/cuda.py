@@ -57,8 +57,10 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "cuCtxPushCurrent_v2": (_Handle,),
     "cuCtxPopCurrent_v2": (_NewHandle,),
     "cuCtxSynchronize": (),
-    "cuModuleLoadData": (_NewHandle, c_char_p),
-    "cuModuleUnload": (_Handle,),
+    # The library, its code, and two lists of options, each as names, values and a count.
+    "cuLibraryLoadData": (_NewHandle, c_char_p, *(c_void_p, c_void_p, c_uint) * 2),
+    "cuLibraryGetModule": (_NewHandle, _Handle),
+    "cuLibraryUnload": (_Handle,),
     "cuModuleGetFunction": (_NewHandle, _Handle, c_char_p),
     "cuFuncSetAttribute": (_Handle, c_int, c_int),
     "cuMemAlloc_v2": (POINTER(_Address), c_size_t),

@@ -185,7 +185,9 @@ class SimulatedGPU:
 
     # Modules.
 
-    def cuModuleLoadData(self, handle: Any, text: bytes) -> None:
+    def cuLibraryLoadData(self, handle: Any, text: bytes, *options: Any) -> None:
+        """A library is its one module here."""
+        require(not any(options), "options are not simulated")
         module = _Module()
         loaded = self._register(module)
         try:
@@ -197,7 +199,7 @@ class SimulatedGPU:
                     kernel = linker.link(parsed, function, module.addresses)
                     module.functions[name] = self._register(kernel)
         except Fault as fault:
-            self.cuModuleUnload(loaded)
+            self.cuLibraryUnload(loaded)
             if fault.status != Status.OUT_OF_MEMORY:
                 fault.status = Status.INVALID_PTX
             raise
@@ -210,7 +212,11 @@ class SimulatedGPU:
         runs = ahead == 0 if target.endswith("a") else ahead >= 0
         require(runs, f"a module for the target {target} cannot run on {self.architecture}")
 
-    def cuModuleUnload(self, handle: int) -> None:
+    def cuLibraryGetModule(self, module: Any, library: int) -> None:
+        self._find(library, _Module)
+        module[0] = library
+
+    def cuLibraryUnload(self, handle: int) -> None:
         module = self._find(handle, _Module)
         for address in module.addresses.values():
             self._memory.free(address)

@@ -48,11 +48,13 @@ from tensel.tir.stage import Stage
 class _Tile(NamedTuple):
     rows: int
     threads: int
+    # The blocks that share a multiprocessor, and so hide each other's waits.
+    at_once: int = 1
 
 
 # A tall tile for prompts, and a flat one for a few queries. On tensor cores a warp has 16 rows.
 _SCALAR_TILES = _Tile(64, 256), _Tile(16, 128)
-_MMA_TILES = _Tile(64, 128), _Tile(16, 32)
+_MMA_TILES = _Tile(64, 128, at_once=4), _Tile(16, 32)
 # With more features, a thread's part of the output does not fit in its registers.
 _MOST_FEATURES = 256
 # With few features, a tile has a whole line of weights for each query.
@@ -144,6 +146,7 @@ class _AttentionWriter:
         heads = _split_heads(head_axes, [attention.key, value])
         formulas = [attention.query, attention.key, value, attention.score]
         query, key, self._value, self._score = substitute(formulas, heads.place)
+        self._dot_products = loads(self._score, attention.first.buffer)
         self._epilogue = substitute(substitute(attention.epilogue, renamed), heads.place)
         self._batches, self._rows = heads.batches, [*heads.groups, query_axis]
         self._keys = self._key.dom.extent
@@ -205,7 +208,8 @@ class _AttentionWriter:
         nest, parts, features = self._nest, grid[0], self._feature.dom.extent
         lanes = vector_width(features)
         steps = nest.let("steps", tir.ceildiv(tir.ceildiv(self._keys, self._keys_per_tile), parts))
-        with nest.blocks(product(grid)) as number, nest.threads(tile.threads) as thread:
+        at_once = tile.at_once if self._needs_few_registers else 1
+        with nest.blocks(product(grid), at_once) as number, nest.threads(tile.threads) as thread:
             block = Block(nest, thread, tile.threads)
             part, batch, down = (nest.let("index", i) for i in unravel(number, grid))
             top = down * tile.rows
@@ -221,22 +225,32 @@ class _AttentionWriter:
                         nest.store(rows.peaks, [output.row(each)], own.peaks[each])
                         nest.store(rows.totals, [output.row(each)], total)
             nest.barrier()
-            with output.each_run(lanes) as (row, column, staged):
-                i = nest.let("i", top + row)
-                peak, total = rows.peaks[row], rows.totals[row]
-                with nest.when((i < points(self._rows)) & (column < features)):
-                    with nest.when(parts == 1):
-                        run = tir.Ramp(column, 1, lanes) if lanes > 1 else column
-                        self._finish([batch, i, column], staged[row, run], peak, total)
-                    if partials is not None:
-                        with nest.otherwise():
-                            outputs, softmax = partials
-                            with nest.lanes(lanes) as lane:
-                                index = [part, batch, i, column + lane]
-                                nest.store(outputs, index, staged[row, column + lane])
-                            with nest.when(column == 0):
-                                nest.store(softmax.peaks, [part, batch, i], peak)
-                                nest.store(softmax.totals, [part, batch, i], total)
+            staged, valid = output.staged(), [points(self._rows) - top, features]
+            with nest.when(parts == 1), output.each_run(lanes, valid) as (row, column):
+                run = staged[row, tir.Ramp(column, 1, lanes) if lanes > 1 else column]
+                self._finish([batch, top + row, column], run, rows.peaks[row], rows.totals[row])
+            if partials is None:
+                return
+            with nest.otherwise(), output.each_run(lanes, valid) as (row, column):
+                (outputs, softmax), index = partials, [part, batch, top + row]
+                with nest.lanes(lanes) as lane:
+                    nest.store(outputs, [*index, column + lane], staged[row, column + lane])
+                with nest.when(column == 0):
+                    nest.store(softmax.peaks, index, rows.peaks[row])
+                    nest.store(softmax.totals, index, rows.totals[row])
+
+    @property
+    def _needs_few_registers(self) -> bool:
+        """Symbolic lengths take many more, and so do conversions and elaborate masks."""
+        is_static = static_shape([points(self._rows), self._keys]) is not None
+        are_copied = all(each.is_copyable for each in self._operands)
+        score = substitute(
+            self._score, dict.fromkeys(self._dot_products, tir.const(0.5, "float32"))
+        )
+        is_ragged = not is_constant(self._keys % self._keys_per_tile, 0)
+        is_plain = len(loads(score)) <= 1 and not (is_ragged and uses(score, {self._key.var}))
+        has_few_features = max(self._width, self._depth) <= _FEW_FEATURES
+        return is_static and are_copied and is_plain and has_few_features
 
     def _new_product(self, block: Block, tile: _Tile, columns: int, right: Operand) -> BlockProduct:
         """A product in which each warp has whole rows, and the same for any number of columns."""
@@ -259,7 +273,8 @@ class _AttentionWriter:
         queries = SharedTile(nest, 1, (tile.rows, self._depth), self._dtype, is_depth_major=True)
         keys = SharedTile(nest, 1, (count, self._depth), self._dtype, key.is_depth_major)
         values = SharedTile(nest, 1, (self._width, count), self._dtype, value.is_depth_major)
-        weights = SharedTile(nest, 1, (tile.rows, count), self._dtype, is_depth_major=True)
+        if not self._has_tensor_cores:
+            weights = SharedTile(nest, 1, (tile.rows, count), self._dtype, is_depth_major=True)
         softmax = _Softmax(
             *(nest.allocate([output.height], "float32", n) for n in _Softmax._fields)
         )
@@ -276,18 +291,23 @@ class _AttentionWriter:
         # The round before the first step only fetches keys, which saves a copy of that code.
         with nest.loop(steps + 1, "round") as turn:
             first_key = nest.let("first_key", (first_step + turn - 1) * count)
+            scores = self._new_product(block, tile, count, key)
             with nest.when(turn > 0):
                 wait()
                 ThreadFeed(block, values, value, batch, 0).start(0, first_key)
-                scores = self._new_product(block, tile, count, key)
                 scores.add(queries, keys, 0, self._depth)
-                self._weigh(scores, output, softmax, weights, [batch, top, first_key])
+                self._score_tile(scores, [batch, top, first_key])
+                self._weigh(scores, output, softmax)
+                if not self._has_tensor_cores:
+                    with scores.each_sum() as (row, column):
+                        place = weights.at(0, scores.row(row), scores.column(column))
+                        nest.assign(place, scores.register(row, column))
                 wait()
             with nest.when(turn < steps):
                 ThreadFeed(block, keys, key, batch, first_key + count).start(0, 0)
             with nest.when(turn > 0):
-                if self._has_tensor_cores:
-                    output.add(weights, values, 0, count)
+                if isinstance(output, WarpProduct) and isinstance(scores, WarpProduct):
+                    output.add_from_registers(scores, values, 0)
                 else:  # Summed apart, each tile adds only one rounding to the output.
                     latest = self._new_product(block, tile, self._width, value)
                     latest.add(weights, values, 0, count)
@@ -296,28 +316,33 @@ class _AttentionWriter:
             wait()
         return softmax
 
-    def _weigh(
-        self,
-        scores: BlockProduct,
-        output: BlockProduct,
-        softmax: _Softmax,
-        weights: SharedTile,
-        corner: Sequence[PrimExpr],
-    ) -> None:
-        """Turns a tile of dot products into weights, and rescales the sums to the new peaks."""
-        nest, (batch, top, first_key), (peaks, totals) = self._nest, corner, softmax
-        dot_products = loads(self._score, self._attention.first.buffer)
+    def _score_tile(self, scores: BlockProduct, corner: Sequence[PrimExpr]) -> None:
+        """Turns a tile of dot products into scores. Those of keys past the end are -inf."""
+        nest, (batch, top, first_key) = self._nest, corner
+
+        def write(is_whole: bool) -> None:
+            with scores.each_sum() as (i, j):
+                # Rows and keys past the end repeat the last, so that the formula needs no branch.
+                row = nest.let("row", tir.min(top + scores.row(i), points(self._rows) - 1))
+                key, register = first_key + scores.column(j), scores.register(i, j)
+                place = at_point(self._batches, batch) | at_point(self._rows, row)
+                place[self._key.var] = key if is_whole else tir.min(key, self._keys - 1)
+                score = substitute(self._score, dict.fromkeys(self._dot_products, register) | place)
+                is_key = tir.const(True, "bool") if is_whole else key < self._keys
+                nest.assign(register, tir.Select.of(is_key, score, -math.inf))
+
+        with nest.when(first_key + self._keys_per_tile <= self._keys):
+            write(is_whole=True)
+        with nest.otherwise():
+            write(is_whole=False)
+
+    def _weigh(self, scores: BlockProduct, output: BlockProduct, softmax: _Softmax) -> None:
+        """Turns a tile of scores into weights, and rescales the sums to the new peaks."""
+        nest, (peaks, totals) = self._nest, softmax
         with nest.unrolled(scores.height, "i") as i:
-            # Rows and keys past the end repeat the last, so that the formula needs no branch.
-            row = nest.let("row", tir.min(top + scores.row(i), points(self._rows) - 1))
-            place = at_point(self._batches, batch) | at_point(self._rows, row)
             old = nest.let("old_peak", peaks[i])
             with nest.unrolled(scores.width, "j") as j:
-                key, register = first_key + scores.column(j), scores.register(i, j)
-                place[self._key.var] = nest.let("key", tir.min(key, self._keys - 1))
-                score = substitute(self._score, dict.fromkeys(dot_products, register) | place)
-                nest.assign(register, tir.Select.of(key < self._keys, score, -math.inf))
-                nest.store(peaks, [i], tir.max(peaks[i], register))
+                nest.store(peaks, [i], tir.max(peaks[i], scores.register(i, j)))
             nest.store(peaks, [i], across_lanes(nest, tir.Max, peaks[i], scores.lanes_per_row))
             peak = nest.let("peak", _finite(peaks[i]))
             scale = nest.let("scale", exp_of_nonpositive(old - peak))
@@ -325,10 +350,9 @@ class _AttentionWriter:
                 nest.assign(output.register(i, j), output.register(i, j) * scale)
             nest.store(totals, [i], totals[i] * scale)
             with nest.unrolled(scores.width, "j") as j:
-                weight = exp_of_nonpositive(scores.register(i, j) - peak).astype(self._dtype)
-                weight = nest.let("weight", weight)
-                nest.assign(weights.at(0, scores.row(i), scores.column(j)), weight)
-                nest.store(totals, [i], totals[i] + weight.astype("float32"))
+                weight = scores.register(i, j)
+                nest.assign(weight, exp_of_nonpositive(weight - peak))
+                nest.store(totals, [i], totals[i] + weight)
 
     def _combine(self, parts: PrimExpr, outputs: tir.Buffer, softmax: _Softmax) -> None:
         """Adds the parts' sums, each rescaled to the peak of all."""

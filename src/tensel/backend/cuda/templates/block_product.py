@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from tensel import tir
@@ -20,7 +21,7 @@ from tensel.tir.gpu import (
     wait_wgmma,
     wgmma,
 )
-from tensel.tir.op import unravel
+from tensel.tir.op import reinterpret, unravel
 
 # The tile of one `mma`.
 MMA_ROWS, _MMA_COLUMNS, MMA_DEPTH = 16, 8, 16
@@ -76,24 +77,39 @@ class BlockProduct(ABC):
         with self._nest.unrolled(self.height * self.width, "i") as i:
             self._nest.store(self._sums, [i], self._sums[i] + other._sums[i])
 
-    @contextmanager
-    def each_run(self, lanes: int) -> Iterator[tuple[PrimExpr, PrimExpr, tir.Buffer]]:
-        """Passes the sums through shared memory, and yields a row, a column and that memory.
+    def staged(self) -> tir.Buffer:
+        """The block's sums in shared memory, so that any thread can finish any of them.
 
-        Adjacent threads then get adjacent runs of `lanes` sums, in a loop that needs only one copy
-        of an epilogue. No thread may still be using a shared buffer whose scope has ended.
+        No thread may still be using a shared buffer whose scope has ended.
         """
-        (nest, thread, threads), (rows, columns) = self._block, self._size
+        nest, (rows, columns) = self._nest, self._size
         staged = nest.shared([rows, columns + _STAGING_PADDING], self._sums.dtype, "staged")
         with self.each_sum() as (i, j):
             nest.store(staged, [self.row(i), self.column(j)], self.register(i, j))
         nest.barrier()
-        runs = rows * columns // lanes
-        with nest.loop(-(-runs // threads), "piece") as piece:
-            position = piece * threads + thread
-            row, run = unravel(position, [rows, columns // lanes])
-            with nest.when(runs % threads == 0 or position < runs):
-                yield row, run * lanes, staged
+        return staged
+
+    @contextmanager
+    def each_run(
+        self, lanes: int, valid: Sequence[PrimExpr], unrolled: int = 1
+    ) -> Iterator[list[PrimExpr]]:
+        """Gives adjacent threads adjacent runs of `lanes` sums, and yields a row and a column.
+
+        Only so many rows and columns are `valid`. Past them, threads repeat the last run: with no
+        branch in the loop, the assembler can start the loads of all `unrolled` runs at once.
+        """
+        (nest, thread, threads), (rows, columns) = self._block, self._size
+        pieces = -(-rows * columns // lanes // threads)
+        unrolled = math.gcd(unrolled, pieces)
+        with (
+            nest.loop(pieces // unrolled, "round") as outer,
+            nest.unrolled(unrolled, "run") as inner,
+        ):
+            piece = outer * unrolled + inner
+            row, run = unravel(piece * threads + thread, [rows, columns // lanes])
+            lasts = tir.min(valid[0], rows) - 1, tir.min(valid[1], columns) // lanes - 1
+            row, run = (nest.let("place", tir.min(*x)) for x in zip((row, run), lasts, strict=True))
+            yield [row, run * lanes]
 
 
 class ScalarProduct(BlockProduct):
@@ -202,11 +218,35 @@ class WarpProduct(BlockProduct):
         return self._nest.let("fragments", load_matrices(start, not tile.is_depth_major))
 
     def add(self, left: SharedTile, right: SharedTile, slot: ExprLike, depth: int) -> None:
+        def square(i: int, k: PrimExpr) -> PrimExpr:
+            return self._fragments(left, slot, (self._top + i * MMA_ROWS, k), is_left=True)
+
+        self._add(square, right, slot, depth)
+
+    def add_from_registers(self, left: WarpProduct, right: SharedTile, slot: ExprLike) -> None:
+        """Like `add`, with the rounded sums of a product with the same rows as the left tile.
+
+        Two adjacent tiles of sums lie in a warp's registers just as a left operand must.
+        """
+
+        def square(i: int, k: PrimExpr) -> PrimExpr:
+            sums = left._sums[Ramp(k // 2 + i * 2 * left.width, 1, 8)]
+            rounded = sums.astype(dtypes.with_lanes(right.dtype, 8))
+            return self._nest.let("fragments", reinterpret("uint32x4", rounded))
+
+        self._add(square, right, slot, left._size[1])
+
+    def _add(
+        self,
+        left_square: Callable[[int, PrimExpr], PrimExpr],
+        right: SharedTile,
+        slot: ExprLike,
+        depth: int,
+    ) -> None:
         nest = self._nest
         with nest.unrolled(depth // MMA_DEPTH, "step") as step:
             k = step * MMA_DEPTH
-            tops = (self._top + i * MMA_ROWS for i in range(self.height // 2))
-            lefts = [self._fragments(left, slot, (top, k), is_left=True) for top in tops]
+            lefts = [left_square(i, k) for i in range(self.height // 2)]
             with nest.unrolled(self.width // 4, "pair") as pair:
                 corner = self._left + pair * 2 * _MMA_COLUMNS, k
                 rights = self._fragments(right, slot, corner, is_left=False)
@@ -215,7 +255,7 @@ class WarpProduct(BlockProduct):
                     for i, a in enumerate(lefts):
                         first = (pair * 2 + half + i * (self.width // 2)) * 4
                         sums = self._sums[Ramp(first, 1, 4)]
-                        nest.assign(sums, mma(left.dtype, a, b, sums))
+                        nest.assign(sums, mma(right.dtype, a, b, sums))
 
 
 class WarpgroupProduct(WarpProduct):

@@ -88,11 +88,15 @@ class ThreadFeed:
             i, k = outer + self._first, depth + first_depth
             target = nest.let("target", tile.offset(slot, outer, depth))
             if operand.run_var is None:
-                with nest.loop(self._run, "element") as step:
+                # All loads of a run start before the first is needed.
+                elements = nest.allocate([self._run], tile.dtype, "elements")
+                with nest.unrolled(self._run, "element") as step:
                     index = (i, k + step) if tile.is_depth_major else (i + step, k)
                     place, is_inside = self._locate(piece, *index)
                     element = tir.if_then_else(is_inside, substitute(value, place), zero)
-                    nest.store(tile.buffer, [target + step], element)
+                    nest.store(elements, [step], element)
+                with nest.lanes(self._run) as lane:
+                    nest.store(tile.buffer, [target + lane], elements[lane])
                 return
             place, is_inside = self._locate(piece, i, k)
             if operand.is_copyable:
@@ -112,9 +116,17 @@ class BoxFeed:
     """
 
     def __init__(
-        self, block: Block, tile: SharedTile, operand: Operand, batch: PrimExpr, first: PrimExpr
+        self,
+        block: Block,
+        tile: SharedTile,
+        operand: Operand,
+        batch: PrimExpr,
+        first: PrimExpr,
+        leader: int,
     ) -> None:
+        """`leader` is that thread. Feeds whose leaders are in different warps start at once."""
         self._block, self._tile, self._batch, self._first = block, tile, batch, first
+        self._is_leader = block.thread == leader
         nest, tensor = block.nest, operand.as_tensor()
         assert tensor is not None
         start, groups = tensor
@@ -123,14 +135,14 @@ class BoxFeed:
         axes = [(tir.max(points(each.axes), 1), each.stride * size, box) for each, box in boxes]
         self._map = tensor_map(start, axes)
         self._arrivals = nest.shared([tile.slots], "uint64", "arrivals")
-        with nest.when(block.thread == 0):
+        with nest.when(self._is_leader):
             with nest.unrolled(tile.slots, "slot") as slot:
                 nest.init_mbarrier(self._arrivals[slot])
             nest.fence_async()
 
     def start(self, slot: ExprLike, first_depth: PrimExpr) -> None:
         nest, tile, arrival = self._block.nest, self._tile, self._arrivals[slot]
-        with nest.when(self._block.thread == 0):
+        with nest.when(self._is_leader):
             nest.expect_bytes(arrival, tile.panels * tile.rows * LINE_BYTES)
             for column in range(0, tile.columns, per_line(tile.dtype)):
                 if tile.is_depth_major:

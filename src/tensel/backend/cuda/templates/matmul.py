@@ -12,9 +12,9 @@ launch then adds the parts and applies the epilogue.
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Callable, Container, Sequence
+from contextlib import ExitStack
+from functools import partial, reduce
 
 from tensel import tir
 from tensel.backend.cuda.teams import WANTED_BLOCKS, Sum, each_point, vector_width
@@ -25,52 +25,44 @@ from tensel.backend.cuda.templates.block_product import (
     WarpProduct,
     uses_tensor_cores,
 )
-from tensel.backend.cuda.templates.feeds import Block, BoxFeed, ThreadFeed
+from tensel.backend.cuda.templates.feeds import Block
 from tensel.backend.cuda.templates.operands import Operand, without_padding
-from tensel.backend.cuda.templates.tiles import SharedTile, per_line, slot_of
+from tensel.backend.cuda.templates.padded_channels import with_padded_channels
+from tensel.backend.cuda.templates.pipeline import Work, multiply
+from tensel.backend.cuda.templates.tile_sizes import (
+    MMA_TILES,
+    SCALAR_TILES,
+    WGMMA_TILES,
+    Shape,
+    Tile,
+    tiles_to_compile,
+)
+from tensel.backend.cuda.templates.tiles import per_line
 from tensel.ir import dtype as dtypes
 from tensel.ir.traversal import substitute
 from tensel.schedule.placement import inline
 from tensel.stages.contraction import Contraction, as_contraction, at, at_point, points
 from tensel.stages.epilogue import Nest, find_epilogue, readers_of
 from tensel.target import Target
-from tensel.tir.analysis import loads
+from tensel.tir.analysis import loads, uses
 from tensel.tir.expr import PrimExpr, is_constant
 from tensel.tir.gpu import GpuNest
 from tensel.tir.op import product, unravel
 from tensel.tir.stage import Stage
 
-
-class _Tile(NamedTuple):
-    rows: int
-    columns: int
-    threads: int
-    # One slot is multiplied while the others are on their way.
-    slots: int
-    # The depth from which its epilogue, during which the tensor cores rest, is a small part.
-    least_depth: int = 0
-    # With two blocks on a multiprocessor, one's epilogue overlaps with the other's products.
-    at_once: int = 1
-
-
-# A large tile reads each operand least often. The last one gives a small result more blocks, and
-# has more slots because fewer blocks hide each other's waits. Up to 96 KiB of slots fit on every
-# GPU, and twice on Hopper. On scalar cores, a larger tile's two sets of sums would spill.
-_SCALAR_TILES = _Tile(128, 64, 256, 3), _Tile(32, 64, 128, 3)
-_MMA_TILES = _Tile(128, 128, 256, 3), _Tile(32, 64, 128, 4)
-_WGMMA_TILES = (
-    _Tile(128, 256, 256, 4, least_depth=2048),
-    _Tile(128, 128, 256, 3, at_once=2),
-    _Tile(64, 64, 128, 4),
-)
-# A part of K has enough steps to repay the second launch. A step on scalar cores takes far longer.
-_LEAST_STEPS, _LEAST_SCALAR_STEPS = 8, 2
+# K is split only if it has so many steps, which repay the second launch, and a part gets at least a
+# quarter of them. A step on scalar cores takes far longer.
+_LEAST_STEPS, _LEAST_SCALAR_STEPS = 16, 4
 # A part has at most this depth, which bounds the rounding error of its sum.
 _LONGEST_PART = 8192
-# On scalar cores, sums are set aside after this many steps, and so have the error of a short sum.
-_STEPS_PER_RUN = 4
 # With fewer columns or less depth, most of a tile would be padding.
 _LEAST_EXTENT = 8
+# The rows of tiles in a band. See `_in_bands`.
+_BAND = 16
+# For a symbolic shape, this many tile sizes are compiled, and the launcher picks one.
+_MOST_TILE_SIZES = 3
+# The loads of an epilogue, such as of a residual, are started for this many runs at once.
+_RUNS_AT_ONCE = 8
 
 
 def matmul_nest(stages: list[Stage], outputs: Container[tir.Buffer], target: Target) -> Nest | None:
@@ -108,6 +100,21 @@ def _is_padding_of(
     return is_private and isinstance(without_padding(stage.value)[1], tir.BufferLoad)
 
 
+def _in_bands(
+    nest: GpuNest, position: PrimExpr, down: PrimExpr, across: PrimExpr
+) -> list[PrimExpr]:
+    """The row and the column of a tile. Bands of rows are walked column by column.
+
+    The tiles that run at once then form a square, and so share most of their operands in the cache.
+    """
+    if is_constant(across <= _BAND // 2, 1):
+        return unravel(position, [down, across])
+    first = nest.let("first", position // (across * _BAND) * _BAND)
+    height = nest.let("height", tir.max(tir.min(down - first, _BAND), 1))
+    within = nest.let("within", position - first * across)
+    return [first + within % height, within // height]
+
+
 class _MatmulWriter:
     def __init__(
         self,
@@ -121,10 +128,10 @@ class _MatmulWriter:
         self._matmul, self._result, self._epilogue = matmul, result, epilogue
         self._batches, self._m = points(matmul.batches), points(matmul.rows)
         self._n, self._k = matmul.column.dom.extent, points(matmul.depths)
-        self._tiles: Sequence[_Tile] = _SCALAR_TILES
+        self._tiles: Sequence[Tile] = SCALAR_TILES
         dtype = result.dtype  # That of the tiles in shared memory.
         if left.dtype == matmul.right.dtype and uses_tensor_cores(left.dtype, result.dtype):
-            dtype, self._tiles = left.dtype, _WGMMA_TILES if target.gpu == "sm_90a" else _MMA_TILES
+            dtype, self._tiles = left.dtype, WGMMA_TILES if target.gpu == "sm_90a" else MMA_TILES
         self._kind, self._step = self._tiles, per_line(dtype)
         if dtypes.itemsize(dtype) > 4:  # Such sums take two registers each.
             self._tiles = self._tiles[-1:]
@@ -136,45 +143,54 @@ class _MatmulWriter:
     def write(self) -> tir.Stmt:
         nest = self._nest
         with nest.when(self._batches * self._m * self._n > 0):
-            if self._kind is _WGMMA_TILES:  # The coordinates of a box have 32 bits.
+            if self._kind is WGMMA_TILES:  # The coordinates of a box have 32 bits.
                 longest = tir.max(tir.max(self._batches, self._m), tir.max(self._n, self._k))
                 nest.require(longest < 2**30, "a matmul's dimension of {0} is too long", longest)
-            self._choose(self._tiles)
+            plain = self._operands = with_padded_channels(nest, *self._operands)
+            self._k = points(plain[0].depths)
+            (left, if_left), (right, if_right) = (each.if_rows_are_aligned() for each in plain)
+            if (left, right) == plain:
+                self._choose(_MOST_TILE_SIZES)
+            else:
+                with nest.when(if_left & if_right):
+                    self._operands = left, right
+                    self._choose(_MOST_TILE_SIZES)
+                with nest.otherwise():
+                    self._operands = plain
+                    self._choose(_MOST_TILE_SIZES - 1)
         return nest.finish()
 
-    def _grid(self, tile: _Tile) -> list[PrimExpr]:
-        return [self._batches, tir.ceildiv(self._m, tile.rows), tir.ceildiv(self._n, tile.columns)]
+    @property
+    def _shape(self) -> Shape:
+        is_gathered = self._kind is WGMMA_TILES and self._operands[0].as_tensor() is None
+        return Shape(self._batches, self._m, self._n, tir.ceildiv(self._k, self._step), is_gathered)
 
-    def _choose(self, tiles: Sequence[_Tile]) -> None:
-        """Launches with the first tile that the result mostly fills, and that fills the GPU."""
-        nest, (tile, *smaller) = self._nest, tiles
-        if not smaller:
-            self._launch_in_parts(tile)
-            return
-        conditions = [
-            self._m > tile.rows // 2,
-            self._n > tile.columns // 2,
-            self._k >= tile.least_depth,
-            product(self._grid(tile)) >= WANTED_BLOCKS,
-        ]
-        if any(is_constant(each, 0) for each in conditions):
-            self._choose(smaller)
-        elif all(is_constant(each, 1) for each in conditions):
-            self._launch_in_parts(tile, is_plenty=True)
-        else:
-            with nest.when(tir.all(*conditions)):
-                self._launch_in_parts(tile, is_plenty=True)
-            with nest.otherwise():
-                self._choose(smaller)
+    def _choose(self, most: int) -> None:
+        """Launches with whichever of at most so many tile sizes should be the fastest."""
+        nest, shape = self._nest, self._shape
+        # Operands that pass through registers leave too few of them for the largest tiles.
+        tiles = self._tiles if self._are_copied else self._tiles[len(self._tiles) // 2 :]
+        *larger, last = chosen = tiles_to_compile(shape, tiles, most)
+        times = [nest.let("time", shape.time_with(tile)) for tile in chosen]
+        with ExitStack() as branches:
+            for position, tile in enumerate(larger):
+                with nest.when(times[position] < reduce(tir.min, times[position + 1 :])):
+                    self._launch_in_parts(tile, shape)
+                branches.enter_context(nest.otherwise())
+            self._launch_in_parts(last, shape)
 
-    def _launch_in_parts(self, tile: _Tile, is_plenty: bool = False) -> None:
-        """`is_plenty` says that there are enough tiles without a split of K."""
+    @property
+    def _are_copied(self) -> bool:
+        return all(each.is_copyable for each in self._operands)
+
+    def _launch_in_parts(self, tile: Tile, whole: Shape) -> None:
+        """K is split if it is very long, or if even the smallest tiles are too few."""
         nest, shape = self._nest, [self._batches, self._m, self._n]
         parts = tir.max(tir.ceildiv(self._k, _LONGEST_PART), 1)
-        least_steps = _LEAST_SCALAR_STEPS if self._kind is _SCALAR_TILES else _LEAST_STEPS
-        possible = self._k // (self._step * least_steps)
-        if not is_plenty and not is_constant(possible > 1, 0):
-            wanted = WANTED_BLOCKS // tir.max(product(self._grid(tile)), 1)
+        least = _LEAST_SCALAR_STEPS if self._kind is SCALAR_TILES else _LEAST_STEPS
+        possible = tir.Select.of(whole.steps >= least, whole.steps // (least // 4), 1)
+        if tile is self._tiles[-1] and not is_constant(possible, 1):
+            wanted = WANTED_BLOCKS // tir.max(product(whole.grid(tile)), 1)
             parts = tir.max(parts, tir.min(possible, wanted))
         parts = nest.let("parts", parts)
         if is_constant(parts, 1):
@@ -187,98 +203,49 @@ class _MatmulWriter:
             terms = Sum(tir.Add, partials.dtype, parts, lambda part, _: partials[part, *index])
             self._apply_epilogue(index, nest.let("sum", terms.share(nest, 0, 1)))
 
-    def _launch(self, tile: _Tile, parts: PrimExpr, partials: tir.Buffer | None) -> None:
-        nest, lanes = self._nest, vector_width(self._n)
-        grid = [parts, *(nest.let("count", each) for each in self._grid(tile))]
+    def _launch(self, tile: Tile, parts: PrimExpr, partials: tir.Buffer | None) -> None:
+        nest, size = self._nest, (tile.rows, tile.columns)
+        grid = [parts, *(nest.let("count", each) for each in self._shape.grid(tile))]
         steps = nest.let("steps", tir.ceildiv(tir.ceildiv(self._k, self._step), parts))
-        # Operands that pass through registers leave too few of them for a second block.
-        at_once = tile.at_once if all(each.is_copyable for each in self._operands) else 1
+        # Operands that pass through registers leave too few of them for further blocks.
+        at_once = tile.at_once if self._are_copied else 1
         with nest.blocks(product(grid), at_once) as number, nest.threads(tile.threads) as thread:
+            *outer, position = unravel(number, [*grid[:2], grid[2] * grid[3]])
+            index = *outer, *_in_bands(nest, position, *grid[2:])
+            part, batch, down, across = (nest.let("index", each) for each in index)
             block = Block(nest, thread, tile.threads)
-            part, batch, down, across = (nest.let("index", i) for i in unravel(number, grid))
             top, left = down * tile.rows, across * tile.columns
-            sums = self._new_product(block, tile)
-            with nest.section():
-                self._multiply(block, tile, sums, (batch, top, left), part * steps, steps)
+            work = Work(self._operands, batch, (top, left), size, part * steps, steps)
+            sums = multiply(block, work, tile.slots, partial(self._new_sums, block, size))
             nest.barrier()
-            with sums.each_run(lanes) as (row, column, staged):
-                i, j = nest.let("i", top + row), left + column
-                with nest.when((i < self._m) & (j < self._n)):
-                    with nest.when(parts == 1), nest.lanes(lanes) as lane:
-                        self._apply_epilogue([batch, i, j + lane], staged[row, column + lane])
-                    if partials is not None:
-                        with nest.otherwise(), nest.lanes(lanes) as lane:
-                            index = [part, batch, i, j + lane]
-                            nest.store(partials, index, staged[row, column + lane])
+            staged, lanes = sums.staged(), vector_width(self._n)
 
-    def _new_product(self, block: Block, tile: _Tile) -> BlockProduct:
-        size, (a, b) = (tile.rows, tile.columns), self._operands
-        if self._kind is _WGMMA_TILES:
+            def finish(store: Callable[[list[PrimExpr], PrimExpr], None], unrolled: int) -> None:
+                valid = self._m - top, self._n - left
+                with sums.each_run(lanes, valid, unrolled) as (row, column):
+                    i = nest.let("i", top + row)
+                    with nest.lanes(lanes) as lane:
+                        store([batch, i, left + column + lane], staged[row, column + lane])
+
+            with nest.when(parts == 1):
+                finish(self._apply_epilogue, _RUNS_AT_ONCE if self._reads_a_matrix else 1)
+            if partials is not None:
+                with nest.otherwise():
+                    finish(lambda index, value: nest.store(partials, [part, *index], value), 1)
+
+    @property
+    def _reads_a_matrix(self) -> bool:
+        """Whether the epilogue loads more than a bias, which is the same for every row."""
+        others = [each for each in loads(self._epilogue.value) if each.buffer is not self._result]
+        return uses(others, {axis.var for axis in self._matmul.rows})
+
+    def _new_sums(self, block: Block, size: tuple[int, int]) -> BlockProduct:
+        a, b = self._operands
+        if self._kind is WGMMA_TILES:
             return WarpgroupProduct(block, size)
-        if self._kind is _MMA_TILES:
+        if self._kind is MMA_TILES:
             return WarpProduct(block, size, across=2)
         return ScalarProduct(block, size, a.dtype, (a.is_depth_major, b.is_depth_major))
-
-    def _multiply(
-        self,
-        block: Block,
-        tile: _Tile,
-        sums: BlockProduct,
-        corner: Sequence[PrimExpr],
-        first_step: PrimExpr,
-        steps: PrimExpr,
-    ) -> None:
-        nest, depth, (batch, *firsts) = self._nest, self._step, corner
-        a, b = (
-            SharedTile(nest, tile.slots, (extent, depth), operand.dtype, operand.is_depth_major)
-            for operand, extent in zip(self._operands, (tile.rows, tile.columns), strict=True)
-        )
-        feeds: list[BoxFeed | ThreadFeed] = []
-        for shared, operand, first in zip((a, b), self._operands, firsts, strict=True):
-            is_boxed = self._kind is _WGMMA_TILES and operand.as_tensor() is not None
-            feeds.append(
-                (BoxFeed if is_boxed else ThreadFeed)(block, shared, operand, batch, first)
-            )
-        boxes = [feed for feed in feeds if isinstance(feed, BoxFeed)]
-        by_threads, ahead = len(boxes) < len(feeds), tile.slots - 1
-        is_in_runs = isinstance(sums, ScalarProduct) and dtypes.is_float(a.dtype)
-        latest = self._new_product(block, tile) if is_in_runs else sums
-
-        def fetch(step: PrimExpr) -> None:
-            with nest.when(step < steps):
-                slot = slot_of(nest, step, tile.slots)
-                for feed in feeds:
-                    feed.start(slot, (first_step + step) * depth)
-            if by_threads:
-                nest.commit_copies()
-
-        if boxes:
-            nest.barrier()
-        with nest.loop(ahead, "step") as step:
-            fetch(step)
-        with nest.loop(steps, "step") as step:
-            multiply = partial(latest.add, a, b, slot_of(nest, step, tile.slots), depth)
-            for feed in boxes:
-                feed.wait(step)
-            if by_threads:
-                nest.wait_copies(ahead - 1)
-                if isinstance(sums, WarpgroupProduct):
-                    nest.fence_async()
-                nest.barrier()
-            # The fetch overwrites the slot of the step before, which all must have multiplied.
-            if isinstance(sums, WarpgroupProduct):
-                multiply()
-                nest.barrier()
-                fetch(step + ahead)
-            else:
-                fetch(step + ahead)
-                multiply()
-            if is_in_runs:
-                with nest.when(((step + 1) % _STEPS_PER_RUN == 0) | (step + 1 == steps)):
-                    sums.absorb(latest)
-                    latest.clear()
-        if isinstance(sums, WarpgroupProduct):
-            sums.finish()
 
     def _apply_epilogue(self, index: Sequence[PrimExpr], value: PrimExpr) -> None:
         matmul, (batch, i, j) = self._matmul, index

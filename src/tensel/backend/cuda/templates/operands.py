@@ -45,8 +45,14 @@ class Operand:
         depths: Axes,
         dtype: str,
         is_depth_major: bool = False,
+        aligned: tir.Var | None = None,
     ) -> None:
-        """The tiles follow the order in memory, unless `is_depth_major` already fixes theirs."""
+        """The tiles follow the order in memory, unless `is_depth_major` already fixes theirs.
+
+        The size `aligned` is taken to be a positive number of whole runs.
+        """
+        whole_runs = (tir.SizeVar("runs", "int64") + 1) * per_run(dtype)
+        self._formula, self._assumed = formula, {} if aligned is None else {aligned: whole_runs}
         self.batches, self.outer, self.depths, self.dtype = batches, outer, depths, dtype
         self.guard, self.value = without_padding(formula)
         self._axes = [*batches, *outer, *depths]
@@ -61,7 +67,20 @@ class Operand:
                 self.run_var = axis.var
 
     def _is_aligned(self, count: PrimExpr) -> bool:
-        return self._analyzer.can_prove(count % per_run(self.dtype) == 0)
+        return self._can_prove(count % per_run(self.dtype) == 0)
+
+    def _can_prove(self, condition: PrimExpr) -> bool:
+        return self._analyzer.can_prove(substitute(condition, self._assumed))
+
+    def if_rows_are_aligned(self) -> tuple[Operand, PrimExpr]:
+        """The operand as it can be copied under a condition on a symbolic row length, and that."""
+        if not self.is_copyable and isinstance(self.value, tir.BufferLoad):
+            length, axes = self.value.buffer.shape[-1], (self.batches, self.outer, self.depths)
+            if isinstance(length, tir.Var):
+                aligned = Operand(self._formula, *axes, self.dtype, aligned=length)
+                if aligned.is_copyable:
+                    return aligned, (length > 0) & (length % per_run(self.dtype) == 0)
+        return self, tir.const(True, "bool")
 
     def _offset(self) -> PrimExpr:
         assert isinstance(self.value, tir.BufferLoad)
@@ -88,6 +107,6 @@ class Operand:
         if any(len(each.axes) < len(axes) for each, axes in zip(found, groups, strict=True)):
             return None
         strides = [each.stride for each in found[1:]]
-        if not all(self._is_aligned(s) and self._analyzer.can_prove(s > 0) for s in strides):
+        if not all(self._is_aligned(s) and self._can_prove(s > 0) for s in strides):
             return None
         return substitute(self.value, dict.fromkeys(variables, tir.const(0, "int64"))), found

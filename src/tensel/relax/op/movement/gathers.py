@@ -16,7 +16,13 @@ from tensel.relax.expr import Call, Expr, Tuple, const
 from tensel.relax.op.definition import Shape, known_dims
 from tensel.relax.op.math.arithmetic import add, multiply
 from tensel.relax.op.movement.creation import arange, from_scalars
-from tensel.relax.op.movement.indexing import CheckIndices, Gather, checked_in_formula, take
+from tensel.relax.op.movement.indexing import (
+    CheckIndices,
+    Gather,
+    checked_in_formula,
+    checked_indices,
+    take,
+)
 from tensel.relax.op.movement.views import expand_dims, reshape
 from tensel.relax.op.shape_rules import ShapeRules, as_tensors, need_rank, normalize_axis, replaced
 from tensel.relax.struct_info import Dims, ShapeExpr
@@ -71,7 +77,7 @@ class IndexTensor(Gather, name="index_tensor"):
         return rules.broadcast(*(index.shape for index in indices)) + x.shape[len(indices) :]
 
     def decompose(self, builder: Any, x: Expr, indices: Tuple) -> Expr:
-        return _gathered(x, list(map(CheckIndices().call, indices, known_dims(x))))
+        return _gathered(x, list(map(checked_indices, indices, known_dims(x))))
 
     def evaluate(self, x: np.ndarray, indices: Sequence[np.ndarray]) -> Any:
         return x[checked_arrays(indices, x.shape)]
@@ -140,7 +146,7 @@ class GatherND(Gather, name="gather_nd"):
         if not isinstance(depth, IntImm):
             raise ModelError("gather_nd: the last dimension of the indices must be a constant")
         columns = (take(indices, const(j), -1, "clip") for j in range(depth.value))
-        checked = map(CheckIndices().call, columns, known_dims(x)[self.batch_dims :])
+        checked = map(checked_indices, columns, known_dims(x)[self.batch_dims :])
         return _gathered(x, [*(_iota(axis, shape) for axis in range(self.batch_dims)), *checked])
 
     def evaluate(self, x: np.ndarray, indices: np.ndarray) -> Any:

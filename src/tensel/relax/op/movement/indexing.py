@@ -2,33 +2,57 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any, ClassVar
 
 import numpy as np
 
 from tensel import te, tir
 from tensel.error import ArgumentError
-from tensel.relax.expr import Call, Expr
+from tensel.relax.expr import Call, Constant, Expr
 from tensel.relax.op.definition import Operands, Operator, Shape, in_domain, known_dims
 from tensel.relax.op.portable_nest import NestOperator, PortableNest
 from tensel.relax.op.shape_rules import ShapeRules, among, normalize_optional_axis
 from tensel.relax.struct_info import UNKNOWN_RANK, Dims
+from tensel.tir.builder import NestBuilder
 from tensel.tir.expr import PrimExpr
 from tensel.tir.op import check_index, product
 
 _OUT_OF_RANGE = "index {0} is out of range for a dimension of size {1}"
 
 
-class CheckIndices(NestOperator, name="check_indices"):
+class ElementCheck(NestOperator):
+    """Passes a tensor of integers on, or fails the call for its first wrong element.
+
+    The methods take an element, and then any other operands.
+    """
+
+    like = 0
+    domain = "integers"
+
+    def is_wrong(self, *args: Any, **_: Any) -> PrimExpr:
+        raise NotImplementedError
+
+    def checked(self, *args: Any, **_: Any) -> PrimExpr:
+        """Takes a nest first, writes the check into it, and returns the element of the result."""
+        raise NotImplementedError
+
+
+class CheckIndices(ElementCheck, name="check_indices"):
     """Converts indices to non-negative int64. One outside `[-size, size)` is an error.
 
     The check is a kernel of its own, so that the kernel that uses the indices can fuse and
     vectorise.
     """
 
-    operands, like = ("tensor", "prim"), 0
-    domain = "integers"
+    operands = ("tensor", "prim")
     fixed_dtype = "int64"
+
+    def is_wrong(self, value: PrimExpr, size: PrimExpr) -> PrimExpr:
+        return (as_index(value) < -size) | (as_index(value) >= size)
+
+    def checked(self, nest: NestBuilder, value: PrimExpr, size: PrimExpr) -> PrimExpr:
+        return checked_index(nest, value, size)
 
     def write(
         self, nest: PortableNest, checked: te.Tensor, indices: te.Tensor, size: PrimExpr
@@ -37,10 +61,8 @@ class CheckIndices(NestOperator, name="check_indices"):
         faults = nest.variable("faults", 0)
         with nest.rows(indices.shape) as at:
             index = nest.let("index", as_index(indices[at]))
-            wrapped = nest.let("wrapped", tir.Select.of(index < 0, index + size, index))
-            is_wrong = (wrapped < 0) | (wrapped >= size)
-            nest.assign(faults, faults + is_wrong.astype("int64"))
-            nest.store(checked, at, wrapped)
+            nest.assign(faults, faults + self.is_wrong(index, size).astype("int64"))
+            nest.store(checked, at, tir.Select.of(index < 0, index + size, index))
         with nest.when(faults > 0), nest.grid(indices.shape) as at:
             nest.store(checked, at, checked_index(nest, indices[at], size))
 
@@ -52,7 +74,7 @@ class CheckIndices(NestOperator, name="check_indices"):
         return np.where(indices < 0, indices + size, indices)
 
 
-class CheckNonNegative(NestOperator, name="check_non_negative"):
+class CheckNonNegative(ElementCheck, name="check_non_negative"):
     """Gives its operand, whose elements are each `what`, unless one is negative.
 
     A kernel makes the check, so the host need not wait for a GPU to tell it the least element.
@@ -60,17 +82,20 @@ class CheckNonNegative(NestOperator, name="check_non_negative"):
 
     what: str
 
-    operands, like = ("tensor",), 0
-    domain = "integers"
-
     def _message(self) -> str:
         return f"{self.what} cannot be negative, but got {{0}}"
 
+    def is_wrong(self, value: PrimExpr) -> PrimExpr:
+        return value < 0
+
+    def checked(self, nest: NestBuilder, value: PrimExpr) -> PrimExpr:
+        value = nest.let("value", value)
+        nest.require(value >= 0, self._message(), value.astype("int64"))
+        return value
+
     def write(self, nest: PortableNest, checked: te.Tensor, values: te.Tensor) -> None:
         with nest.grid(values.shape) as at:
-            value = nest.let("value", values[at])
-            nest.require(value >= 0, self._message(), value.astype("int64"))
-            nest.store(checked, at, value)
+            nest.store(checked, at, self.checked(nest, values[at]))
 
     def evaluate(self, values: np.ndarray) -> Any:
         if (negative := values[values < 0]).size:
@@ -78,7 +103,15 @@ class CheckNonNegative(NestOperator, name="check_non_negative"):
         return values
 
 
-def checked_index(nest: PortableNest, value: PrimExpr, size: PrimExpr) -> PrimExpr:
+def checked_indices(indices: Expr, size: PrimExpr) -> Expr:
+    """`CheckIndices`. Constants that pass it are converted now, and need no kernel."""
+    if isinstance(indices, Constant) and isinstance(size, tir.IntImm):
+        with suppress(ArgumentError):
+            return Constant(CheckIndices().evaluate(indices.array, size.value))
+    return CheckIndices().call(indices, size)
+
+
+def checked_index(nest: NestBuilder, value: PrimExpr, size: PrimExpr) -> PrimExpr:
     """Writes the bounds check of one index, and returns it with a negative value wrapped."""
     index = nest.let("index", as_index(value))
     nest.require((-size <= index) & (index < size), _OUT_OF_RANGE, index, size)
@@ -131,7 +164,7 @@ class Take(Gather, name="take"):
         if self.mode != "fast":
             return None
         size = known_dims(x)[self.axis or 0]
-        return take(x, CheckIndices().call(indices, size), self.axis, "clip")
+        return take(x, checked_indices(indices, size), self.axis, "clip")
 
     def compute(self, shape: Dims, x: te.Tensor, indices: te.Tensor) -> te.Tensor:
         axis = normalize_optional_axis(self.axis, x.ndim)

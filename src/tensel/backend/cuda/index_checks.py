@@ -1,0 +1,39 @@
+"""The check of a tensor of indices as one launch, which reports the same index as a CPU does."""
+
+from __future__ import annotations
+
+from tensel import te, tir
+from tensel.backend.cuda.teams import each_point
+from tensel.relax.op.movement.indexing import ElementCheck
+from tensel.relax.struct_info import Dims
+from tensel.te.tensor import extern
+from tensel.tir.expr import PrimExpr
+from tensel.tir.gpu import GpuNest
+from tensel.tir.op import product, unravel
+
+
+def check_in_parallel(
+    check: ElementCheck, shape: Dims, values: te.Tensor, *limits: PrimExpr
+) -> te.Tensor:
+    """A thread for each element. One with a wrong element reports it only if it is the first.
+
+    To find that out, it looks back as far as the next wrong one, so all read each element once.
+    """
+
+    def is_wrong(position: PrimExpr) -> PrimExpr:
+        return check.is_wrong(values[*unravel(position, shape)], *limits)
+
+    def body(checked: te.Tensor) -> tir.Stmt:
+        nest = GpuNest()
+        with each_point(nest, [product(shape)]) as (position,):
+            earlier = nest.allocate([], "int64", "earlier")[()]
+            nest.assign(earlier, tir.Select.of(is_wrong(position), position - 1, -1))
+            with nest.repeat_while(tir.if_then_else(earlier >= 0, ~is_wrong(earlier), False)):
+                nest.assign(earlier, earlier - 1)
+            with nest.when(earlier < 0):
+                at = unravel(position, shape)
+                nest.store(checked, at, check.checked(nest, values[*at], *limits))
+        return nest.finish()
+
+    (result,) = extern([(shape, check.result_dtype(values.dtype))], body, "result")
+    return result
