@@ -19,7 +19,8 @@ from frontend.workers import Died, Workers
 @click.option("--minutes", default=20.0, show_default=True)
 @click.option("--start", default=1000, show_default=True, help="The first seed.")
 @click.option("--processes", default=os.cpu_count(), show_default=True)
-def main(seeds, minutes, start, processes):
+@click.option("--target", default="host", help="With cuda, the graphs run on this machine's GPU.")
+def main(seeds, minutes, start, processes, target):
     began, in_worker = time.monotonic(), Workers()
     waiting = iter(seeds) if seeds else itertools.count(start)
 
@@ -29,7 +30,7 @@ def main(seeds, minutes, start, processes):
         except Died:
             return Trial("lost to a peer's crash")
         try:
-            return in_worker(judge, *graph)
+            return in_worker(judge, *graph, target)
         except Died:
             return Trial("crashed", "the process died or hung")
 

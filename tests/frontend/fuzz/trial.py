@@ -38,21 +38,21 @@ def generate(seed):
     return g, [value for value in g.results if value.name not in read or g.chance(0.1)]
 
 
-def judge(g, outputs):
+def judge(g, outputs, target="host"):
     """Of a graph that fails, the report shows the smallest part found that fails too."""
-    verdict, detail = _compare(*g.finish(outputs), outputs)
+    verdict, detail = _compare(*g.finish(outputs), outputs, target)
     if verdict != "passed":
-        detail = _smallest(g, verdict) or _report(g.finish(outputs)[0], detail)
+        detail = _smallest(g, verdict, target) or _report(g.finish(outputs)[0], detail)
     operators = frozenset(node.op_type for node in g.nodes)
     return Trial(verdict, detail, operators, tuple(g.left_out.elements()))
 
 
-def _smallest(g, verdict):
+def _smallest(g, verdict, target):
     for position, value in enumerate(g.results):
-        if _compare(*g.finish([value]), [value])[0] == verdict:
+        if _compare(*g.finish([value]), [value], target)[0] == verdict:
             for count in reversed(range(position + 1)):
                 model, inputs = g.finish([value], cut=g.results[:count])
-                if (found := _compare(model, inputs, [value]))[0] == verdict:
+                if (found := _compare(model, inputs, [value], target))[0] == verdict:
                     return _report(model, found[1])
     return ""
 
@@ -62,9 +62,9 @@ def _report(model, detail):
     return "\n".join([detail, f"opset {model.opset_import[0].version}", *(x[:500] for x in lines)])
 
 
-def _compare(model, inputs, outputs):
+def _compare(model, inputs, outputs, target):
     try:
-        compiled = tensel.compile(model, threads=2)
+        compiled = tensel.compile(model, target, threads=2)
         for run in range(RUNS):
             found = compiled.run({name: value.runs[run] for name, value in inputs.items()})
             for value in outputs:
