@@ -66,6 +66,22 @@ def test_algebra_keeps_values_and_shapes(before, after):
     assert_rewrites(SimplifyAlgebra(), before, after)
 
 
+def test_a_broadcast_moves_behind_the_operators_that_read_it():
+    def rows(x):
+        return op.broadcast_to(x, relax.ShapeExpr([n, 4]))
+
+    row = const(normal(4))
+    assert_rewrites(SimplifyAlgebra(), lambda x: op.exp(rows(row)), lambda x: rows(op.exp(row)))
+    assert_rewrites(SimplifyAlgebra(), lambda x: x + op.exp(rows(row)), lambda x: x + op.exp(row))
+
+
+def test_a_broadcast_that_may_fail_stays():
+    def body(x):
+        return op.broadcast_to(const(normal(3, 4)), relax.ShapeExpr([n, 4])) + x
+
+    assert_rewrites(SimplifyAlgebra(), body, body)
+
+
 def test_dead_bindings_and_functions_go():
     def body(x):
         relax.BlockBuilder.current().emit_te(lambda x: x, op.log(x))

@@ -106,6 +106,10 @@ def nontrivial_axes(axes: Sequence[tir.IterVar]) -> list[tir.IterVar]:
     return [axis for axis in axes if not is_constant(axis.dom.extent, 1)]
 
 
+def extents_of(axes: Sequence[tir.IterVar]) -> list[PrimExpr]:
+    return [axis.dom.extent for axis in axes]
+
+
 def points(axes: Sequence[tir.IterVar]) -> PrimExpr:
     """The number of points in the iteration space of the axes: the product of their extents."""
     return product(axis.dom.extent for axis in axes)

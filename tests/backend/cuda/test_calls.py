@@ -121,6 +121,21 @@ def test_a_failure_is_the_cpus_and_the_model_stays_usable(gpu, lookup, place, at
         np.testing.assert_array_equal(np.asarray(found), X[1:].cumsum(1))
 
 
+def test_the_first_of_many_bad_indices_is_reported(gpu, lookup):
+    at = np.concatenate([np.zeros(200, np.int64), np.arange(7, 400)])
+    at[201::2] = 1
+    with pytest.raises(ArgumentError, match="index 7 is out of range"):
+        lookup(X, at, (1,))
+
+
+def test_checking_indices_does_not_make_the_host_wait(simulator, lookup):
+    x, at = on_gpu(X), on_gpu(np.zeros(5000, np.int64))
+    lookup(x, at, (1,))
+    simulator.calls.clear()
+    lookup(x, at, (1,))
+    assert simulator.calls["cuStreamSynchronize"] == 1
+
+
 def test_a_bad_index_is_reported_before_a_later_check(gpu):
     @R.function
     def main(x: R.Tensor((3, 4), "float32"), at: R.Tensor(("m",), "int64")):

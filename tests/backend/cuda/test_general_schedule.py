@@ -26,7 +26,7 @@ def test_warps_reduce_every_width(gpu, dtype):
     np.testing.assert_array_equal(model(x), x.max(1))
 
 
-@pytest.mark.parametrize("length", [20, 768, 1030, 4096])
+@pytest.mark.parametrize("length", [20, 96, 768, 1030, 4096, 20_001])
 def test_the_stages_of_a_row_share_one_launch(simulator, length):
     scale, shift = relax.const(normal(length)), relax.const(normal(length, seed=1))
     for body in op.nn.softmax, lambda x: op.nn.layer_norm(x, scale, shift, -1):
@@ -34,6 +34,30 @@ def test_the_stages_of_a_row_share_one_launch(simulator, length):
         simulator.launches.clear()
         assert_close(tensel.compile(module, "cuda")(x), tensel.compile(module)(x))
         assert len(simulator.launches) == 1
+
+
+def test_a_row_keeps_what_only_its_stages_read_out_of_memory():
+    module = graph(op.nn.softmax, x=tensor(n, 512))
+    assembly = show(module, "asm", target="cuda:sm_80")
+    assert assembly.count("ld.global") == assembly.count("st.global") == 4
+
+
+@pytest.mark.parametrize(("taps", "per_group"), [(7, 1), (3, 8)])
+def test_a_large_window_is_summed_row_by_row(gpu, taps, per_group):
+    weights = relax.const(normal(16, per_group, taps, taps))
+    module = graph(
+        lambda x: op.nn.conv2d(x, weights, padding=2, groups=16 // per_group), x=tensor(2, 16, n, 6)
+    )
+    x = normal(2, 16, 5, 6, seed=1)
+    assert_close(tensel.compile(module, "cuda")(x), tensel.compile(module)(x))
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_many_scans_stay_on_the_gpu(simulator, axis):
+    model = tensel.compile(graph(lambda x: op.cumsum(x, axis), x=tensor(n, m)), "cuda")
+    x = np.ones((300, 300), np.float32)
+    np.testing.assert_array_equal(model(x), x.cumsum(axis))
+    assert len(simulator.launches) == 1
 
 
 def test_elements_move_in_vectors():
@@ -83,5 +107,5 @@ def test_the_low_bits_of_a_float_are_stored_as_they_are(gpu, wide, narrow):
     np.testing.assert_array_equal(tensel.compile(module, "cuda")(x), expected)
     # The simulator is right either way, so this checks what a driver's assembler needs.
     assembly = show(module, "asm", target="cuda:sm_80")
-    (register,) = re.findall(rf"add\.rn\.f{wide}\s+(%\w+),", assembly)
-    assert not re.search(rf"st\.global.*{register};", assembly)
+    sums = set(re.findall(rf"add\.rn\.f{wide}\s+(%\w+),", assembly))
+    assert sums and sums.isdisjoint(re.findall(r"st\.global.*, (%\w+);", assembly))

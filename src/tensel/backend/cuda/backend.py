@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
 
 from tensel import tir
 from tensel.backend.cuda import launcher, scheduler
-from tensel.backend.cuda.index_checks import check_in_parallel
+from tensel.backend.cuda.operator_templates import template_for
 from tensel.backend.interface import Backend, Kernel, KernelRequest
 from tensel.backend.llvm.text import FunctionText, ModuleText
 from tensel.backend.statements import call_kernel
 from tensel.optimize.machine import AddFunction, OperatorTemplate, PanelLayout
 from tensel.relax.op.definition import Operator
-from tensel.relax.op.movement.indexing import ElementCheck
 from tensel.runtime.native.abi import COPIED_BYTES, READ, Context
 
 
@@ -41,7 +39,7 @@ class CudaBackend(Backend):
         return False
 
     def operator_template(self, operator: Operator) -> OperatorTemplate | None:
-        return partial(check_in_parallel, operator) if isinstance(operator, ElementCheck) else None
+        return template_for(operator)
 
     def schedule(
         self, function: tir.PrimFunc, add_function: AddFunction, precision: str

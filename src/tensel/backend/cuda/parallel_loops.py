@@ -14,6 +14,7 @@ from tensel.backend.cuda.teams import each_point
 from tensel.ir.structural import exact_key
 from tensel.ir.traversal import rewrite, substitute, walk
 from tensel.tir.analysis import definitions, loads, stores, uses
+from tensel.tir.expr import is_constant
 from tensel.tir.gpu import GpuNest, is_bound
 from tensel.tir.op import product
 from tensel.tir.stage import as_stage
@@ -44,7 +45,8 @@ def _independent_loops(outermost: tir.For) -> list[tir.For]:
     loop: tir.Stmt = outermost
     while isinstance(loop, tir.For):
         is_rectangular = not uses(loop.domain, {each.loop_var for each in found})
-        is_free = loop.kind == tir.ForKind.PARALLEL or _owns_what_it_writes(loop)
+        is_free = loop.kind == tir.ForKind.PARALLEL or is_constant(loop.extent, 1)
+        is_free = is_free or _owns_what_it_writes(loop)
         if not is_rectangular or not is_free or (found and loads(loop.domain)):
             break
         found.append(loop)

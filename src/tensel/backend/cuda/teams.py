@@ -13,7 +13,7 @@ from tensel import tir
 from tensel.ir import dtype as dtypes
 from tensel.tir.analysis import identity_of
 from tensel.tir.compensation import add_compensated
-from tensel.tir.expr import BinaryOp, ExprLike, PrimExpr, is_constant
+from tensel.tir.expr import BinaryOp, ExprLike, PrimExpr, as_expr, is_constant
 from tensel.tir.gpu import WARP_SIZE, GpuNest, shuffle_xor
 from tensel.tir.op import product, unravel
 
@@ -22,15 +22,33 @@ from tensel.tir.op import product, unravel
 WANTED_BLOCKS = 132
 # Few enough that a small tensor still spreads over many multiprocessors.
 _THREADS = 128
-# Four float32 are the widest load.
-_VECTOR = 4
+# Fewer elements than half a warp's are not worth reading side by side.
+_LEAST_RUN = WARP_SIZE // 2
+# A thread's loop of up to this many steps is unrolled, so that all its loads start at once.
+_MOST_UNROLLED_STEPS = 8
 # A thread adds this many terms plainly. Longer sums are compensated, in runs of this length.
 _PLAIN_TERMS = 16
 
 
-def vector_width(extent: PrimExpr) -> int:
-    """The elements that a thread takes at once along an axis."""
-    return _VECTOR if is_constant(extent % _VECTOR, 0) else 1
+def vector_width(extent: PrimExpr, dtype: str = "float32") -> int:
+    """The elements that a thread takes at once along an axis. The widest load has 16 bytes."""
+    widths = (8, 4) if dtypes.itemsize(dtype) == 2 else (4,)
+    return next((width for width in widths if is_constant(extent % width, 0)), 1)
+
+
+def in_vectors(extents: Sequence[PrimExpr], dtype: str) -> tuple[list[PrimExpr], int]:
+    """The extents with the last counted in vectors, and the width of those."""
+    width = vector_width(extents[-1], dtype) if extents else 1
+    return [*extents[:-1], *(last // width for last in extents[-1:])], width
+
+
+def in_lane(index: Sequence[PrimExpr], width: int, lane: PrimExpr) -> list[PrimExpr]:
+    """The index of one element of a vector that `in_vectors` counts."""
+    return [*index[:-1], *(last * width + lane for last in index[-1:])]
+
+
+def is_short(extent: PrimExpr) -> bool:
+    return is_constant(extent < _LEAST_RUN, 1)
 
 
 @contextmanager
@@ -46,7 +64,9 @@ def each_team(
     with nest.blocks(tir.ceildiv(count, teams)) as block, nest.threads(threads) as thread:
         position = nest.let("position", block * teams + thread // size)
         with nest.when(teams == 1 or position < count):
-            yield list(unravel(position, shape)), nest.let("member", thread % size)
+            pairs = zip(unravel(position, shape), map(as_expr, shape), strict=True)
+            index = [tir.const(0, "int64") if is_constant(n, 1) else i for i, n in pairs]
+            yield index, nest.let("member", thread % size)
 
 
 @contextmanager
@@ -54,6 +74,27 @@ def each_point(nest: GpuNest, shape: Sequence[ExprLike]) -> Iterator[list[PrimEx
     """A launch with one thread for each index of `shape`, the last axis in adjacent threads."""
     with each_team(nest, shape, 1) as (index, _):
         yield index
+
+
+@contextmanager
+def each_share(
+    nest: GpuNest, count: PrimExpr, first: ExprLike, stride: ExprLike
+) -> Iterator[tuple[PrimExpr, PrimExpr]]:
+    """A thread's loop over `first`, `first + stride` and so on. Yields that, and if it is its own.
+
+    `first` is less than `stride`. An unrolled loop has no branch: past `count` it repeats the last.
+    """
+    most = tir.ceildiv(count, stride)
+    if isinstance(most, tir.IntImm) and most.value <= _MOST_UNROLLED_STEPS:
+        with nest.unrolled(max(most.value, 0), "step") as step:
+            number = step * stride + first
+            if is_constant(count % stride, 0):
+                yield nest.let("k", number), tir.const(True, "bool")
+            else:
+                yield nest.let("k", tir.min(number, count - 1)), number < count
+    else:
+        with nest.loop(tir.ceildiv(count - first, stride), "step") as step:
+            yield nest.let("k", step * stride + first), tir.const(True, "bool")
 
 
 def across_lanes(nest: GpuNest, combine: type[BinaryOp], value: PrimExpr, lanes: int) -> PrimExpr:
@@ -93,12 +134,12 @@ class Sum(NamedTuple):
         """One thread's share: the vectors `first`, `first + stride` and so on, combined."""
         total = nest.allocate([], self.dtype, "total")[()]
         nest.assign(total, identity_of(self.combine, self.dtype))
-        steps = nest.let("steps", tir.ceildiv(self.vectors - first, stride))
-        is_short = is_constant(tir.ceildiv(self.vectors, stride) > 2 * _PLAIN_TERMS, 0)
-        if is_short or self.combine is not tir.Add or not dtypes.is_float(self.dtype):
-            with nest.loop(steps, "step") as step:
-                self._add(nest, total, step * stride + first)
+        is_plain = is_constant(tir.ceildiv(self.vectors, stride) > 2 * _PLAIN_TERMS, 0)
+        if is_plain or self.combine is not tir.Add or not dtypes.is_float(self.dtype):
+            with each_share(nest, self.vectors, first, stride) as (number, is_own):
+                self._add(nest, total, number, is_own)
             return total
+        steps = nest.let("steps", tir.ceildiv(self.vectors - first, stride))
         part = nest.allocate([], self.dtype, "part")[()]
         nest.assign(part, 0)
         with nest.loop(tir.ceildiv(steps, _PLAIN_TERMS), "run") as run:
@@ -107,7 +148,10 @@ class Sum(NamedTuple):
             add_compensated(nest, total, part)
         return nest.let("total", total + part)
 
-    def _add(self, nest: GpuNest, total: PrimExpr, number: PrimExpr) -> None:
-        number = nest.let("k", number)
+    def _add(
+        self, nest: GpuNest, total: PrimExpr, number: PrimExpr, counts: ExprLike = True
+    ) -> None:
+        number, nothing = nest.let("k", number), identity_of(self.combine, self.dtype)
         with nest.lanes(self.width) as lane:
-            nest.assign(total, self.combine(total, self.term(number, lane)))
+            term = tir.Select.of(counts, self.term(number, lane), nothing)
+            nest.assign(total, self.combine(total, term))

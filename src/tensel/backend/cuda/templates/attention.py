@@ -162,7 +162,11 @@ class _AttentionWriter:
             Operand(value, self._batches, [self._feature], [self._key], dtype),
         )
         # More features leave fewer registers for scores.
-        self._keys_per_tile = per_line(dtype) if max(features) <= _FEW_FEATURES else _KEYS_FOR_MANY
+        is_static = static_shape([points(self._rows), self._keys]) is not None
+        # Symbolic lengths take many more registers, and so do operands that are converted.
+        self._is_lean = is_static and all(each.is_copyable for each in self._operands)
+        has_few_features = max(features) <= _FEW_FEATURES * (2 if self._is_lean else 1)
+        self._keys_per_tile = per_line(dtype) if has_few_features else _KEYS_FOR_MANY
         self._depth, self._width = (aligned(size, MMA_DEPTH) for size in features)
         self._has_tensor_cores = uses_tensor_cores(dtype, "float32")
         self._tall, self._flat = _MMA_TILES if self._has_tensor_cores else _SCALAR_TILES
@@ -226,12 +230,13 @@ class _AttentionWriter:
                         nest.store(rows.totals, [output.row(each)], total)
             nest.barrier()
             staged, valid = output.staged(), [points(self._rows) - top, features]
-            with nest.when(parts == 1), output.each_run(lanes, valid) as (row, column):
+
+            def finish(row: PrimExpr, column: PrimExpr) -> None:
                 run = staged[row, tir.Ramp(column, 1, lanes) if lanes > 1 else column]
                 self._finish([batch, top + row, column], run, rows.peaks[row], rows.totals[row])
-            if partials is None:
-                return
-            with nest.otherwise(), output.each_run(lanes, valid) as (row, column):
+
+            def set_aside(row: PrimExpr, column: PrimExpr) -> None:
+                assert partials is not None
                 (outputs, softmax), index = partials, [part, batch, top + row]
                 with nest.lanes(lanes) as lane:
                     nest.store(outputs, [*index, column + lane], staged[row, column + lane])
@@ -239,18 +244,22 @@ class _AttentionWriter:
                     nest.store(softmax.peaks, index, rows.peaks[row])
                     nest.store(softmax.totals, index, rows.totals[row])
 
+            with nest.when(parts == 1):
+                output.each_run(lanes, valid, finish)
+            if partials is not None:
+                with nest.otherwise():
+                    output.each_run(lanes, valid, set_aside)
+
     @property
     def _needs_few_registers(self) -> bool:
-        """Symbolic lengths take many more, and so do conversions and elaborate masks."""
-        is_static = static_shape([points(self._rows), self._keys]) is not None
-        are_copied = all(each.is_copyable for each in self._operands)
+        """An elaborate mask takes many, as does any mask on a partial tile of keys."""
         score = substitute(
             self._score, dict.fromkeys(self._dot_products, tir.const(0.5, "float32"))
         )
         is_ragged = not is_constant(self._keys % self._keys_per_tile, 0)
         is_plain = len(loads(score)) <= 1 and not (is_ragged and uses(score, {self._key.var}))
         has_few_features = max(self._width, self._depth) <= _FEW_FEATURES
-        return is_static and are_copied and is_plain and has_few_features
+        return self._is_lean and is_plain and has_few_features
 
     def _new_product(self, block: Block, tile: _Tile, columns: int, right: Operand) -> BlockProduct:
         """A product in which each warp has whole rows, and the same for any number of columns."""

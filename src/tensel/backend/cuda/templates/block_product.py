@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from tensel import tir
 from tensel.backend.cuda.templates.feeds import Block
@@ -89,27 +88,38 @@ class BlockProduct(ABC):
         nest.barrier()
         return staged
 
-    @contextmanager
     def each_run(
-        self, lanes: int, valid: Sequence[PrimExpr], unrolled: int = 1
-    ) -> Iterator[list[PrimExpr]]:
-        """Gives adjacent threads adjacent runs of `lanes` sums, and yields a row and a column.
+        self,
+        lanes: int,
+        valid: Sequence[PrimExpr],
+        write: Callable[[PrimExpr, PrimExpr], None],
+        unrolled: int = 1,
+    ) -> None:
+        """Gives adjacent threads adjacent runs of `lanes` sums. `write` takes a row and a column.
 
-        Only so many rows and columns are `valid`. Past them, threads repeat the last run: with no
-        branch in the loop, the assembler can start the loads of all `unrolled` runs at once.
+        Only so many rows and columns are `valid`. If all are, the loop has no branch, and the
+        loads of `unrolled` runs can start at once.
         """
         (nest, thread, threads), (rows, columns) = self._block, self._size
         pieces = -(-rows * columns // lanes // threads)
-        unrolled = math.gcd(unrolled, pieces)
-        with (
-            nest.loop(pieces // unrolled, "round") as outer,
-            nest.unrolled(unrolled, "run") as inner,
-        ):
-            piece = outer * unrolled + inner
+
+        def place(piece: PrimExpr) -> list[PrimExpr]:
             row, run = unravel(piece * threads + thread, [rows, columns // lanes])
-            lasts = tir.min(valid[0], rows) - 1, tir.min(valid[1], columns) // lanes - 1
-            row, run = (nest.let("place", tir.min(*x)) for x in zip((row, run), lasts, strict=True))
-            yield [row, run * lanes]
+            return [nest.let("row", row), run * lanes]
+
+        with ExitStack() as branch:
+            if unrolled > 1 and rows * columns % (lanes * threads * unrolled) == 0:
+                with (
+                    nest.when((valid[0] >= rows) & (valid[1] >= columns)),
+                    nest.loop(pieces // unrolled, "round") as turn,
+                    nest.unrolled(unrolled, "piece") as piece,
+                ):
+                    write(*place(turn * unrolled + piece))
+                branch.enter_context(nest.otherwise())
+            with nest.loop(pieces, "piece") as piece:
+                row, column = place(piece)
+                with nest.when((row < tir.min(valid[0], rows)) & (column < valid[1])):
+                    write(row, column)
 
 
 class ScalarProduct(BlockProduct):

@@ -12,7 +12,7 @@ launch then adds the parts and applies the epilogue.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Container, Sequence
 from contextlib import ExitStack
 from functools import partial, reduce
 
@@ -41,7 +41,14 @@ from tensel.backend.cuda.templates.tiles import per_line
 from tensel.ir import dtype as dtypes
 from tensel.ir.traversal import substitute
 from tensel.schedule.placement import inline
-from tensel.stages.contraction import Contraction, as_contraction, at, at_point, points
+from tensel.stages.contraction import (
+    Contraction,
+    as_contraction,
+    at,
+    at_point,
+    nontrivial_axes,
+    points,
+)
 from tensel.stages.epilogue import Nest, find_epilogue, readers_of
 from tensel.target import Target
 from tensel.tir.analysis import loads, uses
@@ -86,7 +93,14 @@ def _suits_tiles(matmul: Contraction, dtype: str) -> bool:
     thin = matmul.column.dom.extent, points(matmul.depths)
     if any(isinstance(extent, tir.IntImm) and extent.value < _LEAST_EXTENT for extent in thin):
         return False
-    return dtypes.itemsize(dtype) >= 4 and not is_constant(points(matmul.rows), 1)
+    # On scalar cores, a single row is a reduction. Tensor cores still read its weights faster.
+    is_single = is_constant(points(matmul.rows), 1)
+    is_on_tensor_cores = _has_tensor_cores(matmul.left.dtype, matmul.right.dtype, dtype)
+    return dtypes.itemsize(dtype) >= 4 and (not is_single or is_on_tensor_cores)
+
+
+def _has_tensor_cores(left: str, right: str, total: str) -> bool:
+    return left == right and uses_tensor_cores(left, total)
 
 
 def _is_padding_of(
@@ -130,7 +144,7 @@ class _MatmulWriter:
         self._n, self._k = matmul.column.dom.extent, points(matmul.depths)
         self._tiles: Sequence[Tile] = SCALAR_TILES
         dtype = result.dtype  # That of the tiles in shared memory.
-        if left.dtype == matmul.right.dtype and uses_tensor_cores(left.dtype, result.dtype):
+        if _has_tensor_cores(left.dtype, matmul.right.dtype, result.dtype):
             dtype, self._tiles = left.dtype, WGMMA_TILES if target.gpu == "sm_90a" else MMA_TILES
         self._kind, self._step = self._tiles, per_line(dtype)
         if dtypes.itemsize(dtype) > 4:  # Such sums take two registers each.
@@ -168,8 +182,11 @@ class _MatmulWriter:
     def _choose(self, most: int) -> None:
         """Launches with whichever of at most so many tile sizes should be the fastest."""
         nest, shape = self._nest, self._shape
-        # Operands that pass through registers leave too few of them for the largest tiles.
-        tiles = self._tiles if self._are_copied else self._tiles[len(self._tiles) // 2 :]
+        tiles = self._tiles[len(self._tiles) // 2 :] if self._needs_many_registers else self._tiles
+        if not isinstance(self._k, tir.IntImm) or any(
+            x.as_tensor() is None for x in self._operands
+        ):
+            tiles = [tile for tile in tiles if not tile.is_tight]
         *larger, last = chosen = tiles_to_compile(shape, tiles, most)
         times = [nest.let("time", shape.time_with(tile)) for tile in chosen]
         with ExitStack() as branches:
@@ -180,8 +197,10 @@ class _MatmulWriter:
             self._launch_in_parts(last, shape)
 
     @property
-    def _are_copied(self) -> bool:
-        return all(each.is_copyable for each in self._operands)
+    def _needs_many_registers(self) -> bool:
+        """Whether fetching does: to convert elements, or for a window of three dimensions."""
+        are_copied = all(each.is_copyable for each in self._operands)
+        return not are_copied or len(nontrivial_axes(self._matmul.depths)) > 3
 
     def _launch_in_parts(self, tile: Tile, whole: Shape) -> None:
         """K is split if it is very long, or if even the smallest tiles are too few."""
@@ -207,8 +226,7 @@ class _MatmulWriter:
         nest, size = self._nest, (tile.rows, tile.columns)
         grid = [parts, *(nest.let("count", each) for each in self._shape.grid(tile))]
         steps = nest.let("steps", tir.ceildiv(tir.ceildiv(self._k, self._step), parts))
-        # Operands that pass through registers leave too few of them for further blocks.
-        at_once = tile.at_once if self._are_copied else 1
+        at_once = 1 if self._needs_many_registers else tile.at_once
         with nest.blocks(product(grid), at_once) as number, nest.threads(tile.threads) as thread:
             *outer, position = unravel(number, [*grid[:2], grid[2] * grid[3]])
             index = *outer, *_in_bands(nest, position, *grid[2:])
@@ -220,18 +238,23 @@ class _MatmulWriter:
             nest.barrier()
             staged, lanes = sums.staged(), vector_width(self._n)
 
-            def finish(store: Callable[[list[PrimExpr], PrimExpr], None], unrolled: int) -> None:
-                valid = self._m - top, self._n - left
-                with sums.each_run(lanes, valid, unrolled) as (row, column):
-                    i = nest.let("i", top + row)
-                    with nest.lanes(lanes) as lane:
-                        store([batch, i, left + column + lane], staged[row, column + lane])
+            def finish(row: PrimExpr, column: PrimExpr) -> None:
+                with nest.lanes(lanes) as lane:
+                    index = [batch, top + row, left + column + lane]
+                    self._apply_epilogue(index, staged[row, column + lane])
 
+            def set_aside(row: PrimExpr, column: PrimExpr) -> None:
+                assert partials is not None
+                with nest.lanes(lanes) as lane:
+                    index = [part, batch, top + row, left + column + lane]
+                    nest.store(partials, index, staged[row, column + lane])
+
+            valid = self._m - top, self._n - left
             with nest.when(parts == 1):
-                finish(self._apply_epilogue, _RUNS_AT_ONCE if self._reads_a_matrix else 1)
+                sums.each_run(lanes, valid, finish, _RUNS_AT_ONCE if self._reads_a_matrix else 1)
             if partials is not None:
                 with nest.otherwise():
-                    finish(lambda index, value: nest.store(partials, [part, *index], value), 1)
+                    sums.each_run(lanes, valid, set_aside)
 
     @property
     def _reads_a_matrix(self) -> bool:

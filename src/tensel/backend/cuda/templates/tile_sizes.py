@@ -28,17 +28,20 @@ class Tile(NamedTuple):
     # The nanoseconds for which a block occupies a multiprocessor: in each step, and besides.
     step_time: int
     fixed_time: int
+    # Whether its sums leave registers only for the addresses of plain matrices of a constant depth.
+    is_tight: bool = False
 
 
 # Each list ends in its smallest tile. The times are fitted to measurements on an H100. Up to 96 KiB
 # of slots fit on every GPU, and twice that on Hopper.
 SCALAR_TILES = (
     Tile(64, 128, 128, 3, 2, 1720, 900),
-    Tile(64, 64, 128, 3, 3, 990, 0),
+    Tile(64, 64, 128, 3, 2, 990, 0),
     Tile(32, 64, 128, 3, 3, 590, 0),
 )
 MMA_TILES = (
-    Tile(128, 128, 128, 3, 2, 585, 1700),
+    Tile(128, 128, 128, 3, 2, 585, 1700, is_tight=True),
+    Tile(64, 128, 128, 4, 2, 340, 900),
     Tile(64, 64, 128, 4, 3, 210, 0),
     Tile(32, 64, 128, 4, 3, 145, 0),
 )

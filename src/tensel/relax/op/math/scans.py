@@ -52,16 +52,19 @@ class Scan(NestOperator):
         normalize_axis(self.axis, x.ndim)
         return x.shape
 
-    def write(self, nest: PortableNest, result: te.Tensor, x: te.Tensor) -> None:
+    def write(
+        self, nest: PortableNest, result: te.Tensor, x: te.Tensor, *, is_by_rows: bool = True
+    ) -> None:
+        """With `is_by_rows`, the scans of adjacent columns advance together."""
         shape, dtype = result.shape, result.dtype
         axis = normalize_axis(self.axis or 0, len(shape))
         # Floats accumulate in float64, because a large float32 total would round late terms away.
         start = tir.const(self.ufunc.identity, "float64" if dtypes.is_float(dtype) else dtype)
         # Unless the last axis is the scanned one, each of its positions has an independent total.
-        across = shape[axis + 1 :][-1:]
+        across = shape[axis + 1 :][-1:] if is_by_rows else ()
         others = replaced(shape, axis, 1)[: len(shape) - len(across)]
-        total = nest.allocate(across, start.dtype, "total")
         with nest.grid(others) as row:
+            total = nest.allocate(across, start.dtype, "total")
             with nest.rows(across) as column:
                 nest.store(total, column, start)
             with nest.loop(shape[axis], "k") as k, nest.rows(across) as column:

@@ -1,10 +1,16 @@
-"""The check of a tensor of indices as one launch, which reports the same index as a CPU does."""
+"""The GPU's own forms of operators that are portable loop nests. They replace `compute`."""
 
 from __future__ import annotations
 
+from functools import partial
+
 from tensel import te, tir
 from tensel.backend.cuda.teams import each_point
+from tensel.optimize.machine import OperatorTemplate
+from tensel.relax.op.definition import Operator
+from tensel.relax.op.math.scans import Scan
 from tensel.relax.op.movement.indexing import ElementCheck
+from tensel.relax.op.portable_nest import PortableNest
 from tensel.relax.struct_info import Dims
 from tensel.te.tensor import extern
 from tensel.tir.expr import PrimExpr
@@ -12,7 +18,15 @@ from tensel.tir.gpu import GpuNest
 from tensel.tir.op import product, unravel
 
 
-def check_in_parallel(
+def template_for(operator: Operator) -> OperatorTemplate | None:
+    if isinstance(operator, ElementCheck):
+        return partial(_check_in_parallel, operator)
+    if isinstance(operator, Scan):  # Each scan then gets a thread.
+        return lambda *args: operator.compute_with(PortableNest(), *args, is_by_rows=False)
+    return None
+
+
+def _check_in_parallel(
     check: ElementCheck, shape: Dims, values: te.Tensor, *limits: PrimExpr
 ) -> te.Tensor:
     """A thread for each element. One with a wrong element reports it only if it is the first.
