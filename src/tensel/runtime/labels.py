@@ -97,10 +97,10 @@ class Labelled:
 
 
 def _as_dicts(keys: Sequence[Any], scores: np.ndarray) -> list[dict[Any, float]]:
-    if scores.ndim not in (1, 2) or scores.shape[-1] != len(keys):
+    if scores.shape in ((1, len(keys)), (len(keys),)):  # A keyword would double the time of `zip`.
+        return [dict(zip(keys, scores.ravel().tolist()))]  # noqa: B905
+    if scores.ndim != 2 or scores.shape[-1] != len(keys):
         raise ModelError(f"ZipMap has {len(keys)} labels, for scores of shape {scores.shape}")
-    if scores.size == len(keys):
-        return [dict(zip(keys, scores.ravel().tolist(), strict=False))]
     # Filling the dicts a column at a time is several times as fast as building each from its row.
     rows = list(map(dict.copy, repeat(dict.fromkeys(keys, 0.0), len(scores))))
     for key, column in zip(keys, scores.T.tolist(), strict=False):

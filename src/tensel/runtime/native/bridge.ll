@@ -124,7 +124,7 @@ fail:
 
 ; Returns the result's leaves. If an argument needs converting, it returns None without running the
 ; function. After a failure it returns False, or null if a signal's handler has raised an exception.
-define ptr @tensel_bridge(ptr %plan, ptr %context, ptr %words, ptr %args) {
+define internal ptr @call_on_leaves(ptr %plan, ptr %context, ptr %words, ptr %args) {
 start:
   %inputs.at = getelementptr %Plan, ptr %plan, i64 0, i32 4
   %inputs = load i64, ptr %inputs.at
@@ -198,4 +198,29 @@ done:
   ret ptr %tuple
 abandon:
   ret ptr null
+}
+
+define internal i64 @integer_at(ptr %objects, i64 %index) {
+  %at = getelementptr ptr, ptr %objects, i64 %index
+  %object = load ptr, ptr %at
+  %value = call i64 @PyLong_AsUnsignedLongLongMask(ptr %object)
+  ret i64 %value
+}
+
+; The Python function `bridge(plan, context, words, key, leaves)`, in the convention METH_FASTCALL.
+; Its first three arguments are addresses.
+define ptr @tensel_bridge(ptr %self, ptr %objects, i64 %count) {
+  %plan.word = call i64 @integer_at(ptr %objects, i64 0)
+  %context.word = call i64 @integer_at(ptr %objects, i64 1)
+  %words.word = call i64 @integer_at(ptr %objects, i64 2)
+  %key = call i64 @integer_at(ptr %objects, i64 3)
+  %leaves.at = getelementptr ptr, ptr %objects, i64 4
+  %leaves = load ptr, ptr %leaves.at
+  %plan = inttoptr i64 %plan.word to ptr
+  %context = inttoptr i64 %context.word to ptr
+  %words = inttoptr i64 %words.word to ptr
+  %key.at = getelementptr %Context, ptr %context, i64 0, i32 7
+  store i64 %key, ptr %key.at
+  %result = call ptr @call_on_leaves(ptr %plan, ptr %context, ptr %words, ptr %leaves)
+  ret ptr %result
 }

@@ -20,9 +20,20 @@ from tensel.runtime.platform import clocks, fork, system
 from tensel.runtime.values.marshal import numpy_dtype
 
 SYMBOLS = ("tensel_bridge", "tensel_main_thread")
-_PROTOTYPE = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3, ctypes.py_object)
+_METH_FASTCALL = 0x80
 # What a call plan has in place of a dtype and a rank, for a leaf that is an integer.
 _INTEGER = 0, -1
+
+
+class _MethodDefinition(ctypes.Structure):
+    """Python's `PyMethodDef`, which is part of its stable binary interface."""
+
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
 
 
 class Bridge:
@@ -30,7 +41,11 @@ class Bridge:
 
     def __init__(self, library: Any) -> None:
         self._library = library
-        self.call = _PROTOTYPE(library["tensel_bridge"])
+        # A built-in function takes a tenth of the time that ctypes needs to pass the arguments.
+        self._definition = _MethodDefinition(b"bridge", library["tensel_bridge"], _METH_FASTCALL)
+        prototype = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)
+        new_function = prototype(("PyCFunction_NewEx", ctypes.pythonapi))
+        self.call = new_function(ctypes.addressof(self._definition), None, None)
         self._note_main_thread()
         fork.call_in_child(self._note_main_thread)
 

@@ -26,7 +26,8 @@ class _Frame:
     def __init__(self, artifact: Artifact, library: Library, threads: int) -> None:
         self.context = Context(weights=artifact.weights.ctypes.data, threads=threads)
         self.address = ctypes.addressof(self.context)
-        self.words: Any = (ctypes.c_int64 * artifact.words)()
+        self._words = (ctypes.c_int64 * artifact.words)()
+        self.words = ctypes.addressof(self._words)
         self._dispose = library.support.dispose
 
     def __del__(self) -> None:
@@ -87,7 +88,7 @@ class NativeCode:
                 given[position][...] = passed[position]
         return leaves.unflatten(signature.result, iter(found)) if type(found) is tuple else found
 
-    def _enter(self, plan: Any, args: Sequence[Any], key: int) -> Any:
+    def _enter(self, plan: int, args: Sequence[Any], key: int) -> Any:
         """Calls the bridge on leaves. Returns an array or a tuple of leaves.
 
         None means that an argument must be converted first, and that nothing has run.
@@ -97,8 +98,7 @@ class NativeCode:
         except IndexError:
             frame = _Frame(self.artifact, self._library, self.threads)
         try:
-            frame.context.key = key
-            result = self._library.call(plan, frame.address, frame.words, args)
+            result = self._library.call(plan, frame.address, frame.words, key, args)
             if result is False:
                 raise failure_of(self.artifact, frame.context)
             return result

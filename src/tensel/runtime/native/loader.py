@@ -128,9 +128,11 @@ class Library:
         support = self.support = support_code()
         self._linked = link_library(artifact.objects, symbols, support.addresses) if symbols else {}
         self.call = support.bridge.call
+        self._plans = {name: bridge.plan(x, self._linked[x.symbol]) for name, x in native.items()}
+        # For each function, the address of its call plan, and its `direct_arity`.
         self.plans = {
-            name: (bridge.plan(each, self._linked[each.symbol]), bridge.direct_arity(each))
-            for name, each in native.items()
+            name: (ctypes.addressof(plan), bridge.direct_arity(native[name]))
+            for name, plan in self._plans.items()
         }
 
 
