@@ -18,6 +18,7 @@ from tensel.driver.inspection import show
 from tensel.error import ArgumentError, UnsupportedError
 from tensel.relax import op
 from tensel.script import from_source
+from tensel.testing import simulated_cuda
 
 TABLE, FIRST, SECOND = normal(9, 24), normal(24, 64, seed=1), normal(64, 64, seed=2)
 IDS = np.arange(500) % 9
@@ -241,3 +242,12 @@ def test_a_long_host_function_runs_and_reports_errors_without_optimisation():
     assert all(np.array_equal(y, -x) for x, y in zip(arrays, model(*arrays), strict=True))
     with pytest.raises(ArgumentError, match="'x59' must be 2, not 3"):
         model(*arrays[:-1], normal(1, 3))
+
+
+def test_a_gpus_cached_kernel_reports_its_error_in_another_model(cache, compiled_here):
+    tensel.compile(layers(), "cuda:sm_80")
+    compiled_here.clear()
+    model = tensel.compile(layers(op.cos, "rows", unused=tensor(3, n)), "cuda:sm_80")
+    assert len(compiled_here) == 1
+    with simulated_cuda(), pytest.raises(ArgumentError, match="index 999 is out of range"):
+        model(np.zeros((3, 1), np.float32), [999])

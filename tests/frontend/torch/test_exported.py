@@ -367,3 +367,9 @@ program = torch.export.export(torch.nn.ReLU(), (x := torch.tensor([-1.0, 2.0]),)
 assert tensel.compile(program)(x).tolist() == [0, 2]
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_an_older_pytorch_is_refused_by_name():
+    code = "import torch; torch.__version__ = '2.9.1+cu130'; import tensel.frontend.torch"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert "needs PyTorch 2.13 or later, and this is 2.9.1+cu130" in done.stderr

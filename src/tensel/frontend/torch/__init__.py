@@ -17,6 +17,14 @@ aliasing of eager PyTorch, and `compile_exported` gives an exported program its 
 The `converters` package explains how to add an operator.
 """
 
+import torch
+
+from tensel.error import UnsupportedError
+
+# This comes first, since the modules below import names that older versions lack.
+if tuple(map(int, torch.__version__.split(".")[:2])) < (2, 13):
+    raise UnsupportedError(f"Tensel needs PyTorch 2.13 or later, and this is {torch.__version__}")
+
 from tensel.frontend.torch.exported import from_exported_program
 
 __all__ = ["from_exported_program"]
