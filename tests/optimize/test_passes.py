@@ -75,9 +75,10 @@ def test_a_broadcast_moves_behind_the_operators_that_read_it():
     assert_rewrites(SimplifyAlgebra(), lambda x: x + op.exp(rows(row)), lambda x: x + op.exp(row))
 
 
-def test_a_broadcast_that_may_fail_stays():
+@pytest.mark.parametrize(("rows", "to"), [(3, n), (1, 3)])
+def test_a_broadcast_stays_if_it_or_its_reader_may_fail(rows, to):
     def body(x):
-        return op.broadcast_to(const(normal(3, 4)), relax.ShapeExpr([n, 4])) + x
+        return op.broadcast_to(const(normal(rows, 4)), relax.ShapeExpr([to, 4])) + x
 
     assert_rewrites(SimplifyAlgebra(), body, body)
 

@@ -30,6 +30,7 @@ from tensel.optimize.precision.round_to_bfloat16 import RoundToBfloat16
 from tensel.optimize.precision.use_integer_matmuls import UseIntegerMatmuls
 from tensel.optimize.prepare.bind_symbolic_vars import BindSymbolicVars
 from tensel.optimize.prepare.check_bounds import CheckBounds
+from tensel.optimize.prepare.mark_overlaps import MarkOverlaps
 from tensel.optimize.prepare.name_long_dims import NameLongDims
 from tensel.optimize.prepare.normalize import Normalize
 from tensel.optimize.prepare.outline_segments import OutlineSegments
@@ -99,6 +100,7 @@ def pipeline(options: Options) -> dict[str, list[Pass]]:
             FuseTIR(native_only=True),
             RestoreViews(),
             *user_passes("fused"),
+            MarkOverlaps(),
             *([ShareKernels()] if machine.shares_kernels else []),
             *([WriteIntoConcat(), UpdateInPlace()] if machine.writes_in_place else []),
         ],

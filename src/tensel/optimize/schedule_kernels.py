@@ -9,6 +9,7 @@ from tensel import relax, tir
 from tensel.ir.module import IRModule
 from tensel.optimize.machine import Machine
 from tensel.optimize.machine_pass import MachinePass
+from tensel.tir.function import MAY_OVERLAP
 
 
 class ScheduleKernels(MachinePass):
@@ -25,7 +26,7 @@ class ScheduleKernels(MachinePass):
     def transform(self, module: IRModule) -> IRModule:
         builder = relax.BlockBuilder(module)
         for name, function in module.definitions:
-            if isinstance(function, tir.PrimFunc):
+            if isinstance(function, tir.PrimFunc) and not function.attrs.get(MAY_OVERLAP):
                 scheduled = self.machine.schedule(function, builder.add_func, self._precision)
                 builder.update_func(name, scheduled)
         return builder.get()

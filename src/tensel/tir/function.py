@@ -12,6 +12,9 @@ from tensel.tir.buffer import Buffer
 from tensel.tir.expr import Var
 from tensel.tir.stmt import Stmt
 
+# The attribute of a function whose buffers may overlap. It gets no schedule.
+MAY_OVERLAP = "may_overlap"
+
 
 class PrimFunc(BaseFunc, key="tir.PrimFunc", patterns=("arguments",), marks=0):
     """A function over buffers and scalars that returns nothing: it writes into its outputs.

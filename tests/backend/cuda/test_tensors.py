@@ -126,8 +126,8 @@ def test_any_layout_is_read(gpu, double, view):
     np.testing.assert_array_equal(on_gpu(Foreign(X, view)).numpy(), view(X))
 
 
-@pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, np.float16, np.int8, np.bool_])
-def test_narrow_dtypes_pass_in_and_out(gpu, dtype):
+@pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, np.float16, np.float64, np.int8, np.bool_])
+def test_other_dtypes_pass_in_and_out(gpu, dtype):
     x, name = (X % 3).astype(dtype), np.dtype(dtype).name
     module = graph(lambda x: op.permute_dims(x), x=tensor(n, m, dtype=name))
     result = tensel.compile(module, "cuda")(Foreign(x))

@@ -10,6 +10,7 @@ from tensel.error import ArgumentError, ModelError, ScheduleError, UnsupportedEr
 from tensel.ir import assert_structural_equal
 from tensel.relax import op
 from tensel.script import from_source
+from tensel.script import ir as I
 from tensel.script import tir as T
 from tensel.target import Target
 
@@ -182,3 +183,47 @@ def test_a_template_prints_parses_back_and_compiles_again(target):
     assert_structural_equal(parsed := from_source(loops.script()), loops)
     a, b = normal(5, 64).astype(np.float16), normal(64, 16).astype(np.float16)
     assert_close(tensel.compile(parsed, target)(a, b), a.astype(float) @ b, 1e-3)
+
+
+def test_one_thread_may_add_up_a_tile(gpu):
+    @T.prim_func
+    def row_sums(x: T.Buffer((4, 32), "float32"), y: T.Buffer((4,), "float32")):
+        for row in T.thread_binding(4, "blockIdx.x"):
+            for thread in T.thread_binding(32, "threadIdx.x"):
+                tile = T.decl_buffer((32,), "float32", scope="shared")
+                tile[thread] = x[row, thread]
+                if thread == 0:
+                    y[row] = 0.0
+                    for k in range(32):
+                        y[row] += tile[k]
+
+    assert_close(run(row_sums, x := normal(4, 32), shape=4), x.sum(1))
+
+
+@I.ir_module
+class InPlace:
+    @T.prim_func
+    def reverse(x: T.Buffer((3000,), "float32"), y: T.Buffer((3000,), "float32")):
+        backwards = T.alloc_buffer((3000,), "float32")
+        for i in range(3000):
+            with T.block("backwards"):
+                at = T.axis.spatial(3000, i)
+                backwards[at] = x[2999 - at]
+        for i in range(3000):
+            with T.block("y"):
+                at = T.axis.spatial(3000, i)
+                y[at] = backwards[at]
+
+    @T.prim_func
+    def pass_on(x: T.Buffer((3000,), "float32"), y: T.Buffer((3000,), "float32")):
+        InPlace.reverse(x.data, y.data)
+
+    @T.prim_func
+    def main(x: T.Buffer((3000,), "float32")):
+        InPlace.pass_on(x.data, x.data)
+
+
+@pytest.mark.parametrize("name", ["host", "cuda"])
+def test_a_callee_whose_buffers_overlap_keeps_its_order(gpu, name):
+    tensel.compile(InPlace, name)(x := np.arange(3000, dtype=np.float32))
+    np.testing.assert_array_equal(x, np.arange(3000)[::-1])

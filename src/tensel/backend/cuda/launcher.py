@@ -34,6 +34,7 @@ from tensel.ir.traversal import walk
 from tensel.runtime.native.abi import BLOCK_HEADER, LAUNCH, MAP_AXES, READ, TRANSIENT, Context
 from tensel.target.target import device_of
 from tensel.tir.expr import PrimExpr, is_constant
+from tensel.tir.function import MAY_OVERLAP
 from tensel.tir.stmt import sequence
 
 # A kernel's parameters may take 4 KiB. The rest is for the error record and tensor maps.
@@ -137,7 +138,9 @@ class _LauncherWriter(StatementWriter):
             text.branch(value(tir.all(*(size > 0 for size in region.grid))), record)
 
         captured = self.captured_by(stmt, stmt)
-        if is_constant(prefers_host := is_faster_on_host(stmt, captured), 0):
+        # Copies of overlapping buffers would not overlap.
+        may_overlap = self._request.kernel.function.attrs.get(MAY_OVERLAP)
+        if may_overlap or is_constant(prefers_host := is_faster_on_host(stmt, captured), 0):
             on_device()
         else:
             text.branch(value(prefers_host), lambda: self._run_on_host(stmt, captured), on_device)

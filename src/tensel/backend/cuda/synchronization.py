@@ -11,6 +11,7 @@ several threads fill into shared memory. What it cannot make right, it refuses.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from itertools import permutations
 from typing import Any, NamedTuple
 
 from tensel import tir
@@ -19,6 +20,7 @@ from tensel.ir.structural import exact_key
 from tensel.ir.traversal import children, find_all, map_children, substitute, walk
 from tensel.tir.analysis import (
     as_accumulation,
+    conjuncts,
     definitions,
     identity_of,
     loads,
@@ -61,6 +63,7 @@ def _split_sums(loop: For) -> Stmt:
         if store.buffer not in inner
         and as_accumulation(store)
         and not _depends_on(store.indices, loop)
+        and not _is_for_one_iteration(store, loop)
     ]
     if not racing or is_constant(loop.extent, 1):
         return loop
@@ -87,6 +90,18 @@ def _split_sums(loop: For) -> Stmt:
             total = combiners[store](store.buffer[store.indices], partial[thread])
             nest.emit(store.replace(value=total))
     return nest.finish()
+
+
+def _is_for_one_iteration(store: tir.BufferStore, loop: For) -> bool:
+    """Whether the store stands under a condition such as `thread == 0`."""
+    branches = (x for x in find_all(loop, tir.IfThenElse) if store in stores(x.then_case))
+    tests = (test for branch in branches for test in conjuncts(branch.condition))
+    return any(
+        a is loop.loop_var and not _depends_on(b, loop)
+        for test in tests
+        if isinstance(test, tir.EQ)
+        for a, b in permutations((test.a, test.b))
+    )
 
 
 def _depends_on(expr: object, loop: For) -> bool:

@@ -89,7 +89,7 @@ class _Simplifier(PatternRewriter):
         operands = list(map(self._before_broadcast, call.args))
         if operands == list(call.args) or (dims := dims_of(call.struct_info)) is None:
             return None
-        tensors = (x for x in operands if isinstance(x.struct_info, relax.TensorStructInfo))
+        tensors = (x for x in call.args if isinstance(x.struct_info, relax.TensorStructInfo))
         if not all(_plainly_broadcasts(each, dims) for each in tensors):
             return None
         small = self.builder_.normalize(definition_of(call).call(*operands).replace(span=call.span))
@@ -98,9 +98,14 @@ class _Simplifier(PatternRewriter):
     @rule(is_op("relax.fused_attention")(varg_default_wildcard=True))
     def _attention_broadcasts_itself(self, call: relax.Call, match: Match) -> relax.Expr | None:
         *factors, extras = call.args
-        if not isinstance(extras, relax.Tuple):
+        result, key = dims_of(call.struct_info), dims_of(factors[1].struct_info)
+        if not isinstance(extras, relax.Tuple) or not result or not key:
             return None
-        small = list(map(self._before_broadcast, extras.fields))
+        scores = *result[:-1], key[-1]
+        small = [
+            self._before_broadcast(each) if _plainly_broadcasts(each, scores) else each
+            for each in extras.fields
+        ]
         if small == list(extras.fields):
             return None
         return call.replace(args=[*factors, relax.Tuple(small)])

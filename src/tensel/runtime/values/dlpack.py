@@ -97,7 +97,7 @@ def relabel(capsule: Any, dtype: np.dtype, device: tuple[int, int]) -> None:
     codes = {name: code for code, name in (_KINDS | _NARROW).items()}
     code = codes.get(dtype.name, codes.get(dtype.name.rstrip("0123456789")))
     if code is None or dtype.name.startswith(
-        ("float4", "float6", "int4", "int2", "uint4", "uint2")
+        ("float4_", "float6_", "int4", "int2", "uint4", "uint2")
     ):
         raise BufferError(f"{dtype.name} cannot be exported from a GPU: call numpy() to copy it")
     tensor, _ = _opened(capsule)
