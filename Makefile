@@ -32,11 +32,13 @@ GPU_TESTS := -m pytest tests/backend/cuda -m "not (install or models)"
 test-gpu: $(VENV)/.installed-dev
 	TENSEL_TEST_GPU=1 $(BIN)/python $(GPU_TESTS) $(ARGS)
 
+# Under the sanitizer, a call's arguments outlive it, which one test forbids. Racecheck slows kernels
+# down by far the most, so it leaves out the large sizes.
+SANITIZED := TENSEL_TEST_GPU=1 compute-sanitizer --error-exitcode 1 --report-api-errors no --tool
 sanitize-gpu: $(VENV)/.installed-dev
-	for tool in memcheck racecheck synccheck; do \
-		TENSEL_TEST_GPU=1 compute-sanitizer --tool $$tool --error-exitcode 1 \
-			--report-api-errors no $(BIN)/python $(GPU_TESTS) $(ARGS) || exit; \
-	done
+	$(SANITIZED) memcheck $(BIN)/python $(GPU_TESTS) -k "not lets_go" $(ARGS)
+	$(SANITIZED) synccheck $(BIN)/python $(GPU_TESTS) -k "not lets_go" $(ARGS)
+	$(SANITIZED) racecheck $(BIN)/python $(GPU_TESTS) -k "not lets_go and not large_sizes" $(ARGS)
 
 conformance: $(VENV)/.installed-dev
 	PYTHONPATH=tests $(BIN)/python -m frontend.conformance $(ARGS)
