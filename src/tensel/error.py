@@ -25,7 +25,7 @@ class ArgumentError(TenselError, ValueError, TypeError):
     """The arguments of a call, or the options of a compilation, are invalid."""
 
     # Whether code for a GPU has raised it after looking at elements, and not only at sizes.
-    depends_on_data = False
+    _depends_on_data = False
 
 
 class UnsupportedError(TenselError, NotImplementedError):

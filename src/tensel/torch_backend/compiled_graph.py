@@ -112,7 +112,7 @@ class CompiledGraph:
                 gpu.wait_for_pytorch()
             arrays = model(*inputs)
         except ArgumentError as error:  # Such as a size that PyTorch assumed without a guard.
-            if self._uses_gpu and error.depends_on_data:
+            if self._uses_gpu and error._depends_on_data:
                 raise  # PyTorch's kernel would assert, which leaves the GPU unusable.
             raise CallDeclined(error) from error
         found = list(self._results)

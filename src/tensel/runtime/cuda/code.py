@@ -227,7 +227,7 @@ class _Call:
 
     def _error_of(self, record: Context | DeviceError, depends_on_data: bool) -> Exception:
         if isinstance(error := failure_of(self._loaded.artifact, record), ArgumentError):
-            error.depends_on_data = depends_on_data
+            error._depends_on_data = depends_on_data
         return error
 
     def _flush(self) -> None:
