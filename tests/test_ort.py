@@ -54,6 +54,50 @@ def test_a_run_gives_what_onnx_runtime_gives(session, peer, names, more):
         np.testing.assert_array_equal(ours, theirs, strict=True)
 
 
+def model_bytes(graph):
+    header = '<ir_version: 8, opset_import: ["": 17, "ai.onnx.ml": 1]>'
+    return onnx.parser.parse_model(header + graph).SerializeToString()
+
+
+@pytest.mark.parametrize("rows", [1, 2])
+@pytest.mark.parametrize(
+    ("key_type", "labels"),
+    [
+        ("int64", "classlabels_int64s = [9, -2, 3]"),
+        ("string", 'classlabels_strings = ["é", "9", "10"]'),
+    ],
+)
+def test_the_keys_of_a_map_come_in_onnx_runtimes_order(key_type, labels, rows):
+    data = model_bytes(f"""g (float[n, 3] x) => (seq(map({key_type}, float)) maps) {{
+        maps = ai.onnx.ml.ZipMap<{labels}>(x)
+    }}""")
+    feed = {"x": np.arange(3 * rows, dtype=np.float32).reshape(rows, 3)}
+    found, wanted = (
+        [list(row.items()) for row in each.InferenceSession(data).run(None, feed)[0]]
+        for each in (ort, onnxruntime)
+    )
+    assert found == wanted
+
+
+STRINGS = model_bytes("g (string[n] x) => (string[n] y) { y = Identity(x) }")
+
+
+@pytest.mark.parametrize(
+    "words", [np.array(["é", None, np.nan, 3], object), ["a", None], np.array(["a", "bc"])]
+)
+def test_any_object_is_taken_for_its_text(words):
+    (found,), (wanted,) = (
+        each.InferenceSession(STRINGS).run(None, {"x": words}) for each in (ort, onnxruntime)
+    )
+    assert found.tolist() == wanted.tolist()
+
+
+@pytest.mark.parametrize("words", [np.array([1, 2]), np.array([b"a"]), [b"a"]])
+def test_bytes_and_arrays_of_numbers_are_not_text(words):
+    with pytest.raises(ArgumentError, match="must hold strings"):
+        ort.InferenceSession(STRINGS).run(None, {"x": words})
+
+
 def test_any_array_of_one_element_is_a_scalar(session):
     assert session.run(["minus"], FEED | {"k": np.array([3])}) == [-3]
 

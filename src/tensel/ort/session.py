@@ -66,6 +66,18 @@ def _among_the_symbols(sizes: Mapping[str, int], source: str | bytes) -> dict[st
     return {dim: sizes[dim] for shape in shapes for dim in shape if dim in sizes}
 
 
+def _as_text(value: Any) -> Any:
+    """ONNX Runtime takes each Python object for its `str`, so None or NaN is one more category.
+
+    Bytes are left to be refused, since their `str` is not the text that they hold.
+    """
+    if isinstance(value, np.ndarray) and value.dtype != object:
+        return value
+    array = np.asarray(value, object)
+    words = [each if isinstance(each, bytes) else str(each) for each in array.flat]
+    return np.array(words, object).reshape(array.shape)
+
+
 class InferenceSession:
     """Compiles an ONNX model, from its path or its bytes, for the first provider that can."""
 
@@ -124,7 +136,10 @@ class InferenceSession:
             for name, kind, _ in model._description["inputs"]
             if kind.startswith("optional")
         }
-        self._has_special_inputs = bool(self._scalars or self._optional)
+        self._strings = {
+            name for name, kind, _ in model._description["inputs"] if kind == type_name("str")
+        }
+        self._has_special_inputs = bool(self._scalars or self._optional or self._strings)
 
     def get_providers(self) -> list[str]:
         return list(self._providers)
@@ -188,6 +203,8 @@ class InferenceSession:
         for name in self._scalars:
             if isinstance(value := feed.get(name), np.ndarray) and value.size == 1:
                 feed[name] = value.reshape(())
+        for name in self._strings & feed.keys():
+            feed[name] = _as_text(feed[name])
         return self._optional | feed
 
     def run_with_ort_values(

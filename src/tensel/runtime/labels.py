@@ -40,7 +40,9 @@ class Labelled:
         names = [each.name for each in inner.outputs]
         self._words_at = [at for at, name in enumerate(names) if name in self._strings]
         self._maps_at = [
-            (at, labels.maps[name]) for at, name in enumerate(names) if name in labels.maps
+            (at, labels.maps[name], dict.fromkeys(sorted(labels.maps[name]), 0.0))
+            for at, name in enumerate(names)
+            if name in labels.maps
         ]
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -78,8 +80,8 @@ class Labelled:
         values = list(result) if self._is_tuple else [result]
         for at in self._words_at:
             values[at] = words[values[at], ...]
-        for at, columns in self._maps_at:
-            values[at] = _as_dicts(columns, values[at])
+        for at, columns, blank in self._maps_at:
+            values[at] = _as_dicts(columns, blank, values[at])
         return tuple(values) if self._is_tuple else values[0]
 
     def _encode(self, value: Any, name: str, unknown: dict[str, int]) -> np.ndarray:
@@ -96,13 +98,18 @@ class Labelled:
         return np.fromiter(map(number_of, array.flat), np.int64, array.size).reshape(array.shape)
 
 
-def _as_dicts(keys: Sequence[Any], scores: np.ndarray) -> list[dict[Any, float]]:
+def _as_dicts(
+    keys: Sequence[Any], blank: dict[Any, float], scores: np.ndarray
+) -> list[dict[Any, float]]:
+    """Each row is a copy of `blank`, whose keys are sorted, as in ONNX Runtime's results."""
     if scores.shape in ((1, len(keys)), (len(keys),)):  # A keyword would double the time of `zip`.
-        return [dict(zip(keys, scores.ravel().tolist()))]  # noqa: B905
+        row = blank.copy()
+        row.update(zip(keys, scores.ravel().tolist()))  # noqa: B905
+        return [row]
     if scores.ndim != 2 or scores.shape[-1] != len(keys):
         raise ModelError(f"ZipMap has {len(keys)} labels, for scores of shape {scores.shape}")
     # Filling the dicts a column at a time is several times as fast as building each from its row.
-    rows = list(map(dict.copy, repeat(dict.fromkeys(keys, 0.0), len(scores))))
+    rows = list(map(dict.copy, repeat(blank, len(scores))))
     for key, column in zip(keys, scores.T.tolist(), strict=False):
         for row, score in zip(rows, column, strict=False):
             row[key] = score
