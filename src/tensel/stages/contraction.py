@@ -112,7 +112,7 @@ def extents_of(axes: Sequence[tir.IterVar]) -> list[PrimExpr]:
 
 def points(axes: Sequence[tir.IterVar]) -> PrimExpr:
     """The number of points in the iteration space of the axes: the product of their extents."""
-    return product(axis.dom.extent for axis in axes)
+    return product(extents_of(axes))
 
 
 def constant_points(axes: Sequence[tir.IterVar]) -> int:
@@ -130,12 +130,12 @@ def at_point(axes: Sequence[tir.IterVar], position: ExprLike) -> dict[tir.Var, P
     """The substitution for the point that has a flat, row-major `position` in the axes' space."""
     if is_constant(position := as_expr(position, "int64"), 0):
         return at(axes, [0] * len(axes))
-    return at(axes, unravel(position, [axis.dom.extent for axis in axes]))
+    return at(axes, unravel(position, extents_of(axes)))
 
 
 def flat_position(axes: Sequence[tir.IterVar]) -> PrimExpr:
     """The row-major position of the axes' own variables: the inverse of `at_point`."""
-    return ravel([axis.var for axis in axes], [axis.dom.extent for axis in axes])
+    return ravel([axis.var for axis in axes], extents_of(axes))
 
 
 def load_strides(value: PrimExpr, var: tir.Var, analyzer: Analyzer) -> Iterator[PrimExpr | None]:

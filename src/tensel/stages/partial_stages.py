@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from tensel import tir
 from tensel.ir.attrs import as_attrs
 from tensel.ir.traversal import rewrite, substitute
-from tensel.stages.contraction import analyzer_for
+from tensel.stages.contraction import analyzer_for, extents_of
 from tensel.tir.analysis import uses
 from tensel.tir.expr import ExprLike, PrimExpr, is_constant
 from tensel.tir.op import product
@@ -110,7 +110,7 @@ def with_whole_stages(
         if uses(split[1], {axis.var for axis in block.iter_vars}) or whole.strides:
             return block
         strides = [product(whole.shape[axis + 1 :]) for axis in range(whole.ndim)]
-        own = whole.replace(shape=[axis.dom.extent for axis in spatial], strides=strides)
+        own = whole.replace(shape=extents_of(spatial), strides=strides)
         ranges[own] = whole, split[1]
         body, init = redirect_accesses((store, block.init), {whole: own}, lambda i: [*i[:-1], last])
         return block.replace(body=body, init=init)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tensel import tir
 from tensel.ir.structural import structural_equal
-from tensel.stages.contraction import as_contraction
+from tensel.stages.contraction import as_contraction, extents_of
 from tensel.tir.analysis import identity_of, loads, uses
 from tensel.tir.expr import BinaryOp, PrimExpr
 from tensel.tir.stage import Stage
@@ -30,7 +30,7 @@ def _reduces(stage: Stage | None, combine: type[BinaryOp], source: tir.Buffer) -
     """Whether a stage combines each whole row of `source`."""
     if stage is None or stage.init is None or len(stage.reduced) != 1:
         return False
-    is_whole = structural_equal([axis.dom.extent for axis in stage.axes], source.shape)
+    is_whole = structural_equal(extents_of(stage.axes), source.shape)
     is_from_start = structural_equal(stage.reduced[0].dom.min, tir.const(0, "int64"))
     if not is_whole or not is_from_start or not isinstance(stage.store.value, combine):
         return False
@@ -54,7 +54,7 @@ def _match_ending_in(weighted_sum: Stage, stages: list[Stage]) -> SoftmaxMatmulS
     if kept.buffer.dtype != weighted_sum.buffer.dtype:
         return None
     score_axes = [*weighted_sum.spatial[:-1], *weighted_sum.reduced]
-    score_shape = [axis.dom.extent for axis in score_axes]
+    score_shape = extents_of(score_axes)
     is_read_in_order = structural_equal(matmul.left.indices, [axis.var for axis in score_axes])
     if not is_read_in_order or not structural_equal(kept.buffer.shape, score_shape):
         return None
