@@ -102,8 +102,9 @@ def _as_dicts(
     keys: Sequence[Any], blank: dict[Any, float], scores: np.ndarray
 ) -> list[dict[Any, float]]:
     """Each row is a copy of `blank`, whose keys are sorted, as in ONNX Runtime's results."""
-    if scores.shape in ((1, len(keys)), (len(keys),)):  # A keyword would double the time of `zip`.
+    if scores.shape in ((1, len(keys)), (len(keys),)):
         row = blank.copy()
+        # The lengths are known to agree, and passing `strict` would double the time of `zip`.
         row.update(zip(keys, scores.ravel().tolist()))  # noqa: B905
         return [row]
     if scores.ndim != 2 or scores.shape[-1] != len(keys):

@@ -138,7 +138,11 @@ class DeviceExpressions(Memory):
         return "0"
 
     def _divide_moderate(self, a: PrimExpr, b: PrimExpr) -> PrimExpr:
-        """`a / b` without the branches of a full division, where nothing is huge or tiny."""
+        """`a / b` as an approximate reciprocal and one Newton step.
+
+        It omits the range checks of a full division, so the values must be far from overflow and
+        from the subnormals.
+        """
 
         def reciprocal(lane: PrimExpr) -> str:
             return self.text.pure(f"call float @llvm.nvvm.rcp.approx.ftz.f({self.typed(lane)})")

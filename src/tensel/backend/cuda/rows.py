@@ -66,8 +66,8 @@ def _row_rank(stage: Stage) -> int | None:
         return None
     length, rank = points(stage.reduced), len(stage.spatial)
     # A symbolic length is that of a sequence if it has many rows, and may be huge if it has few.
-    is_short = length.value <= _LONGEST_ROW if isinstance(length, tir.IntImm) else rank > 2
-    return rank if is_short and runs_along_terms(stage) else None
+    fits_a_team = length.value <= _LONGEST_ROW if isinstance(length, tir.IntImm) else rank > 2
+    return rank if fits_a_team and runs_along_terms(stage) else None
 
 
 def _is_in_row(read: tir.BufferLoad, rows: list[tir.IterVar]) -> bool:

@@ -80,9 +80,10 @@ def each_point(nest: GpuNest, shape: Sequence[ExprLike]) -> Iterator[list[PrimEx
 def each_share(
     nest: GpuNest, count: PrimExpr, first: ExprLike, stride: ExprLike
 ) -> Iterator[tuple[PrimExpr, PrimExpr]]:
-    """A thread's loop over `first`, `first + stride` and so on. Yields that, and if it is its own.
+    """A thread's loop over the indices `first`, `first + stride` and so on, below `count`.
 
-    `first` is less than `stride`. An unrolled loop has no branch: past `count` it repeats the last.
+    `first` is less than `stride`. Yields the index, and whether the iteration is in range: an
+    unrolled loop has no branch, so it clamps an index past the end, and the caller must mask it.
     """
     most = tir.ceildiv(count, stride)
     if isinstance(most, tir.IntImm) and most.value <= _MOST_UNROLLED_STEPS:
@@ -149,9 +150,9 @@ class Sum(NamedTuple):
         return nest.let("total", total + part)
 
     def _add(
-        self, nest: GpuNest, total: PrimExpr, number: PrimExpr, counts: ExprLike = True
+        self, nest: GpuNest, total: PrimExpr, number: PrimExpr, is_own: ExprLike = True
     ) -> None:
         number, nothing = nest.let("k", number), identity_of(self.combine, self.dtype)
         with nest.lanes(self.width) as lane:
-            term = tir.Select.of(counts, self.term(number, lane), nothing)
+            term = tir.Select.of(is_own, self.term(number, lane), nothing)
             nest.assign(total, self.combine(total, term))

@@ -46,10 +46,11 @@ def _needs_the_mark(caller: tir.PrimFunc, call: tir.Call, callee: tir.PrimFunc) 
             case tir.Call(intrinsic="address_of", args=(tir.BufferLoad(buffer=whole),)):
                 if isinstance(param, tir.Buffer):
                     wholes[param] = whole
-    shared = caller.buffers if caller.attrs.get(MAY_OVERLAP) else ()
-    calls_on = any(isinstance(each.op, GlobalVar) for each in find_all(callee.body, tir.Call))
+    overlapping = caller.buffers if caller.attrs.get(MAY_OVERLAP) else ()
+    # A callee that makes calls of its own may write any of its buffers through them.
+    has_calls = any(isinstance(each.op, GlobalVar) for each in find_all(callee.body, tir.Call))
     return any(
-        (wholes[a] is wholes[b] or (wholes[a] in shared and wholes[b] in shared))
-        and (calls_on or stores(callee.body, a))
+        (wholes[a] is wholes[b] or (wholes[a] in overlapping and wholes[b] in overlapping))
+        and (has_calls or stores(callee.body, a))
         for a, b in permutations(wholes, 2)
     )

@@ -161,10 +161,10 @@ class _AttentionWriter:
             Operand(key, self._batches, [self._key], [depth], dtype),
             Operand(value, self._batches, [self._feature], [self._key], dtype),
         )
-        # More features leave fewer registers for scores.
         is_static = static_shape([points(self._rows), self._keys]) is not None
         # Symbolic lengths take many more registers, and so do operands that are converted.
         self._is_lean = is_static and all(each.is_copyable for each in self._operands)
+        # More features leave fewer registers for scores.
         has_few_features = max(features) <= _FEW_FEATURES * (2 if self._is_lean else 1)
         self._keys_per_tile = per_line(dtype) if has_few_features else _KEYS_FOR_MANY
         self._depth, self._width = (aligned(size, MMA_DEPTH) for size in features)
@@ -252,7 +252,10 @@ class _AttentionWriter:
 
     @property
     def _needs_few_registers(self) -> bool:
-        """An elaborate mask takes many, as does any mask on a partial tile of keys."""
+        """Whether several blocks can share a multiprocessor's registers without spills.
+
+        They cannot if the mask has several loads, or is applied to a partial tile of keys.
+        """
         score = substitute(
             self._score, dict.fromkeys(self._dot_products, tir.const(0.5, "float32"))
         )

@@ -97,8 +97,8 @@ class BlockProduct(ABC):
     ) -> None:
         """Gives adjacent threads adjacent runs of `lanes` sums. `write` takes a row and a column.
 
-        Only so many rows and columns are `valid`. If all are, the loop has no branch, and the
-        loads of `unrolled` runs can start at once.
+        `valid` says how many rows and columns lie inside the result. If all do, the loop has no
+        branch, and the loads of `unrolled` runs can start at once.
         """
         (nest, thread, threads), (rows, columns) = self._block, self._size
         pieces = -(-rows * columns // lanes // threads)

@@ -124,7 +124,7 @@ class BoxFeed:
         first: PrimExpr,
         leader: int,
     ) -> None:
-        """`leader` is that thread. Feeds whose leaders are in different warps start at once."""
+        """Thread `leader` issues the copies. Leaders in different warps do so concurrently."""
         self._block, self._tile, self._batch, self._first = block, tile, batch, first
         self._is_leader = block.thread == leader
         nest, tensor = block.nest, operand.as_tensor()

@@ -57,8 +57,8 @@ from tensel.tir.gpu import GpuNest
 from tensel.tir.op import product, unravel
 from tensel.tir.stage import Stage
 
-# K is split only if it has so many steps, which repay the second launch, and a part gets at least a
-# quarter of them. A step on scalar cores takes far longer.
+# K is split only from this many steps on, which repay the second launch. Each part then gets at
+# least a quarter of this number. A step on scalar cores takes far longer.
 _LEAST_STEPS, _LEAST_SCALAR_STEPS = 16, 4
 # A part has at most this depth, which bounds the rounding error of its sum.
 _LONGEST_PART = 8192
@@ -180,7 +180,7 @@ class _MatmulWriter:
         return Shape(self._batches, self._m, self._n, tir.ceildiv(self._k, self._step), is_gathered)
 
     def _choose(self, most: int) -> None:
-        """Launches with whichever of at most so many tile sizes should be the fastest."""
+        """Compiles up to `most` tile sizes, and launches the one with the least estimated time."""
         nest, shape = self._nest, self._shape
         tiles = self._tiles[len(self._tiles) // 2 :] if self._needs_many_registers else self._tiles
         if not isinstance(self._k, tir.IntImm) or any(
@@ -198,7 +198,7 @@ class _MatmulWriter:
 
     @property
     def _needs_many_registers(self) -> bool:
-        """Whether fetching does: to convert elements, or for a window of three dimensions."""
+        """Fetching takes many registers if it converts elements, or indexes a 3-D convolution."""
         are_copied = all(each.is_copyable for each in self._operands)
         return not are_copied or len(nontrivial_axes(self._matmul.depths)) > 3
 

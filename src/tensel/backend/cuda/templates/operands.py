@@ -73,7 +73,10 @@ class Operand:
         return self._analyzer.can_prove(substitute(condition, self._assumed))
 
     def if_rows_are_aligned(self) -> tuple[Operand, PrimExpr]:
-        """The operand as it can be copied under a condition on a symbolic row length, and that."""
+        """A copyable form of the operand, and the run-time test that its rows are aligned.
+
+        If the alignment of a symbolic row length would change nothing, it gives `self` and true.
+        """
         if not self.is_copyable and isinstance(self.value, tir.BufferLoad):
             length, axes = self.value.buffer.shape[-1], (self.batches, self.outer, self.depths)
             if isinstance(length, tir.Var):
