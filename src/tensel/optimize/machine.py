@@ -14,6 +14,7 @@ from tensel import tir
 from tensel.ir.expr import GlobalVar
 from tensel.relax.op.definition import Operator
 from tensel.target import Target
+from tensel.tir.function import MAY_OVERLAP
 
 # Adds a loop function, such as a micro-kernel, to the module under a name like the given one.
 # Equal functions are added once, so all kernels share them.
@@ -80,8 +81,16 @@ class Machine(ABC):
         """What to legalise `operator` with, or None for its portable definition, `compute`."""
         return None
 
-    @abstractmethod
     def schedule(
         self, function: tir.PrimFunc, add_function: AddFunction, precision: str
     ) -> tir.PrimFunc:
         """An optimised form of a loop function. A function that is already scheduled stays so."""
+        if function.attrs.get(MAY_OVERLAP):  # Its result may depend on the order of its loops.
+            return function
+        return self._schedule(function, add_function, precision)
+
+    @abstractmethod
+    def _schedule(
+        self, function: tir.PrimFunc, add_function: AddFunction, precision: str
+    ) -> tir.PrimFunc:
+        """`schedule`, for a function whose buffers do not overlap."""

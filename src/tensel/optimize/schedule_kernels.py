@@ -9,7 +9,6 @@ from tensel import relax, tir
 from tensel.ir.module import IRModule
 from tensel.optimize.machine import Machine
 from tensel.optimize.machine_pass import MachinePass
-from tensel.tir.function import MAY_OVERLAP
 
 
 class ScheduleKernels(MachinePass):
@@ -26,7 +25,7 @@ class ScheduleKernels(MachinePass):
     def transform(self, module: IRModule) -> IRModule:
         builder = relax.BlockBuilder(module)
         for name, function in module.definitions:
-            if isinstance(function, tir.PrimFunc) and not function.attrs.get(MAY_OVERLAP):
+            if isinstance(function, tir.PrimFunc):
                 scheduled = self.machine.schedule(function, builder.add_func, self._precision)
                 builder.update_func(name, scheduled)
         return builder.get()

@@ -66,7 +66,7 @@ class CpuBackend(Backend):
     def operator_template(self, operator: Operator) -> OperatorTemplate | None:
         return template_for(operator)
 
-    def schedule(
+    def _schedule(
         self, function: tir.PrimFunc, add_function: AddFunction, precision: str
     ) -> tir.PrimFunc:
         # Attention copies its operands anyway, so its template rounds them, and no graph pass does.

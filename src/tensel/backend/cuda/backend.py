@@ -41,7 +41,7 @@ class CudaBackend(Backend):
     def operator_template(self, operator: Operator) -> OperatorTemplate | None:
         return template_for(operator)
 
-    def schedule(
+    def _schedule(
         self, function: tir.PrimFunc, add_function: AddFunction, precision: str
     ) -> tir.PrimFunc:
         return scheduler.schedule(function, self.target, precision)

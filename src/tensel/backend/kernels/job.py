@@ -13,7 +13,6 @@ from tensel.backend.statements import declare_kernel
 from tensel.ir.expr import GlobalVar
 from tensel.ir.names import NameSupply
 from tensel.ir.structural import fingerprint
-from tensel.tir.function import MAY_OVERLAP
 
 
 class Job(NamedTuple):
@@ -62,7 +61,7 @@ def write_kernel(
         return kernel
 
     function = job.function
-    if not job.is_scheduled and not function.attrs.get(MAY_OVERLAP):
+    if not job.is_scheduled:
         function = backend.schedule(function, add_function, precision)
     is_noalias = not job.is_callee or bool(function.attrs.get("tir.noalias"))
     request = KernelRequest(Kernel(symbol_of(job), function), is_noalias, job.is_callee, callee)
