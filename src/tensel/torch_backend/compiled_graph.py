@@ -6,6 +6,7 @@ option "freezing", the weights become constants, and each module gets a variant 
 
 from __future__ import annotations
 
+import operator
 import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -42,8 +43,7 @@ class _Variant(NamedTuple):
 
     model: Model
     readers: list[tuple[int, Callable[[Any], Any]]]
-    # The module's buffers that are constants of the model, by argument position.
-    buffers: dict[int, _BufferVersion]
+    buffers: _FrozenBuffers
 
 
 class CompiledGraph:
@@ -77,6 +77,10 @@ class CompiledGraph:
             for index, node in enumerate(self._results)
             if isinstance(node, torch.fx.Node)
         }
+        self._converters = {
+            index: _converter(output, is_returned=index >= len(written))
+            for index, output in self._outputs.items()
+        }
         self._is_random = any(
             torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
             and "attention" not in str(node.target)
@@ -92,7 +96,7 @@ class CompiledGraph:
     def __call__(self, args: list[Any]) -> Any:
         if self._written and self._overlaps.found_in(args):
             raise CallDeclined("it writes to an argument that overlaps itself or another")
-        if any(
+        if self._storage_lengths and any(
             args[position].numel() != length for position, length in self._storage_lengths.items()
         ):
             raise CallDeclined(
@@ -116,8 +120,8 @@ class CompiledGraph:
                 raise  # PyTorch's kernel would assert, which leaves the GPU unusable.
             raise CallDeclined(error) from error
         found = list(self._results)
-        for (index, output), array in zip(self._outputs.items(), arrays, strict=True):
-            found[index] = _to_torch(output, array, is_returned=index >= len(self._written))
+        for (index, convert), array in zip(self._converters.items(), arrays, strict=True):
+            found[index] = convert(array)
         return found
 
     def _variant_for(self, args: Sequence[Any]) -> _Variant:
@@ -130,8 +134,8 @@ class CompiledGraph:
             weights = [i for i, x in enumerate(args) if _is_weight(x) and i not in self._written]
             self._parameters = [i for i in weights if isinstance(args[i], torch.nn.Parameter)]
             self._buffers = [i for i in weights if self._parameters and i not in self._parameters]
-        key = tuple([id(args[position]) for position in self._parameters])
         parameters = self._parameters
+        key = tuple(map(id, map(args.__getitem__, parameters)))
 
         def compile(buffers: tuple[int, ...] | None) -> _Variant:
             if buffers is None:
@@ -140,12 +144,9 @@ class CompiledGraph:
             return self._compile(args, parameters, self._buffers if buffers is None else buffers)
 
         def check(compiled: _Variant) -> _Variant:
-            unchanged = tuple(
-                index for index, version in compiled.buffers.items() if version.matches(args[index])
-            )
-            if len(unchanged) < len(compiled.buffers):
+            if not compiled.buffers.all_unchanged(args):
                 self._variants.forget(key)  # Its copy of the weights will never serve again.
-                raise WrongAssumptions("frozen buffers", unchanged)
+                raise WrongAssumptions("frozen buffers", compiled.buffers.unchanged(args))
             return compiled
 
         found: _Variant = self._variants.call(key, compile, check)
@@ -180,21 +181,34 @@ class CompiledGraph:
             for position, each in enumerate(bindings)
             if isinstance(each, Input)
         ]
-        return _Variant(
-            model, readers, {position: _BufferVersion(args[position]) for position in buffers}
+        return _Variant(model, readers, _FrozenBuffers(args, buffers))
+
+
+class _FrozenBuffers:
+    """The module's buffers that are constants of a model, and how to tell that one has changed.
+
+    That is by its identity, and by PyTorch's count of writes, which inference tensors lack.
+    """
+
+    def __init__(self, args: Sequence[Any], positions: Sequence[int]) -> None:
+        self._buffers = {at: weakref.ref(args[at]) for at in positions}
+        self._versions = {at: args[at]._version for at in positions if not args[at].is_inference()}
+
+    def all_unchanged(self, args: Sequence[Any]) -> bool:
+        """Every call asks this of up to hundreds of buffers, so the loops are all inside `map`."""
+        given, frozen = map(args.__getitem__, self._buffers), self._buffers.values()
+        versions = map(operator.attrgetter("_version"), map(args.__getitem__, self._versions))
+        are_same = all(map(operator.is_, given, map(operator.call, frozen)))
+        return are_same and list(versions) == list(self._versions.values())
+
+    def unchanged(self, args: Sequence[Any]) -> tuple[int, ...]:
+        """The positions of the buffers that are still as they were frozen."""
+        return tuple(
+            at
+            for at, frozen in self._buffers.items()
+            if args[at] is frozen()
+            and (at not in self._versions or args[at]._version == self._versions[at])
         )
-
-
-class _BufferVersion:
-    """A buffer's identity and PyTorch's count of writes to it. Inference tensors have no count."""
-
-    def __init__(self, buffer: torch.Tensor) -> None:
-        self._buffer = weakref.ref(buffer)
-        self._version = None if buffer.is_inference() else buffer._version
-
-    def matches(self, buffer: torch.Tensor) -> bool:
-        is_unwritten = buffer.is_inference() or self._version in (None, buffer._version)
-        return is_unwritten and self._buffer() is buffer
 
 
 def _forget_variant(owner: weakref.ref[CompiledGraph], key: tuple[int, ...]) -> None:
@@ -210,23 +224,29 @@ def _reader(traced: Any, order: Sequence[int] | None) -> Callable[[Any], Any]:
     return gpu.reader(traced, order) if getattr(traced, "is_cuda", False) else reader(traced, order)
 
 
-def _to_torch(output: Output, result: np.ndarray | CudaTensor, is_returned: bool) -> Any:
-    """An output as a Python number, or as a tensor on the device where it was traced.
+def _converter(output: Output, is_returned: bool) -> Callable[[np.ndarray | CudaTensor], Any]:
+    """Makes an output a Python number, or a tensor on the device where it was traced.
 
     A tensor that is returned to the user is copied, because PyTorch can resize only its own memory.
     """
     if not isinstance(traced := output.source.meta["val"], torch.Tensor):
-        return np.asarray(result).item()
-    order = tuple(output.order or range(result.ndim))
+        return lambda result: np.asarray(result).item()
+    # A traced tensor takes tens of microseconds to tell its device, which is too slow for each call.
+    is_cuda, dtype = traced.is_cuda, traced.dtype
+    order = tuple(output.order or range(traced.ndim))
     back = inverse_permutation(order)
-    if traced.is_cuda and isinstance(result, CudaTensor):
-        if is_returned:
-            return gpu.copy_of(result, traced.dtype, order)
-        return gpu.as_tensor(result, traced.dtype).permute(back)
-    array = np.asarray(result).transpose(back)
-    if traced.is_cpu and not is_returned:
-        return torch.from_numpy(array.view(f"i{array.itemsize}")).view(traced.dtype)
-    tensor = torch.empty_permuted(array.shape, order, dtype=traced.dtype, device="cpu")
-    as_array(tensor)[...] = array
-    # A model that was given no CUDA tensor returns all its results on the host.
-    return tensor.to(FIRST_GPU) if traced.is_cuda else tensor
+
+    def convert(result: np.ndarray | CudaTensor) -> torch.Tensor:
+        if is_cuda and isinstance(result, CudaTensor):
+            if is_returned:
+                return gpu.copy_of(result, [result.shape[axis] for axis in back], order, dtype)
+            return gpu.as_tensor(result, dtype).permute(back)
+        array = np.asarray(result).transpose(back)
+        if not is_cuda and not is_returned:
+            return torch.from_numpy(array.view(f"i{array.itemsize}")).view(dtype)
+        tensor = torch.empty_permuted(array.shape, order, dtype=dtype, device="cpu")
+        as_array(tensor)[...] = array
+        # A model that was given no CUDA tensor returns all its results on the host.
+        return tensor.to(FIRST_GPU) if is_cuda else tensor
+
+    return convert

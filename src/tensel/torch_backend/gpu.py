@@ -14,7 +14,6 @@ import torch
 from torch.utils import _pytree as pytree
 
 from tensel.error import UnsupportedError
-from tensel.frontend.building.axes import inverse_permutation
 from tensel.frontend.torch.aliases import all_nodes, traced
 from tensel.frontend.torch.arguments import CACHED_ADDRESSES, fixed_layout, is_gapless
 from tensel.runtime.cuda.device import current_gpu
@@ -66,9 +65,10 @@ def _current_stream() -> int:
     return int(torch.cuda.current_stream(0).cuda_stream or LEGACY_STREAM)
 
 
-def copy_of(result: CudaTensor, dtype: torch.dtype, order: Sequence[int]) -> torch.Tensor:
+def copy_of(
+    result: CudaTensor, shape: Sequence[int], order: Sequence[int], dtype: torch.dtype
+) -> torch.Tensor:
     """A result in PyTorch's own memory. Its axes are those of the new tensor, in `order`."""
-    shape = [result.shape[axis] for axis in inverse_permutation(order)]
     tensor = torch.empty_permuted(shape, order, dtype=dtype, device=FIRST_GPU)
     result.copy_on(_current_stream(), tensor.data_ptr())
     return tensor
