@@ -33,8 +33,10 @@ test-gpu: $(VENV)/.installed-dev
 	TENSEL_TEST_GPU=1 $(BIN)/python $(GPU_TESTS) $(ARGS)
 
 # Under the sanitizer, a call's arguments outlive it, which one test forbids. Racecheck slows kernels
-# down by far the most, so it leaves out the large sizes.
-SANITIZED := TENSEL_TEST_GPU=1 compute-sanitizer --error-exitcode 1 --report-api-errors no --tool
+# down by far the most, so it leaves out the large sizes. It reports races inside cuDNN's attention,
+# which PyTorch runs for the expected results, so cuDNN's kernels are not checked.
+SANITIZED := TENSEL_TEST_GPU=1 compute-sanitizer --error-exitcode 1 --report-api-errors no \
+	--kernel-name-exclude kernel_substring=cudnn_generated --tool
 sanitize-gpu: $(VENV)/.installed-dev
 	$(SANITIZED) memcheck $(BIN)/python $(GPU_TESTS) -k "not lets_go" $(ARGS)
 	$(SANITIZED) synccheck $(BIN)/python $(GPU_TESTS) -k "not lets_go" $(ARGS)
