@@ -231,7 +231,7 @@ def _converter(output: Output, is_returned: bool) -> Callable[[np.ndarray | Cuda
     """
     if not isinstance(traced := output.source.meta["val"], torch.Tensor):
         return lambda result: np.asarray(result).item()
-    # A traced tensor takes tens of microseconds to tell its device, which is too slow for each call.
+    # A traced tensor takes tens of microseconds to tell its device, so it is asked only once.
     is_cuda, dtype = traced.is_cuda, traced.dtype
     order = tuple(output.order or range(traced.ndim))
     back = inverse_permutation(order)
