@@ -47,6 +47,7 @@ _PACKAGES = (
     "te",
     "testing",
     "tir",
+    "topi",
     "transform",
 )
 

@@ -10,6 +10,7 @@ A value is "module" or "module:attribute". A key that ends in `*` stands for all
 UPWARD_NAMES = {
     # Modules
     "tensel.relax.frontend.from_onnx": "tensel.frontend.onnx:from_onnx",
+    "tensel.relax.frontend.nn.*": "tensel.frontend.nn",
     "tensel.relax.frontend.onnx.from_onnx": "tensel.frontend.onnx:from_onnx",
     "tensel.relax.frontend.torch.*": "tensel.frontend.torch",
     "tensel.relax.transform.*": "tensel.tvm_interface.transform",
@@ -18,6 +19,7 @@ UPWARD_NAMES = {
     "tensel.relax.VirtualMachine": "tensel.tvm_interface.virtual_machine:VirtualMachine",
     "tensel.relax.build": "tensel.tvm_interface.virtual_machine:build",
     "tensel.relax.get_pipeline": "tensel.tvm_interface.pipelines:get_pipeline",
+    "tensel.relay.build": "tensel.tvm_interface.relay_build:build",
     "tensel.relay.create_executor": "tensel.tvm_interface.relay_executor:create_executor",
     "tensel.relay.expr.Function": "tensel.relay.function:Function",
     "tensel.relay.expr.bind": "tensel.relay.analysis.variables:bind",
@@ -38,6 +40,7 @@ UPWARD_NAMES = {
     "tensel.frontend.onnx.run_node": "tensel.driver.onnx_backend:run_node",
     "tensel.frontend.onnx.supports_device": "tensel.driver.onnx_backend:supports_device",
     # What methods do, for `lazy.upward`
+    "Operator.gradient": "tensel.relax.op",
     "Node.script": "tensel.ir.printer:print_script",
     "relax.Function.bind_params": "tensel.relax.rewriting.binding:bind_params",
     "relax.Function.bind_symbolic_vars": "tensel.relax.rewriting.binding:bind_symbolic_vars",

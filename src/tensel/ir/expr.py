@@ -48,6 +48,8 @@ class Op(RelaxExpr, key="ir.Op", marks=0):
     name: str
 
     _registry: ClassVar[dict[str, Op]] = {}
+    # For each operator's name and attribute's name, the priority and the value.
+    _attributes: ClassVar[dict[tuple[str, str], tuple[int, Any]]] = {}
 
     @classmethod
     def register(cls, name: str) -> Op:
@@ -63,6 +65,28 @@ class Op(RelaxExpr, key="ir.Op", marks=0):
         if op_name not in cls._registry:
             raise ModelError(f"unknown operator {op_name!r}")
         return cls._registry[op_name]
+
+    @classmethod
+    def list_op_names(cls) -> list[str]:
+        return list(cls._registry)
+
+    def set_attr(self, attr_name: str, value: Any, plevel: int = 10) -> None:
+        """Registers a property of the operator, such as its gradient. The highest level counts."""
+        level, _ = self._attributes.get((self.name, attr_name), (None, None))
+        if level == plevel:
+            raise ModelError(f"{self.name} has the attribute {attr_name} at level {level} already")
+        if level is None or level < plevel:
+            self._attributes[self.name, attr_name] = plevel, value
+
+    def get_attr(self, attr_name: str) -> Any:
+        """A value from `set_attr`, or None."""
+        return self._attributes.get((self.name, attr_name), (None, None))[1]
+
+    def has_attr(self, attr_name: str) -> bool:
+        return (self.name, attr_name) in self._attributes
+
+    def reset_attr(self, attr_name: str) -> None:
+        self._attributes.pop((self.name, attr_name), None)
 
     @classmethod
     def _from_fields(cls, **fields: Any) -> Any:

@@ -65,9 +65,9 @@ from tensel.relax.type import (
     TensorType as TensorType,
 )
 
-__getattr__ = lazy.lazy_exports(
-    __name__, {name: f"{__name__}.{name}" for name in ("dpl", "frontend", "testing", "transform")}
-)
+_LAZY_MODULES = "dpl", "frontend", "testing", "training", "transform"
+
+__getattr__ = lazy.lazy_exports(__name__, {name: f"{__name__}.{name}" for name in _LAZY_MODULES})
 
 facades.export_imported(
     __name__,
@@ -80,5 +80,6 @@ facades.export_imported(
     "get_pipeline",
     "op",
     "testing",
+    "training",
     "transform",
 )

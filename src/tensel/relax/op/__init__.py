@@ -1,7 +1,7 @@
 """The graph's operators. Each function builds a call; the builder infers its struct info."""
 
 from tensel.importing import facades
-from tensel.relax.op import image as image, nn as nn
+from tensel.relax.op import grad as grad, image as image, nn as nn
 from tensel.relax.op.linalg.einsums import einsum as einsum
 from tensel.relax.op.linalg.matmuls import linear as linear, matmul as matmul, outer as outer
 from tensel.relax.op.math.arithmetic import (
@@ -180,4 +180,4 @@ from tensel.relax.op.selection import tree_ensemble  # noqa: F401
 from tensel.relax.op.vision import grid_sampling, nms, roi_pooling  # noqa: F401
 
 __all__: list[str]  # The script and the printer read it.
-facades.export_imported(__name__, "image", "nn")
+facades.export_imported(__name__, "grad", "image", "nn")
