@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from tensel.runtime import cpu
     from tensel.runtime.registry import get_global_func, register_global_func
     from tensel.runtime.saving import load
-    from tensel.runtime.values.tensor import cuda
+    from tensel.runtime.values.tensor import cuda, device
 
 __all__ = [
     "IRModule",
@@ -27,6 +27,7 @@ __all__ = [
     "compile",
     "cpu",
     "cuda",
+    "device",
     "get_global_func",
     "load",
     "register_global_func",
@@ -61,6 +62,7 @@ __getattr__ = lazy_exports(
         "nd": "tensel.runtime.ndarray",
         "cpu": "tensel.runtime:cpu",
         "cuda": "tensel.runtime.values.tensor:cuda",
+        "device": "tensel.runtime.values.tensor:device",
         "get_global_func": "tensel.runtime.registry:get_global_func",
         "register_global_func": "tensel.runtime.registry:register_global_func",
         **{name: f"tensel.{name}" for name in _PACKAGES},

@@ -30,6 +30,7 @@ from tensel.optimize.precision.round_to_bfloat16 import RoundToBfloat16
 from tensel.optimize.precision.use_integer_matmuls import UseIntegerMatmuls
 from tensel.optimize.prepare.bind_symbolic_vars import BindSymbolicVars
 from tensel.optimize.prepare.check_bounds import CheckBounds
+from tensel.optimize.prepare.drop_gradient_names import DropGradientNames
 from tensel.optimize.prepare.mark_overlaps import MarkOverlaps
 from tensel.optimize.prepare.name_long_dims import NameLongDims
 from tensel.optimize.prepare.normalize import Normalize
@@ -67,6 +68,7 @@ def pipeline(options: Options) -> dict[str, list[Pass]]:
             BindSymbolicVars(dict(options.shapes)),
             CheckBounds(),
             *user_passes("import"),
+            DropGradientNames(),
             RefineStructInfo(),
             PlaceOnDevices("cuda" if options.target.gpu else "cpu"),
             NameLongDims(),

@@ -44,6 +44,7 @@ from tensel.relax.op import (
     call_dps_packed as call_dps_packed,
     call_pure_packed as call_pure_packed,
     call_tir as call_tir,
+    call_tir_with_grad as call_tir_with_grad,
 )
 from tensel.relax.struct_info import (
     FuncStructInfo as FuncStructInfo,

@@ -46,6 +46,7 @@ from tensel.runtime.values.tensor import (
     Tensor as Tensor,
     convert as convert,
     cpu as cpu,
+    device as device,
 )
 
 facades.export_imported(__name__, "container")

@@ -3,6 +3,6 @@
 from tensel.runtime.devices import empty
 from tensel.runtime.devices import tensor as array
 from tensel.runtime.values.tensor import Tensor as NDArray
-from tensel.runtime.values.tensor import cpu, cuda
+from tensel.runtime.values.tensor import cpu, cuda, device
 
-__all__ = ["NDArray", "array", "cpu", "cuda", "empty"]
+__all__ = ["NDArray", "array", "cpu", "cuda", "device", "empty"]

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tensel.error import ArgumentError
+from tensel.runtime import builtins
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {}
 
@@ -30,7 +31,18 @@ def register_global_func(
 
 
 def get_global_func(name: str, allow_missing: bool = False) -> Any:
-    """The function registered under a name."""
-    if name not in _FUNCTIONS and not allow_missing:
+    """The function registered under a name, or else the built-in one."""
+    function = _FUNCTIONS[name] if name in _FUNCTIONS else builtins.table().get(name)
+    if function is None and not allow_missing:
         raise ArgumentError(f"no function is registered as {name!r}: use register_global_func")
-    return _FUNCTIONS.get(name)
+    return function
+
+
+def remove_global_func(name: str) -> None:
+    """Undoes `register_global_func`."""
+    if _FUNCTIONS.pop(name, None) is None:
+        raise ArgumentError(f"no function is registered as {name!r}")
+
+
+def list_global_func_names() -> list[str]:
+    return sorted({*_FUNCTIONS, *builtins.table()})

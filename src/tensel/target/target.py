@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import copy
 import re
+from collections.abc import Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
+from typing import Any, NamedTuple, TypeAlias
 
 import llvmlite.binding as llvm
 
@@ -13,6 +16,8 @@ from tensel.error import ArgumentError
 from tensel.ir import dtype as dtypes
 from tensel.runtime.native.loader import architecture, host_features
 from tensel.runtime.platform import cores, cuda, system
+from tensel.runtime.values import tensor as devices
+from tensel.target.tvm_spelling import own_spelling
 
 _V2 = ("sse2", "ssse3", "sse4.1", "sse4.2", "popcnt")
 _V3 = (*_V2, "avx", "avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe")
@@ -25,12 +30,6 @@ _LEVELS = {
     "x86-64-v3": ("x86_64", "x86-64-v3", _V3),
     "x86-64-v4": ("x86_64", "x86-64-v4", _V4),
     "aarch64": ("aarch64", "generic", ("neon",)),
-}
-
-# Processors that TVM programs often name with `llvm -mcpu=`, and the level that each reaches.
-_PROCESSORS = {
-    **dict.fromkeys(["core-avx2", "haswell", "skylake", "znver2", "znver3"], "x86-64-v3"),
-    **dict.fromkeys(["skylake-avx512", "cascadelake", "sapphirerapids", "znver4"], "x86-64-v4"),
 }
 
 # What may follow a level after a "+", and the levels that each goes with.
@@ -58,6 +57,20 @@ CACHE_LINE = 64
 # The cache size that is assumed where the real one is unknown.
 _DEFAULT_CACHE_BYTES = 512 * 1024
 
+TargetLike: TypeAlias = "str | Target | Mapping[str, Any]"
+
+# The targets whose `with` blocks are open, the outermost first.
+_entered: ContextVar[tuple[Target, ...]] = ContextVar("entered_targets", default=())
+
+
+class TargetKind(NamedTuple):
+    """TVM's name for a back end: "llvm" or "cuda"."""
+
+    name: str
+
+    def __str__(self) -> str:
+        return self.name
+
 
 @dataclass(frozen=True, init=False)
 class Target:
@@ -67,6 +80,9 @@ class Target:
 
     Or an NVIDIA GPU: "cuda" for this machine's, "cuda:sm_80" or "cuda:sm_90a". The other fields
     then describe the processor that launches its kernels.
+
+    TVM's spellings work too, such as "llvm -mcpu=skylake" and {"kind": "cuda", "arch": "sm_80"}.
+    `host` is only kept, since the code that calls the kernels is compiled along with them.
     """
 
     name: str
@@ -76,13 +92,24 @@ class Target:
     # The size of the largest cache that a core has to itself.
     cache_bytes: int
 
-    def __init__(self, target: str | Target = "host") -> None:
-        if str(target).partition(":")[0] == "cuda":
-            host = "x86-64" if architecture(system.host_triple()) == "x86_64" else "aarch64"
-            vars(self).update(vars(Target(host)), name=f"cuda:{_gpu_architecture(str(target))}")
-            return
-        level, *extensions = str(target).split("+")
-        name = _level(level)
+    def __init__(self, target: TargetLike = "host", host: TargetLike | None = None) -> None:
+        if host is None and isinstance(target, Target | Mapping):
+            host = target.host if isinstance(target, Target) else target.get("host")
+        text = own_spelling(target if isinstance(target, Mapping) else str(target))
+        if text.partition(":")[0] == "cuda":
+            baseline = "x86-64" if architecture(system.host_triple()) == "x86_64" else "aarch64"
+            vars(self).update(vars(Target(baseline)), name=f"cuda:{_gpu_architecture(text)}")
+        else:
+            self._describe_processor(text)
+        if host is not None:
+            vars(self)["_host"] = Target(host)
+
+    def _describe_processor(self, text: str) -> None:
+        name, *extensions = text.split("+")
+        if name != "host" and name not in _LEVELS:
+            raise ArgumentError(
+                f"unknown target {text!r}; the targets are host, {', '.join(_LEVELS)}, cuda"
+            )
         for each in extensions:
             if _EXTENSIONS.get(each) != name:
                 known = ", ".join(f"{base}+{extra}" for extra, base in _EXTENSIONS.items())
@@ -106,6 +133,51 @@ class Target:
 
     def __str__(self) -> str:
         return self.name
+
+    def __enter__(self) -> Target:
+        _entered.set((*_entered.get(), self))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _entered.set(_entered.get()[:-1])
+
+    @staticmethod
+    def current(allow_none: bool = True) -> Target | None:
+        """The target of the innermost `with`. TVM's `build` functions take it as their default."""
+        if not _entered.get() and not allow_none:
+            raise ArgumentError("there is no current target: use `with Target(...)`")
+        return next(reversed(_entered.get()), None)
+
+    @staticmethod
+    def from_device(device: Any) -> Target:
+        return Target("cuda" if devices.device(device).kind == "cuda" else "host")
+
+    @property
+    def host(self) -> Target | None:
+        return vars(self).get("_host")
+
+    def with_host(self, host: TargetLike | None = None) -> Target:
+        return Target(self.name, host)
+
+    @property
+    def kind(self) -> TargetKind:
+        return TargetKind("cuda" if self.gpu else "llvm")
+
+    @property
+    def keys(self) -> list[str]:
+        """The families that TVM puts the target in."""
+        return ["cuda", "gpu"] if self.gpu else ["cpu"]
+
+    @property
+    def attrs(self) -> dict[str, Any]:
+        """The target's options, by TVM's names."""
+        if self.gpu:
+            return {"arch": self.gpu}
+        features = [f"+{each}" for each in self.features]
+        return {"mtriple": self.triple, "mcpu": self.cpu, "mattr": features}
+
+    def get_target_device_type(self) -> int:
+        return devices.device(self).device_type
 
     @property
     def gpu(self) -> str:
@@ -152,16 +224,6 @@ def _gpu_architecture(text: str) -> str:
     if (name := text.removeprefix("cuda:")) not in cuda.ARCHITECTURES:
         known = ", ".join(f"cuda:{each}" for each in cuda.ARCHITECTURES)
         raise ArgumentError(f"unknown target {text!r}; the GPU targets are cuda, {known}")
-    return name
-
-
-def _level(text: str) -> str:
-    name = text.removeprefix("llvm -mcpu=")
-    name = "host" if name in ("llvm", "native") else _PROCESSORS.get(name, name)
-    if name != "host" and name not in _LEVELS:
-        raise ArgumentError(
-            f"unknown target {text!r}; the targets are host, {', '.join(_LEVELS)}, cuda"
-        )
     return name
 
 

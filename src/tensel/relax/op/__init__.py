@@ -140,6 +140,7 @@ from tensel.relax.op.movement.views import (
 )
 from tensel.relax.op.program.calls import (
     call_tir as call_tir,
+    call_tir_with_grad as call_tir_with_grad,
     shape_of as shape_of,
     tensor_to_shape as tensor_to_shape,
 )

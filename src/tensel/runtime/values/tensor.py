@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
@@ -11,12 +12,38 @@ from tensel.error import ArgumentError, TenselError
 from tensel.runtime.platform.cuda import usable_architectures
 from tensel.runtime.values.marshal import ShapeTuple
 
+_DLPACK_TYPES = {"cpu": 1, "cuda": 2}
+# The kind of device for each DLPack number, and for the first word of each target.
+_KINDS: dict[int | str, str] = {
+    **dict.fromkeys([1, "cpu", "llvm", "c", "host", "x86", "aarch64"], "cpu"),
+    **dict.fromkeys([2, "cuda", "nvidia"], "cuda"),
+}
+
 
 class Device(NamedTuple):
     """Where tensors live: "cpu" or "cuda", and a number."""
 
     kind: str
     index: int  # type: ignore[assignment]
+
+    @property
+    def type(self) -> str:
+        return self.kind
+
+    @property
+    def device_id(self) -> int:
+        return self.index
+
+    @property
+    def device_type(self) -> int:
+        """DLPack's number for the kind."""
+        return _DLPACK_TYPES[self.kind]
+
+    def dlpack_device_type(self) -> int:
+        return self.device_type
+
+    def __str__(self) -> str:
+        return f"{self.kind}:{self.index}"
 
     @property
     def exist(self) -> bool:
@@ -38,6 +65,19 @@ def cpu(dev_id: int = 0) -> Device:
 def cuda(dev_id: int = 0) -> Device:
     """An NVIDIA GPU. The driver is needed only once a tensor is put there."""
     return Device("cuda", dev_id)
+
+
+def device(device_type: Any, index: int | None = None) -> Device:
+    """The device with a name such as "cuda:0" or a DLPack number, or the one that runs a target."""
+    if isinstance(device_type, Device):
+        return device_type if index is None else Device(device_type.kind, index)
+    text = str(device_type)
+    word = device_type if isinstance(device_type, int) else re.split(r"\W", text)[0]
+    if word not in _KINDS:
+        raise ArgumentError(f"unknown device {device_type!r}; the devices are cpu and cuda")
+    if index is None:
+        index = int(numbered[1]) if (numbered := re.fullmatch(r"\w+:([0-9]+)", text)) else 0
+    return Device(_KINDS[word], index)
 
 
 class Tensor(np.ndarray):

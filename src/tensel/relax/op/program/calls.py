@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
 from tensel.error import ModelError
@@ -52,6 +52,13 @@ class CallTIR(Definition, name="call_tir"):
         output_infos(call)
         return call.sinfo_args[0]
 
+    def call_kernel(self, gvar: GlobalVar, args: Any, out_sinfo: Any, tir_vars: Any) -> Call:
+        """A call of this operator, from the arguments of `call_tir`."""
+        operands = [gvar, as_argument_tuple(args)]
+        if tir_vars is not None:
+            operands.append(tir_vars if isinstance(tir_vars, Expr) else ShapeExpr(tir_vars))
+        return self.call(*operands, sinfo_args=[as_result_info(out_sinfo)])
+
     def check_signature(self, call: Call) -> None:
         """Raises if the arguments cannot fit the callee. Only `well_formed` asks, as it is slow."""
         callee, inputs, *symbols = (arg.struct_info for arg in call.args)
@@ -96,10 +103,27 @@ def call_tir(
     The callee gets `args`, then a new tensor to fill for each result that `out_sinfo` describes,
     then the integers `tir_vars`.
     """
-    operands = [gvar, as_argument_tuple(args)]
-    if tir_vars is not None:
-        operands.append(tir_vars if isinstance(tir_vars, Expr) else ShapeExpr(tir_vars))
-    return CallTIR().call(*operands, sinfo_args=[as_result_info(out_sinfo)])
+    return CallTIR().call_kernel(gvar, args, out_sinfo, tir_vars)
+
+
+class CallTIRWithGrad(CallTIR, name="call_tir_with_grad"):
+    """A `call_tir` that names the function which gives its gradient."""
+
+    te_grad_name: str
+    te_grad_kwargs: Any
+
+
+def call_tir_with_grad(
+    gvar: GlobalVar,
+    args: Any,
+    out_sinfo: StructInfo | Sequence[StructInfo],
+    te_grad_name: str,
+    te_grad_kwargs: Mapping[str, Any] | None = None,
+    tir_vars: Expr | Iterable[ExprLike] | None = None,
+) -> Call:
+    """`call_tir`, with the name of a registered gradient and keyword arguments for that."""
+    operator = CallTIRWithGrad(te_grad_name, dict(te_grad_kwargs or {}))
+    return operator.call_kernel(gvar, args, out_sinfo, tir_vars)
 
 
 class ShapeOf(Definition, name="shape_of"):
