@@ -46,6 +46,7 @@ UPWARD_NAMES = {
     "relax.Function.bind_symbolic_vars": "tensel.relax.rewriting.binding:bind_symbolic_vars",
     "relay.Expr.astype": "tensel.relay.op:cast",
     "relay.Expr.as_function": "tensel.relay.analysis.variables:as_function",
+    "te.Tensor.operators": "tensel.topi",
     "Model.export": "tensel.export:export",
     "Model.save": "tensel.runtime.saving:to_archive",
     "Model.__reduce__": "tensel.runtime.saving:to_pickle",

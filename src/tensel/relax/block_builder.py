@@ -17,6 +17,7 @@ from tensel.ir.names import NameSupply
 from tensel.ir.structural import fingerprint, structural_equal, structural_hash
 from tensel.relax.expr import BindingBlock, Call, Expr, Function, SeqExpr, Var, VarBinding
 from tensel.relax.normalizer import Normalizer
+from tensel.relax.op.program.calls import require
 from tensel.relax.renaming import rename
 from tensel.relax.struct_info import prim_func_struct_info, update_struct_info
 from tensel.relax.te_call import KernelScope
@@ -166,7 +167,9 @@ class BlockBuilder(Normalizer):
         attrs = kwargs.pop("primfunc_attrs", None) or {}
         scope = KernelScope()
         te_args, te_kwargs = scope.convert(self._leaves(args)), scope.convert(self._leaves(kwargs))
-        kernel = scope.trace(lambda: func(*te_args, **te_kwargs))
+        kernel = scope.trace(lambda: func(*te_args, **te_kwargs), widens=True)
+        for requirement in scope.requirements:
+            self.emit(require(requirement), "_")
         return kernel.call(self.add_func(kernel.function.with_attrs(attrs), name), scope.args)
 
     def _leaves(self, value: Any) -> Any:

@@ -11,6 +11,7 @@ from tensel.ir.expr import GlobalVar
 from tensel.ir.traversal import find_all, substitute
 from tensel.relax.expr import Call, Expr, Tuple, TupleGetItem
 from tensel.relax.op.program.calls import call_tir
+from tensel.relax.op.shape_rules import Requirement
 from tensel.relax.signature import describe
 from tensel.relax.struct_info import (
     PrimStructInfo,
@@ -19,8 +20,11 @@ from tensel.relax.struct_info import (
     TupleStructInfo,
     dims_of,
 )
+from tensel.te.create_prim_func import checks_of, function_of
+from tensel.te.tensor import copy
 from tensel.tir.analysis import variables
 from tensel.tir.expr import PrimExpr
+from tensel.tir.widening import widen_indices
 
 
 class Kernel(NamedTuple):
@@ -44,6 +48,8 @@ class KernelScope:
     def __init__(self) -> None:
         self.args: list[Expr] = []
         self.inputs: list[Any] = []
+        # The checks of the traced tensors. They go in the graph, so that the kernel can be fused.
+        self.requirements: list[Requirement] = []
         self._symbols: dict[tir.Var, tir.Var] = {}
 
     def localize(self, value: Any) -> Any:
@@ -111,8 +117,11 @@ class KernelScope:
         function = function.replace(arguments=[*function.arguments, *undefined])
         return Kernel(function, results, list(undefined.values()))
 
-    def trace(self, compute: Callable[[], Any]) -> Kernel:
-        """The kernel that computes the tensors which `compute` returns."""
+    def trace(self, compute: Callable[[], Any], *, widens: bool = False) -> Kernel:
+        """The kernel that computes the tensors which `compute` returns.
+
+        With `widens`, its int32 dimensions and indices become int64.
+        """
         result = compute()
         tensors = list(result) if isinstance(result, tuple | list) else [result]
         if not all(isinstance(tensor, te.Tensor) for tensor in tensors):
@@ -122,9 +131,12 @@ class KernelScope:
         outputs: list[te.Tensor] = []
         for tensor in tensors:
             needs_copy = tensor.op is None or tensor in outputs
-            outputs.append(_copy(tensor) if needs_copy else tensor)
-        return self.finish(te.create_prim_func([*self.inputs, *outputs]))
-
-
-def _copy(tensor: te.Tensor) -> te.Tensor:
-    return te.compute(tensor.shape, lambda *index: tensor[index], "copy")
+            outputs.append(copy(tensor) if needs_copy else tensor)
+        arguments = [*self.inputs, *outputs]
+        outer = {local: graph for graph, local in self._symbols.items()}
+        for check in substitute(checks_of(arguments), outer):
+            self.requirements.append(
+                Requirement(check.condition, check.message.value, check.values)
+            )
+        function = function_of(arguments)
+        return self.finish(widen_indices(function) if widens else function)

@@ -3,29 +3,52 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tensel.error import ModelError
 from tensel.ir.names import NameSupply
-from tensel.ir.traversal import post_order, rewrite, substitute
+from tensel.ir.structural import exact_key
+from tensel.ir.traversal import rewrite, substitute
+from tensel.te.rebuilding import rebuilt
 from tensel.te.reduction import Reduce
-from tensel.te.tensor import ComputeOp, ExternOp, Tensor
-from tensel.tir.analysis import identity_of, stores
+from tensel.te.tensor import ComputeOp, Tensor, producers_first
+from tensel.tir.analysis import identity_of, stores, variables
 from tensel.tir.buffer import Buffer
 from tensel.tir.expr import Var
 from tensel.tir.function import PrimFunc
 from tensel.tir.stage import Stage, function_of_nests
-from tensel.tir.stmt import Block, BufferStore, Stmt
+from tensel.tir.stmt import AssertStmt, Block, BufferStore, Stmt
+from tensel.tir.widening import widen_indices
 
 
-def create_prim_func(ops: Iterable[Tensor | Var]) -> PrimFunc:
+def create_prim_func(
+    ops: Iterable[Tensor | Var], index_dtype_override: str | None = None
+) -> PrimFunc:
     """A function whose parameters are `ops`, and that computes the tensors among them.
 
-    Every placeholder that they depend on must be among them too.
+    Every placeholder that they depend on must be among them too. `index_dtype_override`, "int32"
+    or "int64", is the dtype for dimensions and indices. Compiled code uses int64 in either case.
     """
     arguments = list(ops)
-    tensors = _producers_first([each for each in arguments if isinstance(each, Tensor)])
+    if index_dtype_override not in (None, "int32", "int64"):
+        raise ModelError(f"indices must be int32 or int64, not {index_dtype_override}")
+    if index_dtype_override == "int32":
+        arguments = _with_int32_indices(arguments)
+    function = function_of(arguments, checks_of(arguments))
+    return widen_indices(function) if index_dtype_override == "int64" else function
+
+
+def checks_of(arguments: Iterable[Tensor | Var]) -> list[AssertStmt]:
+    """The distinct checks of these tensors and of all their producers."""
+    tensors = producers_first(each for each in arguments if isinstance(each, Tensor))
+    found = {exact_key(check.condition): check for tensor in tensors for check in tensor.checks}
+    return list(found.values())
+
+
+def function_of(arguments: Sequence[Tensor | Var], checks: Sequence[Stmt] = ()) -> PrimFunc:
+    """The function that runs `checks` and then computes the tensors among `arguments`."""
+    tensors = producers_first(each for each in arguments if isinstance(each, Tensor))
     given = Counter(arguments)
     for argument, count in given.items():
         if count > 1:
@@ -42,7 +65,18 @@ def create_prim_func(ops: Iterable[Tensor | Var]) -> PrimFunc:
             nest = substitute(tensor.op.body, buffers)
             nests[id(tensor.op)] = _with_unique_block_names(nest, names)
     parameters = [buffers[each] if isinstance(each, Tensor) else each for each in arguments]
-    return function_of_nests(parameters, list(nests.values()))
+    return function_of_nests(parameters, [*checks, *nests.values()])
+
+
+def _with_int32_indices(arguments: list[Tensor | Var]) -> list[Tensor | Var]:
+    tensors = [each for each in arguments if isinstance(each, Tensor)]
+    sizes = variables([tensor.shape for tensor in tensors])
+    narrow = {var: var.replace(dtype="int32") for var in sizes if var.dtype == "int64"}
+    copies = rebuilt(
+        tensors, {old: new.astype("int64") for old, new in narrow.items()}, narrows=True
+    )
+    renamed: dict[Any, Any] = {**narrow, **dict(zip(tensors, copies, strict=True))}
+    return [renamed.get(each, each) for each in arguments]
 
 
 def _with_unique_block_names(nest: Stmt, names: NameSupply) -> Stmt:
@@ -56,15 +90,6 @@ def _with_unique_block_names(nest: Stmt, names: NameSupply) -> Stmt:
         return node.replace(name_hint=name)
 
     return rewrite(nest, rename)
-
-
-def _producers_first(outputs: list[Tensor]) -> list[Tensor]:
-    """`outputs` and all the tensors that they depend on, in topological order."""
-    ordered: dict[Tensor, None] = {}
-    for tensor in post_order(outputs, lambda each: each.op.input_tensors if each.op else ()):
-        defined_together = tensor.op.outputs if isinstance(tensor.op, ExternOp) else [tensor]
-        ordered.update(dict.fromkeys(defined_together))
-    return list(ordered)
 
 
 def _stage(op: ComputeOp, buffer: Buffer, buffers: dict[Tensor, Buffer]) -> Stage:

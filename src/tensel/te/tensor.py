@@ -4,17 +4,22 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, cast
+from dataclasses import dataclass
+from typing import Any, NamedTuple, NoReturn, cast
+
+import numpy as np
 
 from tensel.error import ModelError
+from tensel.importing.lazy import upward
+from tensel.ir import dtype as dtypes
 from tensel.ir.attrs import AttrsLike, DictAttrs, as_attrs
-from tensel.ir.traversal import find_all
+from tensel.ir.traversal import find_all, post_order
 from tensel.te.reducer import CustomReduce
 from tensel.te.reduction import Reduce
 from tensel.tir.analysis import loads
-from tensel.tir.buffer import Buffer
+from tensel.tir.buffer import Buffer, BufferLoad
 from tensel.tir.expr import ExprLike, PrimExpr, SizeVar, Var, as_expr
-from tensel.tir.stmt import IterVar, Range, Stmt
+from tensel.tir.stmt import AssertStmt, IterVar, Range, Stmt
 
 Shape = Iterable[ExprLike] | ExprLike
 
@@ -42,14 +47,98 @@ class ExternOp(NamedTuple):
     outputs: list[Tensor]
     body: Stmt
 
+    @staticmethod
+    def of(outputs: list[Tensor], body: Stmt) -> ExternOp:
+        """The other tensors that `body` loads are the inputs."""
+        return ExternOp([x for x in _tensors_read(body) if x not in outputs], outputs, body)
 
-class Tensor(Buffer, key="te.Tensor", derived=("op",)):
-    """A buffer that knows how it is computed. `op` is None for an input."""
+
+def _operator(name: str, reflected: bool = False) -> Callable[[Tensor, Any], Tensor]:
+    """The method for a Python operator, which calls the function of `topi` with this name."""
+
+    def method(self: Tensor, other: Any) -> Tensor:
+        if not isinstance(other, Tensor | PrimExpr | int | float | np.number | np.bool_):
+            return NotImplemented  # type: ignore[no-any-return]
+        function = getattr(upward("te.Tensor.operators"), name)
+        return cast(Tensor, function(other, self) if reflected else function(self, other))
+
+    return method
+
+
+def _with_reflected(name: str) -> tuple[Callable[[Tensor, Any], Tensor], ...]:
+    return _operator(name), _operator(name, reflected=True)
+
+
+class Tensor(Buffer, key="te.Tensor", derived=("op", "checks")):
+    """A buffer that knows how it is computed. `op` is None for an input.
+
+    Python's operators work on all elements, with broadcasting, except that `==` compares identity.
+    """
 
     op: ComputeOp | ExternOp | None = None
+    # Conditions on sizes that must hold before the tensor is computed. Their bodies are empty.
+    checks: tuple[AssertStmt, ...] = ()
+
+    # NumPy scalars on the left must defer to the reflected operators here.
+    __array_ufunc__ = None
+
+    __add__, __radd__ = _with_reflected("add")
+    __sub__, __rsub__ = _with_reflected("subtract")
+    __mul__, __rmul__ = _with_reflected("multiply")
+    __truediv__, __rtruediv__ = _with_reflected("divide")
+    __floordiv__, __rfloordiv__ = _with_reflected("floor_divide")
+    __mod__, __rmod__ = _with_reflected("floor_mod")
+    __pow__, __rpow__ = _with_reflected("power")
+    __and__, __rand__ = _with_reflected("bitwise_and")
+    __or__, __ror__ = _with_reflected("bitwise_or")
+    __xor__, __rxor__ = _with_reflected("bitwise_xor")
+    __lshift__, __rlshift__ = _with_reflected("left_shift")
+    __rshift__, __rrshift__ = _with_reflected("right_shift")
+    __lt__, __gt__ = _with_reflected("less")
+    __le__, __ge__ = _with_reflected("less_equal")
+    equal = _operator("equal")
+
+    def __neg__(self) -> Tensor:
+        return cast(Tensor, upward("te.Tensor.operators").negative(self))
+
+    def __invert__(self) -> Tensor:
+        return cast(Tensor, upward("te.Tensor.operators").bitwise_not(self))
+
+    def astype(self, dtype: str) -> Tensor:
+        if dtypes.canonical(dtype) == self.dtype:
+            return self
+        return cast(Tensor, upward("te.Tensor.operators").cast(self, dtype))
+
+    def __getitem__(self, indices: Any) -> PrimExpr:
+        """An element. Fewer indices than dimensions give a slice, so `x[i][j]` is `x[i, j]`."""
+        given = indices if isinstance(indices, tuple | list) else [indices]
+        if len(given) < self.ndim:
+            return cast(PrimExpr, TensorSlice(self, tuple(given)))
+        return BufferLoad(self, given)
 
     def __call__(self, *indices: ExprLike) -> PrimExpr:
-        return self[indices]
+        return BufferLoad(self, indices)
+
+
+@dataclass(frozen=True, eq=False)
+class TensorSlice:
+    """A tensor with its leading indices. It becomes an expression once it has them all."""
+
+    tensor: Tensor
+    indices: tuple[ExprLike, ...]
+
+    __iter__ = None
+
+    def __getitem__(self, indices: Any) -> PrimExpr:
+        more = indices if isinstance(indices, tuple | list) else [indices]
+        return self.tensor[*self.indices, *more]
+
+    def _too_few_indices(self, *_: Any) -> NoReturn:
+        name, rank = self.tensor.name, self.tensor.ndim
+        raise ModelError(f"{name} has {rank} dimensions, not {len(self.indices)}")
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _too_few_indices
+    __truediv__ = __rtruediv__ = __neg__ = __lt__ = __gt__ = astype = _too_few_indices
 
 
 class Uniform(Tensor, key="te.Uniform", derived=("value",)):
@@ -64,6 +153,9 @@ class Uniform(Tensor, key="te.Uniform", derived=("value",)):
         return tensor
 
     def __getitem__(self, indices: Any) -> PrimExpr:
+        return self.value
+
+    def __call__(self, *indices: ExprLike) -> PrimExpr:
         return self.value
 
 
@@ -99,6 +191,7 @@ def compute(
     result = fcompute(*(each.var for each in axis))
     is_tuple = isinstance(result, tuple | list)
     values = list(result) if is_tuple else [result]
+    values = [v.tensor(*v.indices) if isinstance(v, TensorSlice) else v for v in values]
     names = [f"{name}_v{index}" for index in range(len(values))] if is_tuple else [name]
     if not any(isinstance(value, CustomReduce) for value in values):
         tensors = [
@@ -137,9 +230,22 @@ def extern(
 
 def _define(tensors: list[Tensor], body: Stmt) -> None:
     """Makes `body` the definition of `tensors`. The other tensors that it loads are the inputs."""
-    op = ExternOp([each for each in _tensors_read(body) if each not in tensors], tensors, body)
+    op = ExternOp.of(tensors, body)
     for tensor in tensors:
         tensor._assign(op=op)
+
+
+def copy(tensor: Tensor) -> Tensor:
+    return compute(tensor.shape, lambda *index: tensor[index], "copy")
+
+
+def producers_first(outputs: Iterable[Tensor]) -> list[Tensor]:
+    """`outputs` and all the tensors that they depend on, in topological order."""
+    ordered: dict[Tensor, None] = {}
+    for tensor in post_order(list(outputs), lambda x: x.op.input_tensors if x.op else ()):
+        defined_together = tensor.op.outputs if isinstance(tensor.op, ExternOp) else [tensor]
+        ordered.update(dict.fromkeys(defined_together))
+    return list(ordered)
 
 
 def _tensors_read(root: PrimExpr | Stmt) -> list[Tensor]:
