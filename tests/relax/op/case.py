@@ -125,9 +125,9 @@ class Case:
         random = np.random.default_rng(sizes)
         return [operand.draw(random, sizes) for operand in self.operands]
 
-    def numpy_operands(self, sizes):
+    def numpy_operands(self, sizes, values=None):
         params, call = self.call(sizes)
-        arrays = dict(zip(params, self.arrays(sizes), strict=True))
+        arrays = dict(zip(params, values or self.arrays(sizes), strict=True))
 
         def value(arg):
             match arg:

@@ -69,6 +69,10 @@ INTERNAL = [
     "tree_scores",
     "couple_pairs",
     "reframe",
+    "standardize",
+    "standardize_gradient",
+    "filter_gradient",
+    "attention_gradient",
 ]
 
 

@@ -1,9 +1,9 @@
 """The operator table, and the base classes of all operators.
 
 An operator is one class. Its fields are its attributes, and its methods give the result's dtype and
-shape, a portable definition (`compute`, or `decompose` into other operators), and the "NumPy
-meaning" (`evaluate`), which constant folding runs and the tests compare compiled code with. A
-"prim" operand is a scalar expression, such as a symbolic dimension.
+shape, a portable definition (`compute`, or `decompose` into other operators), its `gradient`, and
+the "NumPy meaning" (`evaluate`), which constant folding runs and the tests compare compiled code
+with. A "prim" operand is a scalar expression, such as a symbolic dimension.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ import numpy as np
 
 from tensel import te, tir
 from tensel.error import ModelError
+from tensel.importing.lazy import upward
 from tensel.ir import dtype as dtypes
 from tensel.ir.expr import Op, StructInfo
 from tensel.ir.memo import remembered
@@ -59,6 +60,15 @@ _KINDS: dict[str, type[StructInfo]] = {
 }
 
 
+# TVM's name for the attribute of an `Op` that holds its gradient.
+GRADIENT = "FPrimalGradient"
+
+
+def table_gradient(*args: Any) -> Any:
+    """`Operator.gradient`, with the arguments that TVM gives the attribute `GRADIENT`."""
+    return upward("Operator.gradient").grad.rules.primal_gradient(*args)
+
+
 @dataclass_transform(frozen_default=True)
 class Definition:
     """Any operator. A subclass's fields are its attributes; `name=` enters it in the table."""
@@ -74,6 +84,8 @@ class Definition:
         if name is not None:
             cls.op = Op.register(f"relax.{name}")
             OPERATORS[cls.op.name] = cls
+            cls.op.reset_attr(GRADIENT)
+            cls.op.set_attr(GRADIENT, table_gradient, plevel=0)
 
     def call(self, *args: Any, sinfo_args: Sequence[StructInfo] = ()) -> Call:
         """A call of this operator with these attributes."""
@@ -191,6 +203,15 @@ class Operator(Definition):
     def evaluate(self, *args: Any, **_: Any) -> Any:
         """The result by NumPy, from arrays, tuples of integers for shapes, and numbers."""
         raise NotImplementedError(f"{type(self).__name__} has no `evaluate`")
+
+    def gradient(self, *args: Any, **_: Any) -> Any:
+        """Takes the result's adjoint, the result and the operands, and gives their adjoints.
+
+        Tensors come and go as the terms of `terms.py`. The answer has a term for each operand, or
+        None for zeros; a lone term is that of the first. Operands after those have no gradient. An
+        operator without a rule is differentiated through `decompose`, which then gets no builder.
+        """
+        return NotImplemented
 
     def infer(self, call: Call, builder: Any) -> StructInfo:
         return self.outcome(call).result

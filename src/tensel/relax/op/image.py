@@ -10,10 +10,11 @@ import numpy as np
 from tensel import te
 from tensel.error import ModelError
 from tensel.ir import dtype as dtypes
-from tensel.relax.expr import Call, Expr
+from tensel.relax.expr import Call, Expr, const
 from tensel.relax.op.movement.layouts import Layout
 from tensel.relax.op.nn.sliding_windows import Spatial
 from tensel.relax.op.shape_rules import ShapeRules, among, as_shape
+from tensel.relax.op.terms import Term, ops
 from tensel.relax.op.vision.resampling import Resample
 from tensel.relax.struct_info import Dims
 from tensel.tir.expr import ExprLike
@@ -73,6 +74,17 @@ class Resize2D(Spatial, name="image.resize2d"):
     def plain_evaluate(self, x: np.ndarray, size: tuple[int, ...]) -> Any:
         dtype = self.result_dtype(x.dtype.name)
         return self.as_resample().resampled_array(x, dtype, size, None, self.roi)
+
+    def gradient(self, g: Term, y: Term, x: Term, size: Dims) -> Any:
+        layout, _ = self.layouts()
+        image, crop = layout.unpack_term(x), []
+        if self.coordinate_transformation_mode == "tf_crop_and_resize":
+            scales = ops.from_scalars(size, [2], "float64") / ops.from_scalars(
+                [image.shape[axis] for axis in self.as_resample().axes], [2], "float64"
+            )
+            crop = [scales, Term(const(self.roi, "float64"))]
+        plain = self.as_resample().gradient(layout.unpack_term(g), y, image, size, *crop)
+        return layout.pack_term(plain)
 
 
 def resize2d(

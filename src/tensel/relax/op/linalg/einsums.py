@@ -26,6 +26,7 @@ from tensel.relax.op.math.reductions import accumulator_of, widened_array
 from tensel.relax.op.movement.manipulate import broadcast_to, permute_dims
 from tensel.relax.op.movement.views import expand_dims, reshape, squeeze
 from tensel.relax.op.shape_rules import ShapeRules, as_tensors
+from tensel.relax.op.terms import Term, ops
 from tensel.relax.struct_info import UNKNOWN_RANK, Dims, ShapeExpr
 from tensel.tir.expr import PrimExpr, is_constant
 from tensel.tir.op import product
@@ -209,6 +210,14 @@ class Einsum(Operator, name="einsum"):
 
     def evaluate(self, tensors: Sequence[np.ndarray]) -> Any:
         return np.einsum(self.subscripts, *map(widened_array, tensors))
+
+    def gradient(self, g: Term, y: Term, tensors: Sequence[Term]) -> Any:
+        """Only for a diagonal, like `compute`: its positions are the diagonal of all positions."""
+        if self.decompose(None, Tuple(each.expr for each in tensors)) is not None:
+            return NotImplemented
+        (x,), count = tensors, product(tensors[0].shape)
+        positions = ops.einsum([ops.arange(count).reshape(x.shape)], self.subscripts)
+        return [[ops.grad.take_backward(g, x.reshape([count]), positions).reshape(x.shape)]]
 
 
 def einsum(operands: Expr | Iterable[Expr], subscripts: str) -> Call:

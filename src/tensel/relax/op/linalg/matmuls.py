@@ -14,8 +14,10 @@ from tensel.relax.op.math.arithmetic import add
 from tensel.relax.op.math.reductions import accumulator_of, converted, widened_array
 from tensel.relax.op.movement.manipulate import permute_dims
 from tensel.relax.op.shape_rules import ShapeRules, broadcast_indices, need_at_least, need_rank
+from tensel.relax.op.terms import Term, ops
 from tensel.relax.struct_info import Dims
 from tensel.tir.expr import PrimExpr
+from tensel.tir.op import product
 
 
 class Matmul(Operator, name="matmul"):
@@ -55,6 +57,18 @@ class Matmul(Operator, name="matmul"):
             a, b = a.astype(self.out_dtype), b.astype(self.out_dtype)
         return widened_array(a) @ widened_array(b)
 
+    def gradient(self, g: Term, y: Term, a: Term, b: Term) -> Any:
+        left, right = a.astype(g.dtype), b.astype(g.dtype)
+        if b.ndim == 1:
+            right, g = ops.expand_dims(right, -1), ops.expand_dims(g, -1)
+        if a.ndim == 1:
+            left, g = ops.expand_dims(left, 0), ops.expand_dims(g, -2)
+        of_a = (g @ right.transposed()).collapsed(left.shape)
+        if right.ndim == 2:  # All batches share the matrix, so they are rows of one matmul.
+            left, g = (x.reshape([product(x.shape[:-1]), x.shape[-1]]) for x in (left, g))
+        of_b = (left.transposed() @ g).collapsed(right.shape)
+        return of_a.reshape(a.shape), of_b.reshape(b.shape)
+
 
 def matmul(x1: Expr, x2: Expr, out_dtype: str | None = None) -> Call:
     """Matrix multiplication as in NumPy: leading axes broadcast, and an operand may be a vector.
@@ -87,6 +101,9 @@ class Outer(Operator, name="outer"):
 
     def evaluate(self, a: np.ndarray, b: np.ndarray) -> Any:
         return np.outer(a, b)
+
+    def gradient(self, g: Term, y: Term, a: Term, b: Term) -> Any:
+        return g @ b, a @ g
 
 
 def outer(x1: Expr, x2: Expr) -> Call:

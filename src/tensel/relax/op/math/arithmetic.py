@@ -14,8 +14,9 @@ from tensel.error import ArgumentError, ModelError
 from tensel.ir import dtype as dtypes
 from tensel.relax.expr import Call, Expr
 from tensel.relax.op.definition import common_dtype
-from tensel.relax.op.elementwise import Elementwise, binary, unary
+from tensel.relax.op.elementwise import Elementwise, binary, stepwise, unary
 from tensel.relax.op.shape_rules import ShapeRules
+from tensel.relax.op.terms import Term, ops
 from tensel.relax.struct_info import Dims
 from tensel.tir.expr import ExprLike, PrimExpr
 
@@ -78,37 +79,80 @@ def _rounding(function: Callable[[np.ndarray], Any]) -> Callable[[np.ndarray], A
     return lambda x: x if _is_integer(x) else function(x)
 
 
-add = binary("add", operator.add, np.add)
-subtract = binary("subtract", operator.sub, np.subtract)
-multiply = binary("multiply", operator.mul, np.multiply)
+def _power_gradient(g: Term, y: Term, a: Term, b: Term) -> tuple[Term, Term]:
+    """`a ** 0` and `0 ** b` are constant, where the formulas would give NaN."""
+    of_base = ops.where(ops.equal(b, 0), 0, g * b * ops.power(a, b - 1))
+    return of_base, ops.where(ops.equal(a, 0) & (b >= 0), 0, g * y * ops.log(a))
+
+
+def _to_the_greater(g: Term, a: Term, b: Term) -> tuple[Term, Term]:
+    """`g` for the greater of two operands. Equal ones share it, as in PyTorch."""
+    share = ops.where(ops.equal(a, b), g * 0.5, g)
+    return ops.where(a < b, 0, share), ops.where(a > b, 0, share)
+
+
+add = binary("add", operator.add, np.add, gradient=lambda g, y, a, b: (g, g))
+subtract = binary("subtract", operator.sub, np.subtract, gradient=lambda g, y, a, b: (g, -g))
+multiply = binary("multiply", operator.mul, np.multiply, gradient=lambda g, y, a, b: (g * b, g * a))
 divide = binary(
-    "divide", tir.truncdiv, truncated_quotient, doc="`x1 / x2`. Integers round toward zero."
+    "divide",
+    tir.truncdiv,
+    truncated_quotient,
+    doc="`x1 / x2`. Integers round toward zero.",
+    gradient=lambda g, y, a, b: (g / b, -g * y / b),
 )
 floor_divide = binary(
-    "floor_divide", tir.floordiv, lambda a, b: a // _divisor(b, a), doc="`x1 / x2`, rounded down."
+    "floor_divide",
+    tir.floordiv,
+    lambda a, b: a // _divisor(b, a),
+    doc="`x1 / x2`, rounded down.",
+    gradient=stepwise,
 )
 mod = binary(
     "mod",
     tir.truncmod,
     lambda a, b: np.fmod(a, _divisor(b, a)),
     doc="The remainder with the sign of `x1`, as in C.",
+    gradient=lambda g, y, a, b: (g, -g * ops.trunc(a / b)),
 )
 floor_mod = binary(
     "floor_mod",
     tir.floormod,
     lambda a, b: a % _divisor(b, a),
     doc="The remainder with the sign of `x2`, as in Python.",
+    gradient=lambda g, y, a, b: (g, -g * ops.floor_divide(a, b)),
 )
-power = binary("power", tir.pow, _power, doc="`x1 ** x2`. Integers round toward zero.")
+power = binary(
+    "power",
+    tir.pow,
+    _power,
+    doc="`x1 ** x2`. Integers round toward zero.",
+    gradient=_power_gradient,
+)
 log_add_exp = binary(
     "log_add_exp",
     _rounded_once(log_of_exp_sum),
     np.logaddexp,
     takes="floats",
     doc="`log(exp(x1) + exp(x2))`, without overflow.",
+    gradient=lambda g, y, a, b: (g * ops.sigmoid(a - b), g * ops.sigmoid(b - a)),
 )
-minimum = binary("minimum", tir.min, np.minimum, takes="any", doc="The lesser. NaN propagates.")
-maximum = binary("maximum", tir.max, np.maximum, takes="any", doc="The greater. NaN propagates.")
+minimum = binary(
+    "minimum",
+    tir.min,
+    np.minimum,
+    takes="any",
+    doc="The lesser. NaN propagates.",
+    gradient=lambda g, y, a, b: _to_the_greater(g, b, a),
+)
+maximum = binary(
+    "maximum",
+    tir.max,
+    np.maximum,
+    takes="any",
+    doc="The greater. NaN propagates.",
+    gradient=lambda g, y, a, b: _to_the_greater(g, a, b),
+)
 
 equal = binary("equal", operator.eq, np.equal, takes="any", gives="bool")
 not_equal = binary("not_equal", operator.ne, np.not_equal, takes="any", gives="bool")
@@ -117,40 +161,68 @@ less_equal = binary("less_equal", operator.le, np.less_equal, takes="any", gives
 greater = binary("greater", operator.gt, np.greater, takes="any", gives="bool")
 greater_equal = binary("greater_equal", operator.ge, np.greater_equal, takes="any", gives="bool")
 
-negative = unary("negative", operator.neg, np.negative, takes="numbers")
-abs = unary("abs", tir.abs, np.abs, takes="numbers")
-square = unary("square", lambda x: x * x, np.square, takes="numbers")
-sqrt = unary("sqrt", tir.sqrt, np.sqrt)
-rsqrt = unary("rsqrt", tir.rsqrt, lambda x: 1 / np.sqrt(x), doc="`1 / sqrt(x)`.")
-exp = unary("exp", tir.exp, np.exp)
-log = unary("log", tir.log, np.log)
-expm1 = unary("expm1", tir.op.expm1, np.expm1)
-log1p = unary("log1p", tir.log1p, np.log1p)
-erf = unary("erf", tir.erf, erf_array)
-tanh = unary("tanh", tir.tanh, np.tanh)
-sigmoid = unary("sigmoid", tir.sigmoid, lambda x: 1 / (1 + np.exp(-x.astype(np.float64))))
-sin = unary("sin", tir.sin, np.sin)
-cos = unary("cos", tir.cos, np.cos)
-tan = unary("tan", tir.tan, np.tan)
-asin = unary("asin", tir.asin, np.arcsin)
-acos = unary("acos", tir.acos, np.arccos)
-atan = unary("atan", tir.atan, np.arctan)
-sinh = unary("sinh", tir.sinh, np.sinh)
-cosh = unary("cosh", tir.cosh, np.cosh)
-asinh = unary("asinh", tir.asinh, np.arcsinh)
-acosh = unary("acosh", tir.acosh, np.arccosh)
-atanh = unary("atanh", tir.atanh, np.arctanh)
+negative = unary(
+    "negative", operator.neg, np.negative, takes="numbers", gradient=lambda g, y, x: -g
+)
+abs = unary("abs", tir.abs, np.abs, takes="numbers", gradient=lambda g, y, x: g * ops.sign(x))
+square = unary(
+    "square", lambda x: x * x, np.square, takes="numbers", gradient=lambda g, y, x: 2 * g * x
+)
+sqrt = unary("sqrt", tir.sqrt, np.sqrt, gradient=lambda g, y, x: g / (2 * y))
+rsqrt = unary(
+    "rsqrt",
+    tir.rsqrt,
+    lambda x: 1 / np.sqrt(x),
+    doc="`1 / sqrt(x)`.",
+    gradient=lambda g, y, x: -0.5 * g * y * y * y,
+)
+exp = unary("exp", tir.exp, np.exp, gradient=lambda g, y, x: g * y)
+log = unary("log", tir.log, np.log, gradient=lambda g, y, x: g / x)
+expm1 = unary("expm1", tir.op.expm1, np.expm1, gradient=lambda g, y, x: g * ops.exp(x))
+log1p = unary("log1p", tir.log1p, np.log1p, gradient=lambda g, y, x: g / (1 + x))
+erf = unary(
+    "erf",
+    tir.erf,
+    erf_array,
+    gradient=lambda g, y, x: g * ops.exp(-x * x) * (2 / math.sqrt(math.pi)),
+)
+tanh = unary("tanh", tir.tanh, np.tanh, gradient=lambda g, y, x: g * (1 - y * y))
+sigmoid = unary(
+    "sigmoid",
+    tir.sigmoid,
+    lambda x: 1 / (1 + np.exp(-x.astype(np.float64))),
+    gradient=lambda g, y, x: g * y * (1 - y),
+)
+sin = unary("sin", tir.sin, np.sin, gradient=lambda g, y, x: g * ops.cos(x))
+cos = unary("cos", tir.cos, np.cos, gradient=lambda g, y, x: -g * ops.sin(x))
+tan = unary("tan", tir.tan, np.tan, gradient=lambda g, y, x: g * (1 + y * y))
+asin = unary("asin", tir.asin, np.arcsin, gradient=lambda g, y, x: g * ops.rsqrt(1 - x * x))
+acos = unary("acos", tir.acos, np.arccos, gradient=lambda g, y, x: -g * ops.rsqrt(1 - x * x))
+atan = unary("atan", tir.atan, np.arctan, gradient=lambda g, y, x: g / (1 + x * x))
+sinh = unary("sinh", tir.sinh, np.sinh, gradient=lambda g, y, x: g * ops.cosh(x))
+cosh = unary("cosh", tir.cosh, np.cosh, gradient=lambda g, y, x: g * ops.sinh(x))
+asinh = unary("asinh", tir.asinh, np.arcsinh, gradient=lambda g, y, x: g * ops.rsqrt(x * x + 1))
+acosh = unary("acosh", tir.acosh, np.arccosh, gradient=lambda g, y, x: g * ops.rsqrt(x * x - 1))
+atanh = unary("atanh", tir.atanh, np.arctanh, gradient=lambda g, y, x: g / (1 - x * x))
 
-sign = unary("sign", _sign, np.sign, takes="numbers", doc="-1, 0 or 1, by the sign. NaN stays NaN.")
-floor = unary("floor", tir.floor, _rounding(np.floor), takes="numbers")
-ceil = unary("ceil", tir.ceil, _rounding(np.ceil), takes="numbers")
-trunc = unary("trunc", tir.trunc, _rounding(np.trunc), takes="numbers")
+sign = unary(
+    "sign",
+    _sign,
+    np.sign,
+    takes="numbers",
+    doc="-1, 0 or 1, by the sign. NaN stays NaN.",
+    gradient=stepwise,
+)
+floor = unary("floor", tir.floor, _rounding(np.floor), takes="numbers", gradient=stepwise)
+ceil = unary("ceil", tir.ceil, _rounding(np.ceil), takes="numbers", gradient=stepwise)
+trunc = unary("trunc", tir.trunc, _rounding(np.trunc), takes="numbers", gradient=stepwise)
 round = unary(
     "round",
     tir.round,
     _rounding(np.rint),
     takes="numbers",
     doc="The nearest integer. Ties go to the even one.",
+    gradient=stepwise,
 )
 
 isnan = unary("isnan", tir.isnan, np.isnan, takes="any", gives="bool")
@@ -177,6 +249,9 @@ class EwiseFMA(Elementwise, name="ewise_fma"):
     def evaluate(self, a: np.ndarray, b: np.ndarray, c: np.ndarray) -> Any:
         return (a if _is_integer(a) else a.astype(np.float64)) * b + c
 
+    def derivative(self, g: Term, y: Term, a: Term, b: Term, c: Term) -> Any:
+        return g * b, g * a, g
+
 
 def ewise_fma(x1: Expr, x2: Expr, x3: Expr) -> Call:
     """`x1 * x2 + x3`, for three tensors of one shape."""
@@ -196,6 +271,9 @@ class Clip(Elementwise, name="clip"):
             bounds = tuple(int(max(least, min(bound, greatest))) for bound in bounds)
         low, high = (np.array(bound, x.dtype) for bound in bounds)
         return np.maximum(np.minimum(x, high), low)
+
+    def derivative(self, g: Term, y: Term, x: Term, *bounds: PrimExpr) -> Any:
+        return ops.where(ops.equal(x, y), g, 0)
 
 
 def _saturated(value: PrimExpr, dtype: str) -> PrimExpr:
@@ -230,6 +308,9 @@ class AsType(Elementwise, name="astype"):
         low, high = (target.type(end) for end in dtypes.integer_range(self.dtype))
         wide = np.nan_to_num(x.astype(np.float64))
         return np.where(wide >= high, high, np.where(wide <= low, low, wide.astype(target)))
+
+    def derivative(self, g: Term, y: Term, x: Term) -> Any:
+        return g
 
 
 def _narrowed(x: np.ndarray, dtype: str) -> np.ndarray:
@@ -300,6 +381,9 @@ class Where(Elementwise, name="where"):
 
     def evaluate(self, condition: np.ndarray, a: np.ndarray, b: np.ndarray) -> Any:
         return np.where(condition, a, b)
+
+    def derivative(self, g: Term, y: Term, condition: Term, a: Term, b: Term) -> Any:
+        return None, ops.where(condition, g, 0), ops.where(condition, 0, g)
 
 
 def where(condition: Expr, x1: Expr, x2: Expr) -> Call:

@@ -11,7 +11,7 @@ import numpy as np
 from tensel import tir
 from tensel.ir import dtype as dtypes
 from tensel.relax.expr import Call, Expr
-from tensel.relax.op.elementwise import binary, unary
+from tensel.relax.op.elementwise import binary, stepwise, unary
 from tensel.tir.expr import PrimExpr
 
 
@@ -23,6 +23,7 @@ def _logical(name: str, connective: Callable[[Any, Any], Any]) -> Callable[[Expr
         lambda a, b: connective(a.astype(bool), b.astype(bool)),
         takes="any",
         doc=f"Logical {name}. Any value but 0 is true, and the result has the operands' dtype.",
+        gradient=stepwise,
     )
 
 
@@ -41,7 +42,11 @@ logical_and = _logical("and", operator.and_)
 logical_or = _logical("or", operator.or_)
 logical_xor = _logical("xor", operator.xor)
 logical_not = unary(
-    "logical_not", lambda x: (~x.astype("bool")).astype(x.dtype), np.logical_not, takes="any"
+    "logical_not",
+    lambda x: (~x.astype("bool")).astype(x.dtype),
+    np.logical_not,
+    takes="any",
+    gradient=stepwise,
 )
 
 bitwise_and = binary("bitwise_and", operator.and_, np.bitwise_and, takes="integers or booleans")

@@ -15,6 +15,7 @@ from tensel.relax.expr import Call, Expr, static_shape
 from tensel.relax.op.definition import Operator, Shape
 from tensel.relax.op.math.arithmetic import AsType, truncated_quotient
 from tensel.relax.op.shape_rules import ShapeRules, as_axes, normalize_axes
+from tensel.relax.op.terms import Term, ops
 from tensel.relax.struct_info import UNKNOWN_RANK, Dims, as_dims
 from tensel.te import reduction
 from tensel.tir.expr import Div, PrimExpr
@@ -174,6 +175,17 @@ class Reduction(Operator):
 
         return te.compute(shape, at, self.op.name.rpartition(".")[2])
 
+    def with_kept_axes(self, reduced: Term, x: Term) -> Term:
+        """The result or its adjoint, in a shape that broadcasts against the operand `x`."""
+        if self.keepdims or not reduced.ndim:
+            return reduced
+        expanded: Term = ops.expand_dims(reduced, sorted(self.axes(x.ndim)))
+        return expanded
+
+    def count(self, x: Term) -> PrimExpr:
+        """How many elements of `x` each result is made of."""
+        return product(x.shape[axis] for axis in self.axes(x.ndim))
+
 
 def reduction_function(kind: type[Reduction], doc: str) -> Callable[..., Call]:
     """The public function that builds a call of the reduction `kind`."""
@@ -195,6 +207,9 @@ class Sum(Reduction, name="sum"):
     def evaluate(self, x: np.ndarray) -> Any:
         return widened_array(x).sum(self.axis, keepdims=self.keepdims)
 
+    def gradient(self, g: Term, y: Term, x: Term) -> Any:
+        return self.with_kept_axes(g, x).broadcast(x.shape)
+
 
 class Mean(Sum, name="mean"):
     def reduce(self, x: te.Tensor, axes: list[int]) -> Reader:
@@ -204,6 +219,9 @@ class Mean(Sum, name="mean"):
     def evaluate(self, x: np.ndarray) -> Any:
         count = math.prod(x.shape[axis] for axis in self.axes(x.ndim))
         return truncated_quotient(super().evaluate(mean_summands(x)), np.asarray(count))
+
+    def gradient(self, g: Term, y: Term, x: Term) -> Any:
+        return super().gradient((g.widened() / self.count(x)).astype(x.dtype), y, x)
 
 
 class Variance(Reduction, name="variance"):
@@ -225,10 +243,17 @@ class Variance(Reduction, name="variance"):
         value = np.asarray(self.finish(np, moment_arrays(x.astype(np.float64), axes)[1]))
         return AsType(x.dtype.name).evaluate(value if self.keepdims else value.squeeze(tuple(axes)))
 
+    def gradient(self, g: Term, y: Term, x: Term) -> Any:
+        deviation = x.widened() - ops.mean(x.widened(), self.axis, True)
+        return deviation * (self.with_kept_axes(g.widened(), x) * 2 / self.count(x))
+
 
 class Std(Variance, name="std"):
     def finish(self, xp: Any, variance: Any) -> Any:
         return xp.sqrt(variance)
+
+    def gradient(self, g: Term, y: Term, x: Term) -> Any:
+        return super().gradient(ops.where(ops.equal(y, 0), 0, g / (2 * y)), y, x)
 
 
 class Prod(Reduction, name="prod"):
@@ -237,6 +262,14 @@ class Prod(Reduction, name="prod"):
     def evaluate(self, x: np.ndarray) -> Any:
         return widened_array(x).prod(self.axis, keepdims=self.keepdims)
 
+    def gradient(self, g: Term, y: Term, x: Term) -> Any:
+        """The product of the other elements. Zeros are counted apart, so that none is a divisor."""
+        is_zero = ops.equal(x, 0)
+        factors, own = ops.where(is_zero, 1, x.widened()), is_zero.astype("int64")
+        others = ops.prod(factors, self.axis, True) / factors
+        has_other_zero = ops.sum(own, self.axis, True) > own
+        return self.with_kept_axes(g.widened(), x) * ops.where(has_other_zero, 0, others)
+
 
 def extremes(x: np.ndarray) -> tuple[Any, Any]:
     """The least and the greatest value of the array's dtype: the identities of `max` and `min`."""
@@ -244,15 +277,25 @@ def extremes(x: np.ndarray) -> tuple[Any, Any]:
     return (-np.inf, np.inf) if dtypes.is_float(dtype) else dtypes.integer_range(dtype)
 
 
-class Max(Reduction, name="max"):
-    domain, reducer = "any", reduction.max
+class Extremum(Reduction):
+    domain = "any"
+
+    def gradient(self, g: Term, y: Term, x: Term) -> Any:
+        """Elements that tie share the adjoint evenly."""
+        is_chosen = ops.equal(x, self.with_kept_axes(y, x))
+        ties = ops.sum(is_chosen.astype(g.widened().dtype), self.axis, True)
+        return ops.where(is_chosen, self.with_kept_axes(g.widened(), x) / ties, 0)
+
+
+class Max(Extremum, name="max"):
+    reducer = reduction.max
 
     def evaluate(self, x: np.ndarray) -> Any:
         return np.max(widened_array(x), self.axis, keepdims=self.keepdims, initial=extremes(x)[0])
 
 
-class Min(Reduction, name="min"):
-    domain, reducer = "any", reduction.min
+class Min(Extremum, name="min"):
+    reducer = reduction.min
 
     def evaluate(self, x: np.ndarray) -> Any:
         return np.min(widened_array(x), self.axis, keepdims=self.keepdims, initial=extremes(x)[1])

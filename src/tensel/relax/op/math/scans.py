@@ -21,6 +21,7 @@ from tensel.relax.op.math.reductions import (
 )
 from tensel.relax.op.portable_nest import NestOperator, PortableNest
 from tensel.relax.op.shape_rules import ShapeRules, normalize_axis, replaced
+from tensel.relax.op.terms import Term, ops
 from tensel.relax.struct_info import UNKNOWN_RANK
 from tensel.tir.expr import PrimExpr
 from tensel.tir.op import product, ravel, unravel
@@ -82,15 +83,32 @@ class Scan(NestOperator):
         totals = totals[..., :-1] if self.exclusive else totals[..., 1:]
         return totals.swapaxes(self.axis or 0, -1)
 
+    def _later_sums(self, terms: Term) -> Any:
+        """For each element, the sum of `terms` over the results that it is a part of."""
+        axis = self.axis or 0
+        return ops.flip(ops.cumsum(ops.flip(terms, axis), axis, None, self.exclusive), axis)
+
 
 class CumSum(Scan, name="cumsum"):
     ufunc = np.add
     combiner = operator.add
 
+    def gradient(self, g: Term, y: Term, x: Term) -> Any:
+        return self._later_sums(g).reshape(x.shape)
+
 
 class CumProd(Scan, name="cumprod"):
     ufunc = np.multiply
     combiner = operator.mul
+
+    def gradient(self, g: Term, y: Term, x: Term) -> Any:
+        """A row's first zero is scanned as a 1. After it, every gradient is 0."""
+        axis, row = self.axis or 0, x.astype(y.dtype).reshape(y.shape)
+        is_zero = ops.equal(row, 0)
+        is_reached = ops.equal(ops.cumsum(is_zero, axis, "int64", True), 0)
+        skipping = ops.cumprod(ops.where(is_zero & is_reached, 1, row), axis, None, self.exclusive)
+        found = ops.where(is_zero, self._later_sums(g * skipping), self._later_sums(g * y) / row)
+        return ops.where(is_reached, found, 0).reshape(x.shape)
 
 
 class LogCumSumExp(Scan, name="log_cumsum_exp"):

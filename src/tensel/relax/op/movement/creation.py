@@ -15,6 +15,7 @@ from tensel.relax.expr import Call, Expr, PrimValue, to_expr
 from tensel.relax.op.definition import Operands, Operator, Shape, in_domain
 from tensel.relax.op.math.arithmetic import AsType, where
 from tensel.relax.op.shape_rules import ShapeRules, as_shape, need_rank
+from tensel.relax.op.terms import Term, ops
 from tensel.relax.struct_info import Dims, PrimStructInfo
 from tensel.tir.expr import ExprLike, FloatImm, PrimExpr
 from tensel.tir.op import product, ravel
@@ -40,6 +41,9 @@ class Full(Operator, name="full"):
 
     def evaluate(self, shape: Any, fill_value: np.ndarray) -> Any:
         return np.full(shape, AsType(self.dtype).evaluate(fill_value) if self.dtype else fill_value)
+
+    def gradient(self, g: Term, y: Term, like: Any, fill_value: Term) -> Any:
+        return None, ops.sum(g)
 
 
 def full(shape: ShapeLike, fill_value: Expr, dtype: str | None = None) -> Call:
@@ -87,6 +91,9 @@ class Filled(Operator):
 
     def evaluate(self, like: np.ndarray | tuple[int, ...]) -> Any:
         return np.full(like.shape if isinstance(like, np.ndarray) else like, self.number)
+
+    def gradient(self, g: Term, y: Term, like: Any) -> Any:
+        return None
 
 
 class Zeros(Filled, name="zeros"):

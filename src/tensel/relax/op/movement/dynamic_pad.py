@@ -10,7 +10,8 @@ import numpy as np
 from tensel import te, tir
 from tensel.relax.op.definition import Operator
 from tensel.relax.op.shape_rules import ShapeRules, need_rank
-from tensel.relax.struct_info import Dims
+from tensel.relax.op.terms import Term, apply, ops
+from tensel.relax.struct_info import Dims, ShapeExpr
 from tensel.tir.expr import PrimExpr
 
 
@@ -59,3 +60,8 @@ class Reframe(Operator, name="reframe"):
             targets.append(slice(first, last))
         result[*targets] = x[*sources]
         return result
+
+    def gradient(self, g: Term, y: Term, x: Term, fill: Term, shape: Dims, starts: Dims) -> Any:
+        is_filled = apply(self, ops.zeros(x.shape, "bool"), 1, ShapeExpr(shape), starts)
+        of_data = apply(self, g, 0, ShapeExpr(x.shape), [-start for start in starts])
+        return of_data, ops.sum(ops.where(is_filled, g, 0))

@@ -22,6 +22,7 @@ from tensel.relax.op.shape_rules import (
     need_rank,
     normalize_axis,
 )
+from tensel.relax.op.terms import Term, ops, or_zeros
 from tensel.relax.struct_info import Dims, PrimStructInfo, TensorStructInfo
 from tensel.tir.expr import ExprLike, PrimExpr
 
@@ -72,6 +73,9 @@ class EyeLike(Eye, name="eye_like"):
 
     def evaluate(self, *args: Any) -> Any:
         return super().evaluate(*args[0].shape, args[1])
+
+    def gradient(self, g: Term, y: Term, x: Term, k: PrimExpr) -> Any:
+        return None
 
 
 def eye_like(x: Expr, k: Scalar = 0, dtype: str | None = None) -> Call:
@@ -191,6 +195,11 @@ class Meshgrid(Operator, name="meshgrid"):
 
     def evaluate(self, vectors: Sequence[np.ndarray]) -> Any:
         return np.meshgrid(*vectors, indexing="xy" if self.indexing == "xy" else "ij")
+
+    def gradient(self, g: list[Term | None], y: list[Term], vectors: Sequence[Term]) -> Any:
+        axes = self._axes(len(vectors))
+        pairs = zip(or_zeros(g, y), axes, strict=True)
+        return [[ops.sum(grid, [a for a in axes if a != axis]) for grid, axis in pairs]]
 
 
 def meshgrid(tensors: Expr | Iterable[Expr], indexing: str | None = "ij") -> Call:

@@ -25,6 +25,7 @@ from tensel.relax.op.movement.indexing import (
 )
 from tensel.relax.op.movement.views import expand_dims, reshape
 from tensel.relax.op.shape_rules import ShapeRules, as_tensors, need_rank, normalize_axis, replaced
+from tensel.relax.op.terms import Term, ops, zeros_like
 from tensel.relax.struct_info import Dims, ShapeExpr
 from tensel.tir.expr import IntImm, PrimExpr
 from tensel.tir.op import product
@@ -119,6 +120,9 @@ class GatherElements(Gather, name="gather_elements"):
 
     def evaluate(self, x: np.ndarray, indices: np.ndarray) -> Any:
         return x[element_arrays(x, indices, self.axis)]
+
+    def gradient(self, g: Term, y: Term, x: Term, indices: Term) -> Any:
+        return ops.scatter_elements(zeros_like(x), indices, g, self.axis, "add")
 
 
 def gather_elements(data: Expr, indices: Expr, axis: int = 0) -> Call:

@@ -13,6 +13,7 @@ from tensel.relax.expr import Call, Constant, Expr
 from tensel.relax.op.definition import Operands, Operator, Shape, in_domain, known_dims
 from tensel.relax.op.portable_nest import NestOperator, PortableNest
 from tensel.relax.op.shape_rules import ShapeRules, among, normalize_optional_axis
+from tensel.relax.op.terms import Term, ops
 from tensel.relax.struct_info import UNKNOWN_RANK, Dims
 from tensel.tir.builder import NestBuilder
 from tensel.tir.expr import PrimExpr
@@ -186,6 +187,11 @@ class Take(Gather, name="take"):
         if self.mode == "wrap":
             indices = indices.astype(np.int64) % max(x.shape[axis], 1)
         return np.take(x, indices.astype(np.int64), axis, mode="clip")
+
+    def gradient(self, g: Term, y: Term, x: Term, indices: Term) -> Any:
+        if self.mode != "fast":
+            indices = ops.take(ops.arange(x.shape[self.axis or 0]), indices, 0, self.mode)
+        return ops.grad.take_backward(g, x, indices, self.axis)
 
 
 def take(x: Expr, indices: Expr, axis: int | None = None, mode: str = "fast") -> Call:

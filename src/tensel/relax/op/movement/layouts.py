@@ -17,6 +17,7 @@ from tensel.relax.expr import Call, Expr, PrimValue
 from tensel.relax.op.definition import Operator, Shape
 from tensel.relax.op.math.arithmetic import AsType
 from tensel.relax.op.shape_rules import ShapeRules, need_rank
+from tensel.relax.op.terms import Term
 from tensel.relax.struct_info import Dims
 from tensel.tir.expr import FloatImm, IntImm, PrimExpr
 
@@ -90,6 +91,18 @@ class Layout:
     def pack_array(self, x: np.ndarray) -> Any:
         return x[*self.plain_index(np.indices(self.shape(x.shape), sparse=True))]
 
+    def _memory_order(self) -> list[int]:
+        """The axes in memory, in the order of the plain axes with each block after its own."""
+        return sorted(range(self.rank), key=self._axes.__getitem__)
+
+    def unpack_term(self, x: Term) -> Term:
+        return x.permute(self._memory_order()).reshape(self.plain_shape(x.shape))
+
+    def pack_term(self, x: Term) -> Term:
+        shape, order = self.shape(x.shape), self._memory_order()
+        split = x.reshape(ShapeRules().simplify(shape[axis] for axis in order))
+        return split.permute(map(order.index, range(self.rank)))
+
 
 class LayoutTransform(Operator, name="layout_transform"):
     """`index_map` is the text of a `Layout`, in which the operand's axes are A, B, C and so on."""
@@ -123,6 +136,9 @@ class LayoutTransform(Operator, name="layout_transform"):
         )
         padded[tuple(map(slice, x.shape))] = x
         return layout.pack_array(padded)
+
+    def gradient(self, g: Term, y: Term, x: Term) -> Any:
+        return self._layout().unpack_term(g).cropped([0] * x.ndim, x.shape)
 
 
 def filler(value: float, dtype: str) -> PrimExpr:

@@ -22,7 +22,9 @@ from tensel.relax.op.shape_rules import (
     need_rank,
     normalize_axes,
     normalize_optional_axis,
+    replaced,
 )
+from tensel.relax.op.terms import Term, apply, ops
 from tensel.relax.struct_info import UNKNOWN_RANK, Dims
 from tensel.tir.expr import ExprLike, PrimExpr
 
@@ -53,6 +55,9 @@ class PermuteDims(Operator, name="permute_dims"):
     def evaluate(self, x: np.ndarray) -> Any:
         return x.transpose(self.axes)
 
+    def gradient(self, g: Term, y: Term, x: Term) -> Any:
+        return g.permute(map(self.order(x.ndim).index, range(x.ndim)))
+
 
 def permute_dims(x: Expr, axes: Iterable[int] | None = None) -> Call:
     """Axis `i` of the result is axis `axes[i]` of `x`. By default, the axes are reversed."""
@@ -70,6 +75,9 @@ class BroadcastTo(Operator, name="broadcast_to"):
 
     def evaluate(self, x: np.ndarray, shape: tuple[int, ...]) -> Any:
         return np.broadcast_to(x, shape)
+
+    def gradient(self, g: Term, y: Term, x: Term, shape: Dims) -> Any:
+        return g.collapsed(x.shape)
 
 
 def broadcast_to(x: Expr, shape: Expr | Iterable[ExprLike]) -> Call:
@@ -114,6 +122,12 @@ class Concat(Operator, name="concat"):
     def evaluate(self, parts: Sequence[np.ndarray]) -> Any:
         return np.concatenate(parts, self.axis)
 
+    def gradient(self, g: Term, y: Term, parts: Sequence[Term]) -> Any:
+        axis = normalize_optional_axis(self.axis, g.ndim)
+        starts = ShapeRules().running_sums(part.shape[axis] for part in parts)
+        pairs = zip(starts, parts, strict=False)
+        return [[g.cropped(replaced([0] * g.ndim, axis, at), part.shape) for at, part in pairs]]
+
 
 def concat(tensors: Expr | Iterable[Expr], axis: int | None = 0) -> Call:
     """Joins tensors along an axis. Their other dimensions must agree."""
@@ -139,6 +153,12 @@ class Tile(Operator, name="tile"):
 
     def evaluate(self, x: np.ndarray) -> Any:
         return np.tile(x, self.repeats)
+
+    def gradient(self, g: Term, y: Term, x: Term) -> Any:
+        extra = len(self.repeats) - x.ndim
+        pairs = zip((1,) * -extra + self.repeats, (1,) * extra + x.shape, strict=True)
+        copies = g.reshape([size for pair in pairs for size in pair])
+        return ops.sum(copies, range(0, copies.ndim, 2)).reshape(x.shape)
 
 
 def tile(data: Expr, repeats: int | Iterable[int]) -> Call:
@@ -168,6 +188,9 @@ class Triangle(Operator):
     def evaluate(self, x: np.ndarray, k: int) -> Any:
         rows, columns = np.arange(x.shape[-2])[:, None], np.arange(x.shape[-1])
         return np.where(self.keeps.evaluate(columns - rows, k), x, np.zeros((), x.dtype))
+
+    def gradient(self, g: Term, y: Term, x: Term, k: PrimExpr) -> Any:
+        return apply(self, g, k)
 
 
 class Tril(Triangle, name="tril"):

@@ -37,6 +37,7 @@ from tensel.relax.op.shape_rules import (
     normalize_axis,
     replaced,
 )
+from tensel.relax.op.terms import Term, apply, ops, zeros_like
 from tensel.relax.struct_info import Dims
 from tensel.tir.compensation import add_compensated
 from tensel.tir.expr import PrimExpr, as_expr
@@ -89,6 +90,10 @@ class Scatter(NestOperator):
 
     def target_arrays(self, x: np.ndarray, indices: Any) -> tuple[np.ndarray, ...]:
         """The NumPy index that selects all updated elements, after checking its bounds."""
+        raise NotImplementedError
+
+    def gathered(self, x: Term, indices: Any) -> Any:
+        """The elements of `x` at the places that the updates go to."""
         raise NotImplementedError
 
     def result_dtype(self, *operands: str) -> str:
@@ -177,6 +182,18 @@ class Scatter(NestOperator):
             positions, updates = np.delete(positions, firsts), np.delete(updates, firsts)
         return result.reshape(x.shape)
 
+    def gradient(self, g: Term, y: Term, x: Term, indices: Any, updates: Term) -> Any:
+        """Only for sums and replacements. Of several replacements of an element, the last counts."""
+        shares = self.gathered(g, indices)
+        if self.reduction_name() == "add":
+            return g, None, shares.collapsed(updates.shape)
+        if self.reduction_name() != "update":
+            return NotImplemented
+        numbers = ops.arange(product(shares.shape)).reshape(shares.shape)
+        last = self.gathered(apply(self, ops.zeros(x.shape, "int64"), indices, numbers), indices)
+        of_updates = ops.where(ops.equal(last, numbers), shares, 0).collapsed(updates.shape)
+        return apply(self, g, indices, zeros_like(updates)), None, of_updates
+
 
 class ScatterElements(Scatter, name="scatter_elements"):
     axis: int
@@ -196,6 +213,9 @@ class ScatterElements(Scatter, name="scatter_elements"):
 
     def target_arrays(self, x: np.ndarray, indices: Any) -> tuple[np.ndarray, ...]:
         return element_arrays(x, indices, self.axis)
+
+    def gathered(self, x: Term, indices: Any) -> Any:
+        return ops.gather_elements(x, indices, self.axis)
 
 
 def scatter_elements(
@@ -235,6 +255,9 @@ class ScatterND(Scatter, name="scatter_nd"):
     def target_arrays(self, x: np.ndarray, indices: Any) -> tuple[np.ndarray, ...]:
         return checked_arrays(np.moveaxis(indices, -1, 0), x.shape)
 
+    def gathered(self, x: Term, indices: Any) -> Any:
+        return ops.gather_nd(x, indices)
+
 
 def scatter_nd(data: Expr, indices: Expr, updates: Expr, reduction: str = "update") -> Call:
     """A copy of `data` with `updates` in the slices that `gather_nd` would read.
@@ -268,6 +291,9 @@ class IndexPut(Scatter, name="index_put"):
 
     def target_arrays(self, x: np.ndarray, indices: Any) -> tuple[np.ndarray, ...]:
         return checked_arrays(indices, x.shape)
+
+    def gathered(self, x: Term, indices: Any) -> Any:
+        return ops.index_tensor(x, indices)
 
 
 def index_put(

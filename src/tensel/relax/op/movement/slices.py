@@ -12,6 +12,7 @@ from tensel import te, tir
 from tensel.error import ArgumentError, ModelError
 from tensel.relax.expr import Call, Expr, static_shape
 from tensel.relax.op.definition import Operator, Shape
+from tensel.relax.op.movement.dynamic_pad import Reframe
 from tensel.relax.op.shape_rules import (
     ShapeRules,
     as_axes,
@@ -20,8 +21,9 @@ from tensel.relax.op.shape_rules import (
     normalize_axis,
     replaced,
 )
-from tensel.relax.struct_info import Dims, as_dims
-from tensel.tir.expr import ExprLike, IntImm, PrimExpr
+from tensel.relax.op.terms import Term, adjoints_of, apply, ops, or_zeros
+from tensel.relax.struct_info import Dims, ShapeExpr, as_dims
+from tensel.tir.expr import ExprLike, IntImm, PrimExpr, is_constant
 
 Bounds = Expr | Iterable[ExprLike | Expr]
 
@@ -83,7 +85,7 @@ class StridedSlice(Operator, name="strided_slice"):
     operands = ("tensor", "prims", "prims", "prims", "prims")
     optional = 1
 
-    def _cuts(self, x: te.Tensor, axes: Dims, *bounds: Dims) -> dict[int, Cut]:
+    def _cuts(self, x: te.Tensor | Term, axes: Dims, *bounds: Dims) -> dict[int, Cut]:
         if (fixed := static_shape(axes)) is None:
             raise ModelError("the axes must be constants")
         if any(len(each) != len(axes) for each in bounds):
@@ -127,6 +129,19 @@ class StridedSlice(Operator, name="strided_slice"):
                 raise ArgumentError("a stride cannot be 0")
             index[axis] = slice(begin, None if self.assume_inbound and end < 0 else end, *stride)
         return x[tuple(index)]
+
+    def gradient(self, g: Term, y: Term, x: Term, *args: Dims) -> Any:
+        """Axes with a stride are scattered into zeros, and the others padded with them."""
+        starts: list[ExprLike] = [0] * x.ndim
+        for axis, (first, stride, _) in self._cuts(x, *args).items():
+            if is_constant(stride, 1):
+                (starts[axis],) = ShapeRules().simplify([first])
+            else:
+                whole = ops.zeros(replaced(g.shape, axis, x.shape[axis]), g.dtype)
+                g = ops.grad.take_backward(
+                    g, whole, ops.arange(g.shape[axis]) * stride + first, axis
+                )
+        return g if g.has_shape(x.shape) else apply(Reframe(), g, 0, ShapeExpr(x.shape), starts)
 
 
 def strided_slice(
@@ -188,6 +203,15 @@ class Split(Operator, name="split"):
 
     def evaluate(self, x: np.ndarray) -> Any:
         return np.split(x, [end for _, end in self.ranges(x.shape[self.axis])][:-1], self.axis)
+
+    def gradient(self, g: list[Term | None], y: list[Term], x: Term) -> Any:
+        points = self.indices_or_sections
+        if isinstance(points, int) or [0, *points] == sorted([0, *points]):
+            return ops.concat(or_zeros(g, y), self.axis)
+        # Parts may overlap if the indices do not ascend.
+        bounds = self.ranges(x.shape[self.axis])
+        parts = [ops.strided_slice(x, [self.axis], [begin], [end]) for begin, end in bounds]
+        return adjoints_of(ops.concat(parts, self.axis), ops.concat(or_zeros(g, y), self.axis), [x])
 
 
 def split(x: Expr, indices_or_sections: int | Iterable[int], axis: int = 0) -> Call:

@@ -21,6 +21,7 @@ from tensel.relax.op.shape_rules import (
     normalize_axis,
     replaced,
 )
+from tensel.relax.op.terms import Term, apply, ops
 from tensel.relax.struct_info import UNKNOWN_RANK, Dims
 from tensel.tir.expr import ExprLike, PrimExpr
 from tensel.tir.op import product, unravel
@@ -68,6 +69,9 @@ class Flip(Operator, name="flip"):
     def evaluate(self, x: np.ndarray) -> Any:
         return np.flip(x, self.axis)
 
+    def gradient(self, g: Term, y: Term, x: Term) -> Any:
+        return apply(self, g)
+
 
 def flip(data: Expr, axis: int) -> Call:
     """Reverses the order of the elements along an axis."""
@@ -99,6 +103,10 @@ class Repeat(Operator, name="repeat"):
 
     def evaluate(self, x: np.ndarray) -> Any:
         return np.repeat(x, self.repeats, self.axis)
+
+    def gradient(self, g: Term, y: Term, x: Term) -> Any:
+        end = x.ndim if self.axis is None else normalize_axis(self.axis, x.ndim) + 1
+        return ops.sum(g.reshape([*x.shape[:end], self.repeats, *x.shape[end:]]), end)
 
 
 def repeat(data: Expr, repeats: int, axis: int | None = None) -> Call:
@@ -138,6 +146,9 @@ class CollapseSumTo(Operator, name="collapse_sum_to"):
         padded = (1,) * (x.ndim - len(shape)) + shape
         axes = tuple(axis for axis, dim in enumerate(padded) if dim == 1)
         return widened_array(x).sum(axes).reshape(shape)
+
+    def gradient(self, g: Term, y: Term, x: Term, target: Any) -> Any:
+        return g.broadcast(x.shape), None
 
 
 class CollapseSumLike(CollapseSumTo, name="collapse_sum_like"):

@@ -13,6 +13,7 @@ from tensel.ir.traversal import find_all
 from tensel.relax.expr import Call, Expr
 from tensel.relax.op.definition import Operator, Shape
 from tensel.relax.op.shape_rules import ShapeRules, as_axes, normalize_axes
+from tensel.relax.op.terms import Term
 from tensel.relax.struct_info import (
     Dims,
     ShapeExpr,
@@ -30,6 +31,9 @@ class View(Operator):
 
     def compute(self, shape: Dims, x: te.Tensor, *_: Any) -> te.Tensor:
         return te.compute(shape, lambda *i: x[unravel(ravel(i, shape), x.shape)], "reshape")
+
+    def gradient(self, g: Term, y: Term, x: Term, *_: Any) -> Any:
+        return g.reshape(x.shape)
 
 
 class Reshape(View, name="reshape"):

@@ -17,21 +17,45 @@ from tensel.relax.op.math.arithmetic import clip, erf_array
 from tensel.relax.op.math.reductions import widened, widened_array
 from tensel.relax.op.movement.creation import ones_like
 from tensel.relax.op.shape_rules import ShapeRules, broadcast_indices, need_rank, normalize_axis
+from tensel.relax.op.terms import Term, ops
 from tensel.relax.struct_info import Dims
 from tensel.tir.expr import PrimExpr
 
 
-def _activation(name: str, formula: Callable[[Any, Any], Any], doc: str) -> Callable[[Expr], Call]:
+def _activation(
+    name: str, formula: Callable[[Any, Any], Any], slope: Callable[[Term], Term], doc: str
+) -> Callable[[Expr], Call]:
     """Defines an activation by `formula(x, xp)`, where `xp` is `tir` or `_NUMPY`, to suit `x`."""
     return unary(
         f"nn.{name}",
         lambda x: formula(widened(x), tir).astype(x.dtype),
         lambda x: formula(widened_array(x), _NUMPY),
         doc=doc,
+        gradient=lambda g, y, x: g.widened() * slope(x.widened()),
     )
 
 
 _NUMPY = SimpleNamespace(erf=erf_array, tanh=np.tanh, sigmoid=lambda x: 1 / (1 + np.exp(-x)))
+
+_TANH_SCALE, _TANH_CUBIC = math.sqrt(2 / math.pi), 0.044715
+
+
+def _silu_slope(x: Term) -> Term:
+    gate: Term = ops.sigmoid(x)
+    return gate * (1 + x * (1 - gate))
+
+
+def _gelu_slope(x: Term) -> Term:
+    density: Term = ops.exp(-0.5 * x * x) * (1 / math.sqrt(2 * math.pi))
+    return x * density + (0.5 + 0.5 * ops.erf(x * math.sqrt(0.5)))
+
+
+def _gelu_tanh_slope(x: Term) -> Term:
+    square = x * x
+    gate: Term = ops.tanh(_TANH_SCALE * x * (1 + _TANH_CUBIC * square))
+    inner_slope = _TANH_SCALE * (1 + 3 * _TANH_CUBIC * square)
+    return 0.5 * (1 + gate + x * (1 - gate * gate) * inner_slope)
+
 
 relu = unary(
     "nn.relu",
@@ -39,16 +63,21 @@ relu = unary(
     lambda x: np.maximum(x, 0),
     takes="numbers",
     doc="`max(x, 0)`.",
+    gradient=lambda g, y, x: ops.where(y <= 0, 0, g),
 )
-silu = _activation("silu", lambda x, xp: x * xp.sigmoid(x), "`x * sigmoid(x)`, also called swish.")
+silu = _activation(
+    "silu", lambda x, xp: x * xp.sigmoid(x), _silu_slope, "`x * sigmoid(x)`, also called swish."
+)
 gelu = _activation(
     "gelu",
     lambda x, xp: x * (0.5 + 0.5 * xp.erf(x * math.sqrt(0.5))),
+    _gelu_slope,
     "The Gaussian error linear unit: `x * (1 + erf(x / sqrt(2))) / 2`.",
 )
 gelu_tanh = _activation(
     "gelu_tanh",
-    lambda x, xp: x * (0.5 + 0.5 * xp.tanh(math.sqrt(2 / math.pi) * x * (1 + 0.044715 * x * x))),
+    lambda x, xp: x * (0.5 + 0.5 * xp.tanh(_TANH_SCALE * x * (1 + _TANH_CUBIC * x * x))),
+    _gelu_tanh_slope,
     "The approximation of `gelu` by `tanh`.",
 )
 
@@ -67,7 +96,15 @@ def _selu_array(x: np.ndarray) -> Any:
     return np.where(x > 0, x, np.expm1(x) * _SELU_ALPHA) * _SELU_SCALE
 
 
-selu = unary("nn.selu", _selu, _selu_array, doc="The scaled exponential linear unit.")
+selu = unary(
+    "nn.selu",
+    _selu,
+    _selu_array,
+    doc="The scaled exponential linear unit.",
+    gradient=lambda g, y, x: (
+        g * ops.where(x > 0, _SELU_SCALE, ops.exp(x) * (_SELU_SCALE * _SELU_ALPHA))
+    ),
+)
 
 
 class LeakyRelu(Elementwise, name="nn.leakyrelu"):
@@ -80,6 +117,9 @@ class LeakyRelu(Elementwise, name="nn.leakyrelu"):
 
     def evaluate(self, x: np.ndarray) -> Any:
         return np.where(x < 0, widened_array(x) * self.alpha, widened_array(x))
+
+    def derivative(self, g: Term, y: Term, x: Term) -> Any:
+        return ops.where(x > 0, g, g * self.alpha)
 
 
 def leakyrelu(data: Expr, alpha: float = 0.01) -> Call:
@@ -103,6 +143,10 @@ class Softplus(Elementwise, name="nn.softplus"):
         return np.where(
             x * self.beta > self.threshold, x, np.logaddexp(0, x * self.beta) / self.beta
         )
+
+    def derivative(self, g: Term, y: Term, x: Term) -> Any:
+        scaled = x * self.beta
+        return ops.where(scaled > self.threshold, g, g * ops.sigmoid(scaled))
 
 
 def softplus(data: Expr, beta: float = 1.0, threshold: float = 20.0) -> Call:
@@ -132,6 +176,11 @@ class PRelu(Operator, name="nn.prelu"):
 
     def evaluate(self, x: np.ndarray, alpha: np.ndarray) -> Any:
         return np.where(x < 0, (x.swapaxes(self.axis, -1) * alpha).swapaxes(self.axis, -1), x)
+
+    def gradient(self, g: Term, y: Term, x: Term, alpha: Term) -> Any:
+        slopes = alpha.reshape([*alpha.shape, *[1] * (x.ndim - 1 - self.axis % x.ndim)])
+        of_slopes = ops.where(x > 0, 0, g * x).collapsed(slopes.shape)
+        return ops.where(x > 0, g, g * slopes), of_slopes.reshape(alpha.shape)
 
 
 def prelu(data: Expr, alpha: Expr, axis: int = 1) -> Call:

@@ -16,13 +16,15 @@ from tensel.relax.op.math.reductions import (
     widened_array,
     widening_reader,
 )
-from tensel.relax.op.nn.normalization import AffineNorm
+from tensel.relax.op.nn.normalization import AffineNorm, spread
+from tensel.relax.op.nn.standardization import Standardize
 from tensel.relax.op.shape_rules import (
     ShapeRules,
     as_axes,
     normalize_axes,
     normalize_axis,
 )
+from tensel.relax.op.terms import Term, added, adjoints_of, apply, ops, or_zeros
 from tensel.relax.struct_info import UNKNOWN_RANK, Dims
 from tensel.tir.expr import PrimExpr
 
@@ -66,6 +68,13 @@ class InstanceNorm(AffineNorm, name="nn.instance_norm"):
         grouped = widened_array(x).reshape(shape)
         standard = self._standardized_array(grouped, *moment_arrays(grouped, axes))
         return self._affine_array(standard.reshape(x.shape), [channel], gamma, beta)
+
+    def gradient(self, g: Term, y: Term, x: Term, gamma: Term, beta: Term) -> Any:
+        (channel, shape, axes), x = self._grouped(x.shape), x.widened()
+        grouped = apply(Standardize(tuple(axes), self.epsilon, True), x.reshape(shape))
+        standard = grouped.reshape(x.shape)
+        of_standard, *of_weights = self._affine_gradient(g.widened(), [channel], standard, gamma)
+        return adjoints_of(standard, of_standard, [x]) + of_weights
 
 
 def instance_norm(
@@ -160,6 +169,23 @@ class BatchNorm(AffineNorm, name="nn.batch_norm"):
         standard = self._standardized_array(x, mean, variance)
         updated = map(np.ravel, map(self._moving_average, moving, (mean, variance)))
         return [self._affine_array(standard, [channel], gamma, beta), *updated]
+
+    def gradient(self, g: list[Any], y: list[Term], x: Term, gamma: Term, *vectors: Term) -> Any:
+        (channel, axes), x = self._axes(x.ndim), x.widened()
+        mean, variance = moving = [each.widened() for each in vectors[1:]]
+        if self.training:
+            standard = apply(Standardize(tuple(axes), self.epsilon, True), x)
+        else:
+            deviation = x - spread(mean, [channel], x.ndim)
+            standard = deviation * spread(ops.rsqrt(variance + self.epsilon), [channel], x.ndim)
+        of_result = or_zeros(g[0], y[0]).widened()
+        of_standard, *of_weights = self._affine_gradient(of_result, [channel], standard, gamma)
+        adjoints = adjoints_of(standard, of_standard, [x, *moving])
+        for old, batch, adjoint in zip(moving, (ops.mean, ops.variance), g[1:], strict=True):
+            if adjoint is not None:
+                new = self._moving_average(old, batch(x, axes))
+                adjoints = added(adjoints, adjoints_of(new, adjoint.widened(), [x, *moving]))
+        return adjoints[0], *of_weights, *adjoints[1:]
 
 
 def batch_norm(

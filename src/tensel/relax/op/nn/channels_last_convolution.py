@@ -36,18 +36,37 @@ def has_narrow_groups(groups: int, depth: ExprLike, outputs: ExprLike) -> bool:
     return groups > 1 and is_constant(as_expr(depth), 1)
 
 
+def pixel_or_zero(
+    x: te.Tensor,
+    slides: list[Slide],
+    batch: PrimExpr,
+    positions: Sequence[PrimExpr],
+    channel: ExprLike,
+) -> PrimExpr:
+    """An element of the image, or 0 in its padding."""
+    inside = map(Slide.is_inside, slides, positions, x.shape[1:-1])
+    return tir.if_then_else(tir.all(*inside), x[batch, *positions, channel], tir.const(0, x.dtype))
+
+
+def padded_image(x: te.Tensor, slides: list[Slide]) -> te.Tensor:
+    """The image with its padding, as a stage of its own."""
+    if not any(slide.before or slide.after for slide in slides):
+        return x
+    sizes = [size + (s.before + s.after) for s, size in zip(slides, x.shape[1:-1], strict=True)]
+
+    def element(batch: PrimExpr, *index: PrimExpr) -> PrimExpr:
+        positions = [i - s.before for s, i in zip(slides, index, strict=False)]
+        return pixel_or_zero(x, slides, batch, positions, index[-1])
+
+    return te.compute([x.shape[0], *sizes, x.shape[-1]], element, "padded")
+
+
 def channels_last_convolution(
     shape: Dims, x: te.Tensor, w: te.Tensor, slides: list[Slide], groups: int, dtype: str
 ) -> te.Tensor:
     """`x` is (batch, space..., channels), and `w` is (taps..., channels of a group, outputs)."""
     *kernel, depth, outputs = w.shape
     per_group = tir.max(outputs // groups, 1)
-
-    def padded(batch: PrimExpr, positions: Sequence[PrimExpr], channel: ExprLike) -> PrimExpr:
-        inside = map(Slide.is_inside, slides, positions, x.shape[1:-1])
-        return tir.if_then_else(
-            tir.all(*inside), x[batch, *positions, channel], tir.const(0, x.dtype)
-        )
 
     taps = tap_axes(kernel)
     channel = te.reduce_axis((0, depth), "c")
@@ -57,23 +76,14 @@ def channels_last_convolution(
         offsets, summed = [tap.var for tap in taps], [] if is_constant(depth, 1) else [channel]
         own = channel.var if summed else 0
         positions = list(map(Slide.position, slides, pixel, offsets))
-        a, b = padded(batch, positions, output // per_group * depth + own), w[*offsets, own, output]
-        return te.sum(a.astype(dtype) * b.astype(dtype), [*taps, *summed])
+        a = pixel_or_zero(x, slides, batch, positions, output // per_group * depth + own)
+        return te.sum(a.astype(dtype) * w[*offsets, own, output].astype(dtype), [*taps, *summed])
 
     if has_narrow_groups(groups, depth, outputs):
         return te.compute(shape, narrow, "depthwise")
 
     # The padding is materialised, so that the matmul reads each filter tap without a bounds test.
-    source = x
-    if any(slide.before or slide.after for slide in slides):
-        sizes = [size + (s.before + s.after) for s, size in zip(slides, x.shape[1:-1], strict=True)]
-
-        def element(batch: PrimExpr, *index: PrimExpr) -> PrimExpr:
-            return padded(
-                batch, [i - s.before for s, i in zip(slides, index, strict=False)], index[-1]
-            )
-
-        source = te.compute([x.shape[0], *sizes, x.shape[-1]], element, "padded")
+    source = padded_image(x, slides)
 
     def total(
         batch: PrimExpr, pixel: Sequence[PrimExpr], group: ExprLike, output: PrimExpr
@@ -128,30 +138,14 @@ def channels_last_transposed(
     def contribution(index: Sequence[PrimExpr], *offsets: PrimExpr) -> PrimExpr:
         """One of the products that may fall on the output at `index`, or 0 if it does not."""
         n, *pixel, output = index
-        windows, taps, conditions = [], [], []
-        for slide, i, offset, count, size in zip(
-            slides, pixel, offsets, counts, kernel, strict=True
-        ):
-            i, stride = i + slide.before, slide.stride
-            if slide.dilation == 1:
-                window, tap = i // stride - offset, i % stride + offset * stride
-                if not ShapeRules().same(size % stride, 0):
-                    conditions.append(tap < size)
-            else:
-                window, tap = (i - offset * slide.dilation) // stride, offset
-                conditions.append((i - offset * slide.dilation) % stride == 0)
-            conditions += [window >= 0, window < count]
-            windows.append(window)
-            taps.append(tap)
+        covering = map(Slide.covering, slides, pixel, offsets, counts, kernel)
+        windows, taps, conditions = zip(*covering, strict=True)
         group, own = (0, output) if groups == 1 else (output // per_group, output % per_group)
         place = [n, *windows, *taps]
         value = term(place, group, 0, own) if products is None else products[*place, group, own]
         return tir.if_then_else(tir.all(*conditions), value, tir.const(0, dtype))
 
-    pairs = zip(slides, kernel, strict=True)
-    overlaps = ShapeRules().simplify(
-        tir.ceildiv(k, s.stride) if s.dilation == 1 else k for s, k in pairs
-    )
+    overlaps = ShapeRules().simplify(map(Slide.overlap, slides, kernel))
 
     def landed(*index: PrimExpr) -> PrimExpr:
         return window_sum(overlaps, partial(contribution, index), _MOST_CONTRIBUTIONS)

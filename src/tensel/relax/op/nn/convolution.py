@@ -10,7 +10,7 @@ import numpy as np
 from tensel import te
 from tensel.error import ModelError
 from tensel.ir import dtype as dtypes
-from tensel.relax.expr import Call, Expr
+from tensel.relax.expr import Call, Expr, static_shape
 from tensel.relax.op.definition import in_domain
 from tensel.relax.op.math.arithmetic import AsType
 from tensel.relax.op.math.reductions import accumulator_of, converted, widened_array
@@ -19,6 +19,7 @@ from tensel.relax.op.nn.channels_last_convolution import (
     channels_last_convolution,
     channels_last_transposed,
 )
+from tensel.relax.op.nn.filter_gradient import FilterGradient
 from tensel.relax.op.nn.sliding_windows import (
     Sizes,
     Slide,
@@ -28,7 +29,9 @@ from tensel.relax.op.nn.sliding_windows import (
     window_attributes,
 )
 from tensel.relax.op.shape_rules import ShapeRules, need_at_least
-from tensel.relax.struct_info import Dims
+from tensel.relax.op.terms import Term, apply, ops
+from tensel.relax.struct_info import Dims, ShapeExpr
+from tensel.tir.expr import IntImm
 
 
 class Convolution(Sliding):
@@ -97,6 +100,59 @@ class Convolution(Sliding):
     def _grouped(self, array: np.ndarray, axis: int) -> np.ndarray:
         return np.stack(np.split(array, self.groups, axis), axis)
 
+    def gradient(self, g: Term, y: Term, x: Term, w: Term) -> Any:
+        layouts = self.layouts()
+        x, w, g = (
+            a.unpack_term(b.astype(g.dtype)) for a, b in zip(layouts, (x, w, g), strict=True)
+        )
+        return list(map(Layout.pack_term, layouts, self._plain_gradient(g, x, w)))
+
+    def _plain_gradient(self, g: Term, x: Term, w: Term) -> tuple[Term, Term]:
+        taps, slides = w.shape[:-2], self.slides()
+        kernel = static_shape(taps)
+        spans = list(map(Slide.span, slides, kernel or ()))
+        pairs = zip(slides, spans, strict=False)
+        if kernel and all(s.stride == 1 and s.before + s.after < span for s, span in pairs):
+            # It is an ordinary convolution by the mirrored filters. With more padding, its result
+            # could be empty, which a convolution refuses.
+            margins = [
+                span - 1 - width for span, width in zip(spans * 2, self.padding, strict=True)
+            ]
+            mirrored = self._with_channels_swapped(w)
+            for axis in range(self.rank):
+                mirrored = mirrored if kernel[axis] == 1 else ops.flip(mirrored, axis)
+            of_data = self._plain_call("", g, mirrored, padding=margins)
+        else:
+            # The last windows may leave pixels unread. A symbolic number of those is cropped later.
+            unread = ShapeRules().simplify(
+                slide.slack(size, k) % slide.stride
+                for slide, size, k in zip(slides, x.shape[1:], taps, strict=False)
+            )
+            axes = zip(unread, self.strides, strict=True)
+            extra = [n.value if isinstance(n, IntImm) else stride - 1 for n, stride in axes]
+            of_data = self._plain_call("_transpose", g, w.transposed(), output_padding=extra)
+        return of_data.cropped([0] * x.ndim, x.shape), self._filter_gradient(x, g, taps)
+
+    def _with_channels_swapped(self, w: Term) -> Term:
+        """Plain weights in which each group's outputs are its inputs, and the other way round."""
+        (*taps, inputs, outputs), at = w.shape, self.rank
+        grouped = w.reshape([*taps, inputs, self.groups, outputs // self.groups])
+        swapped = grouped.permute([*range(at), at + 2, at + 1, at])
+        return swapped.reshape([*taps, outputs // self.groups, inputs * self.groups])
+
+    def _plain_call(self, suffix: str, x: Term, w: Term, **changes: Any) -> Term:
+        """A convolution, or with the suffix its transpose, like this one but in plain layouts."""
+        space = spatial_letters(self.rank)
+        options = {name: vars(self)[name] for name in ("strides", "padding", "dilation", "groups")}
+        options |= {"data_layout": f"N{space}C", "kernel_layout": f"{space}IO", **changes}
+        result: Term = getattr(ops.nn, f"conv{self.rank}d{suffix}")(x, w, **options)
+        return result
+
+    def _filter_gradient(self, image: Term, windows: Term, taps: Dims) -> Term:
+        operator = FilterGradient(self.strides, self.padding, self.dilation, self.groups)
+        result: Term = apply(operator, image, windows, ShapeExpr(taps))
+        return result
+
 
 class Transposed(Convolution):
     """In the plain layout, the weights are (taps..., inputs, outputs of a group).
@@ -135,6 +191,11 @@ class Transposed(Convolution):
             whole[..., *slices] += products.reshape(*whole.shape[:2], *counts)
         kept: Any = [slice(a, a + n) for a, n in zip(self.padding, sizes, strict=False)]
         return np.moveaxis(whole[..., *kept], 1, -1)
+
+    def _plain_gradient(self, g: Term, x: Term, w: Term) -> tuple[Term, Term]:
+        """The output padding may make room for more windows than the data has pixels."""
+        of_data = self._plain_call("", g, w.transposed()).cropped([0] * x.ndim, x.shape)
+        return of_data, self._filter_gradient(g, x, w.shape[:-2]).transposed()
 
 
 def _convolution(axes: int) -> Callable[..., Call]:

@@ -18,13 +18,21 @@ from tensel import te, tir
 from tensel.error import ModelError
 from tensel.ir.dtype import to_numpy
 from tensel.ir.traversal import post_order
-from tensel.relax.expr import Call, Expr, PrimValue, Tuple, Var
+from tensel.relax.expr import Call, Constant, Expr, PrimValue, Tuple, Var
 from tensel.relax.op.definition import OPERATORS, Operator, Shape, operator_of
 from tensel.relax.op.elementwise import Elementwise
 from tensel.relax.op.linalg.matmuls import Matmul
 from tensel.relax.op.nn.kv_cache import MaskOutside
 from tensel.relax.op.nn.softmax_matmul import SoftmaxMatmul
 from tensel.relax.op.shape_rules import ShapeRules, need_at_least
+from tensel.relax.op.terms import (
+    Term,
+    adjoints_of,
+    apply,
+    as_operand,
+    or_zeros,
+    value_of,
+)
 from tensel.relax.struct_info import Dims
 
 # The operators that a score program may use. Each element of their result needs only one score.
@@ -47,8 +55,8 @@ class FusedAttention(Operator, name="fused_attention"):
 
     operands = ("tensor", "tensor", "tensor", "tensors")
 
-    def _run_score_steps(self, raw: Any, extras: Sequence[Any], apply: Callable[..., Any]) -> Any:
-        """Runs the score program. `apply(operator, *operands)` gives the result of one step."""
+    def _run_score_steps(self, raw: Any, extras: Sequence[Any], step: Callable[..., Any]) -> Any:
+        """Runs the score program. `step(operator, *operands)` gives the result of one step."""
         values, result = [raw, *extras], raw
         for name, attrs, operands in self.score_steps:
             if not issubclass(OPERATORS.get(name, object), SCORE_OPERATORS):
@@ -58,16 +66,16 @@ class FusedAttention(Operator, name="fused_attention"):
             args = (
                 values[each] if isinstance(each, int) else tir.const(*each) for each in operands
             )
-            values.append(result := apply(OPERATORS[name](**dict(attrs)), *args))
+            values.append(result := step(OPERATORS[name](**dict(attrs)), *args))
         return result
 
     def result_dtype(self, *operands: str) -> Any:
         query, key, value, *extras = operands
 
-        def apply(operator: Operator, *args: Any) -> Any:
+        def step(operator: Operator, *args: Any) -> Any:
             return operator.result_dtype(*(arg for arg in args if isinstance(arg, str)))
 
-        scores = self._run_score_steps(Matmul("").result_dtype(query, key), extras, apply)
+        scores = self._run_score_steps(Matmul("").result_dtype(query, key), extras, step)
         return SoftmaxMatmul(self.drops_nan).result_dtype(scores, value)
 
     def result_shape(
@@ -78,12 +86,12 @@ class FusedAttention(Operator, name="fused_attention"):
         for extra in extras:
             rules.broadcast_to(extra.shape, scores.shape)
 
-        def apply(operator: Operator, *args: Any) -> te.Tensor:
+        def step(operator: Operator, *args: Any) -> te.Tensor:
             if isinstance(operator, MaskOutside):
                 operator.check_shapes(rules, *args)
             return scores
 
-        self._run_score_steps(scores, extras, apply)
+        self._run_score_steps(scores, extras, step)
         return SoftmaxMatmul(self.drops_nan).result_shape(rules, scores, value)
 
     def compute(
@@ -97,14 +105,64 @@ class FusedAttention(Operator, name="fused_attention"):
         return SoftmaxMatmul(self.drops_nan).compute(shape, scores, value)
 
     def evaluate(self, query: np.ndarray, key: np.ndarray, value: np.ndarray, extras: Any) -> Any:
-        def apply(operator: Operator, *args: Any) -> np.ndarray:
+        def step(operator: Operator, *args: Any) -> np.ndarray:
             arrays = [arg for arg in args if isinstance(arg, np.ndarray)]
             dtype = operator.result_dtype(*(array.dtype.name for array in arrays))
             plain = (arg if isinstance(arg, np.ndarray) else arg.value for arg in args)
             return np.asarray(operator.evaluate(*plain)).astype(to_numpy(dtype))
 
-        scores = self._run_score_steps(apply(Matmul(""), query, key), extras, apply)
+        scores = self._run_score_steps(step(Matmul(""), query, key), extras, step)
         return SoftmaxMatmul(self.drops_nan).evaluate(scores, value)
+
+    def gradient(self, g: Term, y: Term, query: Term, key: Term, value: Term, extras: Any) -> Any:
+        """Only the gradient of an extra tensor, such as a trained bias, stores all the scores."""
+        operands = g, query, key, value, extras
+        of_factors = apply(AttentionGradient(self.score_steps, self.drops_nan), *operands)
+        return *of_factors, self.gradient_by_all_scores(*operands)[3:]
+
+    def gradient_by_all_scores(
+        self, g: Term, query: Term, key: Term, value: Term, extras: Sequence[Term]
+    ) -> list[Any]:
+        """The adjoints of the query, the key, the value and each extra. It computes the scores."""
+        raw = query @ key
+        scores = self._run_score_steps(raw, extras, apply)
+        of_scores, of_value = SoftmaxMatmul(self.drops_nan).gradient(g, g, scores, value)
+        of_raw, *of_extras = adjoints_of(scores, of_scores.astype(scores.dtype), [raw, *extras])
+        return [*Matmul("").gradient(or_zeros(of_raw, raw), raw, query, key), of_value, *of_extras]
+
+
+class AttentionGradient(Operator, name="attention_gradient"):
+    """Takes the adjoint of a `FusedAttention`, then its operands.
+
+    It gives the adjoints of the query, the key and the value. `decompose` computes all scores at
+    once. The compiler has `BlockAttentionGradient` take a few queries at a time instead.
+    """
+
+    score_steps: tuple[Step, ...]
+    drops_nan: bool
+
+    operands, like = ("tensor", "tensor", "tensor", "tensor", "tensors"), (1, 2, 3)
+    fixed_outputs = 3
+
+    @property
+    def forward(self) -> FusedAttention:
+        return FusedAttention(self.score_steps, self.drops_nan)
+
+    def result_dtype(self, *operands: str) -> Any:
+        self.forward.result_dtype(*operands[1:])
+        return operands[1:4]
+
+    def check_shapes(self, rules: ShapeRules, g: te.Tensor, *operands: Any) -> None:
+        result = self.forward.result_shape(rules, *operands)
+        rules.same_shape(g.shape, result, "the adjoint and the attention")
+
+    def decompose(self, builder: Any, *operands: Expr) -> Expr:
+        adjoints = self.forward.gradient_by_all_scores(*map(as_operand, operands))
+        return Tuple(each.expr for each in adjoints[:3])
+
+    def evaluate(self, *arrays: Any) -> Any:
+        *tensors, extras = arrays
+        return value_of(self.decompose(None, *map(Constant, tensors), Tuple(map(Constant, extras))))
 
 
 def is_score_step(call: Expr) -> bool:

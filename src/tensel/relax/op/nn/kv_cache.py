@@ -11,6 +11,7 @@ from tensel import te, tir
 from tensel.relax.op.definition import Operator, Shape, common_dtype, in_domain
 from tensel.relax.op.movement.indexing import as_index
 from tensel.relax.op.shape_rules import ShapeRules, broadcast_indices, need_least_rank, need_rank
+from tensel.relax.op.terms import Term, ops
 from tensel.relax.struct_info import Dims
 from tensel.tir.expr import IntImm, PrimExpr
 
@@ -44,6 +45,10 @@ class MaskOutside(Operator, name="mask_outside"):
     def evaluate(self, scores: np.ndarray, first: np.ndarray, end: np.ndarray) -> Any:
         columns = np.arange(scores.shape[-1])
         return np.where((first <= columns) & (columns < end), scores, -np.inf)
+
+    def gradient(self, g: Term, y: Term, scores: Term, first: Term, end: Term) -> Any:
+        columns = ops.arange(scores.shape[-1])
+        return ops.where((columns >= first.astype("int64")) & (columns < end.astype("int64")), g, 0)
 
 
 class ExtendCache(Operator, name="extend_cache"):

@@ -15,6 +15,7 @@ from tensel.relax.op.math.arithmetic import multiply, negative
 from tensel.relax.op.math.reductions import accumulator_of, converted, reduce_over, widened_array
 from tensel.relax.op.movement.indexing import as_index
 from tensel.relax.op.shape_rules import ShapeRules, among, need_least_rank
+from tensel.relax.op.terms import Term, ops
 from tensel.relax.struct_info import Dims
 from tensel.te.tensor import extern
 from tensel.tir.builder import NestBuilder
@@ -116,6 +117,10 @@ class NLLLoss(Operator, name="nn.nll_loss"):
         if self.reduction == "none":
             return losses
         return losses.sum() / (target_weights.sum() if self.reduction == "mean" else 1)
+
+    def gradient(self, g: Term, y: Term, x: Term, targets: Term, *weights: Term) -> Any:
+        """As in PyTorch, the weights of the classes cannot be trained."""
+        return ops.grad.nll_loss_backward(g, x, targets, *weights, **vars(self))
 
 
 def nll_loss(

@@ -9,14 +9,18 @@ import numpy as np
 
 from tensel import te, tir
 from tensel.error import ModelError
-from tensel.relax.expr import Call, Expr
+from tensel.relax.expr import Call, Expr, const
 from tensel.relax.op.definition import Operands, Operator, Shape, in_domain
+from tensel.relax.op.math.arithmetic import add, multiply
 from tensel.relax.op.math.reductions import accumulator_of, converted, widened, widened_array
+from tensel.relax.op.nn.fused_attention import fused_attention
+from tensel.relax.op.nn.kv_cache import MaskOutside
 from tensel.relax.op.nn.softmax_matmul import attend
 from tensel.relax.op.nn.softmaxes import Softmax
-from tensel.relax.op.shape_rules import ShapeRules, among, broadcast_indices, need_rank
+from tensel.relax.op.shape_rules import ShapeRules, among, broadcast_indices, need_rank, replaced
+from tensel.relax.op.terms import Term, adjoints_of, ops, typed_term
 from tensel.relax.struct_info import Dims
-from tensel.tir.expr import FloatImm, IntImm, PrimExpr
+from tensel.tir.expr import FloatImm, IntImm, PrimExpr, is_constant
 
 
 class Attention(Operator, name="nn.attention"):
@@ -90,6 +94,42 @@ class Attention(Operator, name="nn.attention"):
             is_visible = self._is_visible(*np.indices(scores.shape[2:]), *scores.shape[2:])
             scores = np.where(is_visible, scores, -np.inf)
         return np.einsum("bhij,bjhf->bihf", Softmax(-1).evaluate(scores), v)
+
+    def gradient(self, g: Term, y: Term, *operands: Term) -> Any:
+        """That of `FusedAttention`, with an axis for the heads that share their keys."""
+        q, k, v, *bias = leaves = [each.widened() for each in operands]
+        (_, queries, heads, features), (_, keys, key_heads, _) = q.shape, k.shape
+        is_shared = not ShapeRules().same(heads, key_heads)
+        groups = key_heads, heads // tir.max(key_heads, 1) if is_shared else 1
+
+        def grouped(x: Term) -> Term:
+            """(batch, head, row, column), with the head axis split. A single head serves all."""
+            if is_constant(x.shape[1], 1):
+                return x.reshape([x.shape[0], 1, *x.shape[1:]])
+            x = x.broadcast(replaced(x.shape, 1, heads))
+            return x.reshape([x.shape[0], *groups, *x.shape[2:]])
+
+        def modified(scores: Expr) -> Expr:
+            default = ops.rsqrt(ops.from_scalars([tir.max(features, 1)], [], q.dtype)).expr
+            scores = multiply(scores, default if self.scale is None else const(self.scale, q.dtype))
+            for each in bias:
+                scores = add(
+                    scores, grouped(each.reshape([1] * (4 - each.ndim) + [*each.shape])).expr
+                )
+            if self.causal_mask is None:
+                return scores
+            shift = keys - queries if self.causal_mask == "BottomRight" else 0
+            end = ops.arange(queries).reshape([queries, 1]) + (shift + 1)
+            first = end - (self.window_size or keys + queries)
+            return MaskOutside().call(scores, first.expr, end.expr)
+
+        key, value = (
+            ops.expand_dims(x, 2) for x in (k.permute([0, 2, 3, 1]), v.permute([0, 2, 1, 3]))
+        )
+        factors = grouped(q.permute([0, 2, 1, 3])).expr, key.expr, value.expr
+        result = typed_term(fused_attention(*factors, modified))
+        adjoint = g.widened().permute([0, 2, 1, 3]).reshape(result.shape)
+        return adjoints_of(result, adjoint, leaves)
 
 
 class AttentionBias(Attention, name="nn.attention_bias"):

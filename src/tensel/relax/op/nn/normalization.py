@@ -21,7 +21,9 @@ from tensel.relax.op.math.reductions import (
     widened_array,
     widening_reader,
 )
+from tensel.relax.op.nn.standardization import Standardize
 from tensel.relax.op.shape_rules import ShapeRules, as_axes, need_rank, normalize_axes
+from tensel.relax.op.terms import Term, adjoints_of, apply, ops
 from tensel.relax.struct_info import Dims
 from tensel.tir.expr import PrimExpr
 
@@ -60,6 +62,21 @@ def _weight_array(weight: np.ndarray, axes: Axes, rank: int) -> np.ndarray:
     return np.moveaxis(padded, range(weight.ndim), axes)
 
 
+def spread(weight: Term, axes: Axes, rank: int) -> Term:
+    """A weight in a shape that broadcasts against the data, whose `axes` it runs along."""
+    ordered = weight.permute(sorted(range(weight.ndim), key=axes.__getitem__))
+    dims = iter(ordered.shape)
+    return ordered.reshape(
+        [next(dims) if axis in axes else 1 for axis in range(min(axes, default=rank), rank)]
+    )
+
+
+def gathered(adjoint: Term, axes: Axes) -> Term:
+    """The adjoint of a weight, from that of its `spread` form broadcast to the data."""
+    total: Term = ops.sum(adjoint, [axis for axis in range(adjoint.ndim) if axis not in axes])
+    return total.permute(map(sorted(axes).index, axes))
+
+
 class AffineNorm(Norm):
     """Standardises the data, multiplies it by gamma if `scale`, and adds beta if `center`."""
 
@@ -85,6 +102,14 @@ class AffineNorm(Norm):
         x = x * _weight_array(gamma, axes, x.ndim) if self.scale else x
         return x + _weight_array(beta, axes, x.ndim) if self.center else x
 
+    def _affine_gradient(self, g: Term, axes: Axes, standard: Term, gamma: Term) -> list[Any]:
+        """The adjoints of the standardised data, of gamma and of beta."""
+        return [
+            g * spread(gamma.widened(), axes, g.ndim) if self.scale else g,
+            gathered(g * standard, axes) if self.scale else None,
+            gathered(g, axes) if self.center else None,
+        ]
+
 
 class LayerNorm(AffineNorm, name="nn.layer_norm"):
     axes: tuple[int, ...]
@@ -103,6 +128,12 @@ class LayerNorm(AffineNorm, name="nn.layer_norm"):
         x = widened_array(x)
         standard = self._standardized_array(x, *moment_arrays(x, self.axes))
         return self._affine_array(standard, self.axes, gamma, beta)
+
+    def gradient(self, g: Term, y: Term, x: Term, gamma: Term, beta: Term) -> Any:
+        axes, x = normalize_axes(self.axes, x.ndim), x.widened()
+        standard = apply(Standardize(tuple(axes), self.epsilon, True), x)
+        of_standard, *of_weights = self._affine_gradient(g.widened(), axes, standard, gamma)
+        return adjoints_of(standard, of_standard, [x]) + of_weights
 
 
 def layer_norm(
@@ -144,6 +175,12 @@ class RMSNorm(Norm, name="nn.rms_norm"):
         x, count = widened_array(x), math.prod(x.shape[axis] for axis in self.axes)
         root = np.sqrt(np.square(x).sum(self.axes, keepdims=True) / count + self.epsilon)
         return x / root * _weight_array(weight, self.axes, x.ndim)
+
+    def gradient(self, g: Term, y: Term, x: Term, weight: Term) -> Any:
+        axes, x, g = normalize_axes(self.axes, x.ndim), x.widened(), g.widened()
+        normalized = apply(Standardize(tuple(axes), self.epsilon, False), x)
+        (of_data,) = adjoints_of(normalized, g * spread(weight.widened(), axes, x.ndim), [x])
+        return of_data, gathered(g * normalized, axes)
 
 
 def rms_norm(

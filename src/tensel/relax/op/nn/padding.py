@@ -14,7 +14,15 @@ from tensel.relax.expr import Call, Expr
 from tensel.relax.op.definition import Operator, Shape
 from tensel.relax.op.movement.layouts import filler, filler_array
 from tensel.relax.op.movement.views import View
-from tensel.relax.op.shape_rules import ShapeRules, among, as_axes, need_at_least, need_least_rank
+from tensel.relax.op.shape_rules import (
+    ShapeRules,
+    among,
+    as_axes,
+    need_at_least,
+    need_least_rank,
+    replaced,
+)
+from tensel.relax.op.terms import Term, ops
 from tensel.relax.struct_info import Dims
 from tensel.tir.expr import PrimExpr
 from tensel.tir.op import product
@@ -69,6 +77,16 @@ class Pad(Operator, name="nn.pad"):
         options = fill if mode == "constant" else {}
         return np.pad(x, self._widths(), mode, **options) if x.ndim else x
 
+    def gradient(self, g: Term, y: Term, x: Term) -> Any:
+        if self.pad_mode == "constant":
+            return g.cropped(self.pad_width[::2], x.shape)
+        for axis, widths in enumerate(self._widths()):
+            if any(widths):
+                sources = ops.nn.pad(ops.arange(x.shape[axis]), widths, self.pad_mode)
+                unpadded = ops.zeros(replaced(g.shape, axis, x.shape[axis]), g.dtype)
+                g = ops.grad.take_backward(g, unpadded, sources, axis)
+        return g
+
 
 def pad(
     data: Expr, pad_width: Iterable[int], pad_mode: str = "constant", pad_value: float = 0.0
@@ -107,6 +125,11 @@ class PixelShuffle(Operator, name="nn.pixel_shuffle"):
         squares = x.reshape(*batch, channels // r**2, r, r, height, width)
         moved = np.moveaxis(squares, (-4, -3), (-3, -1))
         return moved.reshape(*batch, channels // r**2, height * r, width * r)
+
+    def gradient(self, g: Term, y: Term, x: Term) -> Any:
+        (*outer, _, _), (height, width), r = g.shape, x.shape[-2:], self.upscale_factor
+        squares, at = g.reshape([*outer, height, r, width, r]), len(outer)
+        return squares.permute([*range(at), at + 1, at + 3, at, at + 2]).reshape(x.shape)
 
 
 def pixel_shuffle(data: Expr, upscale_factor: int) -> Call:

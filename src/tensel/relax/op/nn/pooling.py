@@ -30,6 +30,7 @@ from tensel.relax.op.nn.sliding_windows import (
     window_attributes,
 )
 from tensel.relax.op.shape_rules import ShapeRules
+from tensel.relax.op.terms import Term, ops
 from tensel.relax.struct_info import Dims
 from tensel.te.reduction import Reduce
 from tensel.tir.analysis import identity_of
@@ -42,6 +43,11 @@ def _means(totals: te.Tensor, count: Callable[[Dims], PrimExpr], dtype: str) -> 
         return tir.truncdiv(totals[i], tir.max(count(i[2:]), 1)).astype(dtype)
 
     return te.compute(totals.shape, at, "mean")
+
+
+def _backward_of(pool: Spatial, g: Term, x: Term) -> Any:
+    """The operator of `relax.op.grad` that is named after a pool, and has its attributes."""
+    return getattr(ops.grad, f"{pool.op.name.rpartition('.')[2]}_backward")(g, x, **vars(pool))
 
 
 class Window(NamedTuple):
@@ -112,6 +118,9 @@ class Pool(Sliding):
         taps = self.tap_slices(self._counts(x.shape[2:], min), self.pool_size)
         return reduce(combine, (padded[..., *slices] for _, slices in taps))
 
+    def gradient(self, g: Term, y: Term, x: Term) -> Any:
+        return _backward_of(self, g, x)
+
 
 class MaxPool(Pool):
     def plain_compute(
@@ -133,9 +142,9 @@ class AvgPool(Pool):
             return position < size + slide.after
         return (position >= 0) & (position < size)
 
-    def plain_compute(
-        self, shape: Dims, x: te.Tensor, reducer: WindowReducer | None = None
-    ) -> te.Tensor:
+    def divisor(self, shape: Dims, sizes: Dims) -> Callable[[Dims], PrimExpr]:
+        """From a window's position, how many elements it counts, for images of these `sizes`."""
+
         def counted(slide: Slide, size: PrimExpr, windows: PrimExpr, tap: tir.IterVar) -> te.Tensor:
             def at(i: PrimExpr) -> PrimExpr:
                 is_counted = self._is_counted(slide, slide.position(i, tap.var), size)
@@ -144,18 +153,27 @@ class AvgPool(Pool):
             return te.compute([windows], at, "counted")
 
         taps = tap_axes(self.pool_size)
-        counts = list(map(counted, self.slides(), x.shape[2:], shape[2:], taps))
-        totals = (reducer or self._whole_windows)(shape, Window(x, tir.Add, mean_summand))
-        return _means(totals, lambda i: product(map(te.Tensor.__call__, counts, i)), x.dtype)
+        counts = list(map(counted, self.slides(), sizes, shape[2:], taps))
+        return lambda i: product(map(te.Tensor.__call__, counts, i))
 
-    def plain_evaluate(self, x: np.ndarray) -> Any:
-        totals = self._reduce_array(self.padded_array(mean_summands(x), 0), x, np.add)
-        axes = zip(self.slides(), x.shape[2:], totals.shape[2:], self.pool_size, strict=True)
+    def plain_compute(
+        self, shape: Dims, x: te.Tensor, reducer: WindowReducer | None = None
+    ) -> te.Tensor:
+        divisor = self.divisor(shape, x.shape[2:])
+        totals = (reducer or self._whole_windows)(shape, Window(x, tir.Add, mean_summand))
+        return _means(totals, divisor, x.dtype)
+
+    def divisor_array(self, shape: tuple[int, ...], sizes: tuple[int, ...]) -> Any:
+        axes = zip(self.slides(), sizes, shape[2:], self.pool_size, strict=True)
         counts = [
             self._is_counted(slide, slide.position(*np.ogrid[:windows, :taps]), size).sum(1)
             for slide, size, windows, taps in axes
         ]
-        return truncated_quotient(totals, np.maximum(reduce(np.multiply.outer, counts), 1))
+        return np.maximum(reduce(np.multiply.outer, counts), 1)
+
+    def plain_evaluate(self, x: np.ndarray) -> Any:
+        totals = self._reduce_array(self.padded_array(mean_summands(x), 0), x, np.add)
+        return truncated_quotient(totals, self.divisor_array(totals.shape, x.shape[2:]))
 
 
 class AdaptiveAvgPool(Spatial):
@@ -176,7 +194,7 @@ class AdaptiveAvgPool(Spatial):
         return shape[:2] + rules.simplify(self.output_size)
 
     @staticmethod
-    def _window(index: Any, size: Any, count: int) -> tuple[Any, Any]:
+    def window(index: Any, size: Any, count: int) -> tuple[Any, Any]:
         """The begin and the end of window `index`, when `count` windows cover `size` elements."""
         return index * size // count, ((index + 1) * size + (count - 1)) // count
 
@@ -191,14 +209,14 @@ class AdaptiveAvgPool(Spatial):
         taps = tap_axes(extents)
 
         def total(n: PrimExpr, c: PrimExpr, *i: PrimExpr) -> PrimExpr:
-            begins, ends = zip(*map(self._window, i, sizes, counts), strict=True)
+            begins, ends = zip(*map(self.window, i, sizes, counts), strict=True)
             at = [begin + tap.var for begin, tap in zip(begins, taps, strict=True)]
             inside = tir.all(*(j < end for j, end, e in zip(at, ends, even, strict=True) if not e))
             value = tir.if_then_else(inside, x[n, c, *at], tir.const(0, x.dtype))
             return te.sum(mean_summand(value), taps)
 
         def count(i: Dims) -> PrimExpr:
-            return product(end - begin for begin, end in map(self._window, i, sizes, counts))
+            return product(end - begin for begin, end in map(self.window, i, sizes, counts))
 
         return _means(te.compute(shape, total, "pool"), count, x.dtype)
 
@@ -209,11 +227,14 @@ class AdaptiveAvgPool(Spatial):
         x = mean_summands(x)
         result = np.empty(x.shape[:2] + counts, x.dtype)
         for index in np.ndindex(counts):
-            slices: Any = [slice(*ends) for ends in map(self._window, index, x.shape[2:], counts)]
+            slices: Any = [slice(*ends) for ends in map(self.window, index, x.shape[2:], counts)]
             part = x[..., *slices]
             total, count = part.sum(tuple(range(2, x.ndim))), math.prod(part.shape[2:])
             result[..., *index] = truncated_quotient(total, np.array(count))
         return result
+
+    def gradient(self, g: Term, y: Term, x: Term) -> Any:
+        return _backward_of(self, g, x)
 
 
 def _pool(name: str, kind: type[Pool], axes: int, doc: str) -> Callable[..., Call]:

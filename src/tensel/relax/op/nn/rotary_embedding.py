@@ -10,6 +10,7 @@ from tensel import te, tir
 from tensel.relax.op.definition import Operator
 from tensel.relax.op.math.reductions import widened, widened_array
 from tensel.relax.op.shape_rules import ShapeRules, broadcast_indices, need_rank
+from tensel.relax.op.terms import Term, apply
 from tensel.relax.struct_info import Dims
 from tensel.tir.expr import PrimExpr
 
@@ -70,3 +71,6 @@ class RotaryEmbedding(Operator, name="rotary_embedding"):
         result[..., first] = x[..., first] * cos - x[..., second] * sin
         result[..., second] = x[..., second] * cos + x[..., first] * sin
         return result
+
+    def gradient(self, g: Term, y: Term, x: Term, cos: Term, sin: Term) -> Any:
+        return apply(self, g, cos, -sin)

@@ -106,6 +106,23 @@ class Slide(NamedTuple):
             position >= 0 if self.before else True, position < size if self.after else True
         )
 
+    def overlap(self, taps: Any) -> Any:
+        """How many windows `covering` must try to find all that read one position."""
+        return tir.ceildiv(taps, self.stride) if self.dilation == 1 else taps
+
+    def covering(
+        self, position: PrimExpr, attempt: PrimExpr, windows: PrimExpr, taps: Any
+    ) -> tuple[PrimExpr, PrimExpr, PrimExpr]:
+        """A window and its tap that may read a position of the input, and whether they do."""
+        at = position + self.before
+        if self.dilation == 1:
+            window, tap = at // self.stride - attempt, at % self.stride + attempt * self.stride
+            is_tap = ShapeRules().same(taps % self.stride, 0) or tap < taps
+        else:
+            window, tap = (at - attempt * self.dilation) // self.stride, attempt
+            is_tap = (at - attempt * self.dilation) % self.stride == 0
+        return window, tap, tir.all(is_tap, window >= 0, window < windows)
+
     def slack(self, size: Any, taps: Any) -> Any:
         """How far a window can move within the padded input."""
         return size + self.before + self.after - self.span(taps)

@@ -10,6 +10,7 @@ import numpy as np
 from tensel import te, tir
 from tensel.error import ModelError
 from tensel.relax.op.definition import Operator, Shape
+from tensel.relax.op.linalg.matmuls import Matmul
 from tensel.relax.op.math.reductions import (
     accumulator_of,
     converted,
@@ -18,6 +19,7 @@ from tensel.relax.op.math.reductions import (
 )
 from tensel.relax.op.nn.softmaxes import Softmax
 from tensel.relax.op.shape_rules import ShapeRules, broadcast_indices
+from tensel.relax.op.terms import Term, ops
 from tensel.relax.struct_info import Dims
 from tensel.tir.expr import PrimExpr
 
@@ -80,3 +82,10 @@ class SoftmaxMatmul(Operator, name="softmax_matmul"):
     def evaluate(self, scores: np.ndarray, values: np.ndarray) -> Any:
         weights = Softmax(-1).evaluate(scores)
         return np.where(np.isnan(weights) & self.drops_nan, 0, weights) @ widened_array(values)
+
+    def gradient(self, g: Term, y: Term, scores: Term, values: Term) -> Any:
+        weights = ops.nn.softmax(scores)
+        if self.drops_nan:
+            weights = ops.where(ops.isnan(weights), 0, weights)
+        of_weights, of_values = Matmul("").gradient(g, y, weights, values)
+        return Softmax(-1).gradient(of_weights, weights, scores), of_values

@@ -17,6 +17,7 @@ from tensel.relax.op.math.reductions import (
     widened_array,
 )
 from tensel.relax.op.shape_rules import ShapeRules, normalize_axis
+from tensel.relax.op.terms import Term, ops
 from tensel.relax.struct_info import Dims
 from tensel.tir.expr import PrimExpr
 
@@ -43,6 +44,10 @@ class Softmax(Operator, name="nn.softmax"):
         x = widened_array(x)
         weights = np.exp(x - x.max(self.axis, keepdims=True, initial=-np.inf))
         return weights / weights.sum(self.axis, keepdims=True)
+
+    def gradient(self, g: Term, y: Term, x: Term) -> Any:
+        g, y = g.widened(), y.widened()
+        return (g - ops.sum(g * y, self.axis, True)) * y
 
 
 def softmax(data: Expr, axis: int = -1) -> Call:
@@ -77,6 +82,10 @@ class LogSoftmax(Softmax, name="nn.log_softmax"):
         x = widened_array(x)
         shifted = x - x.max(self.axis, keepdims=True, initial=-np.inf)
         return shifted - np.logaddexp.reduce(shifted, self.axis, keepdims=True)
+
+    def gradient(self, g: Term, y: Term, x: Term) -> Any:
+        g = g.widened()
+        return g - ops.sum(g, self.axis, True) * ops.exp(y.widened())
 
 
 def log_softmax(data: Expr, axis: int = -1) -> Call:

@@ -18,6 +18,7 @@ from tensel.relax.op.movement.slices import Cut, bounded
 from tensel.relax.op.portable_nest import NestOperator, PortableNest
 from tensel.relax.op.selection.unique_and_nonzero import named_sizes
 from tensel.relax.op.shape_rules import ShapeRules, need_rank, normalize_axis, replaced
+from tensel.relax.op.terms import Term, apply, ops, zeros_like
 from tensel.relax.struct_info import Dims, ShapeExpr
 from tensel.tir.expr import ExprLike, PrimExpr
 
@@ -136,6 +137,10 @@ class SliceScatter(Operator, name="slice_scatter"):
         result = x.copy()
         result.swapaxes(0, self.axis)[slice(*bounds)] = src.swapaxes(0, self.axis)
         return result
+
+    def gradient(self, g: Term, y: Term, x: Term, src: Term, *bounds: PrimExpr) -> Any:
+        of_src = ops.strided_slice(g, [self.axis], *([bound] for bound in bounds))
+        return apply(self, g, zeros_like(src), *bounds), of_src.reshape(src.shape)
 
 
 def slice_scatter(

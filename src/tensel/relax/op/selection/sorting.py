@@ -15,6 +15,7 @@ from tensel.relax.op.math.reductions import widened, widened_array
 from tensel.relax.op.portable_nest import NestOperator, PortableNest
 from tensel.relax.op.selection.sorting_loops import heap_select, is_less, radix_sort, select_first
 from tensel.relax.op.shape_rules import ShapeRules, among, need_rank, normalize_axis, replaced
+from tensel.relax.op.terms import Term, apply, ops, zeros_like
 from tensel.relax.struct_info import Dims
 from tensel.tir.expr import PrimExpr
 from tensel.tir.op import product, unravel
@@ -98,6 +99,13 @@ class Sorting(NestOperator):
         return self._tuple_or_single(
             [order if index_dtype else values for index_dtype in index_dtypes]
         )
+
+    def gradient(self, g: Any, y: Any, x: Term, *_: PrimExpr) -> Any:
+        descending, index_dtypes = self.plan()
+        if index_dtypes[0] is not None or (of_values := g[0] if self.outputs() else g) is None:
+            return None
+        _, order = apply(Extremes(self.axis, descending), x, of_values.shape[self.axis])
+        return ops.scatter_elements(zeros_like(x), order, of_values, self.axis)
 
 
 class Sort(Sorting, name="sort"):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from tensel.relax.op.definition import Operator, in_domain
 from tensel.relax.op.math.reductions import converted, reduce_over
 from tensel.relax.op.movement.layouts import filler, filler_array
 from tensel.relax.op.shape_rules import ShapeRules, among, normalize_axes, replaced
+from tensel.relax.op.terms import Term, apply, ops
 from tensel.relax.op.vision.interpolation import (
     KERNEL_RADIUS,
     TIR,
@@ -24,7 +26,7 @@ from tensel.relax.op.vision.interpolation import (
     weighted_sum_array,
     working_dtype,
 )
-from tensel.relax.struct_info import Dims
+from tensel.relax.struct_info import Dims, ShapeExpr
 from tensel.tir.expr import PrimExpr
 
 
@@ -267,3 +269,14 @@ class Resample(Operator, name="resample"):
 
     def evaluate(self, x: np.ndarray, *args: Any) -> Any:
         return self.resampled_array(x, x.dtype.name, *args)
+
+    def gradient(self, g: Term, y: Term, x: Term, sizes: Dims, *vectors: Term) -> Any:
+        """Resizing is linear along each axis, so resizing the identity gives its matrix."""
+        of_rows, count = replace(self, axes=(0,), extrapolation_value=0.0), len(self.axes)
+        for k, axis in enumerate(normalize_axes(self.axes, x.ndim)):
+            own = (ops.strided_slice(each, [0], [k], [2 * count], [count]) for each in vectors)
+            identity = ops.eye(x.shape[axis], dtype=g.dtype)
+            matrix = apply(of_rows, identity, ShapeExpr([sizes[k]]), *own)
+            swapped = replaced(replaced(range(x.ndim), axis, x.ndim - 1), x.ndim - 1, axis)
+            g = (g.permute(swapped) @ matrix).permute(swapped)
+        return g
