@@ -1,6 +1,7 @@
 """Importers, which translate the models of other frameworks into modules of graph functions.
 
-`onnx` and `torch` are the importers, and `building` holds what they share.
+`onnx` and `torch` are the importers, and `building` holds what they share. With `nn`, a model is
+written as Python classes instead.
 """
 
 from typing import TYPE_CHECKING
@@ -18,6 +19,7 @@ __getattr__ = lazy_exports(
     {
         "from_exported_program": "tensel.frontend.torch:from_exported_program",
         "from_onnx": "tensel.frontend.onnx:from_onnx",
+        "nn": "tensel.frontend.nn",
         "onnx": "tensel.frontend.onnx",
         "torch": "tensel.frontend.torch",
     },

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import onnx
 
@@ -19,6 +19,7 @@ from tensel.frontend.onnx.files import dtype_of_code
 from tensel.frontend.onnx.scope import Import, Scope, TooLarge
 from tensel.frontend.onnx.source import Source
 from tensel.ir import IRModule
+from tensel.ir.dtype import is_float
 from tensel.ir.names import NameSupply
 from tensel.reporting import compile_log
 from tensel.runtime.artifact import ObjectSpec, SequenceSpec, Spec, TensorSpec
@@ -45,24 +46,53 @@ class Imported(NamedTuple):
     needed: str
 
 
+class Signature(NamedTuple):
+    """How the parameters of "main" differ from the inputs that the model declares."""
+
+    dtypes: Mapping[str, str]
+    weights: Mapping[str, relax.Constant] | None  # They follow the inputs.
+    sanitizes_names: bool
+
+
+_AS_DECLARED = Signature({}, None, False)
+
+
 def from_onnx(
     model: str | os.PathLike[str] | bytes | onnx.ModelProto,
     shape_dict: Mapping[str, Sequence[int | str | None]] | None = None,
+    dtype_dict: str | Mapping[str, str] | None = None,
+    opset: int | None = None,
+    keep_params_in_input: bool = False,
+    sanitize_input_names: bool = False,
     *,
     extra_outputs: Iterable[str] = (),
 ) -> IRModule:
     """An ONNX model, or the one at a path, as a module with the function "main".
 
     Its parameters have the inputs' names, and its attribute "output_names" those of the outputs.
-    Initializers are constants, even if they are listed as inputs. Dimensions stay symbolic, but
-    for the inputs in `shape_dict`. `extra_outputs` names further tensors of the main graph.
+    With `sanitize_input_names`, a "." in an input's name becomes "_", and a leading digit gets the
+    prefix "input_". Dimensions stay symbolic, but for the inputs in `shape_dict`. A dict in
+    `dtype_dict` replaces inputs' dtypes, and `opset` the model's version of the default domain.
+    `extra_outputs` names further tensors of the main graph.
+
+    Initializers are constants, even if they are listed as inputs. With `keep_params_in_input`, the
+    float weights follow the inputs instead, and `relax.frontend.detach_params` gives their values.
     One `UnsupportedError` lists all that Tensel cannot import.
     """
     if (source := Source(model)).labels:
         raise UnsupportedError(
             "a module can hold no strings and no ZipMap; tensel.compile takes them"
         )
-    imported = import_model(source, shape_dict or {}, extra_outputs, {})
+    if opset is not None:
+        if not 1 <= opset <= (newest := onnx.defs.onnx_opset_version()):
+            raise ArgumentError(f"opset must be from 1 to {newest}, not {opset}")
+        source.opsets = {**source.opsets, "": opset}
+    signature = Signature(
+        dtype_dict if isinstance(dtype_dict, Mapping) else {},
+        _take_weights(source) if keep_params_in_input else None,
+        sanitize_input_names,
+    )
+    imported = import_model(source, shape_dict or {}, extra_outputs, {}, signature)
     if imported.needed:
         raise UnsupportedError(
             f"the model is no single module, since its structure depends on {imported.needed}; "
@@ -71,8 +101,27 @@ def from_onnx(
     return imported.module
 
 
+def _take_weights(source: Source) -> dict[str, relax.Constant]:
+    """Removes the weights from the initializers of the main graph, and returns them.
+
+    Integers, scalars and the scales of a resize stay, since converters may need their values.
+    """
+    main, weights = source.main, {}
+    resizes = (node for node, _ in main.entries if node.op_type in ("Resize", "Upsample"))
+    settings = {name for node in resizes for name in node.input[1:]}
+    for name, proto in list(main.initializers.items()):
+        dtype = dtype_of_code(getattr(proto, "values", proto).data_type)
+        if is_float(dtype) and proto.dims and name not in settings:
+            weights[name] = relax.Constant(source.tensor(main.initializers.pop(name)))
+    return weights
+
+
 def import_model(
-    source: Source, shapes: Shapes, extra_outputs: Iterable[str], decisions: Decisions
+    source: Source,
+    shapes: Shapes,
+    extra_outputs: Iterable[str],
+    decisions: Decisions,
+    signature: Signature = _AS_DECLARED,
 ) -> Imported:
     """Imports a model for these input shapes, specialised for the `decisions` made so far."""
     program = Program(decisions)
@@ -81,14 +130,19 @@ def import_model(
     needed = ""
     names = output_names(source, extra_outputs)
     compile_log.current().default_inputs = source.defaults
-    params, kinds = _Inputs(source, shapes).declare(scope)
-    attrs = {"output_names": names}
+    params, kinds = _Inputs(source, shapes, signature).declare(scope)
+    attrs: dict[str, Any] = {"output_names": names}
+    input_count = len(params) - len(signature.weights or ())
+    if signature.weights is not None:
+        attrs["num_input"] = input_count
+    if signature.weights:
+        attrs["params"] = list(signature.weights.values())
     if any(kind != "tensor" for kind in kinds):
         attrs["input_kinds"] = kinds
     with program.scope(params) as bindings:
         results: list[relax.Expr] = []
         try:
-            if len(params) == len(source.main.inputs) and (
+            if input_count == len(source.main.inputs) and (
                 unranked := inputs_of_unknown_rank(source, shapes)
             ):
                 raise NeedsSpecialization(f"the rank of the input {unranked[0]!r}")
@@ -182,9 +236,10 @@ def declared_specs(source: Source, names: Iterable[str]) -> tuple[Spec, ...]:
 class _Inputs:
     """Makes the parameters of "main". Dimensions with the same name share one symbol."""
 
-    def __init__(self, source: Source, shapes: Shapes) -> None:
-        self._values, self._shapes = _declared_inputs(source), shapes
-        for name in shapes.keys() - set(source.main.inputs):
+    def __init__(self, source: Source, shapes: Shapes, signature: Signature) -> None:
+        self._values, self._shapes, self._signature = _declared_inputs(source), shapes, signature
+        self._parameter_names = NameSupply(separator="_")
+        for name in {*shapes, *signature.dtypes} - set(source.main.inputs):
             raise ArgumentError(f"the model has no input {name!r}")
         self._symbols: dict[str, tir.SizeVar] = {}
         declared = (_without_optional(value.type).tensor_type.shape for value in self._values)
@@ -198,7 +253,7 @@ class _Inputs:
                 raise ModelError(f"the input {value.name!r} is listed twice")
             with scope.shared.refusals.at(f"input {value.name!r}"):
                 info, kind = self._struct_info(value.name, _without_optional(value.type))
-                params.append(param := relax.Var(value.name, info))
+                params.append(param := self._parameter(value.name, info))
                 kinds.append(kind)
                 if kind == "sequence":
                     scope.values[value.name] = _sequence_of_parameter(param)
@@ -206,7 +261,17 @@ class _Inputs:
                     scope.values[value.name] = Absent()
                 elif isinstance(info, relax.TensorStructInfo) and info.ndim >= 0:
                     scope.values[value.name] = param
+        for name, weight in (self._signature.weights or {}).items():
+            params.append(self._parameter(name, weight.struct_info))
+            kinds.append("tensor")
+            scope.values[name] = params[-1]
         return params, kinds
+
+    def _parameter(self, name: str, info: relax.StructInfo) -> relax.Var:
+        if self._signature.sanitizes_names:
+            prefix = "input_" if name[:1].isdigit() else ""
+            name = self._parameter_names.fresh(prefix + name.replace(".", "_"))
+        return relax.Var(name, info)
 
     def _struct_info(self, name: str, kind: onnx.TypeProto) -> tuple[relax.StructInfo, str]:
         if self._shapes.get(name, ()) is None:
@@ -214,7 +279,7 @@ class _Inputs:
         element = kind.sequence_type.elem_type if kind.HasField("sequence_type") else kind
         if (case := element.WhichOneof("value")) not in ("tensor_type", None):
             raise UnsupportedError(f"a value of {case.replace('_', ' ')}")
-        dtype = dtype_of_code(element.tensor_type.elem_type)
+        dtype = self._signature.dtypes.get(name) or dtype_of_code(element.tensor_type.elem_type)
         if element is not kind:
             total, count = (self._dimension(None, f"{name}_{part}") for part in ("total", "count"))
             parts = (

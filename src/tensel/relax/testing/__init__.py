@@ -1,6 +1,9 @@
-"""Tools for tests of graph passes. `ast_printer.py` shows a program as its tree of nodes."""
+"""Tools for tests of graph passes.
 
-from tensel.relax.testing import ast_printer
+`ast_printer.py` shows a program as its tree of nodes, and `nn.py` builds small networks.
+"""
+
+from tensel.relax.testing import ast_printer, nn
 from tensel.relax.testing.ast_printer import dump_ast
 
-__all__ = ["ast_printer", "dump_ast"]
+__all__ = ["ast_printer", "dump_ast", "nn"]
