@@ -36,7 +36,10 @@ __all__ = [
 pickled_names.install()
 
 _PACKAGES = (
+    "_ffi",
     "arith",
+    "base",
+    "contrib",
     "frontend",
     "ir",
     "ort",
@@ -58,6 +61,9 @@ __getattr__ = lazy_exports(
         "IRModule": "tensel.ir:IRModule",
         "compile": "tensel.driver.cached_compile:compile",
         "load": "tensel.runtime.saving:load",
+        "build": "tensel.tir:build",
+        "container": "tensel.ir.container",
+        "register_func": "tensel.runtime.registry:register_global_func",
         "instrument": "tensel.ir.instrument",
         "nd": "tensel.runtime.ndarray",
         "cpu": "tensel.runtime:cpu",

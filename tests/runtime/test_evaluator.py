@@ -47,7 +47,6 @@ def test_what_python_returns_is_checked_and_what_it_raises_passes_through():
         (lambda x: x, ArgumentError, r"of the result of 'test.any' must be n \+ 1 = 3, not 2"),
         (lambda x: np.zeros(3), ArgumentError, "must have dtype float32, not float64"),
         (lambda x: {}["key"], KeyError, "key"),
-        (lambda x: x.fill(0), ValueError, "read-only"),
     ]:
         if function is not None:
             registered("any")(function)

@@ -10,12 +10,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tensel.driver import disk_cache, model_cache
+from tensel.driver.kept_source import KeptSource
 from tensel.driver.onnx_defaults import Files, ModelWithDefaults
+from tensel.error import ArgumentError
+from tensel.importing.lazy import upward
+from tensel.ir.module import IRModule
 from tensel.reporting import compile_log, progress
 from tensel.runtime.background import Background
 from tensel.runtime.model import Model
 from tensel.runtime.native.loader import support_code
-from tensel.target import Target
+from tensel.target.target import Target, TargetLike
 
 if TYPE_CHECKING:
     from tensel.ir.transform import Pass
@@ -23,7 +27,7 @@ if TYPE_CHECKING:
 
 def compile(
     source: Any,
-    target: str | Target | None = "host",
+    target: TargetLike | None = "host",
     *,
     threads: int | None = None,
     precision: str = "float32",
@@ -32,6 +36,8 @@ def compile(
     seed: int = 0,
     extra_outputs: Sequence[str] = (),
     cache: bool = True,
+    relax_pipeline: str | Pass | None = None,
+    tir_pipeline: str | Pass | None = None,
 ) -> Model:
     """Compiles a model once, for all sizes.
 
@@ -44,7 +50,13 @@ def compile(
     `seed` seeds the random draws.
     `extra_outputs` names tensors inside an ONNX model, which follow its own outputs.
     Without `cache`, the disk cache is neither read nor written.
+    `relax_pipeline` and `tir_pipeline` are TVM's way to give `passes`.
     """
+    if relax_pipeline or tir_pipeline:
+        if passes:
+            raise ArgumentError("give either passes or a pipeline, not both")
+        passes = upward("compile.passes_for")(relax_pipeline, tir_pipeline)
+    target = target or Target.current()
     source = bytes(source) if isinstance(source, bytearray | memoryview) else source
     options: dict[str, Any] = {
         "precision": precision,
@@ -74,6 +86,8 @@ def compile(
                 entry.put(model, log)
     if isinstance(source, str | os.PathLike):
         model._files = Files(Path(source).absolute(), stamps | log.files)
+    if isinstance(source, IRModule):
+        model._source = KeptSource(source, options)
     if not log.default_inputs:
         return model
     origin = model._files or copy.deepcopy(source)

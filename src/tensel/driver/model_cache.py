@@ -23,14 +23,14 @@ from tensel.runtime.background import Background
 from tensel.runtime.formats.archive import Archive
 from tensel.runtime.formats.files import digest
 from tensel.runtime.model import Model
-from tensel.target import Target
+from tensel.target.target import Target, TargetLike
 
 # A module with more would take long to turn into text. Only its kernels are cached.
 _MOST_CONSTANT_BYTES = 4 << 20
 
 
 def entry_for(
-    source: Any, target: str | Target | None, options: Mapping[str, Any]
+    source: Any, target: TargetLike | None, options: Mapping[str, Any]
 ) -> ModelEntry | None:
     """The model's cache entry, or None. A bad argument gives None, and compiling reports it."""
     if _has_custom_operators() or not disk_cache.limit():
@@ -67,9 +67,12 @@ def _as_text(source: Any) -> str | None:
         return None
     from tensel.ir.serialization.storage import save_json
 
-    arrays = {id(x): x for node in walk(source) if (x := vars(node).get("array")) is not None}
-    is_small = sum(each.nbytes for each in arrays.values()) <= _MOST_CONSTANT_BYTES
-    return save_json(source) if is_small else None
+    return save_json(source) if has_few_constants(source) else None
+
+
+def has_few_constants(module: IRModule) -> bool:
+    arrays = {id(x): x for node in walk(module) if (x := vars(node).get("array")) is not None}
+    return bool(sum(each.nbytes for each in arrays.values()) <= _MOST_CONSTANT_BYTES)
 
 
 def _versions(packages: Iterable[str]) -> dict[str, str]:

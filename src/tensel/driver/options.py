@@ -13,7 +13,7 @@ from tensel.error import ArgumentError, UnsupportedError
 from tensel.ir.transform import Pass
 from tensel.optimize.precision.eligible_matmuls import PRECISIONS
 from tensel.optimize.precision.precision_support import warn_if_unsupported
-from tensel.target import Target
+from tensel.target.target import Target, TargetLike
 
 # The stages that a user's passes may follow. Those in a plain list follow "import".
 _HOOKS = ("import", "graph", "fused", "loops")
@@ -46,7 +46,7 @@ class Options:
 
 
 def options_of(
-    target: str | Target | None,
+    target: TargetLike | None,
     precision: str = "float32",
     shapes: Any = None,
     passes: Any = (),

@@ -31,6 +31,7 @@ from tensel.optimize.precision.use_integer_matmuls import UseIntegerMatmuls
 from tensel.optimize.prepare.bind_symbolic_vars import BindSymbolicVars
 from tensel.optimize.prepare.check_bounds import CheckBounds
 from tensel.optimize.prepare.drop_gradient_names import DropGradientNames
+from tensel.optimize.prepare.isolate_writes import IsolateWrites
 from tensel.optimize.prepare.mark_overlaps import MarkOverlaps
 from tensel.optimize.prepare.name_long_dims import NameLongDims
 from tensel.optimize.prepare.normalize import Normalize
@@ -71,6 +72,7 @@ def pipeline(options: Options) -> dict[str, list[Pass]]:
             DropGradientNames(),
             RefineStructInfo(),
             PlaceOnDevices("cuda" if options.target.gpu else "cpu"),
+            IsolateWrites(),
             NameLongDims(),
             ExpandEinsum(),
             *([ChannelsLast()] if machine.prefers_channels_last else []),
@@ -113,9 +115,9 @@ def pipeline(options: Options) -> dict[str, list[Pass]]:
 def stages(module: IRModule, options: Options) -> Iterator[tuple[str, IRModule]]:
     """Runs the pipeline on a module that has been through `checked`, and yields each stage."""
     for stage, passes in pipeline(options).items():
+        sees_all = _UserPass | PlaceOnDevices | IsolateWrites
         steps = [
-            each if isinstance(each, _UserPass | PlaceOnDevices) else SparingOtherDevices(each)
-            for each in passes
+            each if isinstance(each, sees_all) else SparingOtherDevices(each) for each in passes
         ]
         # A new `PassContext` keeps the caller's from disabling any of these passes.
         with PassContext(instruments=[_ShowProgress(stage)]):

@@ -13,11 +13,19 @@ Read `node.py` first. Then:
 """
 
 from tensel.importing import facades, lazy
-from tensel.ir import base as base, instrument as instrument, transform as transform
+from tensel.ir import (
+    base as base,
+    container as container,
+    global_info as global_info,
+    instrument as instrument,
+    transform as transform,
+)
 from tensel.ir.attrs import DictAttrs as DictAttrs
+from tensel.ir.container import Array as Array, Map as Map
 from tensel.ir.serialization.construction import make_node as make_node
 from tensel.ir.expr import (
     BaseFunc as BaseFunc,
+    DummyGlobalInfo as DummyGlobalInfo,
     EnvFunc as EnvFunc,
     GlobalVar as GlobalVar,
     Op as Op,
@@ -45,4 +53,4 @@ from tensel.ir.type import (
 
 __getattr__ = lazy.lazy_exports(__name__)
 
-facades.export_imported(__name__, "base", "instrument", "transform")
+facades.export_imported(__name__, "base", "container", "global_info", "instrument", "transform")

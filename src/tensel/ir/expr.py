@@ -158,6 +158,13 @@ class EnvFunc(Structural, key="ir.EnvFunc", marks=0):
         return self.func(*args)
 
 
+class DummyGlobalInfo(Structural, key="ir.DummyGlobalInfo", marks=0):
+    """An entry of a module's `global_infos` that holds nothing."""
+
+    def __init__(self, span: None = None) -> None:
+        pass
+
+
 class VDevice(Structural, key="ir.VDevice", marks=0):
     """A virtual device, where a tensor lives: a target, a device index and a memory scope."""
 

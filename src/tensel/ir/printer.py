@@ -26,7 +26,7 @@ import numpy as np
 
 from tensel.error import UnsupportedError
 from tensel.ir.attrs import DictAttrs
-from tensel.ir.expr import BaseFunc, GlobalVar, Op, VDevice
+from tensel.ir.expr import BaseFunc, DummyGlobalInfo, GlobalVar, Op, VDevice
 from tensel.ir.identifiers import DIALECTS, Identifiers
 from tensel.ir.module import IRModule
 from tensel.ir.node import Node
@@ -273,6 +273,11 @@ def _attrs(node: DictAttrs, printer: Printer) -> Code:
 @print_expression.register
 def _op(node: Op, printer: Printer) -> Code:
     return call("I.Op", quote(node.name))
+
+
+@print_expression.register
+def _dummy_global_info(node: DummyGlobalInfo, printer: Printer) -> Code:
+    return call("I.dummy_global_info")
 
 
 @print_expression.register

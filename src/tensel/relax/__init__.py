@@ -44,6 +44,7 @@ from tensel.relax.op import (
     call_dps_packed as call_dps_packed,
     call_pure_packed as call_pure_packed,
     call_tir as call_tir,
+    call_tir_inplace as call_tir_inplace,
     call_tir_with_grad as call_tir_with_grad,
 )
 from tensel.relax.struct_info import (
@@ -65,6 +66,7 @@ from tensel.relax.type import (
     ShapeType as ShapeType,
     TensorType as TensorType,
 )
+from tensel.runtime.vm import VirtualMachine as VirtualMachine
 
 _LAZY_MODULES = "dpl", "frontend", "testing", "training", "transform"
 
@@ -72,14 +74,15 @@ __getattr__ = lazy.lazy_exports(__name__, {name: f"{__name__}.{name}" for name i
 
 facades.export_imported(
     __name__,
-    "VirtualMachine",
     "analysis",
     "build",
     "dpl",
     "expr_functor",
     "frontend",
+    "get_default_pipeline",
     "get_pipeline",
     "op",
+    "register_pipeline",
     "testing",
     "training",
     "transform",

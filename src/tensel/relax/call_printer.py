@@ -22,6 +22,9 @@ from tensel.relax.struct_info import TupleStructInfo
 # The arguments of a Python call: by position, and by keyword.
 Arguments = tuple[list[Any], dict[str, Any]]
 
+# How the names of the functions with a parameter `out_sinfo` begin.
+_HAVE_OUT_SINFO = ("call_tir", "call_dps", "call_py_func")
+
 
 def _symbol(value: Any) -> Any:
     """The name of an external function without attributes. Any other value is unchanged."""
@@ -37,7 +40,7 @@ def _candidate_arguments(name: str, expr: Call) -> Iterator[Arguments]:
             yield values, {"format": text}
         case "assert_op", [condition, text, *values], _:
             yield [condition, values] if values else [condition], {"format": text}
-        case _, [_, _, *symbols], [result] if name.startswith(("call_tir", "call_dps")):
+        case _, [_, _, *symbols], [result] if name.startswith(_HAVE_OUT_SINFO):
             fields = result.fields if isinstance(result, TupleStructInfo) else ()
             outputs = {"out_sinfo": fields if len(fields) > 1 else result}
             yield named[:2], attrs | outputs | ({"tir_vars": symbols[0]} if symbols else {})

@@ -22,11 +22,12 @@ The folders:
 - `cuda`: what takes the place of steps 4 to 6 for a GPU, and the tensors there.
 - `evaluator`: a register machine for what native code cannot do.
 - `values`: conversion between Python's values and those of compiled functions.
+- `builtins`: the functions, such as "vm.builtin.copy", that TVM's programs call by name.
 - `formats`: the .tsl file format. saving.py builds `save`, `load` and pickling on it.
 - `platform`: all that depends on the operating system.
 """
 
-from tensel.importing import facades
+from tensel.importing import facades, lazy
 from tensel.runtime import container as container
 from tensel.runtime.artifact import (
     AbsentSpec as AbsentSpec,
@@ -37,7 +38,7 @@ from tensel.runtime.artifact import (
     TensorSpec as TensorSpec,
     TupleSpec as TupleSpec,
 )
-from tensel.runtime.devices import empty as empty, tensor as tensor
+from tensel.runtime.devices import empty as empty, from_dlpack as from_dlpack, tensor as tensor
 from tensel.runtime.model import Model as Model
 from tensel.runtime.values.marshal import ShapeTuple as ShapeTuple
 from tensel.runtime.values.objects import ConstructorValue as ConstructorValue, RefValue as RefValue
@@ -49,4 +50,15 @@ from tensel.runtime.values.tensor import (
     device as device,
 )
 
-facades.export_imported(__name__, "container")
+# TVM's names, which a process that only calls a model does not need.
+_LAZY = {
+    "Executable": "tensel.runtime.model:Model",
+    "Module": "tensel.runtime.model:Model",
+    "NDArray": "tensel.runtime.values.tensor:Tensor",
+    "enabled": "tensel.runtime.module:enabled",
+    "load_module": "tensel.runtime.module:load_module",
+    **{name: f"{__name__}.{name}" for name in ("module", "ndarray", "profiling", "vm")},
+}
+__getattr__ = lazy.lazy_exports(__name__, _LAZY)
+
+facades.export_imported(__name__, "container", *_LAZY)

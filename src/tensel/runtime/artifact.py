@@ -83,7 +83,7 @@ class Signature:
     symbol: str
     inputs: tuple[Spec, ...]
     result: Spec | None
-    # The positions of the inputs that a loop function writes to.
+    # The positions of the inputs that a loop function writes to, or that in-place calls may.
     written: tuple[int, ...] = ()
     # The names of the state inputs whose new values are the last results, in that order.
     renewed: tuple[str, ...] = ()

@@ -38,6 +38,16 @@ def tensor(arr: Any, device: Device | None = None) -> Tensor | CudaTensor:
     return to_gpu(source if isinstance(source, CudaTensor) else np.asarray(source))
 
 
+def from_dlpack(ext_tensor: Any) -> Tensor | CudaTensor:
+    """A tensor that shares the memory of another library's."""
+    try:
+        if dlpack.is_on_gpu(ext_tensor):
+            return borrowed(ext_tensor)
+        return Tensor(dlpack.from_dlpack(ext_tensor))
+    except (AttributeError, BufferError) as error:
+        raise ArgumentError(f"the tensor is not usable: {error}") from None
+
+
 def empty(shape: Any, dtype: str = "float32", device: Device | None = None) -> Tensor | CudaTensor:
     """A tensor whose elements are not set."""
     if not is_usable_gpu(device):

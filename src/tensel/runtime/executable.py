@@ -110,7 +110,8 @@ class Executable:
             result = placed(signature.devices, result, default)
         elif signature.devices:
             result = placed(signature.devices, result)
-        return _without_aliases(result, inputs)
+        # The result of an in-place call is the input itself.
+        return _without_aliases(result, [] if signature.written else inputs)
 
     def _call_native(self, keys: Keys, name: str, args: Sequence[Any]) -> Any:
         """Makes a call on behalf of the evaluator, specialising a generic function first."""

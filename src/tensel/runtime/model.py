@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import difflib
 import os
-from collections.abc import Iterable, Mapping, Sequence
+import pickle
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
@@ -19,6 +20,7 @@ from tensel.runtime.formats import archive
 from tensel.runtime.formats.files import replacing
 from tensel.runtime.rng_keys import Keys
 from tensel.runtime.state import Stateful
+from tensel.runtime.timing import BenchmarkResult, time_evaluator
 from tensel.runtime.torch_convention import Convention
 from tensel.runtime.values.marshal import show_dims
 from tensel.runtime.values.named_outputs import record_class
@@ -35,6 +37,8 @@ class Model:
     _description: Mapping[str, Any] = MappingProxyType({})
     # The `driver.onnx_defaults.Files` that it was compiled from in this process, if any.
     _files: Any = None
+    # The `driver.kept_source.KeptSource` of a model that this process compiled from a module.
+    _source: Any = None
 
     def __init__(self, executable: Functions, keys: Keys, function: str | None = None) -> None:
         names = executable.public
@@ -114,6 +118,47 @@ class Model:
             )
         state = executable.initial if isinstance(executable, Stateful) else {}
         upward("Model.export")(artifact, state, Keys(self._keys.seed).take(), Path(folder), name)
+
+    # TVM's names for what a built module does.
+
+    def export_library(self, file_name: str | os.PathLike[str]) -> None:
+        """Writes one file for `runtime.load_module`, whatever its name says: no shared library.
+
+        It is the file that `save` writes or, for a model that needs the evaluator, a pickle.
+        """
+        try:
+            self.save(file_name)
+        except UnsupportedError:
+            with replacing(Path(file_name)) as file:
+                pickle.dump(self, file)
+
+    def jit(self) -> Model:
+        """The model itself, since its code is loaded already."""
+        return self
+
+    @property
+    def mod(self) -> Model:
+        return self
+
+    def get_function(self, name: str, query_imports: bool = False) -> Model:
+        return self[name]
+
+    def implements_function(self, name: str, query_imports: bool = False) -> bool:
+        return name in self._executable.public
+
+    @property
+    def entry_name(self) -> str:
+        """The name of the function that a call runs."""
+        return self._name
+
+    def time_evaluator(
+        self, func_name: str, dev: object = None, *args: Any, **options: Any
+    ) -> Callable[..., BenchmarkResult]:
+        """A function that takes the inputs of the named one, and times it.
+
+        The options are `number`, `repeat`, `min_repeat_ms` and the others of `runtime.timing`.
+        """
+        return time_evaluator(self[func_name], *args, **options)
 
     def __copy__(self) -> Model:
         copy = object.__new__(type(self))

@@ -22,6 +22,7 @@ from tensel.script.parsing.symbols import ACTIVE_PARSER
 
 Op = ir.Op.get
 vdevice = ir.VDevice
+dummy_global_info = ir.DummyGlobalInfo
 
 
 def module_attrs(attrs: Mapping[str, Any]) -> None:
@@ -63,4 +64,12 @@ def node(key: str, /, **fields: Any) -> ir.Node:
     return made
 
 
-__all__ = ["GlobalVar", "Op", "ir_module", "meta_var", "vdevice", *defined_names(globals())]
+__all__ = [
+    "GlobalVar",
+    "Op",
+    "dummy_global_info",
+    "ir_module",
+    "meta_var",
+    "vdevice",
+    *defined_names(globals()),
+]

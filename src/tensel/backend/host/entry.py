@@ -17,6 +17,7 @@ from tensel.backend.host.values import Tensor, Words, spec_of
 from tensel.backend.llvm.arithmetic import Arithmetic
 from tensel.backend.llvm.text import FunctionText
 from tensel.ir.module import IRModule
+from tensel.relax.analysis.writes import MAY_WRITE
 from tensel.relax.struct_info import prim_func_struct_info
 from tensel.runtime.artifact import AbsentSpec, SequenceSpec, Signature, Spec, TensorSpec, TupleSpec
 
@@ -37,9 +38,8 @@ def signature_of(module: IRModule, name: str, symbol: str = "") -> Signature:
         result = TupleSpec(result.name, _as_kinds(result.fields, kinds))
     renewed, devices = function.attrs.get("state", ()), function.attrs.get("output_devices", "")
     conditions = size_conditions(function)
-    return Signature(
-        symbol, inputs, result, renewed=tuple(renewed), devices=devices, conditions=conditions
-    )
+    written = tuple(range(len(inputs))) if function.attrs.get(MAY_WRITE) == "inputs" else ()
+    return Signature(symbol, inputs, result, written, tuple(renewed), devices, conditions)
 
 
 def _as_kinds(specs: Sequence[Spec], kinds: Sequence[str]) -> tuple[Spec, ...]:

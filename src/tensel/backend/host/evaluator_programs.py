@@ -16,14 +16,15 @@ from typing import Any
 from tensel import relax, tir
 from tensel.backend.host.matching import Constraint, define_symbols, mismatch_template
 from tensel.backend.host.values import spec_of
-from tensel.error import UnsupportedError
+from tensel.error import ModelError, UnsupportedError
 from tensel.ir.module import IRModule
 from tensel.ir.names import NameSupply
 from tensel.ir.scoped_tables import scoped
 from tensel.ir.traversal import find_all, substitute
+from tensel.relax.analysis.variables import count_uses
 from tensel.relax.lattice import definable_symbols, is_base_of
-from tensel.relax.op.definition import operator_of
-from tensel.relax.op.program import external, objects
+from tensel.relax.op.definition import fields_of, operator_of
+from tensel.relax.op.program import external, in_place, objects
 from tensel.relax.op.program.calls import output_infos
 from tensel.relax.op.shape_rules import as_template
 from tensel.relax.struct_info import dims_of
@@ -86,6 +87,8 @@ class _Translator:
         self._constants: dict[int, Any] = {}
         # The registers that hold local functions, whose results need no check.
         self._closures = {0}
+        # Whether anything reads the binding that is being translated. If not, it needs no check.
+        self._uses, self._is_read = count_uses(function), True
         # A function from Relay has been type-checked, so it matches its arguments only to read
         # symbols from them.
         self._is_typed = bool(function.attrs.get("Typed"))
@@ -204,8 +207,9 @@ class _Translator:
         for binding in bindings:
             var, value = binding.var, binding.value
             is_last = binding is bindings[-1] and var is body.body and is_tail
+            self._is_read = isinstance(binding, relax.MatchCast) or self._uses[var] > 0
             if isinstance(binding, relax.MatchCast):
-                place = repr(var.name_hint)
+                place = f"the match_cast to {var.name_hint!r}"
                 self._registers[var] = self._checked(self._value(value), binding.struct_info, place)
             elif is_last and isinstance(value, relax.If):
                 self._branch(value, None)
@@ -221,7 +225,7 @@ class _Translator:
         elif is_tail:
             self._code.append(Return(result))
         else:
-            self._code.append(Return(self._checked(result, returns, "the result")))
+            self._code.append(Return(self._checked(result, returns, "the returned value")))
 
     def _branch(self, branch: relax.If, target: int | None) -> None:
         condition = self._value(branch.cond)
@@ -286,7 +290,10 @@ class _Translator:
         return operator_of(call) is None and isinstance(call.struct_info, relax.ObjectStructInfo)
 
     def _checked_result(self, register: int, call: relax.Call, callee: relax.Expr) -> int:
-        name = getattr(callee, "global_symbol", None) or getattr(callee, "name_hint", "")
+        if not self._is_read:
+            return register
+        name = callee.value if isinstance(callee, relax.StringImm) else ""
+        name = getattr(callee, "global_symbol", None) or getattr(callee, "name_hint", name)
         return self._checked(register, call.struct_info, f"the result of {name!r}")
 
     def _operator(self, call: relax.Call) -> int:
@@ -304,26 +311,68 @@ class _Translator:
                 settings = (ConstructorName(constructor, tag),)
                 return self._builtin("construct", *args, settings=settings)
             case external.CallPurePacked():
-                inputs = tuple(self._builtin("read_only", arg) for arg in args[1:])
-                return self._checked_result(self._emit(Invoke, args[0], inputs), call, call.args[0])
-            case external.InvokePureClosure():
-                result = self._emit(Invoke, args[0], self._fields(args[1], call.args[1]))
-                return self._checked_result(result, call, call.args[0])
-            case external.CallDPSPacked():
-                inputs = self._fields(self._builtin("read_only", args[1]), call.args[1])
-                outputs = [
-                    self._builtin("allocate", self._value(info.shape), settings=(info.dtype,))
-                    for info in output_infos(call)
-                    if info.shape is not None
+                return self._call_python(call, args[0], args[1:])
+            case in_place.CallInplacePacked(written):
+                inputs = [
+                    self._builtin("writable", arg) if index in written else arg
+                    for index, arg in enumerate(args[1:])
                 ]
-                self._emit(Invoke, args[0], (*inputs, *outputs))
-                is_tuple = isinstance(call.struct_info, relax.TupleStructInfo)
-                return self._builtin("tuple", *outputs) if is_tuple else outputs[0]
+                return self._call_python(call, args[0], inputs)
+            case external.InvokePureClosure():
+                return self._call_python(call, args[0], self._fields(args[1], call.args[1]))
+            case external.CallBuiltinWithContext():
+                inputs = [self._constant(None), *self._fields(args[1], call.args[1])]
+                if call.sinfo_args:
+                    return self._call_python(call, args[0], inputs)
+                self._emit(Invoke, args[0], tuple(inputs))
+                return self._constant(())
+            case external.CallPyFunc():
+                caller = self._builtin("registered", settings=("vm.builtin.call_py_func",))
+                return self._call_python(call, caller, [self._builtin("tuple", *args)])
+            case external.CallTIRDyn():
+                *tensors, sizes = self._fields(args[1], call.args[1])
+                scalars = self._items(sizes, fields_of(call.args[1].struct_info)[-1])
+                self._emit(Invoke, args[0], (*tensors, *scalars))
+                return self._constant(())
+            case external.CallDPSPacked():
+                return self._call_with_destinations(call, args, [-1] * len(output_infos(call)))
+            case in_place.CallTIRInplace(indices):
+                return self._call_with_destinations(call, args, indices)
         # Any other operator is the builtin of its name, given its attributes and its operands.
         name = operator.op.name.removeprefix("relax.")
         if name not in BUILTINS:
             raise UnsupportedError(f"the operator {name} cannot run on these operands")
         return self._builtin(name, *args, settings=tuple(vars(operator).values()))
+
+    def _call_python(self, call: relax.Call, callee: int, inputs: Sequence[int]) -> int:
+        return self._checked_result(self._emit(Invoke, callee, tuple(inputs)), call, call.args[0])
+
+    def _call_with_destinations(
+        self, call: relax.Call, args: Sequence[int], indices: Sequence[int]
+    ) -> int:
+        """A call whose callee fills each result: the input at that index, or for -1 a new one."""
+        inputs = [
+            self._builtin("writable" if index in indices else "read_only", register)
+            for index, register in enumerate(self._fields(args[1], call.args[1]))
+        ]
+        results, added = [], []
+        for index, info in zip(indices, output_infos(call), strict=True):
+            if index == -1:
+                assert info.shape is not None
+                shape = self._value(info.shape)
+                added.append(self._builtin("allocate", shape, settings=(info.dtype,)))
+                results.append(added[-1])
+            else:
+                results.append(self._checked(inputs[index], info, f"in-place argument {index}"))
+        scalars = self._items(args[2], call.args[2].struct_info) if len(args) > 2 else []
+        self._emit(Invoke, args[0], (*inputs, *added, *scalars))
+        is_tuple = isinstance(call.struct_info, relax.TupleStructInfo)
+        return self._builtin("tuple", *results) if is_tuple else results[0]
+
+    def _items(self, register: int, shape: relax.StructInfo) -> list[int]:
+        if not isinstance(shape, relax.ShapeStructInfo) or shape.ndim < 0:
+            raise ModelError("a loop function's scalars must be a shape of known length")
+        return [self._emit(Field, register, axis) for axis in range(shape.ndim)]
 
     def _fields(self, register: int, expr: relax.Expr) -> tuple[int, ...]:
         assert isinstance(expr.struct_info, relax.TupleStructInfo)

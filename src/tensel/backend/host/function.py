@@ -199,7 +199,7 @@ class _FunctionWriter:
         result = self._leaf(body.body)
         if is_tail and not is_base_of(self._returns, body.body.struct_info):
             self.text.site = 0
-            match(self._arithmetic, [("the result", result, self._returns)], self._values)
+            match(self._arithmetic, [("the returned value", result, self._returns)], self._values)
         self._write_words(result)
         self._release([holder for holder in reversed(self._owned_blocks) if holder not in outer])
         if is_tail:

@@ -14,6 +14,7 @@ from tensel.ir.traversal import find_all, substitute
 from tensel.optimize.fusion.grouping import Group, find_groups
 from tensel.optimize.fusion.kernel_calls import KernelCall, KernelCallRecognizer
 from tensel.relax.analysis.variables import count_uses
+from tensel.relax.analysis.writes import functions_without_writes
 from tensel.relax.lattice import definable_symbols
 from tensel.relax.rewriting.rewriter import Rewriter
 
@@ -107,4 +108,4 @@ class FuseOps(Pass):
         return super().__call__(mod)
 
     def transform(self, module: IRModule) -> IRModule:
-        return _Fuser(module).apply() if self._level else module
+        return _Fuser(module).apply(functions_without_writes(module)) if self._level else module

@@ -30,7 +30,8 @@ class OutlineSegments(Pass):
     def transform(self, module: IRModule) -> IRModule:
         native, outliner = native_functions(module), Outliner(module, {})
         for name, function in module.definitions:
-            if isinstance(function, relax.Function) and name not in native:
+            is_evaluated = name not in native and not function.attrs.get("Segment")
+            if isinstance(function, relax.Function) and is_evaluated:
                 outliner.outline(name, function)
         return outliner.builder_.get()
 

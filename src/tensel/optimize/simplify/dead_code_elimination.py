@@ -7,9 +7,10 @@ from collections.abc import Iterable
 from tensel import relax
 from tensel.ir.module import IRModule
 from tensel.ir.transform import Pass
-from tensel.relax.analysis.effects import remove_all_unused
+from tensel.relax.analysis.effects import remove_all_unused, remove_unused_computations
 from tensel.relax.analysis.entries import entry_points
 from tensel.relax.analysis.variables import all_global_vars
+from tensel.relax.analysis.writes import writing_functions
 
 
 class DeadCodeElimination(Pass):
@@ -28,10 +29,12 @@ class DeadCodeElimination(Pass):
         waiting, reached = entry_points(module), set()
         if self._entries:
             waiting = [n for n in waiting if "global_symbol" in module[n].attrs] + self._entries
+        writers = writing_functions(module)
         while waiting:
             if (name := waiting.pop()) not in reached:
                 reached.add(name)
-                module[name] = remove_all_unused(module[name])
+                prune = remove_unused_computations if name in writers else remove_all_unused
+                module[name] = prune(module[name])
                 waiting += (var.name_hint for var in all_global_vars(module[name]))
         for name, function in module.definitions:
             if name not in reached and not isinstance(function, relax.ExternFunc):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from tensel.ir.module import IRModule
 from tensel.ir.span import Span
 from tensel.ir.transform import Pass
 from tensel.ir.traversal import find_all
+from tensel.relax.analysis.writes import functions_without_writes
 from tensel.relax.expr import static_shape
 from tensel.relax.op.definition import Operator, evaluate, operator_of
 from tensel.relax.op.internal.packed_weights import DecodePanels
@@ -127,6 +128,11 @@ class FoldingRewriter(Rewriter):
 
 class ConstantFolder(FoldingRewriter):
     """Folds every binding that it can, and inlines constant shapes."""
+
+    def apply(self, names: Iterable[str] | None = None) -> IRModule:
+        """By default, it leaves the functions in which a folded tensor might be written to."""
+        module = self.builder_.get()
+        return super().apply(functions_without_writes(module) if names is None else names)
 
     def rewrite(self, value: relax.Expr) -> relax.Expr:
         return self.fold(value)

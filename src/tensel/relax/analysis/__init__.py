@@ -5,6 +5,7 @@ Read `well_formed.py` first: it states the rules of the IR. Then:
 - `variables.py` and `symbols.py`: definitions and uses of variables and of symbolic dimensions.
 - `effects.py`: purity, and dead code.
 - `aliases.py`: which bindings share their operands' memory.
+- `writes.py`: the functions in which a tensor may change.
 - `entries.py`, `recursion.py` and `native.py`: a module's entry points, its cycles of calls, and
   which of its functions can be compiled whole.
 """

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from tensel.ir import summary
@@ -27,7 +28,10 @@ from tensel.relax.lattice import definable_symbols
 from tensel.relax.normalizer import merge_blocks
 from tensel.relax.op.definition import operator_of
 from tensel.relax.op.program.calls import Require
+from tensel.relax.op.program.external import CallPurePacked, CallPyFunc, InvokePureClosure
 from tensel.relax.op.program.host import CallInPlace
+from tensel.relax.op.program.in_place import InPlaceCall
+from tensel.relax.op.program.objects import Apply
 
 E = TypeVar("E", bound=Expr)
 
@@ -52,31 +56,44 @@ def contains_impure_call(expr: Expr, own_name: Expr | None = None) -> bool:
 
 def remove_all_unused(func: E) -> E:
     """An expression without the pure bindings that nothing uses. Run-time checks stay."""
-    pruned: E = _prune(func, set())
+    pruned: E = _prune(func, set(), _must_stay)
     return pruned
+
+
+def remove_unused_computations(func: E) -> E:
+    """`remove_all_unused` for a function in `writing_functions`: all calls of functions stay."""
+    pruned: E = _prune(func, set(), lambda each: _must_stay(each) or _calls_a_function(each))
+    return pruned
+
+
+def _calls_a_function(binding: Binding) -> bool:
+    kinds = CallPurePacked | CallPyFunc | InvokePureClosure | Apply | None
+    return any(isinstance(operator_of(call), kinds) for call in _calls(binding.value))
 
 
 def _must_stay(binding: Binding) -> bool:
     """Whether a binding is needed even if unused: it checks something, or has an effect."""
     return isinstance(binding, MatchCast) or any(
-        isinstance(operator_of(call), Require | CallInPlace) or not is_pure(call)
+        isinstance(operator_of(call), Require | CallInPlace | InPlaceCall) or not is_pure(call)
         for call in _calls(binding.value)
     )
 
 
-def _prune(expr: Expr, live: set[Var]) -> Any:
+def _prune(expr: Expr, live: set[Var], stays: Callable[[Binding], bool]) -> Any:
     """`expr` without its dead bindings. Adds the variables that the rest uses to `live`."""
     pruned: Expr
     match expr:
         case Function():
             live.update(used_vars(expr.struct_info))
-            body = _prune(expr.body, live)
+            body = _prune(expr.body, live, stays)
             return expr if body is expr.body else expr.replace(body=body)
         case If():
-            pruned = map_children(expr, lambda part: _prune(part, live))
+            pruned = map_children(expr, lambda part: _prune(part, live, stays))
         case SeqExpr():
             live.update(used_vars(expr.body))
-            blocks = [type(block)(_live_bindings(block, live)) for block in reversed(expr.blocks)]
+            blocks = [
+                type(block)(_live_bindings(block, live, stays)) for block in reversed(expr.blocks)
+            ]
             merged = merge_blocks(reversed(blocks))
             if [each.bindings for each in merged] == [each.bindings for each in expr.blocks]:
                 return expr
@@ -88,14 +105,16 @@ def _prune(expr: Expr, live: set[Var]) -> Any:
     return pruned
 
 
-def _live_bindings(block: BindingBlock, live: set[Var]) -> list[Binding]:
+def _live_bindings(
+    block: BindingBlock, live: set[Var], stays: Callable[[Binding], bool]
+) -> list[Binding]:
     kept = []
     for binding in reversed(block.bindings):
-        if binding.var in live or _must_stay(binding):
+        if binding.var in live or stays(binding):
             for info in binding.var.struct_info_, getattr(binding, "struct_info", None):
                 if info is not None and info._summary == summary.ANYTHING:
                     live.update(used_vars(info))
-            value = _prune(binding.value, live)
+            value = _prune(binding.value, live, stays)
             kept.append(binding if value is binding.value else binding.replace(value=value))
     return kept[::-1]
 

@@ -1,7 +1,14 @@
 """The graph's operators. Each function builds a call; the builder infers its struct info."""
 
 from tensel.importing import facades
-from tensel.relax.op import grad as grad, image as image, nn as nn
+from tensel.relax.op import (
+    builtin as builtin,
+    grad as grad,
+    image as image,
+    memory as memory,
+    nn as nn,
+    vm as vm,
+)
 from tensel.relax.op.linalg.einsums import einsum as einsum
 from tensel.relax.op.linalg.matmuls import linear as linear, matmul as matmul, outer as outer
 from tensel.relax.op.math.arithmetic import (
@@ -150,14 +157,20 @@ from tensel.relax.op.program.devices import (
 )
 from tensel.relax.op.program.external import (
     assert_op as assert_op,
+    call_builtin_with_ctx as call_builtin_with_ctx,
     call_dps_packed as call_dps_packed,
     call_packed as call_packed,
     call_pure_packed as call_pure_packed,
+    call_py_func as call_py_func,
     invoke_closure as invoke_closure,
     invoke_pure_closure as invoke_pure_closure,
     make_closure as make_closure,
     null_value as null_value,
     print as print,
+)
+from tensel.relax.op.program.in_place import (
+    call_inplace_packed as call_inplace_packed,
+    call_tir_inplace as call_tir_inplace,
 )
 from tensel.relax.op.selection.dynamic_slices import (
     dynamic_strided_slice as dynamic_strided_slice,
@@ -181,4 +194,4 @@ from tensel.relax.op.selection import tree_ensemble  # noqa: F401
 from tensel.relax.op.vision import grid_sampling, nms, roi_pooling  # noqa: F401
 
 __all__: list[str]  # The script and the printer read it.
-facades.export_imported(__name__, "grad", "image", "nn")
+facades.export_imported(__name__, "builtin", "grad", "image", "memory", "nn", "vm")

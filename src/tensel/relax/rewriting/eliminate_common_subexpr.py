@@ -10,6 +10,7 @@ from tensel.ir.module import IRModule
 from tensel.ir.structural import exact_key
 from tensel.ir.transform import Pass
 from tensel.relax.analysis.variables import all_global_vars
+from tensel.relax.analysis.writes import functions_without_writes
 from tensel.relax.inference import is_pure
 from tensel.relax.rewriting.rewriter import Rewriter
 from tensel.tir.draws import is_random
@@ -113,4 +114,6 @@ class EliminateCommonSubexpr(Pass):
         self._call_only = call_only
 
     def transform(self, module: IRModule) -> IRModule:
-        return CommonSubexprEliminator(module, self._call_only).apply()
+        return CommonSubexprEliminator(module, self._call_only).apply(
+            functions_without_writes(module)
+        )

@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from tensel.error import AllocationError, ArgumentError, FailedAssertion
+from tensel.error import ArgumentError, FailedAssertion
 from tensel.runtime.artifact import Spec
 from tensel.runtime.cuda import tensor as gpu_tensors
 from tensel.runtime.evaluator import flattened_data, type_checks
 from tensel.runtime.registry import get_global_func
-from tensel.runtime.values import marshal, objects
+from tensel.runtime.values import objects, storage
 from tensel.runtime.values.marshal import ShapeTuple
 from tensel.runtime.values.objects import ConstructorName, ConstructorValue, RefValue, name_of
 
@@ -26,6 +26,7 @@ BUILTINS: dict[str, Any] = {
     "shape": lambda *sizes: ShapeTuple(sizes),
     "shape_of": lambda array: ShapeTuple(array.shape),
     "registered": get_global_func,
+    "allocate": storage.allocate,
     "unpack": attrgetter("fields"),
     "ref_create": RefValue,
     "ref_read": attrgetter("value"),
@@ -69,18 +70,34 @@ def _tensor_to_shape(tensor: Any) -> ShapeTuple:
 
 
 @_builtin
-def _allocate(dtype: str, shape: ShapeTuple) -> np.ndarray:
-    if min(shape, default=0) < 0:
-        raise ArgumentError(f"a dimension cannot be negative, but got {min(shape)}")
-    try:
-        return np.zeros(shape, marshal.numpy_dtype(dtype))
-    except (MemoryError, ValueError):
-        raise AllocationError(f"cannot allocate a tensor of shape {tuple(shape)}") from None
+def _writable(value: Any) -> Any:
+    """The value for an in-place call to change: a copy, if it is a constant or else read-only."""
+    if isinstance(value, gpu_tensors.CudaTensor):
+        return value if value.is_writable else gpu_tensors.to_gpu(value)
+    return np.array(value) if isinstance(value, np.ndarray) and not value.flags.writeable else value
+
+
+def _view(data: Any, shape: Any, dtype: Any, offset: Any) -> np.ndarray:
+    """`R.memory.view`. An operand that was left out is an empty tuple, which is no shape."""
+    shape = shape if isinstance(shape, ShapeTuple) else data.shape
+    return storage.view(data, offset or 0, shape, dtype or data.dtype.name)
+
+
+# The operators with which a program manages memory. Their last operands choose a device.
+BUILTINS |= {
+    "builtin.alloc_tensor": lambda shape, dtype, *_: storage.allocate(dtype, shape),
+    "memory.alloc_storage": lambda size, *_: storage.allocate("uint8", size),
+    "memory.ensure_zero_offset": BUILTINS["move"],
+    "memory.view": _view,
+    "vm.alloc_storage": lambda shape, _device, dtype, _scope: storage.allocate(dtype, shape),
+    **dict.fromkeys(["memory.alloc_tensor", "vm.alloc_tensor"], lambda *x: storage.view(*x[:4])),
+    **dict.fromkeys(["memory.kill_storage", "memory.kill_tensor", "vm.kill_object"], lambda _: ()),
+}
 
 
 @_builtin
 def _read_only(value: Any) -> Any:
-    """Read-only views of the tensors in a value, for a function that is declared pure."""
+    """Read-only views of the tensors in a value, for a function that may only read them."""
     if isinstance(value, gpu_tensors.CudaTensor):
         return value.read_only()
     if isinstance(value, np.ndarray):

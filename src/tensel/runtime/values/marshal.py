@@ -89,7 +89,7 @@ def _as_array(value: Any, spec: TensorSpec, place: str, borrow: Borrow | None) -
     if spec.shape is not None and array.ndim != len(spec.shape):
         raise ArgumentError(
             f"{place} must have rank {len(spec.shape)}, with shape {show_dims(spec.shape)}, "
-            f"but has rank {array.ndim}, with shape {array.shape}"
+            f"but has ndim {array.ndim}, with shape {array.shape}"
         )
     return array
 

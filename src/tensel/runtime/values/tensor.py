@@ -91,9 +91,24 @@ class Tensor(np.ndarray):
         """The host."""
         return cpu()
 
+    def __eq__(self, other: object) -> Any:
+        return _Comparison.of(super().__eq__(other), self, other, if_same=True)
+
+    def __ne__(self, other: object) -> Any:
+        return _Comparison.of(super().__ne__(other), self, other, if_same=False)
+
+    def same_as(self, other: object) -> bool:
+        """Whether both are one tensor: the same memory, with the same shape and dtype."""
+        if not isinstance(other, np.ndarray):
+            return False
+        ours, theirs = ((x.ctypes.data, x.shape, x.strides, x.dtype) for x in (self, other))
+        return ours == theirs
+
     def numpy(self) -> np.ndarray:
         """A copy, as a plain array."""
         return np.array(self)
+
+    asnumpy = numpy
 
     def copyfrom(self, source_array: Any) -> Self:
         """Takes the elements of an array of the same shape."""
@@ -101,6 +116,27 @@ class Tensor(np.ndarray):
             raise ArgumentError(f"cannot copy shape {np.shape(source_array)} into {self.shape}")
         self[...] = source_array
         return self
+
+
+class _Comparison(Tensor):
+    """Two `Tensor`s compared element by element, as in NumPy.
+
+    NumPy refuses to take several elements as one condition. There, this says whether the two are
+    one tensor, which is what `==` means in TVM.
+    """
+
+    _truth: bool | None = None
+
+    @classmethod
+    def of(cls, elements: Any, left: Tensor, right: object, if_same: bool) -> Any:
+        if not isinstance(right, Tensor) or np.size(elements) == 1:
+            return elements
+        comparison = cls(elements)
+        comparison._truth = left.same_as(right) == if_same
+        return comparison
+
+    def __bool__(self) -> bool:
+        return super().__bool__() if self._truth is None else self._truth
 
 
 def convert(value: Any) -> Any:

@@ -52,13 +52,6 @@ class CallTIR(Definition, name="call_tir"):
         output_infos(call)
         return call.sinfo_args[0]
 
-    def call_kernel(self, gvar: GlobalVar, args: Any, out_sinfo: Any, tir_vars: Any) -> Call:
-        """A call of this operator, from the arguments of `call_tir`."""
-        operands = [gvar, as_argument_tuple(args)]
-        if tir_vars is not None:
-            operands.append(tir_vars if isinstance(tir_vars, Expr) else ShapeExpr(tir_vars))
-        return self.call(*operands, sinfo_args=[as_result_info(out_sinfo)])
-
     def check_signature(self, call: Call) -> None:
         """Raises if the arguments cannot fit the callee. Only `well_formed` asks, as it is slow."""
         callee, inputs, *symbols = (arg.struct_info for arg in call.args)
@@ -92,6 +85,16 @@ def as_result_info(out_sinfo: Any) -> StructInfo:
     return as_struct_info(out_sinfo[0]) if len(out_sinfo) == 1 else TupleStructInfo(out_sinfo)
 
 
+def kernel_operands(
+    gvar: GlobalVar, args: Any, tir_vars: Expr | Iterable[ExprLike] | None
+) -> list[Expr]:
+    """The operands of `call_tir` and its kin."""
+    operands = [gvar, as_argument_tuple(args)]
+    if tir_vars is not None:
+        operands.append(tir_vars if isinstance(tir_vars, Expr) else ShapeExpr(tir_vars))
+    return operands
+
+
 def call_tir(
     gvar: GlobalVar,
     args: Any,
@@ -103,7 +106,8 @@ def call_tir(
     The callee gets `args`, then a new tensor to fill for each result that `out_sinfo` describes,
     then the integers `tir_vars`.
     """
-    return CallTIR().call_kernel(gvar, args, out_sinfo, tir_vars)
+    operands = kernel_operands(gvar, args, tir_vars)
+    return CallTIR().call(*operands, sinfo_args=[as_result_info(out_sinfo)])
 
 
 class CallTIRWithGrad(CallTIR, name="call_tir_with_grad"):
@@ -123,7 +127,8 @@ def call_tir_with_grad(
 ) -> Call:
     """`call_tir`, with the name of a registered gradient and keyword arguments for that."""
     operator = CallTIRWithGrad(te_grad_name, dict(te_grad_kwargs or {}))
-    return operator.call_kernel(gvar, args, out_sinfo, tir_vars)
+    operands = kernel_operands(gvar, args, tir_vars)
+    return operator.call(*operands, sinfo_args=[as_result_info(out_sinfo)])
 
 
 class ShapeOf(Definition, name="shape_of"):

@@ -11,6 +11,7 @@ from tensel.relax.expr import (
     Call,
     Expr,
     ExternFunc,
+    StringImm,
     struct_info_from_arguments,
 )
 from tensel.relax.op.definition import Definition
@@ -20,6 +21,7 @@ from tensel.relax.struct_info import (
     FuncStructInfo,
     ObjectStructInfo,
     PrimStructInfo,
+    ShapeStructInfo,
     TensorStructInfo,
     TupleStructInfo,
     as_struct_info,
@@ -28,7 +30,7 @@ from tensel.relax.struct_info import (
 Infos = StructInfo | Sequence[StructInfo] | None
 
 
-def _callee(func: str | Expr) -> Expr:
+def as_callee(func: str | Expr) -> Expr:
     return ExternFunc(func) if isinstance(func, str) else func
 
 
@@ -49,7 +51,7 @@ class FunctionOperator(Definition):
 
 def call_packed(func: str | Expr, *args: Any, sinfo_args: Infos = None, **attrs: Any) -> Call:
     """Calls a registered function, which may have effects. `sinfo_args` describe its result."""
-    return Call(_callee(func), args, attrs, _infos(sinfo_args))
+    return Call(as_callee(func), args, attrs, _infos(sinfo_args))
 
 
 class CallPurePacked(FunctionOperator, name="call_pure_packed"):
@@ -58,7 +60,7 @@ class CallPurePacked(FunctionOperator, name="call_pure_packed"):
 
 def call_pure_packed(func: str | Expr, *args: Any, sinfo_args: Infos = None) -> Call:
     """Like `call_packed`, for a function without side effects, so it may be in a dataflow block."""
-    return CallPurePacked().call(_callee(func), *args, sinfo_args=_infos(sinfo_args))
+    return CallPurePacked().call(as_callee(func), *args, sinfo_args=_infos(sinfo_args))
 
 
 class CallDPSPacked(FunctionOperator, name="call_dps_packed"):
@@ -76,8 +78,53 @@ def call_dps_packed(func: str | Expr, args: Any, out_sinfo: Infos) -> Call:
 
     The function gets `args`, then a new tensor to fill for each result that `out_sinfo` describes.
     """
-    operands = _callee(func), as_argument_tuple(args)
+    operands = as_callee(func), as_argument_tuple(args)
     return CallDPSPacked().call(*operands, sinfo_args=[as_result_info(out_sinfo)])
+
+
+class CallPyFunc(Definition, name="call_py_func"):
+    """Operands: the function's name, and a tuple of its arguments."""
+
+    def infer(self, call: Call, builder: Any) -> StructInfo:
+        if len(call.args) != 2 or not isinstance(call.args[0], StringImm):
+            raise ModelError("takes the name of a function, and a tuple of arguments")
+        return struct_info_from_arguments(call)
+
+
+def call_py_func(func_name: str | Expr, args: Any, out_sinfo: Infos) -> Call:
+    """Calls the function that the global function "vm.builtin.register_py_func" gave this name."""
+    operands = func_name, as_argument_tuple(args)
+    return CallPyFunc().call(*operands, sinfo_args=[as_result_info(out_sinfo)])
+
+
+class CallBuiltinWithContext(FunctionOperator, name="call_builtin_with_ctx"):
+    """Operands: the function, and a tuple of its arguments."""
+
+    pure = False
+
+    def infer(self, call: Call, builder: Any) -> StructInfo:
+        if len(call.args) != 2 or not isinstance(call.args[1].struct_info, TupleStructInfo):
+            raise ModelError("takes a function and a tuple of arguments")
+        result = super().infer(call, builder)
+        return result if call.sinfo_args else TupleStructInfo([])
+
+
+def call_builtin_with_ctx(func: str | Expr, args: Any, *, sinfo_args: Infos = None) -> Call:
+    """Calls a registered function on None, where TVM passes its virtual machine, and `args`."""
+    operands = as_callee(func), as_argument_tuple(args)
+    return CallBuiltinWithContext().call(*operands, sinfo_args=_infos(sinfo_args))
+
+
+class CallTIRDyn(FunctionOperator, name="vm.call_tir_dyn"):
+    """Operands: the loop function, and a tuple of its tensors that ends in a shape of scalars."""
+
+    pure = False
+
+    def infer(self, call: Call, builder: Any) -> StructInfo:
+        match [arg.struct_info for arg in call.args[1:]]:
+            case [TupleStructInfo(fields=(*_, ShapeStructInfo(ndim=count)))] if count >= 0:
+                return TupleStructInfo([])
+        raise ModelError("takes a function, and a tuple that ends in a shape of known length")
 
 
 class MakeClosure(FunctionOperator, name="make_closure"):
