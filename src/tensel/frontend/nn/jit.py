@@ -39,7 +39,7 @@ class CompiledModule:
         self._methods = dict(zip(module_spec.method_names, module_spec.method_specs, strict=True))
         self._gives_torch = out_format == "torch"
         self._lock = threading.Lock()
-        self.params = [param.data for _, param in exporter.params]
+        self.params: list[Any] = [param.data for _, param in exporter.params]
         if is_gpu:
             self.params = [runtime.tensor(each, runtime.Device("cuda", 0)) for each in self.params]
         self.effects = self._model["_initialize_effect"]() if exporter.effects else ()
@@ -67,7 +67,7 @@ class CompiledModule:
         if isinstance(value, tuple):
             return [self._as_output(each) for each in value]
         if isinstance(value, np.ndarray):  # A view of a cache is read-only, and so is copied.
-            value = np.require(value, requirements="CWE")
+            value = np.require(np.asarray(value), requirements=["C", "W"])
         if not self._gives_torch or not isinstance(value, np.ndarray | CudaTensor):
             return value
         import torch

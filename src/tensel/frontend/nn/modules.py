@@ -113,28 +113,29 @@ class _Convolution(Module):
         self.bias = Parameter((out_channels,), dtype) if bias else None
 
     def _operands(self) -> tuple[Any, ...]:
-        return self.weight, self.bias, self.stride, self.padding, self.dilation, self.groups
+        window = self.stride, self.padding, self.dilation
+        return self.weight, self.bias, *window, self.groups, self.data_layout
 
 
 class Conv1D(_Convolution):
     _layout = "NCW"
 
     def forward(self, x: Tensor) -> Tensor:
-        return op.conv1d(x, *self._operands(), self.data_layout)
+        return op.conv1d(x, *self._operands())
 
 
 class Conv2D(_Convolution):
     _layout = "NCHW"
 
     def forward(self, x: Tensor) -> Tensor:
-        return op.conv2d(x, *self._operands(), self.data_layout)
+        return op.conv2d(x, *self._operands())
 
 
 class Conv3D(_Convolution):
     _layout = "NCDHW"
 
     def forward(self, x: Tensor) -> Tensor:
-        return op.conv3d(x, *self._operands(), self.data_layout)
+        return op.conv3d(x, *self._operands())
 
 
 class _TransposedConvolution(Module):
@@ -280,7 +281,9 @@ class TimestepEmbedding(Module):
                 raise ModelError("a condition needs a layer that was made with cond_proj_dim")
             sample += self.cond_proj(condition)
         sample = self.linear_2(self.act(self.linear_1(sample)))
-        return self.post_act(sample) if self.post_act else sample
+        if self.post_act is not None:
+            sample = self.post_act(sample)
+        return sample
 
 
 class Attention(Module):

@@ -7,6 +7,7 @@ from functools import wraps
 from typing import Any
 
 from tensel import relax
+from tensel.frontend.nn.effects import Effect
 from tensel.frontend.nn.exporter import Exporter, as_result
 from tensel.frontend.nn.tensor import Object, Tensor, emit, unwrap
 from tensel.relax.frontend.subroutines import call_as_subroutine
@@ -44,7 +45,8 @@ def _call(module: Any, forward: Callable[[], Any], arguments: Any) -> Any:
             effect.set_state(state := effect.finalize())
             yield state
 
-    before, traced, changed = list(states()), [], []
+    before, traced = list(states()), []
+    changed: list[tuple[Effect, list[relax.Var]]] = []
 
     def trace() -> relax.Expr:
         traced.append(forward())
@@ -56,7 +58,8 @@ def _call(module: Any, forward: Callable[[], Any], arguments: Any) -> Any:
     weights = [param for _, param in module.named_parameters()]
     result = call_as_subroutine(type(module).__name__, unwrap([arguments, weights]), trace)
     for index, (effect, state) in enumerate(changed, start=1):
-        effect.set_state([emit(result[index][i], var.name_hint) for i, var in enumerate(state)])
+        new = emit(result[index], "state")
+        effect.set_state([emit(new[i], var.name_hint) for i, var in enumerate(state)])
     return _like(traced[0], emit(result[0], "result") if changed else result)
 
 

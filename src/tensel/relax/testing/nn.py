@@ -5,7 +5,8 @@ Its values are plain graph expressions. For models, use `relax.frontend.nn`.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 from weakref import WeakSet
 
@@ -38,6 +39,63 @@ def emit(expr: Expr, name_hint: str = "") -> Var:
 
 def emit_te(func: Callable[..., Any], *args: Any, **kwargs: Any) -> Var:
     return _builder().emit_te(func, *args, **kwargs)
+
+
+def _map_expressions(function: Callable[[Expr], Expr], values: Iterable[Any]) -> list[Any]:
+    return [function(each) if isinstance(each, Expr) else each for each in values]
+
+
+def _map_arguments(
+    function: Callable[[Expr], Expr], args: Iterable[Any], kwargs: Mapping[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    positional = tuple(_map_expressions(function, args))
+    return positional, dict(zip(kwargs, _map_expressions(function, kwargs.values()), strict=True))
+
+
+def checkpoint(func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Calls `func` between marks, so that `Gradient` recomputes its values, and keeps none."""
+    args, kwargs = _map_arguments(op.grad.start_checkpoint, args, kwargs)
+    if isinstance(result := func(*args, **kwargs), list | tuple):
+        return _map_expressions(op.grad.end_checkpoint, result)
+    return op.grad.end_checkpoint(result)
+
+
+def emit_checkpoint(func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Like `checkpoint`, but emits the marks, with names that end in "_scp" and "_ecp"."""
+
+    def start(value: Expr) -> Expr:
+        if not isinstance(value, Var):
+            return value
+        return emit(op.grad.start_checkpoint(value), f"{value.name_hint}_scp")
+
+    def end(value: Expr) -> Var:
+        var = value if isinstance(value, Var) else emit(value)
+        return emit(op.grad.end_checkpoint(var), f"{var.name_hint}_ecp")
+
+    args, kwargs = _map_arguments(start, args, kwargs)
+    if isinstance(result := func(*args, **kwargs), list | tuple):
+        return _map_expressions(end, result)
+    return end(emit(result))
+
+
+def emit_checkpoint_sequential(
+    functions: Sequence[Callable[..., Any]],
+    segments: int | Sequence[int],
+    input: Var,
+    checkpoint_last: bool = False,
+) -> Var:
+    """Applies the functions in turn, with `emit_checkpoint` around each segment but the last.
+
+    `segments` is how many there are, or the index at which each starts.
+    """
+    count = len(functions)
+    starts = range(0, count, max(count // segments, 1)) if isinstance(segments, int) else segments
+    for start, end in pairwise(sorted({0, *starts, count})):
+        segment = Sequential(*functions[start:end])
+        input = (
+            emit_checkpoint(segment, input) if checkpoint_last or end < count else segment(input)
+        )
+    return input if isinstance(input, Var) else emit(input)
 
 
 def Placeholder(shape: Iterable[Any], dtype: str = "float32", name: str = "data") -> Var:
@@ -77,6 +135,8 @@ class Module:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if not self.define_subroutine:
             return self.forward(*args, **kwargs)
+        # An argument is computed by the caller, even if it has not been emitted yet.
+        args, kwargs = _map_arguments(_builder().normalize_argument, args, kwargs)
         inputs = [args, kwargs, self.parameters()]
         return call_as_subroutine(
             type(self).__name__, inputs, lambda: self.forward(*args, **kwargs)
@@ -91,15 +151,15 @@ def init_params(mod: IRModule) -> list[runtime.Tensor]:
     for param in main.params:
         info = param.struct_info
         if isinstance(info, TensorStructInfo) and not param.name_hint.startswith("data"):
-            dims = dims_of(info)
-            if dims is None or not all(isinstance(dim, IntImm) for dim in dims):
+            sizes = [dim.value for dim in dims_of(info) or () if isinstance(dim, IntImm)]
+            if len(sizes) != info.ndim:
                 raise ModelError(f"the parameter {param.name_hint!r} has no fixed shape")
-            arrays.append(np.zeros([int(dim) for dim in dims], dtypes.to_numpy(info.dtype)))
+            arrays.append(np.zeros(sizes, dtypes.to_numpy(info.dtype)))
     return [runtime.Tensor(array) for array in arrays]
 
 
 class Sequential(Module):
-    def __init__(self, *modules: Module) -> None:
+    def __init__(self, *modules: Callable[..., Any]) -> None:
         self.modules = modules
 
     def forward(self, input: Expr) -> Expr:

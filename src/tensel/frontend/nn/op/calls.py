@@ -38,6 +38,7 @@ def tensor_expr_op(
     attrs: Mapping[str, Any] | None = None,
 ) -> Any:
     """Calls the kernel that a function on `te.Tensor` describes. `attrs` are the kernel's."""
+    attrs = {"tir.noalias": True, **(attrs or {})}
     call = current_builder().call_te(
         tensor_expr_func, *unwrap(args), primfunc_name_hint=name_hint, primfunc_attrs=attrs
     )
