@@ -66,6 +66,8 @@ class CompiledModule:
     def _as_output(self, value: Any) -> Any:
         if isinstance(value, tuple):
             return [self._as_output(each) for each in value]
+        if isinstance(value, CudaTensor) and not self._gives_torch:
+            return value.numpy()
         if isinstance(value, np.ndarray):  # A view of a cache is read-only, and so is copied.
             value = np.require(np.asarray(value), requirements=["C", "W"])
         if not self._gives_torch or not isinstance(value, np.ndarray | CudaTensor):

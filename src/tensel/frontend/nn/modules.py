@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 from tensel.error import ModelError
@@ -250,7 +250,7 @@ class Timesteps(Module):
         return op.get_timestep_embedding(x, self.num_channels, *options)
 
 
-def _activation(name: str) -> Module:
+def _activation(name: str) -> Callable[[Tensor], Tensor]:
     layers = {"silu": SiLU, "relu": ReLU, "gelu": GELU}
     if name not in layers:
         raise ModelError(f"the activation must be one of {[*layers]}, not {name!r}")

@@ -107,7 +107,7 @@ def as_tensor(value: Any, dtype: str) -> Tensor:
         return scalar
     if not isinstance(value, int | float | np.number | np.bool_):
         raise ModelError(f"expected an nn.Tensor or a number, not {type(value).__name__}")
-    if dtypes.is_integer(dtype) and value % 1:
+    if dtypes.is_integer(dtype) and not float(value).is_integer():
         raise ModelError(f"{value} is not an integer: convert the {dtype} tensor with astype")
     return Tensor.from_scalar(value, dtype)
 
@@ -125,7 +125,8 @@ def _method(
     operator: Callable[..., relax.Call], name: str, reflected: bool = False
 ) -> Callable[[Tensor, Any], Tensor]:
     def method(self: Tensor, other: Any) -> Tensor:
-        return binary(operator, *((other, self) if reflected else (self, other)), name)
+        a, b = (other, self) if reflected else (self, other)
+        return binary(operator, a, b, name)
 
     return method
 
@@ -221,7 +222,7 @@ class Parameter(Tensor):
         self.attrs: dict[str, Any] = {}
 
     @lazy_attribute
-    def _expr(self) -> relax.Expr:  # type: ignore[override]
+    def _expr(self) -> relax.Expr:
         """While a method is exported, the exporter puts that function's variable here."""
         return relax.Var("param", relax.TensorStructInfo(self._shape, self._dtype))
 

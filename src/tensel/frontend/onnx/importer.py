@@ -110,8 +110,8 @@ def _take_weights(source: Source) -> dict[str, relax.Constant]:
     resizes = (node for node, _ in main.entries if node.op_type in ("Resize", "Upsample"))
     settings = {name for node in resizes for name in node.input[1:]}
     for name, proto in list(main.initializers.items()):
-        dtype = dtype_of_code(getattr(proto, "values", proto).data_type)
-        if is_float(dtype) and proto.dims and name not in settings:
+        values = proto.values if isinstance(proto, onnx.SparseTensorProto) else proto
+        if is_float(dtype_of_code(values.data_type)) and proto.dims and name not in settings:
             weights[name] = relax.Constant(source.tensor(main.initializers.pop(name)))
     return weights
 
