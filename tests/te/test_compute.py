@@ -100,3 +100,23 @@ k = te.reduce_axis((0, n))
 def test_a_bad_definition_is_refused(build, message):
     with pytest.raises(ModelError, match=message):
         build()
+
+
+def row_sums(dtype):
+    x = te.placeholder((te.var("n", dtype), tir.const(4, dtype)))
+    k = te.reduce_axis((0, x.shape[1]))
+    return [x, te.compute(x.shape[:1], lambda i: te.sum(x[i][3 - k], axis=k), tag="sum")]
+
+
+@pytest.mark.parametrize("given, wanted", [("int32", "int64"), ("int64", "int32")])
+def test_the_dtype_of_indices_can_be_overridden(given, wanted):
+    assert_structural_equal(
+        te.create_prim_func(row_sums(given), wanted), te.create_prim_func(row_sums(wanted))
+    )
+
+
+def test_a_slice_needs_all_its_indices():
+    x = te.placeholder((2, 2), name="x")
+    for formula in (lambda i: x[i], lambda i: 1 + x[i], lambda i: x[i, i] * x[i]):
+        with pytest.raises(ModelError, match="x has 2 dimensions, not 1"):
+            te.compute((2,), formula)

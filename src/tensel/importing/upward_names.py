@@ -26,6 +26,8 @@ UPWARD_NAMES = {
     "tensel.relay.expr.bind": "tensel.relay.analysis.variables:bind",
     "tensel.tir.Schedule": "tensel.schedule:Schedule",
     "tensel.tir.build": "tensel.tvm_interface.build:build_loop_functions",
+    "tensel.tir.comm_reducer": "tensel.te:comm_reducer",
+    "tensel.tir.sum": "tensel.te:sum",
     # The parts of Relay that TVM also has in `ir`
     "tensel.ir.Constructor": "tensel.relay:Constructor",
     "tensel.ir.IncompleteType": "tensel.relay:IncompleteType",

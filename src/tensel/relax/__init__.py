@@ -68,7 +68,7 @@ from tensel.relax.type import (
 )
 from tensel.runtime.vm import VirtualMachine as VirtualMachine
 
-_LAZY_MODULES = "dpl", "frontend", "testing", "training", "transform"
+_LAZY_MODULES = "dpl", "frontend", "testing", "training", "transform", "utils"
 
 __getattr__ = lazy.lazy_exports(__name__, {name: f"{__name__}.{name}" for name in _LAZY_MODULES})
 
@@ -86,4 +86,5 @@ facades.export_imported(
     "testing",
     "training",
     "transform",
+    "utils",
 )

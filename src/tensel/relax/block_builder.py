@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -17,10 +17,10 @@ from tensel.ir.names import NameSupply
 from tensel.ir.structural import fingerprint, structural_equal, structural_hash
 from tensel.relax.expr import BindingBlock, Call, Expr, Function, SeqExpr, Var, VarBinding
 from tensel.relax.normalizer import Normalizer
-from tensel.relax.op.program.calls import require
+from tensel.relax.op.program.calls import call_tir_with_grad, require
 from tensel.relax.renaming import rename
 from tensel.relax.struct_info import prim_func_struct_info, update_struct_info
-from tensel.relax.te_call import KernelScope
+from tensel.relax.te_call import Kernel, KernelScope
 
 
 @dataclass
@@ -74,6 +74,8 @@ class BlockBuilder(Normalizer):
         private: bool = False,
     ) -> Iterator[None]:
         """The scope of a function, which `emit_func_output` completes and adds to the module."""
+        if private and name in self._module:
+            name = self._function_names.fresh(name)  # The earlier function may have callers.
         symbol = {} if private else {"global_symbol": name}
         opened = _OpenFunction(name, _parameters(params), {**as_attrs(attrs), **symbol}, pure)
         self._claim(name)
@@ -163,14 +165,33 @@ class BlockBuilder(Normalizer):
         Graph tensors among the arguments reach `func` as `te.Tensor`. The keywords
         `primfunc_name_hint` and `primfunc_attrs` are for the loop function.
         """
+        name, operands, kernel = self._add_kernel(func, args, kwargs)
+        return kernel.call(name, operands)
+
+    def call_te_with_grad(
+        self,
+        func: Callable[..., Any],
+        *args: Any,
+        te_grad_name: str,
+        te_grad_kwargs: Mapping[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> Call:
+        """Like `call_te`, with the name of a registered gradient and keyword arguments for that."""
+        name, operands, kernel = self._add_kernel(func, args, kwargs)
+        gradient = te_grad_name, te_grad_kwargs
+        return call_tir_with_grad(name, operands, kernel.results, *gradient, kernel.symbols or None)
+
+    def _add_kernel(
+        self, func: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> tuple[GlobalVar, list[Expr], Kernel]:
+        """Adds the loop function of `call_te`, and emits the checks that must precede its call."""
         name = kwargs.pop("primfunc_name_hint", None) or func.__name__.strip("<>")
         attrs = kwargs.pop("primfunc_attrs", None) or {}
         scope = KernelScope()
-        te_args, te_kwargs = scope.convert(self._leaves(args)), scope.convert(self._leaves(kwargs))
-        kernel = scope.trace(lambda: func(*te_args, **te_kwargs), widens=True)
+        kernel = scope.trace_call(func, self._leaves(args), self._leaves(kwargs))
         for requirement in scope.requirements:
             self.emit(require(requirement), "_")
-        return kernel.call(self.add_func(kernel.function.with_attrs(attrs), name), scope.args)
+        return self.add_func(kernel.function.with_attrs(attrs), name), scope.args, kernel
 
     def _leaves(self, value: Any) -> Any:
         """`value` with each graph expression in it, however nested, bound to a leaf."""

@@ -387,6 +387,19 @@ class Function(BaseFunc, key="relax.expr.Function", patterns=("params",)):
             span=span,
         )
 
+    @staticmethod
+    def create_empty(
+        params: Iterable[Var],
+        ret_struct_info: StructInfo,
+        is_pure: bool = True,
+        attrs: AttrsLike = None,
+        span: Span | None = None,
+    ) -> Function:
+        """A signature, such as for a forward declaration. The body calls an undefined function."""
+        result = as_struct_info(ret_struct_info)
+        body = Call(ExternFunc("_dummy_function"), [], sinfo_args=[result])
+        return Function(params, body, result, is_pure, attrs, span)
+
     def bind_params(self, binding_map: Mapping[Any, Any]) -> Function:
         """This function with values in place of some parameters, given by name or variable."""
         bound: Function = upward("relax.Function.bind_params")(self, binding_map)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
 from tensel.ir.expr import GlobalVar
@@ -30,10 +30,10 @@ def rename(root: N, replacements: Mapping[Any, Any]) -> N:
     return renamed
 
 
-def with_new_variables(function: Function) -> Function:
-    """A copy of a closed function that shares no variable or symbol with the original."""
-    fresh: dict[Any, Any] = {}
+def with_new_variables(function: Function, kept: Iterable[Node] = ()) -> Function:
+    """A copy of a function that shares no variable or symbol with the original, except `kept`."""
+    fresh: dict[Any, Any] = {var: var for var in kept}
     for node in post_order(function):  # The symbols of a variable's struct info come before it.
-        if node._is_variable:
+        if node._is_variable and node not in fresh:
             fresh[node] = rename(node, fresh).replace()
     return rename(function, fresh)

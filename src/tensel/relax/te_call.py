@@ -114,15 +114,38 @@ class KernelScope:
             for output in function.arguments[len(self.inputs) :]
             if isinstance(output, tir.Buffer)
         ]
-        function = function.replace(arguments=[*function.arguments, *undefined])
+        # `call_tir` gives each output memory of its own, and inputs are only read.
+        attrs = {**function.attrs, "tir.noalias": True}
+        function = function.replace(arguments=[*function.arguments, *undefined], attrs=attrs)
         return Kernel(function, results, list(undefined.values()))
 
-    def trace(self, compute: Callable[[], Any], *, widens: bool = False) -> Kernel:
-        """The kernel that computes the tensors which `compute` returns.
+    def trace(self, compute: Callable[[], Any]) -> Kernel:
+        """The kernel for an operator's definition, `compute`, which returns its tensors."""
+        return self.finish(function_of(self._arguments(compute())))
 
-        With `widens`, its int32 dimensions and indices become int64.
+    def trace_call(
+        self,
+        func: Callable[..., Any],
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        has_checks: bool = False,
+    ) -> Kernel:
+        """The kernel, with int64 indices, for a call of a user's function on graph expressions.
+
+        The checks of its tensors go into `requirements`, or with `has_checks` into the kernel.
         """
-        result = compute()
+        arguments = self._arguments(func(*self.convert(args), **self.convert(kwargs)))
+        checks = checks_of(arguments)
+        if not has_checks:
+            outer = {local: graph for graph, local in self._symbols.items()}
+            for each in substitute(checks, outer):
+                self.requirements.append(
+                    Requirement(each.condition, each.message.value, each.values)
+                )
+        return self.finish(widen_indices(function_of(arguments, checks if has_checks else ())))
+
+    def _arguments(self, result: Any) -> list[Any]:
+        """The inputs, and then a distinct output for each tensor of `result`."""
         tensors = list(result) if isinstance(result, tuple | list) else [result]
         if not all(isinstance(tensor, te.Tensor) for tensor in tensors):
             raise ModelError(
@@ -132,11 +155,4 @@ class KernelScope:
         for tensor in tensors:
             needs_copy = tensor.op is None or tensor in outputs
             outputs.append(copy(tensor) if needs_copy else tensor)
-        arguments = [*self.inputs, *outputs]
-        outer = {local: graph for graph, local in self._symbols.items()}
-        for check in substitute(checks_of(arguments), outer):
-            self.requirements.append(
-                Requirement(check.condition, check.message.value, check.values)
-            )
-        function = function_of(arguments)
-        return self.finish(widen_indices(function) if widens else function)
+        return [*self.inputs, *outputs]

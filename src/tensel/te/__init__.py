@@ -8,21 +8,48 @@
 A `Tensor` is a buffer that remembers its definition, so tensors form a dataflow graph. Read
 `tensor.py` first, then `create_prim_func.py`, which turns that graph into loop nests.
 `reduction.py` has the built-in reductions, and `reducer.py` the user-defined ones.
+`external.py` defines tensors by statements.
 """
 
-from tensel import tir
 from tensel.importing import facades
 from tensel.te.create_prim_func import create_prim_func as create_prim_func
 from tensel.te.reducer import comm_reducer as comm_reducer
 from tensel.te.reduction import max as max, min as min, reduce_axis as reduce_axis, sum as sum
 from tensel.te.tensor import (
+    ComputeOp as ComputeOp,
+    ExternOp as ExternOp,
     Tensor as Tensor,
+    TensorSlice as TensorSlice,
     compute as compute,
     placeholder as placeholder,
     size_var as size_var,
     var as var,
 )
+from tensel.te.external import extern as extern, extern_primfunc as extern_primfunc
 from tensel.tir import (
+    acos as acos,
+    acosh as acosh,
+    add as add,
+    asin as asin,
+    asinh as asinh,
+    atan as atan,
+    atanh as atanh,
+    cosh as cosh,
+    div as div,
+    fmod as fmod,
+    indexdiv as indexdiv,
+    indexmod as indexmod,
+    isfinite as isfinite,
+    isinf as isinf,
+    log2 as log2,
+    log10 as log10,
+    log1p as log1p,
+    multiply as multiply,
+    nearbyint as nearbyint,
+    power as power,
+    sinh as sinh,
+    subtract as subtract,
+    tan as tan,
     abs as abs,
     all as all,
     any as any,
@@ -49,7 +76,5 @@ from tensel.tir import (
     truncdiv as truncdiv,
     truncmod as truncmod,
 )
-
-power = tir.pow
 
 facades.export_imported(__name__)

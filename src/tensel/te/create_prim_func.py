@@ -46,7 +46,7 @@ def checks_of(arguments: Iterable[Tensor | Var]) -> list[AssertStmt]:
     return list(found.values())
 
 
-def function_of(arguments: Sequence[Tensor | Var], checks: Sequence[Stmt] = ()) -> PrimFunc:
+def function_of(arguments: Sequence[Tensor | Var], checks: Sequence[AssertStmt] = ()) -> PrimFunc:
     """The function that runs `checks` and then computes the tensors among `arguments`."""
     tensors = producers_first(each for each in arguments if isinstance(each, Tensor))
     given = Counter(arguments)
@@ -65,7 +65,10 @@ def function_of(arguments: Sequence[Tensor | Var], checks: Sequence[Stmt] = ()) 
             nest = substitute(tensor.op.body, buffers)
             nests[id(tensor.op)] = _with_unique_block_names(nest, names)
     parameters = [buffers[each] if isinstance(each, Tensor) else each for each in arguments]
-    return function_of_nests(parameters, [*checks, *nests.values()])
+    function = function_of_nests(parameters, list(nests.values()))
+    for check in reversed(checks):  # Automatic scheduling looks through checks of the whole body.
+        function = function.with_body(check.replace(body=function.body))
+    return function
 
 
 def _with_int32_indices(arguments: list[Tensor | Var]) -> list[Tensor | Var]:

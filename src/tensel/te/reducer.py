@@ -8,9 +8,9 @@ from typing import Any
 
 from tensel.error import ModelError
 from tensel.ir.traversal import substitute
-from tensel.te.reduction import Axes, Reduce, as_axes
+from tensel.te.reduction import Reduce, as_axes, is_value
 from tensel.tir.buffer import Buffer
-from tensel.tir.expr import Add, ExprLike, PrimExpr, Var, as_expr
+from tensel.tir.expr import Add, ExprLike, PrimExpr, Var, as_expr, promote
 from tensel.tir.op import if_then_else
 from tensel.tir.stage import loops_over
 from tensel.tir.stmt import Block, BufferStore, IterVar, LetStmt, Stmt, sequence
@@ -64,10 +64,13 @@ def comm_reducer(
 ) -> Callable[..., Any]:
     """Makes a function like `te.sum`. `fcombine` must be commutative and associative.
 
-    `fidentity` gets the dtype of each value. With several values, both work on tuples.
+    `fidentity` gets the dtype of each value. With several values, both work on tuples. Given an
+    expression in place of an axis, the function combines the two.
     """
 
-    def reduce(expr: Any, axis: Axes, where: ExprLike | None = None, init: Any = None) -> Any:
+    def reduce(expr: Any, axis: Any, where: ExprLike | None = None, init: Any = None) -> Any:
+        if is_value(axis):
+            return fcombine(*promote(expr, axis))
         is_tuple = isinstance(expr, tuple | list)
 
         def listed(values: Any, what: str) -> list[PrimExpr]:

@@ -58,9 +58,13 @@ def reduce_axis(dom: tuple[ExprLike, ExprLike] | Range, name: str = "rv") -> Ite
     return IterVar(dom, name, IterVar.CommReduce)
 
 
+def is_value(axis: object) -> bool:
+    """Whether what stands in the place of a reduction's axis is a second operand instead."""
+    return isinstance(axis, PrimExpr | int | float) and not getattr(axis, "is_reduction", False)
+
+
 def _reduce(kind: type[BinaryOp], expr: ExprLike, axis: Any, where: Any, init: Any) -> PrimExpr:
-    is_value = isinstance(axis, PrimExpr | int | float) and not getattr(axis, "is_reduction", False)
-    if is_value and kind in (Min, Max):
+    if is_value(axis) and kind in (Min, Max):
         return kind.of(expr, axis)
     source = as_expr(expr)
     if where is not None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn, cast
 
@@ -30,6 +30,10 @@ class ComputeOp(NamedTuple):
     axis: tuple[IterVar, ...]
     value: PrimExpr
     attrs: DictAttrs
+
+    @property
+    def body(self) -> list[PrimExpr]:
+        return [self.value]
 
     @property
     def reduce_axis(self) -> tuple[IterVar, ...]:
@@ -178,15 +182,18 @@ def compute(
     shape: Shape,
     fcompute: Callable[..., Any],
     name: str = "compute",
-    *,
+    tag: str = "",
     attrs: AttrsLike = None,
+    varargs_names: Sequence[str] = (),
 ) -> Tensor:
     """A tensor whose element at `(i, j, ...)` is `fcompute(i, j, ...)`.
 
-    If that gives a tuple, the result is a tuple of tensors.
+    If that gives a tuple, the result is a tuple of tensors. `varargs_names` name the axes that
+    `fcompute` takes as `*args`. `tag` has no effect, as fusion decides from the formula.
     """
     dims = Buffer(shape, name=name).shape
     names = _axis_names(fcompute, len(dims), name)
+    names[len(names) - len(varargs_names or ()) :] = varargs_names or ()
     axis = tuple(IterVar(Range(d), n, IterVar.DataPar) for d, n in zip(dims, names, strict=True))
     result = fcompute(*(each.var for each in axis))
     is_tuple = isinstance(result, tuple | list)

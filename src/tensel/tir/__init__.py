@@ -20,6 +20,31 @@ from tensel.error import ScheduleError as ScheduleError
 from tensel.importing import facades, lazy
 from tensel.tir import gpu, printer  # noqa: F401  (They register intrinsics, and how nodes print.)
 from tensel.tir.buffer import Buffer as Buffer, BufferLoad as BufferLoad, decl_buffer as decl_buffer
+from tensel.tir.derived_functions import (
+    add as add,
+    bitwise_and as bitwise_and,
+    bitwise_not as bitwise_not,
+    bitwise_or as bitwise_or,
+    bitwise_xor as bitwise_xor,
+    div as div,
+    exp2 as exp2,
+    exp10 as exp10,
+    fmod as fmod,
+    indexdiv as indexdiv,
+    indexmod as indexmod,
+    infinity as infinity,
+    isfinite as isfinite,
+    isinf as isinf,
+    likely as likely,
+    log2 as log2,
+    log10 as log10,
+    multiply as multiply,
+    nearbyint as nearbyint,
+    power as power,
+    shift_left as shift_left,
+    shift_right as shift_right,
+    subtract as subtract,
+)
 from tensel.tir.expr import (
     EQ as EQ,
     GE as GE,
@@ -118,7 +143,8 @@ from tensel.tir.stmt import (
 if typing.TYPE_CHECKING:
     from tensel.schedule import Schedule as Schedule
 
+_LAZY_MODULES = "ir_builder", "schedule", "stmt_functor"
 
-__getattr__ = lazy.lazy_exports(__name__, {"schedule": "tensel.tir.schedule"})
+__getattr__ = lazy.lazy_exports(__name__, {name: f"{__name__}.{name}" for name in _LAZY_MODULES})
 
-facades.export_imported(__name__, "Schedule")
+facades.export_imported(__name__, "Schedule", "comm_reducer", "ir_builder", "stmt_functor", "sum")

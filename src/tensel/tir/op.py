@@ -105,7 +105,7 @@ def abs(x: ExprLike) -> PrimExpr:
     dtypes.check_arithmetic(x.dtype)
     if dtypes.is_float(x.dtype):
         return Call(x.dtype, "tir.fabs", [x])
-    return _evaluated_once(x, lambda x: Select.of(x < 0, -x, x)) if dtypes.is_signed(x.dtype) else x
+    return evaluated_once(x, lambda x: Select.of(x < 0, -x, x)) if dtypes.is_signed(x.dtype) else x
 
 
 def pow(x: ExprLike, y: ExprLike) -> PrimExpr:
@@ -116,7 +116,7 @@ def pow(x: ExprLike, y: ExprLike) -> PrimExpr:
 
 
 def isnan(x: ExprLike) -> PrimExpr:
-    return _evaluated_once(as_expr(x), lambda x: x != x)
+    return evaluated_once(as_expr(x), lambda x: x != x)
 
 
 def all(*conditions: ExprLike) -> PrimExpr:
@@ -185,7 +185,7 @@ def check_index(index: PrimExpr, size: PrimExpr, active: ExprLike, message: str)
     return Call(index.dtype, "tir.check_index", [index, size, active, StringImm(message)])
 
 
-def _evaluated_once(x: PrimExpr, build: Callable[[PrimExpr], PrimExpr]) -> PrimExpr:
+def evaluated_once(x: PrimExpr, build: Callable[[PrimExpr], PrimExpr]) -> PrimExpr:
     """`build(x)`, with `x` bound by a `Let` if it holds a random draw that must not be repeated."""
     if not has_random_draw(x):
         return build(x)

@@ -97,6 +97,8 @@ def widen_indices(function: PrimFunc) -> PrimFunc:
         match node:
             case Var():
                 return Cast(node.dtype, wide[node]) if node in wide else node
+            case Cast(dtype="int64", value=Var() as var) if var in wide:
+                return wide[var]
             case For() if node.loop_var in wide:
                 bounds = {
                     name: widen_index(visit(getattr(node, name))) for name in ("min", "extent")

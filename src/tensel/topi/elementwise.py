@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
 from tensel import te, tir
-from tensel.importing import facades
 from tensel.ir import dtype as dtypes
 from tensel.relax import Expr, op
 from tensel.relax.op.math import arithmetic
@@ -117,11 +115,11 @@ fast_exp, fast_tanh, fast_erf = exp, tanh, erf
 
 
 def log2(x: te.Tensor) -> te.Tensor:
-    return divide(log(x), math.log(2))
+    return te.compute(x.shape, lambda *index: tir.log2(x[index]))
 
 
 def log10(x: te.Tensor) -> te.Tensor:
-    return divide(log(x), math.log(10))
+    return te.compute(x.shape, lambda *index: tir.log10(x[index]))
 
 
 def identity(x: te.Tensor) -> te.Tensor:
@@ -150,6 +148,3 @@ def where(condition: te.Tensor, x: Operand, y: Operand) -> te.Tensor:
 
 def elemwise_sum(xs: Sequence[te.Tensor]) -> te.Tensor:
     return apply("T_elemwise_sum", lambda xs: reduce(op.add, xs), xs)
-
-
-__all__ = facades.defined_names(globals())

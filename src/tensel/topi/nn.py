@@ -1,4 +1,4 @@
-"""The operators of neural networks."""
+"""The operators of neural networks. Convolutions and pooling come from `windows.py`."""
 
 from __future__ import annotations
 
@@ -7,10 +7,32 @@ from collections.abc import Sequence
 from tensel import te
 from tensel.importing import facades
 from tensel.relax import Expr, op
+from tensel.relax.op.nn.local_response_norm import LocalResponseNorm
 from tensel.relax.op.shape_rules import need_least_rank, need_rank
 from tensel.tir.expr import ExprLike
+from tensel.topi import windows
 from tensel.topi.elementwise import add as add
-from tensel.topi.tracing import apply
+from tensel.topi.tracing import apply, apply_all
+from tensel.topi.utils import get_const_int
+from tensel.topi.windows import adaptive_pool as adaptive_pool
+from tensel.topi.windows import conv as conv
+from tensel.topi.windows import conv1d as conv1d
+from tensel.topi.windows import conv2d as conv2d
+from tensel.topi.windows import conv2d_nchw as conv2d_nchw
+from tensel.topi.windows import conv2d_nhwc as conv2d_nhwc
+from tensel.topi.windows import conv2d_transpose_nchw as conv2d_transpose_nchw
+from tensel.topi.windows import conv3d_ncdhw as conv3d_ncdhw
+from tensel.topi.windows import conv3d_ndhwc as conv3d_ndhwc
+from tensel.topi.windows import depthwise_conv2d_nchw as depthwise_conv2d_nchw
+from tensel.topi.windows import global_pool as global_pool
+from tensel.topi.windows import group_conv2d_nchw as group_conv2d_nchw
+from tensel.topi.windows import group_conv2d_nhwc as group_conv2d_nhwc
+from tensel.topi.windows import pool1d as pool1d
+from tensel.topi.windows import pool2d as pool2d
+from tensel.topi.windows import pool3d as pool3d
+from tensel.topi.windows import upsampling as upsampling
+
+Axes = int | Sequence[int]
 
 
 def relu(x: te.Tensor) -> te.Tensor:
@@ -94,4 +116,94 @@ def batch_matmul(
     return _matmul("T_batch_matmul", tensor_a, tensor_b, (transpose_a, transpose_b), out_dtype)
 
 
-facades.export_imported(__name__)
+def pad(
+    data: te.Tensor,
+    pad_before: Sequence[ExprLike],
+    pad_after: Sequence[ExprLike] | None = None,
+    pad_value: ExprLike = 0.0,
+    name: str = "PadInput",
+) -> te.Tensor:
+    """Pads each axis by constant amounts. `pad_after` is `pad_before` by default."""
+    pairs = zip(pad_before, pad_after or pad_before, strict=True)
+    widths = [get_const_int(width) for pair in pairs for width in pair]
+    return apply(name, op.nn.pad, data, widths, "constant", pad_value)
+
+
+def layer_norm(
+    data: te.Tensor, gamma: te.Tensor, beta: te.Tensor, axis: Axes, epsilon: float = 1e-5
+) -> te.Tensor:
+    return apply("T_layer_norm", op.nn.layer_norm, data, gamma, beta, axis, epsilon)
+
+
+def rms_norm(data: te.Tensor, weight: te.Tensor, axis: Axes, epsilon: float = 1e-5) -> te.Tensor:
+    return apply("T_rms_norm", op.nn.rms_norm, data, weight, axis, epsilon)
+
+
+def group_norm(
+    data: te.Tensor,
+    gamma: te.Tensor,
+    beta: te.Tensor,
+    num_groups: int,
+    channel_axis: int,
+    axes: Axes,
+    epsilon: float = 1e-5,
+) -> te.Tensor:
+    options = num_groups, channel_axis, axes, epsilon
+    return apply("T_group_norm", op.nn.group_norm, data, gamma, beta, *options)
+
+
+def instance_norm(
+    data: te.Tensor,
+    gamma: te.Tensor,
+    beta: te.Tensor,
+    channel_axis: int,
+    axis: Axes,
+    epsilon: float = 1e-5,
+) -> te.Tensor:
+    options = channel_axis, axis, epsilon
+    return apply("T_instance_norm", op.nn.instance_norm, data, gamma, beta, *options)
+
+
+def batch_norm(
+    data: te.Tensor,
+    gamma: te.Tensor,
+    beta: te.Tensor,
+    moving_mean: te.Tensor,
+    moving_var: te.Tensor,
+    axis: int = 1,
+    epsilon: float = 1e-5,
+    center: bool = True,
+    scale: bool = True,
+    training: bool = False,
+    momentum: float = 0.1,
+) -> list[te.Tensor]:
+    """The normalised data, and the moving mean and variance, which only `training` updates."""
+    tensors = data, gamma, beta, moving_mean, moving_var
+    options = axis, epsilon, center, scale, momentum, training
+    return apply_all("T_batch_norm", op.nn.batch_norm, *tensors, *options)
+
+
+def lrn(
+    data: te.Tensor,
+    size: int,
+    axis: int = 1,
+    alpha: float = 0.0001,
+    beta: float = 0.75,
+    bias: float = 2,
+) -> te.Tensor:
+    """Local response normalisation, over windows of `size` channels."""
+    operator = LocalResponseNorm(axis, size, float(alpha), float(beta), float(bias))
+    return apply("T_lrn", operator.call, data)
+
+
+def nll_loss(
+    predictions: te.Tensor,
+    targets: te.Tensor,
+    weights: te.Tensor,
+    reduction: str,
+    ignore_index: int,
+) -> te.Tensor:
+    return apply("nll_loss", op.nn.nll_loss, predictions, targets, weights, reduction, ignore_index)
+
+
+__all__ = ["add", *facades.defined_names(globals()), *facades.defined_names(vars(windows))]

@@ -6,14 +6,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensel import te
-from tensel.importing import facades
 from tensel.relax import Expr, ShapeExpr, op
 from tensel.relax.op.definition import known_dims
 from tensel.relax.op.movement.views import Reshape
 from tensel.relax.op.shape_rules import as_axes, normalize_axes
 from tensel.tir.expr import ExprLike
 from tensel.tir.op import product
-from tensel.topi.tracing import apply
+from tensel.topi.tracing import apply, apply_all
 
 Axes = int | Sequence[int] | None
 
@@ -102,7 +101,5 @@ def topk(
     dtype: str = "int64",
 ) -> Any:
     """The "values" or "indices" of the `k` greatest elements, or a list of "both"."""
-    return apply("topk", op.topk, data, k, axis, ret_type, not is_ascend, dtype)
-
-
-__all__ = facades.defined_names(globals())
+    results = apply_all("topk", op.topk, data, k, axis, ret_type, not is_ascend, dtype)
+    return results if ret_type == "both" else results[0]

@@ -11,13 +11,14 @@ from tensel import relax, te, tir
 from tensel.arith import Analyzer
 from tensel.error import ModelError
 from tensel.ir import dtype as dtypes
+from tensel.ir.structural import structural_equal
 from tensel.ir.traversal import substitute
 from tensel.relax.normalizer import Normalizer
-from tensel.relax.op.definition import Operator, fields_of, operator_of
+from tensel.relax.op.definition import Operator, evaluate, fields_of, operator_of
 from tensel.relax.op.shape_rules import Requirement
 from tensel.relax.struct_info import dims_of
 from tensel.te.rebuilding import rebuilt
-from tensel.te.tensor import Uniform
+from tensel.te.tensor import ComputeOp, Uniform, copy
 from tensel.tir.analysis import loads
 from tensel.tir.expr import BinaryOp, PrimExpr
 
@@ -28,26 +29,108 @@ class Scalar(NamedTuple):
     value: PrimExpr
 
 
-def apply(name: str, build: Callable[..., relax.Expr], *args: Any) -> Any:
-    """`build(*args)` as a tensor called `name`, or a list of them if it is a tuple.
+def apply(name: str, build: Callable[..., relax.Expr], *args: Any) -> te.Tensor:
+    """`apply_all`, for a single result."""
+    (result,) = apply_all(name, build, *args)
+    return result
+
+
+def apply_all(name: str, build: Callable[..., relax.Expr], *args: Any) -> list[te.Tensor]:
+    """The results of `build(*args)`, as tensors called `name`.
 
     `build` calls graph operators, and gets a graph variable for each tensor among `args`. What
     their shape rules cannot prove goes into the `checks` of the results.
+
+    For `topi.testing`, the tensors may be NumPy arrays instead, and then so are the results.
     """
-    trace = _Trace()
-    operands = trace.to_graph(args)
-    result = trace.run(lambda: build(*operands))
-    is_tuple = isinstance(result, list)
-    tensors = trace.finish(result if is_tuple else [result], name)
-    return tensors if is_tuple else tensors[0]
+    has_arrays = any(isinstance(arg, np.ndarray) for arg in args)
+    interpreter = _Evaluation() if has_arrays else _Trace()
+    result = interpreter.run(lambda: build(*interpreter.to_graph(args)))
+    results = result if isinstance(result, list) else [result]
+    return interpreter.finish(results, name) if isinstance(interpreter, _Trace) else results
 
 
-class _Trace:
-    """Graph operators need int64 dimensions, so they are traced on stand-ins for the inputs."""
+class _Interpreter:
+    """Runs the bindings that graph operators emit. Subclasses say what a tensor is."""
 
     def __init__(self) -> None:
         self._builder = Normalizer()
         self._values: dict[relax.Expr, Any] = {}
+
+    def _variable(self, tensor: Any) -> relax.Var:
+        dtype = dtypes.name_of(tensor.dtype) if isinstance(tensor, np.ndarray) else tensor.dtype
+        var = relax.Var("operand", relax.TensorStructInfo(tensor.shape, dtype))
+        self._values[var] = tensor
+        return var
+
+    def run(self, build: Callable[[], relax.Expr | None]) -> Any:
+        """The tensors for the expression that `build` gives, or None if it gives none."""
+        self._builder._begin_binding_block()
+        expr = build()
+        result = None if expr is None else self._builder.normalize_argument(expr)
+        for binding in self._builder._end_block().bindings:
+            self._values[binding.var] = self._value(binding.value)
+        return None if result is None else self._value(result)
+
+    def _value(self, expr: relax.Expr) -> Any:
+        """What an operator's definition takes for `expr`."""
+        match expr, expr.struct_info:
+            case _, relax.ShapeStructInfo(values=tuple() as dims):
+                return tuple(map(self._scalar, dims))
+            case _, relax.PrimStructInfo(value=PrimExpr() as value):
+                return self._scalar(value)
+            case relax.Var(), _:
+                return self._values[expr]
+            case relax.Tuple(fields=fields), _:
+                return [self._value(field) for field in fields]
+            case relax.TupleGetItem(tuple_value=whole, index=index), _:
+                return self._value(whole)[index]
+            case relax.Constant(array=array), _:
+                return self._constant(array)
+        operator = operator_of(expr)
+        assert isinstance(expr, relax.Call) and isinstance(operator, Operator)
+        return self._call(operator, expr)
+
+    def _scalar(self, value: PrimExpr) -> Any:
+        raise NotImplementedError
+
+    def _constant(self, array: np.ndarray) -> Any:
+        raise NotImplementedError
+
+    def _call(self, operator: Operator, call: relax.Call) -> Any:
+        raise NotImplementedError
+
+
+class _Evaluation(_Interpreter):
+    """Tensors are NumPy arrays, and operators run their `evaluate`."""
+
+    def to_graph(self, value: Any) -> Any:
+        if isinstance(value, Scalar):
+            return relax.const(self._scalar(value.value), value.value.dtype)
+        if isinstance(value, tuple | list):
+            return [self.to_graph(item) for item in value]
+        return self._variable(value) if isinstance(value, np.ndarray) else value
+
+    def _scalar(self, value: PrimExpr) -> Any:
+        assert isinstance(value, tir.IntImm | tir.FloatImm)
+        return value.value
+
+    def _constant(self, array: np.ndarray) -> Any:
+        return array
+
+    def _call(self, operator: Operator, call: relax.Call) -> Any:
+        arrays = evaluate(operator, [self._value(arg) for arg in call.args], call.struct_info)
+        return arrays if isinstance(call.struct_info, relax.TupleStructInfo) else arrays[0]
+
+
+class _Trace(_Interpreter):
+    """Tensors are `te.Tensor`, and operators run their `decompose` or `compute`.
+
+    Those need int64 dimensions, so they get stand-ins for the inputs, which `finish` replaces.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
         # The caller's tensor or expression for each stand-in, and the reverse.
         self._originals: dict[Any, Any] = {}
         self._stand_ins: dict[int, Any] = {}
@@ -74,11 +157,6 @@ class _Trace:
             return wide.value if isinstance(wide, tir.IntImm) else wide
         return value
 
-    def _variable(self, tensor: te.Tensor) -> relax.Var:
-        var = relax.Var(tensor.name, relax.TensorStructInfo(tensor.shape, tensor.dtype))
-        self._values[var] = tensor
-        return var
-
     def _widened(self, dim: PrimExpr) -> PrimExpr:
         if dim.dtype == "int64":
             self._is_int32 = False
@@ -93,38 +171,18 @@ class _Trace:
         stand_in: PrimExpr = self._stand_ins[id(dim)]
         return stand_in
 
-    def run(self, build: Callable[[], relax.Expr | None]) -> Any:
-        """The tensors for the expression that `build` gives, or None if it gives none."""
-        self._builder._begin_binding_block()
-        expr = build()
-        result = None if expr is None else self._builder.normalize_argument(expr)
-        for binding in self._builder._end_block().bindings:
-            self._values[binding.var] = self._value(binding.value)
-        return None if result is None else self._value(result)
+    def _scalar(self, value: PrimExpr) -> Any:
+        return value
 
-    def _value(self, expr: relax.Expr) -> Any:
-        """What an operator's `compute` takes for `expr`."""
-        match expr, expr.struct_info:
-            case _, relax.ShapeStructInfo(values=tuple() as dims):
-                return dims
-            case _, relax.PrimStructInfo(value=PrimExpr() as value):
-                return value
-            case relax.Var(), _:
-                return self._values[expr]
-            case relax.Tuple(fields=fields), _:
-                return [self._value(field) for field in fields]
-            case relax.TupleGetItem(tuple_value=whole, index=index), _:
-                return self._value(whole)[index]
-            case relax.Constant(array=array), _:
-                return constant(array)
-        assert isinstance(expr, relax.Call)
-        return self._call(expr)
+    def _constant(self, array: np.ndarray) -> Any:
+        tensor = constant(array)
+        assert isinstance(tensor.op, ComputeOp)
+        return Uniform.of(tensor.shape, tensor.op.value) if array.size == 1 else tensor
 
-    def _call(self, call: relax.Call) -> Any:
-        operator = operator_of(call)
+    def _call(self, operator: Operator, call: relax.Call) -> Any:
         shapes = [dims_of(field) for field in fields_of(call.struct_info)]
-        if not isinstance(operator, Operator) or any(shape is None for shape in shapes):
-            raise ModelError(f"{call.op} has no tensor expression: its shape is not known")
+        if any(shape is None for shape in shapes):
+            raise ModelError(f"{operator.op.name}: the shape of the result is not known")
         self._requirements += operator.outcome(call).requirements
         parts = self.run(lambda: operator.decompose(self._builder, *call.args))
         if parts is not None:
@@ -132,11 +190,14 @@ class _Trace:
         operands = [self._value(arg) for arg in call.args]
         if isinstance(call.struct_info, relax.TupleStructInfo):
             return list(operator.compute(shapes, *operands))
-        return operator.compute(shapes[0], *operands)
+        return _without_copies(operator.compute(shapes[0], *operands))
 
     def finish(self, results: list[te.Tensor], name: str) -> list[te.Tensor]:
         """The results as new tensors that read the caller's own."""
-        computed = [each if each.op else te.tensor.copy(each) for each in results]
+        computed: list[te.Tensor] = []
+        for each in results:
+            is_new = each.op and each not in computed and each not in self._originals
+            computed.append(each if is_new else copy(each))
         tensors = rebuilt(computed, self._originals, narrows=self._is_int32)
         # A variable that is itself a dimension of a tensor cannot be negative.
         analyzer = Analyzer()
@@ -151,13 +212,36 @@ class _Trace:
         return tensors
 
 
-def constant(array: np.ndarray) -> te.Tensor:
+class _Transposed(te.Tensor, key="topi.Transposed"):
+    """A tensor that only reorders the axes of another. Its consumers read that one instead."""
+
+    def __getitem__(self, indices: Any) -> PrimExpr:
+        assert isinstance(self.op, ComputeOp)
+        given = tir.BufferLoad(self, indices if isinstance(indices, tuple | list) else [indices])
+        axes = (axis.var for axis in self.op.axis)
+        return substitute(self.op.value, dict(zip(axes, given.indices, strict=True)))
+
+
+def _without_copies(tensor: te.Tensor) -> te.Tensor:
+    """Leaves out a last stage that only copies or transposes, so a matmul or a sum is one block."""
+    op = tensor.op
+    if not isinstance(op, ComputeOp) or not isinstance(load := op.value, tir.BufferLoad):
+        return tensor
+    axes, indices = [id(axis.var) for axis in op.axis], list(map(id, load.indices))
+    if sorted(axes) != sorted(indices) or not isinstance(source := load.buffer, te.Tensor):
+        return tensor
+    if axes == indices:
+        return source if structural_equal(source.shape, tensor.shape) else tensor
+    transposed = _Transposed(tensor.shape, tensor.dtype, tensor.name)
+    transposed._assign(op=op)
+    return transposed
+
+
+def constant(array: np.ndarray, name: str = "constant", index_dtype: str = "int64") -> te.Tensor:
     """A tensor whose formula selects among the elements of a small array."""
     dtype = dtypes.name_of(array.dtype)
-    shape = [tir.IntImm("int64", dim) for dim in array.shape]
+    shape = [tir.IntImm(index_dtype, dim) for dim in array.shape]
     values = [tir.const(value, dtype) for value in array.ravel().tolist()] or [tir.const(0, dtype)]
-    if len(values) == 1:
-        return Uniform.of(shape, values[0])
 
     def select(position: PrimExpr, start: int, stop: int) -> PrimExpr:
         if stop - start == 1:
@@ -166,4 +250,4 @@ def constant(array: np.ndarray) -> te.Tensor:
         halves = select(position, start, middle), select(position, middle, stop)
         return tir.Select(position < middle, *halves)
 
-    return te.compute(shape, lambda *i: select(tir.op.ravel(i, shape), 0, len(values)), "constant")
+    return te.compute(shape, lambda *i: select(tir.op.ravel(i, shape), 0, len(values)), name)

@@ -9,12 +9,11 @@ import numpy as np
 
 from tensel import te, tir
 from tensel.error import ModelError
-from tensel.importing import facades
 from tensel.relax import Expr, op
 from tensel.relax.op.definition import known_dims
 from tensel.relax.op.shape_rules import among, as_axes, normalize_axes, normalize_axis
 from tensel.tir.expr import ExprLike, PrimExpr
-from tensel.topi.tracing import Scalar, apply
+from tensel.topi.tracing import Scalar, apply, apply_all
 
 Shape = Sequence[ExprLike]
 Tensors = Sequence[te.Tensor]
@@ -55,7 +54,7 @@ def one_hot(
 
 
 def meshgrid(a_tuple: Tensors, indexing: str) -> list[te.Tensor]:
-    return apply("T_meshgrid", op.meshgrid, a_tuple, indexing)
+    return apply_all("T_meshgrid", op.meshgrid, a_tuple, indexing)
 
 
 def broadcast_to(data: te.Tensor, shape: Shape) -> te.Tensor:
@@ -104,8 +103,7 @@ def stack(tensors: Tensors, axis: int = 0) -> te.Tensor:
 
 
 def split(ary: te.Tensor, indices_or_sections: int | Shape, axis: int = 0) -> list[te.Tensor]:
-    parts = apply("T_split", op.split, ary, indices_or_sections, axis)
-    return parts if isinstance(parts, list) else [parts]
+    return apply_all("T_split", op.split, ary, indices_or_sections, axis)
 
 
 def repeat(a: te.Tensor, repeats: int, axis: int | None) -> te.Tensor:
@@ -236,6 +234,3 @@ def tensordot(a: te.Tensor, b: te.Tensor, axes: int | Sequence[Any]) -> te.Tenso
     kept = [letter for letter in left + right if letter not in shared.values()]
     subscripts = f"{''.join(left)},{''.join(right)}->{''.join(kept)}"
     return apply("T_tensordot", op.einsum, [a, b], subscripts)
-
-
-__all__ = facades.defined_names(globals())
