@@ -76,3 +76,11 @@ def test_a_check_of_int32_sizes_tells_later_proofs_about_the_widened_ones():
     a, b = te.placeholder((2, te.var("n"))), te.placeholder((te.var("m"), 2))
     function = te.create_prim_func([a, b, topi.matmul(a, b)], "int64")
     assert_structural_equal(function.body.condition, tir.EQ(*function.shape_vars))
+
+
+def test_views_and_transposes_add_no_division_and_no_block():
+    x = te.placeholder((te.var("n"), 1, 4))
+    rows = topi.squeeze(x)
+    written = te.compute(rows.shape, lambda i, j: x[i, 0, j])
+    assert_structural_equal(te.create_prim_func([x, rows]), te.create_prim_func([x, written]))
+    assert topi.nn.dense(rows, rows).op.input_tensors == [rows]

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from tensel import te
+from tensel.error import ModelError
 from tensel.importing import facades
 from tensel.relax import Expr, op
 from tensel.relax.op.nn.local_response_norm import LocalResponseNorm
@@ -13,7 +16,7 @@ from tensel.tir.expr import ExprLike
 from tensel.topi import windows
 from tensel.topi.elementwise import add as add
 from tensel.topi.tracing import apply, apply_all
-from tensel.topi.utils import get_const_int
+from tensel.topi.utils import get_const_int, simplify
 from tensel.topi.windows import adaptive_pool as adaptive_pool
 from tensel.topi.windows import conv as conv
 from tensel.topi.windows import conv1d as conv1d
@@ -123,10 +126,13 @@ def pad(
     pad_value: ExprLike = 0.0,
     name: str = "PadInput",
 ) -> te.Tensor:
-    """Pads each axis by constant amounts. `pad_after` is `pad_before` by default."""
+    """Pads by constant amounts, with a constant. `pad_after` is `pad_before` by default."""
     pairs = zip(pad_before, pad_after or pad_before, strict=True)
     widths = [get_const_int(width) for pair in pairs for width in pair]
-    return apply(name, op.nn.pad, data, widths, "constant", pad_value)
+    value = getattr(simplify(pad_value), "value", pad_value)
+    if not isinstance(value, int | float | np.number):
+        raise ModelError(f"pad needs a constant value, not {pad_value}")
+    return apply(name, op.nn.pad, data, widths, "constant", value)
 
 
 def layer_norm(

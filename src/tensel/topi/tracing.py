@@ -190,7 +190,8 @@ class _Trace(_Interpreter):
         operands = [self._value(arg) for arg in call.args]
         if isinstance(call.struct_info, relax.TupleStructInfo):
             return list(operator.compute(shapes, *operands))
-        return _without_copies(operator.compute(shapes[0], *operands))
+        result = operator.compute(shapes[0], *operands)
+        return _without_copies(_simplified(result) if operator.is_view else result)
 
     def finish(self, results: list[te.Tensor], name: str) -> list[te.Tensor]:
         """The results as new tensors that read the caller's own."""
@@ -220,6 +221,22 @@ class _Transposed(te.Tensor, key="topi.Transposed"):
         given = tir.BufferLoad(self, indices if isinstance(indices, tuple | list) else [indices])
         axes = (axis.var for axis in self.op.axis)
         return substitute(self.op.value, dict(zip(axes, given.indices, strict=True)))
+
+
+def _simplified(view: te.Tensor) -> te.Tensor:
+    """A view without the needless divisions in its indices, which would keep it from fusing."""
+    op = view.op
+    assert isinstance(op, ComputeOp)
+
+    def element(*index: PrimExpr) -> PrimExpr:
+        analyzer = Analyzer()
+        analyzer.assume_shape(view.shape)
+        for var, dim in zip(index, view.shape, strict=True):
+            analyzer.bind(var, tir.Range(dim))
+        axes = (axis.var for axis in op.axis)
+        return analyzer.simplify(substitute(op.value, dict(zip(axes, index, strict=True))))
+
+    return te.compute(view.shape, element, view.name)
 
 
 def _without_copies(tensor: te.Tensor) -> te.Tensor:
