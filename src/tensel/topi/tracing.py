@@ -228,7 +228,7 @@ def _simplified(view: te.Tensor) -> te.Tensor:
     op = view.op
     assert isinstance(op, ComputeOp)
 
-    def element(*index: PrimExpr) -> PrimExpr:
+    def element(*index: tir.Var) -> PrimExpr:
         analyzer = Analyzer()
         analyzer.assume_shape(view.shape)
         for var, dim in zip(index, view.shape, strict=True):
