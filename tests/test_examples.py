@@ -90,6 +90,15 @@ def test_a_corpus_is_embedded_on_a_cluster(minilm, tmp_path):
     assert_close(np.load(tmp_path / "vectors.npy"), expected)
 
 
+def test_a_network_learns_with_the_losses_that_pytorch_gets():
+    example = runpy.run_path(os.fspath(ROOT / "examples/train_convnet.py"))
+    data = list(example["batches"](100, seed=1))
+    _, losses = example["train"](data)
+    weights = example["initial_weights"](example["Network"]())
+    np.testing.assert_allclose(losses, list(example["losses_in_pytorch"](weights, data)), 1e-3)
+    assert losses[-1] < losses[0] / 3
+
+
 def built_in_c(folder, program):
     linked = [f"-I{folder}", f"-L{folder}", "-lmodel", f"-Wl,-rpath,{folder}"]
     strict = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]

@@ -39,6 +39,7 @@ from tensel.optimize.prepare.outline_segments import OutlineSegments
 from tensel.optimize.prepare.place_on_devices import PlaceOnDevices, SparingOtherDevices
 from tensel.optimize.prepare.refine_struct_info import RefineStructInfo
 from tensel.optimize.schedule_kernels import ScheduleKernels
+from tensel.optimize.simplify.block_attention_gradient import BlockAttentionGradient
 from tensel.optimize.simplify.dead_code_elimination import DeadCodeElimination
 from tensel.optimize.simplify.expand_einsum import ExpandEinsum
 from tensel.optimize.simplify.fold_constant import (
@@ -75,6 +76,7 @@ def pipeline(options: Options) -> dict[str, list[Pass]]:
             IsolateWrites(),
             NameLongDims(),
             ExpandEinsum(),
+            BlockAttentionGradient(),
             *([ChannelsLast()] if machine.prefers_channels_last else []),
             FoldConstantExceptWeights(compile_for_folding),
             HoistReshapes(),

@@ -20,6 +20,8 @@ UPWARD_NAMES = {
     "tensel.relax.get_default_pipeline": "tensel.tvm_interface.pipelines:get_default_pipeline",
     "tensel.relax.get_pipeline": "tensel.tvm_interface.pipelines:get_pipeline",
     "tensel.relax.register_pipeline": "tensel.tvm_interface.pipelines:register_pipeline",
+    "tensel.relax.training.SetupTrainer": "tensel.tvm_interface.setup_trainer:SetupTrainer",
+    "tensel.relax.training.Trainer": "tensel.tvm_interface.trainer:Trainer",
     "tensel.relay.build": "tensel.tvm_interface.relay_build:build",
     "tensel.relay.create_executor": "tensel.tvm_interface.relay_executor:create_executor",
     "tensel.relay.expr.Function": "tensel.relay.function:Function",

@@ -11,7 +11,7 @@ from tensel.optimize.prepare.bind_symbolic_vars import BindSymbolicVars
 from tensel.optimize.prepare.lambda_lift import LambdaLift
 from tensel.optimize.prepare.normalize import Normalize
 from tensel.optimize.simplify.dead_code_elimination import DeadCodeElimination
-from tensel.optimize.simplify.decompose_ops import DecomposeOpsForInference
+from tensel.optimize.simplify.decompose_ops import DecomposeOpsForInference, DecomposeOpsForTraining
 from tensel.optimize.simplify.fold_constant import ConstantFolder
 from tensel.relax.rewriting.canonicalize_bindings import CanonicalizeBindings
 from tensel.relax.rewriting.dataflow import ConvertToDataflow, ToNonDataflow
@@ -23,6 +23,7 @@ from tensel.relax.rewriting.passes import (
     function_pass,
 )
 from tensel.relax.rewriting.rewriter import RewritePass
+from tensel.relax.training.gradient import Gradient
 
 __all__ = [
     "AnnotateTIROpPattern",
@@ -33,11 +34,13 @@ __all__ = [
     "DataflowBlockPass",
     "DeadCodeElimination",
     "DecomposeOpsForInference",
+    "DecomposeOpsForTraining",
     "EliminateCommonSubexpr",
     "FoldConstant",
     "FunctionPass",
     "FuseOps",
     "FuseTIR",
+    "Gradient",
     "LambdaLift",
     "LegalizeOps",
     "Normalize",

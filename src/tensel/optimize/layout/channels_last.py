@@ -21,7 +21,7 @@ from tensel.ir.module import IRModule
 from tensel.ir.traversal import find_all
 from tensel.relax import op
 from tensel.relax.analysis.variables import used_vars
-from tensel.relax.dpl import wildcard
+from tensel.relax.dpl import is_tuple_get_item, wildcard
 from tensel.relax.dpl.constructors import is_operator
 from tensel.relax.dpl.match import Match
 from tensel.relax.dpl.pattern import are_equal_dims
@@ -29,18 +29,20 @@ from tensel.relax.dpl.rules import PatternRewriter, rule
 from tensel.relax.expr import static_shape
 from tensel.relax.op.definition import operator_of
 from tensel.relax.op.elementwise import Elementwise
+from tensel.relax.op.grad.pools import PoolBackward
 from tensel.relax.op.linalg.matmuls import Matmul
 from tensel.relax.op.math.quantization import Affine
 from tensel.relax.op.math.reductions import Reduction
 from tensel.relax.op.movement.manipulate import Concat, PermuteDims
 from tensel.relax.op.movement.slices import StridedSlice
-from tensel.relax.op.movement.stack_and_repeat import Flip
+from tensel.relax.op.movement.stack_and_repeat import CollapseSumTo, Flip
 from tensel.relax.op.movement.views import View
-from tensel.relax.op.nn.channel_norms import InstanceNorm
+from tensel.relax.op.nn.channel_norms import BatchNorm, InstanceNorm
 from tensel.relax.op.nn.convolution import Convolution, Transposed
 from tensel.relax.op.nn.local_response_norm import LocalResponseNorm
 from tensel.relax.op.nn.padding import Pad
 from tensel.relax.op.nn.sliding_windows import Spatial, spatial_letters
+from tensel.relax.op.nn.standardization import Standardizing
 from tensel.relax.op.shape_rules import normalize_axes
 from tensel.relax.op.vision.resampling import Resample
 from tensel.relax.rewriting.rewriter import RewritePass, dtype_of, rank_of
@@ -58,6 +60,10 @@ _tuple = wildcard().satisfies(lambda operand: isinstance(operand, relax.Tuple))
 _concat = is_operator(Concat)(_tuple)
 _slice = is_operator(StridedSlice)(_x, _tuple, varg_default_wildcard=True)
 
+_batch_norm = is_operator(BatchNorm)(_x, varg_default_wildcard=True)
+_collapse = is_operator(CollapseSumTo)(_x, wildcard())
+_from_channels_last = is_operator(PermuteDims)(_x.satisfies(lambda x: rank_of(x) >= 0))
+
 # A channel shuffle, as in ShuffleNet: split the channels into groups, transpose, and merge again.
 _split_channels = is_operator(View)(_x, varg_default_wildcard=True)
 _transpose_groups = is_operator(PermuteDims)(_split_channels)
@@ -65,13 +71,17 @@ _shuffle = is_operator(View)(_transpose_groups, varg_default_wildcard=True)
 
 # The operators that work in either layout once their attributes are changed.
 _with_axis_attributes = is_operator(
-    Reduction, Flip, LocalResponseNorm, Affine, Resample, Pad, InstanceNorm, Spatial
+    Reduction, Flip, LocalResponseNorm, Affine, Resample, Pad, InstanceNorm, Spatial, Standardizing
 )(_x, varg_default_wildcard=True)
 
 
 def _to_channels_last(rank: int) -> list[int]:
     """The permutation from channels-first to channels-last."""
     return [0, *range(2, rank), 1]
+
+
+def _to_channels_first(rank: int) -> list[int]:
+    return [0, rank - 1, *range(1, rank - 1)]
 
 
 def _new_axes(axes: Sequence[int], rank: int) -> tuple[int, ...]:
@@ -87,9 +97,9 @@ def _have_known_ranks(operands: Sequence[relax.Expr]) -> bool:
 def _new_attributes(call: relax.Call, rank: int) -> dict[str, Any] | None:
     """The attributes to change for a channels-last first operand, or None if none would do."""
     match operator := operator_of(call):
-        case Reduction(axis=tuple() as axes, keepdims=keepdims) if rank_of(call) in (rank, 2):
+        case Reduction(axis=tuple() as axes, keepdims=keepdims) if keepdims or rank_of(call) <= 2:
             axes = _new_axes(axes, rank)
-            if keepdims or sorted(axes) == list(range(1, rank - 1)):
+            if keepdims or set(axes).issuperset(range(1, rank - 1)):
                 return {"axis": axes}
         case Flip(axis=int() as axis) | LocalResponseNorm(axis=axis):
             return {"axis": _new_axes([axis], rank)[0]}
@@ -102,6 +112,8 @@ def _new_attributes(call: relax.Call, rank: int) -> dict[str, Any] | None:
         case Pad(pad_width=widths):
             order = _to_channels_last(rank)
             return {"pad_width": tuple(widths[2 * axis + end] for axis in order for end in (0, 1))}
+        case Standardizing(axes=axes):
+            return {"axes": _new_axes(axes, rank)}
         case InstanceNorm():
             (channel_axis,) = _new_axes([operator.channel_axis], rank)
             return {"channel_axis": channel_axis, "axes": _new_axes(operator.axes, rank)}
@@ -204,12 +216,51 @@ class _Converter(PatternRewriter):
 
     @rule(_with_axis_attributes)
     def _convert_attributes(self, call: relax.Call, match: Match) -> relax.Expr | None:
-        if (x := self._converted(match[_x])) is None or not _have_known_ranks(call.args):
+        operator, rank = match.operator(_with_axis_attributes), rank_of(match[_x])
+        # The backward operators take a second image.
+        images = call.args if isinstance(operator, PoolBackward | Standardizing) else call.args[:1]
+        if (converted := self._convert_operands(images, rank)) is None:
             return None
-        if (attributes := _new_attributes(call, rank_of(x))) is None:
+        if not _have_known_ranks(call.args) or (attributes := _new_attributes(call, rank)) is None:
             return None
-        operator = dataclasses.replace(match.operator(_with_axis_attributes), **attributes)
-        return self._transposed_back(operator.call(x, *call.args[1:]), call)
+        operator = dataclasses.replace(operator, **attributes)
+        return self._transposed_back(operator.call(*converted, *call.args[len(images) :]), call)
+
+    @rule(is_tuple_get_item(_batch_norm))
+    def _convert_batch_norm(self, item: relax.TupleGetItem, match: Match) -> relax.Expr | None:
+        """Each of its results gets a call of its own, and a later pass merges them again."""
+        norm, call = match.operator(_batch_norm), match[_batch_norm]
+        if (x := self._converted(match[_x])) is None:
+            return None
+        moved = dataclasses.replace(norm, axis=_new_axes([norm.axis], rank_of(x))[0])
+        result = relax.TupleGetItem(
+            moved.call(x, *call.args[1:]).replace(span=call.span), item.index
+        )
+        return result if item.index else self._transposed_back(result, item)
+
+    @rule(_collapse)
+    def _convert_collapse(self, call: relax.Call, match: Match) -> relax.Expr | None:
+        x, dims = self._converted(match[_x]), dims_of(call.struct_info)
+        if x is None or dims is None or len(dims) != rank_of(x):
+            return None
+        shape = [dims[axis] for axis in _to_channels_last(len(dims))]
+        return self._transposed_back(op.collapse_sum_to(x, shape), call)
+
+    @rule(_from_channels_last)
+    def _note_transpose(self, call: relax.Call, match: Match) -> None:
+        """The gradient of a convolution is channels-last from the start, and so is what follows."""
+        x = match[_x]
+        order = match.operator(_from_channels_last).order(rank := rank_of(x))
+        if rank > 2 and order == _to_channels_first(rank) and self._is_channels_last(x):
+            self._transposes[call] = x
+
+    def _is_channels_last(self, x: relax.Expr) -> bool:
+        """Whether `x` is the result of a channels-last convolution, or a part of one."""
+        source = self.source_of(x)
+        if isinstance(source, relax.Call) and isinstance(operator_of(source), StridedSlice):
+            source = self.source_of(source.args[0])
+        operator = operator_of(source)
+        return isinstance(operator, Convolution) and operator.is_channels_last
 
     @rule(_shuffle)
     def _shuffle_as_gather(self, call: relax.Call, match: Match) -> relax.Expr | None:
@@ -253,12 +304,12 @@ class _Converter(PatternRewriter):
 
         return list(map(convert, operands))
 
-    def _transposed_back(self, converted: relax.Call, original: relax.Call) -> relax.Expr:
+    def _transposed_back(self, converted: relax.Expr, original: relax.Expr) -> relax.Expr:
         """Emits the channels-last call, and returns its result in the layout of `original`."""
         result, rank = self.builder_.emit(converted.replace(span=original.span)), rank_of(original)
-        if rank_of(result) == 2:  # With no spatial axis left, the two layouts are the same.
+        if rank_of(result) <= 2:  # With no spatial axis left, the two layouts are the same.
             return result
-        transpose = op.permute_dims(result, [0, rank - 1, *range(1, rank - 1)])
+        transpose = op.permute_dims(result, _to_channels_first(rank))
         normalized = self.builder_.normalize(transpose.replace(span=original.span))
         self._transposes[normalized] = result
         return normalized

@@ -1,4 +1,4 @@
-"""Decomposes batch normalisation into elementwise arithmetic, for inference."""
+"""Decomposes batch normalisation for inference, or marks it as used in training."""
 
 from __future__ import annotations
 
@@ -35,11 +35,16 @@ class _Decomposer(PatternRewriter):
         )
 
 
-class DecomposeOpsForInference(Pass):
-    """Makes each `batch_norm` use the moving mean and variance, even if `training` is set.
+class _Trainer(PatternRewriter):
+    @rule(_batch_norm)
+    def _with_batch_statistics(self, value: relax.Call, match: Match) -> relax.Expr:
+        return value.replace(attrs={**vars(match.operator(_batch_norm)), "training": True})
 
-    t = R.nn.batch_norm(x, g, b, m, v)      ->      t = ((x - m) / R.sqrt(v + eps) * g + b, m, v)
-    """
+
+class _RewriteNorms(Pass):
+    """Applies to the function `func_name`, or to all."""
+
+    rewriter: type[PatternRewriter]
 
     def __init__(self, func_name: str | None = None) -> None:
         super().__init__()
@@ -47,7 +52,22 @@ class DecomposeOpsForInference(Pass):
 
     def transform(self, module: IRModule) -> IRModule:
         if self._only is None:
-            return _Decomposer(module).apply()
+            return self.rewriter(module).apply()
         if not isinstance(module[self._only], relax.Function):
             raise ArgumentError(f"{self._only!r} is not a graph function")
-        return _Decomposer(module).apply([self._only])
+        return self.rewriter(module).apply([self._only])
+
+
+class DecomposeOpsForInference(_RewriteNorms):
+    """Makes each `batch_norm` use the moving mean and variance, even if `training` is set.
+
+    t = R.nn.batch_norm(x, g, b, m, v)      ->      t = ((x - m) / R.sqrt(v + eps) * g + b, m, v)
+    """
+
+    rewriter = _Decomposer
+
+
+class DecomposeOpsForTraining(_RewriteNorms):
+    """Makes each `batch_norm` use the batch's statistics. It stays whole, as it has a gradient."""
+
+    rewriter = _Trainer

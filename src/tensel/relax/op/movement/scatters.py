@@ -183,7 +183,7 @@ class Scatter(NestOperator):
         return result.reshape(x.shape)
 
     def gradient(self, g: Term, y: Term, x: Term, indices: Any, updates: Term) -> Any:
-        """Only for sums and replacements. Of several replacements of an element, the last counts."""
+        """Only for sums and replacements. Of an element's replacements, the last counts."""
         shares = self.gathered(g, indices)
         if self.reduction_name() == "add":
             return g, None, shares.collapsed(updates.shape)
