@@ -181,8 +181,18 @@ class Node:
         script: Script = upward("Node.script")(self)
         return script
 
-    def show(self, *, show_meta: bool = False, verbose_expr: bool = False) -> None:
-        """Prints the script, highlighted where the output is a terminal or a notebook."""
+    def show(
+        self,
+        style: str | None = None,
+        black_format: bool | None = None,
+        *,
+        show_meta: bool = False,
+        verbose_expr: bool = False,
+    ) -> None:
+        """Prints the script, highlighted where the output is a terminal or a notebook.
+
+        TVM's `style` and `black_format` change nothing.
+        """
         print_highlighted(self.script(show_meta=show_meta, verbose_expr=verbose_expr), "python")
 
     def __repr__(self) -> str:

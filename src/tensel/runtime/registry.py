@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import importlib
+import pkgutil
+from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any
 
 from tensel.error import ArgumentError
-from tensel.runtime import builtins
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {}
 
@@ -32,7 +34,7 @@ def register_global_func(
 
 def get_global_func(name: str, allow_missing: bool = False) -> Any:
     """The function registered under a name, or else the built-in one."""
-    function = _FUNCTIONS[name] if name in _FUNCTIONS else builtins.table().get(name)
+    function = _FUNCTIONS[name] if name in _FUNCTIONS else _builtins().get(name)
     if function is None and not allow_missing:
         raise ArgumentError(f"no function is registered as {name!r}: use register_global_func")
     return function
@@ -45,4 +47,14 @@ def remove_global_func(name: str) -> None:
 
 
 def list_global_func_names() -> list[str]:
-    return sorted({*_FUNCTIONS, *builtins.table()})
+    return sorted({*_FUNCTIONS, *_builtins()})
+
+
+@cache
+def _builtins() -> Mapping[str, Callable[..., Any]]:
+    """The functions of every module in `runtime.builtins`."""
+    package = importlib.import_module("tensel.runtime.builtins")
+    functions: dict[str, Callable[..., Any]] = {}
+    for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
+        functions |= importlib.import_module(module.name).BUILTINS
+    return functions

@@ -107,7 +107,7 @@ class Schedule:
         """The steps so far."""
         return Trace(self._steps)
 
-    def show(self) -> None:
+    def show(self, style: str | None = None, black_format: bool | None = None) -> None:
         """Prints the module, then the trace."""
         self._module.show()
         self.trace.show()

@@ -91,7 +91,7 @@ class Trace:
         body = "".join(f"\n    {line}" for line in self.as_python() or ["pass"])
         return f"from tensel import tir\n\n\ndef apply_trace(sch: tir.Schedule) -> None:{body}"
 
-    def show(self) -> None:
+    def show(self, style: str | None = None, black_format: bool | None = None) -> None:
         print(self)
 
 

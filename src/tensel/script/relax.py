@@ -16,6 +16,7 @@ from tensel.relax import Call, ExternFunc, ShapeExpr, TupleGetItem, const
 from tensel.relax.dpl import PatternMatchingRewriter
 from tensel.relax.op.definition import OPERATORS
 from tensel.relax.struct_info import as_struct_info
+from tensel.runtime.values.tensor import cpu, cuda, device
 from tensel.script.parsing import struct_info
 from tensel.script.parsing.decorators import function, ir_module
 from tensel.script.parsing.decorators import graph_macro as macro
@@ -73,6 +74,11 @@ def emit(value: Any, annotate_struct_info: Any = None) -> relax.Var:
     return GraphParser.current("R.emit").emit(value, info=info)
 
 
+def emit_match_cast(value: Any, struct_info: Any) -> relax.Var:
+    """`emit` for a `match_cast`."""
+    return emit(match_cast(value, struct_info))
+
+
 def emit_te(func: abc.Callable[..., Any], *args: Any, **kwargs: Any) -> relax.Call:
     """A call of the loop function that `func` describes, which is added to the module."""
     parser = GraphParser.current("R.emit_te")
@@ -115,6 +121,9 @@ __all__ = [
     "Tuple",
     "TupleGetItem",
     "const",
+    "cpu",
+    "cuda",
+    "device",
     "dtype",
     "function",
     "macro",

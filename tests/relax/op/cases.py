@@ -245,6 +245,7 @@ CASES = [
     Case(lambda x: op.layout_transform(x, lambda i, j: (j, i)), T(dtype="bool")),
     Case(lambda x: op.to_vdevice(x, "llvm:1"), T()),
     Case(lambda x: op.hint_on_device(x, "llvm"), T()),
+    Case(op.builtin.stop_lift_params, T()),
     Case(lambda x, *i: op.index_tensor(x, i), T((4, 5, m)), _within_4(n, 1), _within_4(2)),
     Case(lambda x, i: op.gather_elements(x, i, -2), T((n, 4, m + 1)), _within_4(n, 2, m)),
     Case(op.gather_nd, T((4, 5, m)), _within_4(n, 2)),

@@ -16,8 +16,8 @@ _GREEDY = 1e-6
 
 def _first_to_reach(totals: np.ndarray, samples: Any) -> np.ndarray:
     """In each row of running totals, where they first exceed the sample; or else the last place."""
-    places: np.ndarray = (totals <= samples).sum(axis=-1, keepdims=True, dtype=np.int64)
-    return np.minimum(places, totals.shape[-1] - 1)
+    places: np.ndarray = (totals[..., :-1] <= samples).sum(axis=-1, keepdims=True, dtype=np.int64)
+    return places
 
 
 def _multinomial_from_uniform(prob: Any, uniform_sample: Any) -> Tensor:
