@@ -33,7 +33,7 @@ def _key(expr: relax.Expr) -> Hashable:
     return exact_key(expr)
 
 
-def _random_functions(module: IRModule) -> set[relax.GlobalVar]:
+def random_functions(module: IRModule) -> set[relax.GlobalVar]:
     """The functions with a random draw, and their callers. Two calls of one are two values."""
     functions = module.functions
     found = {v for v, f in functions.items() if isinstance(f, tir.PrimFunc) and is_random(f)}
@@ -51,7 +51,7 @@ class CommonSubexprEliminator(Rewriter):
     def __init__(self, mod: IRModule, call_only: bool = False) -> None:
         super().__init__(mod)
         self._call_only = call_only
-        self._random = _random_functions(mod)
+        self._random = random_functions(mod)
         # `dpl.rewrite_call` gets a function without its module, so any callee may be random.
         self._knows_callees = bool(mod.functions)
         self._block: relax.BindingBlock | None = None
