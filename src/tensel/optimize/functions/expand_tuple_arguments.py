@@ -66,4 +66,9 @@ def _leaves(value: relax.Expr, info: relax.StructInfo) -> Iterator[relax.Expr]:
         yield value
         return
     for index, field in enumerate(info.fields):
-        yield from _leaves(value[index], field)
+        item = (
+            value.fields[index]
+            if isinstance(value, relax.Tuple)
+            else relax.TupleGetItem(value, index)
+        )
+        yield from _leaves(item, field)
