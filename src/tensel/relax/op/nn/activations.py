@@ -63,7 +63,7 @@ relu = unary(
     lambda x: np.maximum(x, 0),
     takes="numbers",
     doc="`max(x, 0)`.",
-    gradient=lambda g, y, x: ops.where(y <= 0, 0, g),
+    gradient=lambda g, y, x: ops.where(x < 0, 0, g),  # At 0 it is TVM's, not PyTorch's.
 )
 silu = _activation(
     "silu", lambda x, xp: x * xp.sigmoid(x), _silu_slope, "`x * sigmoid(x)`, also called swish."
