@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 from tensel import tir
 from tensel.error import ModelError
 from tensel.ir.attrs import AttrsLike, as_attrs
-from tensel.ir.expr import BaseFunc, GlobalVar
+from tensel.ir.expr import BaseFunc, GlobalVar, StructInfo
 from tensel.ir.module import IRModule
 from tensel.ir.names import NameSupply
 from tensel.ir.structural import fingerprint, structural_equal, structural_hash
@@ -19,7 +19,7 @@ from tensel.relax.expr import BindingBlock, Call, Expr, Function, SeqExpr, Var, 
 from tensel.relax.normalizer import Normalizer
 from tensel.relax.op.program.calls import call_tir_with_grad, require
 from tensel.relax.renaming import rename
-from tensel.relax.struct_info import prim_func_struct_info, update_struct_info
+from tensel.relax.struct_info import FuncStructInfo, prim_func_struct_info, update_struct_info
 from tensel.relax.te_call import Kernel, KernelScope
 
 
@@ -219,6 +219,12 @@ class BlockBuilder(Normalizer):
         self.update_func(name, func)
         alike.append(self._module.get_global_var(name))
         return alike[-1]
+
+    def declare_func(self, name: str, params: Iterable[Var], result: StructInfo) -> GlobalVar:
+        """An unused name for a pure function that `update_func` will add, so that it can recurse."""
+        declared = GlobalVar(self._function_names.fresh(name))
+        update_struct_info(declared, FuncStructInfo([x.struct_info for x in params], result))
+        return declared
 
     def update_func(self, gv: GlobalVar | str, updated_func: Expr) -> None:
         """Adds or replaces the function of this name."""

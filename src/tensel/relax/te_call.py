@@ -142,7 +142,9 @@ class KernelScope:
                 self.requirements.append(
                     Requirement(each.condition, each.message.value, each.values)
                 )
-        return self.finish(widen_indices(function_of(arguments, checks if has_checks else ())))
+        function = function_of(arguments, checks if has_checks else ())
+        # `func` may name the graph's symbols directly, through its closure.
+        return self.finish(widen_indices(substitute(function, self._symbols)))
 
     def _arguments(self, result: Any) -> list[Any]:
         """The inputs, and then a distinct output for each tensor of `result`."""

@@ -2,6 +2,13 @@
 
 from tensel.driver.pipeline import compile_for_folding
 from tensel.ir.module import IRModule
+from tensel.optimize.functions.attach_global_symbol import AttachGlobalSymbol
+from tensel.optimize.functions.bundle_model_params import BundleModelParams
+from tensel.optimize.functions.expand_tuple_arguments import ExpandTupleArguments
+from tensel.optimize.functions.inline_private_functions import InlinePrivateFunctions
+from tensel.optimize.functions.lift_transform_params import LiftTransformParams
+from tensel.optimize.functions.remove_purity_checking import RemovePurityChecking
+from tensel.optimize.functions.remove_unused_parameters import RemoveUnusedParameters
 from tensel.optimize.fusion.annotate_tir_op_pattern import AnnotateTIROpPattern
 from tensel.optimize.fusion.fuse_ops import FuseOps
 from tensel.optimize.fusion.fuse_tir import FuseTIR
@@ -27,8 +34,10 @@ from tensel.relax.training.gradient import Gradient
 
 __all__ = [
     "AnnotateTIROpPattern",
+    "AttachGlobalSymbol",
     "BindParams",
     "BindSymbolicVars",
+    "BundleModelParams",
     "CanonicalizeBindings",
     "ConvertToDataflow",
     "DataflowBlockPass",
@@ -36,14 +45,19 @@ __all__ = [
     "DecomposeOpsForInference",
     "DecomposeOpsForTraining",
     "EliminateCommonSubexpr",
+    "ExpandTupleArguments",
     "FoldConstant",
     "FunctionPass",
     "FuseOps",
     "FuseTIR",
     "Gradient",
+    "InlinePrivateFunctions",
     "LambdaLift",
     "LegalizeOps",
+    "LiftTransformParams",
     "Normalize",
+    "RemovePurityChecking",
+    "RemoveUnusedParameters",
     "ToNonDataflow",
     "dataflowblock_pass",
     "function_pass",

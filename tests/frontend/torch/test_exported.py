@@ -222,9 +222,9 @@ def test_from_exported_program_takes_the_arguments_of_tvm():
     module = from_exported_program(
         program, keep_params_as_input=True, unwrap_unit_return_tuple=True, no_bind_return_tuple=True
     )
-    weights = [each.detach() for each in net.parameters()]
+    module, weights = tensel.relax.frontend.detach_params(module)
     assert module["main"].attrs["num_input"] == 1
-    torch.testing.assert_close(as_tensor(tensel.compile(module)(x, *weights)), wanted)
+    torch.testing.assert_close(as_tensor(tensel.compile(module)(x, *weights["main"])), wanted)
     with pytest.raises(ArgumentError, match="not Linear"):
         from_exported_program(net)
 

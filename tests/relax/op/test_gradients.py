@@ -15,8 +15,8 @@ from tensel import relax
 from tensel.error import UnsupportedError
 from tensel.ir import dtype as dtypes
 from tensel.relax import op
+from tensel.relax.op.adjoints import pullback
 from tensel.relax.op.definition import definition_of, evaluate, fields_of
-from tensel.relax.op.terms import pullback
 from tensel.relax.renaming import with_new_variables
 
 STEP, BATCH = 1e-6, 16

@@ -213,7 +213,7 @@ def test_a_convolutional_network_stays_channels_last_and_runs_on_the_matmul_temp
     assert len(images) == 2  # The input, and its gradient.
     kernels = show(module, "loops").split("@T.prim_func")
     filters = [each for each in kernels if "filter_gradient" in each.partition("(")[2][:200]]
-    assert len(filters) == 2 and all("micro_kernel" in each for each in filters)
+    assert len(filters) == 2 and all("cls.tile_" in each for each in filters)
 
 
 @R.function

@@ -59,9 +59,7 @@ def call_as_loop(
     # The result type may mention only symbols that are defined outside the loop.
     result = relax.Tuple(results)
     returns = erase(result.struct_info, lambda each: each if builder.defines(each) else None)
-    name = relax.GlobalVar(builder.get_unique_name("loop"))
-    infos = [var.struct_info for var in (*params, *extra)]
-    relax.update_struct_info(name, relax.FuncStructInfo(infos, returns))
+    name = builder.declare_func("loop", [*params, *extra], returns)
     again = relax.SeqExpr(
         [relax.BindingBlock([*weights.values(), *body])], name(*following, *extra)
     )

@@ -36,6 +36,7 @@ from tensel.frontend.torch.schemas import decompositions
 from tensel.frontend.torch.storage import copy_of, follow_storage, may_see_storage
 from tensel.ir import IRModule
 from tensel.ir.names import NameSupply
+from tensel.relax import Constant
 from tensel.reporting import compile_log
 from tensel.runtime.torch_convention import Layout
 from tensel.runtime.values.torch_tensors import on_host
@@ -194,6 +195,7 @@ def import_program(
     fixed, state = list[tuple[str, Any] | None](), {}
     # What each placeholder stands for, in three groups.
     of_user, of_weights, of_state = dict[torch.fx.Node, Any](), {}, {}
+    parameters: list[np.ndarray] = []  # The values of the weights that become inputs.
     taken = NameSupply((node.name for node in user_inputs(program)), separator="_")
     for spec, node in declared_inputs(program):
         if spec.kind == InputKind.USER_INPUT:
@@ -209,6 +211,7 @@ def import_program(
         else:
             weight = weights[spec.target]
             of_weights[node] = Input(spec.arg.name) if params_as_inputs else kept(weight)
+            parameters += [on_host(kept(weight))] if params_as_inputs else []
 
     names = NameSupply(separator="_")
     returned = [
@@ -234,7 +237,8 @@ def import_program(
             as_tuple=not unwraps or len(outputs) != 1,
         )
     if params_as_inputs and not state:
-        module["main"] = module["main"].with_attr("num_input", fixed.count(None))
+        attrs = {"num_input": fixed.count(None), "params": list(map(Constant, parameters))}
+        module["main"] = module["main"].with_attrs(attrs)
     return Imported(module, state, fixed, returned, list(written))
 
 

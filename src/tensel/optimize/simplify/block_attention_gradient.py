@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from typing import Any
 
 from tensel import relax, tir
 from tensel.ir.module import IRModule
 from tensel.ir.structural import exact_key
-from tensel.relax.declaration import declare_func
 from tensel.relax.dpl.constructors import is_operator
 from tensel.relax.dpl.match import Match
 from tensel.relax.dpl.rules import PatternRewriter, rule
@@ -79,9 +79,10 @@ class _Blocker(PatternRewriter):
         """Adds a function that adds the gradients from the query `first` on to the sums so far."""
         builder, first = self.builder_, tir.SizeVar("first", "int64")
         of_query, of_key, of_value, g, query, key, value, *extras = params
-        variables = [relax.Var("first", relax.ShapeStructInfo([first])), *(x.expr for x in params)]
+        variables: list[Any] = [relax.Var("first", relax.ShapeStructInfo([first]))]
+        variables += (x.expr for x in params)
         result = relax.TupleStructInfo(x.expr.struct_info for x in params[:3])
-        loop = declare_func(builder, "attention_gradient", variables, result)
+        loop = builder.declare_func("attention_gradient", variables, result)
         queries = query.shape[-2]
         end = tir.min(first + _QUERIES_PER_BLOCK, queries)
 

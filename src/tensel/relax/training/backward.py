@@ -17,7 +17,6 @@ from tensel.ir.expr import GlobalVar, Op, StructInfo
 from tensel.relax.analysis.effects import contains_impure_call, remove_all_unused
 from tensel.relax.analysis.variables import bound_vars, free_vars
 from tensel.relax.block_builder import BlockBuilder
-from tensel.relax.declaration import declare_func
 from tensel.relax.expr import (
     Binding,
     Call,
@@ -30,19 +29,12 @@ from tensel.relax.expr import (
     TupleGetItem,
     Var,
 )
+from tensel.relax.op.adjoints import in_field, no_rule, partials
 from tensel.relax.op.definition import GRADIENT, Operator, operator_of, table_gradient
 from tensel.relax.op.grad.marks import EndCheckpoint, NoGrad, StartCheckpoint
 from tensel.relax.op.movement.creation import zeros, zeros_like
 from tensel.relax.op.program.calls import CallTIR, CallTIRWithGrad
-from tensel.relax.op.terms import (
-    Term,
-    as_operand,
-    fields_of_tuple,
-    in_field,
-    is_differentiable,
-    no_rule,
-    partials,
-)
+from tensel.relax.op.terms import Term, as_operand, fields_of_tuple, is_differentiable
 from tensel.relax.renaming import rename, with_new_variables
 from tensel.relax.struct_info import (
     FuncStructInfo,
@@ -168,9 +160,11 @@ class Backward:
                 return [(value.tuple_value, in_field(value, adjoint))]
             case If():
                 return self._through_branches(var, value, adjoint)
-            case Call(op=GlobalVar()) if isinstance(self._builder.get()[value.op], Function):
+            case Call(op=GlobalVar() as callee) if isinstance(
+                self._builder.get()[callee], Function
+            ):
                 return self._through_function(var, value, adjoint)
-            case Call(op=Op()) if value.op.get_attr(GRADIENT) is not table_gradient:
+            case Call(op=Op() as op) if op.get_attr(GRADIENT) is not table_gradient:
                 return self._by_registered_rule(var, value, adjoint)
             case Call() if isinstance(operator_of(value), CallTIRWithGrad):
                 return self._by_te_gradient(var, value, adjoint)
@@ -222,7 +216,7 @@ class Backward:
                 found = self._again(branch, captured, adjoint)
                 result = self._builder.normalize_argument(found)
             branches.append(SeqExpr(blocks, result))
-        return _regrouped(captured, self._builder.emit(If(choice.cond, *branches)))
+        return _regrouped(captured, self._builder.emit(If(choice.cond, branches[0], branches[1])))
 
     def _through_function(self, var: Var, call: Call, adjoint: Any) -> Iterable[tuple[Expr, Any]]:
         assert isinstance(call.op, GlobalVar)
@@ -245,7 +239,7 @@ class Backward:
         adjoints = [Var("adjoint", each.struct_info) for each in _float_tensors(result)]
         params = [*function.params, *adjoints]
         returned = TupleStructInfo(each.struct_info for each in _float_tensors(Tuple(wanted)))
-        pullback = declare_func(builder, f"{name.name_hint}_pullback", params, returned)
+        pullback = builder.declare_func(f"{name.name_hint}_pullback", params, returned)
         self._pullbacks[name, positions] = pullback
         with builder._open_sequence(params) as blocks:
             adjoint = _as_adjoint(result.struct_info, iter(adjoints))

@@ -37,8 +37,8 @@ class Gradient(Pass):
     ) -> None:
         super().__init__()
         self._name, self._index = func_name, target_index
-        is_lone = isinstance(require_grads, Var)
-        self._wanted = [require_grads] if is_lone else require_grads and list(require_grads)
+        given = [require_grads] if isinstance(require_grads, Var) else require_grads
+        self._wanted = None if given is None else list(given)
 
     def transform(self, module: IRModule) -> IRModule:
         if not isinstance(original := module[self._name], Function):

@@ -39,7 +39,7 @@ class Optimizer:
 
     def init(self, params: Var | Sequence[Var]) -> Self:
         """Sets the parameters, which are float tensors of one dtype."""
-        listed = list(params) if isinstance(params, list | tuple) else [params]
+        listed = list(params) if isinstance(params, Sequence) else [params]
         infos = [_float_tensor(each) for each in listed]
         if len(set(listed)) < len(listed):
             raise ArgumentError("a parameter is listed twice")
@@ -47,7 +47,10 @@ class Optimizer:
             raise ArgumentError(f"the parameters need one dtype, but have {sorted(found)}")
         self.param_list, self.dtype = listed, infos[0].dtype
         wide = accumulator_of(self.dtype)
-        arrays = [np.zeros((), np.int64), *(np.ones((), wide) for _ in range(self.scalars))]
+        arrays: list[np.ndarray] = [
+            np.zeros((), np.int64),
+            *(np.ones((), wide) for _ in range(self.scalars)),
+        ]
         arrays += (np.zeros(shape_of(each), wide) for each in listed * self.moments)
         self.state = tuple(map(runtime.convert, arrays))
         return self

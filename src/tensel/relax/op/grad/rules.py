@@ -11,9 +11,10 @@ from typing import Any
 
 from tensel.ir.op import register_op_attr
 from tensel.relax.expr import Call, Expr
+from tensel.relax.op.adjoints import partials
 from tensel.relax.op.definition import GRADIENT
 from tensel.relax.op.grad.marks import no_grad
-from tensel.relax.op.terms import as_expression, as_operand, or_zeros, partials
+from tensel.relax.op.terms import as_expression, as_operand, or_zeros
 from tensel.relax.struct_info import TensorStructInfo
 
 

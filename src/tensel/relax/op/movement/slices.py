@@ -11,6 +11,7 @@ import numpy as np
 from tensel import te, tir
 from tensel.error import ArgumentError, ModelError
 from tensel.relax.expr import Call, Expr, static_shape
+from tensel.relax.op.adjoints import adjoints_of
 from tensel.relax.op.definition import Operator, Shape
 from tensel.relax.op.movement.dynamic_pad import Reframe
 from tensel.relax.op.shape_rules import (
@@ -21,7 +22,7 @@ from tensel.relax.op.shape_rules import (
     normalize_axis,
     replaced,
 )
-from tensel.relax.op.terms import Term, adjoints_of, apply, ops, or_zeros
+from tensel.relax.op.terms import Term, apply, ops, or_zeros
 from tensel.relax.struct_info import Dims, ShapeExpr, as_dims
 from tensel.tir.expr import ExprLike, IntImm, PrimExpr, is_constant
 

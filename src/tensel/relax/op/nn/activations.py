@@ -47,7 +47,8 @@ def _silu_slope(x: Term) -> Term:
 
 def _gelu_slope(x: Term) -> Term:
     density: Term = ops.exp(-0.5 * x * x) * (1 / math.sqrt(2 * math.pi))
-    return x * density + (0.5 + 0.5 * ops.erf(x * math.sqrt(0.5)))
+    below: Term = 0.5 + 0.5 * ops.erf(x * math.sqrt(0.5))
+    return x * density + below
 
 
 def _gelu_tanh_slope(x: Term) -> Term:

@@ -9,6 +9,7 @@ import numpy as np
 
 from tensel import te, tir
 from tensel.relax.expr import Call, Expr
+from tensel.relax.op.adjoints import added, adjoints_of
 from tensel.relax.op.math.reductions import (
     moment_arrays,
     moments,
@@ -24,7 +25,7 @@ from tensel.relax.op.shape_rules import (
     normalize_axes,
     normalize_axis,
 )
-from tensel.relax.op.terms import Term, added, adjoints_of, apply, ops, or_zeros
+from tensel.relax.op.terms import Term, apply, ops, or_zeros
 from tensel.relax.struct_info import UNKNOWN_RANK, Dims
 from tensel.tir.expr import PrimExpr
 

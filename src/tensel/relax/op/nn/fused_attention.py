@@ -19,20 +19,14 @@ from tensel.error import ModelError
 from tensel.ir.dtype import to_numpy
 from tensel.ir.traversal import post_order
 from tensel.relax.expr import Call, Constant, Expr, PrimValue, Tuple, Var
+from tensel.relax.op.adjoints import adjoints_of
 from tensel.relax.op.definition import OPERATORS, Operator, Shape, operator_of
 from tensel.relax.op.elementwise import Elementwise
 from tensel.relax.op.linalg.matmuls import Matmul
 from tensel.relax.op.nn.kv_cache import MaskOutside
 from tensel.relax.op.nn.softmax_matmul import SoftmaxMatmul
 from tensel.relax.op.shape_rules import ShapeRules, need_at_least
-from tensel.relax.op.terms import (
-    Term,
-    adjoints_of,
-    apply,
-    as_operand,
-    or_zeros,
-    value_of,
-)
+from tensel.relax.op.terms import Term, apply, as_operand, or_zeros, value_of
 from tensel.relax.struct_info import Dims
 
 # The operators that a score program may use. Each element of their result needs only one score.

@@ -10,6 +10,7 @@ import numpy as np
 from tensel import te, tir
 from tensel.error import ModelError
 from tensel.relax.expr import Call, Expr, const
+from tensel.relax.op.adjoints import adjoints_of
 from tensel.relax.op.definition import Operands, Operator, Shape, in_domain
 from tensel.relax.op.math.arithmetic import add, multiply
 from tensel.relax.op.math.reductions import accumulator_of, converted, widened, widened_array
@@ -18,7 +19,7 @@ from tensel.relax.op.nn.kv_cache import MaskOutside
 from tensel.relax.op.nn.softmax_matmul import attend
 from tensel.relax.op.nn.softmaxes import Softmax
 from tensel.relax.op.shape_rules import ShapeRules, among, broadcast_indices, need_rank, replaced
-from tensel.relax.op.terms import Term, adjoints_of, ops, typed_term
+from tensel.relax.op.terms import Term, ops, typed_term
 from tensel.relax.struct_info import Dims
 from tensel.tir.expr import FloatImm, IntImm, PrimExpr, is_constant
 

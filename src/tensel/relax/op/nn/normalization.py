@@ -10,6 +10,7 @@ import numpy as np
 
 from tensel import te, tir
 from tensel.relax.expr import Call, Expr
+from tensel.relax.op.adjoints import adjoints_of
 from tensel.relax.op.definition import Operator, in_domain
 from tensel.relax.op.math.reductions import (
     Reader,
@@ -23,7 +24,7 @@ from tensel.relax.op.math.reductions import (
 )
 from tensel.relax.op.nn.standardization import Standardize
 from tensel.relax.op.shape_rules import ShapeRules, as_axes, need_rank, normalize_axes
-from tensel.relax.op.terms import Term, adjoints_of, apply, ops
+from tensel.relax.op.terms import Term, apply, ops
 from tensel.relax.struct_info import Dims
 from tensel.tir.expr import PrimExpr
 
