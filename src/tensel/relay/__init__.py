@@ -12,7 +12,7 @@ Read `expr.py` first, then follow a program through the folders:
 - `inference/` gives every expression a type.
 - `lowering/` turns a typed module into a graph module.
 
-`analysis/`, `traversal.py` and `printer.py` serve all of these. `prelude/` is the standard library.
+`analysis/`, `traversal.py` and `text/` serve all of these. `prelude/` is the standard library.
 """
 
 from tensel.importing import facades, lazy
@@ -25,6 +25,8 @@ from tensel.relay import (
     expr_functor as expr_functor,
     function as function,
     op as op,
+    param_dict as param_dict,
+    parser as parser,
     prelude as prelude,
     transform as transform,
     ty as ty,
@@ -65,6 +67,11 @@ from tensel.relay.expr_functor import (
 )
 from tensel.relay.function import Function as Function
 from tensel.relay.op import *  # noqa: F403
+from tensel.relay.param_dict import (
+    load_param_dict as load_param_dict,
+    save_param_dict as save_param_dict,
+)
+from tensel.relay.parser import fromtext as fromtext, parse as parse, parse_expr as parse_expr
 from tensel.relay.prelude import Prelude as Prelude
 from tensel.relay.scope_builder import ScopeBuilder as ScopeBuilder
 from tensel.relay.ty import (
@@ -100,6 +107,7 @@ facades.export_imported(
     "nn",
     "op",
     "op_attrs",
+    "parser",
     "prelude",
     "transform",
     "ty",

@@ -14,7 +14,7 @@ from tensel.relay.expr import Call, Expr
 from tensel.relay.inference.relations import Reporter
 from tensel.relay.inference.solver import Solver
 from tensel.relay.op.typing import implied_types, result_type
-from tensel.relay.printer import excerpt
+from tensel.relay.text.printer import excerpt
 
 
 class TypingSite(NamedTuple):

@@ -73,8 +73,26 @@ class Attrs(Structural):
 
     @classmethod
     def _from_arguments(cls, fields: dict[str, Any]) -> Attrs:
-        """The record for the arguments of an operator's function."""
-        return cls(**fields)
+        """The record for the arguments of an operator's function, or for those in Relay's text."""
+        return cls(**cls._expanded(cls._defaults() | fields))
+
+    @classmethod
+    def _expanded(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        """The fields with each shorthand written out, such as one stride for all axes."""
+        return fields
+
+    @classmethod
+    def _defaults(cls) -> dict[str, Any]:
+        return {name: getattr(cls, name) for name in cls._fields if hasattr(cls, name)}
+
+    def _unusual_items(self) -> list[tuple[str, Any]]:
+        """The fields whose values are not the defaults."""
+        usual = self._expanded(self._defaults())
+        return [
+            (name, value)
+            for name, value in self.items()
+            if name not in usual or find_all(value, PrimExpr) or value != usual[name]
+        ]
 
     def validate(self) -> None:
         """Raises `ModelError` for values that are wrong whatever the operands are."""

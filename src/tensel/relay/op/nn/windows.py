@@ -29,7 +29,7 @@ class WindowAttrs(Attrs, abstract=True):
     rank: ClassVar[int]
 
     @classmethod
-    def _from_arguments(cls, fields: dict[str, Any]) -> Attrs:
+    def _expanded(cls, fields: dict[str, Any]) -> dict[str, Any]:
         """Repeats a single number for each axis, and expands padding to both sides of each."""
         for name, value in fields.items():
             if name in _PER_AXIS and value is not None:
@@ -38,4 +38,4 @@ class WindowAttrs(Attrs, abstract=True):
                 # Any other length stays as it is, for the graph operator's shape rule to judge.
                 repeats = count // len(given) if len(given) in (1, cls.rank) else 1
                 fields[name] = given * repeats
-        return cls(**fields)
+        return fields

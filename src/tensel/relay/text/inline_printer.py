@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterable
 from typing import Any
-
-import numpy as np
 
 from tensel.ir.attrs import DictAttrs
 from tensel.ir.expr import Op
@@ -17,37 +16,82 @@ from tensel.ir.traversal import children
 from tensel.ir.type import FuncType, GlobalTypeVar, TupleType, Type, TypeCall, TypeVar
 from tensel.relay import adt, ty
 from tensel.relay import expr as e
+from tensel.relay.op.record import Attrs
+from tensel.relay.text.tokens import NUMBER, PLAIN_NAME
+from tensel.relay.text.type_parser import SUFFIXES
 from tensel.relay.traversal import ATOMS
 from tensel.tir.expr import IntImm, PrimExpr
 from tensel.tir.expr import Var as Symbol
 
-# A type is cut short after this many parts. Shared parts can make its text exponentially long.
+# Text for people cuts a type short after this many parts, as shared parts can make it exponentially
+# long.
 _MAX_TYPE_PARTS = 128
 
 LEAVES = (e.Var, *ATOMS)
-_SUFFIXES = {"int32": "", "float32": "f", "bfloat16": "bf16", "bool": ""}
+_SUFFIXES = {dtype: suffix for suffix, dtype in SUFFIXES.items()} | {"int32": "", "bool": ""}
+_TYPE_WORDS = ("Tensor", "Ref", "ref", "fn", "meta", "_", "bool", *SUFFIXES.values())
+
+
+def quoted(name: str) -> str:
+    """A name as it stands after `%` or `@`."""
+    return name if PLAIN_NAME.fullmatch(name) else json.dumps(name, ensure_ascii=False)
 
 
 class InlinePrinter:
     """Prints one-line syntax, giving each variable a distinct name.
 
-    A constant that is not a scalar is collected in `constants`, and printed as its index there.
+    A node that has no syntax, such as a tensor, is collected in `metadata` and printed as its place
+    there. Text that is `exact` parses back to an equal program: it keeps symbolic dimensions in
+    `metadata` too, and has whole types and the type arguments of calls. With `comments`, the
+    inferred type of each value follows it.
     """
 
-    def __init__(self) -> None:
-        self.constants: list[np.ndarray] = []
+    def __init__(self, *, exact: bool = False, comments: bool = False) -> None:
+        self.metadata: dict[str, list[Node]] = {}
+        self._places: dict[int, str] = {}
+        self._exact, self._comments = exact, comments
         self._type_parts = 0
+        self._data_type_names: list[str] = []
         self._forget_names()
 
     def _forget_names(self) -> None:
         self._names: dict[int, str] = {}
-        self._supplies = {"%": NameSupply(separator="_"), "": NameSupply(separator="_")}
+        self._variable_names = NameSupply(separator="_")
+        self._type_names = NameSupply([*_TYPE_WORDS, *self._data_type_names], "_")
+        self._symbol_names = NameSupply(["meta"], "_")
 
-    def _name(self, node: Node, sigil: str, hint: str) -> str:
+    def _variable(self, var: e.Var) -> str:
+        if id(var) not in self._names:
+            hint = var.name_hint  # A number after `%` names a temporary.
+            stem = f"v{hint}" if not hint or hint[0].isdigit() else hint
+            self._names[id(var)] = f"%{quoted(self._variable_names.fresh(stem))}"
+        return self._names[id(var)]
+
+    def _word(self, node: Node, hint: str, names: NameSupply) -> str:
+        """The name of a type variable or a symbol, which has no sigil and no quotes."""
         if id(node) not in self._names:
-            stem = hint if hint[:1].isalpha() else f"v{hint}"
-            self._names[id(node)] = sigil + self._supplies[sigil].fresh(stem)
+            stem = re.sub(r"\W", "_", hint)
+            is_word = stem.isidentifier() and not NUMBER.fullmatch(stem)
+            self._names[id(node)] = names.fresh(stem if is_word else f"v{stem}")
         return self._names[id(node)]
+
+    def _meta(self, node: Node) -> str:
+        if id(node) not in self._places:
+            nodes = self.metadata.setdefault(node.type_key, [])
+            self._places[id(node)] = f"meta[{node.type_key}][{len(nodes)}]"
+            nodes.append(node)
+        return self._places[id(node)]
+
+    def _comment(self, node: e.Expr) -> str:
+        """The inferred type of `node`, and the name that it had in an imported model."""
+        notes = []
+        if self._comments and node._checked_type_ is not None:
+            exact, self._exact = self._exact, False
+            notes.append(f"ty={self.type(node._checked_type_)}")
+            self._exact = exact
+        if self._comments and node.span is not None and not node.span.line:
+            notes.append(f"span={node.span.source_name.replace('*', '')}")
+        return f" /* {' '.join(notes)} */" if notes else ""
 
     def type(self, t: Type) -> str:
         self._type_parts = 0
@@ -58,7 +102,7 @@ class InlinePrinter:
 
     def _type(self, t: Type) -> str:
         self._type_parts += 1
-        if self._type_parts > _MAX_TYPE_PARTS:
+        if self._type_parts > _MAX_TYPE_PARTS and not self._exact:
             return "..."
         match t:
             case ty.TensorType():
@@ -72,7 +116,7 @@ class InlinePrinter:
                 where = self._types(t.type_constraints)
                 return f"{text} where {where}" if where else text
             case TypeVar():
-                return self._name(t, "", t.name_hint)
+                return self._word(t, t.name_hint, self._type_names)
             case GlobalTypeVar():
                 return t.name_hint
             case TypeCall():
@@ -86,8 +130,8 @@ class InlinePrinter:
                 return f"{name}({self._types(t.args)})"
             case adt.TypeData():
                 generic = f"[{self._types(t.type_vars)}]" if t.type_vars else ""
-                cases = ", ".join(map(self._signature, t.constructors))
-                return f"type {t.header.name_hint}{generic} {{ {cases} }}"
+                cases = "".join(f"  {self._signature(each)},\n" for each in t.constructors)
+                return f"type {t.header.name_hint}{generic} {{\n{cases}}}"
         return repr(t)
 
     def _signature(self, constructor: adt.Constructor) -> str:
@@ -101,8 +145,10 @@ class InlinePrinter:
                 return "?"
             case IntImm():
                 return str(value.value)
+            case Node() if self._exact:
+                return self._meta(value)
             case Symbol():
-                return value.name
+                return self._word(value, value.name, self._symbol_names)
             case PrimExpr():
                 return repr(value)
             case str():
@@ -114,9 +160,17 @@ class InlinePrinter:
     def _attributes(self, attrs: Node | None) -> list[str]:
         if attrs is None:
             return []
+        if isinstance(attrs, DictAttrs):
+            return [f"{_attribute_name(name)}={self._entry(value)}" for name, value in attrs.items()]
         fields = [(name, getattr(attrs, name)) for name in attrs._fields]
-        pairs = attrs.items() if isinstance(attrs, DictAttrs) else fields
-        return [f"{name}={self._value(value)}" for name, value in pairs if value is not None]
+        pairs = attrs._unusual_items() if isinstance(attrs, Attrs) else fields
+        return [f"{name}={self._value(value)}" for name, value in pairs]
+
+    def _entry(self, value: Any) -> str:
+        """A dictionary's value. Unlike a record's, an `IntImm` there differs from an integer."""
+        if isinstance(value, tuple):
+            return f"[{', '.join(map(self._entry, value))}]"
+        return self._meta(value) if self._exact and isinstance(value, Node) else self._value(value)
 
     def pattern(self, pattern: adt.Pattern) -> str:
         match pattern:
@@ -138,20 +192,18 @@ class InlinePrinter:
         """The text of a leaf, or the name that any other node has been given."""
         match node:
             case e.Var():
-                return self._name(node, "%", node.name_hint)
+                return self._variable(node)
             case e.GlobalVar():
-                return f"@{node.name_hint}"
-            case adt.Constructor():
-                return node.name_hint
+                return f"@{quoted(node.name_hint)}"
+            case adt.Constructor():  # A bare `Nil` means the call `Nil()`.
+                return node.name_hint if node.inputs else f"&{node.name_hint}"
             case Op():
                 return node.name
-            case e.Constant(array=array) if array.ndim == 0:
-                dtype = array.dtype.name
-                suffix = _SUFFIXES.get(dtype, f"{dtype[0]}{8 * array.itemsize}")
-                return str(array[()]).removesuffix(".0") + suffix
-            case e.Constant() if id(node) not in self._names:
-                self._names[id(node)] = f"meta[relay.Constant][{len(self.constants)}]"
-                self.constants.append(node.array)
+            case e.Constant(array=array) if array.ndim == 0 and array.dtype.name in _SUFFIXES:
+                number = str(array[()]).removesuffix(".0") + _SUFFIXES[array.dtype.name]
+                return number + self._comment(node)
+            case e.Constant():
+                return self._meta(node) + self._comment(node)
         return self._names[id(node)]
 
     def _operation(self, node: e.Expr) -> str:
@@ -160,7 +212,13 @@ class InlinePrinter:
         names = [self._operand(part) for part in operands if isinstance(part, e.Expr | Op)]
         match node:
             case e.Call():
-                return f"{names[0]}({', '.join(names[1:] + self._attributes(node.attrs))})"
+                callee = names[0].removeprefix("&")
+                attributes = self._attributes(node.attrs)
+                if isinstance(node.attrs, Attrs) and not isinstance(node.op, Op):
+                    attributes.append(f'attrs_type_key="{node.attrs.type_key}"')
+                if node.generic_args and (self._exact or node._checked_type_ is None):
+                    callee += f"[{', '.join(map(self.type, node.generic_args))}]"
+                return f"{callee}({', '.join(names[1:] + attributes)})"
             case e.Tuple():
                 return tuple_of(names).text
             case e.TupleGetItem():
@@ -172,3 +230,8 @@ class InlinePrinter:
             case e.RefWrite():
                 return f"({names[0]} := {names[1]})"
         return self._operand(node)
+
+
+def _attribute_name(name: str) -> str:
+    is_plain = all(map(str.isidentifier, name.split("."))) and not NUMBER.match(name)
+    return name if is_plain else json.dumps(name, ensure_ascii=False)

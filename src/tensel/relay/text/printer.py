@@ -1,4 +1,4 @@
-"""Prints Relay as text for people to read. To store a program, use `ir.save_json`.
+"""Prints Relay as text: `str` for people to read, and `astext` for `relay.parse` to read back.
 
     def @main(%x: Tensor[(2, ?), float32]) {
       %0 = exp(%x);
@@ -15,8 +15,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable
 
-import numpy as np
-
 from tensel.ir.module import IRModule
 from tensel.ir.node import Node
 from tensel.ir.traversal import walk
@@ -29,7 +27,9 @@ from tensel.relay import adt
 from tensel.relay import expr as e
 from tensel.relay.analysis.scopes import Scope, Scopes
 from tensel.relay.function import Function
-from tensel.relay.inline_printer import LEAVES, InlinePrinter
+from tensel.relay.text.inline_printer import LEAVES, InlinePrinter, quoted
+from tensel.relay.text.metadata import write_metadata
+from tensel.relay.text.tokens import VERSION
 from tensel.relay.traversal import Recursion, operands_and_regions, trampoline
 
 # Indentation stops growing here, so that the text of a deep program stays linear in size.
@@ -47,22 +47,25 @@ def _result_positions(node: e.Expr) -> list[e.Expr]:
 class _Printer(InlinePrinter):
     """Appends the text of modules and expressions to `lines`."""
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, *, exact: bool = False, comments: bool = False) -> None:
+        super().__init__(exact=exact, comments=comments)
         self.lines: list[str] = []
+        # By the id of each node that is no leaf, the number of the line on which it starts.
+        self.line_numbers: dict[int, int] = {}
         self._depth = self._temporary_count = 0
 
     def _line(self, text: str) -> None:
         self.lines.append("  " * min(self._depth, _MAX_INDENT) + text)
 
     def module(self, module: IRModule) -> None:
+        self._data_type_names = [name for name, _ in module.data_types]
         for _, definition in module.data_types:
             self._begin_definition()
-            self.lines += [self.type(definition), ""]
+            self.lines += [*self.type(definition).split("\n"), ""]
         for name, function in module.definitions:
             self._begin_definition()
             if isinstance(function, Function):
-                self.expression(function, f"def @{name}")
+                self.expression(function, f"def @{quoted(name)}")
             else:
                 self._line(f"@{name} =\n{function}")
             self._line("")
@@ -124,6 +127,8 @@ class _Printer(InlinePrinter):
     def _statement(self, node: e.Expr, before: str, after: str) -> Recursion[None]:
         """Prints the computation of `node` between the texts `before` and `after`."""
         inner = self._scopes.opened.get(id(node), [])
+        if not isinstance(node, LEAVES):
+            self.line_numbers[id(node)] = len(self.lines) + 1
         match node:
             case Function():
                 yield self._function(node, f"{before}fn ", after)
@@ -146,7 +151,8 @@ class _Printer(InlinePrinter):
                     yield self._indented(self._clause(clause, scope))
                 self._line(f"}}{after}")
             case _:
-                self._line(before + self._operation(node) + after)
+                comment = "" if isinstance(node, LEAVES) else self._comment(node)
+                self._line(before + self._operation(node) + comment + after)
 
     def _clause(self, clause: adt.Clause, scope: Scope) -> Recursion[None]:
         self._line(f"{self.pattern(clause.lhs)} => {{")
@@ -154,6 +160,7 @@ class _Printer(InlinePrinter):
         self._line("},")
 
     def _function(self, node: Function, head: str, after: str) -> Recursion[None]:
+        self.line_numbers[id(node)] = len(self.lines) + 1
         generic = f"[{', '.join(map(self.type, node.type_params))}]" if node.type_params else ""
         params = ", ".join([*map(self._binder, node.params), *self._attributes(node.attrs)])
         result = "" if node.ret_type is None else f" -> {self.type(node.ret_type)}"
@@ -173,10 +180,10 @@ def _is_relay(node: Node) -> bool:
 
 
 def _text(node: Node, show_meta: bool) -> str | None:
-    """The text of `node`, or None if it is not Relay's. `show_meta` appends the constants."""
+    """The text of `node`, or None if it is not Relay's. `show_meta` makes it exact."""
     if not _is_relay(node):
         return None
-    printer = _Printer()
+    printer = _Printer(exact=show_meta and isinstance(node, IRModule | e.Expr), comments=True)
     match node:
         case Type():
             return printer.type(node)
@@ -189,10 +196,17 @@ def _text(node: Node, show_meta: bool) -> str | None:
             printer.module(node)
         case e.Expr():
             printer.expression(node)
-    for index, array in enumerate(printer.constants if show_meta else ()):
-        values = np.array2string(array, separator=", ")
-        printer.lines.append(f"meta[relay.Constant][{index}]: {array.dtype.name} =\n{values}")
+    if show_meta:
+        printer.lines.insert(0, f'#[version = "{VERSION}"]')
+        printer.lines += [write_metadata(printer.metadata)] if printer.metadata else []
     return "\n".join(printer.lines).rstrip()
+
+
+def line_numbers(module: IRModule) -> dict[int, int]:
+    """By the id of each expression that is no leaf, its line in `str(module)`."""
+    printer = _Printer()
+    printer.module(module)
+    return printer.line_numbers
 
 
 def excerpt(expr: e.Expr) -> str:
