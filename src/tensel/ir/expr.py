@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self, cast
 
 from tensel.error import ModelError
 from tensel.ir import summary
@@ -42,10 +42,23 @@ class RelaxExpr(Node, derived=("struct_info_",)):
         return RelaxExpr._make_call(self, args, attrs)
 
 
+class Argument(NamedTuple):
+    """The documentation of one operand of an operator."""
+
+    name: str
+    type_info: str
+    description: str
+
+
 class Op(RelaxExpr, key="ir.Op", marks=0):
     """A primitive operator, interned by name."""
 
     name: str
+
+    # What a Relay operator declares about itself. -1 inputs stands for any number.
+    description, num_inputs, support_level, attrs_type_key = "", -1, 10, ""
+    arguments = cast("tuple[Argument, ...]", ())
+    type_relation = cast("tuple[str, Callable[..., Any] | None] | None", None)
 
     _registry: ClassVar[dict[str, Op]] = {}
     # For each operator's name and attribute's name, the priority and the value.
@@ -69,6 +82,25 @@ class Op(RelaxExpr, key="ir.Op", marks=0):
     @classmethod
     def list_op_names(cls) -> list[str]:
         return list(cls._registry)
+
+    def _declare(self, **properties: object) -> None:
+        vars(self).update(properties)
+
+    def set_num_inputs(self, n: int) -> None:
+        self._declare(num_inputs=n)
+
+    def set_support_level(self, level: int) -> None:
+        self._declare(support_level=level)
+
+    def set_attrs_type_key(self, key: str) -> None:
+        self._declare(attrs_type_key=key)
+
+    def add_argument(self, name: str, type: str, description: str) -> None:
+        self._declare(arguments=(*self.arguments, Argument(name, type, description)))
+
+    def add_type_rel(self, rel_name: str, type_rel_func: Callable[..., Any] | None = None) -> None:
+        """Types a user's Relay operator: by "Identity", "Broadcast" or `f(arg_types, attrs)`."""
+        self._declare(type_relation=(rel_name, type_rel_func))
 
     def set_attr(self, attr_name: str, value: Any, plevel: int = 10) -> None:
         """Registers a property of the operator, such as its gradient. The highest level counts."""

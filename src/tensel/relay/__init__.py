@@ -99,6 +99,7 @@ facades.export_imported(
     __name__,
     "adt",
     "analysis",
+    "annotation",
     "backend",
     "expr",
     "expr_functor",

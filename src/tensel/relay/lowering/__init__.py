@@ -33,7 +33,14 @@ from tensel.relay.expr import Var
 from tensel.relay.function import Function
 from tensel.relay.lowering.expressions import Emitter
 from tensel.relay.lowering.flattened_data import add_flattened_version
-from tensel.relay.lowering.instances import Instance, InstanceTable, KnownFunction, Template, Value
+from tensel.relay.lowering.instances import (
+    Instance,
+    InstanceTable,
+    KernelSharingBuilder,
+    KnownFunction,
+    Template,
+    Value,
+)
 from tensel.relay.lowering.types import (
     data_types_in,
     definitions_of,
@@ -107,7 +114,7 @@ def _lower_instance(instances: InstanceTable, instance: Instance) -> relax.Funct
     pairs = zip(template.function.params, known_args, strict=True)
     args: list[Value] = [capturing(known) if known else parameter(var) for var, known in pairs]
     callee = capturing(template)
-    builder = relax.BlockBuilder()
+    builder = KernelSharingBuilder(instances)
     generation = max([template.generation, *(each.generation + 1 for each in known_args if each)])
     with builder._open_sequence(params) as blocks:
         result = Emitter(instances, builder, generation).body(callee, types, args)
@@ -127,7 +134,7 @@ def _lower_entry(instances: InstanceTable, name: str) -> relax.Function:
         )
         for each in template.function.params
     ]
-    builder = relax.BlockBuilder()
+    builder = KernelSharingBuilder(instances)
 
     def convert(value: relax.Expr, relay_type: Type, input_name: str | None = None) -> relax.Expr:
         """Checks an object that comes from Python as `input_name`, or else exports one to it."""

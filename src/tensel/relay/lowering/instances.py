@@ -19,7 +19,7 @@ from typing import NamedTuple
 from tensel import relax
 from tensel.error import ModelError
 from tensel.importing.lazy import lazy_attribute
-from tensel.ir.expr import Op
+from tensel.ir.expr import BaseFunc, Op
 from tensel.ir.module import IRModule
 from tensel.ir.names import NameSupply
 from tensel.ir.traversal import post_order
@@ -119,6 +119,19 @@ class Instance(NamedTuple):
     types: TypeArguments
     # For each parameter, the known function that is compiled in for it, or None.
     known_args: tuple[Template | None, ...]
+
+
+class KernelSharingBuilder(relax.BlockBuilder):
+    """The builder of one function. The kernels of users' operators go to the lowered module."""
+
+    def __init__(self, instances: InstanceTable) -> None:
+        super().__init__()
+        self._instances = instances
+
+    def add_func(self, func: BaseFunc, func_name: str) -> relax.GlobalVar:
+        var = super().add_func(func, self._instances.names.fresh(func_name))
+        self._instances.lowered[var] = self.get()[var]
+        return var
 
 
 class InstanceTable:

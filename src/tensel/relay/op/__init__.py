@@ -6,9 +6,33 @@ placeholders. A name that starts with "dyn." is the variant of an operator that 
 bounds as a tensor.
 """
 
-from tensel import ir
 from tensel.importing import facades
-from tensel.relay.op import image as image, nn as nn, op_attrs as op_attrs
+from tensel.relay.op import annotation as annotation, image as image, nn as nn, op_attrs as op_attrs
+from tensel.relay.op.elementwise import (
+    fixed_point_multiply as fixed_point_multiply,
+    reinterpret as reinterpret,
+)
+from tensel.relay.op.manipulate import (
+    layout_transform as layout_transform,
+    matrix_set_diag as matrix_set_diag,
+)
+from tensel.relay.op.search import searchsorted as searchsorted, unique as unique
+from tensel.relay.op.sequences import (
+    dft as dft,
+    reverse_sequence as reverse_sequence,
+    sequence_mask as sequence_mask,
+    sliding_window as sliding_window,
+    stft as stft,
+)
+from tensel.relay.op.slices import strided_set as strided_set
+from tensel.relay.op.sparse import (
+    invert_permutation as invert_permutation,
+    segment_sum as segment_sum,
+    sparse_fill_empty_rows as sparse_fill_empty_rows,
+    sparse_reshape as sparse_reshape,
+    sparse_to_dense as sparse_to_dense,
+    unravel_index as unravel_index,
+)
 from tensel.relay.op.create import (
     arange as arange,
     broadcast_to as broadcast_to,
@@ -146,7 +170,7 @@ from tensel.relay.op.views import (
     squeeze as squeeze,
 )
 
-facades.export_imported(__name__, "image", "nn", "op_attrs")
+facades.export_imported(__name__, "annotation", "image", "nn", "op_attrs")
 
-# Not in `__all__`, so that there is `relay.op.get` but no `relay.get`.
-get = ir.Op.get
+# These come after `__all__` is set, so that there is `relay.op.get` but no `relay.get`.
+from tensel.relay.op.op import *  # noqa: E402, F403

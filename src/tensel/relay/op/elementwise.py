@@ -7,8 +7,10 @@ from collections.abc import Callable
 from typing import Any
 
 from tensel import relax
+from tensel.error import ModelError
 from tensel.relax import op as R
-from tensel.relax.op.definition import common_dtype
+from tensel.relax.op.definition import common_dtype, in_domain
+from tensel.relax.op.math.arithmetic import Reinterpret
 from tensel.relay.expr import Call, Expr
 from tensel.relay.op.op_attrs import CastAttrs, ClipAttrs
 from tensel.relay.op.table import CallSite, dtype_of, operator
@@ -140,3 +142,20 @@ def cast_like(site: CallSite, data: relax.Expr, dtype_like: relax.Expr) -> Any:
 def where(site: CallSite, condition: relax.Expr, x: relax.Expr, y: relax.Expr) -> Any:
     """`x` where the condition is not 0 and `y` elsewhere, with broadcasting."""
     return R.where(as_dtype(condition, "bool"), x, y)
+
+
+@operator("reinterpret", CastAttrs)
+def reinterpret(site: CallSite, data: relax.Expr, dtype: str) -> Any:
+    """The bits of each element as another dtype of the same width."""
+    return Reinterpret(dtype).call(data)
+
+
+@operator("fixed_point_multiply", "FixedPointMultiplyAttrs")
+def fixed_point_multiply(site: CallSite, data: relax.Expr, multiplier: int, shift: int) -> Any:
+    """`data * multiplier * 2 ** (shift - 31)` in integers, with ties rounded up."""
+    in_domain("integers", dtype_of(data))
+    if not (-31 <= shift <= 30 and abs(multiplier) <= 2**31):
+        raise ModelError("needs a multiplier of 32 bits, and a shift from -31 to 30")
+    product = R.multiply(as_dtype(data, "int64"), relax.const(multiplier, "int64"))
+    rounded = R.add(product, relax.const(1 << (30 - shift), "int64"))
+    return R.astype(R.right_shift(rounded, relax.const(31 - shift, "int64")), dtype_of(data))

@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tensel import relax
+from tensel.error import ModelError
 from tensel.relax import op as R
+from tensel.relax.op.shape_rules import among
+from tensel.relax.op.vision.resampling import Resample
+from tensel.relay.expr import Call
+from tensel.relay.op.elementwise import as_dtype
 from tensel.relay.op.record import Sizes
-from tensel.relay.op.table import CallSite, operator
+from tensel.relay.op.table import CallSite, dtype_of, operator
+from tensel.relay.op.windows import axis_letters, spatial_axes
 
-__all__ = ["resize2d"]
+__all__ = ["resize1d", "resize2d", "resize3d"]
 
 
 @operator("image.resize2d", "Resize2DAttrs")
@@ -32,3 +39,73 @@ def resize2d(
     return R.image.resize2d(
         data, site.shape(size).values, roi, layout, *sampling, extrapolation_value, out_dtype
     )
+
+
+def resampled(
+    site: CallSite,
+    data: relax.Expr,
+    layout: str,
+    sizes: Mapping[str, Any],
+    method: str,
+    mode: str,
+    rounding: str = "",
+    roi: Sequence[float] | None = None,
+    **options: Any,
+) -> relax.Expr:
+    """Resamples each axis that `sizes` names by its letter in `layout`."""
+    letters = axis_letters(layout, site.dims(data))
+    for letter in sizes:
+        if letter not in letters or letter.lower() in letters:
+            raise ModelError(f"the layout {layout} must have {letter}, in one piece")
+    among("the method", method, ("nearest_neighbor", "linear", "cubic"))
+    rounding = rounding or ("round" if mode == "align_corners" else "floor")
+    axes = tuple(map(letters.index, sizes))
+    resample = Resample(axes, method.removesuffix("_neighbor"), mode, rounding, **options)
+    new = site.shape(list(sizes.values()))
+    if mode != "tf_crop_and_resize":
+        return resample.call(data, new)
+    old = site.dims(data)
+    counts = (
+        R.from_scalars(x, [len(axes)], "float64") for x in (new.values, [old[a] for a in axes])
+    )
+    region = relax.const(roi or [0.0] * 2 * len(axes), "float64")
+    return resample.call(data, new, R.divide(*counts), region)
+
+
+def _resize(rank: int) -> Callable[..., Call]:
+    @operator(f"image.resize{rank}d", f"Resize{rank}DAttrs")
+    def resize(
+        site: CallSite,
+        data: relax.Expr,
+        size: Sizes,
+        roi: tuple[float, ...] | None = None,
+        layout: str = "NC" + spatial_axes(rank),
+        method: str = "linear",
+        coordinate_transformation_mode: str = "half_pixel",
+        rounding_method: str = "",
+        cubic_alpha: float = -0.5,
+        cubic_exclude: int = 0,
+        extrapolation_value: float = 0.0,
+        out_dtype: str | None = None,
+    ) -> Any:
+        """`resize2d` for another number of axes."""
+        if len(size) not in (1, rank):
+            raise ModelError(f"needs {rank} sizes, not {len(size)}")
+        return resampled(
+            site,
+            site.emit(as_dtype(data, out_dtype or dtype_of(data))),
+            layout,
+            dict(zip(spatial_axes(rank), size * (rank // len(size)), strict=True)),
+            method,
+            coordinate_transformation_mode,
+            rounding_method,
+            roi,
+            cubic_alpha=cubic_alpha,
+            exclude_outside=method == "cubic" and bool(cubic_exclude),
+            extrapolation_value=extrapolation_value,
+        )
+
+    return resize
+
+
+resize1d, resize3d = _resize(1), _resize(3)

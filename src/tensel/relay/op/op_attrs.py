@@ -48,6 +48,8 @@ class StackAttrs(Attrs):
 
 
 class TransposeAttrs(Attrs):
+    always_shown = ("axes",)
+
     axes: Ints | None = None
 
 

@@ -7,12 +7,13 @@ from contextlib import suppress
 from inspect import Parameter
 from numbers import Integral, Real
 from types import NoneType, UnionType
-from typing import Any, get_args, get_origin
+from typing import Any, ClassVar, get_args, get_origin
 
 import numpy as np
 
 from tensel.error import ModelError
 from tensel.ir import dtype as dtypes
+from tensel.ir.node import Node
 from tensel.ir.serialization.field_types import field_types
 from tensel.ir.traversal import find_all
 from tensel.ir.type import Structural
@@ -37,6 +38,9 @@ class Attrs(Structural):
     A class attribute's value is the field's default. For a tuple field, any sequence is converted
     and a single item becomes a tuple of one. A field whose name ends in "dtype" holds a dtype.
     """
+
+    # The fields that Relay's text shows even where they have their defaults, as TVM's does.
+    always_shown: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls, abstract: bool = False) -> None:
         super().__init_subclass__(key=None if abstract else f"relay.attrs.{cls.__name__}")
@@ -86,8 +90,9 @@ class Attrs(Structural):
         return {name: getattr(cls, name) for name in cls._fields if hasattr(cls, name)}
 
     def _unusual_items(self) -> list[tuple[str, Any]]:
-        """The fields whose values are not the defaults."""
-        usual = self._expanded(self._defaults())
+        """The fields that Relay's text shows: those whose values are not the defaults."""
+        defaults = self._expanded(self._defaults())
+        usual = {name: value for name, value in defaults.items() if name not in self.always_shown}
         return [
             (name, value)
             for name, value in self.items()
@@ -176,4 +181,4 @@ def _in_words(wanted: Any) -> str:
     if get_origin(wanted) is tuple:
         return f"a list in which each is {_in_words(get_args(wanted)[0])}"
     words = {bool: "a boolean", int: "an integer", float: "a number", str: "a string"}
-    return {**words, NoneType: "None", PrimExpr: "a symbolic size"}[wanted]
+    return {**words, NoneType: "None", PrimExpr: "a symbolic size", Node: "a record"}[wanted]

@@ -7,9 +7,13 @@ from typing import Any
 
 from tensel import relax
 from tensel.relax import op as R
+from tensel.relax.op.selection.sorting import Bucketize, SearchRows
+from tensel.relax.op.selection.unique_and_nonzero import GroupEqual
+from tensel.relax.op.shape_rules import need_rank
 from tensel.relay.expr import Call
 from tensel.relay.op.record import Attrs
 from tensel.relay.op.table import CallSite, operator, rank_of
+from tensel.tir.op import product
 
 
 class ArgsortAttrs(Attrs):
@@ -68,3 +72,37 @@ def _scan(name: str, formula: Callable[..., relax.Expr], noun: str) -> Callable[
 
 
 cumsum, cumprod = _scan("cumsum", R.cumsum, "sum"), _scan("cumprod", R.cumprod, "product")
+
+
+@operator("searchsorted", "SearchSortedAttrs")
+def searchsorted(
+    site: CallSite,
+    sorted_sequence: relax.Expr,
+    values: relax.Expr,
+    right: bool = False,
+    dtype: str = "int32",
+) -> Any:
+    """Where each value would go in a sorted vector, or in its own row of a sorted tensor."""
+    bounds, dims = site.dims(sorted_sequence), site.dims(values)
+    if len(bounds) < 2:
+        return R.astype(Bucketize(False, right).call(values, sorted_sequence), dtype)
+    rows = product(site.same_shape(bounds[:-1], dims[:-1], "the sequences and the values"))
+    operands = (
+        R.reshape(x, site.shape([rows, site.dims(x)[-1]])) for x in (values, sorted_sequence)
+    )
+    return R.astype(R.reshape(SearchRows(False, right).call(*operands), site.shape(dims)), dtype)
+
+
+@operator("unique", "UniqueAttrs", outputs=lambda attrs: 4 + attrs.return_counts)
+def unique(
+    site: CallSite, data: relax.Expr, is_sorted: bool = True, return_counts: bool = False
+) -> Any:
+    """The distinct elements of a vector, in ascending order or as they first occur.
+
+    Gives those, the position where each first occurs, the index of each element among them, their
+    number, and optionally their counts. Every list is padded to the length of `data`.
+    """
+    need_rank("the data", site.dims(data), 1)
+    firsts, groups, sizes, total = site.fields(site.emit(GroupEqual(0).call(data, is_sorted)))
+    indices = [firsts, groups, total, *[sizes] * return_counts]
+    return [R.take(data, firsts, 0, "clip"), *(R.astype(each, "int32") for each in indices)]

@@ -15,6 +15,7 @@ from tensel.relay.op.op_attrs import SplitAttrs, StridedSliceAttrs
 from tensel.relay.op.record import Ints
 from tensel.relay.op.table import CallSite, length_of, operator, rank_of, register, unwrap_constant
 from tensel.tir.expr import PrimExpr
+from tensel.tir.op import product
 
 Bounds = Iterable[int | None] | Expr
 
@@ -154,3 +155,24 @@ def slice_like(
     cropped = range(min(rank, len(others))) if axes is None else normalize_axes(axes, rank)
     ends = [others[normalize_axis(axis, len(others))] for axis in cropped]
     return R.strided_slice(data, cropped, [0] * len(ends), ends, assume_inbound=True)
+
+
+@register("strided_set", None, arity=5)
+def _strided_set(site: CallSite, _: None, x: relax.Expr, v: relax.Expr, *bounds: relax.Expr) -> Any:
+    dims = site.dims(x)
+    positions = site.emit(R.reshape(R.arange(product(dims)), site.shape(dims)))
+    slicing = StridedSliceAttrs(begin=(), end=())
+    targets = _dynamic_strided_slice.translation(site, slicing, positions, *bounds)
+    shape = site.shape(
+        site.same_shape(site.dims(v), site.dims(targets), "the values and the slice")
+    )
+    rows = R.flatten(x), R.flatten(R.reshape(targets, shape)), R.flatten(R.reshape(v, shape))
+    return R.reshape(R.scatter_elements(*rows), site.shape(dims))
+
+
+def strided_set(
+    data: Expr, v: Expr, begin: Bounds, end: Bounds, strides: Bounds | None = None
+) -> Call:
+    """A copy of `data` with `v` in place of `data[begin:end:stride]`."""
+    bounds = begin, end, [1] if strides is None else strides
+    return _strided_set(data, v, *(x if isinstance(x, Expr) else const(x, "int64") for x in bounds))

@@ -22,6 +22,7 @@ import numpy as np
 from tensel import relax
 from tensel.error import ModelError
 from tensel.ir.expr import Op
+from tensel.ir.type import Type
 from tensel.relax.op.program.calls import require
 from tensel.relax.op.selection.unique_and_nonzero import named_sizes
 from tensel.relax.op.shape_rules import ShapeRules
@@ -81,6 +82,12 @@ class CallSite(ShapeRules):
             return list(tensors.fields)
         return [self.emit(relax.TupleGetItem(tensors, i)) for i in range(len(info.fields))]
 
+    def tensors(self, value: relax.Expr) -> list[relax.Expr]:
+        """A tensor by itself, or all the tensors in nested tuples."""
+        if not isinstance(value.struct_info, TupleStructInfo):
+            return [value]
+        return [tensor for field in self.fields(value) for tensor in self.tensors(field)]
+
     def emit(self, expr: Any) -> relax.Expr:
         """Emits the pending checks and then `expr`. Returns a leaf that has struct info."""
         self.emit_checks()
@@ -122,8 +129,11 @@ class Operator:
     op: Op
     record: type[Attrs] | None
     translation: Translation
-    arity: int
+    # None for a user's operator, whose `type_rule` checks its operands and its attributes.
+    arity: int | None
     implied: ImpliedShape | None
+    # `(attrs, operand types)` gives the result's type. By default, the translation does.
+    type_rule: Callable[[Any, Sequence[Type]], Type] | None = None
 
     def __call__(self, *args: Any, **fields: Any) -> Call:
         """A Relay call of this operator, with the keywords as its attributes."""
@@ -131,8 +141,10 @@ class Operator:
         attrs = self.record._from_arguments(values) if self.record else None
         return Call(self.op, map(_as_operand, args), attrs)
 
-    def checked_attrs(self, attrs: Any) -> Attrs | None:
+    def checked_attrs(self, attrs: Any) -> Any:
         """A call's attributes, checked to be this operator's record. None gives the defaults."""
+        if self.arity is None:
+            return attrs
         if not attrs:
             return self.record() if self.record else None
         if type(attrs) is not self.record:
@@ -160,6 +172,7 @@ def register(
 
     def enter(translation: Translation) -> Operator:
         OPERATORS[name] = Operator(Op.register(name), record, translation, arity, implied)
+        OPERATORS[name].op.set_num_inputs(arity)
         return OPERATORS[name]
 
     return enter
@@ -241,7 +254,7 @@ def translate(
     entry = operator_of(op)
     site = CallSite(builder)
     try:
-        if len(args) != entry.arity:
+        if entry.arity not in (None, len(args)):
             raise ModelError(f"takes {entry.arity} operands, not {len(args)}")
         result = entry.translation(site, entry.checked_attrs(attrs), *args)
         site.emit_checks()

@@ -26,6 +26,8 @@ def result_type(op: Op, attrs: Any, argument_types: Sequence[Type]) -> Type:
     """
     symbols, builder = _DimensionMap(), relax.BlockBuilder()
     try:
+        if type_rule := operator_of(op).type_rule:
+            return type_rule(attrs, argument_types)
         args = [relax.Var("operand", symbols.info(each)) for each in argument_types]
     except ModelError as error:
         raise ModelError(f"{op.name}: {error}") from None
@@ -33,6 +35,14 @@ def result_type(op: Op, attrs: Any, argument_types: Sequence[Type]) -> Type:
         attrs = rewrite(attrs, before=lambda x: symbols.dim(x) if isinstance(x, PrimExpr) else None)
     builder._begin_dataflow_block()
     return symbols.type(translate(op, attrs, builder, args).struct_info)
+
+
+def type_of(info: StructInfo) -> Type:
+    """The type of an operand of a translation, with the graph's own symbols as its dimensions."""
+    if isinstance(info, TupleStructInfo):
+        return TupleType(map(type_of, info.fields))
+    assert isinstance(info, TensorStructInfo)
+    return ty.TensorType(dims_of(info) or (), info.dtype)
 
 
 def implied_types(op: Op, attrs: Any, first: Type) -> list[Type] | None:
@@ -47,7 +57,7 @@ def implied_types(op: Op, attrs: Any, first: Type) -> list[Type] | None:
         shape = entry.implied(entry.checked_attrs(attrs), first.shape)
     except ModelError as error:
         raise ModelError(f"{op.name}: {error}") from None
-    return None if shape is None else [ty.TensorType(shape, first.dtype)] * (entry.arity - 1)
+    return None if shape is None else [ty.TensorType(shape, first.dtype)] * (op.num_inputs - 1)
 
 
 class _DimensionMap:

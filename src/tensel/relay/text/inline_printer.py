@@ -161,7 +161,9 @@ class InlinePrinter:
         if attrs is None:
             return []
         if isinstance(attrs, DictAttrs):
-            return [f"{_attribute_name(name)}={self._entry(value)}" for name, value in attrs.items()]
+            return [
+                f"{_attribute_name(name)}={self._entry(value)}" for name, value in attrs.items()
+            ]
         fields = [(name, getattr(attrs, name)) for name in attrs._fields]
         pairs = attrs._unusual_items() if isinstance(attrs, Attrs) else fields
         return [f"{name}={self._value(value)}" for name, value in pairs]

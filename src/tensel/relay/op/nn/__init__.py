@@ -1,6 +1,32 @@
 """Neural network operators, as `relay.nn`. `tensel.relay.op` explains how they are defined."""
 
 from tensel.importing import facades
+from tensel.relay.op.nn.bitserial import (
+    bitpack as bitpack,
+    bitserial_conv2d as bitserial_conv2d,
+    bitserial_dense as bitserial_dense,
+)
+from tensel.relay.op.nn.correlation import correlation as correlation
+from tensel.relay.op.nn.layers import (
+    dilate as dilate,
+    fast_softmax as fast_softmax,
+    mirror_pad as mirror_pad,
+)
+from tensel.relay.op.nn.norms import lrn as lrn
+from tensel.relay.op.nn.pooling import (
+    adaptive_max_pool1d as adaptive_max_pool1d,
+    adaptive_max_pool2d as adaptive_max_pool2d,
+    adaptive_max_pool3d as adaptive_max_pool3d,
+    global_avg_pool1d as global_avg_pool1d,
+    global_avg_pool3d as global_avg_pool3d,
+    global_max_pool1d as global_max_pool1d,
+    global_max_pool3d as global_max_pool3d,
+)
+from tensel.relay.op.nn.resampling import (
+    batch_to_space_nd as batch_to_space_nd,
+    space_to_batch_nd as space_to_batch_nd,
+    upsampling3d as upsampling3d,
+)
 from tensel.relay.op.nn.convolution import (
     conv1d as conv1d,
     conv1d_transpose as conv1d_transpose,

@@ -12,9 +12,9 @@ from tensel import relax
 from tensel.error import ModelError
 from tensel.relax import op as R
 from tensel.relay.expr import Call
-from tensel.relay.op.nn.windows import WindowAttrs, axis_letters, spatial_axes
 from tensel.relay.op.record import Ints
 from tensel.relay.op.table import CallSite, operator
+from tensel.relay.op.windows import WindowAttrs, axis_letters, spatial_axes
 
 
 class ConvAttrs(WindowAttrs, abstract=True):

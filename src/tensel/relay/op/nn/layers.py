@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from tensel import relax
+from tensel import relax, tir
 from tensel.error import ModelError
 from tensel.relax import op as R
-from tensel.relax.op.shape_rules import among, need_rank
+from tensel.relax.op.shape_rules import among, need_at_least, need_rank
 from tensel.relay.expr import Call, Expr, TupleGetItem, const
 from tensel.relay.op.elementwise import as_dtype, unary
 from tensel.relay.op.nn.matmuls import along_axis
+from tensel.relay.op.positions import along, as_scalar
 from tensel.relay.op.record import Attrs, Ints
 from tensel.relay.op.table import CallSite, dtype_of, operator, rank_of, register
 
@@ -42,6 +43,12 @@ class SoftmaxAttrs(Attrs):
 @operator("nn.softmax", SoftmaxAttrs)
 def softmax(site: CallSite, data: relax.Expr, axis: int = -1) -> Any:
     """`exp(data)`, scaled to sum to 1 along an axis."""
+    return R.nn.softmax(data, axis)
+
+
+@operator("nn.fast_softmax", SoftmaxAttrs)
+def fast_softmax(site: CallSite, data: relax.Expr, axis: int = -1) -> Any:
+    """`softmax`, which needs no rougher approximation to be fast."""
     return R.nn.softmax(data, axis)
 
 
@@ -108,3 +115,39 @@ def pad(
     if not isinstance(pad_value, Expr):
         pad_value = const(pad_value, np.asarray(pad_value).dtype.name)
     return _pad(data, pad_value, pad_width=pad_width, pad_mode=pad_mode)
+
+
+@operator("nn.mirror_pad", "MirrorPadAttrs")
+def mirror_pad(
+    site: CallSite, data: relax.Expr, pad_width: tuple[Ints, ...], mode: str = "SYMMETRIC"
+) -> Any:
+    """Widens each axis by its mirror image, which in mode "REFLECT" leaves out the edge."""
+    repeats_edge = among("the mode", mode, ("SYMMETRIC", "REFLECT")) == "SYMMETRIC"
+    need_rank("the data, by its widths,", dims := site.dims(data), len(pad_width))
+    if any(len(pair) != 2 or min(pair) < 0 for pair in pad_width):
+        raise ModelError("pad_width needs two sizes, before and after, for each axis")
+    for axis, (size, (before, after)) in enumerate(zip(dims, pad_width, strict=True)):
+        if widest := max(before, after):
+            message = f"a dimension of {{}} cannot mirror {widest} elements"
+            site.require(size >= widest + (not repeats_edge), message, size)
+            places = R.subtract(R.arange(size + (before + after)), as_scalar(before))
+            places = R.maximum(places, R.subtract(as_scalar(-repeats_edge), places))
+            places = R.minimum(places, R.subtract(as_scalar(2 * size + (repeats_edge - 2)), places))
+            data = R.take(data, places, axis, "clip")
+    return data
+
+
+@operator("nn.dilate", "DilateAttrs")
+def dilate(site: CallSite, data: relax.Expr, strides: Ints, dilation_value: float = 0.0) -> Any:
+    """Moves the elements `strides` apart, with `dilation_value` between them."""
+    need_rank("the data, by its strides,", dims := site.dims(data), len(strides))
+    filling = relax.const(dilation_value, dtype_of(data))
+    for axis, (size, stride) in enumerate(zip(dims, strides, strict=True)):
+        need_at_least("a stride", stride, 1)
+        if stride > 1:
+            (length,) = site.simplify([tir.max((size - 1) * stride + 1, 0)])
+            places, step = R.arange(length), as_scalar(stride)
+            is_kept = R.equal(R.floor_mod(places, step), as_scalar(0))
+            spread = R.take(data, R.floor_divide(places, step), axis, "clip")
+            data = R.where(along(site, is_kept, length, axis, len(dims)), spread, filling)
+    return data

@@ -30,6 +30,8 @@ def _check_units(site: CallSite, units: int | PrimExpr | None, columns: PrimExpr
 
 
 class DenseAttrs(Attrs):
+    always_shown = ("units",)
+
     units: int | PrimExpr | None = None
     out_dtype: str = ""
 

@@ -5,7 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from tensel import relax
+from tensel.error import ModelError
 from tensel.relax import op as R
+from tensel.relax.op.nn.local_response_norm import LocalResponseNorm
 from tensel.relax.op.shape_rules import normalize_axis
 from tensel.relay.op.nn.matmuls import along_axis
 from tensel.relay.op.record import Ints
@@ -89,3 +91,19 @@ def l2_normalize(site: CallSite, data: relax.Expr, eps: float, axis: Ints | None
     """`data / sqrt(max(sum(data ** 2), eps))`, summing over some axes or all."""
     squares = R.sum(R.square(data), axis, keepdims=True)
     return R.divide(data, R.sqrt(R.maximum(squares, relax.const(eps, dtype_of(data)))))
+
+
+@operator("nn.lrn", "LRNAttrs")
+def lrn(
+    site: CallSite,
+    data: relax.Expr,
+    size: int = 5,
+    axis: int = 1,
+    bias: float = 2,
+    alpha: float = 0.00001,
+    beta: float = 0.75,
+) -> Any:
+    """`data / (bias + alpha * m) ** beta`, where `m` is the mean square of `size` channels."""
+    if size % 2 == 0:
+        raise ModelError(f"the size must be odd, not {size}")
+    return LocalResponseNorm(axis, size, alpha, beta, bias).call(data)

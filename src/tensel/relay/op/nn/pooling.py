@@ -5,16 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from tensel import relax
+from tensel import relax, tir
 from tensel.error import ModelError
 from tensel.relax import op as R
 from tensel.relay.expr import Call
-from tensel.relay.op.nn.windows import WindowAttrs, axis_letters, spatial_axes
+from tensel.relay.op.positions import as_scalar
 from tensel.relay.op.record import Attrs, Ints
 from tensel.relay.op.table import CallSite, operator
+from tensel.relay.op.windows import WindowAttrs, axis_letters, spatial_axes
 
 
 class PoolAttrs(WindowAttrs, abstract=True):
+    always_shown = ("pool_size",)
+
     pool_size: Ints = (1,)
     strides: Ints = (1,)
     dilation: Ints = (1,)
@@ -88,16 +91,54 @@ def _adaptive_avg_pool(rank: int) -> Callable[..., Call]:
     return pool
 
 
-def _global_pool(name: str, formula: Callable[..., relax.Expr]) -> Callable[..., Call]:
-    @operator(f"nn.{name}", GlobalPool2DAttrs)
-    def pool(site: CallSite, data: relax.Expr, layout: str = "NCHW", out_layout: str = "") -> Any:
-        """One window over the whole image, which leaves a height and a width of 1."""
-        letters = axis_letters(layout, site.dims(data))
-        if sorted(each for each in letters if each in "HWhw") != ["H", "W"]:
-            raise ModelError(f"the layout {layout} must have H and W, each in one piece")
-        if out_layout not in ("", layout):
-            raise ModelError("the result must keep the data's layout")
-        return formula(data, sorted(map(letters.index, "HW")), keepdims=True)
+def _adaptive_max_pool(rank: int) -> Callable[..., Call]:
+    @operator(f"nn.adaptive_max_pool{rank}d", AdaptivePoolAttrs)
+    def pool(
+        site: CallSite,
+        data: relax.Expr,
+        output_size: Ints | None = None,
+        layout: str = "NC" + spatial_axes(rank),
+        out_layout: str = "",
+    ) -> Any:
+        """The greatest element of each window that `adaptive_avg_pool` would average."""
+        dims, axes = site.dims(data), _pooled_axes(site, data, layout, out_layout, rank)
+        counts = output_size or ()
+        if len(counts) not in (0, 1, rank) or min(counts, default=1) < 1:
+            raise ModelError(f"needs {rank} positive output sizes, not {list(counts)}")
+        for axis, count in zip(axes, counts * rank, strict=False):
+            size, parts = as_scalar(dims[axis]), as_scalar(count)
+            site.require(dims[axis] > 0, "cannot pool a dimension of {}", dims[axis])
+            cuts = R.multiply(R.expand_dims(R.arange(count), 1), size)
+            lasts = R.floor_divide(R.add(cuts, R.subtract(size, as_scalar(1))), parts)
+            # A short window repeats its last element, so that all windows have the same length.
+            (longest,) = site.simplify([tir.min((dims[axis] + 2 * count - 2) // count, dims[axis])])
+            taps = R.minimum(R.add(R.floor_divide(cuts, parts), R.arange(longest)), lasts)
+            data = R.max(R.take(data, taps, axis, "clip"), axis + 1)
+        return data
+
+    return pool
+
+
+def _pooled_axes(site: CallSite, data: relax.Expr, layout: str, out_layout: str, rank: int) -> Ints:
+    letters, wanted = axis_letters(layout, site.dims(data)), spatial_axes(rank)
+    if sorted(each for each in letters if each.upper() in wanted) != list(wanted):
+        raise ModelError(f"the layout {layout} must have {' and '.join(wanted)}, each in one piece")
+    if out_layout not in ("", layout):
+        raise ModelError("the result must keep the data's layout")
+    return tuple(map(letters.index, wanted))
+
+
+def _global_pool(name: str, rank: int, formula: Callable[..., relax.Expr]) -> Callable[..., Call]:
+    @operator(f"nn.{name}{rank}d", GlobalPool2DAttrs)
+    def pool(
+        site: CallSite,
+        data: relax.Expr,
+        layout: str = "NC" + spatial_axes(rank),
+        out_layout: str = "",
+    ) -> Any:
+        """One window over all the spatial axes, which leaves each with a size of 1."""
+        axes = _pooled_axes(site, data, layout, out_layout, rank)
+        return formula(data, sorted(axes), keepdims=True)
 
     return pool
 
@@ -109,5 +150,10 @@ avg_pool1d = _pool("avg_pool1d", AvgPool1DAttrs)
 avg_pool2d = _pool("avg_pool2d", AvgPool2DAttrs)
 avg_pool3d = _pool("avg_pool3d", AvgPool3DAttrs)
 adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = map(_adaptive_avg_pool, (1, 2, 3))
-global_max_pool2d = _global_pool("global_max_pool2d", R.max)
-global_avg_pool2d = _global_pool("global_avg_pool2d", R.mean)
+adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = map(_adaptive_max_pool, (1, 2, 3))
+global_max_pool1d = _global_pool("global_max_pool", 1, R.max)
+global_max_pool2d = _global_pool("global_max_pool", 2, R.max)
+global_max_pool3d = _global_pool("global_max_pool", 3, R.max)
+global_avg_pool1d = _global_pool("global_avg_pool", 1, R.mean)
+global_avg_pool2d = _global_pool("global_avg_pool", 2, R.mean)
+global_avg_pool3d = _global_pool("global_avg_pool", 3, R.mean)
