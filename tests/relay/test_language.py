@@ -41,13 +41,12 @@ def @main(%t: Tensor[(2, ?), float32]) {
   %1 = (%0, 1.5f, meta[relay.Constant][0]);
   let %cell = ref(%1);
   if (True) {
-    expand_dims(%0, axis=0, num_newaxis=1)
+    expand_dims(%0, axis=0)
   } else {
     %cell^
   }
 }"""
     )
-    assert body.astext().endswith("float32 =\n[1., 1.]")
     assert str(var("x") + var("x")) == "free_var %x;\nfree_var %x_1;\nadd(%x, %x_1)"
 
 

@@ -23,6 +23,8 @@ UPWARD_NAMES = {
     "tensel.relax.training.SetupTrainer": "tensel.tvm_interface.setup_trainer:SetupTrainer",
     "tensel.relax.training.Trainer": "tensel.tvm_interface.trainer:Trainer",
     "tensel.relay.build": "tensel.tvm_interface.relay_build:build",
+    "tensel.relay.build_module.build": "tensel.tvm_interface.relay_build:build",
+    "tensel.relay.build_module.create_executor": "tensel.relay:create_executor",
     "tensel.relay.create_executor": "tensel.tvm_interface.relay_executor:create_executor",
     "tensel.relay.expr.Function": "tensel.relay.function:Function",
     "tensel.relay.expr.bind": "tensel.relay.analysis.variables:bind",
@@ -30,7 +32,10 @@ UPWARD_NAMES = {
     "tensel.tir.build": "tensel.tvm_interface.build:build_loop_functions",
     "tensel.tir.comm_reducer": "tensel.te:comm_reducer",
     "tensel.tir.sum": "tensel.te:sum",
-    # The parts of Relay that TVM also has in `ir`
+    # The parts of Relay that TVM also has in other packages
+    "tensel.parser": "tensel.relay.parser",
+    "tensel.runtime.load_param_dict": "tensel.relay:load_param_dict",
+    "tensel.runtime.save_param_dict": "tensel.relay:save_param_dict",
     "tensel.ir.Constructor": "tensel.relay:Constructor",
     "tensel.ir.IncompleteType": "tensel.relay:IncompleteType",
     "tensel.ir.RelayExpr": "tensel.relay:Expr",

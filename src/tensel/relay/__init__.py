@@ -11,6 +11,7 @@ Read `expr.py` first, then follow a program through the folders:
 - `op/` builds calls of operators, and translates them.
 - `inference/` gives every expression a type.
 - `lowering/` turns a typed module into a graph module.
+- `autodiff/` differentiates a function.
 
 `analysis/`, `traversal.py` and `text/` serve all of these. `prelude/` is the standard library.
 """
@@ -21,6 +22,7 @@ from tensel.relay import (
     adt as adt,
     analysis as analysis,
     backend as backend,
+    build_module as build_module,
     expr as expr,
     expr_functor as expr_functor,
     function as function,
@@ -101,6 +103,7 @@ facades.export_imported(
     "analysis",
     "annotation",
     "backend",
+    "build_module",
     "expr",
     "expr_functor",
     "function",

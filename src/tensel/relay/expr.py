@@ -172,12 +172,14 @@ class Constant(Expr, key="relay.Constant"):
         return runtime.Tensor(self.array)
 
 
-def const(value: Any, dtype: str | None = None, span: Span | None = None) -> Constant:
+def const(value: Any, dtype: str | TensorType | None = None, span: Span | None = None) -> Constant:
     """A constant with its own copy of `value`.
 
     With no dtype, 64-bit data narrows to 32 bits, unless it is a `runtime.Tensor`.
     """
-    if dtype is None and isinstance(value, runtime.Tensor):
+    if isinstance(dtype, TensorType):
+        dtype = dtype.dtype
+    elif dtype is None and isinstance(value, runtime.Tensor):
         dtype = value.dtype.name
     return Constant(relax.const(value, dtype).array, span)
 

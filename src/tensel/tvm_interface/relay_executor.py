@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,10 +18,12 @@ from tensel.relay.adt import Constructor
 from tensel.relay.expr import Constant, Expr, GlobalVar, Let, TupleWrapper, Var, as_expr
 from tensel.relay.function import Function
 from tensel.relay.lowering import ONLY_ENTRY
+from tensel.runtime import Model
 from tensel.runtime.devices import is_usable_gpu
 from tensel.runtime.values.objects import ConstructorValue, map_value
 from tensel.runtime.values.tensor import Tensor
 from tensel.target import Target
+from tensel.tvm_interface.relay_graph_executor import as_input
 
 _KINDS = ("debug", "graph", "vm", "aot")
 
@@ -28,17 +31,17 @@ _KINDS = ("debug", "graph", "vm", "aot")
 class Executor:
     """Evaluates expressions that may use the functions and data types of a module."""
 
-    def __init__(self, mod: IRModule, target: Target, params: Mapping[str, Any]) -> None:
-        self.mod, self.target, self._params = mod, target, params
+    def __init__(self, kind: str, mod: IRModule, target: Target, params: Mapping[str, Any]) -> None:
+        self.mod, self.target, self._kind, self._params = mod, target, kind, params
 
-    def evaluate(self, expr: Any = None, binds: Mapping[Var, Expr] | None = None) -> Any:
+    def evaluate(self, expr: Any = None, binds: Mapping[Var, Any] | None = None) -> Any:
         """The value of `expr`, by default "main". A function evaluates to a Python callable.
 
-        `binds` gives expressions for its free variables.
+        `binds` gives expressions or arrays for its free variables.
         """
         expr = GlobalVar("main") if expr is None else as_expr(expr)
         for var, value in reversed(list((binds or {}).items())):
-            expr = Let(var, value, expr)
+            expr = Let(var, Constant(value) if isinstance(value, np.ndarray) else value, expr)
         module = self.mod.clone()
         if isinstance(expr, GlobalVar):
             return self._compile(module, expr.name_hint)
@@ -57,12 +60,23 @@ class Executor:
             for data in module.type_definitions.values()
             for each in data.constructors
         }
-        return _Callable(self, model[name], constructors)
+        function = model[name]
+        is_graph = self._kind == "graph"
+        return _Callable(
+            self, partial(_call_converting, function) if is_graph else function, constructors
+        )
 
     def _argument(self, value: Any) -> Any:
         if isinstance(value, Constant):
             return value.array
         return self.evaluate(value) if isinstance(value, Expr | TupleWrapper) else value
+
+
+def _call_converting(model: Model, /, *args: Any, **kwargs: Any) -> Any:
+    """Calls a model as TVM's graph executor does, which converts arrays to the inputs' dtypes."""
+    specs = {spec.name: spec for spec in model.inputs}
+    args = (*map(as_input, args, model.inputs), *args[len(model.inputs) :])
+    return model(*args, **{name: as_input(x, specs.get(name)) for name, x in kwargs.items()})
 
 
 @dataclass(eq=False)
@@ -107,4 +121,4 @@ def create_executor(
     chosen = Target(target or ("cuda" if on_gpu else "host"))
     if on_gpu and not chosen.gpu:
         raise ArgumentError(f"a GPU cannot run code for {chosen}: pass target='cuda'")
-    return Executor(IRModule() if mod is None else mod, chosen, params or {})
+    return Executor(kind, IRModule() if mod is None else mod, chosen, params or {})

@@ -316,7 +316,213 @@ IMAGES = [
     ),
 ]
 
+
+def updated(x, index, values):
+    x = x.copy()
+    x[index] = values
+    return x
+
+
+def banded(x, diagonals):
+    """Diagonals 1, 0 and -1 of 3 by 3 matrices: the first right-aligned, the last left-aligned."""
+    x = updated(x, (..., [0, 1], [1, 2]), diagonals[..., 0, 1:])
+    x = updated(x, (..., [0, 1, 2], [0, 1, 2]), diagonals[..., 1, :])
+    return updated(x, (..., [1, 2], [0, 1]), diagonals[..., 2, :2])
+
+
+def spectrogram(x, window):
+    spectra = np.fft.rfft(sliding_window_view(x, 4, 1)[:, ::2] * np.pad(window, 1)).swapaxes(1, 2)
+    return np.stack([spectra.real, spectra.imag], -1).astype("float32")
+
+
+def fourier(real, imaginary):
+    spectrum = np.fft.fft(real + 1j * imaginary)
+    return [spectrum.real.astype("float32"), spectrum.imag.astype("float32")]
+
+
+def correlated(a, b):
+    a, b = (np.pad(x, [(0, 0), (0, 0), (2, 2), (2, 2)]) for x in (a, b))
+    shifts = [np.roll(b, (-y, -x), (2, 3)) for y in (-1, 0, 1) for x in (-1, 0, 1)]
+    return np.stack([windows((a * s)[..., 1:-1, 1:-1], 3, 2).mean((1, -1)) for s in shifts], 1)
+
+
+def adaptive_peaks(x, count):
+    for axis in range(2, x.ndim):
+        size = x.shape[axis]
+        cuts = [range(i * size // count, -(-(i + 1) * size // count)) for i in range(count)]
+        x = np.stack([x.take(cut, axis).max(axis) for cut in cuts], axis)
+    return x
+
+
+def local_response(x):
+    squares = sliding_window_view(np.pad(x * x, [(0, 0), (1, 1), (0, 0)]), 3, 1).mean(-1)
+    return x / (2 + 0.5 * squares) ** 0.75
+
+
+def blocks_to_batch(x):
+    return np.concatenate([np.pad(x, [(0, 0), (1, 0), (0, 0)])[:, i::2] for i in (0, 1)])
+
+
+def pooling(rank):
+    x, axes = floats(1, 2, *[5] * rank), tuple(range(2, 2 + rank))
+    peak, mean, adaptive = (
+        getattr(nn, f"{name}_pool{rank}d") for name in ("global_max", "global_avg", "adaptive_max")
+    )
+    return [
+        Case(peak, lambda x: x.max(axes, keepdims=True), [x]),
+        Case(mean, lambda x: x.mean(axes, keepdims=True), [x]),
+        Case(lambda x: adaptive(x, 3), lambda x: adaptive_peaks(x, 3), [x]),
+    ]
+
+
+ROWS, SHORTS = np.array([[0, 1], [2, 0], [2, 3]]), ints(2, 2, 3, 3).astype("int16")
+COORDINATES = [
+    Case(
+        relay.unravel_index,
+        lambda i, s: np.int32(np.unravel_index(i, s)),
+        [vector(7, 22), vector(2, 3, 4)],
+    ),
+    Case(relay.invert_permutation, lambda x: np.argsort(x).astype("int32"), [vector(2, 0, 3, 1)]),
+    Case(
+        lambda i, v: relay.sparse_to_dense(i, (3, 4), v, 2),
+        lambda i, v: updated(np.full((3, 4), 2, "float32"), tuple(i.T), v),
+        [ROWS, floats(3)],
+    ),
+    Case(
+        relay.sparse_reshape,
+        lambda *_: [np.array([[0, 0, 1], [1, 1, 0], [1, 2, 1]]), vector(2, 3, 2)],
+        [ROWS, vector(3, 4), vector(2, -1, 2)],
+    ),
+    Case(
+        relay.sparse_fill_empty_rows,
+        lambda *_: [
+            [[0, 1], [1, 0], [2, 0], [2, 3], [3, 0]],
+            vector(1, 9, 2, 3, 9),
+            [False, True] * 2,
+        ],
+        [ROWS, vector(1, 2, 3), vector(4, 4), vector(9)],
+    ),
+    Case(relay.segment_sum, lambda x, i: scattered(np.zeros_like(x), i, x), [X, vector(2, 0, 2)]),
+    Case(
+        lambda x: relay.unique(x, False, True),
+        lambda _: [
+            vector(*v) for v in ([4, 1, 2, 4], [0, 1, 3, 0], [0, 1, 0, 2], [3], [2, 1, 1, 0])
+        ],
+        [vector(4, 1, 4, 2)],
+    ),
+    Case(
+        lambda s, v: relay.searchsorted(s, v, right=True),
+        lambda s, v: np.int32([np.searchsorted(*pair, "right") for pair in zip(s, v, strict=True)]),
+        [np.sort(ints(2, 5)), ints(2, 3)],
+    ),
+    Case(
+        lambda x, v: relay.strided_set(x, v, [0, -1], [3, 0], [2, -2]),
+        lambda x, v: updated(x, np.s_[0:3:2, -1:0:-2], v),
+        [X, floats(2, 2)],
+    ),
+    Case(
+        lambda x, d: relay.matrix_set_diag(x, d, (-1, 1)),
+        banded,
+        [floats(2, 3, 3), floats(2, 3, 3)],
+    ),
+]
+SEQUENCES = [
+    Case(
+        lambda x, n: relay.sequence_mask(x, n, 7, 1),
+        lambda x, n: np.where(np.arange(4) < n[:, None], x, np.float32(7)),
+        [X, vector(0, 2, 9)],
+    ),
+    Case(
+        relay.reverse_sequence,
+        lambda x, n: np.array([[*r[:k][::-1], *r[k:]] for r, k in zip(x, n, strict=True)]),
+        [X, vector(0, 3, 9)],
+    ),
+    Case(
+        lambda x: relay.sliding_window(x, 1, (2, 3), (1, 2)),
+        lambda x: sliding_window_view(x, (2, 3), (1, 2))[:, :, ::2],
+        [floats(2, 3, 6)],
+    ),
+    Case(relay.dft, fourier, [X, floats(3, 4)]),
+    Case(lambda x, w: relay.stft(x, 4, 2, 2, w), spectrogram, [floats(2, 9), floats(2)]),
+]
+BITS = [
+    Case(lambda x: relay.reinterpret(x, "int32"), lambda x: x.view("int32"), [X]),
+    Case(
+        lambda x: relay.fixed_point_multiply(x, 3 << 29, -1), lambda x: (3 * x + 4) // 8, [ints(9)]
+    ),
+    Case(
+        lambda x, w: nn.bitserial_dense(x, w, None, 2, 2),
+        lambda x, w: (x & 3) @ (2 * (w & 3) - 3).T,
+        [SHORTS[0, 0], SHORTS[1, 1]],
+    ),
+    Case(
+        lambda x, w: nn.bitserial_conv2d(x, w, activation_bits=2, unipolar=False),
+        lambda x, w: convolve(x & 3, w & 1),
+        [SHORTS, SHORTS[::-1].copy()],
+        (1,),
+    ),
+    Case(
+        lambda x: nn.bitpack(x, 2, 1, 0, "uint8"),
+        lambda x: np.stack([np.packbits(x >> bit & 1, 1) for bit in (0, 1)]),
+        [ints(3, 16)],
+    ),
+    *(
+        Case(mark, np.copy, [X])
+        for mark in (relay.annotation.checkpoint, relay.annotation.stop_fusion)
+    ),
+]
+REARRANGEMENTS = [
+    Case(
+        lambda x: relay.layout_transform(x, "NCW2c", "WNC3c"),
+        lambda x: x.swapaxes(2, 3).reshape(2, 2, 3, 4).transpose(3, 0, 1, 2),
+        [floats(2, 3, 4, 2)],
+    ),
+    *(
+        Case(
+            lambda x, mode=mode: nn.mirror_pad(x, [(2, 0), (1, 3)], mode),
+            lambda x, mode=mode: np.pad(x, [(2, 0), (1, 3)], mode.lower()),
+            [X],
+        )
+        for mode in ("SYMMETRIC", "REFLECT")
+    ),
+    Case(
+        lambda x: nn.dilate(x, (2, 3), 1),
+        lambda x: updated(np.ones((5, 10), "float32"), np.s_[::2, ::3], x),
+        [X],
+    ),
+    Case(lambda x: nn.space_to_batch_nd(x, [2], [(1, 0)]), blocks_to_batch, [CUBE]),
+    Case(lambda x: nn.batch_to_space_nd(x, [2], [(1, 0)]), lambda _: CUBE, [blocks_to_batch(CUBE)]),
+    Case(lambda x: nn.lrn(x, 3, alpha=0.5), local_response, [CUBE]),
+    Case(nn.fast_softmax, lambda x: softmax(x, -1), [X]),
+    Case(
+        lambda a, b: nn.correlation(a, b, 3, 1, 2, 1, 2, True, "NCHW"),
+        correlated,
+        [floats(1, 2, 4, 5), floats(1, 2, 4, 5)],
+    ),
+    Case(
+        lambda x: nn.upsampling3d(x, 2, 1, 3, coordinate_transformation_mode="asymmetric"),
+        lambda x: x.repeat(2, 2).repeat(3, 4),
+        [CUBE[None, None]],
+    ),
+    Case(lambda x: relay.image.resize1d(x, 2), lambda x: windows(x, 2, 2).mean(-1), [CUBE]),
+    Case(
+        lambda x: relay.image.resize1d(x, 2, (1 / 3, 1), "NCW", "linear", "tf_crop_and_resize"),
+        lambda x: x[..., 1::2],
+        [CUBE],
+    ),
+    Case(
+        lambda x: relay.image.resize3d(x, (1, 1, 2)),
+        lambda x: windows(x, 2, 2).mean(-1),
+        [floats(1, 2, 2, 2, 4)],
+    ),
+]
+
 GROUPS = {
+    "coordinates": COORDINATES,
+    "sequences": SEQUENCES,
+    "bits": BITS,
+    "rearrangements": REARRANGEMENTS,
+    "whole and adaptive pooling": [case for rank in (1, 2, 3) for case in pooling(rank)],
     "elementwise": ELEMENTWISE,
     "creation": CREATION,
     "computed shapes": COMPUTED_SHAPES,

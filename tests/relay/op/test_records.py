@@ -43,9 +43,9 @@ def test_a_call_holds_the_record_that_its_key_builds(name):
     assert pickle.loads(pickle.dumps(made)) == copy.deepcopy(made) == made
     rebuilt = relay.Call(call.op, call.args, made)
     ir.assert_structural_equal(typed([X], rebuilt), typed([X], call))
+    assert relay.parse_expr(str(call)).attrs == made
     for field, value in fields.items():
         assert f"{field}={value!r}" in repr(made)
-        assert value is None or f"{field}=" in repr(call)
         with pytest.raises(AttributeError, match="immutable"):
             setattr(made, field, value)
 

@@ -17,7 +17,9 @@ each_group = pytest.mark.parametrize("cases", GROUPS.values(), ids=GROUPS)
 def test_every_operator_has_a_case():
     calls = [case.program("static")[1] for cases in GROUPS.values() for case in cases]
     covered = {op.name for op in find_all(calls, ir.Op)} | {draw.__name__ for draw in DRAWS}
-    assert set(OPERATORS) - covered == {"contrib_reverse_reshape"}  # Drawn with `reshape`.
+    built_in = {name for name, entry in OPERATORS.items() if entry.arity is not None}
+    # The first is drawn with `reshape`, and test_gradient.py has the second.
+    assert built_in - covered == {"contrib_reverse_reshape", "pullback"}
 
 
 @each_group
@@ -37,6 +39,12 @@ def test_values(cases):
 def test_calls_are_stored_whole(cases):
     calls = [case.program("static")[1] for case in cases]
     ir.assert_structural_equal(ir.load_json(ir.save_json(calls)), calls, map_free_vars=True)
+
+
+@each_group
+def test_calls_parse_back(cases):
+    calls = relay.Tuple(case.program("symbolic")[1] for case in cases)
+    ir.assert_structural_equal(relay.parse_expr(calls.astext()), calls, map_free_vars=True)
 
 
 @pytest.mark.parametrize("module", [relay.op, relay.nn, relay.image])

@@ -116,7 +116,7 @@ def matrix_set_diag(
 ) -> Any:
     """Replaces diagonal `k` of each matrix, or those from `k[1]` down to `k[0]` by one row each.
 
-    `align` says at which end of its row a short diagonal lies: first above the main one, then below.
+    `align` gives the end of its row at which a short diagonal lies: above the main one, and below.
     """
     need_least_rank("the data", dims := site.dims(data), 2)
     among("align", align, ("LEFT_LEFT", "LEFT_RIGHT", "RIGHT_LEFT", "RIGHT_RIGHT"))

@@ -45,7 +45,9 @@ def bitserial_dense(
     """`dense` on the low bits of integers."""
     need_rank("the weight", site.dims(weight), 2)
     if units is not None:
-        site.equal(units, site.dims(weight)[0], "the units and the weight's outputs")
+        outputs, inputs = site.dims(weight)
+        outputs = site.equal(units, outputs, "the units and the weight's outputs")
+        weight = site.emit(R.reshape(weight, site.shape([outputs, inputs])))
     weight = _low_bits(weight, weight_bits, out_dtype, unipolar)
     return R.linear(_low_bits(data, data_bits, out_dtype), weight)
 

@@ -118,7 +118,7 @@ def _block_layout(dims: Dims, block_shape: Ints, margins: tuple[Ints, ...]) -> l
 
 
 def _blocks_first(count: int, rank: int) -> list[int]:
-    """The order from (batch, outer, inner, outer, inner, ..., rest) to (inners, batch, outers, rest)."""
+    """Reorders (batch, outer, inner, outer, inner, ..., rest) as (inners, batch, outers, rest)."""
     end = 2 * count + 1
     return [*range(2, end, 2), 0, *range(1, end, 2), *range(end, rank + count)]
 
