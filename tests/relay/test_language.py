@@ -82,7 +82,8 @@ def test_a_module_is_stored_whole(codec):
     loaded = codec[1](codec[0](module))
     ir.assert_structural_equal(loaded, module, map_free_vars=True)
     ir.assert_structural_equal(InferType()(loaded), InferType()(module))
-    assert str(loaded) == str(module) and loaded.get_constructor(nil.tag) == nil
+    typed = relay.transform.InferType()
+    assert str(typed(loaded)) == str(typed(module)) and loaded.get_constructor(nil.tag) == nil
 
 
 def test_a_signature_of_version_1_opens():

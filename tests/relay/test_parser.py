@@ -103,7 +103,7 @@ def test_random_programs_parse_back():
 
 
 def test_the_prelude_parses_back_with_its_types():
-    assert "/* ty=List[a] */" in str(MODULE)
+    assert "/* ty=List[A] */" in str(MODULE)
     for text in MODULE.astext(), str(MODULE):
         ir.assert_structural_equal(relay.fromtext(text), MODULE)
 

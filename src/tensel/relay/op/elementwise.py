@@ -154,7 +154,7 @@ def reinterpret(site: CallSite, data: relax.Expr, dtype: str) -> Any:
 def fixed_point_multiply(site: CallSite, data: relax.Expr, multiplier: int, shift: int) -> Any:
     """`data * multiplier * 2 ** (shift - 31)` in integers, with ties rounded up."""
     in_domain("integers", dtype_of(data))
-    if not (-31 <= shift <= 30 and abs(multiplier) <= 2**31):
+    if not (-31 <= shift <= 30 and -(2**31) <= multiplier < 2**31):
         raise ModelError("needs a multiplier of 32 bits, and a shift from -31 to 30")
     product = R.multiply(as_dtype(data, "int64"), relax.const(multiplier, "int64"))
     rounded = R.add(product, relax.const(1 << (30 - shift), "int64"))

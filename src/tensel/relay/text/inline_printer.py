@@ -51,7 +51,11 @@ class InlinePrinter:
         self._places: dict[int, str] = {}
         self._exact, self._comments = exact, comments
         self._type_parts = 0
-        self._data_type_names: list[str] = []
+        self.avoid_names(())
+
+    def avoid_names(self, data_types: Iterable[str]) -> None:
+        """Keeps type variables from taking the names of these data types."""
+        self._data_type_names = list(data_types)
         self._forget_names()
 
     def _forget_names(self) -> None:

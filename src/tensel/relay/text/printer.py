@@ -17,8 +17,9 @@ from collections.abc import Iterable
 
 from tensel.ir.module import IRModule
 from tensel.ir.node import Node
-from tensel.ir.traversal import walk
+from tensel.ir.traversal import find_all, walk
 from tensel.ir.type import (
+    GlobalTypeVar,
     PrimType,
     RelayPrintable,
     Type,
@@ -58,7 +59,7 @@ class _Printer(InlinePrinter):
         self.lines.append("  " * min(self._depth, _MAX_INDENT) + text)
 
     def module(self, module: IRModule) -> None:
-        self._data_type_names = [name for name, _ in module.data_types]
+        self.avoid_names(name for name, _ in module.data_types)
         for _, definition in module.data_types:
             self._begin_definition()
             self.lines += [*self.type(definition).split("\n"), ""]
@@ -195,6 +196,7 @@ def _text(node: Node, show_meta: bool) -> str | None:
         case IRModule():
             printer.module(node)
         case e.Expr():
+            printer.avoid_names(each.name_hint for each in find_all(node, GlobalTypeVar))
             printer.expression(node)
     if show_meta:
         printer.lines.insert(0, f'#[version = "{VERSION}"]')
