@@ -166,7 +166,7 @@ one = const(1)
         (Function([v := var("v", a)], v, b, [a, b]), "the body has type a, but b is expected"),
         (Function([x], x(x)), "a type cannot contain itself"),
         (Function([x], x), "known only as ?: add an annotation\n    %x"),
-        (nil(), "known only as"),
+        (prelude.hd(nil()), "known only as"),
         (one(one), "the callee has type int32, but a function is expected"),
         (some(one, one), "fn [A](A) -> Option[A] cannot take 2 arguments"),
         (relay.TupleGetItem(one, 0), "has type int32, but a tuple is expected"),
@@ -190,6 +190,10 @@ one = const(1)
 def test_errors(expr, message):
     with pytest.raises(ModelError, match=re.escape(message)):
         infer(expr)
+
+
+def test_a_list_that_stays_empty_needs_no_annotation():
+    assert relay.create_executor(mod=prelude.mod).evaluate(prelude.length(nil())) == 0
 
 
 def test_a_global_cannot_take_on_its_callers_type_parameter():

@@ -74,7 +74,8 @@ class FoldConstant(FunctionRewrite):
 
 def _constant_values(function: Function) -> dict[e.Expr, e.Expr]:
     """The values of the largest constant calls, from one compilation if none of them fails."""
-    order, known = post_order(function, subexpressions), set()
+    order = post_order(function, subexpressions)
+    known: set[e.Expr] = set()
     for node in order:
         is_call = _is_pure_operator(node) and node.op.name not in _FILLS
         can_fold = isinstance(node, e.Constant | e.Tuple) or is_call
@@ -114,11 +115,11 @@ def _decided(values: dict[e.Expr, e.Expr], old: Any, new: Any) -> Any:
         case e.TupleGetItem(tuple_value=e.Tuple(fields=fields)) if all(map(_has_no_effect, fields)):
             return fields[new.index]
         case e.Call(op=Op(name="shape_of" | "ndarray_size" as name)):
-            t = old.args[0]._checked_type_
+            t = old._checked_type_ and old.args[0]._checked_type_
             is_static = isinstance(t, TensorType) and all(isinstance(n, IntImm) for n in t.shape)
             if is_static and _has_no_effect(new.args[0]):
                 value = t.concrete_shape if name == "shape_of" else math.prod(t.concrete_shape)
-                return e.const(value, new.attrs.dtype if new.attrs else "int32")
+                return e.const(value, old.checked_type.dtype)
     return new
 
 

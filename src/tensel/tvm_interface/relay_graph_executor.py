@@ -147,7 +147,7 @@ class GraphModule:
         """Sets the inputs that `relay.save_param_dict` has stored."""
         from tensel.relay.param_dict import load_param_dict  # A run needs no compiler otherwise.
 
-        self.set_input(**load_param_dict(params_bytes))
+        self.set_input(None, None, **load_param_dict(params_bytes))
 
     def get_input(self, index: str | int, out: Any = None) -> Any:
         """The tensor that runs read, which may be written. It starts as zeros."""
@@ -200,7 +200,7 @@ class GraphModule:
     ) -> BenchmarkResult:
         """Times runs on the inputs `kwargs`. With `end_to_end`, setting those is timed too."""
         self.set_input(**kwargs)
-        cooling = {
+        cooling: dict[str, Any] = {
             "cooldown_interval_ms": cooldown_interval_ms,
             "repeats_to_cooldown": repeats_to_cooldown,
         }

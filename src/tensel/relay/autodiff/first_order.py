@@ -36,7 +36,7 @@ def first_order_gradient(function: Function, all_fields: bool) -> e.Expr:
     """The tuple of a typed function's result and the gradients of its parameters."""
     body, walk = function.body, _Backpropagation(function)
     paths = seeded_paths(body.checked_type, all_fields)
-    seed = {path: op.ones_like(at_path(body, path)) for path in paths}
+    seed: _Adjoint = {path: op.ones_like(at_path(body, path)) for path in paths}
     values = {node: node for node in post_order([body, *function.params], subexpressions)}
     return e.Tuple([body, trampoline(walk.gradients(body, seed, function.params, values))])
 

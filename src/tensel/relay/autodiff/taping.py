@@ -172,6 +172,7 @@ class _Taping:
         """A global function that is `convert` for one data type."""
         if (t, conversion) in self._converters:
             return self._converters[t, conversion]
+        assert isinstance(t.func, GlobalTypeVar)
         data = self._module[t.func]
         if len(self._converters) >= _MAX_CONVERSIONS:
             raise UnsupportedError(

@@ -7,7 +7,8 @@ from typing import Any
 
 from tensel.ir.module import IRModule
 from tensel.ir.node import Node
-from tensel.ir.type import Type
+from tensel.ir.traversal import find_all
+from tensel.ir.type import TupleType, Type, TypeCall
 from tensel.relay import adt, analysis, ty
 from tensel.relay import expr as e
 from tensel.relay.function import Function
@@ -21,6 +22,7 @@ def infer_types(module: IRModule) -> IRModule:
     """A module in which every Relay expression has its type."""
     checker = ModuleChecker(module)
     checker.check()
+    _default_type_arguments(checker)
     names: dict[str, e.GlobalVar] = {}
     for name, found in checker.functions.items():
         function, var = module[name], e.as_expr(module.get_global_var(name))
@@ -39,6 +41,21 @@ def infer_types(module: IRModule) -> IRModule:
     for name, found in checker.functions.items():
         result[names[name]] = rebuild(module[name], partial(_annotate, found, names))
     return result
+
+
+def _default_type_arguments(checker: ModuleChecker) -> None:
+    """Makes the empty tuple of each unknown type that is only an argument of a data type.
+
+    The element type of a list that stays empty is such a one. No value has it, so any type serves.
+    """
+    solver = checker.solver
+    types = (t for found in checker.functions.values() for t in found.types.values())
+    incomplete = [known for known, holes in map(solver.resolve, types) if holes]
+    needed = {id(t) for t in incomplete} | {id(t) for each in solver.pending.values() for t in each}
+    for call in find_all(incomplete, TypeCall):
+        for hole in call.args:
+            if isinstance(solver.find(hole), ty.IncompleteType) and id(hole) not in needed:
+                solver.fill(hole, TupleType([]))
 
 
 def _final_type(t: Type, site: TypingSite) -> Any:

@@ -121,7 +121,8 @@ class ExpressionParser(TypeParser):
                 if tokens.accept("free_var"):
                     self._bound_variable()
                 elif tokens.accept("let"):
-                    lets.append((first, *(yield self._let())))
+                    var, value = yield self._let()
+                    lets.append((first, var, value))
                 elif first.kind == "temporary" and tokens.peek(1).text == "=":
                     tokens.position += 2
                     self._bind(first.text, value := (yield self._operand()))
@@ -179,6 +180,7 @@ class ExpressionParser(TypeParser):
     def _prefixed(self) -> Recursion[Any]:
         """Minus signs, an atom, and then its calls, projections and dereferences."""
         tokens, first, negations = self.tokens, self.tokens.peek(), 0
+        result: Any
         while tokens.accept("-"):
             negations += 1
         if tokens.peek().kind == "number":

@@ -188,6 +188,8 @@ def _text(node: Node, show_meta: bool) -> str | None:
     match node:
         case Type():
             return printer.type(node)
+        case adt.Constructor() if not show_meta:
+            return node.name_hint
         case adt.Pattern():
             return printer.pattern(node)
         case adt.Clause():
