@@ -1,6 +1,7 @@
 """`relay.build` and the graph executor."""
 
 import numpy as np
+import onnx
 import pytest
 
 import tensel
@@ -80,3 +81,25 @@ def test_networks_have_their_published_sizes(network, millions):
         round(sum(x.size for name, x in params.items() if "moving" not in name) / 1e6, 1)
         == millions
     )
+
+
+@pytest.mark.parametrize("freeze_params", [True, False])
+def test_an_onnx_model_is_built_and_evaluated(freeze_params):
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["" : 17]>
+        graph (float[n] x) => (float[n] y) <float[1] w = {3}> { y = Mul(x, w) }""")
+    module, params = relay.frontend.from_onnx(model, {"x": (2,)}, freeze_params=freeze_params)
+    assert list(params) == ([] if freeze_params else ["w"])
+    module = relay.transform.FoldConstant()(module)
+    lib = relay.build(module, "llvm", executor=relay.backend.Executor("graph"), params=params)
+    runner = graph_executor.GraphModule(lib["default"](tensel.cpu()))
+    runner.run(x=np.ones(2))
+    evaluated = relay.create_executor("graph", module, params=params).evaluate()(np.ones(2))
+    assert outputs(runner) == [evaluated.tolist()] == [[3, 3]]
+
+
+def test_a_while_loop():
+    state = [relay.var(name, "int32") for name in ("i", "total")]
+    one, zero = relay.const(1), relay.const(0)
+    loop = relay.loops.while_loop(lambda i, _: i > zero, state, lambda i, s: (i - one, s + i))
+    assert relay.create_executor().evaluate(loop(relay.const(100), zero)) == (0, 5050)

@@ -33,6 +33,17 @@ def main(body):
             "let %r = ref(1); let %old = %r^; let %a = -%x; %r := 2; %a + %old",
             "let %r = ref(1); let %old = %r^; %r := 2; -%x + %old",
         ),
+        (
+            transform.ToANormalForm(),
+            "let %r = ref(%x); %0 = %r^; ((%r := %x * %x; %0), if (%x < %x) { -%0 } else { %0 })",
+            """let %r = ref(%x); let %a = %x * %x; let %b = %r := %a; let %c = %r^; let %d = %x < %x;
+               let %e = if (%d) { let %f = -%c; %f } else { %c }; let %g = (%c, %e); %g""",
+        ),
+        (
+            transform.ToGraphNormalForm(),
+            "let %a = -%x; let %r = ref(%a); let %b = %r^; let %c = %a + %b; %r := %c; %c",
+            "%0 = -%x; let %r = ref(%0); let %b = %r^; %1 = %0 + %b; %r := %1; %1",
+        ),
     ],
 )
 def test_rewrites(rewrite, before, after):

@@ -28,6 +28,7 @@ UPWARD_NAMES = {
     "tensel.relay.create_executor": "tensel.tvm_interface.relay_executor:create_executor",
     "tensel.relay.expr.Function": "tensel.relay.function:Function",
     "tensel.relay.expr.bind": "tensel.relay.analysis.variables:bind",
+    "tensel.relay.frontend.from_onnx": "tensel.tvm_interface.relay_build:from_onnx",
     "tensel.tir.Schedule": "tensel.schedule:Schedule",
     "tensel.tir.build": "tensel.tvm_interface.build:build_loop_functions",
     "tensel.tir.comm_reducer": "tensel.te:comm_reducer",

@@ -16,6 +16,7 @@ from tensel.error import TenselError
 from tensel.importing.lazy import upward
 from tensel.ir.expr import Op
 from tensel.ir.module import IRModule
+from tensel.ir.node import Node
 from tensel.ir.structural import exact_key
 from tensel.ir.transform import Pass
 from tensel.ir.traversal import find_all, post_order
@@ -24,7 +25,13 @@ from tensel.relay.adt import Constructor
 from tensel.relay.analysis.scopes import Scopes
 from tensel.relay.function import Function
 from tensel.relay.inference.annotation import infer_types
-from tensel.relay.traversal import Recursion, rebuild, subexpressions, trampoline
+from tensel.relay.traversal import (
+    Recursion,
+    rebuild,
+    rebuild_forwarding,
+    subexpressions,
+    trampoline,
+)
 from tensel.relay.ty import TensorType
 from tensel.tir.expr import IntImm
 
@@ -67,6 +74,7 @@ class FoldConstant(FunctionRewrite):
             True
         ):  # A bound constant, or a decided branch, may give more operators their operands.
             folded = rebuild(function, partial(_decided, _constant_values(function)))
+            folded = without_bindings(folded, lambda let: _is_constant(let.value))
             if folded is function:
                 return function
             function = folded
@@ -108,8 +116,6 @@ def _decided(values: dict[e.Expr, e.Expr], old: Any, new: Any) -> Any:
     match new:
         case _ if old in values:
             return values[old]
-        case e.Let() if _is_constant(new.value):
-            return _without_binding(new)
         case e.If(cond=e.Constant(array=condition)):
             return new.true_branch if condition else new.false_branch
         case e.TupleGetItem(tuple_value=e.Tuple(fields=fields)) if all(map(_has_no_effect, fields)):
@@ -123,9 +129,16 @@ def _decided(values: dict[e.Expr, e.Expr], old: Any, new: Any) -> Any:
     return new
 
 
-def _without_binding(let: e.Let) -> Any:
-    """The body of a `Let`, with its value in place of its variable."""
-    return rebuild(let.body, lambda old, new: let.value if old is let.var else new)
+def without_bindings(function: Function, is_chosen: Callable[[e.Let], bool]) -> Any:
+    """`function` with the value of each chosen `Let` in place of its variable.
+
+    A variable that is bound twice stays, since a use does not say which value it means.
+    """
+    scopes = Scopes(function)
+    lets = (node for node in scopes.order if isinstance(node, e.Let))
+    chosen = [let for let in lets if len(scopes.binders[let.var]) == 1 and is_chosen(let)]
+    forwarded: dict[Node, e.Expr] = {let.var: let.value for let in chosen}
+    return rebuild_forwarding(function, forwarded | {let: let.body for let in chosen})
 
 
 def _has_no_effect(root: e.Expr) -> bool:
@@ -214,15 +227,10 @@ class DeadCodeElimination(FunctionRewrite):
         if not self._inline_once:
             return function
 
-        def inline(old: Any, new: Any) -> Any:
-            if isinstance(new, e.Let) and uses[new.var] == 1 and _is_movable(new.value):
-                return _without_binding(new)
-            return new
-
-        return rebuild(function, inline)
+        return without_bindings(function, lambda let: uses[let.var] == 1 and is_movable(let.value))
 
 
-def _is_movable(value: e.Expr) -> bool:
+def is_movable(value: e.Expr) -> bool:
     """Whether `value` is the same wherever it is computed."""
     return all(
         isinstance(node, e.Var | e.Constant | e.GlobalVar | e.Tuple | e.TupleGetItem)

@@ -21,6 +21,7 @@ from tensel.relay.autodiff import gradient
 from tensel.relay.expr import Call, Expr, as_expr
 from tensel.relay.function import Function
 from tensel.relay.inference.annotation import infer_types
+from tensel.relay.normal_forms import ToANormalForm, ToGraphNormalForm
 from tensel.relay.simplification import (
     DeadCodeElimination,
     EliminateCommonSubexpr,
@@ -125,4 +126,10 @@ __all__ += [
     "FoldConstant",
     "RemoveUnusedFunctions",
 ]
-__all__ += ["function_pass", "gradient", *defined_names(globals())]
+__all__ += [
+    "ToANormalForm",
+    "ToGraphNormalForm",
+    "function_pass",
+    "gradient",
+    *defined_names(globals()),
+]

@@ -7,7 +7,7 @@ where it would say `x = visit(part)`, it says `x = yield visit(part)`.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from tensel.ir.node import Node
@@ -61,6 +61,26 @@ def rebuild(root: Node, after: Callable[[Any, Any], Node]) -> Any:
     done: dict[int, Node] = {}
     for node in post_order(root, syntax_children):
         done[id(node)] = after(node, map_children(node, lambda part: done.get(id(part), part)))
+    return done[id(root)]
+
+
+def rebuild_forwarding(root: Node, forwarded: Mapping[Any, Node]) -> Any:
+    """Replaces each key of `forwarded` by its value, in which the same replacements are made.
+
+    Raises `KeyError` with a key that is part of its own value.
+    """
+
+    def parts(node: Node) -> list[Node]:
+        return [forwarded[node]] if node in forwarded else syntax_children(node)
+
+    done: dict[int, Node] = {}
+    for node in post_order(root, parts):
+        if any(id(part) not in done for part in parts(node)):
+            raise KeyError(next(key for key in forwarded if id(key) not in done))
+        if node in forwarded:
+            done[id(node)] = done[id(forwarded[node])]
+        else:
+            done[id(node)] = map_children(node, lambda part: done.get(id(part), part))
     return done[id(root)]
 
 

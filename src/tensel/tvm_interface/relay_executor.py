@@ -54,7 +54,9 @@ class Executor:
         names = {param.name_hint for param in module[name].params}
         bound = {key: self._argument(value) for key, value in self._params.items() if key in names}
         passes = [BindParams(name, bound)] if bound else []
-        model = tensel.compile(module.with_attr(ONLY_ENTRY, name), self.target, passes=passes)
+        if isinstance(module[name], Function):  # The importer's modules are in the graph IR.
+            module = module.with_attr(ONLY_ENTRY, name)
+        model = tensel.compile(module, self.target, passes=passes)
         constructors = {
             (each.tag, each.name_hint): each
             for data in module.type_definitions.values()

@@ -25,12 +25,12 @@ def as_input(value: Any, spec: object) -> Any:
 
     What cannot be converted is returned as it is, for the model to refuse.
     """
-    if not (isinstance(spec, TensorSpec) and isinstance(value, np.ndarray | np.generic)):
+    if not (isinstance(spec, TensorSpec) and isinstance(value, np.ndarray | np.generic | float)):
         return value
-    if value.dtype.kind not in "biuf" or value.dtype.name == spec.dtype:
+    if (array := np.asarray(value)).dtype.kind not in "biuf" or array.dtype.name == spec.dtype:
         return value
     with np.errstate(invalid="ignore"):
-        converted = value.astype(spec.dtype)
+        converted = array.astype(spec.dtype)
     return converted if "float" in spec.dtype or np.array_equal(converted, value) else value
 
 

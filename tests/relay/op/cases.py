@@ -517,7 +517,71 @@ REARRANGEMENTS = [
     ),
 ]
 
+COMPUTED_ATTRIBUTES = [
+    Case(relay.tile, np.tile, [X, vector(2, 1, 3)], (1,)),
+    Case(
+        lambda i, n: relay.one_hot(i, relay.const(5.0), relay.const(0.0), n, 0),
+        lambda i, n: 5 * np.eye(n, dtype="float32")[:, i],
+        [vector(2, 0), np.array(3)],
+    ),
+    Case(lambda x, k: relay.trilu(x, k, False), np.tril, [CUBE, np.array(-1)]),
+    Case(
+        lambda x, k: relay.topk(x, k, ret_type="values"),
+        lambda x, k: -np.sort(-x)[:, :k],
+        [X, np.array(2)],
+    ),
+    Case(
+        relay.sparse_to_dense,
+        lambda i, shape, v: updated(np.zeros(shape, "float32"), i, v),
+        [vector(3, 1), vector(5), floats(2)],
+        (1,),
+    ),
+    Case(
+        lambda x, axis: relay.expand_dims(x, axis, 2),
+        lambda x, _: x[:, None, None],
+        [X, np.array(-2)],
+    ),
+    Case(relay.squeeze, lambda x, _: x[0, :, :, 0], [floats(1, 3, 1, 1), vector(-1, 0)], (1,)),
+    Case(
+        lambda x, widths: nn.pad(x, widths, 2),
+        lambda x, widths: np.pad(x, widths, constant_values=2),
+        [X, np.array([[1, 0], [2, 3]])],
+    ),
+    Case(relay.image.resize2d, lambda x, _: windows(x, 2, 2).mean(-1), [IMAGE, vector(1, 2)], (1,)),
+    Case(
+        lambda x, h: nn.upsampling(x, h, 3),
+        lambda x, _: x.repeat(2, 2).repeat(3, 3),
+        [IMAGE, np.array(2.0)],
+    ),
+    Case(
+        lambda x, w: nn.upsampling3d(x, 1, 1, w, coordinate_transformation_mode="asymmetric"),
+        lambda x, _: x.repeat(2, 4),
+        [CUBE[None, None], np.array(2.0)],
+    ),
+]
+BACKWARD = [
+    Case(
+        lambda g, x: nn.conv2d_backward_weight(g, x, padding=1, kernel_size=3),
+        lambda g, x: np.einsum("nohw,nchwk->ock", g, windows(x, 3, 1, 1)).reshape(3, 4, 3, 3),
+        [floats(2, 3, 2, 4), IMAGE],
+    ),
+    Case(
+        lambda g, x: nn.avg_pool2d_grad(g, x, 2, 2),
+        lambda g, x: g.repeat(2, 2).repeat(2, 3) / 4,
+        [floats(2, 4, 1, 2), IMAGE],
+    ),
+    Case(
+        lambda g, x: nn.max_pool2d_grad(g, x, 2, 2),
+        lambda g, x: (
+            g.repeat(2, 2).repeat(2, 3) * (x == windows(x, 2, 2).max(-1).repeat(2, 2).repeat(2, 3))
+        ),
+        [floats(2, 4, 1, 2), IMAGE],
+    ),
+]
+
 GROUPS = {
+    "computed attributes": COMPUTED_ATTRIBUTES,
+    "backward": BACKWARD,
     "coordinates": COORDINATES,
     "sequences": SEQUENCES,
     "bits": BITS,

@@ -18,8 +18,7 @@ def test_every_operator_has_a_case():
     calls = [case.program("static")[1] for cases in GROUPS.values() for case in cases]
     covered = {op.name for op in find_all(calls, ir.Op)} | {draw.__name__ for draw in DRAWS}
     built_in = {name for name, entry in OPERATORS.items() if entry.arity is not None}
-    # The first is drawn with `reshape`, and test_gradient.py has the second.
-    assert built_in - covered == {"contrib_reverse_reshape", "pullback"}
+    assert built_in - covered == {"contrib_reverse_reshape"}  # Drawn with `reshape`.
 
 
 @each_group

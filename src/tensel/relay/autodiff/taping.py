@@ -37,6 +37,7 @@ from tensel.relay.autodiff.adjoints import (
 from tensel.relay.function import Function
 from tensel.relay.inference.solver import instantiate, substitute
 from tensel.relay.lowering.types import data_types_in
+from tensel.relay.steps import Steps
 from tensel.relay.traversal import rebuild
 from tensel.relay.ty import RefType, TensorType
 
@@ -64,22 +65,6 @@ def _accumulate(pair: e.Expr, share: e.Expr) -> e.Expr:
     return e.RefWrite(e.TupleGetItem(pair, 1), op.add(_adjoint(pair), share))
 
 
-class _Steps:
-    """Expressions that are evaluated in the order of their addition."""
-
-    def __init__(self) -> None:
-        self._bindings: list[tuple[e.Var, e.Expr]] = []
-
-    def add(self, value: e.Expr, name: str = "_") -> e.Var:
-        self._bindings.append((e.Var(name), value))
-        return self._bindings[-1][0]
-
-    def then(self, result: e.Expr) -> e.Expr:
-        for var, value in reversed(self._bindings):
-            result = e.Let(var, value, result)
-        return result
-
-
 def taped_gradient(
     function: Function, typed: IRModule, target: IRModule, all_fields: bool
 ) -> e.Expr:
@@ -87,7 +72,7 @@ def taped_gradient(
 
     The twins that it uses are added to `target`.
     """
-    taping, steps, signature = _Taping(typed), _Steps(), function.checked_type
+    taping, steps, signature = _Taping(typed), Steps(), function.checked_type
     tape = steps.add(e.RefCreate(Function([], e.Tuple([]))), "tape")
     args = [
         steps.add(taping.convert(x, x.checked_type, _paired), x.name_hint) for x in function.params
@@ -238,7 +223,7 @@ class _Taping:
         return new
 
     def _operator(self, tape: e.Var, old: e.Call, args: Sequence[e.Expr]) -> e.Expr:
-        steps, operands = _Steps(), []
+        steps, operands = Steps(), []
         # By position, the operands that have adjoints, with their tensors as pairs.
         varying: dict[int, e.Var] = {}
         for index, (original, arg) in enumerate(zip(old.args, args, strict=True)):
@@ -251,7 +236,7 @@ class _Taping:
         t = old.checked_type
         result = steps.add(self.convert(old.replace(args=operands), t, _paired), "y")
         if varying and has_floats(t):
-            earlier, backward = steps.add(e.RefRead(tape), "earlier"), _Steps()
+            earlier, backward = steps.add(e.RefRead(tape), "earlier"), Steps()
             call = old.replace(args=operands)
             call._assign(_checked_type_=t)
             adjoint = backward.add(self.convert(result, t, _adjoint), "adjoint")

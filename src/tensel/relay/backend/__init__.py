@@ -1,5 +1,6 @@
-"""The import path at which programs written for TVM find Relay's run-time values."""
+"""The import path at which programs written for TVM find Relay's run-time values and options."""
 
-from tensel.relay.backend import interpreter
+from tensel.relay.backend import interpreter, te_compiler
+from tensel.relay.backend.options import Executor, Runtime
 
-__all__ = ["interpreter"]
+__all__ = ["Executor", "Runtime", "interpreter", "te_compiler"]

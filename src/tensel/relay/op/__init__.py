@@ -7,7 +7,13 @@ bounds as a tensor.
 """
 
 from tensel.importing import facades
-from tensel.relay.op import annotation as annotation, image as image, nn as nn, op_attrs as op_attrs
+from tensel.relay.op import (
+    annotation as annotation,
+    dynamic as dynamic,
+    image as image,
+    nn as nn,
+    op_attrs as op_attrs,
+)
 from tensel.relay.op.elementwise import (
     fixed_point_multiply as fixed_point_multiply,
     reinterpret as reinterpret,

@@ -63,7 +63,9 @@ def _sparse_to_dense(
     if (rank := rank_of(indices)) > 2:
         raise ModelError(f"the indices cannot have rank {rank}")
     rows = site.emit(R.expand_dims(indices, range(rank, 2)))
-    updates = R.broadcast_to(values, site.dims(rows)[:1])
+    count = site.dims(rows)[0]
+    rows = R.reshape(rows, site.shape([count, len(attrs.output_shape)]))
+    updates = R.broadcast_to(values, [count])
     background = R.full(site.shape(attrs.output_shape), default, dtype_of(values))
     return R.scatter_nd(background, rows, updates)
 
@@ -130,13 +132,17 @@ def sparse_fill_empty_rows(
 def segment_sum(
     site: CallSite, data: relax.Expr, segment_ids: relax.Expr, num_segments: int | None = None
 ) -> Any:
-    """Sums the rows that have the same id. By default, the greatest id is the last segment."""
+    """Sums the rows that have the same id, and leaves out any after the last id.
+
+    By default, the greatest id is the last segment.
+    """
     need_least_rank("the data", dims := site.dims(data), 1)
-    site.same_shape(dims[:1], site.dims(segment_ids), "the rows and their ids")
+    need_rank("the ids", site.dims(segment_ids), 1)
+    rows = R.strided_slice(data, [0], [0], site.dims(segment_ids), assume_inbound=True)
     ids = _wide(site, segment_ids)
     count: Any = num_segments
     if count is None:
         greatest = R.max(R.nn.pad(ids, [0, 1], "constant", -1), keepdims=True)
         (count,) = site.symbols_for(site.emit(R.add(greatest, as_scalar(1))))
     totals = R.zeros(site.shape([count, *dims[1:]]), dtype_of(data))
-    return R.scatter_nd(totals, R.expand_dims(ids, 1), data, "add")
+    return R.scatter_nd(totals, R.expand_dims(ids, 1), rows, "add")

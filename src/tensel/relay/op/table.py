@@ -28,11 +28,13 @@ from tensel.relax.op.selection.unique_and_nonzero import named_sizes
 from tensel.relax.op.shape_rules import ShapeRules
 from tensel.relax.signature import describe
 from tensel.relax.struct_info import Dims, TensorStructInfo, TupleStructInfo, dims_of
-from tensel.relay.expr import Call, Constant, Expr, Tuple, TupleWrapper
+from tensel.relay.expr import Call, Constant, Expr, Tuple, TupleWrapper, const
 from tensel.relay.op.record import Attrs, define_record
 from tensel.tir.expr import IntImm, SizeVar
 
 OPERATORS: dict[str, Operator] = {}
+# For each operator that has a `dynamic_variant`, the stand-in for each field that may be computed.
+_COMPUTED_FIELDS: dict[str, dict[str, Any]] = {}
 
 # `(site, attrs, *operands)` gives a graph expression, or a list of them for a tuple.
 Translation = Callable[..., Any]
@@ -138,6 +140,10 @@ class Operator:
     def __call__(self, *args: Any, **fields: Any) -> Call:
         """A Relay call of this operator, with the keywords as its attributes."""
         values = {name: unwrap_constant(value) for name, value in fields.items()}
+        computed = _COMPUTED_FIELDS.get(self.op.name, {})
+        if any(isinstance(values[name], Expr) for name in computed):
+            operands = (x if isinstance(x := values[name], Expr) else const(x) for name in computed)
+            return OPERATORS[f"dyn.{self.op.name}"](*args, *operands, **values | computed)
         attrs = self.record._from_arguments(values) if self.record else None
         return Call(self.op, map(_as_operand, args), attrs)
 
@@ -176,6 +182,16 @@ def register(
         return OPERATORS[name]
 
     return enter
+
+
+def dynamic_variant(name: str, **stand_ins: Any) -> Callable[[Translation], Operator]:
+    """A decorator for the translation of "dyn." + `name`, which takes some attributes as operands.
+
+    It is called when one of these fields is given as an expression. They then follow the other
+    operands, and the record has their `stand_ins`.
+    """
+    _COMPUTED_FIELDS[name], static = stand_ins, OPERATORS[name]
+    return register(f"dyn.{name}", static.record, static.op.num_inputs + len(stand_ins))
 
 
 def operator(

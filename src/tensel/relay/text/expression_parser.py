@@ -12,9 +12,7 @@ from typing import Any
 
 from tensel.ir.attrs import DictAttrs
 from tensel.ir.expr import Op
-from tensel.ir.node import Node
 from tensel.ir.serialization.construction import make_node
-from tensel.ir.traversal import map_children, post_order
 from tensel.relay import adt
 from tensel.relay import expr as e
 from tensel.relay.function import Function
@@ -22,7 +20,7 @@ from tensel.relay.op.table import OPERATORS
 from tensel.relay.text.metadata import Metadata
 from tensel.relay.text.tokens import Token, Tokens
 from tensel.relay.text.type_parser import TypeParser
-from tensel.relay.traversal import Recursion, syntax_children, trampoline
+from tensel.relay.traversal import Recursion, rebuild_forwarding, trampoline
 
 # The precedence of each infix operator, and the operator that it calls. All associate to the left.
 _INFIX = {
@@ -56,7 +54,7 @@ class ExpressionParser(TypeParser):
         # A recursive function may use a temporary that is defined after it. A placeholder stands
         # for that temporary until `complete` has the whole expression.
         self._awaited: dict[str, tuple[e.Var, Token]] = {}
-        self._arrived: dict[int, tuple[e.Var, Token, e.Expr]] = {}
+        self._arrived: dict[e.Var, tuple[Token, e.Expr]] = {}
 
     def complete(self, parse: Recursion[Any]) -> Any:
         """Runs `parse` on an outermost expression, and replaces the placeholders in it."""
@@ -64,23 +62,15 @@ class ExpressionParser(TypeParser):
         for _, token in self._awaited.values():
             raise self.tokens.error(f"{token.text} is not defined", token)
         arrived, self._arrived, self._symbols = self._arrived, {}, {}
-        if not arrived:
-            return root
-
-        def parts(node: Node) -> list[Any]:
-            return [arrived[id(node)][2]] if id(node) in arrived else syntax_children(node)
-
-        done: dict[int, Node] = {}
-        for node in post_order(root, parts):
-            if any(id(part) not in done for part in parts(node)):
-                token = next(token for key, (_, token, _) in arrived.items() if key not in done)
-                raise self.tokens.error(f"{token.text} is defined in terms of itself", token)
-            done[id(node)] = (
-                done[id(parts(node)[0])]
-                if id(node) in arrived
-                else map_children(node, lambda part: done.get(id(part), part))
+        try:
+            return (
+                rebuild_forwarding(root, {var: value for var, (_, value) in arrived.items()})
+                if arrived
+                else root
             )
-        return done[id(root)]
+        except KeyError as cycle:
+            token = arrived[cycle.args[0]][0]
+            raise self.tokens.error(f"{token.text} is defined in terms of itself", token) from None
 
     @contextmanager
     def _scope(self) -> Iterator[None]:
@@ -127,7 +117,7 @@ class ExpressionParser(TypeParser):
                     tokens.position += 2
                     self._bind(first.text, value := (yield self._operand()))
                     if awaited := self._awaited.pop(first.text, None):
-                        self._arrived[id(awaited[0])] = *awaited, value
+                        self._arrived[awaited[0]] = awaited[1], value
                 else:
                     result = yield self._expression()
                     if tokens.peek().text != ";":

@@ -1,6 +1,11 @@
 """Neural network operators, as `relay.nn`. `tensel.relay.op` explains how they are defined."""
 
 from tensel.importing import facades
+from tensel.relay.op.nn.backward import (
+    avg_pool2d_grad as avg_pool2d_grad,
+    conv2d_backward_weight as conv2d_backward_weight,
+    max_pool2d_grad as max_pool2d_grad,
+)
 from tensel.relay.op.nn.bitserial import (
     bitpack as bitpack,
     bitserial_conv2d as bitserial_conv2d,

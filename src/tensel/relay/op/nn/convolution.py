@@ -75,7 +75,7 @@ class Conv3DTransposeAttrs(ConvTransposeAttrs):
     rank, data_layout, kernel_layout = 3, "NCDHW", "IODHW"
 
 
-def _axis_size(layout: str, shape: Sequence[Any], letter: str) -> Any:
+def axis_size(layout: str, shape: Sequence[Any], letter: str) -> Any:
     """The whole size of an axis, which a blocked layout such as NCHW16c splits in two."""
     letters = axis_letters(layout, shape)
     parts = [dim for each, dim in zip(letters, shape, strict=True) if each.upper() == letter]
@@ -84,11 +84,11 @@ def _axis_size(layout: str, shape: Sequence[Any], letter: str) -> Any:
     return reduce(mul, parts)
 
 
-def _weight_shape(attrs: ConvAttrs, shape: Sequence[Any]) -> Any:
+def weight_shape(attrs: ConvAttrs, shape: Sequence[Any]) -> Any:
     """The weight's shape, if the attributes give `channels` and `kernel_size`."""
     if attrs.channels is None or attrs.kernel_size is None:
         return None
-    sizes = attrs.channel_dims(_axis_size(attrs.data_layout, shape, "C"))
+    sizes = attrs.channel_dims(axis_size(attrs.data_layout, shape, "C"))
     sizes |= zip(spatial_axes(attrs.rank), attrs.kernel_size, strict=True)
     axes = re.findall(r"(\d*)(\D)", attrs.kernel_layout)
     if any(letter.upper() not in sizes for _, letter in axes):
@@ -98,14 +98,14 @@ def _weight_shape(attrs: ConvAttrs, shape: Sequence[Any]) -> Any:
 
 
 def _convolution(name: str, record: type[ConvAttrs]) -> Callable[..., Call]:
-    @operator(f"nn.{name}", record, _weight_shape)
+    @operator(f"nn.{name}", record, weight_shape)
     def convolve(site: CallSite, data: relax.Expr, weight: relax.Expr, attrs: ConvAttrs) -> Any:
         """The correlation of zero-padded data with weights, computed in `out_dtype` if given.
 
         The transpose is the gradient of that for its data. Its `output_padding` widens the far end.
         """
         options = {k: v for k, v in attrs.items() if k not in ("channels", "kernel_size")}
-        dims, inputs = site.dims(weight), _axis_size(attrs.data_layout, site.dims(data), "C")
+        dims, inputs = site.dims(weight), axis_size(attrs.data_layout, site.dims(data), "C")
         if attrs.kernel_layout.isalpha() and _is_depthwise(site, attrs, dims, inputs):
             weight = _as_grouped(site, attrs, weight)
             dims = site.dims(weight)
@@ -113,7 +113,7 @@ def _convolution(name: str, record: type[ConvAttrs]) -> Callable[..., Call]:
         for letter, size in {**stated, "O": attrs.channel_dims(inputs)["O"]}.items():
             if size is not None:
                 message = f"by the attributes, the weight's {letter} is {size}, not {{}}"
-                actual = _axis_size(attrs.kernel_layout, dims, letter)
+                actual = axis_size(attrs.kernel_layout, dims, letter)
                 site.require(actual == size, message, actual)
         return getattr(R.nn, name)(data, weight, **options)
 
@@ -128,7 +128,7 @@ def _is_depthwise(site: CallSite, attrs: ConvAttrs, weight: Sequence[Any], input
     """
     if isinstance(attrs, ConvTransposeAttrs) or attrs.groups == 1:
         return False
-    groups, each = (_axis_size(attrs.kernel_layout, weight, letter) for letter in "OI")
+    groups, each = (axis_size(attrs.kernel_layout, weight, letter) for letter in "OI")
     # The usual form has O equal to the groups too, if each group gives one output.
     is_stated = attrs.channels not in (None, attrs.groups) or site.same(inputs, groups)
     return is_stated and site.same(groups, attrs.groups) and not site.same(each, 1)

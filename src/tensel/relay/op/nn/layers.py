@@ -85,7 +85,8 @@ class PadAttrs(Attrs):
 @register("nn.pad", PadAttrs, arity=2)
 def _pad(site: CallSite, attrs: PadAttrs, x: relax.Expr, value: relax.Expr) -> Any:
     need_rank("the data, by its widths,", site.dims(x), len(attrs.pad_width))
-    need_rank("pad_value", site.dims(value), 0)
+    if rank_of(value):
+        value = site.emit(R.reshape(value, site.shape([])))
     widths = [max(width, 0) for pair in attrs.pad_width for width in pair]
     mode = _PAD_MODES[attrs.pad_mode]
     if mode != "constant":

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 from tensel import relax
-from tensel.error import ModelError
 from tensel.relax import op as R
 from tensel.relax.op.nn.local_response_norm import LocalResponseNorm
 from tensel.relax.op.shape_rules import normalize_axis
@@ -104,6 +103,4 @@ def lrn(
     beta: float = 0.75,
 ) -> Any:
     """`data / (bias + alpha * m) ** beta`, where `m` is the mean square of `size` channels."""
-    if size % 2 == 0:
-        raise ModelError(f"the size must be odd, not {size}")
     return LocalResponseNorm(axis, size, alpha, beta, bias).call(data)
