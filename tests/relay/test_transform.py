@@ -36,7 +36,8 @@ def main(body):
         (
             transform.ToANormalForm(),
             "let %r = ref(%x); %0 = %r^; ((%r := %x * %x; %0), if (%x < %x) { -%0 } else { %0 })",
-            """let %r = ref(%x); let %a = %x * %x; let %b = %r := %a; let %c = %r^; let %d = %x < %x;
+            """let %r = ref(%x); let %a = %x * %x; let %b = %r := %a; let %c = %r^;
+               let %d = %x < %x;
                let %e = if (%d) { let %f = -%c; %f } else { %c }; let %g = (%c, %e); %g""",
         ),
         (

@@ -20,6 +20,7 @@ from tensel.ir.traversal import map_children
 from tensel.ir.type import TupleType, Type
 from tensel.relax import op as R
 from tensel.relax.op import terms
+from tensel.relax.op.adjoints import pullback as graph_pullback
 from tensel.relax.struct_info import TupleStructInfo
 from tensel.relay.op.record import Attrs
 from tensel.relay.op.table import OPERATORS, CallSite, register, translate
@@ -74,7 +75,7 @@ def _translate(
         builder.emit_normalized(binding)
     leaves, adjoint = site.tensors(operand), _shaped_like(site, adjoint, result.struct_info)
     try:
-        found = iter(terms.pullback(_nested(result, bindings), adjoint, leaves))
+        found = iter(graph_pullback(_nested(result, bindings), adjoint, leaves))
     except UnsupportedError as error:
         raise UnsupportedError(f"cannot differentiate {attrs.operator}: {error}") from None
 
