@@ -132,6 +132,9 @@ def test_the_mode_chooses_the_fields_of_a_tuple(mode, slopes):
 
 
 def test_refusals():
+    x, end = variable(3), relay.var("end", shape=(1,), dtype="int32")
+    with pytest.raises(UnsupportedError, match="strided_slice: data decides its shape"):
+        tensel.compile(gradient(relay.Function([x, end], relay.strided_slice(x, [0], end))))
     with pytest.raises(ArgumentError, match="the mode must be"):
         gradient(relay.parse_expr("fn (%x: float32) { %x }"), mode="forward")
     with pytest.raises(ModelError, match="no type parameters"):

@@ -51,6 +51,7 @@ class TensorType(Type, key="relay.TensorType"):
     ) -> None:
         if not isinstance(shape, Iterable) or isinstance(shape, str):
             raise ModelError(f"a shape is a list of dimensions, not {type(shape).__name__}")
+        dtype = "bool" if isinstance(dtype, str) and dtype == "uint1" else dtype  # As in TVM.
         self._assign(shape=tuple(map(_dimension, shape)), dtype=dtypes.canonical(dtype), span=span)
 
     @property

@@ -71,6 +71,10 @@ def _translate(
     with builder._open_sequence() as blocks:
         result = translate(Op.get(attrs.operator), attrs.attrs, builder, args)
     bindings = [binding for block in blocks for binding in block.bindings]
+    if any(
+        isinstance(b, relax.MatchCast) and terms.is_differentiable(b.struct_info) for b in bindings
+    ):
+        raise UnsupportedError(f"cannot differentiate {attrs.operator}: data decides its shape")
     for binding in bindings:
         builder.emit_normalized(binding)
     leaves, adjoint = site.tensors(operand), _shaped_like(site, adjoint, result.struct_info)
