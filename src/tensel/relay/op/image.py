@@ -19,28 +19,6 @@ from tensel.relay.op.windows import axis_letters, spatial_axes
 __all__ = ["resize1d", "resize2d", "resize3d"]
 
 
-@operator("image.resize2d", "Resize2DAttrs")
-def resize2d(
-    site: CallSite,
-    data: relax.Expr,
-    size: Sizes,
-    roi: tuple[float, ...] | None = None,
-    layout: str = "NCHW",
-    method: str = "linear",
-    coordinate_transformation_mode: str = "half_pixel",
-    rounding_method: str = "",
-    cubic_alpha: float = -0.5,
-    cubic_exclude: int = 0,
-    extrapolation_value: float = 0.0,
-    out_dtype: str | None = None,
-) -> Any:
-    """Resamples to a height and a width, by "nearest_neighbor", "linear" or "cubic"."""
-    sampling = method, coordinate_transformation_mode, rounding_method, cubic_alpha, cubic_exclude
-    return R.image.resize2d(
-        data, site.shape(size).values, roi, layout, *sampling, extrapolation_value, out_dtype
-    )
-
-
 def resampled(
     site: CallSite,
     data: relax.Expr,
@@ -88,7 +66,11 @@ def _resize(rank: int) -> Callable[..., Call]:
         extrapolation_value: float = 0.0,
         out_dtype: str | None = None,
     ) -> Any:
-        """`resize2d` for another number of axes."""
+        """Resamples the spatial axes to `size`, by "nearest_neighbor", "linear" or "cubic"."""
+        sampling = method, coordinate_transformation_mode, rounding_method
+        if rank == 2:  # The graph has an operator of its own, which takes blocked layouts too.
+            options = cubic_alpha, cubic_exclude, extrapolation_value, out_dtype
+            return R.image.resize2d(data, site.shape(size).values, roi, layout, *sampling, *options)
         if len(size) not in (1, rank):
             raise ModelError(f"needs {rank} sizes, not {len(size)}")
         return resampled(
@@ -96,9 +78,7 @@ def _resize(rank: int) -> Callable[..., Call]:
             site.emit(as_dtype(data, out_dtype or dtype_of(data))),
             layout,
             dict(zip(spatial_axes(rank), size * (rank // len(size)), strict=True)),
-            method,
-            coordinate_transformation_mode,
-            rounding_method,
+            *sampling,
             roi,
             cubic_alpha=cubic_alpha,
             exclude_outside=method == "cubic" and bool(cubic_exclude),
@@ -108,4 +88,4 @@ def _resize(rank: int) -> Callable[..., Call]:
     return resize
 
 
-resize1d, resize3d = _resize(1), _resize(3)
+resize1d, resize2d, resize3d = map(_resize, (1, 2, 3))

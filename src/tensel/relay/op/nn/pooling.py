@@ -75,8 +75,8 @@ def _pool(name: str, record: type[PoolAttrs]) -> Callable[..., Call]:
     return pool
 
 
-def _adaptive_avg_pool(rank: int) -> Callable[..., Call]:
-    @operator(f"nn.adaptive_avg_pool{rank}d", AdaptivePoolAttrs)
+def _adaptive_pool(kind: str, rank: int) -> Callable[..., Call]:
+    @operator(f"nn.adaptive_{kind}_pool{rank}d", AdaptivePoolAttrs)
     def pool(
         site: CallSite,
         data: relax.Expr,
@@ -84,39 +84,31 @@ def _adaptive_avg_pool(rank: int) -> Callable[..., Call]:
         layout: str = "NC" + spatial_axes(rank),
         out_layout: str = "",
     ) -> Any:
-        """Averages over windows chosen to give `output_size`, by default the input's size."""
+        """Pools over windows chosen to give `output_size`, by default the input's size."""
+        if kind == "max":
+            axes = _pooled_axes(site, data, layout, out_layout, rank)
+            return _adaptive_max(site, data, axes, output_size or ())
         formula = getattr(R.nn, f"adaptive_avg_pool{rank}d")
         return formula(data, output_size=output_size or None, layout=layout, out_layout=out_layout)
 
     return pool
 
 
-def _adaptive_max_pool(rank: int) -> Callable[..., Call]:
-    @operator(f"nn.adaptive_max_pool{rank}d", AdaptivePoolAttrs)
-    def pool(
-        site: CallSite,
-        data: relax.Expr,
-        output_size: Ints | None = None,
-        layout: str = "NC" + spatial_axes(rank),
-        out_layout: str = "",
-    ) -> Any:
-        """The greatest element of each window that `adaptive_avg_pool` would average."""
-        dims, axes = site.dims(data), _pooled_axes(site, data, layout, out_layout, rank)
-        counts = output_size or ()
-        if len(counts) not in (0, 1, rank) or min(counts, default=1) < 1:
-            raise ModelError(f"needs {rank} positive output sizes, not {list(counts)}")
-        for axis, count in zip(axes, counts * rank, strict=False):
-            size, parts = as_scalar(dims[axis]), as_scalar(count)
-            site.require(dims[axis] > 0, "cannot pool a dimension of {}", dims[axis])
-            cuts = R.multiply(R.expand_dims(R.arange(count), 1), size)
-            lasts = R.floor_divide(R.add(cuts, R.subtract(size, as_scalar(1))), parts)
-            # A short window repeats its last element, so that all windows have the same length.
-            (longest,) = site.simplify([tir.min((dims[axis] + 2 * count - 2) // count, dims[axis])])
-            taps = R.minimum(R.add(R.floor_divide(cuts, parts), R.arange(longest)), lasts)
-            data = R.max(R.take(data, taps, axis, "clip"), axis + 1)
-        return data
-
-    return pool
+def _adaptive_max(site: CallSite, data: relax.Expr, axes: Ints, counts: Ints) -> relax.Expr:
+    """Gathers the windows along one axis after the other, and takes the greatest of each."""
+    dims = site.dims(data)
+    if len(counts) not in (0, 1, len(axes)) or min(counts, default=1) < 1:
+        raise ModelError(f"needs {len(axes)} positive output sizes, not {list(counts)}")
+    for axis, count in zip(axes, counts * len(axes), strict=False):
+        size, parts = as_scalar(dims[axis]), as_scalar(count)
+        site.require(dims[axis] > 0, "cannot pool a dimension of {}", dims[axis])
+        cuts = R.multiply(R.expand_dims(R.arange(count), 1), size)
+        lasts = R.floor_divide(R.add(cuts, R.subtract(size, as_scalar(1))), parts)
+        # A short window repeats its last element, so that all windows have the same length.
+        (longest,) = site.simplify([tir.min((dims[axis] + 2 * count - 2) // count, dims[axis])])
+        taps = R.minimum(R.add(R.floor_divide(cuts, parts), R.arange(longest)), lasts)
+        data = R.max(R.take(data, taps, axis, "clip"), axis + 1)
+    return data
 
 
 def _pooled_axes(site: CallSite, data: relax.Expr, layout: str, out_layout: str, rank: int) -> Ints:
@@ -149,8 +141,12 @@ max_pool3d = _pool("max_pool3d", MaxPool3DAttrs)
 avg_pool1d = _pool("avg_pool1d", AvgPool1DAttrs)
 avg_pool2d = _pool("avg_pool2d", AvgPool2DAttrs)
 avg_pool3d = _pool("avg_pool3d", AvgPool3DAttrs)
-adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = map(_adaptive_avg_pool, (1, 2, 3))
-adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = map(_adaptive_max_pool, (1, 2, 3))
+adaptive_avg_pool1d = _adaptive_pool("avg", 1)
+adaptive_avg_pool2d = _adaptive_pool("avg", 2)
+adaptive_avg_pool3d = _adaptive_pool("avg", 3)
+adaptive_max_pool1d = _adaptive_pool("max", 1)
+adaptive_max_pool2d = _adaptive_pool("max", 2)
+adaptive_max_pool3d = _adaptive_pool("max", 3)
 global_max_pool1d = _global_pool("global_max_pool", 1, R.max)
 global_max_pool2d = _global_pool("global_max_pool", 2, R.max)
 global_max_pool3d = _global_pool("global_max_pool", 3, R.max)
