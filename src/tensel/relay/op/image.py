@@ -69,7 +69,7 @@ def _resize(rank: int) -> Callable[..., Call]:
         """Resamples the spatial axes to `size`, by "nearest_neighbor", "linear" or "cubic"."""
         sampling = method, coordinate_transformation_mode, rounding_method
         if rank == 2:  # The graph has an operator of its own, which takes blocked layouts too.
-            options = cubic_alpha, cubic_exclude, extrapolation_value, out_dtype
+            options: Any = cubic_alpha, cubic_exclude, extrapolation_value, out_dtype
             return R.image.resize2d(data, site.shape(size).values, roi, layout, *sampling, *options)
         if len(size) not in (1, rank):
             raise ModelError(f"needs {rank} sizes, not {len(size)}")
