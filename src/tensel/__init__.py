@@ -9,18 +9,21 @@ from tensel.error import TenselError, TVMError
 from tensel.importing import (
     installation,  # noqa: F401 - it must see the files before they can change
     pickled_names,
+    tvm_imports,
 )
-from tensel.importing.lazy import lazy_exports
+from tensel.importing.lazy import explain_missing, lazy_exports
 
 if TYPE_CHECKING:
     from tensel.driver.cached_compile import compile
     from tensel.ir import IRModule
+    from tensel.ir.data_type import DataType
     from tensel.runtime import cpu
     from tensel.runtime.registry import get_global_func, register_global_func
     from tensel.runtime.saving import load
     from tensel.runtime.values.tensor import cuda, device
 
 __all__ = [
+    "DataType",
     "IRModule",
     "TVMError",
     "TenselError",
@@ -34,6 +37,8 @@ __all__ = [
 ]
 
 pickled_names.install()
+tvm_imports.install()
+explain_missing("tensel.error")
 
 _PACKAGES = (
     "_ffi",
@@ -58,6 +63,8 @@ _PACKAGES = (
 __getattr__ = lazy_exports(
     __name__,
     {
+        "DataType": "tensel.ir.data_type:DataType",
+        "DataTypeCode": "tensel.ir.data_type:DataTypeCode",
         "IRModule": "tensel.ir:IRModule",
         "compile": "tensel.driver.cached_compile:compile",
         "load": "tensel.runtime.saving:load",

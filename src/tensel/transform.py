@@ -1,5 +1,6 @@
 """Module passes and `Sequential`, re-exported from `tensel.ir.transform` under TVM's path."""
 
+from tensel.importing.lazy import explain_missing
 from tensel.ir.transform import (
     ModulePass,
     Pass,
@@ -11,3 +12,5 @@ from tensel.ir.transform import (
 )
 
 __all__ = ["ModulePass", "Pass", "PassContext", "PassInfo", "PrintIR", "Sequential", "module_pass"]
+
+explain_missing(__name__)

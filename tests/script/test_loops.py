@@ -234,3 +234,16 @@ def test_a_loop_function_calls_another():
                 A[1] = more
 
     assert run(Module, shape=2, dtype="int32").tolist() == [0, 6]
+
+
+def test_logarithms_of_exact_powers_are_whole_numbers():
+    @T.prim_func
+    def logarithms(x: T.Buffer((2, 15), "float64"), y: T.Buffer((2, 15), "float64")):
+        for i in range(15):
+            y[0, i] = T.log2(x[0, i])
+            y[1, i] = T.log10(x[1, i])
+
+    exponents = np.float64([np.arange(25, 40), np.arange(15)])
+    found = np.zeros_like(exponents)
+    tensel.compile(logarithms)(np.float64([[2], [10]]) ** exponents, found)
+    assert found.tolist() == exponents.tolist()

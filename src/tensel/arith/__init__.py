@@ -15,5 +15,8 @@ Read `analyzer.py` first for the interface, and `polynomial.py` for the normal f
 
 from tensel.arith.analyzer import Analyzer, ConstIntBound
 from tensel.arith.congruence import ModularSet
+from tensel.importing import lazy
 
 __all__ = ["Analyzer", "ConstIntBound", "ModularSet"]
+
+lazy.explain_missing(__name__)

@@ -33,6 +33,7 @@ from tensel.ir.expr import (
 )
 from tensel.ir.module import IRModule as IRModule
 from tensel.ir.node import Node as Node
+from tensel.ir.op import register_op_attr as register_op_attr
 from tensel.ir.span import SequentialSpan as SequentialSpan, SourceName as SourceName, Span as Span
 from tensel.ir.serialization.storage import load_json as load_json, save_json as save_json
 from tensel.ir.structural import (
@@ -52,5 +53,6 @@ from tensel.ir.type import (
 )
 
 __getattr__ = lazy.lazy_exports(__name__)
+lazy.explain_missing(instrument.__name__, transform.__name__)
 
 facades.export_imported(__name__, "base", "container", "global_info", "instrument", "transform")

@@ -31,7 +31,7 @@ _PATTERN = re.compile(
 _COMMON = frozenset(("float32", "int64", "int32", "bool"))
 
 
-class DataType(NamedTuple):
+class Parts(NamedTuple):
     """The parts of a dtype. `kind` is int, uint, float, bfloat, bool, narrow, handle or void."""
 
     kind: str
@@ -40,17 +40,17 @@ class DataType(NamedTuple):
 
 
 @cache
-def parse(dtype: str) -> DataType:
+def parse(dtype: str) -> Parts:
     """Splits a dtype into its parts, or refuses it."""
     if dtype in ("handle", "void", ""):
-        return DataType(dtype or "void", 64 if dtype == "handle" else 0, 1)
+        return Parts(dtype or "void", 64 if dtype == "handle" else 0, 1)
     match = _PATTERN.fullmatch(dtype)
     if match is None:
         raise ModelError(f"unknown dtype {dtype!r}")
     kind, *bits = (group for group in match.groups()[:-1] if group)
     if kind in NARROW:
-        return DataType("narrow", NARROW[kind], int(match[9] or 1))
-    return DataType(kind, int(bits[0]) if bits else 1, int(match[9] or 1))
+        return Parts("narrow", NARROW[kind], int(match[9] or 1))
+    return Parts(kind, int(bits[0]) if bits else 1, int(match[9] or 1))
 
 
 def canonical(dtype: Any) -> str:

@@ -70,7 +70,15 @@ from tensel.runtime.vm import VirtualMachine as VirtualMachine
 
 _LAZY_MODULES = "dpl", "frontend", "testing", "training", "transform", "utils"
 
-__getattr__ = lazy.lazy_exports(__name__, {name: f"{__name__}.{name}" for name in _LAZY_MODULES})
+__getattr__ = lazy.lazy_exports(
+    __name__,
+    {
+        "VMExecutable": "tensel.runtime:Model",
+        "convert_to_expr": "tensel.relax.utils:convert_to_expr",
+        **{name: f"{__name__}.{name}" for name in _LAZY_MODULES},
+    },
+)
+lazy.explain_missing_members(VirtualMachine, "tensel.relax.VirtualMachine")
 
 facades.export_imported(
     __name__,

@@ -55,6 +55,7 @@ _LAZY = {
     "Executable": "tensel.runtime.model:Model",
     "Module": "tensel.runtime.model:Model",
     "NDArray": "tensel.runtime.values.tensor:Tensor",
+    "String": "builtins:str",
     "enabled": "tensel.runtime.module:enabled",
     "load_module": "tensel.runtime.module:load_module",
     **{name: f"{__name__}.{name}" for name in ("module", "ndarray", "profiling", "vm")},

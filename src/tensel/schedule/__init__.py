@@ -15,7 +15,10 @@ The other modules implement one family of steps each.
 """
 
 from tensel.error import ScheduleError
+from tensel.importing import lazy
 from tensel.schedule.schedule import Schedule
 from tensel.schedule.trace import BlockRV, LoopRV, Trace
 
 __all__ = ["BlockRV", "LoopRV", "Schedule", "ScheduleError", "Trace"]
+
+lazy.explain_missing_members(Schedule, "tensel.tir.Schedule")

@@ -12,8 +12,11 @@ for what a script can say, and `parsing/__init__.py` for how it is parsed. The p
 the nodes, in `tensel.ir`, `tensel.tir` and `tensel.relax`.
 """
 
+from tensel.importing import lazy
 from tensel.script import ir, relax, tir
 from tensel.script.parsing.decorators import ir_module
 from tensel.script.parsing.text import from_source
 
 __all__ = ["from_source", "ir", "ir_module", "relax", "tir"]
+
+__getattr__ = lazy.lazy_exports(__name__, {"parser": "tensel.script.parser"})

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tensel import tir
 from tensel.error import ModelError
-from tensel.ir.dtype import is_float
+from tensel.tir import derived_functions
 from tensel.tir.expr import Shuffle, as_expr
 from tensel.tir.expr_printer import INTRINSICS, ITER_TYPES
 
@@ -30,16 +29,10 @@ def _iter_var(var: tir.Var | str, dom: Any, iter_type: str | int) -> tir.IterVar
     return tir.IterVar(dom, var, int(kinds.get(iter_type, iter_type)))
 
 
-def _float(x: Any) -> tir.PrimExpr:
-    expr = as_expr(x)
-    return expr if is_float(expr.dtype) else expr.astype("float32")
-
-
 # Functions that `T` offers as they are, without converting operands or dropping a `dtype` keyword.
 TYPED: dict[str, Callable[..., Any]] = {
     "cast": lambda value, dtype: tir.Cast.of(dtype, value),
     "call_intrin": lambda dtype, name, *args: tir.Call(dtype, name, args),
-    "infinity": lambda dtype: tir.const(math.inf, dtype),
     "var": lambda dtype, name="": tir.Var(name, dtype),
     "Let": _let,
     "Shuffle": _shuffle,
@@ -49,21 +42,11 @@ TYPED: dict[str, Callable[..., Any]] = {
     "broadcast": tir.Broadcast,
 }
 
+_DERIVED = "div exp2 exp10 fmod indexdiv indexmod isfinite isinf likely log2 log10 nearbyint power"
+
 # Functions whose result has a dtype that follows from their operands.
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **INTRINSICS,
     "abs": tir.abs,
-    "power": tir.pow,
-    "nearbyint": tir.round,
-    "div": tir.truncdiv,
-    "fmod": tir.truncmod,
-    "indexdiv": tir.floordiv,
-    "indexmod": tir.floormod,
-    "likely": as_expr,
-    "exp2": lambda x: tir.pow(2, _float(x)),
-    "exp10": lambda x: tir.pow(10, _float(x)),
-    "log2": lambda x: tir.log(x) / math.log(2),
-    "log10": lambda x: tir.log(x) / math.log(10),
-    "isinf": lambda x: tir.abs(_float(x)) == math.inf,
-    "isfinite": lambda x: tir.abs(_float(x)) < math.inf,
+    **{name: getattr(derived_functions, name) for name in _DERIVED.split()},
 }

@@ -12,6 +12,7 @@ import numpy as np
 from tensel import ir
 from tensel.error import ModelError
 from tensel.importing.facades import defined_names
+from tensel.importing.lazy import explain_missing
 from tensel.ir import GlobalVar
 from tensel.ir.dtype import to_numpy
 from tensel.script.parsing.decorators import ir_module
@@ -73,3 +74,5 @@ __all__ = [
     "vdevice",
     *defined_names(globals()),
 ]
+
+explain_missing(__name__)

@@ -10,6 +10,7 @@ from typing import Any
 from tensel import relax
 from tensel.error import ModelError
 from tensel.importing.facades import defined_names
+from tensel.importing.lazy import explain
 from tensel.ir.expr import Op
 from tensel.ir.module import IRModule
 from tensel.relax import Call, ExternFunc, ShapeExpr, TupleGetItem, const
@@ -100,13 +101,16 @@ def inline() -> AbstractContextManager[None]:
 sequence = inline
 
 
+__path__: list[builtins.str] = []  # So that importing a missing name explains it too.
+
+
 def __getattr__(name: builtins.str) -> Any:
     if name in relax.op.__all__:
         return getattr(relax.op, name)
     if f"relax.{name}" in OPERATORS:  # An internal operator, which has no function of its own.
         op = Op.get(f"relax.{name}")
         return lambda *args, sinfo_args=None, **attrs: Call(op, args, attrs, sinfo_args)
-    raise AttributeError(f"R has no {name!r}")
+    raise AttributeError(explain(__name__, name) or f"R has no {name!r}")
 
 
 __all__ = [

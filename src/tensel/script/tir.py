@@ -14,6 +14,7 @@ from typing import Any
 from tensel import tir
 from tensel.error import ModelError
 from tensel.importing.facades import defined_names
+from tensel.importing.lazy import explain
 from tensel.ir import dtype as dtypes
 from tensel.script import axis, intrinsics
 from tensel.script.buffers import Buffer, alloc_buffer, allocate, decl_buffer, match_buffer
@@ -149,6 +150,9 @@ def Assert(condition: Any, message: str) -> Iterator[None]:
         yield
 
 
+__path__: list[str] = []  # So that importing a missing name explains it too.
+
+
 def __getattr__(name: str) -> Any:
     if name in intrinsics.TYPED:
         return intrinsics.TYPED[name]
@@ -159,7 +163,7 @@ def __getattr__(name: str) -> Any:
     try:
         return ScalarType(dtypes.canonical({"boolean": "bool"}.get(name, name)))
     except ModelError:
-        raise AttributeError(f"T has no {name!r}") from None
+        raise AttributeError(explain(__name__, name) or f"T has no {name!r}") from None
 
 
 def _intrinsic(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -11,7 +11,7 @@ A `Tensor` is a buffer that remembers its definition, so tensors form a dataflow
 `external.py` defines tensors by statements.
 """
 
-from tensel.importing import facades
+from tensel.importing import facades, lazy
 from tensel.te.create_prim_func import create_prim_func as create_prim_func
 from tensel.te.reducer import comm_reducer as comm_reducer
 from tensel.te.reduction import max as max, min as min, reduce_axis as reduce_axis, sum as sum
@@ -78,3 +78,4 @@ from tensel.tir import (
 )
 
 facades.export_imported(__name__)
+lazy.explain_missing(__name__)

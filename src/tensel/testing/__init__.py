@@ -2,7 +2,8 @@
 
 `utils.py` compares values and gradients. To check IR, start with `file_check.py`, which matches
 its printed text against FileCheck directives. `matchers.py` asserts the form of single expressions.
-`simulated_cuda` runs GPU kernels where there is no GPU.
+`marks.py` has TVM's decorators for pytest, and `simulated_cuda` runs GPU kernels where there is
+no GPU.
 """
 
 from __future__ import annotations
@@ -10,9 +11,21 @@ from __future__ import annotations
 import sys
 from typing import NoReturn
 
+from tensel.importing import lazy
 from tensel.testing import utils
 from tensel.testing.cuda import simulated_cuda
 from tensel.testing.file_check import check_expr_ir, check_ir
+from tensel.testing.marks import (
+    device_enabled,
+    enabled_targets,
+    fixture,
+    parameter,
+    parametrize_targets,
+    requires_cuda,
+    requires_gpu,
+    requires_llvm,
+    uses_gpu,
+)
 from tensel.testing.matchers import (
     is_binop_of_vars,
     is_binop_with_const,
@@ -30,6 +43,9 @@ __all__ = [
     "check_expr_ir",
     "check_ir",
     "check_numerical_grads",
+    "device_enabled",
+    "enabled_targets",
+    "fixture",
     "is_binop_of_vars",
     "is_binop_with_const",
     "is_cast_of",
@@ -38,9 +54,17 @@ __all__ = [
     "is_rand",
     "is_var",
     "main",
+    "parameter",
+    "parametrize_targets",
+    "requires_cuda",
+    "requires_gpu",
+    "requires_llvm",
     "simulated_cuda",
+    "uses_gpu",
     "utils",
 ]
+
+lazy.explain_missing(__name__)
 
 
 def main() -> NoReturn:

@@ -9,7 +9,14 @@ from typing import Any
 import numpy as np
 
 from tensel.arith import Analyzer
+from tensel.importing.facades import defined_names
+from tensel.importing.lazy import lazy_exports
+from tensel.testing import marks
 from tensel.tir.expr import ExprLike
+
+# TVM has its decorators for pytest in this module too.
+_MARKS = defined_names(vars(marks))
+__getattr__ = lazy_exports(__name__, {name: f"{marks.__name__}:{name}" for name in _MARKS})
 
 Arrays = Mapping[str, Any] | Sequence[Any]
 

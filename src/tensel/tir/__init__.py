@@ -18,6 +18,7 @@ import typing
 
 from tensel.error import ScheduleError as ScheduleError
 from tensel.importing import facades, lazy
+from tensel.tir import analysis as analysis
 from tensel.tir import gpu, printer  # noqa: F401  (They register intrinsics, and how nodes print.)
 from tensel.tir.buffer import Buffer as Buffer, BufferLoad as BufferLoad, decl_buffer as decl_buffer
 from tensel.tir.derived_functions import (
@@ -146,5 +147,6 @@ if typing.TYPE_CHECKING:
 _LAZY_MODULES = "ir_builder", "schedule", "stmt_functor"
 
 __getattr__ = lazy.lazy_exports(__name__, {name: f"{__name__}.{name}" for name in _LAZY_MODULES})
+lazy.explain_missing(analysis.__name__)
 
 facades.export_imported(__name__, "Schedule", "comm_reducer", "ir_builder", "stmt_functor", "sum")

@@ -128,5 +128,6 @@ from tensel.topi.transform import (
 )
 
 __getattr__ = lazy.lazy_exports(__name__, {"testing": "tensel.topi.testing"})
+lazy.explain_missing(image.__name__, nn.__name__)
 
 facades.export_imported(__name__, "image", "nn", "testing", "utils")

@@ -12,8 +12,9 @@ from tensel.frontend.nn.modules import *  # noqa: F403
 from tensel.frontend.nn.op import *  # noqa: F403
 from tensel.frontend.nn.subroutine import SubroutineMixin as SubroutineMixin
 from tensel.frontend.nn.visitor import Mutator as Mutator
-from tensel.importing import facades
+from tensel.importing import facades, lazy
 
 facades.export_imported(
     __name__, "core", "exporter", "modules", "op", "spec", "subroutine", "visitor"
 )
+lazy.explain_missing(__name__)

@@ -10,7 +10,7 @@ Read `well_formed.py` first: it states the rules of the IR. Then:
   which of its functions can be compiled whole.
 """
 
-from tensel.importing import facades
+from tensel.importing import facades, lazy
 from tensel.relax.analysis.effects import (
     computable_at_compile_time as computable_at_compile_time,
     contains_impure_call as contains_impure_call,
@@ -45,3 +45,4 @@ from tensel.relax.lattice import (
 from tensel.relax.type import get_static_type as get_static_type
 
 facades.export_imported(__name__)
+lazy.explain_missing(__name__)

@@ -1,6 +1,6 @@
 """The graph's operators. Each function builds a call; the builder infers its struct info."""
 
-from tensel.importing import facades
+from tensel.importing import facades, lazy
 from tensel.relax.op import (
     builtin as builtin,
     grad as grad,
@@ -195,3 +195,5 @@ from tensel.relax.op.vision import grid_sampling, nms, roi_pooling  # noqa: F401
 
 __all__: list[str]  # The script and the printer read it.
 facades.export_imported(__name__, "builtin", "grad", "image", "memory", "nn", "vm")
+lazy.explain_missing(__name__)
+register_gradient = grad.rules.register_gradient  # It is no operator, so it is not in `__all__`.

@@ -6,6 +6,7 @@ from tensel.frontend.nn.op.layers import *  # noqa: F403
 from tensel.frontend.nn.op.movement import *  # noqa: F403
 from tensel.frontend.nn.op.sampling import *  # noqa: F403
 from tensel.frontend.nn.tensor import Tensor as Tensor, wrap_nested as wrap_nested
-from tensel.importing import facades
+from tensel.importing import facades, lazy
 
 facades.export_imported(__name__)
+lazy.explain_missing(__name__)

@@ -1,6 +1,6 @@
 """Operators of neural networks."""
 
-from tensel.importing import facades
+from tensel.importing import facades, lazy
 from tensel.relax.op.nn.activations import (
     dropout as dropout,
     gelu as gelu,
@@ -54,3 +54,4 @@ from tensel.relax.op.nn.pooling import (
 from tensel.relax.op.nn.softmaxes import log_softmax as log_softmax, softmax as softmax
 
 facades.export_imported(__name__)
+lazy.explain_missing(__name__)
