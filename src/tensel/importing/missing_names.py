@@ -151,7 +151,6 @@ MISSING: dict[str, dict[str, str]] = {
             load_param_dict_from_file save_param_dict_to_file""",
     },
     "script": {
-        "Use `relax.BlockBuilder` for a graph, and `tir.ir_builder` for loops.": "ir_builder",
         "Use the methods `script` and `show` of a node.": "highlight printer",
     },
     "script.ir": {"Call Python with `R.call_py_func`.": "pyfunc"},
@@ -241,6 +240,7 @@ _PUBLIC_PATHS = {
     "frontend.nn": "relax.frontend.nn",
     "frontend.nn.op": "relax.frontend.nn.op",
     "ir.transform": "transform",
+    **{f"script.ir_builder.{name}": f"script.{name}" for name in ("ir", "relax", "tir")},
     "testing.utils": "testing",
 }
 

@@ -51,6 +51,15 @@ UPWARD_NAMES = {
     "tensel.ir.TypeConstraint": "tensel.relay:TypeConstraint",
     "tensel.ir.TypeData": "tensel.relay:TypeData",
     "tensel.ir.TypeRelation": "tensel.relay:TypeRelation",
+    # The calls of `script.ir_builder` that TVM also has in `R` and `T`
+    **{
+        f"tensel.script.{namespace}.{name}": f"tensel.script.ir_builder.{namespace}:{name}"
+        for namespace, own in [
+            ("relax", ["emit_var_binding", "func_ret_struct_info", "func_ret_value"]),
+            ("tir", []),
+        ]
+        for name in ("Else", "If", "Then", "arg", "func_name", *own)
+    },
     # ONNX's interface to a backend
     "tensel.frontend.onnx.is_compatible": "tensel.driver.onnx_backend:is_compatible",
     "tensel.frontend.onnx.prepare": "tensel.driver.onnx_backend:prepare",

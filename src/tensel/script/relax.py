@@ -10,7 +10,8 @@ from typing import Any
 from tensel import relax
 from tensel.error import ModelError
 from tensel.importing.facades import defined_names
-from tensel.importing.lazy import explain
+from tensel.importing.lazy import explain, upward
+from tensel.importing.upward_names import UPWARD_NAMES
 from tensel.ir.expr import Op
 from tensel.ir.module import IRModule
 from tensel.relax import Call, ExternFunc, ShapeExpr, TupleGetItem, const
@@ -21,7 +22,7 @@ from tensel.runtime.values.tensor import cpu, cuda, device
 from tensel.script.parsing import struct_info
 from tensel.script.parsing.decorators import function, ir_module
 from tensel.script.parsing.decorators import graph_macro as macro
-from tensel.script.parsing.graph import Cast, GraphParser
+from tensel.script.parsing.graph import Cast, Dataflow, GraphParser
 from tensel.script.parsing.struct_info import Callable, Object, Prim, Shape, Tensor, Tuple
 from tensel.script.parsing.symbols import dimension
 
@@ -56,7 +57,7 @@ def match_cast(value: Any, struct_info: Any) -> Cast:
     return Cast(relax.expr.to_expr(value), as_struct_info(struct_info))
 
 
-def dataflow() -> AbstractContextManager[None]:
+def dataflow() -> AbstractContextManager[Dataflow]:
     """A block without effects. Only the variables that `output` lists outlive it."""
     return GraphParser.current("R.dataflow").dataflow()
 
@@ -110,6 +111,8 @@ def __getattr__(name: builtins.str) -> Any:
     if f"relax.{name}" in OPERATORS:  # An internal operator, which has no function of its own.
         op = Op.get(f"relax.{name}")
         return lambda *args, sinfo_args=None, **attrs: Call(op, args, attrs, sinfo_args)
+    if (path := f"{__name__}.{name}") in UPWARD_NAMES:
+        return upward(path)
     raise AttributeError(explain(__name__, name) or f"R has no {name!r}")
 
 

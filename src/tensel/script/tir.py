@@ -14,7 +14,8 @@ from typing import Any
 from tensel import tir
 from tensel.error import ModelError
 from tensel.importing.facades import defined_names
-from tensel.importing.lazy import explain
+from tensel.importing.lazy import explain, upward
+from tensel.importing.upward_names import UPWARD_NAMES
 from tensel.ir import dtype as dtypes
 from tensel.script import axis, intrinsics
 from tensel.script.buffers import Buffer, alloc_buffer, allocate, decl_buffer, match_buffer
@@ -160,6 +161,8 @@ def __getattr__(name: str) -> Any:
         return _intrinsic(intrinsics.FUNCTIONS[name])
     if name in tir.__all__:
         return getattr(tir, name)
+    if (path := f"{__name__}.{name}") in UPWARD_NAMES:
+        return upward(path)
     try:
         return ScalarType(dtypes.canonical({"boolean": "bool"}.get(name, name)))
     except ModelError:

@@ -43,6 +43,13 @@ class Cast:
 
 
 @dataclass
+class Dataflow:
+    """The value of `with R.dataflow() as block`: the variables that `R.output` has listed."""
+
+    output_vars: list[relax.Var] = field(default_factory=list)
+
+
+@dataclass
 class _Sequence:
     """The state of the function body or branch that is being parsed."""
 
@@ -54,6 +61,7 @@ class _Sequence:
     declared: dict[str, relax.Var] = field(default_factory=dict)
     # Whether the open dataflow block has had its `R.output`.
     after_output: bool = False
+    dataflow: Dataflow = field(default_factory=Dataflow)
 
 
 class GraphParser(Parser):
@@ -109,11 +117,21 @@ class GraphParser(Parser):
         return body
 
     def _suite(self, lines: list[ast.stmt]) -> _Sequence:
+        with self.sequence() as sequence:
+            self.run(lines)
+        return sequence
+
+    @contextmanager
+    def sequence(self) -> Iterator[_Sequence]:
+        """Opens a function's body or a branch. Its blocks are complete after the `with`."""
         with self.builder._open_sequence() as blocks:
             outer, self._sequence = self._sequence, _Sequence(blocks)
-            self.run(lines)
-        sequence, self._sequence = self._sequence, outer
-        return sequence
+            yield self._sequence
+        self._sequence = outer
+
+    def declare_next(self, var: relax.Var) -> None:
+        """Has the next binding under the name of `var` bind that variable itself."""
+        self._sequence.declared[var.name_hint] = var
 
     def statement(self, line: ast.stmt) -> None:
         if self._sequence.result is not None:
@@ -126,7 +144,7 @@ class GraphParser(Parser):
             case ast.AnnAssign(ast.Name(name), annotation, ast.expr() as value):
                 self.scopes[name] = self.emit(self.value(value), name, self._annotated(annotation))
             case ast.Return(value):
-                self._return(value and self.value(value))
+                self.return_value(value and self.value(value))
             case ast.If():
                 self._branches(line)
             case ast.For(orelse=[]):
@@ -139,7 +157,7 @@ class GraphParser(Parser):
             case _:
                 super().statement(line)
 
-    def _return(self, value: Any) -> None:
+    def return_value(self, value: Any) -> None:
         value = self._emit_if_cast(value)
         result = to_expr(() if value is None else value)
         if not self._sequence.after_output:
@@ -240,16 +258,16 @@ class GraphParser(Parser):
         return value, info if info is not None and is_inferred else value.struct_info
 
     @contextmanager
-    def dataflow(self) -> Iterator[None]:
+    def dataflow(self) -> Iterator[Dataflow]:
         """Handles `with R.dataflow()`. Afterwards, only the block's outputs keep their names."""
         if self.builder.current_block_is_dataflow():
             raise ModelError("dataflow blocks cannot be nested")
         sequence = self._sequence
-        self._block_vars = set()
+        self._block_vars, sequence.dataflow = set(), Dataflow()
         sequence.blocks.append(self.builder._end_block())
         self.builder._begin_dataflow_block()
         with self.scope() as names:
-            yield
+            yield sequence.dataflow
         sequence.blocks.append(self.builder._end_block())
         sequence.after_output = False
         self.builder._begin_binding_block()
@@ -268,6 +286,7 @@ class GraphParser(Parser):
             if not isinstance(var, relax.Var) or var not in self._block_vars:
                 raise ModelError("R.output takes variables that its own block binds")
             _make_output(var)
+        self._sequence.dataflow.output_vars += outputs
         self._sequence.after_output = True
 
     def _branches(self, line: ast.If) -> None:
@@ -285,7 +304,7 @@ class GraphParser(Parser):
             )
         choice = relax.If(condition, first, second, self.source.span(line))
         if name is None:
-            return self._return(choice)
+            return self.return_value(choice)
         self.scopes[name] = self.emit(choice, name)
         return None
 

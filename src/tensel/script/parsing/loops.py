@@ -8,7 +8,6 @@ is a loop in the IR, and a `for` over Python values is unrolled.
 from __future__ import annotations
 
 import ast
-from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -36,8 +35,6 @@ _SCALAR = tir.PrimExpr | int | float | np.number
 class LoopParser(SuiteParser):
     """Parses one function with `@T.prim_func`."""
 
-    kind = "T.prim_func"
-
     def __init__(self, definition: Definition, module: Module | None) -> None:
         super().__init__(definition, module)
         self.params: list[tir.Buffer | tir.Var] = []
@@ -50,12 +47,16 @@ class LoopParser(SuiteParser):
             if node.returns is not None and self.annotation(node.returns) is not None:
                 with self.at(node.returns):
                     raise ModelError("a loop function returns nothing: it writes into a buffer")
-            body, buffers = self._body(node.body), self._blocks[0].buffers
-            if buffers or (self.definition.options.get("root_block", True) and implies_root(body)):
-                root = tir.Block([], name_hint="root", body=body, alloc_buffers=buffers)
-                body = tir.BlockRealize([], True, root)
-            attrs, span = self.global_attrs(name), self.source.span(node)
-            return tir.PrimFunc(self.params, body, attrs=attrs, span=span)
+            return self.function(name, self._body(node.body))
+
+    def function(self, name: str, body: tir.Stmt) -> tir.PrimFunc:
+        """The finished function, with a root block around `body` if it needs one."""
+        buffers = self._blocks[0].buffers
+        if buffers or (self.definition.options.get("root_block", True) and implies_root(body)):
+            root = tir.Block([], name_hint="root", body=body, alloc_buffers=buffers)
+            body = tir.BlockRealize([], True, root)
+        attrs, span = self.global_attrs(name), self.source.span(self.definition.node)
+        return tir.PrimFunc(self.params, body, attrs=attrs, span=span)
 
     def _parameter(self, arg: ast.arg, annotation: Any) -> tir.Buffer | tir.Var:
         param = annotation() if isinstance(annotation, ScalarType) else annotation
@@ -135,10 +136,8 @@ class LoopParser(SuiteParser):
                 values = self.value(line.iter)
         if not isinstance(values, Loop | Grid):
             return self.unroll(line, values)
-        with ExitStack() as nest:
-            loops = values.loops if isinstance(values, Grid) else [values]
-            indices = [nest.enter_context(self._nested(loop)) for loop in loops]
-            self.assign(line.target, indices[0] if len(indices) == 1 else indices, self.alias)
+        with values as indices:
+            self.assign(line.target, indices, self.alias)
             return self.run(line.body)
 
     def unpack(self, value: Any) -> list[Any]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -25,8 +25,24 @@ from tensel.tir.expr import bound_value, promote
 _IN_ORDER = tir.ForKind.SERIAL, tir.ForKind.UNROLLED
 
 
+class _Nest:
+    """Loops as a scope of the running parser. `with` gives their index, or a list of them."""
+
+    def _loops(self) -> list[Loop]:
+        raise NotImplementedError
+
+    def __enter__(self) -> Any:
+        parser = SuiteParser.current("a loop")
+        parser.nests.append(nest := ExitStack())
+        indices = [nest.enter_context(parser.nested(loop)) for loop in self._loops()]
+        return indices[0] if len(indices) == 1 else indices
+
+    def __exit__(self, *error: Any) -> None:
+        SuiteParser.current("a loop").nests.pop().__exit__(*error)
+
+
 @dataclass(frozen=True)
-class Loop:
+class Loop(_Nest):
     """The value of `T.serial(...)` and the like. The body sees `domain.min + step * iteration`."""
 
     domain: tir.Range
@@ -35,6 +51,9 @@ class Loop:
     annotations: Mapping[str, Any] | None = None
     is_size_var: bool = False
     step: int = 1
+
+    def _loops(self) -> list[Loop]:
+        return [self]
 
     @classmethod
     def over(cls, start: Any, stop: Any = None, step: Any = None, **rest: Any) -> Loop:
@@ -49,10 +68,13 @@ class Loop:
 
 
 @dataclass(frozen=True)
-class Grid:
+class Grid(_Nest):
     """The value of `T.grid(...)`: a nest of loops, outermost first."""
 
     loops: list[Loop]
+
+    def _loops(self) -> list[Loop]:
+        return self.loops
 
 
 @dataclass
@@ -71,11 +93,14 @@ class OpenBlock:
 class SuiteParser(Parser):
     """Collects statements into the innermost open suite."""
 
+    kind = "T.prim_func"
+
     def __init__(self, definition: Definition, module: Module | None) -> None:
         super().__init__(definition, module)
         # The range of each loop variable and axis, and the buffers that own memory.
         self.domains: dict[tir.Var, tir.Range] = {}
         self.buffers: list[tir.Buffer] = []
+        self.nests: list[ExitStack] = []  # What closes each of the open `with` blocks of loops.
         self._suites: list[list[Item]] = []
         self._blocks = [OpenBlock(1)]
         self._lets: set[tir.Var] = set()
@@ -108,7 +133,7 @@ class SuiteParser(Parser):
         self.emit_around_rest(tir.LetStmt, var, bound_value(var, value))
 
     @contextmanager
-    def _nested(self, loop: Loop) -> Iterator[tir.PrimExpr]:
+    def nested(self, loop: Loop) -> Iterator[tir.PrimExpr]:
         """Opens the body of a loop, and gives the value of the loop's index."""
         start, extent = loop.domain.min, loop.domain.extent
         if not dtypes.is_integer(extent.dtype):
