@@ -33,6 +33,8 @@ def owner_at(path):
     kernel = te.create_prim_func([x, te.compute((2,), lambda i: x[i])])
     if path == "tir.Schedule":
         return tir.Schedule(kernel)
+    if path == "runtime.Module":
+        return tensel.compile(kernel)
     if path == "relax.VirtualMachine":
         return relax.VirtualMachine(tensel.compile(kernel))
     return importlib.import_module(f"tensel.{path}".rstrip("."))
@@ -89,6 +91,11 @@ assert "tensel.importing.missing_names" not in sys.modules
 assert not hasattr(tensel, "rpc")
 assert "tensel.importing.missing_names" in sys.modules
 """
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_modules_are_attributes_before_anything_imports_them():
+    program = "import tensel as t; t.contrib.graph_executor, t.script.ir_builder, t.parser.parse"
     subprocess.run([sys.executable, "-c", program], check=True)
 
 

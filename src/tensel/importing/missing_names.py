@@ -46,6 +46,13 @@ _COLLECTIVES = {_ONE_MACHINE: "ccl_allgather ccl_allreduce ccl_broadcast_from_wo
 # Those of `tensel`, `runtime` and `nd`.
 _OTHER_DEVICES = {_DEVICES: "ext_dev metal opencl rocm vpi vulkan"}
 
+# Those of `relay` and its `op`.
+_RELAY_OPERATORS = {
+    "Use `scatter_elements`.": "scatter scatter_add",
+    "The target places all the work.": "device_copy",
+    _NONE: "random vision",
+}
+
 # For each module or class, by its path below `tensel`: advice, and the names that it is for.
 MISSING: dict[str, dict[str, str]] = {
     "": {
@@ -141,6 +148,56 @@ MISSING: dict[str, dict[str, str]] = {
             LazyTransformParams NormalizeGlobalVar RemoveUnusedOutputs RewriteCUDAGraph
             TopologicalSort UpdateParamStructInfo UpdateVDevice""",
     },
+    "relay": {
+        **_RELAY_OPERATORS,
+        "Compile the quantised ONNX model with `tensel.compile`.": "qnn quantize",
+        "Use `relay.ExprMutator`, or the patterns of `relax.dpl` on a graph.": "dataflow_pattern",
+        "Use `relay.create_executor`.": "vm",
+        "Use `transform.PassContext`.": "build_config",
+        "`relay.build` optimises, and keeps no Relay.": "optimize",
+        _NONE: "contrib debug random type_functor TypeFunctor TypeMutator TypeVisitor vision",
+    },
+    "relay.analysis": {
+        _NONE: """all_dtypes CallGraph check_basic_block_normal_form check_constant detect_feature
+            extract_fused_functions extract_intermdeiate_expr Feature get_calibration_data
+            get_total_mac_number list_op_freqs search_fc_transpose""",
+    },
+    "relay.backend": {_BYTECODE: "vm", _NONE: "executor_factory graph_executor_codegen"},
+    "relay.frontend": {
+        "Use `relax.frontend.torch.from_exported_program`.": "from_pytorch",
+        "Convert the model to ONNX.": """from_caffe from_caffe2 from_coreml from_darknet from_keras
+            from_mxnet from_oneflow from_paddle from_tensorflow from_tflite""",
+    },
+    "relay.op": {**_RELAY_OPERATORS, _VENDORS: "contrib", _TUNING: "strategy"},
+    "relay.op.annotation": {"The target places all the work.": "on_device"},
+    "relay.op.image": {_NONE: "affine_grid crop_and_resize dilation2d grid_sample"},
+    "relay.op.nn": {
+        "Use the plain operator: compiling chooses its algorithm and layout.": """
+            contrib_conv2d_gemm_without_weight_transform contrib_conv2d_nchwc
+            contrib_conv2d_winograd_weight_transform
+            contrib_conv2d_winograd_without_weight_transform
+            contrib_conv3d_winograd_weight_transform
+            contrib_conv3d_winograd_without_weight_transform contrib_dense_pack
+            contrib_depthwise_conv2d_nchwc""",
+        _NONE: "deformable_conv2d fifo_buffer sparse_add sparse_dense sparse_transpose",
+    },
+    "relay.testing": {
+        "The networks here are `mlp`, `mobilenet` and `resnet`.": """dcgan densenet dqn inception_v3
+            lstm resnet_3d squeezenet synthetic vgg""",
+        _NONE: "run_as_python to_python",
+    },
+    "relay.transform": {
+        "Compiling optimises the program in the graph IR, so leave it out.": """AlterOpLayout
+            BackwardFoldScaleAxis CanonicalizeCast CanonicalizeOps CombineParallelBatchMatmul
+            CombineParallelConv2D CombineParallelDense ConvertLayout DefuseOps DynamicToStatic
+            FoldExplicitPadding FoldScaleAxis ForwardFoldScaleAxis FuseOps Inline LambdaLift
+            PartialEvaluate PlanDevices SimplifyExpr SimplifyInference""",
+        _VENDORS: "AnnotateTarget MergeCompilerRegions MergeComposite PartitionGraph",
+        "Give `tensel.compile` a `precision`.": "ToMixedPrecision",
+        "Use `relay.transform.gradient`.": "FirstOrderGradient",
+        _NONE: """Defunctionalization EtaExpand FakeQuantizationToInteger FastMath LazyGradientInit
+            to_cps ToBasicBlockNormalForm ToCPS un_cps""",
+    },
     "runtime": {
         **_OTHER_DEVICES,
         _OBJECTS: "Object PackedFunc Scriptable",
@@ -149,6 +206,12 @@ MISSING: dict[str, dict[str, str]] = {
         "A model has its own `threads`.": "num_threads",
         "Use `save_param_dict` and `load_param_dict`, which give and take bytes.": """
             load_param_dict_from_file save_param_dict_to_file""",
+    },
+    "runtime.Module": {
+        "`tensel show --stage llvm` and `--stage asm` print the code.": "get_source inspect_source",
+        "A model is one module, which has the kernels too.": """import_module imported_modules
+            imports""",
+        "Use `save` or `export_library`.": "write_to_file",
     },
     "script": {
         "Use the methods `script` and `show` of a node.": "highlight printer",

@@ -13,6 +13,8 @@ _PARTS = {
     "tensel.relax.op": _OPERATOR_FILES,
     "tensel.relax.training": "setup_trainer trainer",
     "tensel.relax.transform": "transform",
+    "tensel.relay.op": "algorithm tensor transform",
+    "tensel.relay.transform": "transform",
     "tensel.te": "operation",
     "tensel.tir": "generic",
     "tensel.topi": "broadcast math tensor",
@@ -21,5 +23,7 @@ _PARTS = {
 TVM_PATHS = {
     **{f"{package}.{part}": package for package, parts in _PARTS.items() for part in parts.split()},
     **{f"tensel.script.parser.{name}": f"tensel.script.{name}" for name in ("ir", "relax", "tir")},
+    **{f"tensel.relay.{name}": f"tensel.relay.op.{name}" for name in ("annotation", "image", "nn")},
+    "tensel.parser": "tensel.relay.parser",
     "tensel.relax.vm": "tensel.runtime.vm",
 }

@@ -40,7 +40,6 @@ UPWARD_NAMES = {
     "tensel.tir.comm_reducer": "tensel.te:comm_reducer",
     "tensel.tir.sum": "tensel.te:sum",
     # The parts of Relay that TVM also has in other packages
-    "tensel.parser": "tensel.relay.parser",
     "tensel.runtime.load_param_dict": "tensel.relay:load_param_dict",
     "tensel.runtime.save_param_dict": "tensel.relay:save_param_dict",
     "tensel.ir.Constructor": "tensel.relay:Constructor",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from tensel.importing import lazy
 from tensel.importing.facades import defined_names
 from tensel.ir.expr import Op
 from tensel.ir.module import IRModule
@@ -133,3 +134,5 @@ __all__ += [
     "gradient",
     *defined_names(globals()),
 ]
+
+lazy.explain_missing(__name__)

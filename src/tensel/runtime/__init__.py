@@ -61,5 +61,6 @@ _LAZY = {
     **{name: f"{__name__}.{name}" for name in ("module", "ndarray", "profiling", "vm")},
 }
 __getattr__ = lazy.lazy_exports(__name__, _LAZY)
+lazy.explain_missing_members(Model, "tensel.runtime.Module")
 
 facades.export_imported(__name__, "container", *_LAZY)

@@ -4,7 +4,7 @@ Read `scopes.py` first. It decides where each shared node of the DAG is computed
 variables are free.
 """
 
-from tensel.importing import facades
+from tensel.importing import facades, lazy
 from tensel.relay.analysis.exhaustiveness import unmatched_cases as unmatched_cases
 from tensel.relay.analysis.kinds import check_kind as check_kind
 from tensel.relay.analysis.variables import (
@@ -19,3 +19,4 @@ from tensel.relay.analysis.variables import (
 )
 
 facades.export_imported(__name__)
+lazy.explain_missing(__name__)

@@ -6,7 +6,7 @@ placeholders. A name that starts with "dyn." is the variant of an operator that 
 bounds as a tensor.
 """
 
-from tensel.importing import facades
+from tensel.importing import facades, lazy
 from tensel.relay.op import (
     annotation as annotation,
     dynamic as dynamic,
@@ -180,3 +180,5 @@ facades.export_imported(__name__, "annotation", "image", "nn", "op_attrs")
 
 # These come after `__all__` is set, so that there is `relay.op.get` but no `relay.get`.
 from tensel.relay.op.op import *  # noqa: E402, F403
+
+lazy.explain_missing(__name__, annotation.__name__, image.__name__)

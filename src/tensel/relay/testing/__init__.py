@@ -11,6 +11,7 @@ import numpy as np
 from tensel import runtime
 from tensel.ir.expr import Op
 from tensel.ir.traversal import post_order
+from tensel.importing import lazy
 from tensel.relay.autodiff import gradient
 from tensel.relay.testing import init, layers, mlp, mobilenet, resnet, temp_op_attr
 from tensel.relay.testing.gradients import check_grad
@@ -103,3 +104,6 @@ def make_nat_value(prelude: Prelude, n: int) -> ConstructorValue:
     for _ in range(n):
         result = ConstructorValue(successor.tag, [result], successor)
     return result
+
+
+lazy.explain_missing(__name__)

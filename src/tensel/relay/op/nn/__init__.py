@@ -1,6 +1,6 @@
 """Neural network operators, as `relay.nn`. `tensel.relay.op` explains how they are defined."""
 
-from tensel.importing import facades
+from tensel.importing import facades, lazy
 from tensel.relay.op.nn.backward import (
     avg_pool2d_grad as avg_pool2d_grad,
     conv2d_backward_weight as conv2d_backward_weight,
@@ -89,3 +89,4 @@ from tensel.relay.op.nn.resampling import (
 )
 
 facades.export_imported(__name__)
+lazy.explain_missing(__name__)
