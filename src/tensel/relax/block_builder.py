@@ -221,7 +221,7 @@ class BlockBuilder(Normalizer):
         return alike[-1]
 
     def declare_func(self, name: str, params: Iterable[Var], result: StructInfo) -> GlobalVar:
-        """An unused name for a pure function that `update_func` will add, so that it can recurse."""
+        """An unused name for a pure function that `update_func` will add. It may call itself."""
         declared = GlobalVar(self._function_names.fresh(name))
         update_struct_info(declared, FuncStructInfo([x.struct_info for x in params], result))
         return declared
