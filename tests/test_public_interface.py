@@ -77,9 +77,15 @@ def commands(command, words):
         yield from commands(each, f"{words} {name}")
 
 
+def is_alias(export):
+    """Whether a value is exported under another name than its own. Members stand under its own."""
+    name, value = export
+    return name.rpartition(".")[2] != getattr(value, "__name__", None)
+
+
 def interface():
     lines, described = list(commands(main, "$ tensel")), set()
-    for name, value in EXPORTS.items():
+    for name, value in sorted(EXPORTS.items(), key=is_alias):
         lines.append(name + (signature(value) if callable(value) else ""))
         if inspect.isclass(value) and value not in described:
             described.add(value)

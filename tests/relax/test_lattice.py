@@ -142,3 +142,8 @@ def test_an_extern_function_returns_what_the_call_says():
     assert result_of(EXTERN) == OBJECT
     assert result_of(EXTERN, sinfo_args=[Shape()]) == Shape()
     assert result_of(EXTERN, sinfo_args=[Shape(), OBJECT]) == Tuple([Shape(), OBJECT])
+
+
+def test_a_dimension_is_known_not_to_be_negative():
+    assert Tensor([tir.max(n, 0)]).is_base_of(Tensor([n]))
+    assert not Prim(value=tir.max(n, 0)).is_base_of(Prim(value=n))

@@ -46,18 +46,26 @@ class BaseCheckResult(IntEnum):
 _DISJOINT, _TOO_GENERAL, _UNPROVED, _PASS = BaseCheckResult
 
 
-def _check_dim(base: PrimExpr, derived: PrimExpr) -> BaseCheckResult:
+def _check_dim(base: PrimExpr, derived: PrimExpr, shape: Dims = ()) -> BaseCheckResult:
+    """Compares two slots. The dimensions of `shape` are known not to be negative."""
     if base is derived:
         return _PASS
     if isinstance(base, tir.IntImm | tir.FloatImm) and type(base) is type(derived):
         return _PASS if base == derived else _DISJOINT
-    return _PASS if base == derived or Analyzer().can_prove_equal(base, derived) else _UNPROVED
+    if base == derived:
+        return _PASS
+    analyzer = Analyzer()
+    analyzer.assume_shape(shape)
+    return _PASS if analyzer.can_prove_equal(base, derived) else _UNPROVED
 
 
 def _check_dims(base: Dims | None, derived: Dims | None) -> BaseCheckResult:
     if base is None:
         return _PASS
-    return _UNPROVED if derived is None else min(map(_check_dim, base, derived), default=_PASS)
+    if derived is None:
+        return _UNPROVED
+    pairs = zip(base, derived, strict=False)
+    return min((_check_dim(*pair, derived) for pair in pairs), default=_PASS)
 
 
 def _check_static(base: object, derived: object, unknown: object) -> BaseCheckResult:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from tensel.ir.expr import GlobalVar
 from tensel.ir.node import Node
 from tensel.ir.traversal import map_children, post_order
-from tensel.relax.expr import Expr, Function
+from tensel.relax.expr import Expr
 
 N = TypeVar("N", bound=Node)
 
@@ -30,7 +30,7 @@ def rename(root: N, replacements: Mapping[Any, Any]) -> N:
     return renamed
 
 
-def with_new_variables(function: Function, kept: Iterable[Node] = ()) -> Function:
+def with_new_variables(function: N, kept: Iterable[Node] = ()) -> N:
     """A copy of a function that shares no variable or symbol with the original, except `kept`."""
     fresh: dict[Any, Any] = {var: var for var in kept}
     for node in post_order(function):  # The symbols of a variable's struct info come before it.

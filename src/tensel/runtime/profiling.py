@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import csv
 import io
 import json
@@ -67,7 +68,8 @@ def _summed(
 
 def take_profile(model: Model, name: str, args: Sequence[Any], named: Mapping[str, Any]) -> Report:
     """A row for each kernel, or just one for the function if the model's IR is gone."""
-    function = model[name]
+    # The function runs several times, and may change its arguments in place.
+    function, args, named = model[name], copy.deepcopy(args), copy.deepcopy(named)
     timed = model._source and model._source.time_kernels(name, args, named, model.threads)
     if timed is None:
         timed = [(name, time_evaluator(partial(function, *args, **named), number=1)().mean, "")]

@@ -71,7 +71,8 @@ class SetupTrainer(Pass):
         (params, states), backbone = map(int, counts), module[self.BACKBONE_FUNC]
         if (inputs := len(backbone.params) - params - states) < 0:
             raise ModelError(
-                f"the backbone takes fewer than {params} parameters and {states} states"
+                f"the backbone takes fewer than {params} parameters and {states} states: each must "
+                "be a tensor of its own, not packed in a tuple"
             )
         result = backbone.body.body
         given = len(result) if isinstance(result, relax.Tuple) else 1

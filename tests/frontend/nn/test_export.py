@@ -285,3 +285,16 @@ def test_the_older_interface_checkpoints_all_segments_but_the_last():
     start, end = "start_checkpoint", "end_checkpoint"
     wanted = [start, "exp", "sin", end, "cos", "tan", start, "abs", end]
     assert [name.rpartition(".")[2] for name in calls] == wanted
+
+
+def test_comparisons_are_elementwise_and_have_no_truth_value():
+    def run(function):
+        module = type("Module", (nn.Module,), {"forward": lambda self, x: function(x)})()
+        compiled = module.jit(
+            {"forward": {"x": nn.spec.Tensor([2], "float32")}}, out_format="numpy"
+        )
+        return compiled["forward"](np.float32([1, 2])).tolist()
+
+    assert run(lambda x: nn.where(x == 1, 10, x) * (x != 2).astype("float32")) == [10, 0]
+    with pytest.raises(tensel.error.ModelError, match="no truth value"):
+        run(lambda x: x if nn.sum(x) > 0 else -x)

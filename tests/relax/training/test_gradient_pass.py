@@ -9,6 +9,7 @@ import tensel
 from tensel import relax, te
 from tensel.driver.inspection import show
 from tensel.error import ModelError, UnsupportedError
+from tensel.relax.frontend import nn
 from tensel.relax.op.grad.rules import register_gradient
 from tensel.relax.training import register_te_gradient
 from tensel.relax.transform import Gradient
@@ -245,3 +246,46 @@ def test_only_the_gradient_of_a_bias_needs_a_tensor_of_all_scores(trains_the_bia
     module = adjoint_module(attending, require_grads=attending.params[: 3 + trains_the_bias])
     calls = [line for line in show(module, "fused").splitlines() if "R.call_tir" in line]
     assert any("n, m)" in line.partition(" = ")[0] for line in calls) == trains_the_bias
+
+
+def test_a_function_that_writes_in_place_is_refused():
+    @I.ir_module
+    class Module:
+        @T.prim_func(private=True)
+        def clear(x: T.Buffer((2,), "float32")):
+            x[0] = 0.0
+
+        @R.function
+        def main(x: R.Tensor((2,), "float32")):
+            loss = R.sum(x * x)
+            return loss, R.call_tir_inplace(Module.clear, (x,), [0], R.Tensor((2,), "float32"))
+
+    with pytest.raises(UnsupportedError, match="changes tensors in place"):
+        adjoint_module(Module)
+
+
+def test_an_imported_model_loses_the_names_of_its_outputs():
+    @R.function
+    def main(x: Vector):
+        R.func_attr({"output_names": ["loss"]})
+        return R.sum(x * x)
+
+    check(main, lambda x: (x * x).sum(), *normal(3))
+
+
+@pytest.mark.parametrize("is_causal", [False, True])
+def test_a_query_that_sees_no_key_spoils_no_gradient(is_causal):
+    mask = np.arange(4) > 0 if is_causal else np.tri(4, dtype=bool) & (np.arange(4) > 0)
+
+    class Padded(nn.Module):
+        def main(self, x):
+            visible = nn.Tensor.from_const(mask)
+            return nn.sum(nn.scaled_dot_product_attention(x, x, x, visible, is_causal) * x)
+
+    def reference(x):
+        heads = [x.transpose(1, 2)] * 3
+        visible = torch.tensor(mask & np.tri(4, dtype=bool))
+        return (functional.scaled_dot_product_attention(*heads, visible) * heads[0]).sum()
+
+    module, _ = Padded().export_tvm({"main": {"x": nn.spec.Tensor([2, 4, 3, 2], "float32")}})
+    check(module, reference, *normal((2, 4, 3, 2)))

@@ -8,6 +8,7 @@ from torch.nn import functional
 import tensel
 from tensel import relax
 from tensel.error import ArgumentError, ModelError
+from tensel.relax.frontend import nn
 from tensel.relax.training import SetupTrainer, Trainer, loss, optimizer
 from tensel.runtime.native.call import NativeCode
 from tensel.script import ir as I
@@ -130,3 +131,28 @@ def test_a_backbone_that_does_not_suit_its_loss_is_refused():
         SetupTrainer(loss.MSELoss(), optimizer.SGD(1), wrong)(Backbone)
     with pytest.raises(ModelError, match="which make 2 values, not 3"):
         SetupTrainer(loss.MSELoss(), optimizer.SGD(1), wrong)(Backbone.with_attr("state_num", 1))
+
+
+def test_tied_weights_stay_one_tensor_and_the_loss_may_use_the_backbones_symbols():
+    class Tied(nn.Module):
+        def __init__(self):
+            self.table, self.head = nn.Embedding(4, 3), nn.Linear(3, 4, bias=False)
+            self.head.weight = self.table.weight
+
+        def backbone(self, ids):
+            return self.head(self.table(ids)).reshape(-1, 4)
+
+    module, _ = Tied().export_tvm({"backbone": {"ids": nn.spec.Tensor(["b", "t"], "int64")}})
+    logits = module["backbone"].ret_struct_info
+    arguments = logits, relax.TensorStructInfo([logits.shape[0]], "int64")
+    setup = SetupTrainer(loss.CrossEntropyLoss(), optimizer.SGD(0.5), arguments)
+    module = setup(module.with_attrs({"param_num": 2, "state_num": 0}))
+    trainer = Trainer(module, relax.VirtualMachine(tensel.compile(module)), tensel.cpu())
+    with pytest.raises(ArgumentError, match=r"'table.weight' must be .* \(4, 3\), not"):
+        trainer.load_params({"table.weight": X})
+    trainer.load_params({"table.weight": W})
+    trainer.update(LABELS.reshape(2, 3), LABELS)
+    w = torch.tensor(W, requires_grad=True)
+    functional.cross_entropy(w[LABELS] @ w.T, torch.tensor(LABELS)).backward()
+    for found in trainer.export_params().values():
+        np.testing.assert_allclose(found, W - 0.5 * w.grad.numpy(), 1e-5)

@@ -78,7 +78,10 @@ class Exporter:
         weights = [relax.Var(path, self._weight_info(param)) for path, param in self.params]
         state_inputs = _inputs(state, method.effect_mode, "packed_effects")
         weight_inputs = _inputs(weights, method.param_mode, "packed_params")
-        attrs = {"num_input": len(inputs) + len(state_inputs)}
+        attrs: dict[str, Any] = {"num_input": len(inputs) + len(state_inputs)}
+        read = {id(param): path for path, param in self.params}
+        if tied := {path: read[id(x)] for path, x in self.params if read[id(x)] != path}:
+            attrs["tied_params"] = tied
 
         with builder.function(name, [*inputs, *state_inputs, *weight_inputs], attrs):
             with builder.dataflow():

@@ -188,6 +188,27 @@ class Tensor:
     __matmul__ = _method(op.matmul, "matmul")
     maximum, minimum = _method(op.maximum, "maximum"), _method(op.minimum, "minimum")
 
+    def __eq__(self, other: object) -> Any:
+        return self._compared(op.equal, other, self is other)
+
+    def __ne__(self, other: object) -> Any:
+        return self._compared(op.not_equal, other, self is not other)
+
+    __hash__ = object.__hash__
+
+    def _compared(self, operator: Callable[..., relax.Call], other: object, plainly: bool) -> Any:
+        """Elementwise while a method is exported. Otherwise tensors are compared `plainly`."""
+        is_operand = isinstance(other, Tensor | int | float | np.number | tir.PrimExpr)
+        if not is_operand or relax.BlockBuilder.current() is None:
+            return plainly
+        return binary(operator, self, other, operator.__name__)
+
+    def __bool__(self) -> bool:
+        """True, as any object is, so that `if self.bias:` works. A condition has no value yet."""
+        if self.dtype == "bool":
+            raise ModelError("a tensor has no truth value while a model is exported: use nn.where")
+        return True
+
     def __neg__(self) -> Tensor:
         return emit_tensor(op.negative(self._expr), "neg")
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from tensel.error import ArgumentError, ModelError
 from tensel.ir.module import IRModule
 from tensel.ir.transform import Pass
@@ -36,12 +38,14 @@ class AppendLoss(Pass):
     def transform(self, module: IRModule) -> IRModule:
         if not isinstance(backbone := module[self._name], Function):
             raise ModelError(f"{self._name!r} is not a graph function")
-        backbone, count = with_new_variables(backbone), self._count
+        # The loss may be written in the backbone's symbols, so they are renamed together.
+        both: Any = with_new_variables(Tuple([backbone, self._loss]))
+        (backbone, loss), count = both, self._count
         result = backbone.body.body
         results = list(result.fields) if isinstance(result, Tuple) else [result]
         if count > min(len(results), len(self._loss.params)):
             raise ModelError(f"{self._name!r} must give {count} results, and the loss take them")
-        loss = self._loss_of(results[:count])
+        loss = self._bound(loss, results[:count])
         returned = Tuple([loss.body.body, *results[count:]]) if results[count:] else loss.body.body
         blocks = merge_blocks([*backbone.body.blocks, *loss.body.blocks])
         body = SeqExpr(blocks, returned)
@@ -51,9 +55,8 @@ class AppendLoss(Pass):
         module[self._new_name] = BlockBuilder(module).normalize(joined)
         return module
 
-    def _loss_of(self, predictions: list[Expr]) -> Function:
+    def _bound(self, loss: Function, predictions: list[Expr]) -> Function:
         """The loss with these in place of its first parameters, and their symbols for its own."""
-        loss = with_new_variables(self._loss)
         info = loss.ret_struct_info
         if not isinstance(info, TensorStructInfo) or info.ndim != 0:
             raise ModelError(f"a loss must be a scalar, not {describe(info)}")

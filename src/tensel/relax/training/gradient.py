@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable
 from contextlib import nullcontext
 
-from tensel.error import ModelError
+from tensel.error import ModelError, UnsupportedError
 from tensel.ir.module import IRModule
 from tensel.ir.transform import Pass
 from tensel.relax.analysis.effects import contains_impure_call, remove_all_unused
+from tensel.relax.analysis.writes import writing_functions
 from tensel.relax.block_builder import BlockBuilder
 from tensel.relax.expr import Expr, Function, If, Var
 from tensel.relax.op.terms import Term, is_differentiable, ops
@@ -16,6 +17,8 @@ from tensel.relax.renaming import with_new_variables
 from tensel.relax.signature import describe
 from tensel.relax.struct_info import TensorStructInfo, TupleStructInfo
 from tensel.relax.training.backward import Backward, in_one_scope
+
+_OF_RESULTS = "global_symbol", "output_names", "output_kinds"
 
 
 class Gradient(Pass):
@@ -43,11 +46,17 @@ class Gradient(Pass):
     def transform(self, module: IRModule) -> IRModule:
         if not isinstance(original := module[self._name], Function):
             raise ModelError(f"{self._name!r} is not a graph function")
+        if self._name in writing_functions(module):
+            raise UnsupportedError(
+                f"cannot differentiate {self._name!r}: it changes tensors in place, and the "
+                "backward pass needs them as they were"
+            )
         function, is_dataflow = with_new_variables(original), _is_dataflow(original)
         function = function.replace(body=in_one_scope(function.body, is_dataflow))
         wanted = self._wanted_in(original, function)
         name, is_private = f"{self._name}_adjoint", "global_symbol" not in original.attrs
-        attrs = function.without_attr("global_symbol").attrs
+        # The attributes that describe the function's results are not true of the adjoint's.
+        attrs = {key: value for key, value in function.attrs.items() if key not in _OF_RESULTS}
         builder = BlockBuilder(module)
         with builder.function(name, function.params, attrs, function.is_pure, is_private):
             with builder.dataflow() if is_dataflow else nullcontext():

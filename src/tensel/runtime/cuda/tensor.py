@@ -60,6 +60,12 @@ class CudaTensor:
     def __bool__(self) -> bool:
         return bool(self.numpy())
 
+    def __float__(self) -> float:
+        return float(self.numpy())
+
+    def __int__(self) -> int:
+        return int(self.numpy())
+
     def __reduce__(self) -> tuple[Any, ...]:
         return to_gpu, (self.numpy(),)
 

@@ -174,13 +174,24 @@ def scaled_dot_product_attention(
 
     The mask broadcasts to (batch, head, query, key). A boolean one is true for the keys to attend
     to, and any other is added to the scores. `is_causal` aligns the first query and the first key.
+    A query that the mask leaves no key gives zeros, as in PyTorch.
     """
     if attn_mask is not None and attn_mask.dtype == "bool":
         attn_mask = where(attn_mask, Tensor.from_scalar(0, query.dtype), -math.inf, "mask")
     bias = None if attn_mask is None else attn_mask._expr
     causal = "TopLeft" if is_causal else None
     attention = op.nn.attention(query._expr, key._expr, value._expr, bias, scale, causal)
-    return emit_tensor(attention, name)
+    result = emit_tensor(attention, name)
+    if attn_mask is None:
+        return result
+    shape = [*[1] * (4 - attn_mask.ndim), *attn_mask.shape]
+    is_visible = op.reshape((attn_mask != -math.inf)._expr, relax.ShapeExpr(shape))
+    if is_causal:
+        is_visible = op.tril(
+            op.broadcast_to(is_visible, [*shape[:2], query.shape[1], key.shape[1]])
+        )
+    sees_a_key = op.permute_dims(op.max(is_visible, -1, True), [0, 2, 1, 3])
+    return where(emit_tensor(sees_a_key, "sees_a_key"), result, 0, name)
 
 
 _METHODS = {"nearest": "nearest_neighbor", "bilinear": "linear", "bicubic": "cubic"}

@@ -84,8 +84,8 @@ class SoftmaxMatmul(Operator, name="softmax_matmul"):
         return np.where(np.isnan(weights) & self.drops_nan, 0, weights) @ widened_array(values)
 
     def gradient(self, g: Term, y: Term, scores: Term, values: Term) -> Any:
+        """A query that sees no key passes nothing on, so that its NaN stays in its own row."""
         weights = ops.nn.softmax(scores)
-        if self.drops_nan:
-            weights = ops.where(ops.isnan(weights), 0, weights)
+        weights = ops.where(ops.isnan(weights), 0, weights)
         of_weights, of_values = Matmul("").gradient(g, y, weights, values)
         return Softmax(-1).gradient(of_weights, weights, scores), of_values
