@@ -170,10 +170,9 @@ class Backward:
                 return self._by_te_gradient(var, value, adjoint)
             case Call() if isinstance(operator_of(value), Operator):
                 return self._by_table(var, value, adjoint)
-        op: object = getattr(value, "op", None)
-        callee = getattr(op, "name", "a closure or an external function")
+        source = getattr(getattr(value, "op", None), "name", "a closure or an external function")
         raise UnsupportedError(
-            f"it comes from {callee.removeprefix('relax.')}, and only operators, branches, graph "
+            f"it comes from {source.removeprefix('relax.')}, and only operators, branches, graph "
             "functions and call_tir_with_grad have gradients"
         )
 

@@ -1,0 +1,1 @@
+"""Language models: load a checkpoint or a GGUF file, and generate text."""
