@@ -47,6 +47,7 @@ _PACKAGES = (
     "contrib",
     "frontend",
     "ir",
+    "llm",
     "ort",
     "relax",
     "relay",

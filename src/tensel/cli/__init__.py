@@ -7,6 +7,7 @@ import click
 
 from tensel.cli.bench import bench
 from tensel.cli.cache import cache
+from tensel.cli.chat import chat
 from tensel.cli.compile import compile, export
 from tensel.cli.demo import demo
 from tensel.cli.profile import profile
@@ -29,7 +30,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[demo, compile, run, bench, profile, show, export, cache],
+    commands=[demo, compile, run, bench, profile, show, export, chat, cache],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="tensel", message="tensel %(version)s")
@@ -37,5 +38,6 @@ def main() -> None:
     """Compile tensor programs to native code that takes any size.
 
     A MODEL is an .onnx or .pt2 file, a .py script or .json IR; or a .tsl file from `tensel
-    compile`. Start with `tensel demo`, and see `tensel COMMAND --help` for each command.
+    compile`; `tensel chat` takes a language model. Start with `tensel demo`, and see `tensel
+    COMMAND --help` for each command.
     """
