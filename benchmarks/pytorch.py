@@ -1,11 +1,8 @@
 """The commands that race Tensel against PyTorch itself."""
 
 import itertools
-import runpy
 import tempfile
 from functools import partial
-from pathlib import Path
-from typing import Any
 
 import click
 import numpy as np
@@ -27,7 +24,6 @@ from benchmarks.variety import GPT2
 from benchmarks.worker import spawn
 
 _MODELS = {"BERT": SUITE["BERT"], "ResNet-50": SUITE["ResNet-50"], "GPT-2": GPT2}
-_EXAMPLE = Path(__file__).parents[1] / "examples" / "generate_text.py"
 _QUESTION, _TOKENS = "Explain in detail how a compiler turns source code into machine code.", 64
 
 _SHARE_OF_BYTES = {"bfloat16": 1 / 2, "int8": 1 / 4}
@@ -58,15 +54,13 @@ def pytorch(models: list[str], threads: int, rounds: int, seconds: float) -> Non
     click.echo("\n" + report.errors(results, exported.name))
 
 
-def _example() -> dict[str, Any]:
-    return runpy.run_path(str(_EXAMPLE))
-
-
 def _transformers(repository: str, threads: int) -> Call:
     import torch
 
+    from benchmarks import exported_decoder
+
     torch.set_num_threads(threads)
-    model, _ = _example()["load"](repository)
+    model, _ = exported_decoder.load(repository)
 
     def call(inputs: Arrays) -> list[np.ndarray]:
         prompt = torch.from_numpy(inputs["prompt"])[None]
@@ -78,12 +72,13 @@ def _transformers(repository: str, threads: int) -> Call:
 
 
 def _tensel(repository: str, threads: int, precision: str = "float32") -> Call:
-    example = _example()
-    model, _ = example["load"](repository)
-    decoder = example["compile_decoder"](model, threads=threads, precision=precision)
+    from benchmarks import exported_decoder
+
+    model, _ = exported_decoder.load(repository)
+    decoder = exported_decoder.compile_decoder(model, threads=threads, precision=precision)
 
     def call(inputs: Arrays) -> list[np.ndarray]:
-        tokens = example["generate"](decoder, inputs["prompt"])
+        tokens = exported_decoder.generate(decoder, inputs["prompt"])
         return [np.array(list(itertools.islice(tokens, _TOKENS)))]
 
     return call
@@ -94,12 +89,15 @@ def _tensel(repository: str, threads: int, precision: str = "float32") -> Call:
 @options.threads
 @options.rounds
 def generate(repository: str | None, threads: int, rounds: int) -> None:
-    """Race greedy text generation against `transformers`. In float32 the tokens must agree."""
+    """Race an exported decoder against `transformers`. In float32 the tokens must agree."""
     require_pytorch("This")
-    example = _example()
-    model, tokenizer = example["load"](repository := repository or example["REPOSITORY"])
+    from benchmarks import exported_decoder
+
+    model, tokenizer = exported_decoder.load(
+        repository := repository or exported_decoder.REPOSITORY
+    )
     weights = sum(each.nbytes for each in model.parameters())
-    prompt = np.array(example["encode"](tokenizer, _QUESTION))
+    prompt = np.array(exported_decoder.encode(tokenizer, _QUESTION))
     racing = [
         Engine("transformers", "transformers", _transformers),
         Engine("Tensel", "tensel", _tensel),

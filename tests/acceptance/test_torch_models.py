@@ -1,9 +1,7 @@
 """Whole models of `transformers`, through `torch.export`, against eager PyTorch."""
 
 import itertools
-import runpy
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,14 +9,14 @@ import torch
 import transformers
 
 import tensel
+from benchmarks import exported_decoder
 from benchmarks.engines import EXACT
 from benchmarks.exports import Export
 from benchmarks.race import relative_error
 from benchmarks.suite import SUITE, normal, tokens
 from benchmarks.variety import GPT2, VARIETY
 
-EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "examples/generate_text.py"))
-LLAMA = Export(EXAMPLE["REPOSITORY"], "LlamaForCausalLM", ("input_ids", "attention_mask"))
+LLAMA = Export(exported_decoder.REPOSITORY, "LlamaForCausalLM", ("input_ids", "attention_mask"))
 
 
 def padded(make):
@@ -73,15 +71,15 @@ SMALL = {"vocab_size": 99, "num_hidden_layers": 2, "num_attention_heads": 4, "hi
     ids=["Llama", "GPT-2"],
 )
 @pytest.mark.sampled
-def test_the_example_generates_what_transformers_does(config):
+def test_an_exported_decoder_generates_what_transformers_does(config):
     torch.manual_seed(0)
     config.initializer_range = 0.5  # Or the same token would come again and again.
     model, prompt = transformers.AutoModelForCausalLM.from_config(config).eval(), [5, 8, 13, 21]
     wanted = model.generate(
         torch.tensor([prompt]), do_sample=False, max_new_tokens=20, eos_token_id=None
     )
-    decoder = EXAMPLE["compile_decoder"](model)
-    written = list(itertools.islice(EXAMPLE["generate"](decoder, prompt), 20))
+    decoder = exported_decoder.compile_decoder(model)
+    written = list(itertools.islice(exported_decoder.generate(decoder, prompt), 20))
     assert written == wanted[0, 4:].tolist()
     assert len(set(written)) > 5
     assert not np.any([array.any() for array in decoder.state.values()])
