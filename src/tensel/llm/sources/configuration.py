@@ -249,7 +249,8 @@ def _rotary_pairs(parameters: Settings, architecture: str, head_features: int) -
         raise UnsupportedError(
             f"{parameters.origin}: {architecture} with a partial_rotary_factor is not supported"
         )
-    rotated = int(head_features * share)
+    # The margin keeps a share that was computed as a count over the head's size from rounding down.
+    rotated = int(head_features * share + 1e-9)
     if rotated % 2 or not 0 < rotated <= head_features:
         raise ModelError(
             f"{parameters.origin}: cannot rotate {rotated} of a head's {head_features} features "

@@ -33,7 +33,6 @@ _LAYER_MODULES = {
     "attn_q": "self_attn.q_proj",
     "attn_k": "self_attn.k_proj",
     "attn_v": "self_attn.v_proj",
-    "attn_qkv": "self_attn.qkv_proj",
     "attn_q_norm": "self_attn.q_norm",
     "attn_k_norm": "self_attn.k_norm",
     "attn_output": "self_attn.o_proj",
@@ -48,7 +47,7 @@ _LAYER_MODULES = {
     "ffn_down_exps": "mlp.experts.down_proj",
 }
 _OWN_LAYER_MODULES = {
-    "phi3": {"ffn_up": "mlp.gate_up_proj"},
+    "phi3": {"attn_qkv": "self_attn.qkv_proj", "ffn_up": "mlp.gate_up_proj"},
     "gemma3": {
         "post_attention_norm": "post_attention_layernorm",
         "ffn_norm": "pre_feedforward_layernorm",
@@ -158,8 +157,7 @@ def _settings(metadata: Settings, tensors: dict[str, StoredTensor]) -> Settings:
         "rms_norm_eps": own.number("attention.layer_norm_rms_epsilon"),
         "rope_theta": own.number("rope.freq_base", 1e4),
         "rope_scaling": _rope_scaling(own, tensors),
-        # Half a feature more, so that the share times the head's size rounds down to the count.
-        "partial_rotary_factor": min((own.size("rope.dimension_count", head) + 0.5) / head, 1),
+        "partial_rotary_factor": own.size("rope.dimension_count", head) / head,
         "original_max_position_embeddings": own.get("rope.scaling.original_context_length"),
         "sliding_window": own.get("attention.sliding_window"),
     }
@@ -175,8 +173,12 @@ def _settings(metadata: Settings, tensors: dict[str, StoredTensor]) -> Settings:
         settings["query_pre_attn_scalar"] = hidden // heads if layers == 62 else head
         settings["rope_local_base_freq"] = own.number("rope.freq_base_swa", 1e4)
         settings["final_logit_softcapping"] = own.get("final_logit_softcapping")
-        period = own.size("attention.sliding_window_pattern", 6)
-        settings["sliding_window_pattern"] = period if settings["sliding_window"] else 1
+        pattern = own.get("attention.sliding_window_pattern", 6)
+        if isinstance(pattern, list):
+            kinds = ["sliding_attention" if slides else "full_attention" for slides in pattern]
+            settings["layer_types"] = kinds
+        else:
+            settings["sliding_window_pattern"] = pattern if settings["sliding_window"] else 1
     return Settings(settings, path)
 
 
@@ -196,11 +198,13 @@ def _rope_scaling(own: Settings, tensors: dict[str, StoredTensor]) -> dict[str, 
     kind = own.text("rope.scaling.type", "linear")
     factor = own.get("rope.scaling.factor") or own.get("rope.scale_linear") or 1
     if kind == "yarn" and not factors:
+        # As in llama.cpp, yarn_attn_factor is not read: the converter stores under that one name
+        # both a factor that replaces the usual one and a factor that multiplies it.
         sharpening = 0.1 * math.log(max(own.number("rope.scaling.factor", 1), 1)) + 1
         return {
             "rope_type": kind,
             "factor": factor,
-            "attention_factor": own.number("rope.scaling.yarn_attn_factor", sharpening * amplitude),
+            "attention_factor": sharpening * amplitude,
             "beta_fast": own.get("rope.scaling.yarn_beta_fast"),
             "beta_slow": own.get("rope.scaling.yarn_beta_slow"),
         }

@@ -6,7 +6,7 @@ import os
 import re
 from pathlib import Path
 
-from tensel.error import ArgumentError
+from tensel.error import ArgumentError, TenselError
 from tensel.llm.settings import Settings
 from tensel.llm.sources.configuration import decoder_settings
 from tensel.llm.sources.gguf_header import split_names
@@ -60,7 +60,9 @@ def _download(repository: str, file: str | None, source: str) -> Path:
         # Refuse an unsupported model before downloading its weights.
         decoder_settings(Settings.read(Path(hub.hf_hub_download(repository, "config.json"))))
         return Path(hub.snapshot_download(repository, allow_patterns=_NEEDED_FILES))
-    except (OSError, hub.errors.HFValidationError) as error:
+    except TenselError:
+        raise
+    except Exception as error:  # The hub passes on the errors of its HTTP client too.
         advice = "" if file else f'\nName a GGUF file as "{repository}/file.gguf".'
         raise ArgumentError(
             f"{missing}, and it cannot be downloaded from the Hugging Face Hub: {error}{advice}"

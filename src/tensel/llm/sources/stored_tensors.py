@@ -81,7 +81,7 @@ def in_file(
     return StoredTensor(format, shape, read)
 
 
-def in_runs(
+def _in_runs(
     format: str, shape: tuple[int, ...], read_run: Callable[[int, int, int], np.ndarray]
 ) -> StoredTensor:
     """A stack of matrices, whose rows `read_run(matrix, first, end)` reads."""
@@ -100,7 +100,7 @@ def in_runs(
 def stack(matrices: Sequence[StoredTensor]) -> StoredTensor:
     """Stacks matrices of one format and shape along a new first axis."""
     shape = (len(matrices), *matrices[0].shape)
-    return in_runs(matrices[0].format, shape, lambda at, first, end: matrices[at].read(first, end))
+    return _in_runs(matrices[0].format, shape, lambda at, first, end: matrices[at].read(first, end))
 
 
 def half_of_each(matrices: StoredTensor, half: int) -> StoredTensor:
@@ -111,7 +111,7 @@ def half_of_each(matrices: StoredTensor, half: int) -> StoredTensor:
         start = matrix * height + half * height // 2
         return matrices.read(start + first, start + end)
 
-    return in_runs(matrices.format, (count, height // 2, width), read_run)
+    return _in_runs(matrices.format, (count, height // 2, width), read_run)
 
 
 def deinterleave(tensor: StoredTensor, head: int) -> StoredTensor:
