@@ -51,7 +51,7 @@ def make_rotation(parameters: Settings, pairs: int, context: int) -> tuple[Rotat
 
 def _power(base: float | np.ndarray, exponent: float | np.ndarray) -> np.ndarray:
     """A float32 power that is correctly rounded, whichever vector instructions NumPy uses."""
-    return np.power(np.float32(base), exponent, dtype=np.float64).astype(np.float32)
+    return np.asarray(np.power(np.float32(base), exponent, dtype=np.float64), np.float32)
 
 
 def _periods(base: float | np.ndarray, pairs: int) -> np.ndarray:
@@ -60,7 +60,7 @@ def _periods(base: float | np.ndarray, pairs: int) -> np.ndarray:
 
 
 def _unscaled(parameters: Settings, pairs: int) -> np.ndarray:
-    frequencies = 1 / _periods(parameters.number("rope_theta"), pairs)
+    frequencies: np.ndarray = 1 / _periods(parameters.number("rope_theta"), pairs)
     # GGUF has no name for Llama 3's scaling, and stores what it divides each frequency by.
     if "frequency_divisors" in parameters:
         frequencies /= parameters.numbers("frequency_divisors", pairs)
