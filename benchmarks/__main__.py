@@ -11,6 +11,7 @@ from benchmarks.costs import attention, cold, memory
 from benchmarks.gpu import gpu
 from benchmarks.growth import growth
 from benchmarks.latency import against, call, pinned, second_thread, speed, variety
+from benchmarks.llm.command import llm
 from benchmarks.operators import operators
 from benchmarks.page import page
 from benchmarks.precision import embeddings, emulated, precision, quantized
@@ -46,6 +47,7 @@ from benchmarks.starts import starts
         scaling,
         pytorch,
         generate,
+        llm,
         precision,
         emulated,
         quantized,

@@ -5,7 +5,7 @@ import multiprocessing
 import os
 import signal
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from multiprocessing.connection import Connection
 from statistics import median
@@ -108,9 +108,9 @@ class _Server:
         return times
 
 
-def _serve(connection: Connection) -> None:
+def _serve(connection: Connection, make_server: Callable[[], object]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends its workers
-    server = _Server()
+    server = make_server()
     while True:
         request, arguments = connection.recv()
         connection.send(getattr(server, request)(*arguments))
@@ -121,7 +121,7 @@ class Worker:
         self.name, self.pid, self._connection = name, pid, connection
 
     def ask(self, request: str, *arguments: Any) -> Any:
-        """Lets the process run for one method of `_Server`, and returns once it has stopped."""
+        """Lets the process run for one method of its server, and returns once it has stopped."""
         os.kill(self.pid, signal.SIGCONT)
         try:
             self._connection.send((request, arguments))
@@ -134,11 +134,11 @@ class Worker:
 
 
 @contextmanager
-def spawn(name: str) -> Iterator[Worker]:
-    """A fresh interpreter, which has imported no engine."""
+def spawn(name: str, server: Callable[[], object] = _Server) -> Iterator[Worker]:
+    """A fresh interpreter, which has imported no engine. It answers with a `server`'s methods."""
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe()
-    process = context.Process(target=_serve, args=(theirs,), name=name)
+    process = context.Process(target=_serve, args=(theirs, server), name=name)
     process.start()
     theirs.close()
     try:
