@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -92,6 +92,28 @@ def compile(
         return model
     origin = model._files or copy.deepcopy(source)
     return ModelWithDefaults(model, log.default_inputs, origin, options)
+
+
+def compile_generated(
+    recipe: str, generate: Callable[[], IRModule], target: Target, threads: int | None
+) -> Model:
+    """Compiles a module that Tensel itself generates, from nothing but what `recipe` spells out.
+
+    The cache is asked by the recipe, so after a hit the module is never built.
+    """
+    entry = model_cache.entry_for(model_cache.Recipe(recipe), target, {})
+    if entry:
+        support_code(disk_cache.compile_support)
+        if hit := entry.get(threads, 0):
+            return hit[0]
+    with progress.showing(), compile_log.recording() as log:
+        from tensel.driver import build
+
+        with build.compiling():
+            model = build.compile(generate(), target=target, threads=threads, seed=0)
+        if entry:
+            entry.put(model, log)
+    return model
 
 
 def _stamp_of(source: Any) -> dict[str, object]:

@@ -10,7 +10,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tensel.driver import disk_cache
 from tensel.error import TenselError, UnsupportedError
@@ -29,6 +29,12 @@ from tensel.target.target import Target, TargetLike
 _MOST_CONSTANT_BYTES = 4 << 20
 
 
+class Recipe(NamedTuple):
+    """Text that decides a generated module, and so stands for it."""
+
+    text: str
+
+
 def entry_for(
     source: Any, target: TargetLike | None, options: Mapping[str, Any]
 ) -> ModelEntry | None:
@@ -41,6 +47,8 @@ def entry_for(
             return ModelEntry(Path(source), *settings)
         if isinstance(source, bytes):
             return ModelEntry(source, *settings)
+        if isinstance(source, Recipe):
+            return ModelEntry(source.text, *settings)
         if (text := _as_text(source)) is not None:
             return ModelEntry(text, *settings)
     return None

@@ -14,6 +14,8 @@ class Config:
     vocabulary: int
     layers: int
     hidden: int
+    # The width of the feed-forward network, or of each expert.
+    intermediate: int
     heads: int
     key_value_heads: int
     head_features: int

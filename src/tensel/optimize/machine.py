@@ -77,7 +77,9 @@ class Machine(ABC):
     def has_fast_int8(self) -> bool:
         """Whether a matmul of bytes can be expected to beat one in float32."""
 
-    def operator_template(self, operator: Operator) -> OperatorTemplate | None:
+    def operator_template(
+        self, operator: Operator, add_function: AddFunction
+    ) -> OperatorTemplate | None:
         """What to legalise `operator` with, or None for its portable definition, `compute`."""
         return None
 

@@ -151,9 +151,13 @@ def reinterpret(dtype: str, value: PrimExpr) -> PrimExpr:
 def dot_product(total: PrimExpr, a: PrimExpr, b: PrimExpr) -> PrimExpr:
     """Adds to lane i of `total` the inner product of `a` with the i-th group of lanes of `b`.
 
-    The arithmetic is in the dtype of `total`. A processor may flush subnormal floats to zero.
+    If `a` is as long as several groups, the lanes take its groups in turn. The arithmetic is in the
+    dtype of `total`. A processor may flush subnormal floats to zero, and saturate a group's sum in
+    int16.
     """
-    if dtypes.lanes(b.dtype) != dtypes.lanes(a.dtype) * dtypes.lanes(total.dtype):
+    length = dtypes.lanes(b.dtype)
+    group, rest = divmod(length, dtypes.lanes(total.dtype))
+    if rest or dtypes.lanes(a.dtype) % group or length % dtypes.lanes(a.dtype):
         raise ModelError(f"{b.dtype} is not one {a.dtype} for each lane of {total.dtype}")
     return Call(total.dtype, "tir.dot_product", [total, a, b])
 

@@ -51,7 +51,7 @@ class Format(NamedTuple):
     float_dtype: str = "float16"
     # In a file, the floats come before the words unless this is set.
     floats_last: bool = False
-    # Changes a file's words, an array of (..., words), in place into those that the fields describe.
+    # Changes a file's words, as (..., words), in place into those that the fields describe.
     prepare: Callable[[np.ndarray], None] | None = None
 
     @property

@@ -14,7 +14,9 @@ from tensel.relax.transform import LegalizeOps
 from tensel.target import Target
 
 CPU = backend_for(Target())
-WITH_TEMPLATE = [case for case in CASES if CPU.operator_template(definition_of(case.call()[1]))]
+WITH_TEMPLATE = [
+    case for case in CASES if CPU.operator_template(definition_of(case.call()[1]), None)
+]
 # `tensel.compile` makes these channels-last before it legalises them.
 CONVOLUTIONS = [case for case in CASES if case.name.startswith("relax.nn.conv")]
 

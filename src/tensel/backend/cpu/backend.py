@@ -63,8 +63,10 @@ class CpuBackend(Backend):
         # With AVX2, `pmaddwd` on bytes that are widened to 16 bits is fast enough.
         return self.int8_activation_dtype in ("int8", "uint8") or "avx2" in self.target.features
 
-    def operator_template(self, operator: Operator) -> OperatorTemplate | None:
-        return template_for(operator)
+    def operator_template(
+        self, operator: Operator, add_function: AddFunction
+    ) -> OperatorTemplate | None:
+        return template_for(operator, self.target, add_function)
 
     def _schedule(
         self, function: tir.PrimFunc, add_function: AddFunction, precision: str

@@ -13,11 +13,16 @@ from typing import Any
 
 from tensel import te, tir
 from tensel.backend.cpu import channels_first, separable_pools
-from tensel.optimize.machine import OperatorTemplate
+from tensel.backend.cpu.decoding.attention import attention
+from tensel.backend.cpu.decoding.linear import linear
+from tensel.backend.cpu.templates.microkernel import TemplateNest
+from tensel.optimize.machine import AddFunction, OperatorTemplate
 from tensel.relax.op.definition import Operator
 from tensel.relax.op.linalg.determinant import Determinant
 from tensel.relax.op.linalg.fourier import Fourier
+from tensel.relax.op.linalg.packed_linear import PackedLinear
 from tensel.relax.op.nn.convolution import Convolution
+from tensel.relax.op.nn.paged_attention import PagedAttention
 from tensel.relax.op.nn.pooling import Pool
 from tensel.relax.op.portable_nest import NestOperator, PortableNest
 from tensel.relax.op.selection.sorting import Sorting
@@ -26,6 +31,7 @@ from tensel.relax.op.shape_rules import normalize_axis
 from tensel.relax.op.vision.nms import SuppressBoxes
 from tensel.relax.op.vision.roi_pooling import RegionPool
 from tensel.relax.struct_info import Dims
+from tensel.target import Target
 from tensel.tir.builder import NestBuilder
 from tensel.tir.expr import ExprLike, PrimExpr
 
@@ -124,7 +130,18 @@ _TEMPLATES: dict[type[Operator], Callable[..., Any]] = {
 }
 
 
-def template_for(operator: Operator) -> OperatorTemplate | None:
+# These call micro-kernels, and take a `TemplateNest` before the operator.
+_CALLING_TEMPLATES: dict[type[Operator], Callable[..., Any]] = {
+    PackedLinear: linear,
+    PagedAttention: attention,
+}
+
+
+def template_for(
+    operator: Operator, target: Target, add_function: AddFunction
+) -> OperatorTemplate | None:
+    if calling := _CALLING_TEMPLATES.get(type(operator)):
+        return partial(calling, TemplateNest(target, add_function), operator)
     for kind, template in _TEMPLATES.items():
         if isinstance(operator, kind):
             return partial(template, operator)

@@ -38,7 +38,9 @@ class CudaBackend(Backend):
     def has_fast_int8(self) -> bool:
         return False
 
-    def operator_template(self, operator: Operator) -> OperatorTemplate | None:
+    def operator_template(
+        self, operator: Operator, add_function: AddFunction
+    ) -> OperatorTemplate | None:
         return template_for(operator)
 
     def _schedule(

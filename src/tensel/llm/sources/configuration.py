@@ -13,16 +13,23 @@ from tensel.llm.settings import Settings
 _LLAMA = {
     "vocab_size": 32000,
     "hidden_size": 4096,
+    "intermediate_size": 11008,
     "num_hidden_layers": 32,
     "num_attention_heads": 32,
     "max_position_embeddings": 2048,
     "rms_norm_eps": 1e-6,
     "rope_theta": 1e4,
 }
-_MISTRAL = {**_LLAMA, "num_key_value_heads": 8, "max_position_embeddings": 131072}
+_MISTRAL = {
+    **_LLAMA,
+    "intermediate_size": 14336,
+    "num_key_value_heads": 8,
+    "max_position_embeddings": 131072,
+}
 _QWEN = {
     **_LLAMA,
     "vocab_size": 151936,
+    "intermediate_size": 22016,
     "num_key_value_heads": 32,
     "max_position_embeddings": 32768,
     "sliding_window": 4096,
@@ -45,6 +52,7 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     "qwen3_moe": {
         **_QWEN,
         "hidden_size": 2048,
+        "moe_intermediate_size": 768,
         "num_hidden_layers": 24,
         "num_key_value_heads": 4,
         "num_experts": 128,
@@ -53,6 +61,7 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     "gemma3_text": {
         "vocab_size": 262208,
         "hidden_size": 2304,
+        "intermediate_size": 9216,
         "num_hidden_layers": 26,
         "num_attention_heads": 8,
         "num_key_value_heads": 4,
@@ -70,6 +79,7 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
         **_LLAMA,
         "vocab_size": 32064,
         "hidden_size": 3072,
+        "intermediate_size": 8192,
         "max_position_embeddings": 4096,
         "original_max_position_embeddings": 4096,
         "rms_norm_eps": 1e-5,
@@ -143,12 +153,14 @@ def configure(settings: Settings) -> tuple[Config, int, list[Rotation]]:
     rotations, contexts = zip(
         *(make_rotation(each, pairs, stated_context) for each in parameters), strict=True
     )
+    width_key = "moe_intermediate_size" if architecture == "qwen3_moe" else "intermediate_size"
     has_cap = is_gemma and settings.get("final_logit_softcapping")
     config = Config(
         architecture=architecture,
         vocabulary=settings.size("vocab_size"),
         layers=len(sliding),
         hidden=hidden,
+        intermediate=settings.size(width_key),
         heads=heads,
         key_value_heads=key_value_heads,
         head_features=head_features,

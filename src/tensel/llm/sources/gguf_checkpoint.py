@@ -149,6 +149,8 @@ def _settings(metadata: Settings, tensors: dict[str, StoredTensor]) -> Settings:
         "model_type": _ARCHITECTURES[architecture],
         "vocab_size": tensors["token_embd.weight"].shape[0],
         "hidden_size": hidden,
+        "intermediate_size": own.get("feed_forward_length"),
+        "moe_intermediate_size": own.get("expert_feed_forward_length"),
         "num_hidden_layers": layers,
         "num_attention_heads": heads,
         "num_key_value_heads": own.size("attention.head_count_kv", heads),

@@ -19,6 +19,7 @@ from tensel.optimize.machine_pass import MachinePass
 from tensel.relax.analysis.native import is_data
 from tensel.relax.op.definition import Operator, operator_of
 from tensel.relax.op.program.calls import require
+from tensel.relax.op.program.host import CallInPlace
 from tensel.relax.rewriting.rewriter import Rewriter
 from tensel.relax.struct_info import dims_of
 from tensel.relax.te_call import Kernel, KernelScope
@@ -123,7 +124,11 @@ class _Legalizer(Rewriter):
             self._traced[key] = self._trace(operator, value)
         name, kernel, positions = self._traced[key]
         leaves = list(_leaves(args))
-        call = kernel.call(name, [leaves[position] for position in positions])
+        inputs = [leaves[position] for position in positions]
+        if operator.overwrites_last_operand:
+            call = kernel.call(name, [*inputs, args[-1]]).replace(op=CallInPlace.op)
+        else:
+            call = kernel.call(name, inputs)
         return call.replace(sinfo_args=[value.struct_info], span=value.span)
 
     def _expanded(self, call: relax.Call, expand: Callable[[], Any]) -> relax.Expr | None:
@@ -194,12 +199,15 @@ class _Legalizer(Rewriter):
             return converted
 
         operands = [convert(arg) for arg in call.args]
+        if operator.overwrites_last_operand:  # The kernel takes it as its result.
+            del scope.args[-1], scope.inputs[-1], positions[-1]
         info = call.struct_info
         if isinstance(info, relax.TupleStructInfo):
             shape = [scope.localize(dims_of(field)) for field in info.fields]
         else:
             shape = scope.localize(dims_of(info))
-        template = self._machine.operator_template(operator) if self._machine else None
+        machine, add_function = self._machine, self.builder_.add_func
+        template = machine.operator_template(operator, add_function) if machine else None
         compute = template or operator.compute
         kernel = scope.trace(lambda: compute(shape, *operands))
         name = self.builder_.add_func(kernel.function, operator.op.name.rpartition(".")[2])

@@ -16,10 +16,12 @@ from typing import Any
 import numpy as np
 
 from tensel import te, tir
+from tensel.ir import dtype as dtypes
 from tensel.relax.op.definition import Shape
 from tensel.relax.op.math.reductions import Reader
 from tensel.relax.op.portable_nest import NestOperator, PortableNest
 from tensel.relax.op.shape_rules import ShapeRules, among, need_least_rank
+from tensel.tir.builder import NestBuilder
 from tensel.tir.expr import PrimExpr
 from tensel.tir.op import product, reinterpret, unravel
 
@@ -45,6 +47,13 @@ def rotated(array: np.ndarray, steps: int, axis: int) -> np.ndarray:
         quarters = array.reshape(*before, 4**step, 4, depth // 4 ** (step + 1), *after)
         array = (quarters.sum(axis - 1, keepdims=True) / 2 - quarters).reshape(array.shape)
     return array
+
+
+def nearest_integer(nest: NestBuilder, value: PrimExpr, offset: int = 0) -> PrimExpr:
+    """A small float32, or a vector of them, rounded to int32, plus `offset`."""
+    rounded = nest.let("scaled", value) + _ROUNDER
+    bits = reinterpret(dtypes.with_element(value.dtype, "int32"), rounded)
+    return bits - (_ROUNDER_BITS - offset)
 
 
 def _rotation_step(nest: PortableNest, values: Reader, parts: int, depth: PrimExpr) -> Reader:
@@ -99,8 +108,7 @@ class QuantizeRows(NestOperator, name="quantize_rows"):
             nest.store(scales, [*row, 0], scale)
             factor = nest.let("factor", 1 / scale)
             with nest.rows([depth]) as (k,):
-                rounded = nest.let("scaled", values(k) * factor) + _ROUNDER
-                code = reinterpret("int32", rounded) - (_ROUNDER_BITS - ZERO_POINTS[self.dtype])
+                code = nearest_integer(nest, values(k) * factor, ZERO_POINTS[self.dtype])
                 nest.store(codes, [*row, k], code.astype(self.dtype))
 
     def evaluate(self, x: np.ndarray) -> Any:

@@ -1,0 +1,130 @@
+"""Runs a model: its compiled step, its weights, and the cache that its sessions share."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tensel.error import ArgumentError
+from tensel.llm.checkpoint import Checkpoint
+from tensel.llm.layout import CACHE, layout_of
+from tensel.llm.page_pool import PagePool
+from tensel.llm.program import compile_step
+from tensel.llm.session import Session
+from tensel.llm.weights import load_weights
+from tensel.runtime import devices
+from tensel.target.target import Target, TargetLike
+from tensel.weights.pages import PAGE
+
+# The most tokens in one step. More would only push the activations out of the processor's caches.
+_CHUNK = 256
+# The inputs of a step that come before the weights.
+_STEP_INPUTS = 5
+
+
+class Engine:
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        target: TargetLike = "host",
+        *,
+        precision: str | None = None,
+        context: int | None = None,
+        threads: int | None = None,
+    ) -> None:
+        self.config, self._target = checkpoint.config, Target(target)
+        self.context = checkpoint.context if context is None else context
+        if not isinstance(self.context, int) or not 0 < self.context <= checkpoint.context:
+            raise ArgumentError(
+                f"context must be from 1 to the model's {checkpoint.context}, not {context!r}"
+            )
+        self._rotations = checkpoint.rotations[: max(self.config.rotation_of_layer) + 1]
+        layout = layout_of(checkpoint, self._target, precision)
+        self._step = compile_step(self.config, layout, self._target, threads)
+        weights = load_weights(checkpoint, layout)
+        names = [each.name for each in self._step.inputs[_STEP_INPUTS:]]
+        self._arguments = [self._placed(weights[x]) if x in weights else None for x in names]
+        self._cache_places = [place for place, name in enumerate(names) if name.endswith(CACHE)]
+        page = self.config.key_value_heads, 2, self.config.head_features * PAGE
+        self.pool = PagePool(self.config.layers, page, layout.cache_dtype, self._placed)
+        # Held while a session or the pool changes.
+        self.lock = threading.Lock()
+
+    def _placed(self, array: np.ndarray) -> Any:
+        return devices.tensor(array, devices.device(self._target)) if self._target.gpu else array
+
+    def session(self) -> Session:
+        return Session(self)
+
+    def feed(
+        self, sessions: Sequence[Session], ids: Sequence[Any], *, all_logits: bool = False
+    ) -> np.ndarray:
+        """Appends tokens to each session, in one batch. Gives a row of logits for each session.
+
+        With `all_logits`, there is a row for each token instead.
+        """
+        new = [self._checked(each) for each in ids]
+        if len(new) != len(set(sessions)) or any(each._engine is not self for each in sessions):
+            raise ArgumentError("each list of tokens needs a session of its own, from this model")
+        with self.lock:
+            lengths = [len(x) + len(tokens) for x, tokens in zip(sessions, new, strict=True)]
+            if max(lengths) > self.context:
+                raise ArgumentError(f"{max(lengths)} tokens do not fit a context of {self.context}")
+            for session, length in zip(sessions, lengths, strict=True):
+                session._reserve(length)
+            logits = self._run(sessions, new, lengths, all_logits)
+            # Until now, the cache had changed only past the sessions' ends.
+            for session, tokens in zip(sessions, new, strict=True):
+                session._tokens += tokens
+        return logits
+
+    def _checked(self, ids: Any) -> list[int]:
+        array = np.asarray(ids)
+        if array.ndim != 1 or not array.size or array.dtype.kind not in "iu":
+            found = f"{array.dtype} of shape {array.shape}"
+            raise ArgumentError(f"tokens must be a list of one or more integers, not {found}")
+        tokens: list[int] = array.tolist()
+        for token in min(tokens), max(tokens):
+            if not 0 <= token < self.config.vocabulary:
+                raise ArgumentError(
+                    f"token {token} is out of range for a vocabulary of {self.config.vocabulary}"
+                )
+        return tokens
+
+    def _run(
+        self, sessions: Sequence[Session], new: list[list[int]], lengths: list[int], wants_all: bool
+    ) -> np.ndarray:
+        page_table = np.zeros((len(sessions), -(-max(lengths) // PAGE)), np.int64)
+        # For each token: its id, sequence and position, and the length that its sequence will have.
+        entries = []
+        for index, (session, length) in enumerate(zip(sessions, lengths, strict=True)):
+            pages = session._pages[: page_table.shape[1]]
+            page_table[index, : len(pages)] = pages
+            numbered = enumerate(new[index], start=len(session))
+            entries += [(token, index, position, length) for position, token in numbered]
+        for place, array in zip(self._cache_places, self.pool.arrays, strict=True):
+            self._arguments[place] = array
+        try:
+            chunks = (entries[first : first + _CHUNK] for first in range(0, len(entries), _CHUNK))
+            logits = [self._run_chunk(chunk, page_table, wants_all) for chunk in chunks]
+        finally:
+            for place in self._cache_places:  # Or they would outlive the pool's growth.
+                self._arguments[place] = None
+        return logits[0] if len(logits) == 1 else np.concatenate(logits)
+
+    def _run_chunk(
+        self, entries: list[tuple[int, int, int, int]], page_table: np.ndarray, wants_all: bool
+    ) -> np.ndarray:
+        table = np.array(entries, np.int64)
+        tokens, _, positions, lengths = table.T.copy()
+        wanted = [i for i, (*_, at, length) in enumerate(entries) if wants_all or at + 1 == length]
+        shape = len(entries), len(self._rotations), 2, self.config.rotary_pairs
+        angles = np.empty(shape, np.float32)
+        for index, rotation in enumerate(self._rotations):
+            angles[:, index, 0], angles[:, index, 1] = rotation(positions, lengths)
+        inputs = tokens, np.array(wanted, np.int64), table[:, 1:3].copy(), page_table, angles
+        logits = self._step(*inputs, *self._arguments)
+        return logits if isinstance(logits, np.ndarray) else logits.numpy()
