@@ -28,7 +28,7 @@ def export(config: Config, layout: Layout) -> IRModule:
             linear.bias = nn.Parameter([linear.outputs], "float32")
     for name, param in model.named_parameters():
         if not name.endswith(CACHE):
-            shapes[name] = tuple(map(int, param.shape))
+            shapes[name] = tuple(size for size in param.shape if isinstance(size, int))
     _check_tensors(shapes, layout)
     for path, linear in list(model._find(Linear, "")):
         linear.format, _ = layout.tensors[f"{path}.weight"]

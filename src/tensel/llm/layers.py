@@ -106,7 +106,7 @@ class Attention(nn.Module):
         cache = nn.relax_op(StoreInPages().call, *operands, self.cache)
         attend = PagedAttention(config.attention_scale, self.window).call
         mixed = nn.relax_op(attend, *operands, cache)
-        return self.o_proj(mixed.reshape(tokens, self.o_proj.inputs))
+        return self.o_proj.forward(mixed.reshape(tokens, self.o_proj.inputs))
 
     def _rotated(self, heads: Tensor, angles: Tensor) -> Tensor:
         own = part(angles, 1, self.rotation, 1)
@@ -135,4 +135,4 @@ class GatedMLP(nn.Module):
         both, width = self.projected(x, experts), self.down_proj.inputs
         gate, up = part(both, 1, 0, width), part(both, 1, width, width)
         gate = nn.silu(gate) if self.activation == "silu" else nn.gelu(gate, "tanh")
-        return self.down_proj(gate * up, experts)
+        return self.down_proj.forward(gate * up, experts)

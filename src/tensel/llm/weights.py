@@ -29,7 +29,7 @@ def load_weights(checkpoint: Checkpoint, layout: Layout) -> dict[str, np.ndarray
         if len(shape) < 2:
             weights[name] = _floats(checkpoint.tensors[name], 0, 1).reshape(shape)
         else:
-            packed = panels.packed_shape(FORMATS[format], *shape[-2:], layout.panel_width)
+            packed = panels.packed_shape(FORMATS[format], shape[-2], shape[-1], layout.panel_width)
             shapes[name] = math.prod(shape[:-2]), *packed
     sizes = [aligned(4 * math.prod(shape)) for shape in shapes.values()]
     block, pieces = memory.zeros(sum(sizes)), list[Callable[[], None]]()

@@ -13,9 +13,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
+from tensel.ir import dtype as dtypes
 from tensel.target import Target
 from tensel.weights.formats import QUAD, UNIT, Factor, Field, Format
 
@@ -33,7 +33,7 @@ def packed_shape(format: Format, rows: int, depth: int, width: int) -> tuple[int
 
 
 def float_dtype(format: Format) -> np.dtype[Any]:
-    return np.dtype(ml_dtypes.bfloat16 if format.float_dtype == "bfloat16" else format.float_dtype)
+    return dtypes.to_numpy(format.float_dtype)
 
 
 def _parts(format: Format, panels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

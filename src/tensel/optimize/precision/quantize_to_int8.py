@@ -21,14 +21,13 @@ from tensel.relax.dpl.match import Match
 from tensel.relax.dpl.rules import rule
 from tensel.relax.op.definition import operator_of
 from tensel.relax.op.internal.quantize_rows import (
-    MAX_CODE,
-    MIN_SCALE,
     ZERO_POINTS,
     QuantizeRows,
     rotated,
     rotation_steps,
 )
 from tensel.relax.op.math.arithmetic import Clip
+from tensel.relax.op.math.quantization import MAX_CODE, MIN_SCALE
 from tensel.relax.op.movement.manipulate import PermuteDims
 from tensel.relax.op.nn.convolution import Convolution, Transposed
 from tensel.relax.op.nn.pooling import MaxPool

@@ -161,6 +161,12 @@ class ShapeRules:
         return self.analyzer.can_prove(dim != 1)
 
 
+def constant_size(dim: PrimExpr) -> int:
+    """A dimension that an operator's shape rule has found to be a constant."""
+    assert isinstance(dim, IntImm)
+    return dim.value
+
+
 def broadcast_indices(
     indices: Sequence[PrimExpr], shape: Sequence[PrimExpr], result: Sequence[PrimExpr]
 ) -> list[PrimExpr]:

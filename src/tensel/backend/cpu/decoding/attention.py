@@ -66,9 +66,9 @@ class _Attention:
         cost = {"cost": blocks * (self._group * self._features * 16) // tir.max(jobs, 1)}
         with nest.loop(paged.key_heads * jobs, "task", ForKind.PARALLEL, cost) as task:
             self._task(nest.let("job", task % jobs), nest.let("key_head", task // jobs))
-        cost = {"cost": paged.query_heads * (self._features // 4 + 32)}
+        merging = {"cost": paged.query_heads * (self._features // 4 + 32)}
         with (
-            nest.loop(self._tokens, "token", ForKind.PARALLEL, cost) as token,
+            nest.loop(self._tokens, "token", ForKind.PARALLEL, merging) as token,
             nest.loop(paged.query_heads, "head") as head,
         ):
             self._merge(result, token, head)

@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 from tensel import tir
 from tensel.backend.cpu.templates.microkernel import address, vector_index
 from tensel.ir import dtype as dtypes
-from tensel.relax.op.internal.quantize_rows import MAX_CODE, MIN_SCALE, nearest_integer
+from tensel.relax.op.internal.quantize_rows import nearest_integer
+from tensel.relax.op.math.quantization import MAX_CODE, MIN_SCALE
 from tensel.target.dot_products import BYTE_PAIRS, SIGNED_BYTES, Dot
 from tensel.target.target import CACHE_LINE
 from tensel.tir.builder import NestBuilder
@@ -210,7 +211,7 @@ class _Multiplier:
         """The number in some fields, for each lane. With `_EACH_BYTE`, one for each byte."""
         first_word = self._words - self._format.words * self._width
 
-        def bits_of(field: Field, up: int) -> PrimExpr:
+        def bits_of(field: Field, up: int) -> Any:
             start = first_word + field.word * self._width + self._start(v)
             word = self._panel[self._block, vector_index(start, self._tile.lanes)]
             shift = self._spread(as_expr(field.shift).astype("uint32") & 31)

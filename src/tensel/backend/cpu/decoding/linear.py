@@ -24,6 +24,7 @@ from tensel.backend.cpu.templates.microkernel import (
     advance,
 )
 from tensel.relax.op.linalg.packed_linear import PackedLinear, clamped, width_of
+from tensel.relax.op.shape_rules import constant_size
 from tensel.relax.struct_info import Dims
 from tensel.target.dot_products import (
     BYTE_PAIRS,
@@ -70,7 +71,7 @@ class _Linear:
         self._nest, self._x, self._matrices, self._experts = nest, x, matrices, experts
         self._formats, self._columns = [FORMATS[f] for f in operator.formats], operator.columns
         self._names = operator.formats
-        target, self._depth = nest.target, int(x.shape[1])
+        target, self._depth = nest.target, constant_size(x.shape[1])
         self._lanes, self._width = target.lanes("float32"), panel_width(target)
         self._rounds = any(each.codes for each in self._formats)
         # Half of the registers hold a tile's sums.

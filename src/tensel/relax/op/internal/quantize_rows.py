@@ -18,6 +18,7 @@ import numpy as np
 from tensel import te, tir
 from tensel.ir import dtype as dtypes
 from tensel.relax.op.definition import Shape
+from tensel.relax.op.math.quantization import MAX_CODE, MIN_SCALE
 from tensel.relax.op.math.reductions import Reader
 from tensel.relax.op.portable_nest import NestOperator, PortableNest
 from tensel.relax.op.shape_rules import ShapeRules, among, need_least_rank
@@ -25,9 +26,6 @@ from tensel.tir.builder import NestBuilder
 from tensel.tir.expr import PrimExpr
 from tensel.tir.op import product, reinterpret, unravel
 
-MAX_CODE = 127
-# The least scale, chosen so that its reciprocal is finite.
-MIN_SCALE = float(np.finfo(np.float32).tiny)
 # The dtypes that codes may have, and the code of 0 in each.
 ZERO_POINTS = {"uint8": 128, "int8": 0, "int16": 0, "int32": 0}
 _MOST_STEPS = 3

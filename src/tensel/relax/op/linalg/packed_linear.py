@@ -11,8 +11,8 @@ import numpy as np
 from tensel import te, tir
 from tensel.error import ModelError
 from tensel.relax.op.definition import Operator, Shape
-from tensel.relax.op.internal.quantize_rows import MAX_CODE, MIN_SCALE
-from tensel.relax.op.shape_rules import ShapeRules, among, need_rank
+from tensel.relax.op.math.quantization import MAX_CODE, MIN_SCALE
+from tensel.relax.op.shape_rules import ShapeRules, among, constant_size, need_rank
 from tensel.relax.struct_info import Dims
 from tensel.tir.expr import ExprLike, PrimExpr, as_expr
 from tensel.tir.op import reinterpret
@@ -22,7 +22,7 @@ from tensel.weights.formats import FORMATS, UNIT, Field, Format
 
 def width_of(format: Format, matrix: te.Tensor) -> int:
     """The rows in each panel of a packed matrix."""
-    return int(matrix.shape[3]) * 4 // format.block_bytes
+    return constant_size(matrix.shape[3]) * 4 // format.block_bytes
 
 
 def clamped(index: PrimExpr, count: ExprLike) -> PrimExpr:
@@ -43,7 +43,7 @@ def weight_of(
         narrow = bits.astype(f"uint{8 * format.float_bytes}")
         return reinterpret(format.float_dtype, narrow).astype("float32")
 
-    def bits_of(field: Field, up: int) -> PrimExpr:
+    def bits_of(field: Field, up: int) -> Any:
         word = matrix[*block, first_word + field.word * width + lane]
         return ((word >> as_expr(field.shift).astype("uint32")) & (2**field.bits - 1)) << up
 

@@ -23,6 +23,10 @@ from tensel.relax.op.shape_rules import (
 from tensel.relax.struct_info import Dims
 from tensel.tir.expr import PrimExpr, is_constant
 
+# For inputs that are rounded to 8 bits as a model runs: the largest code, and the least scale,
+# which is chosen so that its reciprocal is finite.
+MAX_CODE, MIN_SCALE = 127, float(np.finfo(np.float32).tiny)
+
 
 class Affine(Operator):
     """Operands: the data, the scale and the zero point.

@@ -23,7 +23,7 @@ from tensel.error import ModelError
 from tensel.relax.op.definition import Operator, Shape
 from tensel.relax.op.linalg.packed_linear import clamped
 from tensel.relax.op.portable_nest import NestOperator, PortableNest
-from tensel.relax.op.shape_rules import ShapeRules, need_at_least, need_rank
+from tensel.relax.op.shape_rules import ShapeRules, constant_size, need_at_least, need_rank
 from tensel.relax.struct_info import Dims
 from tensel.tir.expr import ExprLike, PrimExpr
 from tensel.weights.pages import PAGE
@@ -41,15 +41,15 @@ class Paged(NamedTuple):
 
     @property
     def key_heads(self) -> int:
-        return int(self.cache.shape[1])
+        return constant_size(self.cache.shape[1])
 
     @property
     def query_heads(self) -> int:
-        return int(self.heads.shape[1]) - 2 * self.key_heads
+        return constant_size(self.heads.shape[1]) - 2 * self.key_heads
 
     @property
     def features(self) -> int:
-        return int(self.heads.shape[2])
+        return constant_size(self.heads.shape[2])
 
     def sequence(self, token: PrimExpr) -> PrimExpr:
         return clamped(self.places[token, 0], self.page_table.shape[0])
