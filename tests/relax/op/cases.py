@@ -4,6 +4,7 @@ import math
 
 from relax.op.backward_cases import BACKWARD
 from relax.op.case import NOT_EMPTY, SIZES, Case, T, m, n
+from relax.op.decoding_cases import DECODING
 from relax.op.layer_cases import LAYERS
 from relax.op.vision_cases import VISION
 
@@ -312,4 +313,5 @@ CASES = [
     *LAYERS,
     *VISION,
     *BACKWARD,
+    *DECODING,
 ]

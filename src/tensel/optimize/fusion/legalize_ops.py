@@ -5,10 +5,11 @@ from __future__ import annotations
 import itertools
 import logging
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from tensel import relax, tir
+from tensel.error import ModelError
 from tensel.ir import dtype as dtypes
 from tensel.ir.expr import Op
 from tensel.ir.module import IRModule
@@ -17,6 +18,7 @@ from tensel.ir.transform import Pass
 from tensel.optimize.machine import Machine
 from tensel.optimize.machine_pass import MachinePass
 from tensel.relax.analysis.native import is_data
+from tensel.relax.analysis.variables import all_bindings, count_uses
 from tensel.relax.op.definition import Operator, operator_of
 from tensel.relax.op.program.calls import require
 from tensel.relax.op.program.host import CallInPlace
@@ -85,6 +87,10 @@ class _Legalizer(Rewriter):
         self._rules = dict(rules)
         self._warns = warns
         self._traced: dict[Hashable, _Traced] = {}
+
+    def visit_function_(self, function: relax.Function) -> Any:
+        _check_overwritten_operands(function)
+        return super().visit_function_(function)
 
     def visit_match_cast_(self, binding: relax.MatchCast) -> None:
         """Moves an operator call out of a `match_cast` into its own binding, for `rewrite`."""
@@ -212,6 +218,21 @@ class _Legalizer(Rewriter):
         kernel = scope.trace(lambda: compute(shape, *operands))
         name = self.builder_.add_func(kernel.function, operator.op.name.rpartition(".")[2])
         return _Traced(name, kernel, positions)
+
+
+def _check_overwritten_operands(function: relax.Function) -> None:
+    """Passes share constants and equal values, and move reads, so only a parameter may change."""
+    uses = cache(partial(count_uses, function))
+    for call in (binding.value for binding in all_bindings(function)):
+        if isinstance(operator := operator_of(call), Operator) and operator.overwrites_last_operand:
+            assert isinstance(call, relax.Call)
+            changed = call.args[-1]
+            is_parameter = isinstance(changed, relax.Var) and changed in function.params
+            if not is_parameter or uses()[changed] > 1:
+                raise ModelError(
+                    f"{operator.op.name} overwrites its last operand, "
+                    "which must be a parameter that nothing else reads"
+                )
 
 
 def _new_dims(count: int) -> list[tir.PrimExpr]:

@@ -26,7 +26,7 @@ from tensel.relax.expr import (
 from tensel.relax.inference import is_pure
 from tensel.relax.lattice import definable_symbols
 from tensel.relax.normalizer import merge_blocks
-from tensel.relax.op.definition import operator_of
+from tensel.relax.op.definition import Operator, operator_of
 from tensel.relax.op.program.calls import Require
 from tensel.relax.op.program.external import CallPurePacked, CallPyFunc, InvokePureClosure
 from tensel.relax.op.program.host import CallInPlace
@@ -73,10 +73,14 @@ def _calls_a_function(binding: Binding) -> bool:
 
 def _must_stay(binding: Binding) -> bool:
     """Whether a binding is needed even if unused: it checks something, or has an effect."""
-    return isinstance(binding, MatchCast) or any(
-        isinstance(operator_of(call), Require | CallInPlace | InPlaceCall) or not is_pure(call)
-        for call in _calls(binding.value)
-    )
+    return isinstance(binding, MatchCast) or any(map(_has_effect, _calls(binding.value)))
+
+
+def _has_effect(call: Call) -> bool:
+    operator = operator_of(call)
+    if isinstance(operator, Operator) and operator.overwrites_last_operand:
+        return True
+    return isinstance(operator, Require | CallInPlace | InPlaceCall) or not is_pure(call)
 
 
 def _prune(expr: Expr, live: set[Var], stays: Callable[[Binding], bool]) -> Any:

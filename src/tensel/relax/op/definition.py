@@ -141,8 +141,8 @@ class Operator(Definition):
     optional: ClassVar[int] = 0
     # The result is the operand's memory under another shape, so it costs no kernel.
     is_view: ClassVar[bool] = False
-    # The result is the last operand's memory, which the kernel changes. Nothing may read the old
-    # value afterwards, and `compute` defines only the elements that change.
+    # The result is the last operand's memory, which the kernel changes. It must be a parameter that
+    # nothing else reads, and `compute` defines only the elements that change.
     overwrites_last_operand: ClassVar[bool] = False
     # The position of the operand whose shape the result has, even if other shapes are unknown.
     like: ClassVar[int | tuple[int, ...] | None] = None

@@ -59,6 +59,8 @@ def _depth_of(rules: ShapeRules, name: str, matrix: te.Tensor, rows: int) -> Pri
     """Checks a packed matrix, and gives the length of its rows."""
     format = FORMATS[among("the format", name, FORMATS)]
     need_rank("a packed matrix", matrix.shape, 4)
+    if rules.unknown:  # The rule runs again when every size has a name.
+        return matrix.shape[2] * format.size
     if not isinstance(words := matrix.shape[3], tir.IntImm) or not words.value:
         raise ModelError("the size of a packed block must be a positive constant")
     width = width_of(format, matrix)

@@ -69,6 +69,8 @@ class Paged(NamedTuple):
     def check_shapes(self, rules: ShapeRules) -> None:
         for name, rank in zip(self._fields, (3, 2, 2, 4), strict=True):
             need_rank(name, getattr(self, name).shape, rank)
+        if rules.unknown:  # The rule runs again when every size has a name.
+            return
         if not all(isinstance(x, tir.IntImm) for x in (*self.heads.shape[1:], self.cache.shape[1])):
             raise ModelError("the numbers of heads and features must be constants")
         sizes = self.key_heads, self.query_heads, self.features
@@ -154,7 +156,8 @@ class PagedAttention(Operator, name="paged_attention"):
     def result_shape(self, rules: ShapeRules, *operands: te.Tensor) -> Shape:
         need_at_least("the window", self.window, 0)
         (paged := Paged(*operands)).check_shapes(rules)
-        return paged.heads.shape[0], paged.query_heads, paged.features
+        tokens, heads, features = paged.heads.shape
+        return tokens, heads - 2 * paged.cache.shape[1], features
 
     def first_seen(self, position: PrimExpr) -> PrimExpr:
         """The earliest position that a query sees."""
