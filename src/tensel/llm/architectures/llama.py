@@ -1,4 +1,4 @@
-"""Llama and Mistral, from which the other architectures derive."""
+"""Llama, which is Mistral and Qwen2 too, and from which the other architectures derive."""
 
 from __future__ import annotations
 
