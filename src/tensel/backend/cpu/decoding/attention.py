@@ -14,8 +14,13 @@ from collections.abc import Callable
 
 from tensel import te, tir
 from tensel.backend.cpu.decoding.float_tile import FloatTile
-from tensel.backend.cpu.templates.microkernel import StridedMatrix, TemplateNest, vector_index
-from tensel.relax.op.nn.paged_attention import Paged, PagedAttention
+from tensel.backend.cpu.templates.microkernel import (
+    StridedMatrix,
+    TemplateNest,
+    advance,
+    vector_index,
+)
+from tensel.relax.op.nn.paged_attention import KEYS, VALUES, Paged, PagedAttention
 from tensel.relax.struct_info import Dims
 from tensel.stages.attention import exp_of_nonpositive
 from tensel.te.tensor import extern
@@ -65,6 +70,7 @@ class _Attention:
         self._weights = nest.allocate([partials, paged.query_heads, 2], "float32", "weights")
         cost = {"cost": blocks * (self._group * self._features * 16) // tir.max(jobs, 1)}
         with nest.loop(paged.key_heads * jobs, "task", ForKind.PARALLEL, cost) as task:
+            self._following = self._first_page((task + 1) % jobs, (task + 1) // jobs)
             self._task(nest.let("job", task % jobs), nest.let("key_head", task // jobs))
         merging = {"cost": paged.query_heads * (self._features // 4 + 32)}
         with (
@@ -109,6 +115,14 @@ class _Attention:
             nest.assign(partials, partials + count * parts)
             nest.assign(first, end)
         return nest.let("jobs", jobs), nest.let("partials", partials), nest.let("work", work)
+
+    def _first_page(self, job: PrimExpr, key_head: PrimExpr) -> PrimExpr:
+        """The offset in the cache of the first keys that a task reads, for prefetching."""
+        nest, paged = self._nest, self._paged
+        job = nest.let("job", job)
+        token, _, block, *_ = (self._jobs[job, field] for field in range(_FIELDS))
+        page = paged.page(paged.sequence(nest.let("token", token)), block * _BLOCK)
+        return nest.let("following", paged.cache.offset_of([page, key_head, KEYS, 0]))
 
     def _task(self, job: PrimExpr, key_head: PrimExpr) -> None:
         """A row of its queries is a token's, for one head of the group."""
@@ -261,3 +275,56 @@ class _Attention:
         factor = nest.let("factor", 1 / total)
         with nest.rows([self._features]) as (f,):
             nest.store(result, [token, head, f], sums[f] * factor)
+
+    def _tile(self, start: PrimExpr, top: PrimExpr, rows: PrimExpr) -> None:
+        """Adds a block of keys, from the position `start`, to the softmaxes of a tile's rows."""
+        nest, paged, features = self._nest, self._paged, self._features
+        last = self._position + (top + rows - 1) // self._group
+        keys = nest.let("keys", tir.min(last + 1 - start, _BLOCK))
+        pages = nest.let("pages", tir.ceildiv(keys, PAGE))
+        with nest.when(keys > 0):
+            # The offsets in the cache of what is read in turn: keys, values, the next task's keys.
+            reads = nest.allocate([2 * _BLOCK // PAGE + 1], "int64", "reads")
+            with nest.loop(pages, "step") as step:
+                page = nest.let("page", paged.page(self._sequence, start + step * PAGE))
+                for kind in KEYS, VALUES:
+                    offset = paged.cache.offset_of([page, self._key_head, kind, 0])
+                    nest.store(reads, [kind * pages + step], offset)
+            nest.store(reads, [2 * pages], self._following)
+            with nest.loop(pages, "step") as step:
+                queries = StridedMatrix(self._queries[top, 0], features)
+                scores = StridedMatrix(self._scores[0, step * PAGE], _BLOCK)
+                self._multiply(features, PAGE, queries, reads[step], scores, accumulate=False)
+            with nest.loop(rows, "i") as i:
+                self._weigh(i, top + i, start, nest.let("vectors", tir.ceildiv(keys, self._lanes)))
+            with nest.loop(pages, "step") as step:
+                depth = tir.min(keys - step * PAGE, PAGE)
+                weights = StridedMatrix(self._scores[0, step * PAGE], _BLOCK)
+                sums = StridedMatrix(self._sums[top, 0], features)
+                self._multiply(depth, features, weights, reads[pages + step], sums, accumulate=True)
+
+    def _multiply(
+        self,
+        depth: PrimExpr | int,
+        columns: int,
+        left: StridedMatrix,
+        read: PrimExpr,
+        sums: StridedMatrix,
+        accumulate: bool,
+    ) -> None:
+        """Multiplies a tile by a page's keys or values. `read` is their entry in a list of offsets.
+
+        A lone token's tile finds nothing in the cache, so it prefetches the next entry's.
+        """
+        nest, lanes, cache = self._nest, math.gcd(self._lanes, columns), self._paged.cache
+        most = nest.target.vector_registers // 8
+        vectors = max(n for n in range(1, most + 1) if columns // lanes % n == 0)
+        with nest.loop(columns // (vectors * lanes), "part") as part:
+            column = part * (vectors * lanes)
+            right, upcoming = (cache[0, 0, 0, advance(read, ahead) + column] for ahead in (0, 1))
+            own = sums._replace(origin=advance(sums.origin, column))
+            for is_lone, height in (True, self._lone_rows), (False, _TILE_ROWS):
+                tile = FloatTile(height, vectors, lanes, cache.dtype, streams=is_lone)
+                with nest.when(self._is_lone) if is_lone else nest.otherwise():
+                    operands = left, StridedMatrix(right, columns), own
+                    tile.call(nest, depth, *operands, accumulate, upcoming)
