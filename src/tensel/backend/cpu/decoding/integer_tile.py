@@ -24,12 +24,17 @@ from tensel.tir.expr import ExprLike, PrimExpr, Shuffle, as_expr
 from tensel.tir.op import dot_product, fold_lanes, prefetch, reinterpret
 from tensel.tir.stmt import ForKind
 from tensel.weights import panels
-from tensel.weights.formats import QUAD, UNIT, Field, Format
+from tensel.weights.formats import FORMATS, QUAD, UNIT, Field, Format
 
-# A record has the unit's codes, and then: its scale; the sum of its values; and the negated sums of
-# its codes, of their first half and of their second half.
-_SCALE, _SUM, _CODE_SUM, _HALF_SUMS = range(UNIT // QUAD, UNIT // QUAD + 4)
-RECORD = _HALF_SUMS + 2
+# A record has the unit's codes, its scale, the sum of its values, and then its *corrections*. Each
+# is the sum of a group's codes times minus a format's zero point, and starts that group's products.
+_SCALE, _SUM, _FIRST_CORRECTION = range(UNIT // QUAD, UNIT // QUAD + 3)
+# For each: the zero point, and the start and the size of the group.
+_CORRECTIONS = sorted(
+    {(x.zero, at, x.group) for x in FORMATS.values() if x.zero for at in range(0, UNIT, x.group)},
+    key=lambda each: (each[0], each[2], each[1]),
+)
+RECORD = _FIRST_CORRECTION + len(_CORRECTIONS)
 # Hardware prefetchers stop at the end of a page, so the kernel prefetches this far ahead.
 PREFETCH_BYTES = 4096
 _EACH_BYTE = 0x01010101
@@ -59,8 +64,9 @@ def rounding_kernel() -> tir.PrimFunc:
         total = (first + second).astype("float32") * scale
         nest.store(records, [unit, _SCALE], reinterpret("int32", scale))
         nest.store(records, [unit, _SUM], reinterpret("int32", total))
-        for word, each in enumerate([first + second, first, second], start=_CODE_SUM):
-            nest.store(records, [unit, word], -each)
+        for word, (zero, start, size) in enumerate(_CORRECTIONS, start=_FIRST_CORRECTION):
+            code_sum = first + second if size == UNIT else second if start else first
+            nest.store(records, [unit, word], code_sum * -zero)
     return tir.PrimFunc([x, records, units, rows], nest.finish(), attrs={"tir.noalias": True})
 
 
@@ -125,10 +131,12 @@ class _Multiplier:
         nest, format, tile = self._nest, self._format, self._tile
         products = nest.allocate([tile.rows, self._width], "int32", "products")
         # Signed instructions take the codes less their zero point. For the others, that is undone.
-        zero = 0 if tile.dot == SIGNED_BYTES else format.zero
         with self._each_register() as (i, _, at):
-            code_sum = self._record(i, _CODE_SUM if format.group == UNIT else _HALF_SUMS + part)
-            nest.store(products, at, self._spread(code_sum) * zero if zero else 0)
+            if format.zero and tile.dot != SIGNED_BYTES:
+                word = _FIRST_CORRECTION + _CORRECTIONS.index((format.zero, 0, format.group))
+                nest.store(products, at, self._spread(self._record(i, word + part)))
+            else:
+                nest.store(products, at, 0)
         quads = format.group // QUAD
         if tile.dot == BYTE_PAIRS:
             self._add_in_pairs(products, part * quads, quads)
@@ -165,7 +173,10 @@ class _Multiplier:
         """Adds the dot products of some quads to `totals`, whose dtype is the instruction's."""
         nest, tile = self._nest, self._tile
         lanes = tile.lanes * 32 // dtypes.bits(totals.dtype)
-        with self._unrolled(count, "quad") as step:
+        # Unrolled, a tall tile with much to decode or few registers would spill what it decodes.
+        is_crowded = tile.rows > 1 and (self._units > 1 or tile.dot == BYTE_PAIRS)
+        kind = ForKind.SERIAL if is_crowded and count == UNIT // QUAD else ForKind.UNROLLED
+        with nest.loop(count, "quad", kind) as step:
             quad = first + step
             weights = [
                 nest.let("codes", self._as_bytes(codes(quad, v))) for v in range(tile.vectors)
