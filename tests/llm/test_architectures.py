@@ -31,8 +31,8 @@ def expected_logits(model, pieces):
     return np.concatenate([output.logits[0] for output in outputs])
 
 
-def assert_close(logits, expected, tolerance=TOLERANCE):
-    np.testing.assert_allclose(logits, expected, rtol=0, atol=tolerance)
+def assert_close(logits, expected):
+    np.testing.assert_allclose(logits, expected, rtol=0, atol=TOLERANCE)
 
 
 def assert_matches(engine, model, pieces):
@@ -103,7 +103,8 @@ def test_smollm2_matches_past_2000_positions(download):
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     download(name, "model.safetensors")
     folder = locate(name)
-    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    # Logits reach 48, and in float32 transformers' own rounding errors reach 9e-5.
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float64)
     # Any long text will do.
     ids = transformers.AutoTokenizer.from_pretrained(folder).encode(inspect.getsource(argparse))
     pieces = np.split(np.array(ids[:2100]), [2096, 2097, 2098, 2099])

@@ -139,7 +139,7 @@ def _dynamic(parameters: Settings, pairs: int, context: int) -> Scaling:
         if lengths.max(initial=0) <= context:
             return unscaled
         growth = factor * np.maximum(lengths, context).astype(np.float32) / context - (factor - 1)
-        return 1 / _periods(base * _power(growth, pairs / max(pairs - 1, 1)), pairs)
+        return np.asarray(1 / _periods(base * _power(growth, pairs / max(pairs - 1, 1)), pairs))
 
     return Scaling(frequencies, context=int(context * factor))
 

@@ -5,6 +5,8 @@ Its sliding windows, and the rotation that those layers have to themselves, are 
 
 from __future__ import annotations
 
+import math
+
 from tensel.frontend.nn import Tensor
 from tensel.llm.architectures.llama import Layer, Llama
 from tensel.llm.architectures.qwen3 import NormalizedAttention
@@ -31,14 +33,16 @@ class Gemma3Layer(Layer):
         self.post_feedforward_layernorm = self.norm_class(config.hidden, config)
 
     def forward(self, x: Tensor, *batch: Tensor) -> Tensor:
-        x = x + self.post_attention_layernorm(
-            self.self_attn(self.input_layernorm(x), Batch(*batch))
+        attended = self.self_attn(self.input_layernorm(x), Batch(*batch))
+        x = x + self.post_attention_layernorm(attended)
+        update: Tensor = self.post_feedforward_layernorm(
+            self.mlp(self.pre_feedforward_layernorm(x))
         )
-        return x + self.post_feedforward_layernorm(self.mlp(self.pre_feedforward_layernorm(x)))
+        return x + update
 
 
 class Gemma3(Llama):
     layer_class = Gemma3Layer
 
     def embed(self, tokens: Tensor) -> Tensor:
-        return super().embed(tokens) * self.config.hidden**0.5
+        return super().embed(tokens) * math.sqrt(self.config.hidden)

@@ -27,7 +27,8 @@ class Layer(nn.Module):
 
     def forward(self, x: Tensor, *batch: Tensor) -> Tensor:
         x = x + self.self_attn(self.input_layernorm(x), Batch(*batch))
-        return x + self.mlp(self.post_attention_layernorm(x))
+        update: Tensor = self.mlp(self.post_attention_layernorm(x))
+        return x + update
 
 
 class Stack(nn.Module):
