@@ -16,6 +16,7 @@ from tensel.llm.program import compile_step
 from tensel.llm.session import Session
 from tensel.llm.weights import load_weights
 from tensel.runtime import devices
+from tensel.runtime.values.tensor import Device
 from tensel.target.target import Target, TargetLike
 from tensel.weights.pages import PAGE
 
@@ -49,12 +50,12 @@ class Engine:
         self._arguments = [self._placed(weights[x]) if x in weights else None for x in names]
         self._cache_places = [place for place, name in enumerate(names) if name.endswith(CACHE)]
         page = self.config.key_value_heads, 2, self.config.head_features * PAGE
-        self.pool = PagePool(self.config.layers, page, layout.cache_dtype, self._placed)
+        self.pool = PagePool(self.config.layers, page, layout.cache_dtype, bool(self._target.gpu))
         # Held while a session or the pool changes.
         self.lock = threading.Lock()
 
     def _placed(self, array: np.ndarray) -> Any:
-        return devices.tensor(array, devices.device(self._target)) if self._target.gpu else array
+        return devices.tensor(array, Device("cuda", 0)) if self._target.gpu else array
 
     def session(self) -> Session:
         return Session(self)
@@ -97,7 +98,7 @@ class Engine:
     def _run(
         self, sessions: Sequence[Session], new: list[list[int]], lengths: list[int], wants_all: bool
     ) -> np.ndarray:
-        page_table = np.zeros((len(sessions), -(-max(lengths) // PAGE)), np.int64)
+        page_table = np.zeros((len(sessions), self.pool.table_width(max(lengths))), np.int64)
         # For each token: its id, sequence and position, and the length that its sequence will have.
         entries = []
         for index, (session, length) in enumerate(zip(sessions, lengths, strict=True)):

@@ -45,6 +45,12 @@ def _is_float32(x: PrimExpr) -> bool:
     return dtypes.element(x.dtype) == "float32"
 
 
+def _is_dp4a(total: PrimExpr, a: PrimExpr, b: PrimExpr) -> bool:
+    """Whether each lane of a dot product has four signed bytes by four unsigned ones."""
+    quads = dtypes.with_lanes("uint8", 4 * dtypes.lanes(total.dtype))
+    return (dtypes.element(total.dtype), a.dtype, b.dtype) == ("int32", "int8x4", quads)
+
+
 class DeviceExpressions(Memory):
     def __init__(self, text: FunctionText, names: dict[Any, str] | None = None) -> None:
         super().__init__(text, names)
@@ -124,6 +130,8 @@ class DeviceExpressions(Memory):
                 size = self.typed(tir.Select.of(is_inside, tir.const(COPY_BYTES, "int32"), 0))
                 typed = f"{self._in_space(target, 3)}, {self._in_space(source, 1)}, {size}"
                 self.text.line(f"call void @llvm.nvvm.cp.async.cg.shared.global.16.s({typed})")
+            case tir.Call(intrinsic="dot_product", args=args) if _is_dp4a(*args):
+                return self._dp4a(*args)
             case tir.Call(intrinsic="prefetch"):
                 pass
             case tir.Call(intrinsic="shuffle_xor", args=(value, distance)):
@@ -151,6 +159,16 @@ class DeviceExpressions(Memory):
         inverse = self.given(self._each_lane(reciprocal, [b]), b.dtype)
         estimate = self.given(self.operand(a * inverse), a.dtype)
         return estimate + inverse * (a - b * estimate)
+
+    def _dp4a(self, total: PrimExpr, a: PrimExpr, b: PrimExpr) -> str:
+        left = self.typed(tir.reinterpret("int32", a))
+
+        def add(right: PrimExpr, start: PrimExpr) -> str:
+            operands = f"{left}, {self.typed(right)}, {self.typed(start)}"
+            return self.text.pure(f"call i32 @llvm.nvvm.idp4a.s.u({operands})")
+
+        vectors = tir.reinterpret(total.dtype, b), total
+        return self._each_lane(add, [self.given(self.operand(x), x.dtype) for x in vectors])
 
     def _in_space(self, address: PrimExpr, space: int) -> str:
         """A typed pointer into global (1) or shared (3) memory."""

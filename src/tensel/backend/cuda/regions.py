@@ -80,7 +80,8 @@ class Region:
         self.body: tir.Stmt = substitute(body, {c: variable_of[exact_key(c)] for c in calls})
 
         self.shared_offsets: dict[tir.Buffer, int] = {}
-        self.shared_bytes = self._place_shared(self.body, 0)
+        # LLVM may widen a load to a whole aligned vector.
+        self.shared_bytes = aligned(self._place_shared(self.body, 0), DEVICE_ALIGNMENT)
         if self.shared_bytes > (most := _MOST_SHARED_BYTES[architecture]):
             raise UnsupportedError(
                 f"a block needs {self.shared_bytes} bytes of shared memory, and may have {most}"

@@ -205,6 +205,19 @@ def empty_on_gpu(shape: tuple[int, ...], dtype: np.dtype) -> CudaTensor:
         return owning(gpu, gpu.acquire(math.prod(shape) * dtype.itemsize), shape, dtype)
 
 
+def extended_on_gpu(
+    start: CudaTensor | None, shape: tuple[int, ...], dtype: np.dtype
+) -> CudaTensor:
+    """A new tensor that begins with as many of a dense one's bytes as fit. The rest is not set."""
+    tensor = empty_on_gpu(shape, dtype)
+    if start is not None:
+        with (gpu := tensor._gpu).turn():
+            gpu.wait_for_past_users(start._streams)
+            gpu.copy(tensor._address, start._address, min(start.nbytes, tensor.nbytes))
+            gpu.synchronize()
+    return tensor
+
+
 def to_gpu(source: np.ndarray | CudaTensor) -> CudaTensor:
     """A dense copy on the GPU. Pickles name this function, so it keeps its name."""
     return empty_on_gpu(source.shape, source.dtype.newbyteorder("=")).copyfrom(source)

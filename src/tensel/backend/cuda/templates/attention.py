@@ -127,7 +127,7 @@ class _Softmax(NamedTuple):
     totals: tir.Buffer
 
 
-def _finite(peak: PrimExpr) -> PrimExpr:
+def finite_peak(peak: PrimExpr) -> PrimExpr:
     """While a row has seen only -inf, its weights must be 0, not NaN: later keys may count."""
     return tir.Select.of(peak == -math.inf, 0, peak)
 
@@ -356,7 +356,7 @@ class _AttentionWriter:
             with nest.unrolled(scores.width, "j") as j:
                 nest.store(peaks, [i], tir.max(peaks[i], scores.register(i, j)))
             nest.store(peaks, [i], across_lanes(nest, tir.Max, peaks[i], scores.lanes_per_row))
-            peak = nest.let("peak", _finite(peaks[i]))
+            peak = nest.let("peak", finite_peak(peaks[i]))
             scale = nest.let("scale", exp_of_nonpositive(old - peak))
             with nest.unrolled(output.width, "j") as j:
                 nest.assign(output.register(i, j), output.register(i, j) * scale)
@@ -375,7 +375,7 @@ class _AttentionWriter:
 
             def rescaled(sums: tir.Buffer, *index: PrimExpr) -> PrimExpr:
                 def term(part: PrimExpr, _: PrimExpr) -> PrimExpr:
-                    scale = exp_of_nonpositive(softmax.peaks[part, *row] - _finite(peak))
+                    scale = exp_of_nonpositive(softmax.peaks[part, *row] - finite_peak(peak))
                     return sums[part, *index] * scale
 
                 return nest.let("sum", Sum(tir.Add, "float32", parts, term).share(nest, 0, 1))

@@ -88,6 +88,15 @@ def _multiply(o: Operands, name: str, part: str, type_: str) -> Step:
     return elementwise(o, lambda a, b, c: product(a, b) + c, result, type_, type_, result)
 
 
+@instruction("dp4a.s32.u32")
+def _dot_of_bytes(o: Operands) -> Step:
+    def compute(a: Array, b: Array, total: Array) -> Any:
+        products = a[:, None].view(np.int8).astype(np.int32) * b[:, None].view(np.uint8)
+        return total + products.sum(-1, dtype=np.int32)
+
+    return elementwise(o, compute, "s32", "s32", "u32", "s32")
+
+
 @instruction("(add|sub)(c?)(.cc)?.([su](?:32|64))")
 def _with_carry(o: Operands, name: str, carry_in: str, carry_out: str | None, type_: str) -> Step:
     """The halves of 128-bit sums. The carry flag is a predicate register of its own."""
