@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 
+from tensel.frontend import nn
 from tensel.frontend.nn import Tensor
 from tensel.llm.architectures.llama import Layer, Llama
 from tensel.llm.architectures.qwen3 import NormalizedAttention
@@ -35,10 +36,8 @@ class Gemma3Layer(Layer):
     def forward(self, x: Tensor, *batch: Tensor) -> Tensor:
         attended = self.self_attn(self.input_layernorm(x), Batch(*batch))
         x = x + self.post_attention_layernorm(attended)
-        update: Tensor = self.post_feedforward_layernorm(
-            self.mlp(self.pre_feedforward_layernorm(x))
-        )
-        return x + update
+        transformed = self.mlp(self.pre_feedforward_layernorm(x))
+        return nn.add(x, self.post_feedforward_layernorm(transformed))
 
 
 class Gemma3(Llama):

@@ -27,8 +27,7 @@ class Layer(nn.Module):
 
     def forward(self, x: Tensor, *batch: Tensor) -> Tensor:
         x = x + self.self_attn(self.input_layernorm(x), Batch(*batch))
-        update: Tensor = self.mlp(self.post_attention_layernorm(x))
-        return x + update
+        return nn.add(x, self.mlp(self.post_attention_layernorm(x)))
 
 
 class Stack(nn.Module):
