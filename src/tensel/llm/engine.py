@@ -83,7 +83,10 @@ class Engine:
         return logits
 
     def _checked(self, ids: Any) -> list[int]:
-        array = np.asarray(ids)
+        try:
+            array = np.asarray(ids)
+        except ValueError:  # Its rows differ in length.
+            array = np.asarray(ids, object)
         if array.ndim != 1 or not array.size or array.dtype.kind not in "iu":
             found = f"{array.dtype} of shape {array.shape}"
             raise ArgumentError(f"tokens must be a list of one or more integers, not {found}")
