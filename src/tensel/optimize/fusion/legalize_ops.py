@@ -227,8 +227,7 @@ def _check_overwritten_operands(function: relax.Function) -> None:
         if isinstance(operator := operator_of(call), Operator) and operator.overwrites_last_operand:
             assert isinstance(call, relax.Call)
             changed = call.args[-1]
-            is_parameter = isinstance(changed, relax.Var) and changed in function.params
-            if not is_parameter or uses()[changed] > 1:
+            if not any(param is changed and uses()[param] == 1 for param in function.params):
                 raise ModelError(
                     f"{operator.op.name} overwrites its last operand, "
                     "which must be a parameter that nothing else reads"

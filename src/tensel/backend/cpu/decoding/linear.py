@@ -86,7 +86,9 @@ class _Linear:
         nest, self._result = self._nest, result
         spans, records = self._find_spans()
         if self._rounds:
-            self._records = nest.allocate([records * self._row_words], "int32", "records")
+            # A row's strided view of its tile's records ends up to a record of each row later.
+            words = records * self._row_words + self._tile_rows * RECORD
+            self._records = nest.allocate([words], "int32", "records")
             self._round(records)
         counts = [-(-columns // self._width) for columns in self._columns]
         rows = tir.ceildiv(self._x.shape[0], tir.max(spans, 1))
