@@ -12,6 +12,7 @@ from benchmarks.gpu import gpu
 from benchmarks.growth import growth
 from benchmarks.latency import against, call, pinned, second_thread, speed, variety
 from benchmarks.llm.command import llm
+from benchmarks.n_bits import n_bits
 from benchmarks.operators import operators
 from benchmarks.page import page
 from benchmarks.precision import embeddings, emulated, precision, quantized
@@ -51,6 +52,7 @@ from benchmarks.starts import starts
         precision,
         emulated,
         quantized,
+        n_bits,
         embeddings,
         gpu,
         page,

@@ -28,6 +28,7 @@ from tensel.optimize.precision.keep_weights_small import KeepWeightsSmall
 from tensel.optimize.precision.quantize_to_int8 import QuantizeToInt8
 from tensel.optimize.precision.round_to_bfloat16 import RoundToBfloat16
 from tensel.optimize.precision.use_integer_matmuls import UseIntegerMatmuls
+from tensel.optimize.precision.use_packed_linear import UsePackedLinear
 from tensel.optimize.prepare.bind_symbolic_vars import BindSymbolicVars
 from tensel.optimize.prepare.check_bounds import CheckBounds
 from tensel.optimize.prepare.drop_gradient_names import DropGradientNames
@@ -85,6 +86,7 @@ def pipeline(options: Options) -> dict[str, list[Pass]]:
             DeadCodeElimination(),
             RecognizeAttention(),
             UseIntegerMatmuls(machine),
+            UsePackedLinear(machine, always_rounds=precision == "int8"),
             KeepWeightsSmall(machine),
             DeadCodeElimination(),
             FoldConstant(compile_for_folding),

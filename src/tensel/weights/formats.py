@@ -100,6 +100,10 @@ def _nibbles(unit: Any, quad: Any) -> list[Field]:
     return [Field(unit * 4 + quad % 4, quad // 4 * 4, 4)]
 
 
+def _two_bits(unit: Any, quad: Any) -> list[Field]:
+    return [Field(unit * 2 + quad % 2, quad // 2 * 2, 2)]
+
+
 def _five_bits(unit: Any, quad: Any) -> list[Field]:
     return [Field(1 + quad % 4, quad // 4 * 4, 4), Field(0, quad, 1)]
 
@@ -134,7 +138,8 @@ def _q6_k_scales(group: Any) -> list[Field]:
 
 _K_FACTORS: dict[str, Any] = {"scale": Factor(_k_scales), "offset": Factor(_k_minima, sign=-1)}
 
-FORMATS = {
+# The formats that checkpoints and GGUF files hold.
+FILE_FORMATS = {
     **{name: Format(1, 0, float_dtype=name) for name in ("float32", "float16", "bfloat16")},
     # Those of GGUF.
     "Q8_0": Format(32, 8, _bytes, zero=128, prepare=_make_unsigned(0)),
@@ -155,3 +160,38 @@ FORMATS = {
         prepare=_make_unsigned(48),
     ),
 }
+
+
+def affine_format_name(bits: int, size: int, float_dtype: str, has_offset: bool) -> str:
+    return f"uint{bits}x{size}_{float_dtype}{'_offset' if has_offset else ''}"
+
+
+# For `scale * (code - zero point)` in each block, as in ONNX's MatMulNBits. A zero point that is
+# not the middle code becomes an offset, which needs float32: it is a product of two numbers.
+AFFINE_FORMATS = {
+    affine_format_name(bits, size, floats, offset is not None): Format(
+        size, size * bits // 32, codes, 2 ** (bits - 1), offset=offset, float_dtype=floats
+    )
+    for bits, codes in [(2, _two_bits), (4, _nibbles), (8, _bytes)]
+    for size in (32, 64, 128, 256)
+    for floats, offset in [("float16", None), ("float32", None), ("float32", Factor())]
+}
+
+FORMATS = FILE_FORMATS | AFFINE_FORMATS
+
+
+def affine_rows(
+    format: Format, codes: np.ndarray, scales: np.ndarray, zero_points: np.ndarray
+) -> np.ndarray:
+    """The bytes of each row in one of `AFFINE_FORMATS`. Its last block of codes may be short."""
+    (rows, blocks), bits = scales.shape, format.bits
+    whole = np.zeros((rows, blocks * format.size), np.uint8)
+    whole[:, : codes.shape[1]] = codes
+    # A unit's codes fill the lowest bits of each of its bytes, then the next lowest, and so on.
+    planes = whole.reshape(rows, blocks, -1, 8 // bits, UNIT * bits // 8)
+    joined = planes[..., 0, :].copy()
+    for plane in range(1, 8 // bits):
+        joined |= planes[..., plane, :] << plane * bits
+    floats = [scales, scales * (format.zero - zero_points)][: format.floats]
+    factors = np.stack(floats, -1).astype(format.float_dtype).view(np.uint8)
+    return np.concatenate([factors, joined.reshape(rows, blocks, -1)], -1).reshape(rows, -1)

@@ -9,7 +9,7 @@ from tensel import relax
 from tensel.relax.op.linalg.packed_linear import PackedLinear, PackedRows
 from tensel.target import Target
 from tensel.weights import panels
-from tensel.weights.formats import FORMATS
+from tensel.weights.formats import FILE_FORMATS, FORMATS
 
 GGUF_NAMES = {"float32": "F32", "float16": "F16", "bfloat16": "BF16"}
 DEPTH = 512
@@ -20,7 +20,7 @@ TARGETS = [
 ]
 
 
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("name", FILE_FORMATS)
 def test_a_format_means_what_it_does_in_gguf(name):
     rows = random_rows(name, 37, DEPTH)
     expected = gguf.dequantize(rows, gguf.GGMLQuantizationType[GGUF_NAMES.get(name, name)])
@@ -58,7 +58,7 @@ def assert_close(found, expected):
 
 
 @pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("name", FILE_FORMATS)
 @pytest.mark.sampled
 def test_each_format_multiplies_any_number_of_rows(name, target):
     run, meaning = linear([name], [70], target)
@@ -99,14 +99,14 @@ def test_a_row_depends_on_no_other():
         np.testing.assert_array_equal(together[row], run(x[row : row + 1])[0])
 
 
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("name", FILE_FORMATS)
 @pytest.mark.sampled
 def test_panels_of_another_width_take_the_portable_definition(name):
     run, meaning = linear([name], [9], "host", width=6)
     assert_close(run(inputs(3)), meaning(inputs(3)))
 
 
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("name", FILE_FORMATS)
 @pytest.mark.sampled
 def test_rows_are_looked_up(name):
     matrix, operator = packed(name, [random_rows(name, 40, DEPTH)], 32), PackedRows(name, 40)

@@ -56,6 +56,8 @@ class BlockQuantizedLinear(Operator, name="block_quantized_linear"):
     """
 
     block_size: int
+    # Whether a machine may round x to 8 bits, in blocks, to use its integer instructions.
+    may_round_input: bool = False
 
     operands = ("tensor", "tensor", "tensor", "tensor")
 

@@ -23,6 +23,7 @@ from tensel.relax.op.linalg.quantized_matmuls import BlockQuantizedLinear
 from tensel.relax.op.shape_rules import among, need_at_least, normalize_axis
 from tensel.tir.expr import ExprLike, is_constant
 
+_INT8_ACCURACY = 4
 _FP4 = np.array([0, 1 / 16, 8, 12, 4, 6, 2, 3]) / 12
 # The values of the 16 codes of bitsandbytes: small floats, or quantiles of a normal distribution.
 _BNB4 = {
@@ -75,7 +76,7 @@ def _matmul_n_bits(
     weight_prepacked: int = 0,
     node: Node,
 ) -> Expr:
-    """`accuracy_level` only permits a lower precision for `a`, so it is ignored."""
+    """`accuracy_level` permits a lower precision for `a`. Only its lowest, int8, is used."""
     if weight_prepacked:
         raise UnsupportedError("weights that were packed for one of ONNX Runtime's providers")
     if min(K, N, block_size) < 1 or block_size % 8:
@@ -98,7 +99,8 @@ def _matmul_n_bits(
             )
             scales, block_size = op.take(scales, groups, 1), 1
             zeros = zeros if zero_points is None else op.take(zeros, groups, 1)
-        result = BlockQuantizedLinear(block_size).call(a, codes, scales, zeros)
+        linear = BlockQuantizedLinear(block_size, accuracy_level == _INT8_ACCURACY)
+        result = linear.call(a, codes, scales, zeros)
     if bias is not None:
         node.rules.same_shape(shape_of(bias), [N], "the bias and a row")
         result = op.add(result, widened(node, bias))
