@@ -26,6 +26,11 @@ def random_tokens(model, count):
 
 @torch.no_grad()
 def expected_logits(model, pieces):
+    if model.config.rope_parameters.get("rope_type") == "longrope":
+        # Its cache holds only until the rotations change, where `generate` too starts again.
+        so_far = [np.concatenate(pieces[: end + 1]) for end in range(len(pieces))]
+        outputs = [model(torch.from_numpy(ids)[None]).logits[0] for ids in so_far]
+        return np.concatenate([x[-len(ids) :] for x, ids in zip(outputs, pieces, strict=True)])
     cache = transformers.DynamicCache(config=model.config)
     outputs = [model(torch.from_numpy(ids)[None], cache=cache) for ids in pieces]
     return np.concatenate([output.logits[0] for output in outputs])
@@ -89,6 +94,18 @@ def test_a_quantized_file_stays_near_float32(name, tmp_path):
     errors = np.abs(engine.session().feed(ids, all_logits=True) - expected_logits(model, [ids]))
     # Logits are of unit size. The median is taken because rounding can change a token's experts.
     assert np.median(errors) < 0.03
+
+
+@pytest.mark.slow
+def test_a_session_that_is_cut_short_goes_back_to_the_short_rotations(tmp_path):
+    model = tiny_model("phi3-longrope")
+    session, ids = (
+        Engine(read_checkpoint(save_folder(model, tmp_path))).session(),
+        random_tokens(model, 40),
+    )
+    session.feed(ids)
+    session.truncate(10)
+    assert_close(session.feed(ids[10:15]), expected_logits(model, [ids[:15]])[-1])
 
 
 def test_weights_of_another_architecture_are_refused(tmp_path):

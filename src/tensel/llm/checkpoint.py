@@ -34,3 +34,5 @@ class Checkpoint(NamedTuple):
     # order of rows. "lm_head.weight" is absent if it is tied to the embeddings.
     tensors: Mapping[str, StoredTensor]
     rotations: Sequence[Rotation]
+    # If not 0, a sequence that is longer than this has other rotations for all its positions.
+    short_context: int = 0

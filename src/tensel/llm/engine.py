@@ -43,6 +43,7 @@ class Engine:
                 f"context must be from 1 to the model's {checkpoint.context}, not {context!r}"
             )
         self._rotations = checkpoint.rotations[: max(self.config.rotation_of_layer) + 1]
+        self._short_context = checkpoint.short_context
         layout = layout_of(checkpoint, self._target, precision)
         self._step = compile_step(self.config, layout, self._target, threads)
         weights = load_weights(checkpoint, layout)
@@ -76,11 +77,20 @@ class Engine:
                 raise ArgumentError(f"{max(lengths)} tokens do not fit a context of {self.context}")
             for session, length in zip(sessions, lengths, strict=True):
                 session._reserve(length)
-            logits = self._run(sessions, new, lengths, all_logits)
+                self._match_rotations(session, length)
+            logits = self._run(sessions, new, list(map(len, sessions)), lengths, all_logits)
             # Until now, the cache had changed only past the sessions' ends.
             for session, tokens in zip(sessions, new, strict=True):
                 session._tokens += tokens
         return logits
+
+    def _match_rotations(self, session: Session, length: int) -> None:
+        """Recomputes a cache whose keys were rotated for the other side of the short context."""
+        is_long = length > self._short_context
+        if session._tokens and session._is_long != is_long:
+            session._is_long = None
+            self._run([session], [session._tokens], [0], [length], wants_all=False)
+        session._is_long = is_long
 
     def _checked(self, ids: Any) -> list[int]:
         try:
@@ -99,7 +109,12 @@ class Engine:
         return tokens
 
     def _run(
-        self, sessions: Sequence[Session], new: list[list[int]], lengths: list[int], wants_all: bool
+        self,
+        sessions: Sequence[Session],
+        new: list[list[int]],
+        starts: list[int],
+        lengths: list[int],
+        wants_all: bool,
     ) -> np.ndarray:
         page_table = np.zeros((len(sessions), self.pool.table_width(max(lengths))), np.int64)
         # For each token: its id, sequence and position, and the length that its sequence will have.
@@ -107,7 +122,7 @@ class Engine:
         for index, (session, length) in enumerate(zip(sessions, lengths, strict=True)):
             pages = session._pages[: page_table.shape[1]]
             page_table[index, : len(pages)] = pages
-            numbered = enumerate(new[index], start=len(session))
+            numbered = enumerate(new[index], start=starts[index])
             entries += [(token, index, position, length) for position, token in numbered]
         for place, array in zip(self._cache_places, self.pool.arrays, strict=True):
             self._arguments[place] = array

@@ -25,10 +25,12 @@ class Scaling(NamedTuple):
     amplitude: float = 1.0
     # The positions that the scaling is meant to reach, if the configuration may state fewer.
     context: int = 0
+    # See `Checkpoint`.
+    short_context: int = 0
 
 
-def make_rotation(parameters: Settings, pairs: int, context: int) -> tuple[Rotation, int]:
-    """The rotation that transformers' `rope_parameters` describe, and the context it serves."""
+def make_rotation(parameters: Settings, pairs: int, context: int) -> tuple[Rotation, int, int]:
+    """The rotation of transformers' `rope_parameters`, with its context and its short context."""
     kind = parameters.text("rope_type")
     if kind not in _SCALINGS:
         raise UnsupportedError(
@@ -37,7 +39,7 @@ def make_rotation(parameters: Settings, pairs: int, context: int) -> tuple[Rotat
         )
     if parameters.number("rope_theta") <= 1:
         raise ModelError(f"{parameters.origin}: the rotary base, rope_theta, must be more than 1")
-    frequencies, amplitude, extended = _SCALINGS[kind](parameters, pairs, context)
+    frequencies, amplitude, extended, short_context = _SCALINGS[kind](parameters, pairs, context)
 
     def rotation(positions: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         chosen = frequencies(lengths[:, None]) if callable(frequencies) else frequencies
@@ -46,7 +48,7 @@ def make_rotation(parameters: Settings, pairs: int, context: int) -> tuple[Rotat
             return np.cos(angles), np.sin(angles)
         return np.cos(angles) * amplitude, np.sin(angles) * amplitude
 
-    return rotation, max(context, extended)
+    return rotation, max(context, extended), short_context
 
 
 def _power(base: float | np.ndarray, exponent: float | np.ndarray) -> np.ndarray:
@@ -127,6 +129,7 @@ def _longrope(parameters: Settings, pairs: int, context: int) -> Scaling:
     return Scaling(
         lambda lengths: np.where(lengths > original, long, short),
         parameters.number("attention_factor", math.sqrt(1 + math.log(factor, max(original, 2)))),
+        short_context=original,
     )
 
 

@@ -22,6 +22,8 @@ class Session:
         self._engine = engine
         self._tokens: list[int] = []
         self._pages: list[int] = []
+        # Whether the cache has the rotations of a long sequence. None while it is being rewritten.
+        self._is_long: bool | None = None
         weakref.finalize(self, engine.pool.give_back, self._pages)
 
     @property

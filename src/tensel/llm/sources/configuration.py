@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tensel.error import ModelError, UnsupportedError
-from tensel.llm.checkpoint import Rotation
+from tensel.llm.checkpoint import Checkpoint
 from tensel.llm.config import Config
 from tensel.llm.rotary import make_rotation
 from tensel.llm.settings import Settings
@@ -131,8 +131,8 @@ def decoder_settings(settings: Settings) -> Settings:
     return Settings({**_DEFAULTS[architecture], **settings}, origin)
 
 
-def configure(settings: Settings) -> tuple[Config, int, list[Rotation]]:
-    """The configuration, context and rotations of the decoder that `decoder_settings` gave."""
+def configure(settings: Settings) -> Checkpoint:
+    """The checkpoint, as yet without tensors, of the decoder that `decoder_settings` gave."""
     origin, architecture = settings.origin, settings["model_type"]
     is_gemma = architecture == "gemma3_text"
     hidden, heads = settings.size("hidden_size"), settings.size("num_attention_heads")
@@ -150,7 +150,7 @@ def configure(settings: Settings) -> tuple[Config, int, list[Rotation]]:
     parameters = [_rope_parameters(settings, kind) for kind in (_FULL, _SLIDING)[: 1 + is_gemma]]
     pairs = min(_rotary_pairs(each, architecture, head_features) for each in parameters)
     stated_context = settings.size("max_position_embeddings")
-    rotations, contexts = zip(
+    rotations, contexts, short_contexts = zip(
         *(make_rotation(each, pairs, stated_context) for each in parameters), strict=True
     )
     width_key = "moe_intermediate_size" if architecture == "qwen3_moe" else "intermediate_size"
@@ -174,7 +174,7 @@ def configure(settings: Settings) -> tuple[Config, int, list[Rotation]]:
         logit_cap=settings.number("final_logit_softcapping") if has_cap else 0.0,
         **_routing(settings),
     )
-    return config, max(contexts), list(rotations)
+    return Checkpoint(config, max(contexts), {}, rotations, max(short_contexts))
 
 
 def _activation(settings: Settings, is_gemma: bool) -> str:

@@ -60,7 +60,8 @@ def read_gguf(path: Path) -> Checkpoint:
     metadata, stored = _read_parts(path)
     architecture = metadata["general.architecture"]
     settings = _settings(metadata, stored)
-    config, context, rotations = configure(decoder_settings(settings))
+    checkpoint = configure(decoder_settings(settings))
+    config = checkpoint.config
     layer_modules = {**_LAYER_MODULES, **_OWN_LAYER_MODULES.get(architecture, {})}
     tensors = {}
     for name, tensor in stored.items():
@@ -74,7 +75,7 @@ def read_gguf(path: Path) -> Checkpoint:
         tensors[_transformers_name(name, layer_modules)] = tensor
     if config.experts:
         stack_experts(tensors, config.experts, path)
-    return Checkpoint(config, context, tensors, rotations)
+    return checkpoint._replace(tensors=tensors)
 
 
 def _read_parts(path: Path) -> tuple[Settings, dict[str, StoredTensor]]:

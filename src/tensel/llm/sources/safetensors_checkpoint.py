@@ -48,7 +48,7 @@ def read_folder(folder: Path) -> Checkpoint:
         advice = f"; for a GGUF file, name the file itself, as in {found[0]}" if found else ""
         raise ModelError(f"{folder} has no config.json{advice}")
     settings = decoder_settings(Settings.read(folder / "config.json"))
-    config, context, rotations = configure(settings)
+    checkpoint = configure(settings)
     tensors: dict[str, StoredTensor] = {}
     for path in _shards(folder):
         for name, tensor in _read_header(path).items():
@@ -56,8 +56,8 @@ def read_folder(folder: Path) -> Checkpoint:
                 name = re.sub(pattern, replacement, name)
             if tensors.setdefault(name, tensor) is not tensor:
                 raise ModelError(f"{folder} holds the tensor {name} twice")
-    if config.experts:
-        stack_experts(tensors, config.experts, folder)
+    if checkpoint.config.experts:
+        stack_experts(tensors, checkpoint.config.experts, folder)
     if not settings.get("tie_word_embeddings"):
         if _OUTPUT not in tensors:
             raise ModelError(f"{folder} lacks {_OUTPUT}, and tie_word_embeddings is not set")
@@ -67,7 +67,7 @@ def read_folder(folder: Path) -> Checkpoint:
         embeddings = tensors.setdefault(_EMBEDDINGS, tensors[_OUTPUT])
         if embeddings is tensors[_OUTPUT] or same_contents(embeddings, tensors[_OUTPUT]):
             del tensors[_OUTPUT]
-    return Checkpoint(config, context, tensors, rotations)
+    return checkpoint._replace(tensors=tensors)
 
 
 def _shards(folder: Path) -> list[Path]:
