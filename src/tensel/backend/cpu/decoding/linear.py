@@ -18,7 +18,6 @@ from tensel.backend.cpu.decoding.integer_tile import (
     rounding_kernel,
 )
 from tensel.backend.cpu.templates.microkernel import (
-    K_STEPS_PER_CALL,
     StridedMatrix,
     TemplateNest,
     advance,
@@ -41,6 +40,9 @@ from tensel.weights.panels import panel_width
 # A span's entry in the table. Its records start at a multiple of one row's.
 _FIRST_ROW, _ROW_COUNT, _FIRST_RECORDS = range(3)
 _CYCLES_PER_ROUNDED_UNIT = 24
+# Float weights are summed afresh after so many terms. A decoder's activations have a few huge
+# channels, and each term after one of those is rounded at its scale.
+_TERMS_PER_SUM = 64
 
 
 def linear(
@@ -198,12 +200,12 @@ class _Linear:
 
         def multiply(height: int, row: PrimExpr | int) -> None:
             tile = FloatTile(height, 2, self._lanes, format.float_dtype, streams=True)
-            with nest.loop(-(-depth // K_STEPS_PER_CALL), "part_of_k") as chunk:
-                k = chunk * K_STEPS_PER_CALL
+            with nest.loop(-(-depth // _TERMS_PER_SUM), "part_of_k") as chunk:
+                k = chunk * _TERMS_PER_SUM
                 right = advance(weights, k * (self._width * format.float_bytes // 4))
                 tile.call(
                     nest,
-                    tir.min(depth - k, K_STEPS_PER_CALL),
+                    tir.min(depth - k, _TERMS_PER_SUM),
                     StridedMatrix(self._x[top + row, k], depth),
                     StridedMatrix(right, self._width),
                     StridedMatrix(sums[row, 0], self._width),
