@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -82,6 +83,19 @@ def test_a_graph_follows_tensors_that_move(gpu, layers):
     inputs = [on_gpu(X + step) for step in range(4)]
     for step, result in enumerate([layers(x) for x in inputs]):
         check_layers(lambda _, result=result: result, X + step)
+
+
+def test_a_tensor_that_comes_again_is_read_anew_and_not_kept(gpu, layers):
+    x = on_gpu(X)
+    for step in range(3):
+        check_layers(layers, X + step, x.copyfrom)
+    reference = weakref.ref(x)
+    del x
+    assert reference() is None
+    with pytest.raises(ArgumentError):
+        layers(None)
+    with pytest.raises(ArgumentError):
+        layers(on_gpu(X.astype(np.int32)))
 
 
 def test_graphs_and_memory_are_bounded_and_end_with_the_model(simulator, monkeypatch, layers):

@@ -7,6 +7,7 @@ import math
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -27,15 +28,17 @@ from tensel.runtime.cuda.device import Gpu, current_gpu
 from tensel.runtime.cuda.placeholders import Placeholders
 from tensel.runtime.cuda.player import Player
 from tensel.runtime.cuda.recorder import PLACEHOLDER_BYTES, Flush, HostCode, Recording
+from tensel.runtime.cuda.recurring import Recurring
 from tensel.runtime.cuda.tensor import CudaTensor
 from tensel.runtime.native import leaves
-from tensel.runtime.native.abi import DEVICE_ALIGNMENT, Context, DeviceError
+from tensel.runtime.native.abi import Context, DeviceError
 from tensel.runtime.native.call import failure_of
 from tensel.runtime.native.loader import SupportCode, support_code, why_cannot_run
 from tensel.runtime.platform import cuda
 from tensel.runtime.values import marshal
 
 _Leaf = np.ndarray | CudaTensor | int
+_NO_ARGUMENTS = Recurring()
 
 
 class CudaCode:
@@ -44,6 +47,8 @@ class CudaCode:
     def __init__(self, artifact: Artifact) -> None:
         self.artifact = artifact
         self._loaded: _Loaded | None = None
+        # For each function: the GPU and the recurring arguments of its latest call.
+        self._latest: dict[str, tuple[Gpu, Recurring]] = {}
 
     def call(self, name: str, args: Sequence[Any], key: int = 0) -> Any:
         """Runs a function and waits for it.
@@ -52,7 +57,7 @@ class CudaCode:
         """
         gpu, signature = current_gpu(), self.artifact.functions[name]
         # This runs other libraries' code, which may take their locks, so it precedes the turn.
-        given = [tensors.conform(*pair) for pair in zip(args, signature.inputs, strict=True)]
+        given, recurring = self._conformed(gpu, name, args)
         for position in signature.written:
             _check_writable(args[position], given[position], signature.inputs[position].name)
         with gpu.turn():
@@ -64,9 +69,23 @@ class CudaCode:
                 raise UnsupportedError("a GPU model cannot be called in the middle of its own call")
             try:
                 loaded.is_running = True
-                return _Call(loaded, name).run(given, key)
+                return _Call(loaded, name, recurring).run(given, key)
             finally:
                 loaded.is_running = False
+
+    def _conformed(self, gpu: Gpu, name: str, args: Sequence[Any]) -> tuple[list[Any], Recurring]:
+        """The arguments before the recurring ones, and those."""
+        signature = self.artifact.functions[name]
+        pairs = zip(args, signature.inputs, strict=True)
+        its_gpu, recurring = self._latest.get(name, (None, _NO_ARGUMENTS))
+        if its_gpu is gpu and len(args) == len(signature.inputs) and recurring.ends(args):
+            first = islice(pairs, len(args) - len(recurring))
+            return [tensors.conform(*pair) for pair in first], recurring
+        given = [tensors.conform(*pair) for pair in pairs]
+        if signature.written:  # Such an argument must be compared with all others.
+            return given, _NO_ARGUMENTS
+        self._latest[name] = gpu, (recurring := Recurring(args, given))
+        return given[: len(given) - len(recurring)], recurring
 
 
 def _check_writable(argument: Any, tensor: np.ndarray | CudaTensor, name: str) -> None:
@@ -120,10 +139,10 @@ def _result_leaves(spec: Spec | None, devices: Devices) -> Iterator[tuple[leaves
 
 
 class _Call:
-    def __init__(self, loaded: _Loaded, name: str) -> None:
-        self._loaded, self._name = loaded, name
+    def __init__(self, loaded: _Loaded, name: str, recurring: Recurring) -> None:
+        self._loaded, self._name, self._recurring = loaded, name, recurring
         self._signature: Signature = loaded.artifact.functions[name]
-        self._gpu, self._memory = loaded.gpu, Placeholders(loaded.gpu)
+        self._gpu, self._memory = loaded.gpu, Placeholders(loaded.gpu, recurring.addresses)
         # The arrays that the stream may still be copying from.
         self._uploading: list[np.ndarray] = []
         # The error that carrying out a part of the log has raised.
@@ -142,7 +161,7 @@ class _Call:
             for position in signature.written:  # Each argument of a loop function is one leaf.
                 self._wait()
                 self._write_back(given[position], self._memory.resolve(places[position]))
-            is_resident = CudaTensor in map(type, passed)
+            is_resident = self._recurring or CudaTensor in map(type, passed)
             results = list(self._results("cuda" if is_resident else "cpu"))
             result = leaves.unflatten(signature.result, iter(results))
             self._memory.release_all()
@@ -172,6 +191,7 @@ class _Call:
                 others = passed[:position] + passed[position + 1 :] if is_written else []
                 places[position] = self._place(leaf, others)
             words += 0, places[position], *leaf.shape
+        words += self._recurring.words
         self._loaded.words[: len(words)] = words
         return places
 
@@ -187,12 +207,10 @@ class _Call:
             self._gpu.wait_for_past_users(tensor._streams)
         if tensor._strides is not None:
             return self._upload(tensor.numpy())
-        address = tensor._address  # That of an empty tensor may be null.
-        is_aligned = address and address % DEVICE_ALIGNMENT == 0
-        if is_aligned and not any(map(tensor.may_share, apart_from)):
-            return self._memory.borrow(address)
+        if tensor.is_usable_in_place and not any(map(tensor.may_share, apart_from)):
+            return self._memory.borrow(tensor._address)
         placeholder = self._memory.own(chunk := self._gpu.acquire(tensor.nbytes))
-        self._gpu.copy(chunk.address, address, tensor.nbytes)
+        self._gpu.copy(chunk.address, tensor._address, tensor.nbytes)
         return placeholder
 
     def _write_back(self, target: np.ndarray | CudaTensor, address: int) -> None:

@@ -9,9 +9,9 @@ from tensel.runtime.cuda.recorder import PLACEHOLDER_BYTES
 class Placeholders:
     """Both tables are keyed by a placeholder's number. `chunks` has those that the call owns."""
 
-    def __init__(self, gpu: Gpu) -> None:
-        self._gpu = gpu
-        self.addresses: dict[int, int] = {}
+    def __init__(self, gpu: Gpu, borrowed: dict[int, int]) -> None:
+        """`borrowed` has the addresses of the placeholders from 1 on."""
+        self._gpu, self.addresses = gpu, borrowed.copy()
         self.chunks: dict[int, Chunk] = {}
 
     def borrow(self, address: int) -> int:

@@ -13,6 +13,7 @@ import numpy as np
 from tensel.error import ArgumentError
 from tensel.runtime.artifact import Devices, Spec, TensorSpec
 from tensel.runtime.cuda.device import Chunk, Gpu, current_gpu
+from tensel.runtime.native.abi import DEVICE_ALIGNMENT
 from tensel.runtime.platform import cuda
 from tensel.runtime.values import dlpack, marshal
 from tensel.runtime.values.tensor import Device
@@ -50,6 +51,12 @@ class CudaTensor:
     def is_writable(self) -> bool:
         """Whether Tensel can write to it. That needs a dense tensor."""
         return self._strides is None and not self._is_read_only
+
+    @property
+    def is_usable_in_place(self) -> bool:
+        """Whether it is dense and aligned, as kernels need. An empty one's address may be null."""
+        is_aligned = self._address != 0 and self._address % DEVICE_ALIGNMENT == 0
+        return self._strides is None and is_aligned
 
     def __repr__(self) -> str:
         return f"<{self.dtype.name} tensor of shape {self.shape} on the GPU>"
