@@ -10,7 +10,6 @@ Each task leaves an unnormalised softmax for each query, and a second loop merge
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 
 from tensel import te, tir
 from tensel.backend.cpu.decoding.float_tile import FloatTile
@@ -164,63 +163,55 @@ class _Attention:
     def _tile(self, start: PrimExpr, top: PrimExpr, rows: PrimExpr) -> None:
         """Adds a block of keys, from the position `start`, to the softmaxes of a tile's rows."""
         nest, paged, features = self._nest, self._paged, self._features
-        head, scores = self._key_head, self._scores
         last = self._position + (top + rows - 1) // self._group
         keys = nest.let("keys", tir.min(last + 1 - start, _BLOCK))
         pages = nest.let("pages", tir.ceildiv(keys, PAGE))
-
-        def page_at(step: PrimExpr) -> PrimExpr:
-            position = tir.min(start + step * PAGE, last)
-            return nest.let("page", paged.page(self._sequence, position))
-
         with nest.when(keys > 0):
+            # The offsets in the cache of what is read in turn: keys, values, the next task's keys.
+            reads = nest.allocate([2 * _BLOCK // PAGE + 1], "int64", "reads")
             with nest.loop(pages, "step") as step:
-                page = page_at(step)
-                self._multiply(
-                    features,
-                    PAGE,
-                    StridedMatrix(self._queries[top, 0], features),
-                    lambda j: paged.key(page, head, j, 0),
-                    lambda j: StridedMatrix(scores[0, step * PAGE + j], _BLOCK),
-                    upcoming=lambda j: paged.key(page_at(step + 1), head, j, 0),
-                    accumulate=False,
-                )
+                page = nest.let("page", paged.page(self._sequence, start + step * PAGE))
+                for kind in KEYS, VALUES:
+                    offset = paged.cache.offset_of([page, self._key_head, kind, 0])
+                    nest.store(reads, [kind * pages + step], offset)
+            nest.store(reads, [2 * pages], self._following)
+            with nest.loop(pages, "step") as step:
+                queries = StridedMatrix(self._queries[top, 0], features)
+                scores = StridedMatrix(self._scores[0, step * PAGE], _BLOCK)
+                self._multiply(features, PAGE, queries, reads[step], scores, accumulate=False)
             with nest.loop(rows, "i") as i:
                 self._weigh(i, top + i, start, nest.let("vectors", tir.ceildiv(keys, self._lanes)))
             with nest.loop(pages, "step") as step:
-                page = page_at(step)
-                self._multiply(
-                    tir.min(keys - step * PAGE, PAGE),
-                    features,
-                    StridedMatrix(scores[0, step * PAGE], _BLOCK),
-                    lambda f: paged.value(page, head, 0, f),
-                    lambda f: StridedMatrix(self._sums[top, f], features),
-                    upcoming=lambda f: paged.value(page_at(step + 1), head, 0, f),
-                    accumulate=True,
-                )
+                depth = tir.min(keys - step * PAGE, PAGE)
+                weights = StridedMatrix(self._scores[0, step * PAGE], _BLOCK)
+                sums = StridedMatrix(self._sums[top, 0], features)
+                self._multiply(depth, features, weights, reads[pages + step], sums, accumulate=True)
 
     def _multiply(
         self,
         depth: PrimExpr | int,
         columns: int,
         left: StridedMatrix,
-        right: Callable[[PrimExpr], PrimExpr],
-        sums: Callable[[PrimExpr], StridedMatrix],
-        upcoming: Callable[[PrimExpr], PrimExpr],
+        read: PrimExpr,
+        sums: StridedMatrix,
         accumulate: bool,
     ) -> None:
-        """Multiplies a tile by a page's keys or values. The functions take the first column."""
-        nest, lanes = self._nest, math.gcd(self._lanes, columns)
+        """Multiplies a tile by a page's keys or values. `read` is their entry in a list of offsets.
+
+        A lone token's tile finds nothing in the cache, so it prefetches the next entry's.
+        """
+        nest, lanes, cache = self._nest, math.gcd(self._lanes, columns), self._paged.cache
         most = nest.target.vector_registers // 8
         vectors = max(n for n in range(1, most + 1) if columns // lanes % n == 0)
         with nest.loop(columns // (vectors * lanes), "part") as part:
             column = part * (vectors * lanes)
-            operands = left, StridedMatrix(right(column), columns), sums(column)
+            right, upcoming = (cache[0, 0, 0, advance(read, ahead) + column] for ahead in (0, 1))
+            own = sums._replace(origin=advance(sums.origin, column))
             for is_lone, height in (True, self._lone_rows), (False, _TILE_ROWS):
-                tile = FloatTile(height, vectors, lanes, self._paged.cache.dtype, streams=is_lone)
+                tile = FloatTile(height, vectors, lanes, cache.dtype, streams=is_lone)
                 with nest.when(self._is_lone) if is_lone else nest.otherwise():
-                    ahead = upcoming(column) if is_lone else right(column)
-                    tile.call(nest, depth, *operands, accumulate, ahead)
+                    operands = left, StridedMatrix(right, columns), own
+                    tile.call(nest, depth, *operands, accumulate, upcoming)
 
     def _weigh(self, i: PrimExpr, row: PrimExpr, start: PrimExpr, vectors: PrimExpr) -> None:
         """Turns the scores of a tile's row `i` into weights, and rescales its sums to match."""
@@ -275,56 +266,3 @@ class _Attention:
         factor = nest.let("factor", 1 / total)
         with nest.rows([self._features]) as (f,):
             nest.store(result, [token, head, f], sums[f] * factor)
-
-    def _tile(self, start: PrimExpr, top: PrimExpr, rows: PrimExpr) -> None:
-        """Adds a block of keys, from the position `start`, to the softmaxes of a tile's rows."""
-        nest, paged, features = self._nest, self._paged, self._features
-        last = self._position + (top + rows - 1) // self._group
-        keys = nest.let("keys", tir.min(last + 1 - start, _BLOCK))
-        pages = nest.let("pages", tir.ceildiv(keys, PAGE))
-        with nest.when(keys > 0):
-            # The offsets in the cache of what is read in turn: keys, values, the next task's keys.
-            reads = nest.allocate([2 * _BLOCK // PAGE + 1], "int64", "reads")
-            with nest.loop(pages, "step") as step:
-                page = nest.let("page", paged.page(self._sequence, start + step * PAGE))
-                for kind in KEYS, VALUES:
-                    offset = paged.cache.offset_of([page, self._key_head, kind, 0])
-                    nest.store(reads, [kind * pages + step], offset)
-            nest.store(reads, [2 * pages], self._following)
-            with nest.loop(pages, "step") as step:
-                queries = StridedMatrix(self._queries[top, 0], features)
-                scores = StridedMatrix(self._scores[0, step * PAGE], _BLOCK)
-                self._multiply(features, PAGE, queries, reads[step], scores, accumulate=False)
-            with nest.loop(rows, "i") as i:
-                self._weigh(i, top + i, start, nest.let("vectors", tir.ceildiv(keys, self._lanes)))
-            with nest.loop(pages, "step") as step:
-                depth = tir.min(keys - step * PAGE, PAGE)
-                weights = StridedMatrix(self._scores[0, step * PAGE], _BLOCK)
-                sums = StridedMatrix(self._sums[top, 0], features)
-                self._multiply(depth, features, weights, reads[pages + step], sums, accumulate=True)
-
-    def _multiply(
-        self,
-        depth: PrimExpr | int,
-        columns: int,
-        left: StridedMatrix,
-        read: PrimExpr,
-        sums: StridedMatrix,
-        accumulate: bool,
-    ) -> None:
-        """Multiplies a tile by a page's keys or values. `read` is their entry in a list of offsets.
-
-        A lone token's tile finds nothing in the cache, so it prefetches the next entry's.
-        """
-        nest, lanes, cache = self._nest, math.gcd(self._lanes, columns), self._paged.cache
-        most = nest.target.vector_registers // 8
-        vectors = max(n for n in range(1, most + 1) if columns // lanes % n == 0)
-        with nest.loop(columns // (vectors * lanes), "part") as part:
-            column = part * (vectors * lanes)
-            right, upcoming = (cache[0, 0, 0, advance(read, ahead) + column] for ahead in (0, 1))
-            own = sums._replace(origin=advance(sums.origin, column))
-            for is_lone, height in (True, self._lone_rows), (False, _TILE_ROWS):
-                tile = FloatTile(height, vectors, lanes, cache.dtype, streams=is_lone)
-                with nest.when(self._is_lone) if is_lone else nest.otherwise():
-                    operands = left, StridedMatrix(right, columns), own
-                    tile.call(nest, depth, *operands, accumulate, upcoming)
