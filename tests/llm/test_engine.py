@@ -100,6 +100,23 @@ def test_the_cache_grows_with_use_and_reuses_the_pages_of_dropped_sessions(folde
     assert len(engine.pool.arrays[0]) == pages
 
 
+def test_a_cache_that_could_not_grow_stays_usable(folder, logits, monkeypatch):
+    engine = Engine(read_checkpoint(folder))
+    session, extended = engine.session(), engine.pool._extended
+    session.feed(IDS[:5])
+
+    def all_but_the_last(old, shape):
+        if old is engine.pool.arrays[-1]:
+            raise MemoryError
+        return extended(old, shape)
+
+    with monkeypatch.context() as patch, pytest.raises(MemoryError):
+        patch.setattr(engine.pool, "_extended", all_but_the_last)
+        session.feed(IDS[5:])
+    assert_close(session.feed(IDS[5:9]), logits[8])
+    assert_close(session.feed(IDS[9:70]), logits[69])
+
+
 def test_threads_may_share_an_engine(folder, logits):
     engine = Engine(read_checkpoint(folder))
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from tensel.error import ArgumentError
 from tensel.llm.checkpoint import Checkpoint
-from tensel.llm.layout import CACHE, layout_of
+from tensel.llm.layout import layout_of
 from tensel.llm.page_pool import PagePool
 from tensel.llm.program import compile_step
 from tensel.llm.session import Session
@@ -22,8 +22,6 @@ from tensel.weights.pages import PAGE
 
 # The most tokens in one step. More would only push the activations out of the processor's caches.
 _CHUNK = 256
-# The inputs of a step that come before the weights.
-_STEP_INPUTS = 5
 
 
 class Engine:
@@ -47,9 +45,8 @@ class Engine:
         layout = layout_of(checkpoint, self._target, precision)
         self._step = compile_step(self.config, layout, self._target, threads)
         weights = load_weights(checkpoint, layout)
-        names = [each.name for each in self._step.inputs[_STEP_INPUTS:]]
-        self._arguments = [self._placed(weights[x]) if x in weights else None for x in names]
-        self._cache_places = [place for place, name in enumerate(names) if name.endswith(CACHE)]
+        names = (each.name for each in self._step.inputs)
+        self._weights = [self._placed(weights[name]) for name in names if name in weights]
         page = self.config.key_value_heads, 2, self.config.head_features * PAGE
         self.pool = PagePool(self.config.layers, page, layout.cache_dtype, bool(self._target.gpu))
         # Held while a session or the pool changes.
@@ -124,15 +121,15 @@ class Engine:
             page_table[index, : len(pages)] = pages
             numbered = enumerate(new[index], start=starts[index])
             entries += [(token, index, position, length) for position, token in numbered]
-        for place, array in zip(self._cache_places, self.pool.arrays, strict=True):
-            self._arguments[place] = array
-        try:
-            chunks = (entries[first : first + _CHUNK] for first in range(0, len(entries), _CHUNK))
-            logits = [self._run_chunk(chunk, page_table, wants_all) for chunk in chunks]
-        finally:
-            for place in self._cache_places:  # Or they would outlive the pool's growth.
-                self._arguments[place] = None
-        return logits[0] if len(logits) == 1 else np.concatenate(logits)
+        if len(entries) <= _CHUNK:
+            return self._run_chunk(entries, page_table, wants_all)
+        shape = len(entries if wants_all else sessions), self.config.vocabulary
+        logits, filled = np.empty(shape, np.float32), 0
+        for first in range(0, len(entries), _CHUNK):
+            rows = self._run_chunk(entries[first : first + _CHUNK], page_table, wants_all)
+            logits[filled : filled + len(rows)] = rows
+            filled += len(rows)
+        return logits
 
     def _run_chunk(
         self, entries: list[tuple[int, int, int, int]], page_table: np.ndarray, wants_all: bool
@@ -145,5 +142,5 @@ class Engine:
         for index, rotation in enumerate(self._rotations):
             angles[:, index, 0], angles[:, index, 1] = rotation(positions, lengths)
         inputs = tokens, np.array(wanted, np.int64), table[:, 1:3].copy(), page_table, angles
-        logits = self._step(*inputs, *self._arguments)
+        logits = self._step(*inputs, *self._weights, *self.pool.arrays)
         return logits if isinstance(logits, np.ndarray) else logits.numpy()

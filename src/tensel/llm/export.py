@@ -4,21 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from tensel import relax
 from tensel.error import ModelError
 from tensel.frontend import nn
 from tensel.ir import IRModule
 from tensel.llm.architectures import ARCHITECTURES
 from tensel.llm.config import Config
 from tensel.llm.layers import Attention, Linear
-from tensel.llm.layout import CACHE, Layout
+from tensel.llm.layout import Layout
 from tensel.weights.formats import FORMATS
 from tensel.weights.panels import packed_shape
 
+_CACHE = ".cache"
 _MOST_LISTED = 4
 
 
 def export(config: Config, layout: Layout) -> IRModule:
-    """The function "main" takes what `Llama.main` does, then the weights and caches by name."""
+    """The function "main" takes what `Llama.main` does, the weights by name, and the caches."""
     model = ARCHITECTURES[config.architecture](config, "lm_head.weight" in layout.tensors)
     shapes: dict[str, tuple[int, ...]] = {}
     for path, linear in list(model._find(Linear, "")):
@@ -27,7 +29,7 @@ def export(config: Config, layout: Layout) -> IRModule:
         if f"{path}.bias" in layout.tensors and not stacked:
             linear.bias = nn.Parameter([linear.outputs], "float32")
     for name, param in model.named_parameters():
-        if not name.endswith(CACHE):
+        if not name.endswith(_CACHE):
             shapes[name] = tuple(size for size in param.shape if isinstance(size, int))
     _check_tensors(shapes, layout)
     for path, linear in list(model._find(Linear, "")):
@@ -46,6 +48,9 @@ def export(config: Config, layout: Layout) -> IRModule:
         "angles": nn.spec.Tensor(["tokens", rotations, 2, config.rotary_pairs], "float32"),
     }
     module: IRModule = model.export_tvm({"main": step})[0]
+    main = module["main"]
+    params = sorted(main.params, key=lambda param: param.name_hint.endswith(_CACHE))
+    module["main"] = relax.Function(params, main.body, attrs=main.attrs)
     return module
 
 

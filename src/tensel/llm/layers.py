@@ -81,7 +81,8 @@ class Attention(nn.Module):
         self.add_projections(queries, config.key_value_heads * config.head_features)
         self.o_proj = Linear(queries, config.hidden)
         page = config.key_value_heads, 2, config.head_features * PAGE
-        self.cache = nn.Parameter(["pages", *page], "float32")
+        # Each layer counts its own pages, since they grow one after another.
+        self.cache = nn.Parameter([f"pages{layer}", *page], "float32")
 
     def add_projections(self, queries: int, keys: int) -> None:
         self.q_proj = Linear(self.config.hidden, queries)

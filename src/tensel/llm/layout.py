@@ -15,8 +15,6 @@ _PRECISIONS = {"int8": ("Q8_0", "Q8_0"), "int4": ("Q4_0", "Q8_0")}
 _OUTER_MATRICES = "model.embed_tokens.weight", "lm_head.weight"
 # A router is small, and an error in it changes which experts run.
 _ROUTER = ".mlp.gate.weight"
-# Each layer's cache is an input of the compiled code, with a name that ends so.
-CACHE = ".cache"
 
 
 class Layout(NamedTuple):

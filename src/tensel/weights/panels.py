@@ -111,4 +111,4 @@ def unpack(format: Format, panels: np.ndarray) -> np.ndarray:
     factors = list(np.moveaxis(floats, -2, 0))
     weights = np.stack([weight_at(format, k, factors, read) for k in range(format.size)], -1)
     matrices, count, blocks, width, size = weights.shape
-    return weights.swapaxes(2, 3).reshape(matrices, count * width, blocks * size)
+    return np.reshape(weights.swapaxes(2, 3), (matrices, count * width, blocks * size))
