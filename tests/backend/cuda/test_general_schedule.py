@@ -9,6 +9,7 @@ from tensel import relax
 from tensel.driver.inspection import show
 from tensel.relax import op
 from tensel.relax.op.math.arithmetic import Reinterpret
+from tensel.relax.op.selection.sorting import TopK
 
 
 @pytest.mark.parametrize(("shape", "axis"), [((n,), 0), ((n, 3), 0), ((3, n), 1), ((n, 40), 0)])
@@ -92,6 +93,17 @@ def test_a_long_sequential_task_runs_on_the_host(simulator):
         simulator.launches.clear()
         np.testing.assert_array_equal(model(normal(*shape)), np.sort(normal(*shape)))
         assert bool(simulator.launches) != is_on_host
+
+
+@pytest.mark.parametrize("shape", [(3, 70), pytest.param((6, 50_000), marks=pytest.mark.slow)])
+def test_the_greatest_keep_their_order_by_rank_and_by_a_thread_for_each_row(gpu, shape):
+    model = tensel.compile(graph(lambda x: op.topk(x, 3, axis=0), x=tensor(n, m)), "cuda")
+    for x in normal(*shape).round(), normal(*shape).round().T[:70].copy():
+        x[1, ::5] = np.nan
+        for found, wanted in zip(
+            model(x), TopK(0, 3, "both", True, "int32").evaluate(x), strict=True
+        ):
+            np.testing.assert_array_equal(found, wanted)
 
 
 @pytest.mark.parametrize(

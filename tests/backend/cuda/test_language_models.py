@@ -102,3 +102,12 @@ def test_a_token_is_one_graph_and_only_its_logits_come_back(simulator, tmp_path)
     on_gpu._reserve(2000)
     assert not any("HtoD" in name or "DtoH" in name for name in simulator.calls - before)
     np.testing.assert_allclose(on_gpu.feed([7]), on_cpu.feed([7]), atol=1e-4)
+
+
+@slow
+def test_experts_are_chosen_and_sorted_without_the_host(simulator, tmp_path):
+    model = tiny_model("qwen3_moe", num_hidden_layers=1, num_experts=128, num_experts_per_tok=8)
+    folder = save_folder(model, tmp_path)
+    expected, found = (llm.load(folder, x).session().feed(IDS[:40]) for x in ("host", "cuda"))
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+    assert simulator.calls["cuMemcpyDtoHAsync_v2"] == 2

@@ -7,6 +7,7 @@ from functools import partial
 from tensel import te, tir
 from tensel.backend.cuda.decoding.attention import attention, store_in_pages
 from tensel.backend.cuda.decoding.linear import linear
+from tensel.backend.cuda.short_sorts import sort
 from tensel.backend.cuda.teams import each_point
 from tensel.optimize.machine import OperatorTemplate
 from tensel.relax.op.definition import Operator
@@ -15,6 +16,7 @@ from tensel.relax.op.math.scans import Scan
 from tensel.relax.op.movement.indexing import ElementCheck
 from tensel.relax.op.nn.paged_attention import PagedAttention, StoreInPages
 from tensel.relax.op.portable_nest import PortableNest
+from tensel.relax.op.selection.sorting import Sorting
 from tensel.relax.struct_info import Dims
 from tensel.te.tensor import extern
 from tensel.tir.expr import PrimExpr
@@ -27,6 +29,8 @@ def template_for(operator: Operator) -> OperatorTemplate | None:
         return partial(_check_in_parallel, operator)
     if isinstance(operator, Scan):  # Each scan then gets a thread.
         return lambda *args: operator.compute_with(PortableNest(), *args, is_by_rows=False)
+    if isinstance(operator, Sorting):
+        return partial(sort, operator)
     if isinstance(operator, PackedLinear):
         return partial(linear, operator)
     if isinstance(operator, PagedAttention):
