@@ -86,7 +86,7 @@ class _Attention:
     def write(self, result: te.Tensor) -> tir.Stmt:
         nest, paged = self._nest, self._paged
         tokens, heads, features = result.shape
-        grid = [tokens, paged.query_heads // self._count]
+        grid = [tokens, heads // self._count]
         wanted = 4 * WANTED_BLOCKS // tir.max(product(grid), 1)
         possible = tir.min(paged.page_table.shape[1], _MOST_PARTS)
         parts = nest.let("parts", tir.max(tir.min(wanted, possible), 1))

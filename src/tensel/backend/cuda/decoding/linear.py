@@ -294,7 +294,7 @@ class _Launch:
         words = dict(zip(runs, held[format.floats :], strict=True))
 
         def read(fields: Sequence[Field], repeat: int) -> PrimExpr:
-            def bits_of(field: Field, up: int) -> PrimExpr:
+            def bits_of(field: Field, up: int) -> Any:
                 shift = self._spread(as_expr(field.shift).astype("uint32") & 31)
                 return ((words[key(field)] >> shift) & ((2**field.bits - 1) * repeat)) << up
 
@@ -323,9 +323,9 @@ class _Launch:
     def _store(self, result: te.Tensor, of_teams: tir.Buffer, first: PrimExpr) -> None:
         """Adds the teams' sums. `first` is the strip's first column in its matrix."""
         nest, (rows, lanes, *_), width = self._nest, self._tile, self._width
-        with nest.unrolled(rows, "i") as i:
-            at = self._team, i, _span(self._member * lanes, lanes)
-            nest.store(of_teams, at, self._row_sums(i))
+        with nest.unrolled(rows, "row") as row:
+            at = self._team, row, _span(self._member * lanes, lanes)
+            nest.store(of_teams, at, self._row_sums(row))
         nest.barrier()
         start = self._of_matrix([each.first_column for each in self._matrices]) + first
         columns = tir.min(self._of_matrix([each.columns for each in self._matrices]) - first, width)
