@@ -92,8 +92,13 @@ def lowest(specifiers):
     return version
 
 
-def test_the_last_commit_runs_the_demo_with_no_c_compiler(git_url, install):
-    assert "Every result is within" in install(git_url)("tensel", "demo")
+def test_the_last_commit_runs_the_demo_and_chats_with_no_c_compiler(git_url, install, download):
+    there = install(f"tensel[llm] @ {git_url}")
+    assert "Every result is within" in there("tensel", "demo")
+    files = "config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"
+    (folder,) = {Path(download("HuggingFaceTB/SmolLM2-135M-Instruct", x)).parent for x in files}
+    question = "What is the capital of France?"
+    assert "Paris" in there("tensel", "chat", folder, "--precision=int8", input=question)
 
 
 def test_the_wheel_works_with_the_lowest_versions_that_it_allows(wheel, install):

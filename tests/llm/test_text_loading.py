@@ -1,5 +1,6 @@
 """`llm.load` and generation from end to end, on a tiny seeded model."""
 
+import pickle
 import runpy
 import shutil
 import subprocess
@@ -57,6 +58,21 @@ def test_generation_fills_the_context(folder):
     stream = tensel.llm.load(folder, context=8).stream("one", max_tokens=None)
     list(stream)
     assert len(stream.completions[0].generated) == 5
+
+
+def test_a_model_refuses_to_be_pickled(folder):
+    with pytest.raises(TypeError, match="cannot be copied or pickled"):
+        pickle.dumps(tensel.llm.load(folder))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"), [("[]", "must hold a JSON object"), ('{"eos_token_id": "x"}', "integers")]
+)
+def test_malformed_stop_tokens_are_refused(folder, tmp_path, text, message):
+    copy = shutil.copytree(folder, tmp_path / "copy")
+    (copy / "generation_config.json").write_text(text)
+    with pytest.raises(ModelError, match=message):
+        tensel.llm.load(copy).generate("one")
 
 
 def test_a_source_without_a_tokenizer_takes_only_ids(folder, tmp_path):

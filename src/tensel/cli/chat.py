@@ -103,7 +103,7 @@ def _typed_lines() -> Iterator[str]:
             else:  # The answers are being saved, so the prompt stays out of them.
                 click.echo("> ", nl=False, err=True)
                 yield input()
-        except EOFError:
+        except (EOFError, KeyboardInterrupt):
             click.echo(err=True)
             return
 

@@ -95,7 +95,7 @@ class Engine:
         except ValueError:  # Its rows differ in length.
             array = np.asarray(ids, object)
         if array.ndim != 1 or not array.size or array.dtype.kind not in "iu":
-            found = f"{array.dtype} of shape {array.shape}"
+            found = f"{array.dtype} of shape {array.shape}" if array.size else "none"
             raise ArgumentError(f"tokens must be a list of one or more integers, not {found}")
         tokens: list[int] = array.tolist()
         for token in min(tokens), max(tokens):

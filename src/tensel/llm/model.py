@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from tensel.error import ArgumentError, ModelError
 from tensel.llm.generation import Completion, Scheduler
@@ -44,6 +44,9 @@ class Model:
     def __init__(self, engine: Engine, codec: Callable[[], TextCodec]) -> None:
         """`codec` raises if the source has no usable tokenizer. Sessions work all the same."""
         self._engine, self._codec, self._scheduler = engine, codec, Scheduler(engine)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a language model cannot be copied or pickled: call llm.load again")
 
     @property
     def context(self) -> int:

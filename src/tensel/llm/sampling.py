@@ -58,7 +58,8 @@ class Sampler:
         best = int(logits.argmax())  # It is the first NaN, if there is one.
         if not math.isfinite(logits[best]):
             raise ModelError(
-                f"the model gave a logit of {logits[best]}, so its weights may be damaged"
+                f"the model gave a logit of {logits[best]}: its weights are damaged, or they are "
+                "quantised and its keys or values overflow float16"
             )
         if self._random is None:
             return best

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 import weakref
 from typing import TYPE_CHECKING, Any
 
@@ -45,8 +44,8 @@ class Session:
     def truncate(self, length: int) -> None:
         """Forgets all but the first `length` tokens."""
         with self._engine.lock:
-            if not 0 <= operator.index(length) <= len(self):
-                raise ArgumentError(f"cannot cut {len(self)} tokens to {length}")
+            if not isinstance(length, int | np.integer) or not 0 <= length <= len(self):
+                raise ArgumentError(f"cannot cut {len(self)} tokens to {length!r}")
             del self._tokens[length:]
             spare = self._pages[-(-length // PAGE) :]
             del self._pages[-(-length // PAGE) :]

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import itertools
-import json
 from pathlib import Path
 from typing import Any
 
 from tokenizers import Tokenizer
 
 from tensel.error import ModelError
+from tensel.llm.settings import Settings
 from tensel.llm.text.codec import TextCodec
 from tensel.llm.text.template import ChatTemplate
 
@@ -50,10 +50,7 @@ def _read_tokenizer(path: Path) -> Tokenizer:
 
 def _read_json(path: Path) -> dict[str, Any]:
     """The object in an optional file."""
-    try:
-        return dict(json.loads(path.read_bytes())) if path.exists() else {}
-    except (ValueError, TypeError) as error:
-        raise ModelError(f"{path} is not a JSON object: {error}") from error
+    return Settings.read(path) if path.exists() else {}
 
 
 def _leading_ids(tokenizer: Tokenizer) -> list[int]:
@@ -67,7 +64,10 @@ def _leading_ids(tokenizer: Tokenizer) -> list[int]:
 def _configured_stop_ids(folder: Path) -> list[int]:
     for file in "generation_config.json", "config.json":
         if (ids := _read_json(folder / file).get("eos_token_id")) is not None:
-            return ids if isinstance(ids, list) else [ids]
+            listed = ids if isinstance(ids, list) else [ids]
+            if not all(isinstance(each, int) for each in listed):
+                raise ModelError(f"{folder / file}: eos_token_id must be integers, not {ids!r}")
+            return listed
     return []
 
 
