@@ -12,6 +12,7 @@ from benchmarks.gpu import gpu
 from benchmarks.growth import growth
 from benchmarks.latency import against, call, pinned, second_thread, speed, variety
 from benchmarks.llm.command import llm
+from benchmarks.llm.gpu import llm_gpu
 from benchmarks.n_bits import n_bits
 from benchmarks.operators import operators
 from benchmarks.page import page
@@ -49,6 +50,7 @@ from benchmarks.starts import starts
         pytorch,
         generate,
         llm,
+        llm_gpu,
         precision,
         emulated,
         quantized,

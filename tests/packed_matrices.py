@@ -4,6 +4,8 @@ import numpy as np
 
 import tensel
 from tensel import relax, tir
+from tensel.relax.op.linalg.packed_linear import PackedLinear
+from tensel.target import Target
 from tensel.weights import panels
 from tensel.weights.formats import FORMATS
 
@@ -39,3 +41,29 @@ def compiled(params, call, target="host"):
     with builder.function("main", params):
         builder.emit_func_output(builder.emit(call))
     return tensel.compile(builder.get(), target)
+
+
+def linear(names, columns, depth, target, experts=0, width=None):
+    """The compiled operator and its NumPy meaning, both as functions of x and any experts."""
+    width = width or panels.panel_width(Target(target))
+    matrices = [
+        packed(name, [random_rows(name, n, depth, n + seed) for seed in range(experts or 1)], width)
+        for name, n in zip(names, columns, strict=True)
+    ]
+    operator = PackedLinear(tuple(names), tuple(columns))
+    x, *chosen = [tensor(["n", depth]), *[tensor(["n"], "int64")] * bool(experts)]
+    weights = [tensor(each.shape, "uint32") for each in matrices]
+    call = operator.call(x, relax.Tuple(weights), *chosen)
+    model = compiled([x, *chosen, *weights], call, target)
+    return (
+        lambda *inputs: model(*inputs, *matrices),
+        lambda x, *chosen: operator.evaluate(x, matrices, *chosen),
+    )
+
+
+def inputs(rows, depth):
+    return np.random.default_rng(rows).standard_normal((rows, depth), "float32")
+
+
+def assert_close(found, expected):
+    np.testing.assert_allclose(found, expected, atol=2e-6 * np.abs(expected).max(initial=0))

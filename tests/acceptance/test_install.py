@@ -54,7 +54,8 @@ def git_url(program, missing):
     program("git")
     if not (ROOT / ".git").exists():
         missing("this copy is not a git repository")
-    return f"git+{ROOT.as_uri()}"
+    # Older versions of pip take a requirement's URL only if it names a host.
+    return f"git+{ROOT.as_uri()}".replace("file://", "file://localhost", 1)
 
 
 def test_the_wheel_holds_every_file_of_the_package(wheel):

@@ -100,9 +100,9 @@ class Attention(nn.Module):
     def forward(self, x: Tensor, batch: Batch) -> Tensor:
         config, tokens = self.config, x.shape[0]
         turning, still = config.heads + config.key_value_heads, config.key_value_heads
-        heads = self.projected(x).reshape(tokens, turning + still, config.head_features)
+        heads = self.projected(x).reshape(tokens, turning + still, 1, config.head_features)
         rotated = self._rotated(self.normalized(part(heads, 1, 0, turning)), batch.angles)
-        heads = nn.concat([rotated, part(heads, 1, turning, still)], 1)
+        heads = nn.squeeze(nn.concat([rotated, part(heads, 1, turning, still)], 1), 2)
         operands = heads, batch.places, batch.page_table
         cache = nn.relax_op(StoreInPages().call, *operands, self.cache)
         attend = PagedAttention(config.attention_scale, self.window).call
@@ -110,10 +110,12 @@ class Attention(nn.Module):
         return self.o_proj.forward(mixed.reshape(tokens, self.o_proj.inputs))
 
     def _rotated(self, heads: Tensor, angles: Tensor) -> Tensor:
-        own = part(angles, 1, self.rotation, 1)
-        cos, sin = (nn.squeeze(part(own, 2, index, 1), 2) for index in range(2))
-        rotate = RotaryEmbedding(interleaved=False).call
-        return nn.squeeze(nn.relax_op(rotate, nn.unsqueeze(heads, 2), cos, sin), 2)
+        """No reshape lies between the slices and the rotation, so that all fuse into one kernel."""
+        tokens, rotations, _, pairs = angles.shape
+        angles = angles.reshape(tokens, 2 * rotations, pairs)
+        cos, sin = (part(angles, 1, 2 * self.rotation + index, 1) for index in range(2))
+        rotated: Tensor = nn.relax_op(RotaryEmbedding(interleaved=False).call, heads, cos, sin)
+        return rotated
 
 
 class GatedMLP(nn.Module):

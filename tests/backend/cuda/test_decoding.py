@@ -2,46 +2,19 @@
 
 import numpy as np
 import pytest
-from packed_matrices import compiled, packed, random_rows, tensor
+from packed_matrices import assert_close, compiled, inputs, linear, tensor
 from ptxas import assert_no_spills
 
 import tensel
-from tensel import relax
-from tensel.relax.op.linalg.packed_linear import PackedLinear
 from tensel.relax.op.nn.paged_attention import PagedAttention, StoreInPages
-from tensel.weights.formats import FORMATS
+from tensel.weights.formats import FILE_FORMATS, FORMATS
 from tensel.weights.pages import PAGE
 
 slow = pytest.mark.slow
 
 
-def linear(names, columns, depth, target, experts=0):
-    """The compiled operator and its NumPy meaning, both as functions of x and any experts."""
-    matrices = [
-        packed(name, [random_rows(name, n, depth, n + seed) for seed in range(experts or 1)], 32)
-        for name, n in zip(names, columns, strict=True)
-    ]
-    operator = PackedLinear(tuple(names), tuple(columns))
-    x, *chosen = [tensor(["n", depth]), *[tensor(["n"], "int64")] * bool(experts)]
-    weights = [tensor(each.shape, "uint32") for each in matrices]
-    call = operator.call(x, relax.Tuple(weights), *chosen)
-    model = compiled([x, *chosen, *weights], call, target)
-    return (
-        lambda *inputs: model(*inputs, *matrices),
-        lambda x, *chosen: operator.evaluate(x, matrices, *chosen),
-    )
-
-
-def inputs(rows, depth):
-    return np.random.default_rng(rows).standard_normal((rows, depth), "float32")
-
-
-def assert_close(found, expected):
-    np.testing.assert_allclose(found, expected, atol=2e-6 * np.abs(expected).max(initial=0))
-
-
 @pytest.mark.parametrize(
-    "name", [x if x == "Q4_0" else pytest.param(x, marks=slow) for x in FORMATS]
+    "name", [x if x == "Q4_0" else pytest.param(x, marks=slow) for x in FILE_FORMATS]
 )
 def test_each_format_multiplies_any_number_of_rows(name, target, reports):
     depth = 512 if FORMATS[name].size > 32 else 288

@@ -3,11 +3,10 @@
 import gguf
 import numpy as np
 import pytest
-from packed_matrices import compiled, packed, random_rows, tensor
+from packed_matrices import assert_close, compiled, inputs, linear, packed, random_rows, tensor
 
 from tensel import relax
 from tensel.relax.op.linalg.packed_linear import PackedLinear, PackedRows
-from tensel.target import Target
 from tensel.weights import panels
 from tensel.weights.formats import FILE_FORMATS, FORMATS
 
@@ -31,39 +30,13 @@ def test_a_format_means_what_it_does_in_gguf(name):
     assert not found[37:].any()
 
 
-def linear(names, columns, target, experts=0, width=None):
-    """The compiled operator and its NumPy meaning, both as functions of x and any experts."""
-    width = width or panels.panel_width(Target(target))
-    matrices = [
-        packed(name, [random_rows(name, n, DEPTH, seed) for seed in range(experts or 1)], width)
-        for name, n in zip(names, columns, strict=True)
-    ]
-    operator = PackedLinear(tuple(names), tuple(columns))
-    x, *chosen = [tensor(["n", DEPTH]), *[tensor(["n"], "int64")] * bool(experts)]
-    weights = [tensor(each.shape, "uint32") for each in matrices]
-    call = operator.call(x, relax.Tuple(weights), *chosen)
-    model = compiled([x, *chosen, *weights], call, target)
-    return (
-        lambda *inputs: model(*inputs, *matrices),
-        lambda x, *chosen: operator.evaluate(x, matrices, *chosen),
-    )
-
-
-def inputs(rows):
-    return np.random.default_rng(rows).standard_normal((rows, DEPTH), "float32")
-
-
-def assert_close(found, expected):
-    np.testing.assert_allclose(found, expected, atol=2e-6 * np.abs(expected).max(initial=0))
-
-
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("name", FILE_FORMATS)
 @pytest.mark.sampled
 def test_each_format_multiplies_any_number_of_rows(name, target):
-    run, meaning = linear([name], [70], target)
+    run, meaning = linear([name], [70], DEPTH, target)
     for rows in 0, 1, 2, 3, 8, 13, 700:
-        assert_close(run(inputs(rows)), meaning(inputs(rows)))
+        assert_close(run(inputs(rows, DEPTH)), meaning(inputs(rows, DEPTH)))
 
 
 @pytest.mark.parametrize("name", ["Q8_0", "Q5_0", "Q6_K"])
@@ -82,15 +55,15 @@ def test_the_largest_codes_overflow_no_short_sum(name):
 
 
 def test_matrices_of_several_formats_and_experts_share_a_call():
-    run, meaning = linear(["Q4_0", "float16", "Q8_0"], [33, 5, 64], "host", experts=3)
+    run, meaning = linear(["Q4_0", "float16", "Q8_0"], [33, 5, 64], DEPTH, "host", experts=3)
     for chosen in [2], [0, 0, 1, *[2] * 19, 0, 7, -1]:
-        arguments = inputs(len(chosen)), np.int64(chosen)
+        arguments = inputs(len(chosen), DEPTH), np.int64(chosen)
         assert_close(run(*arguments), meaning(*arguments))
 
 
 def test_a_row_depends_on_no_other():
-    run, _ = linear(["Q4_0"], [70], "host")
-    x = inputs(11)
+    run, _ = linear(["Q4_0"], [70], DEPTH, "host")
+    x = inputs(11, DEPTH)
     x[3, 100], x[4, 7], x[5] = np.nan, np.inf, 0
     together = run(x)
     assert not np.isfinite(together[3:5]).any()
@@ -102,8 +75,8 @@ def test_a_row_depends_on_no_other():
 @pytest.mark.parametrize("name", FILE_FORMATS)
 @pytest.mark.sampled
 def test_panels_of_another_width_take_the_portable_definition(name):
-    run, meaning = linear([name], [9], "host", width=6)
-    assert_close(run(inputs(3)), meaning(inputs(3)))
+    run, meaning = linear([name], [9], DEPTH, "host", width=6)
+    assert_close(run(inputs(3, DEPTH)), meaning(inputs(3, DEPTH)))
 
 
 @pytest.mark.parametrize("name", FILE_FORMATS)
