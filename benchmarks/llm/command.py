@@ -100,13 +100,12 @@ Row = tuple[str, Sequence[float]]
 
 @dataclass(frozen=True)
 class Race:
-    """The settings of a run. `bandwidth` is in bytes a second."""
+    """The settings of a run."""
 
     measurements: Collection[str]
     threads: int
     rounds: int
     seconds: float
-    bandwidth: float
 
     def rows(self, model: str, path: Path) -> Iterator[Row]:
         with tempfile.TemporaryDirectory() as cache:
@@ -126,6 +125,11 @@ class Race:
                     for worker in workers:
                         worker.ask("load", worker.name, str(path), self.threads)
                     yield from self._rows_once_loaded(workers, model, path, compiling_peak)
+
+    def _bandwidth(self) -> float:
+        """In bytes a second. On a shared machine it drifts, so each case measures its own."""
+        with spawn("the limit") as probe:
+            return float(probe.ask("bandwidth", self.threads))
 
     def _first_token(self, engine: str, path: Path) -> tuple[float, int]:
         """The seconds from before Python starts, and the peak memory until then."""
@@ -149,8 +153,9 @@ class Race:
                 worker.ask("call", "feed", ids[: max(_DEPTHS) if deep else _PROMPT])
         if "decode" in self.measurements:
             for depth in _DEPTHS:
+                before = self._bandwidth()
                 rates = self._take_turns(workers, "decode", depth, ids[depth : depth + _DECODED])
-                limit = self.bandwidth / peer.ask("call", "bytes_per_token", depth)
+                limit = max(before, self._bandwidth()) / peer.ask("call", "bytes_per_token", depth)
                 yield f"decode {depth}", [*_with_ratio(rates), *(x / limit for x in rates)]
         if "memory" in self.measurements:
             ours, theirs = (worker.ask("peak") for worker in workers)
@@ -222,14 +227,12 @@ def llm(
             "llama.cpp is the peer: CMAKE_ARGS=-DGGML_NATIVE=ON pip install llama-cpp-python"
         )
     files = {(model, form): gguf_file(model, form) for model in models for form in formats}
-    with spawn("the limit") as probe:
-        bandwidth = probe.ask("bandwidth", threads)
     click.echo(f"Machine: {report.machine()}.")
     click.echo(
         f"Engines: Tensel {version('tensel')}, llama-cpp-python {version('llama-cpp-python')}."
     )
-    click.echo(f"Threads: {threads}. Shares are of a read bandwidth of {bandwidth / 1e9:.1f} GB/s.")
-    race = Race(measurements, threads, rounds, seconds, bandwidth)
+    click.echo(f"Threads: {threads}.")
+    race = Race(measurements, threads, rounds, seconds)
     results: dict[str, dict[str, Sequence[float]]] = {key: {} for key in TABLES}
     for (model, form), path in files.items():
         for key, figures in race.rows(model, path):

@@ -17,7 +17,7 @@ class TempDirectory:
 
     def __init__(self, custom_path: str | None = None, keep_for_debug: bool | None = None) -> None:
         if custom_path:
-            os.mkdir(custom_path)
+            Path(custom_path).mkdir()
         self.temp_dir = os.path.abspath(custom_path or tempfile.mkdtemp())
         self._remove = weakref.finalize(self, _remove_if_owner, self.temp_dir, os.getpid())
         if keep_for_debug:
@@ -32,7 +32,7 @@ class TempDirectory:
         return os.path.join(self.temp_dir, name)
 
     def listdir(self) -> list[str]:
-        return os.listdir(self.temp_dir)
+        return [each.name for each in self.path.iterdir()]
 
     def remove(self) -> None:
         self._remove()

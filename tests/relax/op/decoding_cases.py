@@ -20,12 +20,17 @@ def _matrix(format, rows, experts=1):
     return T(words.shape, "uint32", words.tolist())
 
 
-def _paged(operator, cache_dtype):
+# Each has a slot of its own, whichever page it is in.
+_DISTINCT_PLACES = T((4, 2), "int64", [[0, 5], [-1, PAGE + 6], [99, -1], [1, 3 * PAGE]])
+_ANY_PLACES = T((n, 2), "int64", range(-1, 3 * PAGE))
+
+
+def _paged(operator, cache_dtype, places=_ANY_PLACES):
     """Two key heads for four query heads. Some places and pages are out of range."""
     return Case(
         operator.call,
-        T((n, 8, _FEATURES), values="finite"),
-        T((n, 2), "int64", range(-1, 3 * PAGE)),
+        T((places.shape[0], 8, _FEATURES), values="finite"),
+        places,
         T((m + 1, 2), "int64", range(-1, 4)),
         T((3, 2, 2, _FEATURES * PAGE), cache_dtype, "finite"),
     )
@@ -45,7 +50,7 @@ DECODING = [
         T((n,), "int64", range(-1, 3)),
     ),
     Case(PackedRows("Q8_0", 5).call, _matrix("Q8_0", 5), T((n,), "int64")),
-    _paged(StoreInPages(), "float16"),
+    _paged(StoreInPages(), "float16", _DISTINCT_PLACES),
     _paged(PagedAttention(0.25, 0), "float16"),
     _paged(PagedAttention(0.25, 9), "float32"),
 ]

@@ -6,7 +6,6 @@ The `gguf` package's reader makes NumPy arrays for each string, so a vocabulary 
 from __future__ import annotations
 
 import functools
-import mmap
 import os
 import re
 import struct
@@ -18,6 +17,7 @@ from tensel.llm.checkpoint import StoredTensor
 from tensel.llm.settings import Settings
 from tensel.llm.sources.stored_tensors import Stamp, byte_count, check_disjoint, in_file
 from tensel.runtime.formats.files import reading
+from tensel.runtime.platform import memory
 
 # The types of values: `struct`'s code for each number, and the two that are not numbers.
 _NUMBERS = {
@@ -99,7 +99,7 @@ def read_header(path: Path) -> Header:
 @functools.lru_cache(maxsize=2)
 def _read_header(stamp: Stamp) -> Header:
     path = stamp.path
-    with reading(path) as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+    with reading(path) as file, memory.map_file(file) as data:
         cursor = _Cursor(data, 4)
         try:
             version, tensor_count, value_count = cursor.numbers("IQQ")
@@ -117,7 +117,7 @@ def _read_header(stamp: Stamp) -> Header:
 class _Cursor:
     """Reads values one after another. Reading past the end raises `struct.error`."""
 
-    def __init__(self, data: mmap.mmap, at: int) -> None:
+    def __init__(self, data: memoryview, at: int) -> None:
         self.data, self.at = data, at
 
     def numbers(self, codes: str) -> tuple[Any, ...]:
@@ -133,7 +133,7 @@ class _Cursor:
             end = start + length_at(data, end)[0]
             if end > len(data):
                 raise struct.error
-            strings.append(data[start:end].decode("utf-8", "replace"))
+            strings.append(str(data[start:end], "utf-8", "replace"))
         self.at = end
         return strings
 

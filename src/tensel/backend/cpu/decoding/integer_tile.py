@@ -35,8 +35,9 @@ _CORRECTIONS = sorted(
     key=lambda each: (each[0], each[2], each[1]),
 )
 RECORD = _FIRST_CORRECTION + len(_CORRECTIONS)
-# Hardware prefetchers stop at the end of a page, so the kernel prefetches this far ahead.
-PREFETCH_BYTES = 4096
+# Hardware prefetchers stop at the end of a page, so a kernel prefetches this far ahead. A tall tile
+# asks in bursts between its arithmetic, and needs a longer lead.
+PREFETCH_BYTES, _TALL_PREFETCH_BYTES = 4096, 16384
 _EACH_BYTE = 0x01010101
 
 
@@ -116,8 +117,9 @@ class _Multiplier:
                     nest.store(self._floats, [index, self._lanes(v)], self._float(index, v))
             with nest.loop(self._units, "unit") as self._unit:
                 share = -(-self._words // self._units)
+                lead = PREFETCH_BYTES if self._tile.rows == 1 else _TALL_PREFETCH_BYTES
                 for word in range(0, share, CACHE_LINE // 4):
-                    ahead = self._unit * share + word + PREFETCH_BYTES // 4
+                    ahead = self._unit * share + word + lead // 4
                     nest.evaluate(prefetch(address(self._panel[self._block, ahead])))
                 with self._unrolled(UNIT // format.group, "part") as part:
                     self._add_group(part)

@@ -97,7 +97,10 @@ def _pages_of(place: np.ndarray, page_table: np.ndarray, count: int) -> tuple[np
 
 
 class StoreInPages(NestOperator, name="store_in_pages"):
-    """The cache with the tokens' keys and values in their places. It overwrites its operand."""
+    """The cache with the tokens' keys and values in their places. It overwrites its operand.
+
+    No two tokens may have the same place in the cache: a GPU stores them in no particular order.
+    """
 
     operands, like = ("tensor",) * 4, 3
     overwrites_last_operand = True
