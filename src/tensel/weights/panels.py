@@ -111,4 +111,5 @@ def unpack(format: Format, panels: np.ndarray) -> np.ndarray:
     factors = list(np.moveaxis(floats, -2, 0))
     weights = np.stack([weight_at(format, k, factors, read) for k in range(format.size)], -1)
     matrices, count, blocks, width, size = weights.shape
-    return np.reshape(weights.swapaxes(2, 3), (matrices, count * width, blocks * size))
+    rows: np.ndarray = weights.swapaxes(2, 3)
+    return rows.reshape(matrices, count * width, blocks * size)
