@@ -101,9 +101,8 @@ def unpack(format: Format, panels: np.ndarray) -> np.ndarray:
     bits, words = _parts(format, panels)
     floats = bits.view(float_dtype(format)).astype(np.float32)
 
-    def bits_of(field: Field, up: int) -> np.ndarray:
-        shifted: np.ndarray = words[..., field.word, :] >> field.shift
-        return (shifted & (2**field.bits - 1)) << up
+    def bits_of(field: Field, up: int) -> Any:
+        return ((words[..., field.word, :] >> field.shift) & (2**field.bits - 1)) << up
 
     def read(fields: Sequence[Field]) -> Any:
         return number(fields, bits_of).astype(np.float32)
