@@ -19,6 +19,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 UNIT, QUAD = 32, 4
+# A factor that repeats a byte, such as the mask of a code, in all four bytes of a word.
+EACH_BYTE = 0x01010101
 
 
 class Field(NamedTuple):

@@ -13,6 +13,7 @@ import math
 
 from tensel import te, tir
 from tensel.backend.cpu.decoding.float_tile import FloatTile
+from tensel.backend.cpu.templates.attention import raised_peak
 from tensel.backend.cpu.templates.microkernel import (
     StridedMatrix,
     TemplateNest,
@@ -43,11 +44,6 @@ def attention(
 ) -> te.Tensor:
     writer = _Attention(nest, operator, Paged(*operands))
     return extern([(shape, "float32")], writer.write, "result")[0]
-
-
-def _greater(a: PrimExpr, b: PrimExpr) -> PrimExpr:
-    """One instruction. It may drop a NaN, which then reaches the result through its own weight."""
-    return tir.Select.of(a > b, a, b)
 
 
 class _Attention:
@@ -230,8 +226,8 @@ class _Attention:
         nest.store(running, [each_lane], tir.Broadcast(old_peak, lanes))
         with nest.loop(vectors, "v") as v:
             found = scores[i, vector_index(v * lanes, lanes)]
-            nest.store(running, [each_lane], _greater(running[each_lane], found))
-        peak = fold_lanes(running[each_lane], lambda a, b: nest.let("peak", _greater(a, b)))
+            nest.store(running, [each_lane], raised_peak(running[each_lane], found))
+        peak = fold_lanes(running[each_lane], lambda a, b: nest.let("peak", raised_peak(a, b)))
         nest.store(self._peaks, [row], peak)
         # While a row has seen only -inf, its weights must be 0, not NaN: later keys may count.
         peak = nest.let("peak", tir.Select.of(peak == -math.inf, 0, peak))
@@ -257,7 +253,7 @@ class _Attention:
         with nest.rows([self._features]) as (f,):
             nest.store(sums, [f], 0)
         with nest.loop(parts, "part") as part:
-            nest.assign(peak, _greater(peak, weights[first + part, head, 0]))
+            nest.assign(peak, raised_peak(peak, weights[first + part, head, 0]))
         with nest.loop(parts, "part") as part:
             share = nest.let("share", exp_of_nonpositive(weights[first + part, head, 0] - peak))
             nest.assign(total, total + share * weights[first + part, head, 1])

@@ -24,7 +24,7 @@ from tensel.tir.expr import ExprLike, PrimExpr, Shuffle, as_expr
 from tensel.tir.op import dot_product, fold_lanes, prefetch, reinterpret
 from tensel.tir.stmt import ForKind
 from tensel.weights import panels
-from tensel.weights.formats import FORMATS, QUAD, UNIT, Field, Format
+from tensel.weights.formats import EACH_BYTE, FORMATS, QUAD, UNIT, Field, Format
 
 # A record has the unit's codes, its scale, the sum of its values, and then its *corrections*. Each
 # is the sum of a group's codes times minus a format's zero point, and starts that group's products.
@@ -38,7 +38,6 @@ RECORD = _FIRST_CORRECTION + len(_CORRECTIONS)
 # Hardware prefetchers stop at the end of a page, so a kernel prefetches this far ahead. A tall tile
 # asks in bursts between its arithmetic, and needs a longer lead.
 PREFETCH_BYTES, _TALL_PREFETCH_BYTES = 4096, 16384
-_EACH_BYTE = 0x01010101
 
 
 def _buffer(shape: Sequence[ExprLike], dtype: str, name: str) -> tir.Buffer:
@@ -199,7 +198,7 @@ class _Multiplier:
 
             def codes(quad: PrimExpr, v: int, shift: int = shift) -> PrimExpr:
                 whole = self._codes(quad, v)
-                return (whole >> shift) & (15 * _EACH_BYTE) if len(shifts) > 1 else whole
+                return (whole >> shift) & (15 * EACH_BYTE) if len(shifts) > 1 else whole
 
             with self._unrolled(quads // steps, "run") as run:
                 with self._each_register() as (i, v, _):
@@ -212,7 +211,7 @@ class _Multiplier:
 
     def _codes(self, quad: PrimExpr, v: int) -> PrimExpr:
         assert self._format.codes is not None
-        return self._number(self._format.codes(self._unit, quad), v, _EACH_BYTE)
+        return self._number(self._format.codes(self._unit, quad), v, EACH_BYTE)
 
     def _as_bytes(self, words: PrimExpr) -> PrimExpr:
         codes = reinterpret(dtypes.with_lanes("uint8", QUAD * self._tile.lanes), words)
@@ -221,7 +220,7 @@ class _Multiplier:
         return reinterpret(dtypes.with_element(codes.dtype, "int8"), codes - self._format.zero)
 
     def _number(self, fields: Sequence[Field], v: ExprLike, repeat: int) -> PrimExpr:
-        """The number in some fields, for each lane. With `_EACH_BYTE`, one for each byte."""
+        """The number in some fields, for each lane. With `EACH_BYTE`, one for each byte."""
         first_word = self._words - self._format.words * self._width
 
         def bits_of(field: Field, up: int) -> Any:

@@ -22,7 +22,7 @@ from tensel.backend.cpu.templates.microkernel import (
     TemplateNest,
     advance,
 )
-from tensel.relax.op.linalg.packed_linear import PackedLinear, clamped, width_of
+from tensel.relax.op.linalg.packed_linear import PackedLinear, clamped
 from tensel.relax.op.shape_rules import constant_size
 from tensel.relax.struct_info import Dims
 from tensel.target.dot_products import (
@@ -37,7 +37,8 @@ from tensel.tir.stmt import ForKind
 from tensel.weights.formats import FORMATS, UNIT
 from tensel.weights.panels import panel_width
 
-# A span's entry in the table. Its records start at a multiple of one row's.
+# The fields of a span: its first row of x, its number of rows, and its first row of *records*,
+# which are the rounded input as `integer_tile` lays it out.
 _FIRST_ROW, _ROW_COUNT, _FIRST_RECORDS = range(3)
 _CYCLES_PER_ROUNDED_UNIT = 24
 # Float weights are summed afresh after so many terms. A decoder's activations have a few huge
@@ -53,9 +54,7 @@ def linear(
     matrices: list[te.Tensor],
     *experts: te.Tensor,
 ) -> te.Tensor:
-    pairs = zip(operator.formats, matrices, strict=True)
-    is_for_target = all(width_of(FORMATS[f], m) == panel_width(nest.target) for f, m in pairs)
-    if not is_for_target or not isinstance(x.shape[1], tir.IntImm) or not x.shape[1].value:
+    if not operator.suits_template(x, matrices, panel_width(nest.target)):
         return operator.compute(shape, x, matrices, *experts)
     writer = _Linear(nest, operator, x, matrices, experts[0] if experts else None)
     return extern([(shape, "float32")], writer.write, "result")[0]

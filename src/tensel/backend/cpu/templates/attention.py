@@ -101,7 +101,7 @@ def attention_nest(
     return Nest(writer.write(), found.stages)
 
 
-def _maximum(peak: PrimExpr, score: PrimExpr) -> PrimExpr:
+def raised_peak(peak: PrimExpr, score: PrimExpr) -> PrimExpr:
     """A maximum in one instruction. It ignores a NaN score, which still makes the total NaN."""
     return tir.Select(score > peak, score, peak)
 
@@ -353,7 +353,7 @@ class _AttentionWriter:
                     score = tir.if_then_else(is_full or j < key_count, score, -math.inf)
                     score = nest.let("score", score)
                     nest.store(scores, [i, j], score)
-                    nest.store(lane_peaks, [lane], _maximum(lane_peaks[lane], score))
+                    nest.store(lane_peaks, [lane], raised_peak(lane_peaks[lane], score))
 
             with nest.loop(lanes, "lane", ForKind.VECTORIZED) as lane:
                 nest.store(lane_peaks, [lane], old_peaks[i])
@@ -361,7 +361,7 @@ class _AttentionWriter:
                 score_vector(v * lanes, is_full=True)
             with nest.when(key_count % lanes > 0):
                 score_vector(key_count // lanes * lanes, is_full=False)
-            peak = fold_lanes(lane_peaks[Ramp(as_expr(0, "int64"), 1, lanes)], _maximum)
+            peak = fold_lanes(lane_peaks[Ramp(as_expr(0, "int64"), 1, lanes)], raised_peak)
             nest.store(self._peaks, [top + i], peak)
         return old_peaks
 

@@ -24,7 +24,7 @@ from tensel import te, tir
 from tensel.backend.cuda.teams import WANTED_BLOCKS, across_lanes
 from tensel.ir import dtype as dtypes
 from tensel.ir.structural import exact_key
-from tensel.relax.op.linalg.packed_linear import PackedLinear, clamped, width_of
+from tensel.relax.op.linalg.packed_linear import PackedLinear, clamped
 from tensel.relax.op.math.quantization import MAX_CODE, MIN_SCALE
 from tensel.relax.op.shape_rules import constant_size
 from tensel.relax.struct_info import Dims
@@ -34,11 +34,10 @@ from tensel.tir.expr import ExprLike, PrimExpr, as_expr
 from tensel.tir.gpu import WARP_SIZE, GpuNest
 from tensel.tir.op import dot_product, fold_lanes, reinterpret
 from tensel.weights import panels
-from tensel.weights.formats import FORMATS, QUAD, UNIT, Field, Format
+from tensel.weights.formats import EACH_BYTE, FORMATS, QUAD, UNIT, Field, Format
 
 # A thread for each quad of a unit.
 _TEAM = UNIT // QUAD
-_EACH_BYTE = 0x01010101
 
 
 class _Tile(NamedTuple):
@@ -85,9 +84,7 @@ def linear(
     starts = accumulate(operator.columns, initial=0)
     for name, *matrix in zip(operator.formats, matrices, starts, operator.columns, strict=False):
         by_format.setdefault(name, []).append(_Matrix._make(matrix))
-    pairs = zip(operator.formats, matrices, strict=True)
-    is_for_target = all(width_of(FORMATS[f], m) == WARP_SIZE for f, m in pairs)
-    if not is_for_target or not isinstance(x.shape[1], tir.IntImm) or not x.shape[1].value:
+    if not operator.suits_template(x, matrices, WARP_SIZE):
         return operator.compute(shape, x, matrices, *experts)
 
     def body(result: te.Tensor) -> tir.Stmt:
@@ -248,7 +245,7 @@ class _Launch:
             return read(fields, 1).astype(self._vector("int32")).astype(self._vector("float32"))
 
         floats = list(map(self._widened, floats))
-        codes = [nest.let("codes", read(fields, _EACH_BYTE)) for fields in quads]
+        codes = [nest.let("codes", read(fields, EACH_BYTE)) for fields in quads]
         for part, group in enumerate(groups):
             scale, *offsets = (
                 nest.let("factor", panels.scaled(value, declared, group, read_factor))
@@ -257,7 +254,7 @@ class _Launch:
             with nest.unrolled(tile.rows, "i") as i:
                 own = range(part * _TEAM // parts, (part + 1) * _TEAM // parts)
                 words = [nest.let("inputs", inputs[i, self._team * _TEAM + quad]) for quad in own]
-                ones = [tir.const(_EACH_BYTE, "uint32")] * len(own)
+                ones = [tir.const(EACH_BYTE, "uint32")] * len(own)
                 input_sum = nest.let("input_sum", _dot(tir.const(0, "int32"), words, ones))
                 start = self._spread(input_sum * -format.zero)
                 products = _dot(start, words, [codes[quad] for quad in own])
@@ -274,7 +271,7 @@ class _Launch:
     ) -> tuple[list[PrimExpr], Callable[[Sequence[Field], int], PrimExpr]]:
         """Loads a block's floats, and each word that holds a field of the `numbers`.
 
-        The function reads such a number for each column, or with `_EACH_BYTE` a quad of them.
+        The function reads such a number for each column, or with `EACH_BYTE` a quad of them.
         """
         format, lanes = self._format, self._tile.lanes
         first_word = format.floats * format.float_bytes * WARP_SIZE // 4

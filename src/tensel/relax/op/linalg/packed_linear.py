@@ -127,6 +127,12 @@ class PackedLinear(Operator, name="packed_linear"):
             rules.same_shape(each.shape, x.shape[:1], "the experts and the rows")
         return x.shape[0], sum(self.columns)
 
+    def suits_template(self, x: te.Tensor, matrices: list[te.Tensor], panel_width: int) -> bool:
+        """Whether the panels have a back end's width, and the depth is a positive constant."""
+        pairs = zip(self.formats, matrices, strict=True)
+        has_width = all(width_of(FORMATS[name], each) == panel_width for name, each in pairs)
+        return has_width and isinstance(x.shape[1], tir.IntImm) and x.shape[1].value > 0
+
     def compute(
         self, shape: Dims, x: te.Tensor, matrices: list[te.Tensor], *experts: te.Tensor
     ) -> te.Tensor:
