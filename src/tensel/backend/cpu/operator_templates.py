@@ -22,7 +22,7 @@ from tensel.relax.op.linalg.determinant import Determinant
 from tensel.relax.op.linalg.fourier import Fourier
 from tensel.relax.op.linalg.packed_linear import PackedLinear
 from tensel.relax.op.nn.convolution import Convolution
-from tensel.relax.op.nn.paged_attention import PagedAttention
+from tensel.relax.op.nn.paged_attention import PagedAttention, StoreInPages
 from tensel.relax.op.nn.pooling import Pool
 from tensel.relax.op.portable_nest import NestOperator, PortableNest
 from tensel.relax.op.selection.sorting import Sorting
@@ -43,6 +43,7 @@ _CYCLES_PER_POINT = 16
 _ROWS_PER_TREE, _CYCLES_PER_GROUP = 64, 128
 # NMS compares a candidate with this many kept boxes before it checks for a hit.
 _BOXES_AT_ONCE = 64
+_CYCLES_PER_MISSED_LINE = 32
 
 
 class CpuNest(PortableNest):
@@ -112,6 +113,13 @@ def _trees(operator: TreeScores, shape: Dims, x: te.Tensor, *tables: te.Tensor) 
     return operator.compute_with(nest, shape, x, *tables, rows_per_task=_ROWS_PER_TREE)
 
 
+def _store_in_pages(operator: StoreInPages, shape: Dims, heads: te.Tensor, *others: Any) -> Any:
+    """A page holds its keys transposed, so each feature of a key goes to another cache line."""
+    tokens, _, features = heads.shape
+    nest = CpuNest(task_cost=tokens * features * _CYCLES_PER_MISSED_LINE)
+    return operator.compute_with(nest, shape, heads, *others)
+
+
 def _vectorized(operator: NestOperator, *args: Any) -> Any:
     return operator.compute_with(CpuNest(), *args)
 
@@ -124,6 +132,7 @@ _TEMPLATES: dict[type[Operator], Callable[..., Any]] = {
     Sorting: _sorting,
     RegionPool: _region_pool,
     TreeScores: _trees,
+    StoreInPages: _store_in_pages,
     Pool: separable_pools.pool,
     Convolution: channels_first.convolution,
     NestOperator: _vectorized,

@@ -48,6 +48,7 @@ class TextCodec:
             for id_, token in self._added.items()
             if token.special or _MARKER.fullmatch(token.content)
         }
+        self._spellings: dict[int, bytes] = {}
         self._is_byte_level = self._join(["\u0120"]) == " "
         self._has_byte_tokens = self._join(["<0x41>"]) == "A"
         # SentencePiece puts a space before a text, which is no part of it.
@@ -79,6 +80,11 @@ class TextCodec:
 
     def token_bytes(self, id_: int) -> bytes:
         """What a token adds to a text. Control tokens and a vocabulary's padding add nothing."""
+        if id_ not in self._spellings:
+            self._spellings[id_] = self._spell(id_)
+        return self._spellings[id_]
+
+    def _spell(self, id_: int) -> bytes:
         token = self._tokenizer.id_to_token(id_)
         if token is None or id_ in self._control:
             return b""
