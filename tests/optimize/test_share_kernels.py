@@ -115,3 +115,13 @@ def test_a_quotient_of_symbols_becomes_an_argument():
     x = normal(1, 2, 12)
     expected = torch.max_pool1d(torch.from_numpy(x), 3, 2).exp()
     assert_close(tensel.compile(shared)(x), expected.numpy())
+
+
+def test_a_constant_factor_and_an_input_of_rank_0_are_told_apart():
+    def body(x, y):
+        emit = relax.BlockBuilder.current().emit_te
+        by_input = emit(lambda a, b: te.compute(a.shape, lambda i: a[i] * b[()]), x, y)
+        return relax.Tuple([by_input, emit(lambda a: te.compute(a.shape, lambda i: a[i] * 3), x)])
+
+    model, x = tensel.compile(ShareKernels()(graph(body, x=tensor(40), y=tensor()))), normal(40)
+    assert_close(list(model(x, np.array(2, "float32"))), [x * 2, x * 3])

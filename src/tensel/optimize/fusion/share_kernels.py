@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
@@ -51,13 +52,17 @@ class _Sharer(Rewriter):
     def __init__(self, mod: IRModule) -> None:
         super().__init__(mod)
         self._recognizer = KernelCallRecognizer(mod)
-        families: dict[str, _Family] = defaultdict(dict)
+        families: dict[Hashable, _Family] = defaultdict(dict)
         for name, function in mod.functions_items():
             kernel = self._recognizer.staged_function(name)
             if kernel is not None and "global_symbol" not in function.attrs:
                 generalizer = Generalizer(kernel)
                 general = generalizer.generalized()
-                families[fingerprint(general.function)][name] = generalizer, general
+                # A float's hole looks like an input of rank 0, so the holes are part of the key.
+                families[fingerprint(general.function), *general.floats][name] = (
+                    generalizer,
+                    general,
+                )
         self._replacements: dict[GlobalVar, _Replacement] = {}
         for family in families.values():
             self._share(family)
