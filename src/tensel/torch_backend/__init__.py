@@ -1,8 +1,10 @@
 """`torch.compile(model, backend="tensel")`. PyTorch finds `backend` by its entry point.
 
 `entry_point` turns the graph that Dynamo captured into ATen operators, and falls back to eager
-PyTorch where Tensel cannot run it. `compiled_graph` compiles and calls the ATen graph, and
-`gpu` has what differs for CUDA tensors.
+PyTorch where Tensel cannot run it. With gradients on, `training` makes a forward and a backward
+graph of it. `compiled_graph` calls an ATen graph, in `parts` if PyTorch must run some of it.
+`compiled_part` compiles and calls a model, `outputs` takes its results back, and `gpu` has what
+differs for CUDA tensors.
 """
 
 from tensel.torch_backend.entry_point import backend as backend

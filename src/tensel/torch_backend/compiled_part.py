@@ -1,4 +1,4 @@
-"""A graph of ATen operators, compiled at its first call, optionally with its weights frozen.
+"""ATen operators that become one model at their first call, optionally with frozen weights.
 
 PyTorch passes a module's weights as arguments, so one graph may serve several modules. With the
 option "freezing", the weights become constants, and each module gets a variant of its own.
@@ -12,26 +12,24 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
-from torch._functorch._aot_autograd.descriptors import SyntheticBaseAOTInput
 
 import tensel
 from tensel.error import ArgumentError, ModelError, UnsupportedError
-from tensel.frontend.building.axes import inverse_permutation
 from tensel.frontend.torch.aliases import all_nodes
 from tensel.frontend.torch.arguments import (
-    Overlaps,
     memory_order,
     reader,
 )
 from tensel.frontend.torch.graph import Input, Output, import_graph, placeholders, results
 from tensel.frontend.torch.symbols import formula_of
-from tensel.runtime.cuda.tensor import CudaTensor
 from tensel.runtime.model import Model
 from tensel.runtime.specializer import Specializer, WrongAssumptions
-from tensel.runtime.values.torch_tensors import FIRST_GPU, as_array
+from tensel.runtime.values.torch_tensors import FIRST_GPU
 from tensel.torch_backend import gpu
+from tensel.torch_backend.outputs import converter
+
+_VARYING = torch.Tensor, torch.SymInt, torch.SymFloat, torch.SymBool
 
 
 class CallDeclined(Exception):
@@ -46,41 +44,33 @@ class _Variant(NamedTuple):
     buffers: _FrozenBuffers
 
 
-class CompiledGraph:
-    """The callable that AOTAutograd gets. `written` holds the positions of mutated arguments."""
+class CompiledPart:
+    """Takes a list of arguments, and gives a list of results.
 
-    _boxed_call = True  # Tells AOTAutograd to pass the arguments as one list.
+    For each argument, `is_guarded` says that it always has its traced layout, and `may_freeze` that
+    it may be a weight. For each result, `is_returned` says that the user gets it.
+    """
 
     def __init__(
-        self, graph: torch.fx.GraphModule, written: list[int], options: Mapping[str, Any]
+        self,
+        graph: torch.fx.GraphModule,
+        options: Mapping[str, Any],
+        *,
+        is_guarded: Sequence[bool],
+        may_freeze: Sequence[bool],
+        is_returned: Sequence[bool],
     ) -> None:
-        self._graph, self._written, self._options = graph, written, dict(options)
+        self._graph, self._options = graph, dict(options)
+        self._is_guarded, self._may_freeze = is_guarded, may_freeze
         freezes = self._options.pop("freezing", False)
         self._uses_gpu = gpu.uses_gpu(graph)
         if self._uses_gpu:
-            target = str(self._options.setdefault("target", "cuda"))
-            if not target.startswith("cuda"):
-                raise UnsupportedError(f"it has tensors on a GPU, and the target is {target}")
-        self._overlaps = Overlaps([x.meta.get("val") for x in placeholders(graph)], written)
-        # PyTorch passes overlapping arguments without a common base as their whole storage. In
-        # inference mode it may have traced that with another length.
-        self._storage_lengths = {
-            position: length
-            for position, node in enumerate(placeholders(graph))
-            if isinstance(node.meta.get("desc"), SyntheticBaseAOTInput)
-            and isinstance(length := formula_of(node.meta["val"].numel()), int)
-        }
-        # The new values of the written arguments come first.
-        self._results = results(graph)
-        self._outputs = {
-            index: Output(f"output_{index}", node, memory_order(node.meta["val"]))
-            for index, node in enumerate(self._results)
-            if isinstance(node, torch.fx.Node)
-        }
-        self._converters = {
-            index: _converter(output, is_returned=index >= len(written))
-            for index, output in self._outputs.items()
-        }
+            self._options.setdefault("target", "cuda")
+        self._outputs = [
+            Output(f"output_{index}", node, memory_order(node.meta["val"]))
+            for index, node in enumerate(results(graph))
+        ]
+        self._converters = list(map(converter, self._outputs, is_returned))
         self._is_random = any(
             torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
             and "attention" not in str(node.target)
@@ -93,17 +83,7 @@ class CompiledGraph:
         self._variants: Specializer[_Variant] = Specializer(limit=None)
         self._lock = threading.Lock()
 
-    def __call__(self, args: list[Any]) -> Any:
-        if self._written and self._overlaps.found_in(args):
-            raise CallDeclined("it writes to an argument that overlaps itself or another")
-        if self._storage_lengths and any(
-            args[position].numel() != length for position, length in self._storage_lengths.items()
-        ):
-            raise CallDeclined(
-                "it writes to overlapping parts of a storage that was not traced whole"
-            )
-        if self._uses_gpu and torch.cuda.is_current_stream_capturing():
-            raise CallDeclined("PyTorch is capturing a CUDA graph")
+    def __call__(self, args: list[Any]) -> list[Any]:
         with self._lock:
             model, readers, _ = self._variant_for(args)
         if self._is_random:  # Seed from PyTorch, so that `torch.manual_seed` fixes the draws.
@@ -119,10 +99,7 @@ class CompiledGraph:
             if self._uses_gpu and error._depends_on_data:
                 raise  # PyTorch's kernel would assert, which leaves the GPU unusable.
             raise CallDeclined(error) from error
-        found = list(self._results)
-        for (index, convert), array in zip(self._converters.items(), arrays, strict=True):
-            found[index] = convert(array)
-        return found
+        return list(map(operator.call, self._converters, arrays))
 
     def _variant_for(self, args: Sequence[Any]) -> _Variant:
         """The variant for these arguments. With freezing, it is keyed by the parameters' identity.
@@ -131,7 +108,7 @@ class CompiledGraph:
         At its first change, the variant is compiled again with that buffer as an ordinary argument.
         """
         if self._parameters is None:
-            weights = [i for i, x in enumerate(args) if _is_weight(x) and i not in self._written]
+            weights = [i for i, x in enumerate(args) if _is_weight(x) and self._may_freeze[i]]
             self._parameters = [i for i in weights if isinstance(args[i], torch.nn.Parameter)]
             self._buffers = [i for i in weights if self._parameters and i not in self._parameters]
         parameters = self._parameters
@@ -164,20 +141,20 @@ class CompiledGraph:
         def binding_of(position: int) -> Any:
             """A constant, an `Input`, or None for a size that some tensor's shape supplies."""
             value = traced[position]
-            if position in frozen or not isinstance(value, torch.Tensor | torch.SymInt):
+            if position in frozen or not isinstance(value, _VARYING):
                 return args[position]
             is_tensor_size = isinstance(value, torch.SymInt) and formula_of(value) in tensor_sizes
             return None if is_tensor_size else Input(nodes[position].name, memory_order(value))
 
         bindings = list(map(binding_of, range(len(nodes))))
-        given, outputs = dict(zip(nodes, bindings, strict=True)), list(self._outputs.values())
+        given = dict(zip(nodes, bindings, strict=True))
         try:
-            module = import_graph(self._graph, given, outputs)
+            module = import_graph(self._graph, given, self._outputs)
         except ModelError as error:
             raise UnsupportedError(str(error)) from error
         model = tensel.compile(module, **{"threads": torch.get_num_threads(), **self._options})
         readers = [
-            (position, _reader(traced[position], each.order))
+            (position, _reader(traced[position], each.order, self._is_guarded[position]))
             for position, each in enumerate(bindings)
             if isinstance(each, Input)
         ]
@@ -211,7 +188,7 @@ class _FrozenBuffers:
         )
 
 
-def _forget_variant(owner: weakref.ref[CompiledGraph], key: tuple[int, ...]) -> None:
+def _forget_variant(owner: weakref.ref[CompiledPart], key: tuple[int, ...]) -> None:
     if (graph := owner()) is not None:
         graph._variants.forget(key)
 
@@ -220,33 +197,6 @@ def _is_weight(value: Any) -> bool:
     return isinstance(value, torch.nn.Parameter) or hasattr(value, "_dynamo_static_input_type")
 
 
-def _reader(traced: Any, order: Sequence[int] | None) -> Callable[[Any], Any]:
-    return gpu.reader(traced, order) if getattr(traced, "is_cuda", False) else reader(traced, order)
-
-
-def _converter(output: Output, is_returned: bool) -> Callable[[np.ndarray | CudaTensor], Any]:
-    """Makes an output a Python number, or a tensor on the device where it was traced.
-
-    A tensor that is returned to the user is copied, because PyTorch can resize only its own memory.
-    """
-    if not isinstance(traced := output.source.meta["val"], torch.Tensor):
-        return lambda result: np.asarray(result).item()
-    # A traced tensor takes tens of microseconds to tell its device, so it is asked only once.
-    is_cuda, dtype = traced.is_cuda, traced.dtype
-    order = tuple(output.order or range(traced.ndim))
-    back = inverse_permutation(order)
-
-    def convert(result: np.ndarray | CudaTensor) -> torch.Tensor:
-        if is_cuda and isinstance(result, CudaTensor):
-            if is_returned:
-                return gpu.copy_of(result, [result.shape[axis] for axis in back], order, dtype)
-            return gpu.as_tensor(result, dtype).permute(back)
-        array = np.asarray(result).transpose(back)
-        if not is_cuda and not is_returned:
-            return torch.from_numpy(array.view(f"i{array.itemsize}")).view(dtype)
-        tensor = torch.empty_permuted(array.shape, order, dtype=dtype, device="cpu")
-        as_array(tensor)[...] = array
-        # A model that was given no CUDA tensor returns all its results on the host.
-        return tensor.to(FIRST_GPU) if is_cuda else tensor
-
-    return convert
+def _reader(traced: Any, order: Sequence[int] | None, is_guarded: bool) -> Callable[[Any], Any]:
+    read = gpu.reader if getattr(traced, "is_cuda", False) else reader
+    return read(traced, order, is_guarded)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 from torch._dynamo.backends.common import aot_autograd
@@ -18,17 +18,18 @@ from tensel.frontend.torch.arguments import (
     check_mergeable,
     placement,
 )
-from tensel.frontend.torch.graph import placeholders, results
+from tensel.frontend.torch.graph import placeholders
 from tensel.frontend.torch.results import Results
 from tensel.frontend.torch.retracing import retrace
 from tensel.frontend.torch.rounding import widen_softshrink
 from tensel.frontend.torch.schemas import decompositions
 from tensel.frontend.torch.storage import copy_of, follow_storage
-from tensel.torch_backend.compiled_graph import CallDeclined, CompiledGraph
+from tensel.torch_backend import training
+from tensel.torch_backend.compiled_graph import CompiledGraph
+from tensel.torch_backend.compiled_part import CallDeclined
 from tensel.torch_backend.gpu import check_one_stream
 
 _OPTIONS = ("freezing", "precision", "target", "threads")
-_NEEDS_GRADIENTS = "it needs gradients; call it under torch.no_grad()"
 
 
 def backend(
@@ -49,8 +50,6 @@ def backend(
             'precision "int8" quantises only frozen weights: add the option "freezing": True',
             stacklevel=1,
         )
-    if _needs_gradients(graph):
-        return _fall_back(graph, _NEEDS_GRADIENTS)
     original = copy_of(graph)
     try:
         check_one_stream(graph)
@@ -74,13 +73,16 @@ def backend(
 def _compile_through_aten(
     graph: torch.fx.GraphModule, examples: Sequence[Any], options: Mapping[str, Any]
 ) -> Callable[..., Any]:
-    """Lowers the graph with AOTAutograd, and wraps the result in a `CompiledGraph`.
+    """Lowers the graph with AOTAutograd, and wraps each result in a `CompiledGraph`.
 
-    AOTAutograd gives a graph of ATen operators without mutation, and a wrapper that writes the
-    mutated arguments back. It merges mutated arguments that overlap into one base tensor, and
-    builds their offsets into the graph without a guard, so each call checks those offsets here.
+    AOTAutograd gives a graph of ATen operators without mutation, a second for any backward pass,
+    and a wrapper that writes the mutated arguments back. It merges mutated arguments that overlap
+    into one base tensor, and builds their offsets into the graph without a guard, so each call
+    checks those offsets here.
     """
-    is_merged = False
+    is_merged, is_training, reported = False, False, set[str]()
+    # Weights that are being trained cannot be frozen.
+    unfrozen = {**options, "freezing": False}
 
     def lower(aten: torch.fx.GraphModule, _: Sequence[Any]) -> CompiledGraph:
         metadata = torch._guards.TracingContext.get().fw_metadata
@@ -89,26 +91,37 @@ def _compile_through_aten(
         nonlocal is_merged
         bases = SyntheticBaseAOTInput | ViewBaseAOTInput
         is_merged = any(isinstance(node.meta.get("desc"), bases) for node in placeholders(aten))
-        return CompiledGraph(aten, list(metadata.mutated_inp_runtime_indices), options)
+        # Tokens, which keep side effects in order, come before the arguments.
+        written = [len(metadata.tokens) + each for each in metadata.mutated_inp_runtime_indices]
+        return CompiledGraph(aten, unfrozen if is_training else options, reported, written=written)
 
-    def refuse(*_: Any) -> NoReturn:
-        raise UnsupportedError(_NEEDS_GRADIENTS)
+    def partition(*args: Any, **kwargs: Any) -> Any:
+        nonlocal is_training
+        is_training = True
+        return training.partition(*args, **kwargs)
 
+    may_train = any(getattr(traced(node), "grad_fn", None) for node in graph.graph.nodes)
     trace = aot_autograd(
-        fw_compiler=refuse, inference_compiler=lower, decompositions=decompositions()
+        fw_compiler=lower,
+        bw_compiler=lambda aten, _: CompiledGraph(aten, unfrozen, reported, is_backward=True),
+        partition_fn=partition,
+        decompositions=decompositions(for_training=may_train),
     )
     _track_renamed_arguments(graph, examples)
-    compute: Callable[..., Any] = trace(graph, examples)
-    if not is_merged:
+    with torch._functorch.config.patch(training.SETTINGS):
+        compute: Callable[..., Any] = trace(graph, examples)
+    if not is_merged and not is_training:
         return compute
-    traced_placement = placement(examples)
+    traced_placement = placement(examples) if is_merged else None
 
-    def compute_if_same_overlap(*args: Any) -> Any:
-        if placement(args) != traced_placement:
+    def checked(*args: Any) -> Any:
+        if is_merged and placement(args) != traced_placement:
             raise CallDeclined("its arguments overlap otherwise than when it was traced")
-        return compute(*args)
+        outputs = compute(*args)
+        training.refuse_second_derivatives(outputs)
+        return outputs
 
-    return compute_if_same_overlap
+    return checked
 
 
 def _track_renamed_arguments(graph: torch.fx.GraphModule, examples: Sequence[Any]) -> None:
@@ -125,12 +138,6 @@ def _track_renamed_arguments(graph: torch.fx.GraphModule, examples: Sequence[Any
         if known and source and known.tensor_source != source:
             fake = mode.from_tensor(example, symbolic_context=known, source=known.tensor_source)
             mode.shape_env.tracked_fakes.append(TrackedFake(fake, source, known))
-
-
-def _needs_gradients(graph: torch.fx.GraphModule) -> bool:
-    """Whether an output has a `grad_fn`. This finds most cases without tracing a backward pass."""
-    outputs = (traced(node) for node in results(graph) if isinstance(node, torch.fx.Node))
-    return any(getattr(each, "grad_fn", None) for each in outputs)
 
 
 def _fall_back(graph: torch.fx.GraphModule, cause: str) -> Callable[..., Any]:

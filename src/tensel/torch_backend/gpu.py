@@ -34,7 +34,9 @@ def check_one_stream(graph: torch.fx.GraphModule) -> None:
         raise UnsupportedError("it chooses a CUDA stream of its own")
 
 
-def reader(value: torch.Tensor, order: Sequence[int] | None) -> Callable[[Any], CudaTensor]:
+def reader(
+    value: torch.Tensor, order: Sequence[int] | None, is_guarded: bool
+) -> Callable[[Any], CudaTensor]:
     """Like `arguments.reader`, for an argument that was traced as the CUDA tensor `value`."""
     check_plain(value)
     axes, dtype = tuple(order or range(value.ndim)), element_dtype(value.dtype)
@@ -47,7 +49,8 @@ def reader(value: torch.Tensor, order: Sequence[int] | None) -> Callable[[Any], 
         dense = tensor.detach().resolve_neg().permute(axes).contiguous()
         return at(dense.data_ptr(), tuple(dense.shape), dense)
 
-    if (layout := fixed_layout(value)) is None or value.is_neg() or not is_gapless(*layout):
+    layout = fixed_layout(value) if is_guarded else None
+    if layout is None or value.is_neg() or not is_gapless(*layout):
         return read_any
     shape = tuple(layout[0][axis] for axis in axes)
     cached = lru_cache(CACHED_ADDRESSES)(lambda address: at(address, shape))

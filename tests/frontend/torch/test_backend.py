@@ -287,27 +287,6 @@ def left_to_pytorch(cause, call):
     return results[-1]
 
 
-def test_gradients_come_from_pytorch(models):
-    compiled, x = fast(module := nn.Linear(3, 1)), torch.ones(2, 3)
-    with torch.enable_grad():
-        left_to_pytorch("gradients", lambda: compiled(x).sum().backward())
-    assert module.weight.grad.tolist() == [[6, 6, 6]]
-    assert not models
-    assert_close(compiled(x), module(x))
-    assert len(models) == 1
-
-
-def test_gradients_through_a_changed_argument():
-    def function(total, weight):
-        total.add_(weight * 2)
-
-    compiled, total, weight = fast(function), torch.zeros(2), torch.ones(2, requires_grad=True)
-    with torch.enable_grad():
-        left_to_pytorch("gradients", lambda: compiled(total.detach_(), weight))
-        total.sum().backward()
-    assert weight.grad.tolist() == [2, 2]
-
-
 def test_a_view_of_a_weight_needs_no_gradients(models):
     weight = nn.Parameter(torch.randn(2, 3))
     assert_close(fast(lambda x: (x @ weight, weight.t()))(torch.eye(2)), (weight, weight.t()))

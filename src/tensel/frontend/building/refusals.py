@@ -24,6 +24,10 @@ class Refusals:
     def add(self, feature: str, place: str) -> None:
         self._places.setdefault(feature, {})[place] = None
 
+    @property
+    def features(self) -> list[str]:
+        return list(self._places)
+
     def check(self) -> None:
         """Raises an `UnsupportedError` that lists the features, if there are any."""
         lines = [

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ import torch
 
 from tensel.error import UnsupportedError
 from tensel.frontend.torch.aliases import axes_by_stride, owner_of, storage_id, traced, written_by
+from tensel.frontend.torch.site import number_dtype
 from tensel.frontend.torch.symbols import formula_of
 from tensel.runtime.values.overlap import extent, may_repeat, may_share
 from tensel.runtime.values.torch_tensors import array_at, as_array, footprint
@@ -44,15 +45,17 @@ def is_gapless(sizes: Sequence[int], strides: Sequence[int]) -> bool:
     return extent(sizes, strides) == math.prod(sizes) and not may_repeat(sizes, strides)
 
 
-def reader(traced: Any, order: Sequence[int] | None) -> Callable[[Any], np.ndarray]:
+def reader(
+    traced: Any, order: Sequence[int] | None, is_guarded: bool
+) -> Callable[[Any], np.ndarray]:
     """Returns a function that turns an argument into a C-contiguous array with its axes in `order`.
 
-    The function does not copy a dense tensor.
+    The function does not copy a dense tensor. `is_guarded` says that it has its traced layout.
     """
     if not isinstance(traced, torch.Tensor):
-        return lambda number: np.array(number, np.int64)
+        return partial(np.array, dtype=number_dtype(traced))
     axes, dtype = tuple(order or range(traced.ndim)), traced.dtype
-    if (layout := fixed_layout(traced)) is None or traced.is_neg():
+    if not is_guarded or (layout := fixed_layout(traced)) is None or traced.is_neg():
         return lambda tensor: np.asarray(as_array(tensor).transpose(axes), order="C")
 
     @lru_cache(CACHED_ADDRESSES)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -20,7 +20,7 @@ from tensel.frontend.building.refusals import Refusals, ValueUnavailable
 from tensel.frontend.torch.aliases import all_nodes
 from tensel.frontend.torch.guards import expression_of, stated_name, text_of
 from tensel.frontend.torch.schemas import convert, converter_of, shown
-from tensel.frontend.torch.site import Site, dtype_name
+from tensel.frontend.torch.site import Site, dtype_name, number_dtype
 from tensel.frontend.torch.symbols import Symbols, formula_of, is_symbol
 from tensel.ir import IRModule
 from tensel.ir.names import NameSupply
@@ -34,12 +34,13 @@ from tensel.tir.notation import format_expr
 # PyTorch traces as if sizes were at least 2, yet its programs accept 0 and 1. So a lower bound of 2
 # is not checked.
 _TRACED_MINIMUM = 2
+_NUMBERS = int, torch.SymInt, torch.SymFloat, torch.SymBool
 
 
 class Input(NamedTuple):
     """A placeholder that becomes a parameter. With `order`, the parameter has its axes so permuted.
 
-    A symbolic integer is passed as a tensor of rank 0.
+    A symbolic number is passed as a tensor of rank 0.
     """
 
     name: str
@@ -52,6 +53,13 @@ class Output(NamedTuple):
     name: str
     source: torch.fx.Node
     order: Sequence[int] | None = None
+
+
+class RefusedNodes(UnsupportedError):
+    """Names the nodes of a graph that cannot be converted, and the features that they use."""
+
+    names: frozenset[str]
+    features: list[str]
 
 
 def placeholders(graph: torch.fx.GraphModule) -> list[torch.fx.Node]:
@@ -86,10 +94,10 @@ def import_graph(
     with program.scope(params.variables.values()) as bindings:
         values = params.values(ranges or {}, guards)
         try:
-            shared.run(graph, values)
+            refused = shared.run(graph, values, params.stand_in)
         except NeedsSpecialization as missing:
             raise UnsupportedError(f"the program's structure depends on {missing}") from None
-        shared.refusals.check()
+        _check(shared.refusals, refused)
         found: list[Expr] = []
         for output in outputs:
             site = Site(program, output.source, shared.symbols)
@@ -100,11 +108,23 @@ def import_graph(
     return program.finish(list(params.variables.values()), bindings, result, attrs)
 
 
+def _check(refusals: Refusals, refused: Sequence[torch.fx.Node]) -> None:
+    try:
+        refusals.check()
+    except UnsupportedError as error:
+        if not refused:
+            raise
+        detailed = RefusedNodes(str(error))
+        detailed.names = frozenset(node.name for node in refused)
+        detailed.features = refusals.features
+        raise detailed from None
+
+
 def _survey(graph: torch.fx.GraphModule, refusals: Refusals) -> None:
     """Records every operator without a converter, in subgraphs too."""
     for node in all_nodes(graph):
         if node.op.startswith("call") and converter_of(node.target) is None:
-            refusals.add(f"the operator {shown(node.target)}", f"node {node.name!r}")
+            refusals.add(f"the operator {shown(node)}", f"node {node.name!r}")
 
 
 class _Import(NamedTuple):
@@ -114,13 +134,29 @@ class _Import(NamedTuple):
     refusals: Refusals
     symbols: Symbols
 
-    def run(self, graph: torch.fx.GraphModule, values: dict[torch.fx.Node, Any]) -> None:
-        """Converts a graph's nodes into `values`, which already holds its placeholders."""
+    def run(
+        self,
+        graph: torch.fx.GraphModule,
+        values: dict[torch.fx.Node, Any],
+        stand_in: Callable[[torch.fx.Node], Any] | None = None,
+    ) -> list[torch.fx.Node]:
+        """Converts a graph's nodes into `values`, which already holds its placeholders.
+
+        Returns the nodes that were refused. Those that read such a node are refused too, unless
+        `stand_in` gives a value for it.
+        """
+        refused = []
         for node in graph.graph.nodes:
             if node.op not in ("placeholder", "output"):
                 with suppress(ValueUnavailable), self.refusals.at(f"node {node.name!r}"):
                     args, kwargs = _read((node.args, node.kwargs), values)
                     values[node] = self._value(graph, node, args, kwargs)
+                if node not in values:
+                    refused.append(node)
+                    if stand_in is not None:
+                        with suppress(UnsupportedError):
+                            values[node] = stand_in(node)
+        return refused
 
     def _value(
         self, graph: torch.fx.GraphModule, node: torch.fx.Node, args: Any, kwargs: Any
@@ -212,14 +248,24 @@ class _Parameters:
                 self.variables[node] = relax.Var(each.name, self._info(each, node))
 
     def _info(self, given: Input, node: torch.fx.Node) -> relax.TensorStructInfo:
-        if isinstance(traced := node.meta["val"], int | torch.SymInt):
-            return relax.TensorStructInfo([], "int64")
+        if isinstance(traced := node.meta.get("val"), _NUMBERS):
+            return relax.TensorStructInfo([], number_dtype(traced))
         if not isinstance(traced, torch.Tensor):
             raise UnsupportedError(f"a value of type {type(traced).__name__}")
         check_plain(traced)
         axes = given.order or range(traced.ndim)
         dims = [self._dim(given.name, axis, traced.shape[axis]) for axis in axes]
         return relax.TensorStructInfo(dims, dtype_name(traced.dtype))
+
+    def stand_in(self, node: torch.fx.Node) -> Any:
+        """An unbound variable for a refused node, with which the import finds further refusals."""
+        variable = relax.Var(node.name, self._info(Input(node.name), node))
+        if isinstance(traced := node.meta["val"], torch.Tensor | torch.SymFloat):
+            return variable
+        number = tir.Var(node.name, number_dtype(traced))
+        if isinstance(traced, torch.SymInt):
+            self._shared.symbols.learn(traced, number)
+        return number
 
     def _dim(self, name: str, axis: int, size: Any) -> PrimExpr:
         if (dim := self._shared.symbols.translate(formula := formula_of(size))) is None:
@@ -239,7 +285,9 @@ class _Parameters:
                 if each.order:
                     back = inverse_permutation(each.order)
                     values[node] = site.emit(op.permute_dims(values[node], back))
-                if not isinstance(traced, torch.Tensor):
+                if isinstance(traced, torch.SymBool):
+                    values[node] = site.single(values[node], "a condition").astype("bool")
+                elif isinstance(traced, int | torch.SymInt):
                     # Unlike `site.single`, this keeps the argument's name for error messages.
                     values[node] = number = tir.Var(self._names.fresh(each.name), "int64")
                     info = relax.TupleStructInfo([relax.PrimStructInfo(value=number)])

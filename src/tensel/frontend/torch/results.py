@@ -6,6 +6,9 @@
 The graph is rewritten to return only the tensors that own new memory, each of them whole. After a
 call, every original result is rebuilt as a view of one of those or of an argument, with the layout
 that PyTorch traced for it.
+
+Views that gradients flow through are left to AOTAutograd, which keeps their place in the autograd
+graph.
 """
 
 from __future__ import annotations
@@ -49,7 +52,8 @@ class _Owner(NamedTuple):
             return
         memory = tensor.new_zeros(offset + extent(sizes, strides))
         values[self.place] = memory.as_strided_(sizes, strides, offset)
-        if tensor.is_cuda:  # `copy_` refuses a target that repeats its elements along an axis.
+        if tensor.is_cuda or tensor.requires_grad:
+            # `copy_` refuses a target that repeats its elements along an axis.
             once = tuple(slice(None if stride else 1) for stride in strides)
             memory[once].copy_(tensor[once])
         else:
@@ -94,17 +98,23 @@ class Results:
         self._symbols = {formula_of(traced(node)): node for node in sizes}
         self._owners: dict[int | None, _Owner] = {}
         self._views: dict[int, _View] = {}
+        views = [x for x in filter(_is_tensor, given) if traced(x) is not traced(owner_of(x))]
+        self._left_alone = {
+            owner_of(x) for x in views if traced(x).grad_fn or traced(owner_of(x)).grad_fn
+        }
         planned = list(map(self._plan, given))
-        views = {key: place for place, key in enumerate(self._views, len(self._places))}
-        self._chosen = [views[key] if is_view else key for is_view, key in planned]
+        places = {key: place for place, key in enumerate(self._views, len(self._places))}
+        self._chosen = [places[key] if is_view else key for is_view, key in planned]
         with graph.inserting_before(output := graph.output_node()):
             # Return clones, which are not views, so that PyTorch's own handling of aliased results
             # stays idle.
-            new = [graph.call_method("clone", (x,)) if _is_tensor(x) else x for x in self._computed]
+            new = [
+                graph.call_method("clone", (x,)) if self._is_ours(x) else x for x in self._computed
+            ]
         output.args = (tuple(new),)
         module.recompile()
         # These would keep the graph alive.
-        del self._places, self._computed, self._symbols
+        del self._places, self._computed, self._symbols, self._left_alone
 
     def __call__(self, args: Sequence[Any], computed: Sequence[Any]) -> list[Any]:
         values = [*args, *computed]
@@ -114,9 +124,12 @@ class Results:
             values.append(view.of(values))
         return [values[place] for place in self._chosen]
 
+    def _is_ours(self, result: Any) -> bool:
+        return _is_tensor(result) and owner_of(result) not in self._left_alone
+
     def _plan(self, result: Any) -> tuple[bool, int]:
         """Returns (True, a key of `_views`) for a view, and otherwise (False, its `_place`)."""
-        if not _is_tensor(result):
+        if not self._is_ours(result):
             return False, self._place(result)
         value, owner = traced(result), owner_of(result)
         base = traced(owner)

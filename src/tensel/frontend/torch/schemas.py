@@ -11,8 +11,10 @@ import torch
 
 from tensel.error import UnsupportedError
 from tensel.frontend.torch.converters import CONVERTERS
+from tensel.frontend.torch.foreach import foreach_decompositions
 from tensel.frontend.torch.rounding import rounding_once
 from tensel.frontend.torch.site import Converter, Site
+from tensel.frontend.torch.whole_gradients import BACKWARD_OPERATORS
 
 # Arguments that a converter may ignore: they change no value, or show in the result's dtype.
 _IGNORABLE_ARGUMENTS = {
@@ -50,7 +52,7 @@ def convert(site: Site, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Calls a node's converter, with the arguments matched to the operator's schema."""
     target = site.source.target
     if (converter := converter_of(target)) is None:
-        raise UnsupportedError(f"the operator {shown(target)}")
+        raise UnsupportedError(f"the operator {shown(site.source)}")
     if not isinstance(target, torch._ops.OpOverload):
         return converter(site, *args, **kwargs)
     most, named = _capacity(converter)
@@ -69,22 +71,27 @@ def convert(site: Site, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     return converter(site, *positional, **keywords)
 
 
-def shown(target: Any) -> str:
-    """An operator's name in error messages."""
+def shown(node: torch.fx.Node) -> str:
+    """The name of a node's operator in messages. PyTorch wraps one that writes or has effects."""
+    target = next((x for x in node.args if isinstance(x, torch._ops.OpOverload)), node.target)
     return str(target) if isinstance(target, torch._ops.OperatorBase) else name_of(target)
 
 
-def decompositions() -> dict[Any, Any]:
+def decompositions(*, for_training: bool = False) -> dict[Any, Any]:
     """PyTorch's decompositions of all operators without a converter.
 
-    Operators that have one, such as linear, attention and the norms, stay whole.
+    Operators that have one, such as linear, attention and the norms, stay whole. So do, for
+    training, the backward operators that `whole_gradients` restates.
     """
-    return _decompositions(frozenset(torch._C._dispatch_get_all_op_names()))
+    table = _decompositions(frozenset(torch._C._dispatch_get_all_op_names()))
+    if for_training:
+        return {target: rule for target, rule in table.items() if target not in BACKWARD_OPERATORS}
+    return table
 
 
 @lru_cache(1)
-def _decompositions(_operators: frozenset[str]) -> dict[Any, Any]:
-    """The argument is only the cache's key, since users may define new operators at any time."""
+def _decompositions(operators: frozenset[str]) -> dict[Any, Any]:
+    """Takes the names of all operators, since users may define new operators at any time."""
     everything = torch._decomp.decomposition_table
     functional = {
         target: rule
@@ -94,6 +101,7 @@ def _decompositions(_operators: frozenset[str]) -> dict[Any, Any]:
         and not target._schema.is_mutable
     }
     table = functional | torch.export.default_decompositions().materialize()
+    table |= foreach_decompositions(operators)
     # Tracing needs `lift_fresh` itself to capture a constant.
     del table[torch.ops.aten.lift_fresh.default]
     kept = (target for target in table if converter_of(target) is None)

@@ -41,6 +41,11 @@ def dtype_name(dtype: torch.dtype) -> str:
         raise UnsupportedError(f"the dtype {name}") from None
 
 
+def number_dtype(number: Any) -> str:
+    """The dtype that holds a Python number, which may be symbolic."""
+    return {bool: "bool", int: "int64"}.get(number_type(number), "float64")
+
+
 class Site(Node):
     """The `Node` of one FX call, `source`.
 
@@ -54,14 +59,16 @@ class Site(Node):
 
     @property
     def _first(self) -> Any:
-        return self.expected[0] if isinstance(self.expected, list | tuple) else self.expected
+        if not isinstance(self.expected, list | tuple):
+            return self.expected
+        return next(each for each in self.expected if each is not None)
 
     @property
     def dtype(self) -> str:
         """The dtype of the result, or of the first if there are several. It may be a number."""
         if isinstance(self._first, torch.Tensor):
             return dtype_name(self._first.dtype)
-        return {bool: "bool", int: "int64"}.get(number_type(self._first), "float64")
+        return number_dtype(self._first)
 
     @property
     def working(self) -> str:

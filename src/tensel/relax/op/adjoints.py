@@ -91,24 +91,36 @@ def in_field(item: TupleGetItem, adjoint: Any) -> list[Any]:
     return [adjoint if index == item.index else None for index in range(count)]
 
 
-def _pullback(root: Expr, adjoint: Any, leaves: Sequence[Expr]) -> list[Any]:
+# Gives the value that is bound to a variable, or None.
+Lookup = Callable[[Expr], Expr | None]
+
+
+def _pullback(
+    root: Expr, adjoint: Any, leaves: Sequence[Expr], lookup: Lookup = lambda _: None
+) -> list[Any]:
     given = {id(leaf) for leaf in leaves}
-    order = post_order(
-        with_struct_info(root), lambda each: () if id(each) in given else operands_of(each)
-    )
+
+    def sources(expr: Expr) -> Sequence[Expr]:
+        if id(expr) in given:
+            return ()
+        return operands_of(expr) if (bound := lookup(expr)) is None else [bound]
+
+    order = post_order(with_struct_info(root), sources)
     varying = {id(leaf) for leaf in leaves if is_differentiable(leaf.struct_info)}
     for expr in order:
         if id(expr) not in given and is_differentiable(expr.struct_info):
-            varying.update([id(expr)] * any(id(each) in varying for each in operands_of(expr)))
+            varying.update([id(expr)] * any(id(each) in varying for each in sources(expr)))
     adjoints = {id(root): adjoint}
     for expr in reversed(order):
         if id(expr) in given or id(expr) not in varying or (own := adjoints.get(id(expr))) is None:
             continue
         if isinstance(expr, Call):
             shares = partials(expr, expr, own)
+        elif isinstance(expr, TupleGetItem):
+            shares = [in_field(expr, own)]
         else:
-            shares = [in_field(expr, own)] if isinstance(expr, TupleGetItem) else own
-        for position, (operand, share) in enumerate(zip(operands_of(expr), shares, strict=True)):
+            shares = own if isinstance(expr, Tuple) else [own]
+        for position, (operand, share) in enumerate(zip(sources(expr), shares, strict=True)):
             if id(operand) in varying:
                 if share is NotImplemented:
                     raise no_rule(expr, position)
@@ -121,13 +133,15 @@ def adjoints_of(root: Term, adjoint: Term, leaves: Sequence[Term]) -> list[Any]:
     return _pullback(root.expr, adjoint, [leaf.expr for leaf in leaves])
 
 
-def pullback(root: Expr, adjoint: Expr, leaves: Sequence[Expr]) -> list[Expr | None]:
+def pullback(
+    root: Expr, adjoint: Expr, leaves: Sequence[Expr], lookup: Lookup = lambda _: None
+) -> list[Expr | None]:
     """The adjoint of each leaf of a nested expression of operators, from that of its root.
 
     Each is a nested expression, or None for zeros. A leaf that is listed twice gets all of its
-    adjoint the first time.
+    adjoint the first time. `lookup` leads through the variables of an expression that is bound.
     """
-    found = _pullback(root, as_operand(with_struct_info(adjoint)), leaves)
+    found = _pullback(root, as_operand(with_struct_info(adjoint)), leaves, lookup)
     return [
         None if share is None else as_expression(or_zeros(share, as_operand(leaf)))
         for share, leaf in zip(found, leaves, strict=True)

@@ -16,7 +16,6 @@ from tensel import relax
 from tensel.error import ModelError, UnsupportedError
 from tensel.ir.expr import Op
 from tensel.ir.node import Node
-from tensel.ir.traversal import map_children
 from tensel.ir.type import TupleType, Type
 from tensel.relax import op as R
 from tensel.relax.op import terms
@@ -37,22 +36,6 @@ def _renamed(site: CallSite, value: relax.Expr) -> relax.Expr:
     if isinstance(value.struct_info, TupleStructInfo):
         return site.emit(relax.Tuple(_renamed(site, field) for field in site.fields(value)))
     return site.builder.emit(value)
-
-
-def _nested(value: relax.Expr, bindings: Sequence[relax.Binding]) -> relax.Expr:
-    """`value` with the variables that hold floats replaced by the expressions bound to them."""
-    bound: dict[relax.Expr, relax.Expr] = {}
-
-    def expanded(expr: Any) -> Any:
-        if isinstance(expr, relax.Call | relax.Tuple | relax.TupleGetItem):
-            return map_children(expr, expanded)
-        return bound.get(expr, expr) if isinstance(expr, relax.Var) else expr
-
-    for binding in bindings:
-        if terms.is_differentiable(binding.var.struct_info):
-            bound[binding.var] = expanded(binding.value)
-    result: relax.Expr = expanded(value)
-    return result
 
 
 def _shaped_like(site: CallSite, adjoint: relax.Expr, info: Any) -> relax.Expr:
@@ -78,8 +61,9 @@ def _translate(
     for binding in bindings:
         builder.emit_normalized(binding)
     leaves, adjoint = site.tensors(operand), _shaped_like(site, adjoint, result.struct_info)
+    values: dict[relax.Expr, relax.Expr] = {each.var: each.value for each in bindings}
     try:
-        found = iter(graph_pullback(_nested(result, bindings), adjoint, leaves))
+        found = iter(graph_pullback(result, adjoint, leaves, values.get))
     except UnsupportedError as error:
         raise UnsupportedError(f"cannot differentiate {attrs.operator}: {error}") from None
 

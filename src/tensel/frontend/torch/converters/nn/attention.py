@@ -71,8 +71,10 @@ def _attention(
     if is_causal:
         score_shape = site.rules.broadcast(shape_of(bias), (queries, keys))
         bias = site.emit(causal(op.broadcast_to(bias, score_shape)))
-    result = fused_attention(*operands, lambda raw: op.add(op.multiply(raw, factor), bias))
     sees_no_key = op.equal(op.max(bias, [-1], True) if shape_of(bias) else bias, minus_infinity)
+    # The weights of such a query would be NaN, which would reach the gradients of all keys.
+    bias = site.emit(op.where(sees_no_key, scalar(0, query), bias))
+    result = fused_attention(*operands, lambda raw: op.add(op.multiply(raw, factor), bias))
     return op.where(sees_no_key, scalar(0, query), result)
 
 

@@ -1,4 +1,4 @@
-"""Converters of matmuls, convolutions and norms."""
+"""Converters of matmuls and norms."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from tensel.relax.struct_info import Dims
 from tensel.tir.op import product
 
 
-def _affine(site: Site, x: Expr, weight: Expr | None, bias: Expr | None, spatial: int = 0) -> Expr:
+def affine(site: Site, x: Expr, weight: Expr | None, bias: Expr | None, spatial: int = 0) -> Expr:
     """`x * weight + bias`, with both along the axis that has `spatial` others after it."""
     for apply, each in (op.multiply, weight), (op.add, bias):
         if each is not None:
@@ -25,7 +25,7 @@ def _affine(site: Site, x: Expr, weight: Expr | None, bias: Expr | None, spatial
     return x
 
 
-def _factors(site: Site, a: Expr, b: Expr) -> tuple[Expr, Expr, str | None]:
+def factors(site: Site, a: Expr, b: Expr) -> tuple[Expr, Expr, str | None]:
     """The operands of a matmul or a convolution, and its `out_dtype`.
 
     Floats of 16 bits stay as they are and are summed in float32, which is what tensor cores do.
@@ -37,11 +37,11 @@ def _factors(site: Site, a: Expr, b: Expr) -> tuple[Expr, Expr, str | None]:
 
 
 def _matmul(site: Site, a: Expr, b: Expr) -> Expr:
-    return op.matmul(*_factors(site, a, b))
+    return op.matmul(*factors(site, a, b))
 
 
 def linear(site: Site, x: Expr, weight: Expr, bias: Expr | None) -> Expr:
-    return _affine(site, _matmul(site, x, op.permute_dims(weight)), None, bias)
+    return affine(site, _matmul(site, x, op.permute_dims(weight)), None, bias)
 
 
 def _addmm(site: Site, c: Expr, a: Expr, b: Expr, *, beta: Any, alpha: Any) -> Expr:
@@ -58,28 +58,6 @@ def _bilinear(site: Site, a: Expr, weight: Expr, b: Expr, *axes: Any) -> Expr:
     if [list(each) for each in axes[:4]] != [[1, 3], [0], [1, 2], [2, 3]]:
         raise UnsupportedError("a trilinear form other than that of `bilinear`")
     return op.einsum(list(map(site.wide, (a, weight, b))), "ni,oij,nj->no")
-
-
-def _convolution(
-    site: Site,
-    x: Expr,
-    weight: Expr,
-    bias: Expr | None,
-    stride: Sequence[Size],
-    padding: Sequence[Size],
-    dilation: Sequence[Size],
-    transposed: bool,
-    output_padding: Sequence[Size],
-    groups: Size,
-) -> Expr:
-    if not 1 <= (rank := len(shape_of(weight)) - 2) <= 3:
-        raise UnsupportedError(f"a convolution over {rank} axes")
-    given = [stride, padding, *[output_padding] * transposed, dilation]
-    settings = [site.fixed(each, "the settings of a convolution") for each in given]
-    convolve = getattr(op.nn, f"conv{rank}d" + "_transpose" * transposed)
-    x, weight, out_dtype = _factors(site, x, weight)
-    result = convolve(x, weight, *settings, *site.fixed([groups], "groups"), out_dtype=out_dtype)
-    return _affine(site, result, None, bias, rank)
 
 
 def _statistics(x: Expr, axes: Sequence[int], epsilon: Expr) -> list[Expr]:
@@ -122,11 +100,11 @@ def _batch_norm(
 ) -> list[Expr]:
     """Inference only. The running statistics give a scale and shifts that fold to constants."""
     x, mean, variance = (site.operand(each, site.working) for each in (x, mean, variance))
-    scale = site.emit(_affine(site, op.rsqrt(op.add(variance, scalar(eps, x))), weight, None))
+    scale = site.emit(affine(site, op.rsqrt(op.add(variance, scalar(eps, x))), weight, None))
     spatial = len(shape_of(x)) - 2
-    centred = _affine(site, x, None, op.negative(mean), spatial)
+    centred = affine(site, x, None, op.negative(mean), spatial)
     empty = op.zeros([0], site.working)
-    return [_affine(site, centred, scale, bias, spatial), empty, empty]
+    return [affine(site, centred, scale, bias, spatial), empty, empty]
 
 
 def _group_norm(
@@ -149,7 +127,6 @@ CONVERTERS: dict[str, Converter] = {
     "addmm.default": _addmm,
     "baddbmm.default": _addmm,
     "bmm.default": _matmul,
-    "convolution": _convolution,
     "linear.default": linear,
     "matmul.default": _matmul,
     "mm.default": _matmul,

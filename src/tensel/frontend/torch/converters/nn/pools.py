@@ -66,19 +66,12 @@ def _average_pool(site: Site, x: Expr, *args: Any) -> Expr:
     return op.divide(op.round(totals) if site.dtype == "int64" else totals, scalar(divisor, wide))
 
 
-def adaptive_bounds(size: PrimExpr, count: PrimExpr) -> tuple[Expr, Expr]:
+def _adaptive_bounds(size: PrimExpr, count: PrimExpr) -> tuple[Expr, Expr]:
     """The start and the exclusive end of each of `count` adaptive windows, as columns."""
     index, parts = op.expand_dims(op.arange(count), [1]), dimension(tir.max(count, 1))
     start = op.multiply(index, dimension(size))
     end = op.floor_divide(op.add(start, dimension(size + count - 1)), parts)
     return op.floor_divide(start, parts), end
-
-
-def adaptive_weights(site: Site, size: PrimExpr, count: PrimExpr) -> Expr:
-    """A matrix of the weight of each element (column) in the mean of each window (row)."""
-    (start, end), at = adaptive_bounds(size, count), op.arange(size)
-    inside = op.logical_and(op.greater_equal(at, start), op.less(at, end))
-    return op.divide(*(op.astype(x, site.working) for x in (inside, op.subtract(end, start))))
 
 
 def _adaptive_positions(site: Site, size: PrimExpr, count: PrimExpr) -> tuple[Expr, Expr]:
@@ -87,7 +80,7 @@ def _adaptive_positions(site: Site, size: PrimExpr, count: PrimExpr) -> tuple[Ex
     Windows differ in length, so a shorter one repeats its last position.
     """
     site.rules.require(size > 0, "cannot pool an empty image")
-    start, end = adaptive_bounds(size, count)
+    start, end = _adaptive_bounds(size, count)
     at = op.add(start, op.arange(size // tir.max(count, 1) + 2))
     return op.minimum(at, op.subtract(end, const(1, "int64"))), op.less(at, end)
 

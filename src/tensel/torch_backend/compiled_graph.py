@@ -1,0 +1,194 @@
+"""The callable that AOTAutograd gets for a forward, a backward or an inference graph.
+
+The graph is compiled at its first call. If the importer refuses some calls, it is cut into parts,
+and PyTorch runs those calls between the compiled parts.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch._functorch._aot_autograd import descriptors
+from torch.fx import GraphModule, Node
+
+from tensel.error import UnsupportedError
+from tensel.frontend.torch.arguments import Overlaps
+from tensel.frontend.torch.graph import RefusedNodes, placeholders, results
+from tensel.frontend.torch.symbols import formula_of
+from tensel.torch_backend import gpu, parts
+from tensel.torch_backend.compiled_part import CallDeclined, CompiledPart
+
+# The results that a forward graph gives the user. The rest are saved for the backward graph, or
+# copied into arguments.
+_RETURNED = descriptors.PlainAOTOutput, descriptors.IntermediateBaseAOTOutput
+
+
+class _Step(NamedTuple):
+    """Runs one part. The lists are positions among the values of a call."""
+
+    run: Callable[[list[Any]], Sequence[Any]]
+    inputs: list[int]
+    outputs: list[int]
+    # The values that no later step reads, so their memory can be freed.
+    dead: list[int]
+
+
+class _Plan(NamedTuple):
+    """A call's values are its arguments and then `others`: constants, and room for the steps'."""
+
+    others: list[Any]
+    steps: list[_Step]
+    results: list[int]
+
+
+class CompiledGraph:
+    """`written` has the positions of the mutated arguments.
+
+    `reported` has the features that a warning has named, and is shared with the other pass.
+    """
+
+    def __init__(
+        self,
+        graph: GraphModule,
+        options: Mapping[str, Any],
+        reported: set[str],
+        *,
+        written: Sequence[int] = (),
+        is_backward: bool = False,
+    ) -> None:
+        self._boxed_call = True  # Tells AOTAutograd to pass the arguments as one list.
+        self._graph, self._options, self._reported = graph, options, reported
+        self._is_backward, self._arguments = is_backward, placeholders(graph)
+        self._uses_gpu, target = gpu.uses_gpu(graph), str(options.get("target", "cuda"))
+        if self._uses_gpu and not target.startswith("cuda"):
+            raise UnsupportedError(f"it has tensors on a GPU, and the target is {target}")
+        self._written = {self._arguments[position] for position in written}
+        self._overlaps = Overlaps([x.meta.get("val") for x in self._arguments], written)
+        # PyTorch passes overlapping arguments without a common base as their whole storage. In
+        # inference mode it may have traced that with another length.
+        self._storage_lengths = {
+            position: length
+            for position, node in enumerate(self._arguments)
+            if isinstance(node.meta.get("desc"), descriptors.SyntheticBaseAOTInput)
+            and isinstance(length := formula_of(node.meta["val"].numel()), int)
+        }
+        described = zip(results(graph), graph.graph.output_node().meta["desc"], strict=True)
+        self._returned = {node for node, kind in described if isinstance(kind, _RETURNED)}
+        self._plan = self._plan_for([parts.whole(graph)])
+
+    def __call__(self, args: list[Any]) -> list[Any]:
+        self._check(args)
+        try:
+            return self._run(args)
+        except RefusedNodes as refused:
+            self._plan = self._plan_for(self._split_at(refused))
+        return self._run(args)
+
+    def _check(self, args: Sequence[Any]) -> None:
+        if self._uses_gpu and torch.cuda.is_current_stream_capturing():
+            raise CallDeclined("PyTorch is capturing a CUDA graph")
+        if self._written and self._overlaps.found_in(args):
+            raise CallDeclined("it writes to an argument that overlaps itself or another")
+        if self._storage_lengths and any(
+            args[position].numel() != length for position, length in self._storage_lengths.items()
+        ):
+            raise CallDeclined(
+                "it writes to overlapping parts of a storage that was not traced whole"
+            )
+
+    def _run(self, args: list[Any]) -> list[Any]:
+        plan = self._plan
+        values = args + plan.others
+        if len(plan.steps) > 1:
+            args.clear()  # AOTAutograd holds saved tensors only in this list.
+        for step in plan.steps:
+            found = step.run([values[place] for place in step.inputs])
+            for place, value in zip(step.outputs, found, strict=True):
+                values[place] = value
+            for place in step.dead:
+                values[place] = None
+        return [values[place] for place in plan.results]
+
+    def _split_at(self, refused: RefusedNodes) -> list[parts.Part]:
+        found = parts.split(self._graph, refused.names)
+        if not self._is_backward and not any(part.is_compiled for part in found):
+            raise UnsupportedError(str(refused))
+        self._report(refused.features)
+        return found
+
+    def _report(self, features: Sequence[str]) -> None:
+        if new := [each for each in features if each not in self._reported]:
+            self._reported.update(new)
+            whose = "the backward graph" if self._is_backward else "the graph"
+            message = f"Tensel leaves part of {whose} to PyTorch: {'; '.join(new)}"
+            warnings.warn(message, stacklevel=1)
+
+    def _plan_for(self, pieces: Sequence[parts.Part]) -> _Plan:
+        computed = [node for part in pieces for node in part.outputs]
+        places = {node: place for place, node in enumerate(self._arguments + computed)}
+        others, returned = [None] * len(computed), []
+        for result in results(self._graph):
+            is_node = isinstance(result, Node)
+            returned.append(places[result] if is_node else len(self._arguments) + len(others))
+            others += [] if is_node else [result]
+        steps, live = list[_Step](), set(returned)
+        for part in reversed(pieces):
+            inputs, outputs = ([places[x] for x in each] for each in (part.inputs, part.outputs))
+            dead = [] if part is pieces[-1] else [each for each in inputs if each not in live]
+            steps.insert(0, _Step(self._runner(part, len(pieces) == 1), inputs, outputs, dead))
+            live.update(inputs)
+        return _Plan(others, steps, returned)
+
+    def _runner(self, part: parts.Part, is_whole: bool) -> Callable[[list[Any]], Sequence[Any]]:
+        if not part.is_compiled:
+            graph = parts.in_pytorch(part.graph)
+            return lambda args: graph.forward(*args)
+        # Dynamo guards the layouts of its own arguments, but not those of tangents or saved
+        # tensors.
+        is_guarded = [x.op == "placeholder" and not self._is_backward for x in part.inputs]
+        compiled = CompiledPart(
+            part.graph,
+            self._options,
+            is_guarded=is_guarded,
+            may_freeze=[x.op == "placeholder" and x not in self._written for x in part.inputs],
+            is_returned=[node in self._returned for node in part.outputs],
+        )
+        return (
+            _OrInPyTorch(compiled, part.graph, self._report, is_whole)
+            if (self._is_backward or not is_whole)
+            else compiled
+        )
+
+
+class _OrInPyTorch:
+    """Runs a part that has no way back to the graph that Dynamo captured.
+
+    That is a part of a backward graph, or one before which others may have had side effects.
+    """
+
+    def __init__(
+        self,
+        compiled: CompiledPart,
+        graph: GraphModule,
+        report: Callable[[Sequence[str]], None],
+        may_split: bool,
+    ) -> None:
+        self._compiled: CompiledPart | None = compiled
+        self._graph, self._report, self._may_split = graph, report, may_split
+
+    def __call__(self, args: list[Any]) -> Any:
+        if self._compiled is None:
+            return self._graph.forward(*args)
+        try:
+            return self._compiled(args)
+        except CallDeclined as declined:
+            raise declined.__cause__ or UnsupportedError(declined) from None
+        except UnsupportedError as error:
+            if self._may_split and isinstance(error, RefusedNodes):
+                raise
+            self._report([str(error)])
+        self._graph, self._compiled = parts.in_pytorch(self._graph), None
+        return self(args)
