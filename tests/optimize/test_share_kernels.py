@@ -124,4 +124,4 @@ def test_a_constant_factor_and_an_input_of_rank_0_are_told_apart():
         return relax.Tuple([by_input, emit(lambda a: te.compute(a.shape, lambda i: a[i] * 3), x)])
 
     model, x = tensel.compile(ShareKernels()(graph(body, x=tensor(40), y=tensor()))), normal(40)
-    assert_close(list(model(x, np.array(2, "float32"))), [x * 2, x * 3])
+    assert_close(np.stack(model(x, np.array(2, "float32"))), np.stack([x * 2, x * 3]))

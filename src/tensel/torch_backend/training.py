@@ -88,7 +88,7 @@ def refuse_second_derivatives(outputs: Any) -> None:
 
     Autograd cannot see into the compiled backward graph, and would leave its terms out.
     """
-    for node in {getattr(each, "grad_fn", None) for each in outputs} - {None}:
+    for node in {each.grad_fn for each in outputs if getattr(each, "grad_fn", None)}:
         node.register_prehook(_check_no_graph_is_made)
 
 
