@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-all test-models test-install test-windows test-gpu sanitize-gpu conformance fuzz fuzz-torch fuzz-sums operators lint bench bench-page bench-all
+.PHONY: demo test test-all test-models test-install test-windows test-gpu sanitize-gpu conformance fuzz fuzz-torch opinfo fuzz-sums operators lint bench bench-page bench-all
 
 demo: $(VENV)/.installed
 	$(BIN)/python -m tensel demo
@@ -50,6 +50,9 @@ fuzz: $(VENV)/.installed-dev
 
 fuzz-torch: $(VENV)/.installed-dev
 	PYTHONPATH=tests $(BIN)/python -m frontend.torch.fuzz $(ARGS)
+
+opinfo: $(VENV)/.installed-dev
+	PYTHONPATH=tests $(BIN)/python -m frontend.torch.opinfo $(ARGS)
 
 FIRST_SEED ?= 1000
 SEEDS ?= 1000

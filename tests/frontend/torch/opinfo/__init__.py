@@ -1,0 +1,1 @@
+"""Runs PyTorch's OpInfo database through `torch.compile`, and compares with eager PyTorch."""
