@@ -290,6 +290,102 @@ NORMS_AND_GRADIENTS = [
 ]
 
 
+def _counted(table, w):
+    x, points, weights = table, torch.stack([table, table.cos()], -1), table.abs()
+    return [
+        *torch.histogram(x, 4, range=(-1, 1), weight=weights),
+        *torch.histogram(x, w.sort()[0]),
+        aten._histogramdd_from_bin_cts(points, [3, 2], weight=weights, density=True),
+        aten._histogramdd_from_bin_tensors(points, [w.sort()[0]] * 2),
+        *aten._histogramdd_bin_edges(points, [3, 2]),
+    ]
+
+
+def _bag_gradients(table, j, x, mode):
+    ids, offsets, weights = j.flatten().long(), torch.tensor([0, 0, 3]), x.flatten()
+    weights = None if mode else weights
+    found, *stored = aten._embedding_bag(table, ids, offsets, False, mode, False, weights, False, 2)
+    adjoint, settings = found + 1, (9, False, mode, False, weights, 2)
+    return [
+        aten._embedding_bag_backward(adjoint, ids, offsets, *stored, *settings),
+        aten._embedding_bag_per_sample_weights_backward(
+            adjoint, table, ids, offsets, stored[0], 0, 2
+        ),
+    ]
+
+
+def _segments(x, how):
+    x, settings = x.round(), {"offsets": torch.tensor([1, 1, 3, 4]), "initial": 0.5}
+    found = torch.segment_reduce(x, how, **settings)
+    return [found, aten._segment_reduce_backward(found - 1, found, x, how, **settings)]
+
+
+def _fractional_pool(images, draws):
+    rank = images.ndim - 2
+    window = [2] * rank, [2, 3, 3][:rank]
+    draws = draws[: len(images), : images.shape[1], :rank].sigmoid()
+    peaks, places = getattr(aten, f"fractional_max_pool{rank}d")(images, *window, draws)
+    backward = getattr(aten, f"fractional_max_pool{rank}d_backward")
+    return [peaks, places, backward(peaks, images, *window, places)]
+
+
+def _pad_gradient(x, kind):
+    name, widths = f"{kind}_pad{x.ndim - 2}d", (2, 1, 1, -1, 0, 1)[: 2 * x.ndim - 4]
+    return getattr(aten, f"{name}_backward")(getattr(aten, name)(x, widths), x, widths)
+
+
+def _distance_gradients(x, y, p):
+    x, y = x.round(), y.round()
+    across, within = aten._cdist_forward(x, y, p, 2), F.pdist(x, p)
+    return [
+        aten._cdist_backward(across + 1, x, y, p, across),
+        aten._pdist_backward(within + 1, x, p, within),
+    ]
+
+
+SELECTIONS = [
+    lambda x: [*(each.histc(7, -1, 2) for each in (x, x.round(), x.double())), x.histc(5)],
+    lambda x: (x * 0).histc(3),
+    lambda odd, i, p: [*odd.cummax(1), *odd.cummin(0), *i.cummin(-1), *p.cummax(0)],
+    lambda odd, x, j: [odd.nanmedian(1)[0], odd.nanmedian(), *x.nanmedian(0), *j.mode()],
+    lambda odd, j: [odd.unique(), *aten._unique(j, True, True), *j.unique(True, True, True)],
+    lambda p, j: [*p.unique(True, True, True, 1), *j.unique_consecutive(True, True)],
+    lambda x, y, at, p: [
+        x.take(at - 2),
+        x.put(at, y[:, :3], True),
+        aten.masked_scatter_backward(x, p, [2, *x.shape]),
+        *(p.nonzero_static(size=size, fill_value=7) for size in (3, 200)),
+    ],
+    lambda odd, odder, x: [*odd.frexp(), *(x * 1e-40).frexp(), *(x.double() * 1e-310).frexp()],
+    lambda odd, odder, half: [
+        odd.nextafter(odder).nan_to_num().view(torch.int32),
+        half.nextafter(odd.half()).nan_to_num().view(torch.int16),
+    ],
+    lambda cube, s: torch.addbmm(s.float(), cube, cube.mT, beta=2, alpha=3),
+]
+
+FURTHER_GRADIENTS = [
+    lambda table, j, x: [each for mode in range(3) for each in _bag_gradients(table, j, x, mode)],
+    lambda cube, image, volume: [
+        _pad_gradient(x, kind)
+        for x in (cube, image, volume)
+        for kind in ("reflection", "replication")
+    ],
+    lambda x, y: [z for p in (0.5, 1, 2, 3, math.inf) for z in _distance_gradients(x, y, p)],
+]
+
+
+# PyTorch traces these only with constant sizes.
+OF_FIXED_SIZE = [
+    _counted,
+    lambda table: [torch.hash_tensor(x, 1).view(torch.int64) for x in (table, (table * 9).int())],
+    lambda w: [aten.rrelu_with_noise_functional(w, w)[0], w + aten._efficientzerotensor([4])],
+    lambda kernel: _fractional_pool(kernel.view(1, 2, 6, 6), kernel[0]),
+    lambda table: [x for how in ("max", "mean", "prod", "sum") for x in _segments(table, how)],
+    lambda kernel: _fractional_pool(kernel.repeat(2, 1, 1, 1).view(1, 1, 4, 6, 6), kernel[0]),
+]
+
+
 def _weights(table, rows, count):
     """Matrices of four columns, then as many biases."""
     tall = table.repeat(4, 1)
@@ -412,6 +508,9 @@ FAMILIES = {
     "windows": (WINDOWS, _LARGE),
     "resizing": (RESIZING, _LARGE),
     "norms_and_gradients": (NORMS_AND_GRADIENTS, _LARGE),
+    "selections": (SELECTIONS, _LARGE),
+    "further_gradients": (FURTHER_GRADIENTS, _LARGE),
+    "of_fixed_size": (OF_FIXED_SIZE, _LARGE),
     "sequences": (SEQUENCES, _LARGE),
     "complex": (COMPLEX, _LARGE),
     "numbers": (NUMBERS, _LARGE),

@@ -20,7 +20,7 @@ from tensel.relax.op.linalg.fourier import Fourier
 from tensel.relax.op.linalg.pairwise_coupling import CouplePairs
 from tensel.relax.op.linalg.quantized_matmuls import BlockQuantizedLinear, IntegerMatmul
 from tensel.relax.op.math.arithmetic import Reinterpret
-from tensel.relax.op.math.scans import LogCumSumExp
+from tensel.relax.op.math.scans import CumMax, LogCumSumExp
 from tensel.relax.op.movement.indexing import CheckIndices, CheckNonNegative
 from tensel.relax.op.nn.fused_attention import fused_attention
 from tensel.relax.op.nn.kv_cache import ExtendCache, MaskOutside
@@ -268,6 +268,7 @@ CASES = [
     Case(lambda x: op.cumsum(x, 1, "int64", True), T(dtype="bool")),
     Case(lambda x: op.cumsum(x, 1), T(dtype="float16", values="finite")),
     Case(lambda x: op.cumprod(x, 0, exclusive=True), T()),
+    Case(CumMax(0, "", False).call, T()),
     Case(LogCumSumExp(1, "", False).call, T()),
     Case(SearchRows(False, True).call, T((n, 3)), T(values="ascending")),
     Case(op.argmax, T(), sizes=NOT_EMPTY),

@@ -63,6 +63,7 @@ INTERNAL = [
     "dft",
     "search_rows",
     "log_cumsum_exp",
+    "cummax",
     "resolve_slices",
     "resample",
     "local_response_norm",

@@ -79,6 +79,7 @@ class _Retracer:
 
     def run(self) -> None:
         for node in self._calls:
+            _check_rank(node)
             self._replay(node)
             old = self._value(node)
             if (new := self._corrected(node, old)) is not old:
@@ -157,6 +158,14 @@ class _Retracer:
             return value
         new = list(map(_in_order, leaves, orders))
         return value if all(map(operator.is_, new, leaves)) else nesting.unflatten(new)
+
+
+def _check_rank(node: Node) -> None:
+    """Along the axis -1, PyTorch traces `unique_consecutive` with twice its operand's rank."""
+    if callee_name(node) == "unique_consecutive":
+        result, operand = pytree.tree_leaves(traced(node))[0], traced(node.all_input_nodes[0])
+        if result.ndim > max(operand.ndim, 1):
+            raise UnsupportedError("unique_consecutive with dim=-1, which PyTorch traces wrongly")
 
 
 def _storage_ids(value: Any) -> set[int | None]:

@@ -32,6 +32,7 @@ def _hamming(
 
 
 CONVERTERS: dict[str, Converter] = {
+    "_efficientzerotensor": lambda site, shape: _full(site, shape, 0),
     "arange.start_step": _arange,
     # The contents of an `empty` tensor are unspecified, so zeros will do.
     "empty.memory_format": lambda site, shape: _full(site, shape, 0),

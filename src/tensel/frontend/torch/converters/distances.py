@@ -22,13 +22,18 @@ def _norm(site: Site, x: Expr, p: float, dims: Sequence[int] | None, keepdim: bo
     return p_norm(x, p, lambda powers: op.sum(powers, axes, keepdim))
 
 
-def _cdist(site: Site, a: Expr, b: Expr, p: float, mode: int | None = None) -> Expr:
+def _differences(site: Site, a: Expr, b: Expr) -> Expr:
+    """Each row of `a` less each row of `b`."""
     a, b = site.wide(a), site.wide(b)
-    return _norm(site, op.subtract(op.expand_dims(a, [-2]), op.expand_dims(b, [-3])), p, [-1])
+    return site.emit(op.subtract(op.expand_dims(a, [-2]), op.expand_dims(b, [-3])))
 
 
-def _pdist(site: Site, x: Expr, p: float) -> Expr:
-    """The distances of all pairs of rows, in the row-major order of the upper triangle.
+def _cdist(site: Site, a: Expr, b: Expr, p: float, mode: int | None = None) -> Expr:
+    return _norm(site, _differences(site, a, b), p, [-1])
+
+
+def _pairs(site: Site, x: Expr) -> tuple[Expr, Expr, Expr]:
+    """The indices of all pairs of rows, and their differences, in the upper triangle's order.
 
     A binary search of where each row of the triangle starts gives a pair's first row.
     """
@@ -38,11 +43,40 @@ def _pdist(site: Site, x: Expr, p: float) -> Expr:
     second_row = op.bucketize(pairs, starts, right=True)
     first = op.subtract(second_row, one)
     second = op.add(op.subtract(pairs, op.take(starts, first, 0, "clip")), second_row)
-    return _norm(site, op.subtract(*(op.take(x, i, 0, "clip") for i in (first, second))), p, [-1])
+    rows = (op.take(x, each, 0, "clip") for each in (first, second))
+    return first, second, site.emit(op.subtract(*rows))
+
+
+def _norm_gradient(site: Site, adjoint: Expr, x: Expr, p: float, norms: Expr) -> Expr:
+    """The gradient of the rows of `x`, from that of their `norms`. It is 0 where `x` is."""
+    adjoint, norms = (op.expand_dims(site.wide(each), [-1]) for each in (adjoint, norms))
+    if p in (0, 1):
+        slopes = op.multiply(op.sign(x), scalar(p, x))
+    elif p == 2:
+        slopes = op.divide(x, norms)
+    elif math.isinf(p):
+        is_greatest = op.equal(op.abs(x), op.max(op.abs(x), [-1], True))
+        slopes = op.where(is_greatest, op.sign(x), scalar(0, x))
+    else:
+        slopes = op.multiply(op.sign(x), op.power(op.divide(op.abs(x), norms), scalar(p - 1, x)))
+    return op.multiply(op.where(op.equal(x, scalar(0, x)), x, slopes), adjoint)
+
+
+def _cdist_backward(site: Site, adjoint: Expr, a: Expr, b: Expr, p: float, norms: Expr) -> Expr:
+    return op.sum(_norm_gradient(site, adjoint, _differences(site, a, b), p, norms), [-2])
+
+
+def _pdist_backward(site: Site, adjoint: Expr, x: Expr, p: float, norms: Expr) -> Expr:
+    first, second, differences = _pairs(site, x)
+    shares = _norm_gradient(site, adjoint, differences, p, norms)
+    totals = op.index_put(op.zeros_like(x, site.working), [first], shares, True)
+    return op.index_put(totals, [second], op.negative(shares), True)
 
 
 CONVERTERS: dict[str, Converter] = {
+    "_cdist_backward": _cdist_backward,
     "_cdist_forward": _cdist,
-    "_pdist_forward": _pdist,
+    "_pdist_backward": _pdist_backward,
+    "_pdist_forward": lambda site, x, p: _norm(site, _pairs(site, x)[2], p, [-1]),
     "linalg_vector_norm": _norm,
 }

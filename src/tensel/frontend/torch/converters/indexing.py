@@ -81,7 +81,7 @@ def _put(site: Site, x: Expr, given: dict[int, Expr], start: int, new: Expr, add
     return op.index_put(x, [spread[axis] for axis in sorted(spread)], new, adds)
 
 
-def _index_put(site: Site, x: Expr, indices: Indices, new: Expr, accumulate: bool) -> Expr:
+def index_put(site: Site, x: Expr, indices: Indices, new: Expr, accumulate: bool) -> Expr:
     new, mask = site.operand(new), indices[0] if len(indices) == 1 else None
     if mask is not None and dtype_of(mask) == "bool" and not accumulate and not shape_of(new):
         shape, rank = shape_of(x), len(shape_of(mask))
@@ -166,11 +166,12 @@ CONVERTERS: dict[str, Converter] = {
     "embedding": _embedding,
     "gather.default": _gather,
     "index.Tensor": _index,
-    "index_put.default": _index_put,
+    "index_put.default": index_put,
     "index_select.default": _index_select,
     "masked_select": _masked_select,
     "nonzero": lambda site, x: op.permute_dims(nonzero_coordinates(site, x)),
     "repeat_interleave.Tensor": _repeated_indices,
     "select_scatter": _select_scatter,
     "slice_scatter": _slice_scatter,
+    "take.default": lambda site, x, index: op.take(op.flatten(x), index, 0),
 }

@@ -62,6 +62,17 @@ def _multinomial(site: Site, weights: Expr, count: Size, replacement: bool) -> E
     return Extremes(-1, False).call(scores, samples)[1]
 
 
+def _random_leaky_relu(
+    site: Site, x: Expr, noise: Expr, low: Operand, high: Operand, is_training: bool
+) -> list[Expr]:
+    """The result, and the factor of each element. Outside training, the slope is the mean."""
+    x, low, high = map(site.wide, (x, low, high))
+    share = site.wide(_unit(site, shape_of(x)) if is_training else 0.5)
+    slopes = op.add(low, op.multiply(op.subtract(high, low), share))
+    factors = op.where(op.greater(x, scalar(0, x)), scalar(1, x), slopes)
+    return [op.multiply(x, factors), factors if is_training else noise]
+
+
 CONVERTERS: dict[str, Converter] = {
     "bernoulli": _bernoulli,
     "exponential": lambda site, x, rate: op.divide(
@@ -81,5 +92,6 @@ CONVERTERS: dict[str, Converter] = {
     "randn": lambda site, shape: _normal(site, 0, 1, shape),
     "randn_like": lambda site, x: _normal(site, 0, 1, shape_of(x)),
     "randperm": lambda site, count: op.argsort(_unit(site, [count]), 0, False, "int64"),
+    "rrelu_with_noise_functional": _random_leaky_relu,
     "uniform": lambda site, x, low, high: _uniform(site, shape_of(x), low, high),
 }

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import math
+from collections.abc import Sequence
 
 from tensel import tir
+from tensel.frontend.building.axes import reshaped, slice_axis
 from tensel.frontend.building.indices import require_non_negative
 from tensel.frontend.building.node import dimension, has_no_elements, scalar, shape_of
-from tensel.frontend.torch.converters.indexing import at_least_vector
+from tensel.frontend.torch.converters.indexing import at_least_vector, index_put
 from tensel.frontend.torch.site import Converter, Operand, Site, Size
 from tensel.ir import dtype as dtypes
 from tensel.relax import Expr, ShapeExpr, const, op
@@ -81,62 +82,42 @@ def _index_reduce(
     return _scatter(site, x, dim, every, source, reduce=reduce, include_self=include_self)
 
 
-def _bincount(site: Site, x: Expr, weights: Expr | None, least: Size) -> Expr:
-    x = site.operand(require_non_negative(site, x), "int64")
-    last = site.single(op.maximum(op.max(x), const(-1, "int64")), "an index")
-    empty = op.zeros(site.sizes([tir.max(last + 1, *as_dims([least]))]), site.dtype)
-    shares = op.ones_like(x, site.dtype) if weights is None else site.operand(weights)
-    return op.scatter_elements(empty, x, shares, 0, "add")
+def _put(site: Site, x: Expr, index: Expr, source: Expr, accumulate: bool) -> Expr:
+    flat, places, new = (site.emit(op.flatten(each)) for each in (x, index, source))
+    return reshaped(index_put(site, flat, [places], new, accumulate), *shape_of(x))
 
 
-def _embedding_bag(
-    site: Site,
-    table: Expr,
-    ids: Expr,
-    offsets: Expr,
-    for_gradients: bool,
-    mode: int,
-    is_sparse: bool,
-    weights: Expr | None,
-    has_last_offset: bool,
-    padding: int,
-) -> list[Expr]:
-    """Reduces bags of embeddings. Modes 0, 1 and 2 are the sum, the mean and the maximum.
+def _compacted(site: Site, x: Expr, mask: Expr, length: Size, fill: Expr) -> Expr:
+    """The elements that `mask` chooses, cut or filled to a vector of this `length`."""
+    chosen, end = op.flatten(mask), dimension(length)
+    places = op.where(chosen, op.minimum(op.cumsum(chosen, 0, "int64", True), end), end)
+    found = op.scatter_elements(op.full([length + 1], fill), places, op.flatten(x), 0)
+    return slice_axis(site, found, 0, 0, length)
 
-    Padding entries go to one extra bag, which is sliced off at the end.
-    """
-    ids, offsets = (
-        site.operand(each, "int64") for each in (require_non_negative(site, ids), offsets)
-    )
-    (count,), bags = shape_of(ids), shape_of(offsets)[0] - int(has_last_offset)
-    zero, end = op.zeros([1], "int64"), op.reshape(dimension(count), [1])
-    gaps = op.subtract(op.concat([offsets, end]), op.concat([zero, offsets]))
-    first, least = (site.single(x, "an offset") for x in (op.take(gaps, const(0), 0), op.min(gaps)))
-    site.rules.require(
-        (first == 0) & (least >= 0), "the offsets must rise from 0 to at most {}", count
-    )
-    bag_of_id = op.subtract(op.bucketize(op.arange(count), offsets, right=True), const(1, "int64"))
-    bag_of_id = op.where(op.equal(ids, const(padding, "int64")), dimension(bags), bag_of_id)
-    rows = site.wide(op.take(table, ids, 0))
-    if weights is not None:
-        rows = site.emit(op.multiply(rows, op.expand_dims(site.wide(weights), [1])))
-    places, how = op.expand_dims(bag_of_id, [1]), "max" if mode == 2 else "add"
-    start = op.full([bags + 1, shape_of(table)[1]], scalar(-math.inf if mode == 2 else 0, rows))
-    result: Expr = op.scatter_nd(start, places, rows, how)
-    ones = op.ones([count, 1], site.working)
-    sizes = op.scatter_nd(op.zeros([bags + 1, 1], site.working), places, ones, "add")
-    if mode:
-        result = result if mode == 2 else op.divide(result, sizes)
-        result = op.where(op.greater(sizes, scalar(0, rows)), result, scalar(0, rows))
-    return [op.strided_slice(result, [0], [0], [bags], assume_inbound=True)]
+
+def _masked_scatter_backward(site: Site, adjoint: Expr, mask: Expr, sizes: Sequence[Size]) -> Expr:
+    every, shape = op.broadcast_to(mask, shape_of(adjoint)), as_dims(sizes)
+    return reshaped(_compacted(site, adjoint, every, product(shape), site.operand(0)), *shape)
+
+
+def _nonzero_static(site: Site, x: Expr, *, size: Size, fill_value: int) -> Expr:
+    if not (shape := shape_of(x)):
+        return op.zeros([size, 0], "int64")
+    every, missing = op.arange(product(shape)), const(-1, "int64")
+    places = op.expand_dims(_compacted(site, every, site.operand(x, "bool"), size, missing), [1])
+    sizes = [tir.max(each, 1) for each in shape]
+    strides = [product(sizes[axis + 1 :]) for axis in range(len(sizes))]
+    steps, periods = (site.known_tensor(each, [len(sizes)]) for each in (strides, sizes))
+    coordinates = op.floor_mod(op.floor_divide(places, steps), periods)
+    return op.where(op.equal(places, missing), const(fill_value, "int64"), coordinates)
 
 
 CONVERTERS: dict[str, Converter] = {
-    "_embedding_bag": _embedding_bag,
-    "_embedding_bag_forward_only": _embedding_bag,
-    "bincount": _bincount,
     "index_reduce": _index_reduce,
     "masked_scatter": _masked_scatter,
+    "masked_scatter_backward": _masked_scatter_backward,
+    "nonzero_static": _nonzero_static,
+    "put": _put,
     "scatter": _scatter,
     "scatter_add": lambda site, *args: _scatter(site, *args, reduce="add"),
     "scatter_reduce": _scatter,

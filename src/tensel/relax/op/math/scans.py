@@ -38,6 +38,10 @@ class Scan(NestOperator):
     combiner: ClassVar[Callable[[PrimExpr, PrimExpr], PrimExpr]]
     domain = "numbers"
 
+    def identity(self, dtype: str) -> Any:
+        """The total of no elements."""
+        return self.ufunc.identity
+
     def result_dtype(self, *operands: str) -> Any:
         return super().result_dtype(self.dtype or operands[0])
 
@@ -60,7 +64,7 @@ class Scan(NestOperator):
         shape, dtype = result.shape, result.dtype
         axis = normalize_axis(self.axis or 0, len(shape))
         # Floats accumulate in float64, because a large float32 total would round late terms away.
-        start = tir.const(self.ufunc.identity, "float64" if dtypes.is_float(dtype) else dtype)
+        start = tir.const(self.identity(dtype), "float64" if dtypes.is_float(dtype) else dtype)
         # Unless the last axis is the scanned one, each of its positions has an independent total.
         across = shape[axis + 1 :][-1:] if is_by_rows else ()
         others = replaced(shape, axis, 1)[: len(shape) - len(across)]
@@ -79,7 +83,7 @@ class Scan(NestOperator):
     def evaluate(self, x: np.ndarray) -> Any:
         x = widened_array(AsType(self.dtype).evaluate(x) if self.dtype else x)
         rows = x.ravel() if self.axis is None else x.swapaxes(self.axis, -1)
-        totals = self.ufunc.accumulate(np.insert(rows, 0, self.ufunc.identity, -1), -1)
+        totals = self.ufunc.accumulate(np.insert(rows, 0, self.identity(x.dtype.name), -1), -1)
         totals = totals[..., :-1] if self.exclusive else totals[..., 1:]
         return totals.swapaxes(self.axis or 0, -1)
 
@@ -117,6 +121,16 @@ class LogCumSumExp(Scan, name="log_cumsum_exp"):
     ufunc = np.logaddexp
     combiner = log_of_exp_sum
     domain = "floats"
+
+
+class CumMax(Scan, name="cummax"):
+    """The running maximum. From a NaN on, it is NaN."""
+
+    ufunc = np.maximum
+    combiner = tir.max
+
+    def identity(self, dtype: str) -> Any:
+        return -np.inf if dtypes.is_float(dtype) else np.iinfo(dtype).min
 
 
 def cumsum(

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from tensel.frontend.building.node import dtype_of, shape_of
+from tensel.frontend.torch.converters import padding
 from tensel.frontend.torch.converters.nn import pools
 from tensel.frontend.torch.converters.nn.convolutions import convolution
 from tensel.frontend.torch.site import Converter, Site
@@ -92,4 +93,8 @@ for _rank in 2, 3:
         pools.CONVERTERS[f"avg_pool{_rank}d"]
     )
     CONVERTERS[f"adaptive_max_pool{_rank}d_backward"] = _max_pool_backward(_rank)
+    CONVERTERS[f"fractional_max_pool{_rank}d_backward"] = _max_pool_backward(_rank)
     CONVERTERS[f"max_pool{_rank}d_with_indices_backward"] = _max_pool_backward(_rank)
+for _name, _pad in padding.CONVERTERS.items():
+    if _name != "constant_pad_nd":
+        CONVERTERS[f"{_name}_backward"] = backward_converter(_pad)

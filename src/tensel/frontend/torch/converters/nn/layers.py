@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from string import ascii_lowercase
 from typing import Any
 
 import numpy as np
 
-from tensel.error import UnsupportedError
 from tensel.frontend.building.axes import reshaped
 from tensel.frontend.building.node import dtype_of, scalar, shape_of
 from tensel.frontend.torch.site import Converter, Site, Size
@@ -54,10 +54,21 @@ def _addmm(site: Site, c: Expr, a: Expr, b: Expr, *, beta: Any, alpha: Any) -> E
     return result if is_ignored else op.add(result, scaled(site.wide(c), beta))
 
 
-def _bilinear(site: Site, a: Expr, weight: Expr, b: Expr, *axes: Any) -> Expr:
-    if [list(each) for each in axes[:4]] != [[1, 3], [0], [1, 2], [2, 3]]:
-        raise UnsupportedError("a trilinear form other than that of `bilinear`")
-    return op.einsum(list(map(site.wide, (a, weight, b))), "ni,oij,nj->no")
+def _addbmm(site: Site, c: Expr, a: Expr, b: Expr, *, beta: Any, alpha: Any) -> Expr:
+    """The sum over the batch joins that of the matmul."""
+    (batch, rows, depth), columns = shape_of(a), shape_of(b)[2]
+    a = reshaped(op.permute_dims(a, [1, 0, 2]), rows, batch * depth)
+    return _addmm(site, c, a, reshaped(b, batch * depth, columns), beta=beta, alpha=alpha)
+
+
+def _trilinear(site: Site, a: Expr, b: Expr, c: Expr, *axes: Any) -> Expr:
+    """`axes` has those that each operand lacks, and then those to sum over."""
+    letters = ascii_lowercase[: len(shape_of(a)) + len(axes[0])]
+    *operands, result = (
+        "".join(x for x in letters if x not in [letters[axis] for axis in each])
+        for each in axes[:4]
+    )
+    return op.einsum(list(map(site.wide, (a, b, c))), f"{','.join(operands)}->{result}")
 
 
 def _statistics(x: Expr, axes: Sequence[int], epsilon: Expr) -> list[Expr]:
@@ -123,7 +134,8 @@ def _group_norm(
 CONVERTERS: dict[str, Converter] = {
     "_fused_rms_norm": lambda site, *args: [_rms_norm(site, *args)],
     "_native_batch_norm_legit_no_training": _batch_norm,
-    "_trilinear": _bilinear,
+    "_trilinear": _trilinear,
+    "addbmm.default": _addbmm,
     "addmm.default": _addmm,
     "baddbmm.default": _addmm,
     "bmm.default": _matmul,

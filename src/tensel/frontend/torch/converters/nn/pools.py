@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tensel import tir
+from tensel.frontend.building.axes import reshaped
 from tensel.frontend.building.node import dimension, scalar, shape_of
 from tensel.frontend.building.pooling import max_pool_indices, whole_window_means, window_positions
 from tensel.frontend.torch.site import Converter, Site, Size
@@ -14,6 +15,7 @@ from tensel.relax import Expr, const, op
 from tensel.relax.expr import static_shape
 from tensel.relax.struct_info import as_dims
 from tensel.tir.expr import PrimExpr
+from tensel.tir.op import product
 
 Sizes = Sequence[Size]
 
@@ -107,10 +109,43 @@ def _adaptive_max(site: Site, x: Expr, sizes: Sizes) -> list[Expr]:
     return [maxima, max_pool_indices(x, maxima, rows)]
 
 
+def _fractional_starts(site: Site, draws: Expr, size: PrimExpr, taps: Size, count: Size) -> Expr:
+    """Where the windows along one axis start, for each plane. The last one ends with the axis."""
+    site.rules.require(size - taps + 1 >= count, "the windows of a pool do not fit in {}", size)
+    gaps = site.wide(tir.max(*as_dims([count - 1, 1])))
+    step, index = op.divide(site.wide(size - taps), gaps), op.arange(count)
+    moved, first = (
+        site.operand(op.multiply(each, step), "int64")
+        for each in (op.add(site.wide(index), draws), draws)
+    )
+    is_last = op.equal(index, dimension(count - 1))
+    return op.where(is_last, dimension(size - taps), op.subtract(moved, first))
+
+
+def _fractional_max(site: Site, x: Expr, kernel: Sizes, sizes: Sizes, draws: Expr) -> list[Expr]:
+    """`draws` places the windows of each plane. In an image, its first entry is for the width."""
+    batch, channels, *space = shape_of(x)
+    rank, index = len(space), site.emit(const(0, "int64"))
+    for axis, (size, taps, count) in enumerate(zip(space, kernel, sizes, strict=True)):
+        own = op.take(site.wide(draws), const([1 - axis if rank == 2 else axis], "int64"), -1)
+        starts = op.expand_dims(_fractional_starts(site, own, size, taps, count), [-1])
+        # The axes are those of the result, and then those of a window.
+        others = [2 + each for each in range(2 * rank) if each % rank != axis]
+        at = op.expand_dims(op.add(starts, op.arange(taps)), others)
+        index = op.add(op.multiply(index, dimension(size)), at)
+    windows = batch, channels, *sizes, product(as_dims(kernel))
+    index, planes = reshaped(index, *windows), reshaped(x, batch, channels, product(space))
+    flat = reshaped(index, batch, channels, product(as_dims(windows[2:])))
+    taps = reshaped(op.gather_elements(planes, flat, 2), *windows)
+    winners = op.gather_elements(index, op.argmax(taps, -1, True), -1)
+    return [op.max(taps, [-1]), op.squeeze(winners, [-1])]
+
+
 _POOLS: dict[str, Converter] = {
     "_adaptive_avg_pool{}d": _adaptive_average,
     "adaptive_max_pool{}d": _adaptive_max,
     "avg_pool{}d": _average_pool,
+    "fractional_max_pool{}d": _fractional_max,
     "max_pool{}d_with_indices": _max_pool,
 }
 
