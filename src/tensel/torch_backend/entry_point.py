@@ -28,6 +28,7 @@ from tensel.torch_backend import training
 from tensel.torch_backend.compiled_graph import CompiledGraph
 from tensel.torch_backend.compiled_part import CallDeclined
 from tensel.torch_backend.gpu import check_one_stream
+from tensel.torch_backend.returned_views import ReturnedViews
 
 _OPTIONS = ("freezing", "precision", "target", "threads")
 
@@ -84,7 +85,7 @@ def _compile_through_aten(
     # Weights that are being trained cannot be frozen.
     unfrozen = {**options, "freezing": False}
 
-    def lower(aten: torch.fx.GraphModule, _: Sequence[Any]) -> CompiledGraph:
+    def lower(aten: torch.fx.GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
         metadata = torch._guards.TracingContext.get().fw_metadata
         if any(each.mutates_metadata for each in metadata.input_info):
             raise UnsupportedError("it changes the shape or the strides of an argument")
@@ -93,7 +94,8 @@ def _compile_through_aten(
         is_merged = any(isinstance(node.meta.get("desc"), bases) for node in placeholders(aten))
         # Tokens, which keep side effects in order, come before the arguments.
         written = [len(metadata.tokens) + each for each in metadata.mutated_inp_runtime_indices]
-        return CompiledGraph(aten, unfrozen if is_training else options, reported, written=written)
+        views, chosen = ReturnedViews(aten, metadata), unfrozen if is_training else options
+        return views.around(CompiledGraph(aten, chosen, reported, written=written))
 
     def partition(*args: Any, **kwargs: Any) -> Any:
         nonlocal is_training

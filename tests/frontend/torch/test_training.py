@@ -112,6 +112,17 @@ def test_views_and_detached_results():
     agrees(function, *leaves((3, 4), (4,)))
 
 
+@pytest.mark.filterwarnings("error:Tensel leaves")
+def test_views_of_symbolic_size_keep_their_strides_and_offsets():
+    def views(x):
+        y, n = x.exp(), len(x)
+        return x[n // 2 :, ::2], x[1].expand(n, -1), y[n - 2 :].t(), y[:, 1:n]
+
+    compiled = fast(views, dynamic=True)
+    for shape in (4, 6), (5, 9):
+        agrees(views, *leaves(shape), compiled=compiled)
+
+
 def test_a_function_of_the_user_that_returns_a_view():
     class Reversal(torch.autograd.Function):
         forward = staticmethod(lambda _, x: x.view_as(x))
