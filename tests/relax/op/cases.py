@@ -12,9 +12,10 @@ from tensel import relax
 from tensel.relax import op
 from tensel.relax.op.definition import DOMAINS, OPERATORS
 from tensel.relax.op.elementwise import Elementwise
+from tensel.relax.op.internal.filter_importance import FilterImportance
 from tensel.relax.op.internal.packed_weights import DecodePanels, UnpackPanels
 from tensel.relax.op.internal.quantize_rows import QuantizeRows
-from tensel.relax.op.internal.winograd import WinogradConvolution
+from tensel.relax.op.internal.winograd import PackFilters, WinogradConvolution
 from tensel.relax.op.linalg.determinant import Determinant
 from tensel.relax.op.linalg.fourier import Fourier
 from tensel.relax.op.linalg.pairwise_coupling import CouplePairs
@@ -139,6 +140,8 @@ CASES = [
         T((n, 5, m + 2, 3), values="finite"),
         T((2, 46, 3, 3), values="finite"),
     ),
+    Case(PackFilters(4).call, T((3, 3, n, 6), values="finite"), T((n,))),
+    Case(FilterImportance().call, T((3, 3, n + 1, 6), values="finite")),
     Case(QuantizeRows(2, "uint8").call, T((n, 2, 48), values="finite")),
     Case(QuantizeRows(0, "int16").call, T((n, m), values="finite")),
     Case(SoftmaxMatmul(False).call, T((2, n, m), values="finite"), T((m, 3), values="finite")),

@@ -44,6 +44,8 @@ INTERNAL = [
     "unpack_panels",
     "decode_panels",
     "winograd_convolution",
+    "filter_importance",
+    "pack_winograd_filters",
     "quantize_rows",
     "softmax_matmul",
     "fused_attention",

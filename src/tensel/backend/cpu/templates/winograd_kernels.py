@@ -8,13 +8,18 @@ energy of each window: its sum of squares, with each channel weighted by its imp
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from functools import cache, reduce
 
 from tensel import tir
 from tensel.backend.cpu.templates.dot_kernel import horizontal_sums
 from tensel.backend.cpu.templates.microkernel import vector_index
-from tensel.relax.op.internal.winograd import INPUT_TRANSFORM, INPUTS, OUTPUT_TRANSFORM, OUTPUTS
+from tensel.relax.op.internal.winograd import (
+    INPUT_TRANSFORM,
+    INPUTS,
+    OUTPUT_TRANSFORM,
+    OUTPUTS,
+    transform,
+)
 from tensel.tir.builder import NestBuilder
 from tensel.tir.expr import PrimExpr, as_expr
 from tensel.tir.op import fold_lanes
@@ -26,18 +31,6 @@ _ENERGY_RATIO = 64
 
 def _sizes(*names: str) -> list[tir.Var]:
     return [tir.Var(name, "int64") for name in names]
-
-
-def _transform(
-    nest: NestBuilder, matrix: list[list[float]], vector: Sequence[PrimExpr]
-) -> list[PrimExpr]:
-    """`matrix @ vector`, with each element loaded only once, and no term for a coefficient of 0."""
-    values = [nest.let("value", value) for value in vector]
-    terms = (
-        (x if factor == 1 else x * factor for x, factor in zip(values, row, strict=True) if factor)
-        for row in matrix
-    )
-    return [reduce(tir.Add, each) for each in terms]
 
 
 @cache
@@ -68,13 +61,13 @@ def input_kernel(lanes: int) -> tir.PrimFunc:
         weight = nest.let("weight", tir.Select.of(is_new, importance[own], 0))
         with nest.loop(INPUTS, "j") as j:
             column = [nest.let("pixel", pixels[row, j, own]) for row in range(INPUTS)]
-            for row, value in enumerate(_transform(nest, INPUT_TRANSFORM, column)):
+            for row, value in enumerate(transform(nest, INPUT_TRANSFORM, column)):
                 nest.store(half, [row, j, whole], value)
                 energy = energies[row, j, whole]
                 nest.assign(energy, energy + column[row] * weight * column[row])
         with nest.loop(INPUTS, "i") as i:
             values = [half[i, k, whole] for k in range(INPUTS)]
-            for k, value in enumerate(_transform(nest, INPUT_TRANSFORM, values)):
+            for k, value in enumerate(transform(nest, INPUT_TRANSFORM, values)):
                 nest.store(planes, [i * INPUTS + k, own], value)
     nest.store(is_balanced, [0], _is_balanced(nest, energies, lanes, rows, columns))
     buffers = pixels, importance, planes, is_balanced
@@ -120,11 +113,11 @@ def output_kernel(lanes: int) -> tir.PrimFunc:
         own = vector_index(vector * lanes, lanes)
         with nest.loop(INPUTS, "j") as j:
             column = [planes[row * INPUTS + j, own] for row in range(INPUTS)]
-            for row, value in enumerate(_transform(nest, OUTPUT_TRANSFORM, column)):
+            for row, value in enumerate(transform(nest, OUTPUT_TRANSFORM, column)):
                 nest.store(half, [row, j, whole], value)
         with nest.loop(OUTPUTS, "i") as i:
             values = [half[i, k, whole] for k in range(INPUTS)]
-            for k, value in enumerate(_transform(nest, OUTPUT_TRANSFORM, values)):
+            for k, value in enumerate(transform(nest, OUTPUT_TRANSFORM, values)):
                 nest.store(pixels, [i, k, own], value)
     arguments: list[tir.Buffer | tir.Var] = [planes, pixels, *scalars]
     return tir.PrimFunc(arguments, nest.finish(), attrs={"tir.noalias": True})

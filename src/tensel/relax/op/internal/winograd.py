@@ -10,7 +10,8 @@ polynomial interpolation.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -18,10 +19,12 @@ import numpy as np
 from tensel import te, tir
 from tensel.relax.op.definition import Operator, Shape
 from tensel.relax.op.internal.packed_weights import UnpackPanels, pack_panels
-from tensel.relax.op.math.reductions import tap_axes
+from tensel.relax.op.math.reductions import tap_axes, widened, widened_array
 from tensel.relax.op.nn.sliding_windows import Slide
-from tensel.relax.op.shape_rules import ShapeRules, need_rank
+from tensel.relax.op.portable_nest import NestOperator, PortableNest
+from tensel.relax.op.shape_rules import ShapeRules, need_at_least, need_rank
 from tensel.relax.struct_info import Dims
+from tensel.tir.builder import NestBuilder
 from tensel.tir.expr import PrimExpr
 
 # The side of a tile in output pixels, and in the input pixels that it reads.
@@ -41,30 +44,82 @@ def _with_roots(roots: Sequence[float]) -> list[float]:
 # B^T, A^T and G.
 INPUT_TRANSFORM = [_with_roots([q for q in POINTS if q != p]) for p in (*POINTS, math.inf)]
 OUTPUT_TRANSFORM = [[*(p**i for p in POINTS), int(i == OUTPUTS - 1)] for i in range(OUTPUTS)]
-_FILTER_TRANSFORM = np.array(
-    [
-        *(np.array([1, p, p * p]) / math.prod(p - q for q in POINTS if q != p) for p in POINTS),
-        [0, 0, 1],
-    ]
-)
+_FILTER_TRANSFORM = [
+    *([p**i / math.prod(p - q for q in POINTS if q != p) for i in range(3)] for p in POINTS),
+    [0, 0, 1],
+]
 
 
-def pack_filters(weights: np.ndarray, width: int) -> np.ndarray:
+def transform(
+    nest: NestBuilder, matrix: Iterable[Sequence[float]], vector: Sequence[PrimExpr]
+) -> list[PrimExpr]:
+    """`matrix @ vector`, with each element loaded only once, and no term for a coefficient of 0."""
+    values = [nest.let("value", value) for value in vector]
+    terms = (
+        (x if factor == 1 else x * factor for x, factor in zip(values, row, strict=True) if factor)
+        for row in matrix
+    )
+    return [reduce(tir.Add, each) for each in terms]
+
+
+def pack_filters(weights: np.ndarray, importance: np.ndarray, width: int) -> np.ndarray:
     """Packs filters of shape (3, 3, inputs, outputs) as (panels, `LAYERS`, inputs, `width`).
 
-    The first layer of the first panel starts with each input channel's importance: its sum of
-    squared weights, relative to the largest such sum.
+    The first layer of the first panel starts with each input channel's `importance`, by which
+    the template weighs pixels. If that is NaN, it convolves directly.
     """
     taps = pack_panels(weights.reshape(9, *weights.shape[2:]), width)
     panels, _, inputs, _ = taps.shape
     packed = np.zeros((panels, LAYERS, inputs * width), weights.dtype)
     packed[:, FIRST_TAP:] = taps.reshape(panels, 9, -1)
-    transform = np.kron(_FILTER_TRANSFORM, _FILTER_TRANSFORM).astype(weights.dtype)
-    np.matmul(transform, packed[:, FIRST_TAP:], out=packed[:, FIRST_PLANE:FIRST_TAP])
-    importance = np.square(weights, dtype=np.float64).sum((0, 1, 3))
-    # The lower limit keeps the terms of a pixel's energy from becoming subnormal.
-    packed[0, 0, :inputs] = np.maximum(importance / (importance.max() or 1), 2.0**-40)
+    both_axes = np.kron(_FILTER_TRANSFORM, _FILTER_TRANSFORM).astype(weights.dtype)
+    np.matmul(both_axes, packed[:, FIRST_TAP:], out=packed[:, FIRST_PLANE:FIRST_TAP])
+    packed[0, 0, :inputs] = importance
     return packed.reshape(panels, LAYERS, inputs, width)
+
+
+class PackFilters(NestOperator, name="pack_winograd_filters"):
+    """`pack_filters`, for weights that are known only at run time."""
+
+    width: int
+
+    operands, domain = ("tensor", "tensor"), "floats"
+
+    def result_shape(self, rules: ShapeRules, weights: te.Tensor, importance: te.Tensor) -> Shape:
+        need_rank("the filters", weights.shape, 4)
+        need_at_least("the width of a panel", self.width, 1)
+        *taps, inputs, outputs = weights.shape
+        rules.same_shape([*taps, *importance.shape], rules.simplify([3, 3, inputs]), "the operands")
+        rules.require(outputs > 0, "there must be a filter")
+        return tir.ceildiv(outputs, self.width), LAYERS, inputs, self.width
+
+    def write(
+        self, nest: PortableNest, packed: te.Tensor, weights: te.Tensor, importance: te.Tensor
+    ) -> None:
+        panels, _, inputs, width = packed.shape
+        zero = tir.const(0, weights.dtype)
+        with nest.tasks(panels * inputs, "row") as row, nest.rows([width]) as (j,):
+            panel, c = row // inputs, row % inputs
+            f, channel = panel * width + j, row * width + j
+
+            def store(layer: int, value: PrimExpr) -> PrimExpr:
+                nest.store(packed, [panel, layer, c, j], value.astype(packed.dtype))
+                return value
+
+            def tap(p: int, q: int) -> PrimExpr:
+                weight = tir.if_then_else(f < weights.shape[3], weights[p, q, c, f], zero)
+                return store(FIRST_TAP + 3 * p + q, nest.let("tap", widened(weight)))
+
+            store(0, tir.if_then_else(channel < inputs, importance[channel], zero))
+            rows = [
+                transform(nest, _FILTER_TRANSFORM, [tap(p, q) for q in range(3)]) for p in range(3)
+            ]
+            for q, column in enumerate(zip(*rows, strict=True)):
+                for p, value in enumerate(transform(nest, _FILTER_TRANSFORM, column)):
+                    store(FIRST_PLANE + p * INPUTS + q, value)
+
+    def evaluate(self, weights: np.ndarray, importance: np.ndarray) -> Any:
+        return pack_filters(widened_array(weights), importance, self.width)
 
 
 class WinogradConvolution(Operator, name="winograd_convolution"):
