@@ -38,7 +38,7 @@ from tensel.tir.stage import Stage
 # Inlining stops at this size, because LLVM's time and Python's recursion depth grow with it.
 _MAX_FORMULA_NODES = 160
 # Up to this size, recomputing an element for each window that holds it costs less than storing it.
-_CHEAP_FORMULA_NODES = 12
+_CHEAP_FORMULA_NODES, _CHEAP_FORMULA_LOADS = 12, 2
 # A transpose that is read at more places than this is stored, instead of gathered at each.
 _MAX_GATHERS = 3
 
@@ -61,13 +61,29 @@ def _is_read_once(stage: Stage, readers: list[Stage]) -> bool:
     if len(readers) > 1 or len({exact_key(read.indices) for read in reads}) > 1:
         return False
     axes = {axis.var for axis in nontrivial_axes(readers[0].axes)}
-    # An index with both a spatial and a reduction axis is a sliding window, which reads elements
-    # again.
-    taps = {axis.var for axis in readers[0].reduced}
-    mixed = (axes.intersection(variables(index)) for index in reads[0].indices)
-    has_sliding_window = any(each & taps and each - taps for each in mixed)
-    is_recomputed_cheaply = not has_sliding_window or _size(stage) <= _CHEAP_FORMULA_NODES
+    tensors = sum(bool(each.indices) for each in loads(stage.value))
+    is_cheap = _size(stage) <= _CHEAP_FORMULA_NODES and tensors <= _CHEAP_FORMULA_LOADS
+    is_recomputed_cheaply = is_cheap or not _slides_over(stage, readers[0])
     return is_recomputed_cheaply and axes <= set(variables(reads[0].indices))
+
+
+def _slides_over(stage: Stage, reader: Stage) -> bool:
+    """Whether an index has both a spatial and a reduction axis, so elements are read again."""
+    axes = {axis.var for axis in nontrivial_axes(reader.axes)}
+    taps = {axis.var for axis in reader.reduced}
+    indices = (index for read in loads(reader.value, stage.buffer) for index in read.indices)
+    mixed = (axes.intersection(variables(index)) for index in indices)
+    return any(each & taps and each - taps for each in mixed)
+
+
+def _leads_into_window(stage: Stage, readers: list[Stage], later: list[Stage]) -> bool:
+    """Whether a computed stage is only transposed for a window, as for a channels-last pool.
+
+    Inlined into that transpose, it would be stored in the wrong layout.
+    """
+    if _is_free(stage) or not all(map(only_moves, readers)):
+        return False
+    return any(_slides_over(x, each) for x in readers for each in readers_of(x.buffer, later))
 
 
 def _is_gathered_often(stage: Stage, readers: list[Stage]) -> bool:
@@ -113,7 +129,9 @@ def _inline_once(stages: list[Stage], outputs: set[tir.Buffer]) -> tuple[list[St
     while stages:
         stage, stages = _with_simplified_indices(stages[0]), stages[1:]
         readers = readers_of(stage.buffer, stages)
-        if stage.buffer in outputs or (readers and not _is_worth_inlining(stage, readers)):
+        if stage.buffer not in outputs and _leads_into_window(stage, readers, stages):
+            kept.append(stage)
+        elif stage.buffer in outputs or (readers and not _is_worth_inlining(stage, readers)):
             kept.append(stage)
             shared += [stage] * (len(readers) > 1 and not stage.reduced)
         elif readers:

@@ -4,8 +4,9 @@ from programs import assert_close, graph, k, m, n, normal, runnable_targets, ten
 
 import tensel
 from tensel.driver.inspection import show
-from tensel.relax import const, op
+from tensel.relax import ShapeExpr, const, op
 from tensel.relax.op.definition import definition_of
+from tensel.relax.op.nn.filter_gradient import FilterGradient
 
 
 def meaning(call, *arrays):
@@ -207,3 +208,46 @@ def test_weights_that_are_inputs_are_transposed_in_registers(weights, options):
     for sizes in (5, 6), (40, 45):
         x = normal(1, channels, *sizes)
         assert_close(model(x, w), meaning(call, x, w), 2e-5)
+
+
+def test_winograd_checks_the_weights_of_each_call():
+    module = graph(
+        lambda x, w: op.nn.conv2d(x, w, padding=1), x=tensor(1, 20, n, m), w=tensor(40, 20, 3, 3)
+    )
+    assert "winograd" in show(module, "fused")
+    model, plain = tensel.compile(module), normal(40, 20, 3, 3) / 30
+    for change in "none", "ignored channel", "ignored taps", "infinite", "zeros":
+        w, x = plain.copy(), normal(1, 20, 16, 18, seed=1)
+        if change == "ignored channel":
+            w[1, 0], x[0, 0] = 0, -9999
+        elif change == "ignored taps":
+            w[:, :, ::2], x[:, :, ::3] = 0, -9999
+        elif change != "none":
+            w[0, 0, 1, 1], w[1:] = (np.inf, w[1:]) if change == "infinite" else (0, 0)
+        expected = meaning(op.nn.conv2d(const(w), const(w), padding=1), x, w)
+        np.testing.assert_allclose(model(x, w)[0, 1, 7::3], expected[0, 1, 7::3], 1e-5, 1e-5)
+        np.testing.assert_array_equal(np.isinf(model(x, w)), np.isinf(expected))
+
+
+@pytest.mark.parametrize("batch", [0, 3])
+def test_the_filter_gradient_of_large_images_is_summed_image_by_image(batch):
+    def gradient(x, g):
+        return FilterGradient((2, 1), (1, 1, 1, 1), (1, 1), 1).call(x, g, ShapeExpr([3, 3]))
+
+    module = graph(gradient, x=tensor(n, 24, 14, 5), g=tensor(n, 12, 14, 20))
+    assert "by_image" in show(module, "fused")
+    x, g = normal(batch, 24, 14, 5), normal(batch, 12, 14, 20, seed=1)
+    expected = meaning(gradient(const(x), const(g)), x, g, (3, 3))
+    assert_close(tensel.compile(module)(x, g), expected.astype("float32"))
+
+
+def test_a_pool_after_a_norm_stays_channels_last():
+    def body(x, shift, scale, bias):
+        return op.nn.max_pool2d(op.nn.relu((x - shift) * scale + bias), 3, 2, 1, layout="NHWC")
+
+    vectors = dict.fromkeys(["shift", "scale", "bias"], tensor(32))
+    module = graph(body, x=tensor(2, 12, 12, 32), **vectors)
+    assert "for task in T.parallel" in show(module, "loops")  # The window template took it.
+    x, a, b, c = normal(2, 12, 12, 32), *normal(3, 32, seed=1)
+    pool = op.nn.max_pool2d(const(x), 3, 2, 1, layout="NHWC")
+    assert_close(tensel.compile(module)(x, a, b, c), meaning(pool, np.maximum((x - a) * b + c, 0)))

@@ -30,3 +30,13 @@ def test_a_transpose_keeps_every_bit():
     bits = np.random.default_rng(0).integers(0, 2**32, (70, 90), dtype=np.uint32)
     found = tensel.compile(graph(op.permute_dims, x=tensor(n, m)))(bits.view(np.float32))
     np.testing.assert_array_equal(found.view(np.uint32), bits.T)
+
+
+@pytest.mark.parametrize(
+    ("shape", "order"), [((3, 3, 21, 70), (3, 2, 0, 1)), ((70, 21, 3, 3), (2, 3, 1, 0))]
+)
+def test_the_taps_of_filters_join_a_side_of_the_block(shape, order):
+    module = graph(lambda x: op.permute_dims(x, order), x=tensor(*shape))
+    assert "transpose_" in show(module, "loops")
+    x = np.arange(np.prod(shape), dtype=np.float32).reshape(shape)
+    np.testing.assert_array_equal(tensel.compile(module)(x), x.transpose(order))

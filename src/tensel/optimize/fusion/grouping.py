@@ -4,6 +4,7 @@ A group has one result, that of its last member, so it can run where that member
 
 1. Each matmul, convolution or attention takes the elementwise calls after it as its epilogue.
 2. From the end backwards, a call joins the group that holds all its readers.
+3. A cheap call that a few groups read, such as `x - mean`, joins each of them, and is never stored.
 
 A matmul reads each operand once for each tile, so its group takes only producers that cost nothing
 to repeat: transposes, slices, and the decoding of quantised weights. Its epilogue may cast its own
@@ -18,11 +19,14 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from tensel import relax
+from tensel.ir.structural import exact_key
 from tensel.optimize.fusion.kernel_calls import KernelCall, KernelCallRecognizer
 from tensel.relax.inference import is_pure
+from tensel.relax.struct_info import dims_of
 
 # Larger kernels save no more memory traffic, and take longer to compile.
 _MAX_GROUP_SIZE = 32
+_MAX_REPEATS = 3
 
 # The bindings of one kernel in order, each with its call.
 Group = dict[relax.Binding, KernelCall]
@@ -38,15 +42,23 @@ def find_groups(
         if call.callee.is_matmul or call.callee.convolves_in_place:
             members = graph.with_epilogue(position, groups)
             groups.update(dict.fromkeys(members, members))
-    matmuls = set(groups)
+    matmuls, repeated = set(groups), set[int]()
     for position, call in reversed(graph.calls.items()):
         if position in groups:
             continue
         groups[position] = [position]
         readers = graph.readers[position]
-        if not readers or not graph.is_private(position, set(readers)):
+        if not readers or not graph.is_private(position, set(readers)) or repeated & {*readers}:
             continue
         group, callee = groups[readers[0]], call.callee
+        reading = list({id(groups[reader]): groups[reader] for reader in readers}.values())
+        if 1 < len(reading) <= _MAX_REPEATS and graph.is_worth_repeating(position, matmuls):
+            if not any(each[0] in matmuls or graph.is_view(each[0]) for each in reading):
+                for each in reading:
+                    each.append(position)
+                repeated.add(position)
+                groups[position] = group
+            continue
         if group[0] in matmuls and graph.calls[group[0]].callee.is_attention:
             may_join = callee.only_moves or graph.is_scaling(position)
         else:
@@ -77,6 +89,7 @@ class _Graph:
         self.calls: dict[int, KernelCall] = {}
         # One entry for each use as the input of a call that could be fused.
         self.readers: dict[int, list[int]] = defaultdict(list)
+        self._sources: dict[int, list[int]] = {}
         self._vars, self._uses = [binding.var for binding in bindings], uses
         producers: dict[relax.Expr, int] = {}
         for position, binding in enumerate(bindings):
@@ -84,7 +97,8 @@ class _Graph:
             call = recognizer.recognize(value) if isinstance(binding, relax.VarBinding) else None
             if call is not None:
                 self.calls[position] = call
-                for source in (producers[each] for each in call.inputs if each in producers):
+                self._sources[position] = [producers[x] for x in call.inputs if x in producers]
+                for source in self._sources[position]:
                     self.readers[source].append(position)
                 producers[binding.var] = position
             elif isinstance(value, relax.If) or (
@@ -105,6 +119,17 @@ class _Graph:
         call, readers = self.calls[position], self.readers[position]
         is_operand = len(readers) == 1 and self.calls[readers[0]].callee.is_matmul
         return is_operand and call.callee.is_map and len(call.inputs) == 1
+
+    def is_worth_repeating(self, position: int, matmuls: set[int]) -> bool:
+        """Whether a call is one cheap operation on one large tensor, which is stored anyway."""
+        call = self.calls[position]
+        if not call.callee.is_cheap_map:
+            return False
+        shape = exact_key(dims_of(call.result))
+        large = [x for x in call.inputs if exact_key(dims_of(x.struct_info)) == shape]
+        sources = (each for each in self._sources[position] if self._vars[each] in large)
+        could_fuse = (x not in matmuls and self.is_private(x, {position}) for x in sources)
+        return len(large) == 1 and not any(could_fuse)
 
     def feeds_only_epilogue(self, position: int, matmul: int) -> bool:
         """Whether a call's readers all come after `matmul`, so that none is an operand of it."""

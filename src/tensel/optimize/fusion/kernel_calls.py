@@ -53,6 +53,14 @@ class StagedFunction:
         return not any(stage.reduced for stage in self.stages)
 
     @lazy_attribute
+    def is_cheap_map(self) -> bool:
+        """Whether the function is one sum, difference or product of two elements."""
+        value = self.stages[0].value
+        if not self.is_map or self.stages[1:] or not isinstance(value, tir.Add | tir.Sub | tir.Mul):
+            return False
+        return isinstance(value.a, tir.BufferLoad) and isinstance(value.b, tir.BufferLoad)
+
+    @lazy_attribute
     def is_weight_decoding(self) -> bool:
         """Whether the function widens quantised codes or 16-bit floats."""
         return self.is_map and len(self.stages) == 1 and is_weight_decoding(self.stages[0].value)

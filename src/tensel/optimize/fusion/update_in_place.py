@@ -1,4 +1,7 @@
-"""Lets a function write into its state, such as a key-value cache, instead of copying all of it."""
+"""Lets a kernel change part of a tensor in place, instead of copying all of it first.
+
+The tensor is a function's state, such as a key-value cache, or a value that is dead afterwards.
+"""
 
 from __future__ import annotations
 
@@ -10,6 +13,7 @@ from tensel.ir.module import IRModule
 from tensel.ir.transform import Pass
 from tensel.ir.traversal import find_all
 from tensel.optimize.fusion.undo_logging import logging_kernel, written_slice
+from tensel.relax.analysis.native import native_functions
 from tensel.relax.analysis.variables import used_vars
 from tensel.relax.op.program.calls import CallTIR
 from tensel.relax.op.program.host import CallInPlace
@@ -41,14 +45,18 @@ def _without_copy(function: tir.PrimFunc) -> tuple[int, tir.PrimFunc] | None:
     return function.arguments.index(read.buffer), tir.PrimFunc(kept, body, attrs=function.attrs)
 
 
+def _callee(value: relax.Expr) -> relax.Expr | None:
+    """The kernel of a `call_tir`."""
+    return value.args[0] if isinstance(value, relax.Call) and value.op is CallTIR.op else None
+
+
 class _Write(NamedTuple):
-    """A binding whose kernel can change `old` in place, once `logger` has run."""
+    """A binding whose kernel can change `old` in place."""
 
     new: relax.Var
     old: relax.Var
     other_inputs: list[relax.Expr]
     kernel: tir.PrimFunc
-    logger: tir.PrimFunc
 
 
 class _Updater:
@@ -64,7 +72,7 @@ class _Updater:
             read = [owner for each in used_vars(binding.value) for owner in (each, *owners[each])]
             self._last_reader.update(dict.fromkeys(read, var))
             # Only a kernel is sure to return new memory. Any other value may alias what it reads.
-            if not isinstance(binding.value, relax.Call) or binding.value.op is not CallTIR.op:
+            if not _callee(binding.value):
                 owners[var] = list(dict.fromkeys(read))
         self._owners = owners
         # The binding that logs the old values, for each one that writes in place.
@@ -77,24 +85,41 @@ class _Updater:
 
     def update(self, state: relax.Var, new: relax.Expr, log_name: str) -> relax.Var | None:
         """If `new` is `state` after some writes, does those in place and returns the undo log."""
-        writes = []
+        writes, loggers = [], []
         while (new := self._resolve_aliases(new)) is not state:
             if not isinstance(new, relax.Var) or (write := self._as_write(new)) is None:
                 return None
+            if (logger := logging_kernel(write.kernel)) is None:
+                return None
             writes.append(write)
+            loggers.append(logger)
             new = write.old
         if not writes:
             return None
-        buffer = writes[0].logger.buffers[-1]
+        buffer = loggers[0].buffers[-1]
         log = relax.Var(log_name, relax.TensorStructInfo(buffer.shape, buffer.dtype))
-        for var, old, others, kernel, logger in writes:
+        for write, logger in zip(writes, loggers, strict=True):
+            var, old, others, _ = write
             call = self.bindings[var].value
             logged = relax.Var("logged", log.struct_info)
             logging_call = self._call(call, "log", logger, [*others, old, log], log.struct_info)
             self._logging[var] = relax.VarBinding(logged, logging_call)
-            writing_call = self._call(call, "in_place", kernel, [*others, old], var.struct_info)
-            self.bindings[var] = self.bindings[var].replace(value=writing_call)
+            self._write_in_place(write)
         return log
+
+    def update_dead_values(self, result: relax.Expr) -> None:
+        """Does each write in place whose operand a kernel has made, and nothing reads later."""
+        kept = {owner for each in used_vars(result) for owner in (each, *self._owners[each])}
+        fresh = {var for var, each in self.bindings.items() if _callee(each.value)} - kept
+        for write in list(map(self._as_write, self.bindings)):
+            if write is not None and write.old in fresh:
+                self._write_in_place(write)
+
+    def _write_in_place(self, write: _Write) -> None:
+        var, old, others, kernel = write
+        binding = self.bindings[var]
+        call = self._call(binding.value, "in_place", kernel, [*others, old], var.struct_info)
+        self.bindings[var] = binding.replace(value=call)
 
     def rewritten(self, block: relax.BindingBlock) -> list[relax.Binding]:
         """The block's new bindings, with a logging call ahead of each write in place."""
@@ -118,8 +143,7 @@ class _Updater:
             return None
         if any(old in (each, *self._owners[each]) for each in used_vars(relax.Tuple(others))):
             return None
-        logger = logging_kernel(kernel)
-        return None if logger is None else _Write(new, old, others, kernel, logger)
+        return _Write(new, old, others, kernel)
 
     def _call(
         self,
@@ -150,12 +174,29 @@ class UpdateInPlace(Pass):
     new = R.call_tir(cls.put, (cache, at, row))     R.call_in_place(cls.put_log, (..., cache, log))
     return (y, new)                             ->  new = R.call_in_place(cls.put, (..., cache))
                                                     return (y,)
+
+    A value that is dead after such a kernel is updated in place too, and needs no log.
     """
 
     def transform(self, module: IRModule) -> IRModule:
         for name, function in module.definitions:
             if isinstance(function, relax.Function) and function.attrs.get("state"):
                 module = _updated(module, name, function)
+        copying = {
+            name
+            for name, function in module.functions_items()
+            if isinstance(function, tir.PrimFunc) and _without_copy(function)
+        }
+        for name in native_functions(module) if copying else ():
+            function = module[name]
+            bindings = function.body.bindings if isinstance(function, relax.Function) else ()
+            if any(_callee(each.value) in copying for each in bindings):
+                (updater := _Updater(module, function)).update_dead_values(function.body.body)
+                blocks = [x.replace(bindings=updater.rewritten(x)) for x in function.body.blocks]
+                module = updater.builder.get()
+                body = relax.SeqExpr(blocks, function.body.body)
+                relax.update_struct_info(body, function.body.struct_info)
+                module[name] = updater.builder.normalize(function.replace(body=body))
         return module
 
 

@@ -255,8 +255,14 @@ class _Converter(PatternRewriter):
             self._transposes[call] = x
 
     def _is_channels_last(self, x: relax.Expr) -> bool:
-        """Whether `x` is the result of a channels-last convolution, or a part of one."""
+        """Whether `x` is the result of a channels-last convolution, or a part of one.
+
+        Where there are convolutions, a parameter counts too, such as an image that a forward pass
+        has saved.
+        """
         source = self.source_of(x)
+        if isinstance(source, relax.Var):
+            return bool(self._convolved) and rank_of(x) > 3
         if isinstance(source, relax.Call) and isinstance(operator_of(source), StridedSlice):
             source = self.source_of(source.args[0])
         operator = operator_of(source)

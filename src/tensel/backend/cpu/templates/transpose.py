@@ -10,7 +10,10 @@ Both sides then move whole cache lines, where the general schedule would gather 
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from tensel import tir
+from tensel.arith import Analyzer
 from tensel.backend.cpu.templates.inner_product import InnerProduct
 from tensel.backend.cpu.templates.microkernel import TemplateNest, Tile
 from tensel.backend.cpu.templates.packing import pack, transpose_in_place
@@ -21,9 +24,12 @@ from tensel.optimize.machine import AddFunction
 from tensel.stages.contraction import (
     analyzer_for,
     at,
+    at_point,
+    constant_points,
     is_gather,
     load_strides,
     nontrivial_axes,
+    points,
     runs_along,
 )
 from tensel.stages.epilogue import Nest
@@ -38,21 +44,33 @@ from tensel.tir.stmt import ForKind
 # A block has this many rows of this many bytes. The processor prefetches only so many rows of the
 # result at once, and longer rows would come from more rows of the operand than stay in its cache.
 _ROWS, _ROW_BYTES = 16, 256
+# A side takes in further axes while it has at most this many elements.
+_MERGED_SIDE = 16
+
+
+class _Transposed(NamedTuple):
+    """The copies of a load that is strided along the last axis, and the axes of a block's sides.
+
+    The load is contiguous along `down`, and the result along `across`.
+    """
+
+    loads: list[PrimExpr]
+    down: list[tir.IterVar]
+    across: list[tir.IterVar]
 
 
 def transpose_nest(stage: Stage, target: Target, add_function: AddFunction) -> Nest | None:
     """The loop nest for a stage, if exactly one of its loads is transposed."""
     if (found := _transposed_load(stage, target)) is None:
         return None
-    (load, *copies), down = found
-    *_, across = nontrivial_axes(stage.spatial)
-    outer = [axis for axis in stage.spatial if axis is not down and axis is not across]
+    (load, *copies), down, across = found
+    outer = [axis for axis in stage.spatial if all(axis is not each for each in (*down, *across))]
     dtype = _staged_dtype(load.dtype)
     lanes = target.lanes(dtype)
     tile = Tile(
         InnerProduct.plain(dtype), _ROWS, _ROW_BYTES // dtypes.itemsize(dtype) // lanes, lanes
     )
-    height, width = down.dom.extent, across.dom.extent
+    height, width = points(down), points(across)
     blocks = [tir.ceildiv(height, _ROWS), tir.ceildiv(width, tile.width)]
     grid = [*(axis.dom.extent for axis in outer), *blocks]
     nest = TemplateNest(target, add_function)
@@ -65,7 +83,7 @@ def transpose_nest(stage: Stage, target: Target, add_function: AddFunction) -> N
         columns = nest.let("columns", tir.min(width - left, tile.width))
 
         def place(i: PrimExpr, j: PrimExpr) -> dict[tir.Var, PrimExpr]:
-            return at([*outer, down, across], [*position, top + i, left + j])
+            return at(outer, position) | at_point(down, top + i) | at_point(across, left + j)
 
         def read(i: PrimExpr, j: PrimExpr) -> PrimExpr:
             return substitute(load, place(i, j))
@@ -93,8 +111,7 @@ def _staged_dtype(dtype: str) -> str:
     return "float32" if dtypes.is_float(dtype) else "int32"
 
 
-def _transposed_load(stage: Stage, target: Target) -> tuple[list[PrimExpr], tir.IterVar] | None:
-    """The copies of the load that is strided along the last axis, and its contiguous axis."""
+def _transposed_load(stage: Stage, target: Target) -> _Transposed | None:
     axes, value = nontrivial_axes(stage.spatial), stage.value
     # A load under a condition may be out of bounds elsewhere, so it is staged only with it.
     is_padding = isinstance(value, tir.Call) and guarded_load(value, tir.Add) is not None
@@ -117,10 +134,35 @@ def _transposed_load(stage: Stage, target: Target) -> tuple[list[PrimExpr], tir.
     down = next((axis for axis in others if runs_along(strided[0], axis.var, analyzer)), None)
     if down is None:
         return None
-    extents = (axis.dom.extent for axis in (down, last))
     least = target.lanes(_staged_dtype(strided[0].dtype)) // 2
-    is_thin = any(isinstance(each, tir.IntImm) and each.value <= least for each in extents)
-    return None if is_thin else ([value] if is_padding else list(strided), down)
+    found = _Transposed([value] if is_padding else list(strided), [down], [last])
+
+    def is_thin(side: list[tir.IterVar]) -> bool:
+        return 0 < constant_points(side) <= least
+
+    if value is strided[0] and (is_thin(found.down) or is_thin(found.across)):
+        found = _with_merged_axes(found, others, analyzer)
+    return None if is_thin(found.down) or is_thin(found.across) else found
+
+
+def _with_merged_axes(
+    found: _Transposed, others: list[tir.IterVar], analyzer: Analyzer
+) -> _Transposed:
+    """Widens a plain copy's thin sides by the axes that lie next in memory, such as filter taps."""
+    (load,), down, across = found
+    free = [axis for axis in others if axis is not down[0]]
+    for axis in reversed(others):
+        if axis is down[0] or not 0 < constant_points(across) <= _MERGED_SIDE:
+            break
+        across = [free.pop(), *across]
+
+    def is_next(axis: tir.IterVar) -> bool:
+        (stride,) = load_strides(load, axis.var, analyzer)
+        return stride is not None and analyzer.can_prove_equal(stride, points(down))
+
+    while 0 < constant_points(down) <= _MERGED_SIDE and (axes := list(filter(is_next, free))):
+        down, free = [axes[0], *down], [axis for axis in free if axis is not axes[0]]
+    return _Transposed([load], down, across)
 
 
 def _ends_with(load: tir.BufferLoad, var: tir.Var) -> bool:

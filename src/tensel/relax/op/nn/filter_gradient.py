@@ -19,6 +19,7 @@ from tensel.relax.op.nn.sliding_windows import Slide
 from tensel.relax.op.shape_rules import ShapeRules, need_rank
 from tensel.relax.struct_info import Dims
 from tensel.tir.expr import ExprLike, PrimExpr
+from tensel.tir.op import product
 
 
 class FilterGradient(Operator, name="filter_gradient"):
@@ -81,6 +82,11 @@ class FilterGradient(Operator, name="filter_gradient"):
             positions = [i * slide.stride + tap * slide.dilation for slide, i, tap in steps]
             return total(source[batch, *positions, group * depth + own], group * per_group + output)
 
+        # With so many pixels, the result's few tiles would each stream all images from memory. The
+        # sums of one image keep it in the cache, and give more threads work.
+        is_deep = product(g.shape[1:-1]) >= 2 * product(shape[:-1])
+        if self.groups == 1 and ShapeRules().analyzer.can_prove(is_deep):
+            return converted(_by_image(shape, source, g, slides, dtype), x.dtype)
         if self.groups == 1:
             return converted(te.compute(shape, lambda *i: dense(0, i), "filters"), x.dtype)
         split: list[ExprLike] = [self.groups, *kernel, depth, outputs // self.groups]
@@ -104,3 +110,20 @@ class FilterGradient(Operator, name="filter_gradient"):
             pairs = zip(np.split(padded[:, *reads], self.groups, -1), adjoints, strict=True)
             result[tap] = np.hstack([np.tensordot(a, b, (summed, summed)) for a, b in pairs])
         return result
+
+
+def _by_image(
+    shape: Dims, padded: te.Tensor, g: te.Tensor, slides: list[Slide], dtype: str
+) -> te.Tensor:
+    """The gradient as the sum of each image's own."""
+    pixel, image = tap_axes(g.shape[1:-1]), te.reduce_axis((0, g.shape[0]), "image")
+
+    def own(batch: PrimExpr, *index: PrimExpr) -> PrimExpr:
+        *taps, channel, output = index
+        steps = zip(slides, pixel, taps, strict=True)
+        positions = [i.var * slide.stride + tap * slide.dilation for slide, i, tap in steps]
+        adjoint = g[batch, *(i.var for i in pixel), output].astype(dtype)
+        return te.sum(padded[batch, *positions, channel].astype(dtype) * adjoint, pixel)
+
+    parts = te.compute([g.shape[0], *shape], own, "by_image")
+    return te.compute(shape, lambda *i: te.sum(parts[image.var, *i], [image]), "filters")
