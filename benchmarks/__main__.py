@@ -24,6 +24,7 @@ from benchmarks.scaling import scaling
 from benchmarks.sessions import decoder, trees
 from benchmarks.shipping import shipped, warm
 from benchmarks.starts import starts
+from benchmarks.training import training
 
 
 @click.group(
@@ -48,6 +49,7 @@ from benchmarks.starts import starts
         decoder,
         scaling,
         pytorch,
+        training,
         generate,
         llm,
         llm_gpu,

@@ -72,7 +72,7 @@ def _compare(
     return worst
 
 
-def _take_turns(
+def take_turns(
     workers: Sequence[Worker], inputs: Arrays, rounds: int, seconds: float
 ) -> dict[str, float]:
     medians: dict[str, list[float]] = {worker.name: [] for worker in workers}
@@ -113,7 +113,7 @@ def race(
             {case: make(seed) for case, make in entry.cases.items()} for seed in range(1, seeds)
         )
         errors = [_compare(engines, workers, inputs) for inputs in (cases, *others)]
-        times = {case: _take_turns(workers, cases[case], rounds, seconds) for case in cases}
+        times = {case: take_turns(workers, cases[case], rounds, seconds) for case in cases}
     return {
         name: Result(
             loads[name],

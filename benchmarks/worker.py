@@ -73,6 +73,9 @@ class _Server:
             self._times(inputs, 0, at_least=3)
         return (loading, memory.peak()), self.outputs(cases[0])
 
+    def peak_so_far(self) -> int:
+        return memory.peak()
+
     def growth(
         self, engine: Engine, path: str, threads: int, small: Arrays, inputs: Arrays
     ) -> tuple[int, Outputs]:

@@ -7,7 +7,7 @@ and PyTorch runs those calls between the compiled parts.
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -25,11 +25,13 @@ from tensel.torch_backend.compiled_part import CallDeclined, CompiledPart
 # copied into arguments.
 _RETURNED = descriptors.PlainAOTOutput, descriptors.IntermediateBaseAOTOutput
 
+_Run = Callable[[list[Any]], Sequence[Any]]
+
 
 class _Step(NamedTuple):
     """Runs one part. The lists are positions among the values of a call."""
 
-    run: Callable[[list[Any]], Sequence[Any]]
+    run: _Run
     inputs: list[int]
     outputs: list[int]
     # The values that no later step reads, so their memory can be freed.
@@ -43,10 +45,23 @@ class _Plan(NamedTuple):
     steps: list[_Step]
     results: list[int]
 
+    def run(self, args: list[Any]) -> list[Any]:
+        values = args + self.others
+        if len(self.steps) > 1:
+            args.clear()  # AOTAutograd holds saved tensors only in this list.
+        for step in self.steps:
+            found = step.run([values[place] for place in step.inputs])
+            for place, value in zip(step.outputs, found, strict=True):
+                values[place] = value
+            for place in step.dead:
+                values[place] = None
+        return [values[place] for place in self.results]
+
 
 class CompiledGraph:
     """`written` has the positions of the mutated arguments.
 
+    `tracked` describes the results that need gradients, which PyTorch never resizes.
     `reported` has the features that a warning has named, and is shared with the other pass.
     """
 
@@ -57,6 +72,7 @@ class CompiledGraph:
         reported: set[str],
         *,
         written: Sequence[int] = (),
+        tracked: Container[descriptors.AOTOutput] = (),
         is_backward: bool = False,
     ) -> None:
         self._boxed_call = True  # Tells AOTAutograd to pass the arguments as one list.
@@ -76,16 +92,16 @@ class CompiledGraph:
             and isinstance(length := formula_of(node.meta["val"].numel()), int)
         }
         described = zip(results(graph), graph.graph.output_node().meta["desc"], strict=True)
-        self._returned = {node for node, kind in described if isinstance(kind, _RETURNED)}
-        self._plan = self._plan_for([parts.whole(graph)])
+        self._resizable = {
+            node for node, kind in described if isinstance(kind, _RETURNED) and kind not in tracked
+        }
+        self._plan: _Plan | None = None
 
     def __call__(self, args: list[Any]) -> list[Any]:
         self._check(args)
-        try:
-            return self._run(args)
-        except RefusedNodes as refused:
-            self._plan = self._plan_for(self._split_at(refused))
-        return self._run(args)
+        if self._plan is None:
+            self._plan = self._first_plan(args)
+        return self._plan.run(args)
 
     def _check(self, args: Sequence[Any]) -> None:
         if self._uses_gpu and torch.cuda.is_current_stream_capturing():
@@ -99,25 +115,27 @@ class CompiledGraph:
                 "it writes to overlapping parts of a storage that was not traced whole"
             )
 
-    def _run(self, args: list[Any]) -> list[Any]:
-        plan = self._plan
-        values = args + plan.others
-        if len(plan.steps) > 1:
-            args.clear()  # AOTAutograd holds saved tensors only in this list.
-        for step in plan.steps:
-            found = step.run([values[place] for place in step.inputs])
-            for place, value in zip(step.outputs, found, strict=True):
-                values[place] = value
-            for place in step.dead:
-                values[place] = None
-        return [values[place] for place in plan.results]
-
-    def _split_at(self, refused: RefusedNodes) -> list[parts.Part]:
-        found = parts.split(self._graph, refused.names)
-        if not self._is_backward and not any(part.is_compiled for part in found):
-            raise UnsupportedError(str(refused))
-        self._report(refused.features)
-        return found
+    def _first_plan(self, args: list[Any]) -> _Plan:
+        whole = parts.whole(self._graph)
+        compiled, refused = self._compiled(whole), frozenset[str]()
+        cuts = parts.cuts_to_free_memory(self._graph) if self._is_backward else []
+        try:
+            compiled.check_import(args) if cuts else compiled.prepare(args)
+        except RefusedNodes as error:
+            refused = error.names
+            if not self._is_backward and not parts.computes_without(self._graph, refused):
+                raise
+            self._report(error.features)
+        except UnsupportedError as error:
+            if not self._is_backward:
+                raise
+            self._report([str(error)])
+            return self._plan_for([whole], [_in_pytorch(whole.graph)])
+        if not refused and not cuts:
+            run = _WithoutWayBack(compiled, whole.graph, self._report)
+            return self._plan_for([whole], [run if self._is_backward else compiled])
+        pieces = parts.split(self._graph, refused, cuts)
+        return self._plan_for(pieces, list(map(self._runner, pieces)))
 
     def _report(self, features: Sequence[str]) -> None:
         if new := [each for each in features if each not in self._reported]:
@@ -126,7 +144,7 @@ class CompiledGraph:
             message = f"Tensel leaves part of {whose} to PyTorch: {'; '.join(new)}"
             warnings.warn(message, stacklevel=1)
 
-    def _plan_for(self, pieces: Sequence[parts.Part]) -> _Plan:
+    def _plan_for(self, pieces: Sequence[parts.Part], runs: Sequence[_Run]) -> _Plan:
         computed = [node for part in pieces for node in part.outputs]
         places = {node: place for place, node in enumerate(self._arguments + computed)}
         others, returned = [None] * len(computed), []
@@ -135,60 +153,50 @@ class CompiledGraph:
             returned.append(places[result] if is_node else len(self._arguments) + len(others))
             others += [] if is_node else [result]
         steps, live = list[_Step](), set(returned)
-        for part in reversed(pieces):
+        for part, run in zip(reversed(pieces), reversed(runs), strict=True):
             inputs, outputs = ([places[x] for x in each] for each in (part.inputs, part.outputs))
             dead = [] if part is pieces[-1] else [each for each in inputs if each not in live]
-            steps.insert(0, _Step(self._runner(part, len(pieces) == 1), inputs, outputs, dead))
+            steps.insert(0, _Step(run, inputs, outputs, dead))
             live.update(inputs)
         return _Plan(others, steps, returned)
 
-    def _runner(self, part: parts.Part, is_whole: bool) -> Callable[[list[Any]], Sequence[Any]]:
+    def _runner(self, part: parts.Part) -> _Run:
+        """Once an earlier part has run, there is no way back to the graph that Dynamo captured."""
         if not part.is_compiled:
-            graph = parts.in_pytorch(part.graph)
-            return lambda args: graph.forward(*args)
-        # Dynamo guards the layouts of its own arguments, but not those of tangents or saved
-        # tensors.
-        is_guarded = [x.op == "placeholder" and not self._is_backward for x in part.inputs]
-        compiled = CompiledPart(
+            return _in_pytorch(part.graph)
+        return _WithoutWayBack(self._compiled(part), part.graph, self._report)
+
+    def _compiled(self, part: parts.Part) -> CompiledPart:
+        # Dynamo guards the layouts of its own arguments, but not of tangents or saved tensors.
+        return CompiledPart(
             part.graph,
             self._options,
-            is_guarded=is_guarded,
+            is_guarded=[x.op == "placeholder" and not self._is_backward for x in part.inputs],
             may_freeze=[x.op == "placeholder" and x not in self._written for x in part.inputs],
-            is_returned=[node in self._returned for node in part.outputs],
-        )
-        return (
-            _OrInPyTorch(compiled, part.graph, self._report, is_whole)
-            if (self._is_backward or not is_whole)
-            else compiled
+            is_returned=[node in self._resizable for node in part.outputs],
         )
 
 
-class _OrInPyTorch:
-    """Runs a part that has no way back to the graph that Dynamo captured.
+def _in_pytorch(graph: GraphModule) -> _Run:
+    forward = parts.for_any_strides(graph).forward
+    return lambda args: forward(*args)
 
-    That is a part of a backward graph, or one before which others may have had side effects.
-    """
+
+class _WithoutWayBack:
+    """Runs a compiled part, or if it does not compile after all, its ATen operators in PyTorch."""
 
     def __init__(
-        self,
-        compiled: CompiledPart,
-        graph: GraphModule,
-        report: Callable[[Sequence[str]], None],
-        may_split: bool,
+        self, compiled: CompiledPart, graph: GraphModule, report: Callable[[Sequence[str]], None]
     ) -> None:
-        self._compiled: CompiledPart | None = compiled
-        self._graph, self._report, self._may_split = graph, report, may_split
+        self._run: _Run = compiled
+        self._graph, self._report = graph, report
 
-    def __call__(self, args: list[Any]) -> Any:
-        if self._compiled is None:
-            return self._graph.forward(*args)
+    def __call__(self, args: list[Any]) -> Sequence[Any]:
         try:
-            return self._compiled(args)
+            return self._run(args)
         except CallDeclined as declined:
-            raise declined.__cause__ or UnsupportedError(declined) from None
+            raise declined.__cause__ or declined from None
         except UnsupportedError as error:
-            if self._may_split and isinstance(error, RefusedNodes):
-                raise
             self._report([str(error)])
-        self._graph, self._compiled = parts.in_pytorch(self._graph), None
-        return self(args)
+        self._run = _in_pytorch(self._graph)
+        return self._run(args)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import operator
 import threading
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -23,6 +23,7 @@ from tensel.frontend.torch.arguments import (
 )
 from tensel.frontend.torch.graph import Input, Output, import_graph, placeholders, results
 from tensel.frontend.torch.symbols import formula_of
+from tensel.ir import IRModule
 from tensel.runtime.model import Model
 from tensel.runtime.specializer import Specializer, WrongAssumptions
 from tensel.runtime.values.torch_tensors import FIRST_GPU
@@ -101,6 +102,15 @@ class CompiledPart:
             raise CallDeclined(error) from error
         return list(map(operator.call, self._converters, arrays))
 
+    def prepare(self, args: Sequence[Any]) -> None:
+        """Compiles what a call with these arguments needs."""
+        with self._lock:
+            self._variant_for(args)
+
+    def check_import(self, args: Sequence[Any]) -> None:
+        """Raises what the importer would, and compiles nothing."""
+        self._import(args, frozen=())
+
     def _variant_for(self, args: Sequence[Any]) -> _Variant:
         """The variant for these arguments. With freezing, it is keyed by the parameters' identity.
 
@@ -132,7 +142,19 @@ class CompiledPart:
     def _compile(
         self, args: Sequence[Any], parameters: Sequence[int], buffers: Sequence[int]
     ) -> _Variant:
-        nodes, frozen = placeholders(self._graph), {*parameters, *buffers}
+        module, bindings = self._import(args, {*parameters, *buffers})
+        model = tensel.compile(module, **{"threads": torch.get_num_threads(), **self._options})
+        inputs = enumerate(zip(placeholders(self._graph), bindings, strict=True))
+        readers = [
+            (position, _reader(node.meta["val"], each.order, self._is_guarded[position]))
+            for position, (node, each) in inputs
+            if isinstance(each, Input)
+        ]
+        return _Variant(model, readers, _FrozenBuffers(args, buffers))
+
+    def _import(self, args: Sequence[Any], frozen: Container[int]) -> tuple[IRModule, list[Any]]:
+        """The module, and what each argument is bound to in it."""
+        nodes = placeholders(self._graph)
         traced = [node.meta.get("val") for node in nodes]
         tensor_sizes = {
             formula_of(size) for x in traced if isinstance(x, torch.Tensor) for size in x.shape
@@ -149,16 +171,9 @@ class CompiledPart:
         bindings = list(map(binding_of, range(len(nodes))))
         given = dict(zip(nodes, bindings, strict=True))
         try:
-            module = import_graph(self._graph, given, self._outputs)
+            return import_graph(self._graph, given, self._outputs), bindings
         except ModelError as error:
             raise UnsupportedError(str(error)) from error
-        model = tensel.compile(module, **{"threads": torch.get_num_threads(), **self._options})
-        readers = [
-            (position, _reader(traced[position], each.order, self._is_guarded[position]))
-            for position, each in enumerate(bindings)
-            if isinstance(each, Input)
-        ]
-        return _Variant(model, readers, _FrozenBuffers(args, buffers))
 
 
 class _FrozenBuffers:

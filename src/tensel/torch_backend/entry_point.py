@@ -10,7 +10,11 @@ import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.exc import TorchDynamoException
 from torch._dynamo.variables.builder import TrackedFake
-from torch._functorch._aot_autograd.descriptors import SyntheticBaseAOTInput, ViewBaseAOTInput
+from torch._functorch._aot_autograd.descriptors import (
+    PlainAOTOutput,
+    SyntheticBaseAOTInput,
+    ViewBaseAOTInput,
+)
 
 from tensel.error import ArgumentError, UnsupportedError
 from tensel.frontend.torch.aliases import traced
@@ -95,7 +99,9 @@ def _compile_through_aten(
         # Tokens, which keep side effects in order, come before the arguments.
         written = [len(metadata.tokens) + each for each in metadata.mutated_inp_runtime_indices]
         views, chosen = ReturnedViews(aten, metadata), unfrozen if is_training else options
-        return views.around(CompiledGraph(aten, chosen, reported, written=written))
+        outputs = enumerate(metadata.output_info if is_training else ())
+        tracked = [PlainAOTOutput(index) for index, each in outputs if each.requires_grad]
+        return views.around(CompiledGraph(aten, chosen, reported, written=written, tracked=tracked))
 
     def partition(*args: Any, **kwargs: Any) -> Any:
         nonlocal is_training

@@ -31,7 +31,7 @@ def converter(output: Output, is_returned: bool) -> Callable[[np.ndarray | CudaT
         if is_cuda and isinstance(result, CudaTensor):
             if is_returned:
                 return gpu.copy_of(result, [result.shape[axis] for axis in back], order, dtype)
-            return gpu.as_tensor(result, dtype).permute(back)
+            return gpu.as_tensor(result, dtype).permute(back).detach()
         array = np.asarray(result).transpose(back)
         if not is_cuda and not is_returned:
             return torch.from_numpy(array.view(f"i{array.itemsize}")).view(dtype)

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import itertools
 import operator
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 import torch
 from torch.fx import GraphModule, Node
-from torch.fx.experimental.symbolic_shapes import free_symbols
+from torch.fx.experimental.symbolic_shapes import free_symbols, optimization_hint
 
 from tensel.frontend.torch.aliases import traced
 from tensel.frontend.torch.subgraphs import subgraph
@@ -17,6 +16,8 @@ from tensel.frontend.torch.symbols import formula_of, is_symbol
 
 aten = torch.ops.aten
 _COPIES = aten.clone.default, aten._unsafe_view.default
+# Each part is a model of its own, so more would take longer to compile, for little gain.
+_BACKWARD_PARTS, _LEAST_BYTES_TO_FREE = 6, 64 << 20
 
 
 class Part(NamedTuple):
@@ -37,24 +38,56 @@ def whole(module: GraphModule) -> Part:
     return Part(subgraph(module, inputs, calls, outputs), inputs, outputs, True)
 
 
-def split(module: GraphModule, refused: Collection[str]) -> list[Part]:
+def cuts_to_free_memory(backward: GraphModule) -> list[Node]:
+    """The calls after which a backward graph should be cut, if any.
+
+    A model holds its inputs until it returns. In parts, the gradients of the early layers reuse
+    the memory of what was saved for the late ones.
+    """
+    gradients = set(backward.graph.output_node().all_input_nodes)
+    inputs = backward.graph.find_nodes(op="placeholder")
+    saved = sum(_bytes(x) for x in inputs if not x.name.startswith("primals"))
+    total, done, cuts = sum(map(_bytes, gradients)), 0, []
+    if min(saved, total) < max(saved // 4, _LEAST_BYTES_TO_FREE):
+        return []
+    for node in filter(gradients.__contains__, backward.graph.nodes):
+        if (done := done + _bytes(node)) >= total // _BACKWARD_PARTS:
+            cuts.append(_call_of(node))
+            done = 0
+    return cuts
+
+
+def computes_without(module: GraphModule, refused: Collection[str]) -> bool:
+    """Whether anything is left to compile."""
+    return any(is_compiled for _, is_compiled in _runs(module, refused, ()))
+
+
+def _runs(
+    module: GraphModule, refused: Collection[str], cuts: Collection[Node]
+) -> list[tuple[list[Node], bool]]:
+    """The nodes of each part, and whether Tensel compiles it."""
+    results = set(module.graph.output_node().all_input_nodes)
+    calls: dict[Node, list[Node]] = {}  # Each call with those that pick out its results.
+    for node in module.graph.nodes:
+        if node.op.startswith("call") or (node.op == "get_attr" and node in results):
+            calls.setdefault(_call_of(node), []).append(node)
+    runs: list[tuple[list[Node], bool]] = []
+    is_cut = True
+    for call, nodes in calls.items():
+        is_accepted = not any(node.name in refused for node in nodes)
+        if is_cut or is_accepted != runs[-1][1]:
+            runs.append(([], is_accepted))
+        runs[-1][0].extend(nodes)
+        is_cut = call in cuts
+    return [(nodes, is_accepted and any(map(_computes, nodes))) for nodes, is_accepted in runs]
+
+
+def split(module: GraphModule, refused: Collection[str], cuts: Collection[Node]) -> list[Part]:
     """The parts in the order in which they run. `refused` names the nodes that PyTorch must run.
 
     PyTorch also gets each run of calls between those that has nothing to compute.
     """
     results = module.graph.output_node().all_input_nodes
-    calls: dict[Node, list[Node]] = {}  # Each call with those that pick out its results.
-    for node in module.graph.nodes:
-        if node.op.startswith("call") or (node.op == "get_attr" and node in results):
-            calls.setdefault(_call_of(node), []).append(node)
-
-    def is_accepted(group: list[Node]) -> bool:
-        return not any(node.name in refused for node in group)
-
-    runs = [
-        (nodes := list(itertools.chain(*groups)), accepted and any(map(_computes, nodes)))
-        for accepted, groups in itertools.groupby(calls.values(), is_accepted)
-    ]
     sizes = {
         formula: node
         for node in reversed(module.graph.nodes)
@@ -62,8 +95,7 @@ def split(module: GraphModule, refused: Collection[str]) -> list[Part]:
     }
     known = {node for node in module.graph.nodes if node.op == "placeholder"}
     groups = []
-    for is_compiled, same in itertools.groupby(runs, operator.itemgetter(1)):
-        nodes = [node for run, _ in same for node in run]
+    for nodes, is_compiled in _runs(module, refused, cuts):
         inputs = _operands(nodes)
         if is_compiled:
             # A shape such as (m * n,) does not tell its symbols.
@@ -79,13 +111,19 @@ def split(module: GraphModule, refused: Collection[str]) -> list[Part]:
     return parts
 
 
-def in_pytorch(graph: GraphModule) -> GraphModule:
+def for_any_strides(graph: GraphModule) -> GraphModule:
     """A graph that PyTorch can run on tensors whose strides are not the traced ones."""
     for target in aten.view.default, aten._unsafe_view.default:
         for node in graph.graph.find_nodes(op="call_function", target=target):
             node.target = aten.reshape.default
     graph.recompile()
     return graph
+
+
+def _bytes(node: Node) -> int:
+    value = traced(node)
+    is_tensor = isinstance(value, torch.Tensor)
+    return optimization_hint(value.numel(), fallback=0) * value.itemsize if is_tensor else 0
 
 
 def _call_of(node: Node) -> Node:

@@ -25,6 +25,8 @@ SETTINGS = {
     "backward_pass_autocast": "off",
     # Compiled code never overwrites a saved tensor, so `retain_graph` can always work.
     "donated_buffer": False,
+    # Computing an activation function again is cheap, so its result need not be saved as well.
+    "ban_recompute_materialized_backward": False,
     # A saved view would be a copy here, even of a weight.
     "recompute_views": True,
 }

@@ -1,5 +1,6 @@
 """PyTorch's CUDA modules and tensors. Without hardware, `simulated_torch` provides the tensors."""
 
+import copy
 import os
 from contextlib import nullcontext
 
@@ -367,3 +368,27 @@ def test_an_exported_program_takes_cuda_tensors_and_writes_to_them():
     model = tensel.compile(torch.export.export(module, (x, total.clone())), "cuda")
     twin = total.clone()
     assert_same((torch.from_dlpack(model(x, total)), total), (module(x, twin), twin))
+
+
+@pytest.mark.skipif(not os.environ.get("TENSEL_TEST_GPU"), reason="autograd needs real streams")
+def test_a_training_step(calls):
+    layers = nn.Conv2d(2, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(2)
+    eager = nn.Sequential(*layers, nn.LayerNorm(4), nn.Linear(4, 3))
+    module, x = copy.deepcopy(eager).to(GPU), torch.randn(3, 2, 6, 6)
+    with torch.enable_grad():
+        fast(lambda x: module(x).square().sum())(x.to(GPU)).backward()
+        eager(x).square().sum().backward()
+    assert len(calls) == 2
+    found = [*(each.grad for each in module.parameters()), *module.buffers()]
+    wanted = [*(each.grad for each in eager.parameters()), *eager.buffers()]
+    assert all(each.is_cuda for each in found)
+    assert_close([each.cpu() for each in found], wanted, rtol=1e-4, atol=1e-4)
+
+
+def test_gradients_of_attention_for_tensors_on_the_host(calls):
+    layer, x = nn.TransformerEncoderLayer(8, 2, 16, 0, batch_first=True), torch.randn(2, 5, 8)
+    with torch.enable_grad():
+        runs = fast(layer, target="cuda"), layer
+        found = [torch.autograd.grad((run(x) * x).sum(), [*layer.parameters()]) for run in runs]
+    assert len(calls) == 2
+    assert_close(*found, rtol=1e-4, atol=1e-4)

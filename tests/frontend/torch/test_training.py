@@ -5,9 +5,13 @@ import copy
 import pytest
 import torch
 from torch import nn
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.nn import functional
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
+
+from tensel.runtime.model import Model
+from tensel.torch_backend import parts
 
 pytestmark = pytest.mark.filterwarnings("error:Tensel leaves")
 
@@ -288,3 +292,33 @@ def test_a_compiled_optimizer_step(name):
         return weights
 
     assert_close(train(fast), train(lambda function: function))
+
+
+def test_a_large_backward_pass_lets_go_of_saved_tensors_on_its_way(monkeypatch):
+    monkeypatch.setattr(parts, "_LEAST_BYTES_TO_FREE", 0)
+    module = nn.Sequential(*(nn.Sequential(nn.Linear(16, 16), nn.Tanh()) for _ in range(6)))
+    compiled, (x,) = fast(module, dynamic=True), leaves((20, 16))
+    agrees(module, x, compiled=compiled)
+    saved, alive, original = [], [], Model.__call__
+
+    def noted(self, *args):
+        alive.append(sum(not each.expired() for each in saved))
+        return original(self, *args)
+
+    def pack(tensor):
+        saved.append(StorageWeakRef(tensor.untyped_storage()))
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(pack, lambda tensor: tensor):
+        loss = compiled(x).sum()
+    monkeypatch.setattr(Model, "__call__", noted)
+    loss.backward()
+    assert alive[-1] <= alive[0] - 3
+
+
+def test_results_that_are_equal_share_no_memory():
+    def function(x):
+        return x.exp(), x.exp(), x.exp().view(-1) * 1, x * 1
+
+    args = leaves((3, 4))
+    assert len({each.data_ptr() for each in (*fast(function)(*args), *args)}) == 5

@@ -10,7 +10,7 @@ from tensel.frontend.building.node import dtype_of, shape_of
 from tensel.frontend.torch.converters import padding
 from tensel.frontend.torch.converters.nn import pools
 from tensel.frontend.torch.converters.nn.convolutions import convolution
-from tensel.frontend.torch.site import Converter, Site
+from tensel.frontend.torch.site import Converter, Site, Size
 from tensel.relax import Expr, ShapeExpr, op
 from tensel.relax.op.adjoints import pullback
 from tensel.tir.op import product
@@ -83,7 +83,30 @@ def _convolution_backward(site: Site, adjoint: Expr, x: Expr, weight: Expr, *arg
     ]
 
 
+def _nll_loss_backward(
+    site: Site,
+    adjoint: Expr,
+    x: Expr,
+    targets: Expr,
+    weights: Expr | None,
+    reduction: int,
+    ignore_index: Size,
+    total_weight: Expr,
+) -> Expr:
+    """Reductions 0, 1 and 2 are none, the mean and the sum."""
+    adjoint, (ignored,) = site.wide(adjoint), site.fixed([ignore_index], "ignored classes")
+    if len(shape_of(x)) == 1:
+        targets, adjoint = op.reshape(targets, []), op.reshape(adjoint, [])
+    if reduction == 1:
+        adjoint = op.divide(adjoint, site.wide(total_weight))
+    weights = None if weights is None else site.wide(weights)
+    kind = "sum" if reduction else "none"
+    return op.grad.nll_loss_backward(adjoint, site.wide(x), targets, weights, kind, ignored)
+
+
 CONVERTERS: dict[str, Converter] = {
+    "nll_loss2d_backward": _nll_loss_backward,
+    "nll_loss_backward": _nll_loss_backward,
     "convolution_backward": _convolution_backward,
     "operator.backward_of": _backward_of,
 }
