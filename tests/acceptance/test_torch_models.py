@@ -1,7 +1,10 @@
 """Whole models of `transformers`, through `torch.export`, against eager PyTorch."""
 
 import itertools
+import os
+import runpy
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -83,3 +86,12 @@ def test_an_exported_decoder_generates_what_transformers_does(config):
     assert written == wanted[0, 4:].tolist()
     assert len(set(written)) > 5
     assert not np.any([array.any() for array in decoder.state.values()])
+
+
+@pytest.mark.models
+@pytest.mark.filterwarnings("error:Tensel leaves")
+def test_fine_tuning_minilm_follows_the_losses_of_eager():
+    example = runpy.run_path(os.fspath(Path(__file__).parents[2] / "examples/finetune_minilm.py"))
+    found, wanted = (list(example["losses"](100, each)) for each in (True, False))
+    np.testing.assert_allclose(found, wanted, rtol=1e-3)
+    assert np.mean(found[-10:]) < np.mean(found[:10]) / 2
