@@ -59,8 +59,15 @@ def callee_name(node: Node) -> str:
     return name[2:-2] if name.startswith("__") else name
 
 
+def is_transformed(value: Any) -> bool:
+    """Whether it is a tensor inside `vmap` or `torch.func.grad`, which wraps an ordinary one."""
+    return torch.is_tensor(value) and torch._C._functorch.is_functorch_wrapped_tensor(value)
+
+
 def storage_id(tensor: Any) -> int | None:
     """A number that identifies a tensor's storage, or None for anything but a strided tensor."""
+    while is_transformed(tensor):
+        tensor = torch._C._functorch.get_unwrapped(tensor)
     is_dense = isinstance(tensor, torch.Tensor) and tensor.layout == torch.strided
     return tensor.untyped_storage()._cdata if is_dense else None
 

@@ -23,7 +23,7 @@ from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
 from torch.utils._sympy.printers import PythonPrinter
 
 from tensel.error import UnsupportedError
-from tensel.frontend.torch.aliases import owner_of, storage_id, traced
+from tensel.frontend.torch.aliases import is_transformed, owner_of, storage_id, traced
 from tensel.frontend.torch.graph import placeholders, results
 from tensel.frontend.torch.symbols import formula_of
 from tensel.runtime.values.overlap import extent
@@ -102,6 +102,8 @@ class Results:
         self._left_alone = {
             owner_of(x) for x in views if traced(x).grad_fn or traced(owner_of(x)).grad_fn
         }
+        # Memory that was allocated inside `vmap` cannot be returned under its own name.
+        self._left_alone.update(x for x in map(owner_of, views) if is_transformed(traced(x)))
         planned = list(map(self._plan, given))
         places = {key: place for place, key in enumerate(self._views, len(self._places))}
         self._chosen = [places[key] if is_view else key for is_view, key in planned]

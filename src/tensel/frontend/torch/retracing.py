@@ -31,6 +31,7 @@ from tensel.frontend.torch.aliases import (
     example_layout,
     graph_modules,
     is_dense,
+    is_transformed,
     is_view_or_copy,
     storage_id,
     traced,
@@ -65,7 +66,9 @@ def retrace(module: torch.fx.GraphModule) -> None:
 class _Retracer:
     def __init__(self, graph: torch.fx.Graph) -> None:
         self._calls = [
-            node for node in graph.nodes if callee_name(node) and _storage_ids(traced(node))
+            node
+            for node in graph.nodes
+            if callee_name(node) and _storage_ids(traced(node)) and not _is_in_transform(node)
         ]
         self._aliases = {node for node in self._calls if _is_alias(traced(node), node)}
         # For tensors that are reshaped in place, `torch.compile` records only the final layout.
@@ -170,6 +173,12 @@ def _check_rank(node: Node) -> None:
 
 def _storage_ids(value: Any) -> set[int | None]:
     return set(map(storage_id, pytree.tree_leaves(value))) - {None}
+
+
+def _is_in_transform(node: Node) -> bool:
+    """A call inside `vmap` or `torch.func.grad` cannot be made again outside of it."""
+    values = [traced(each) for each in (node, *node.all_input_nodes)]
+    return any(map(is_transformed, pytree.tree_leaves(values)))
 
 
 def _is_alias(value: Any, node: Node) -> bool:

@@ -1,4 +1,4 @@
-"""Converters of `cond`, `while_loop`, `map` and `scan`, which become native control flow."""
+"""Converters of `cond`, `while_loop`, `map` and the scans, which become native control flow."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from tensel.frontend.building.control_flow import Iteration, branch, joined, rep
 from tensel.frontend.building.node import shape_of
 from tensel.frontend.torch.site import Converter, Operand, Site
 from tensel.relax import Expr, ShapeExpr, op
-from tensel.tir.expr import PrimExpr
+from tensel.tir.expr import PrimExpr, is_constant
 
 Graph = Callable[..., list[Any]]
 
@@ -66,7 +66,24 @@ def _scan(
     return [*last, *(op.reshape(x, ShapeExpr([count, *shape_of(x)[1:]])) for x in stacks)]
 
 
+def _associative_scan(
+    site: Site, combine: Graph, sources: Sequence[Expr], shared: Sequence[Any]
+) -> list[Any]:
+    """Combines the rows in order. The first row is its own result."""
+    count = shape_of(sources[0])[0]
+    if is_constant(count, 1):
+        return list(sources)
+    site.rules.require(count > 0, "cannot scan {} rows", count)
+    site.emit_requirements()
+    heads = [site.emit(op.strided_slice(x, [0], [0], [1], assume_inbound=True)) for x in sources]
+    tails = [site.emit(op.strided_slice(x, [0], [1], [count], None, True)) for x in sources]
+    first = [site.emit(op.squeeze(each, [0])) for each in heads]
+    later = _scan(site, lambda *args: combine(*args) * 2, first, tails, shared)[len(first) :]
+    return [op.concat(pair, 0) for pair in zip(heads, later, strict=True)]
+
+
 CONVERTERS: dict[str, Converter] = {
+    "associative_scan": _associative_scan,
     "cond": _cond,
     "map_impl": lambda site, body, sources, shared: _scan(site, body, [], sources, shared),
     "scan": _scan,
