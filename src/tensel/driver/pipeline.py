@@ -48,6 +48,7 @@ from tensel.optimize.simplify.fold_constant import (
     FoldConstantExceptWeights,
     KernelFunction,
 )
+from tensel.optimize.simplify.group_matmuls import GroupMatmuls
 from tensel.optimize.simplify.hoist_reshapes import HoistReshapes
 from tensel.optimize.simplify.merge_projections import MergeProjections
 from tensel.optimize.simplify.recognize_attention import RecognizeAttention
@@ -78,6 +79,8 @@ def pipeline(options: Options) -> dict[str, list[Pass]]:
             NameLongDims(),
             ExpandEinsum(),
             BlockAttentionGradient(),
+            GroupMatmuls(),
+            DeadCodeElimination(),  # Or folding would transpose the weights that it took.
             *([ChannelsLast()] if machine.prefers_channels_last else []),
             FoldConstantExceptWeights(compile_for_folding),
             HoistReshapes(),

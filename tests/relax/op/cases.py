@@ -18,6 +18,7 @@ from tensel.relax.op.internal.quantize_rows import QuantizeRows
 from tensel.relax.op.internal.winograd import PackFilters, WinogradConvolution
 from tensel.relax.op.linalg.determinant import Determinant
 from tensel.relax.op.linalg.fourier import Fourier
+from tensel.relax.op.linalg.grouped_matmul import GroupedMatmul
 from tensel.relax.op.linalg.pairwise_coupling import CouplePairs
 from tensel.relax.op.linalg.quantized_matmuls import BlockQuantizedLinear, IntegerMatmul
 from tensel.relax.op.math.arithmetic import Reinterpret
@@ -307,6 +308,18 @@ CASES = [
     ),
     Case(CouplePairs(3).call, T((2, 3), values=[[0.2, 0.9, 0.5], [0.99, 0.6, 0.01]])),
     Case(op.outer, T((n,)), T((m,))),
+    *(
+        Case(
+            GroupedMatmul(*transposes).call,
+            *(T(shape, values="finite") for shape in shapes),
+            T((3,), "int32", [1, 1, 3]),
+        )
+        for transposes, shapes in [
+            ((False, True), [(n, m), (3, 5, m)]),
+            ((True, False), [(3, m, 5), (m, n)]),
+            ((True, False), [(n, m), (n, 5)]),
+        ]
+    ),
     Case(lambda *xs: op.einsum(xs, "ij,kj"), F, T((4, m), values="finite")),
     Case(lambda x: op.einsum(x, "i...i->...i"), T((n, m, n))),
     Case(lambda x: op.einsum(x, "iji->j"), T((n, m, n))),

@@ -52,6 +52,7 @@ INTERNAL = [
     "rotary_embedding",
     "integer_matmul",
     "block_quantized_linear",
+    "grouped_matmul",
     "packed_linear",
     "packed_rows",
     "store_in_pages",

@@ -15,11 +15,13 @@ from tensel import te, tir
 from tensel.backend.cpu import channels_first, separable_pools
 from tensel.backend.cpu.decoding.attention import attention
 from tensel.backend.cpu.decoding.linear import linear
+from tensel.backend.cpu.grouped_matmul import grouped_matmul
 from tensel.backend.cpu.templates.microkernel import TemplateNest
 from tensel.optimize.machine import AddFunction, OperatorTemplate
 from tensel.relax.op.definition import Operator
 from tensel.relax.op.linalg.determinant import Determinant
 from tensel.relax.op.linalg.fourier import Fourier
+from tensel.relax.op.linalg.grouped_matmul import GroupedMatmul
 from tensel.relax.op.linalg.packed_linear import PackedLinear
 from tensel.relax.op.nn.convolution import Convolution
 from tensel.relax.op.nn.paged_attention import PagedAttention, StoreInPages
@@ -149,6 +151,8 @@ _CALLING_TEMPLATES: dict[type[Operator], Callable[..., Any]] = {
 def template_for(
     operator: Operator, target: Target, add_function: AddFunction
 ) -> OperatorTemplate | None:
+    if isinstance(operator, GroupedMatmul):
+        return partial(grouped_matmul, operator, CpuNest(), target, add_function)
     if calling := _CALLING_TEMPLATES.get(type(operator)):
         return partial(calling, TemplateNest(target, add_function), operator)
     for kind, template in _TEMPLATES.items():

@@ -41,7 +41,7 @@ class CudaBackend(Backend):
     def operator_template(
         self, operator: Operator, add_function: AddFunction
     ) -> OperatorTemplate | None:
-        return template_for(operator)
+        return template_for(operator, self.target)
 
     def _schedule(
         self, function: tir.PrimFunc, add_function: AddFunction, precision: str

@@ -186,6 +186,7 @@ from tensel.relax.op.selection.unique_and_nonzero import nonzero as nonzero, uni
 
 # These modules have no public function. Importing them enters their operators into the table.
 from tensel.relax.op.internal import packed_weights, quantize_rows, winograd  # noqa: F401
+from tensel.relax.op.linalg import grouped_matmul  # noqa: F401
 from tensel.relax.op.linalg import determinant, fourier, packed_linear, pairwise_coupling  # noqa: F401
 from tensel.relax.op.linalg import quantized_matmuls  # noqa: F401
 from tensel.relax.op.movement import dynamic_pad  # noqa: F401
