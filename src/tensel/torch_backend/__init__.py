@@ -7,4 +7,7 @@ graph of it. `compiled_graph` calls an ATen graph, in `parts` if PyTorch must ru
 differs for CUDA tensors.
 """
 
-from tensel.torch_backend.entry_point import backend as backend
+from tensel.ir.garbage_collection import collecting_rarely
+
+with collecting_rarely():  # Importing makes enough objects for a walk through all of PyTorch's.
+    from tensel.torch_backend.entry_point import backend as backend

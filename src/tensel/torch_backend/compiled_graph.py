@@ -18,6 +18,7 @@ from tensel.error import UnsupportedError
 from tensel.frontend.torch.arguments import Overlaps
 from tensel.frontend.torch.graph import RefusedNodes, placeholders, results
 from tensel.frontend.torch.symbols import formula_of
+from tensel.ir.garbage_collection import collecting_rarely
 from tensel.torch_backend import gpu, parts
 from tensel.torch_backend.compiled_part import CallDeclined, CompiledPart
 
@@ -115,6 +116,7 @@ class CompiledGraph:
                 "it writes to overlapping parts of a storage that was not traced whole"
             )
 
+    @collecting_rarely()
     def _first_plan(self, args: list[Any]) -> _Plan:
         whole = parts.whole(self._graph)
         compiled, refused = self._compiled(whole), frozenset[str]()

@@ -28,6 +28,7 @@ from tensel.frontend.torch.retracing import retrace
 from tensel.frontend.torch.rounding import widen_softshrink
 from tensel.frontend.torch.schemas import decompositions
 from tensel.frontend.torch.storage import copy_of, follow_storage
+from tensel.ir.garbage_collection import collecting_rarely
 from tensel.torch_backend import training
 from tensel.torch_backend.compiled_graph import CompiledGraph
 from tensel.torch_backend.compiled_part import CallDeclined
@@ -37,6 +38,7 @@ from tensel.torch_backend.returned_views import ReturnedViews
 _OPTIONS = ("freezing", "precision", "target", "threads")
 
 
+@collecting_rarely()
 def backend(
     graph: torch.fx.GraphModule,
     examples: Sequence[Any],
