@@ -6,12 +6,15 @@ it, and then chooses the memory layout of what is saved.
 
 from __future__ import annotations
 
+import operator
+from collections.abc import Container, Iterator
 from typing import Any
 
 import torch
 from torch._functorch._aot_autograd import descriptors
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import GraphModule, Node
+from torch.utils.checkpoint import CheckpointPolicy
 
 from tensel.frontend.torch.aliases import traced
 from tensel.frontend.torch.graph import placeholders, results
@@ -34,6 +37,7 @@ SETTINGS = {
 
 def partition(joint: GraphModule, inputs: Any, **options: Any) -> tuple[GraphModule, GraphModule]:
     restate_gradients(joint)
+    _save_no_more_arguments_than_eager(joint, options.get("static_lifetime_input_indices") or ())
     for node in joint.graph.nodes:
         if node.target is aten.detach.default:  # The partitioner does not count it as a view.
             node.target = aten.alias.default
@@ -42,6 +46,35 @@ def partition(joint: GraphModule, inputs: Any, **options: Any) -> tuple[GraphMod
     forward, backward = min_cut_rematerialization_partition(joint, inputs, **options)
     _save_images_channels_last(forward, backward)
     return forward, backward
+
+
+def _save_no_more_arguments_than_eager(joint: GraphModule, of_module: Container[int]) -> None:
+    """Forbids computing a value again from an argument that may have changed by then.
+
+    A program may overwrite any argument that eager PyTorch does not save. `of_module` has the
+    positions of a module's own tensors. Its parameters change only after the backward pass, unless
+    this graph writes to them.
+    """
+    descriptions = joint.graph.output_node().meta["desc"]
+    written = [getattr(each, "mutated_input", None) for each in descriptions]
+    for position, node in enumerate(placeholders(joint)):
+        is_parameter = position in of_module and traced(node).requires_grad
+        if not is_parameter or node.meta["desc"] in written:
+            readers = list(_readers(node))
+            if not any(each.meta.get("partitioner_tag") == "is_backward" for each in readers):
+                for each in readers:  # A checkpointed call has a policy already.
+                    each.meta.setdefault("recompute", CheckpointPolicy.MUST_SAVE)
+
+
+def _readers(node: Node) -> Iterator[Node]:
+    """The calls that read a tensor's elements, directly or through views."""
+    waiting = [node] if isinstance(traced(node), torch.Tensor) else []
+    while waiting:
+        for user in waiting.pop().users:
+            if getattr(user.target, "is_view", False) or user.target is operator.getitem:
+                waiting.append(user)
+            elif user.op != "output" and not isinstance(traced(user), torch.SymInt):
+                yield user
 
 
 def _never_draw_again(node: Node) -> None:

@@ -151,6 +151,24 @@ def test_a_result_may_be_changed_before_the_backward_pass():
     assert_close(x.grad, 6 * x.cos())
 
 
+def test_an_argument_that_eager_does_not_save_may_change():
+    def function(x, count, weight):
+        with torch.no_grad():
+            weight.clamp_(max=0.5)
+        y = (x[1:] + 1).sin() * (count + 1) * weight
+        count.add_(1)
+        return y
+
+    def gradients(function):
+        torch.manual_seed(0)
+        (leaf,), weight = leaves(4), nn.Parameter(torch.randn(3))
+        y = function(x := leaf * 2, torch.ones(3), weight)
+        x.zero_()
+        return torch.autograd.grad(y.sum(), [leaf, weight])
+
+    assert_close(gradients(fast(function)), gradients(function))
+
+
 def test_gradients_accumulate_and_share_no_memory():
     a, b, c = leaves(4, 4, 4)
     compiled = fast(lambda a, b, c: ((a + b + c.view(2, 2).view(4)) * 2).sum())
