@@ -107,7 +107,8 @@ class Convention:
     given: Nesting
     # For each leaf of `taken`: None for an input, or the name and value of a baked-in constant.
     fixed: tuple[tuple[str, Any] | None, ...]
-    # For each leaf of `given`: "tensor" or "number" for an output, or a tuple of a constant.
+    # For each leaf of `given`: "tensor", "complex" or "number" for an output, or a tuple of a
+    # constant.
     returned: tuple[str | tuple[Any], ...]
     # The inputs that the program writes to. Their new values follow its own results.
     written: tuple[str, ...]
@@ -116,11 +117,15 @@ class Convention:
     # Pairs of inputs that were one example tensor at the export. The program reads only the second
     # of each pair.
     merged: tuple[tuple[str, str], ...] = ()
+    # The model takes these as real tensors, with a last axis for the two parts.
+    complex_inputs: tuple[str, ...] = ()
 
     def description(self, is_exact: bool = False) -> dict[str, Any]:
         """The fields as plain data, which JSON can hold unless `is_exact`."""
         plain = {field.name: getattr(self, field.name) for field in fields(self)}
         plain["layouts"] = tuple(map(tuple, self.layouts))
+        if not self.complex_inputs:  # Releases that lack the field can then open the file.
+            del plain["complex_inputs"]
         return plain | {"taken": self.taken.rows(is_exact), "given": self.given.rows(is_exact)}
 
     @staticmethod
@@ -164,7 +169,11 @@ class Convention:
     def unflatten(self, outputs: Sequence[np.ndarray]) -> Any:
         found = iter(outputs)
         return self.given.unflatten(
-            next(found) if each == "tensor" else next(found).item() if each == "number" else each[0]
+            next(found).item()
+            if each == "number"
+            else next(found)
+            if type(each) is str
+            else each[0]
             for each in self.returned
         )
 

@@ -41,7 +41,10 @@ class TorchModel(Model):
         """Runs on flattened inputs, and copies new values into those that the program mutates."""
         torch = sys.modules.get("torch")  # Without it, no input is one of its tensors.
         arrays = list(inputs)
-        for position, each in enumerate(inputs):
+        for name in self._convention.complex_inputs:
+            position = self._names.index(name)
+            arrays[position] = _as_pairs(arrays[position], name)
+        for position, each in enumerate(arrays):
             if type(each) is np.ndarray:
                 continue
             is_torch = torch is not None and isinstance(each, torch.Tensor)
@@ -50,9 +53,16 @@ class TorchModel(Model):
             elif is_torch:
                 from tensel.runtime.values.torch_tensors import as_array
 
+                if each.is_complex():
+                    raise ArgumentError(f"{self._names[position]!r} was not exported as complex")
                 arrays[position] = as_array(each)
         targets = {name: self._names.index(name) for name in self._convention.written}
         for name, position in targets.items():
+            given = inputs[position]
+            if torch and isinstance(given, torch.Tensor) and (given.is_conj() or given.is_neg()):
+                raise ArgumentError(
+                    f"the program writes to {name!r}: pass no conjugated or negated view"
+                )
             if isinstance(target := arrays[position], CudaTensor):
                 if not target.is_writable:
                     raise ArgumentError(
@@ -70,7 +80,11 @@ class TorchModel(Model):
                 arrays[position][...] = new
             if torch is not None and isinstance(inputs[position], torch.Tensor):
                 torch.autograd.graph.increment_version(inputs[position])
-        return results[:count]
+        if "complex" not in self._convention.returned:
+            return results[:count]
+        kinds = (each for each in self._convention.returned if isinstance(each, str))
+        pairs = zip(results[:count], kinds, strict=True)
+        return [_as_complex(x) if kind == "complex" else x for x, kind in pairs]
 
     def _check_memory(
         self, inputs: Sequence[Any], arrays: Sequence[Any], targets: Mapping[str, int]
@@ -91,7 +105,8 @@ class TorchModel(Model):
         for name, order, starts_its_storage in convention.layouts:
             position = names.index(name)
             array, given = np.asarray(arrays[position]), inputs[position]
-            is_dense = array.ndim != len(order) or array.transpose(order).flags.c_contiguous
+            axes = (*order, len(order)) if name in convention.complex_inputs else order
+            is_dense = array.ndim != len(axes) or array.transpose(axes).flags.c_contiguous
             if not is_dense or (starts_its_storage and getattr(given, "storage_offset", int)()):
                 raise ArgumentError(
                     f"the program depends on how {name!r} lies in memory. As at the export, it "
@@ -107,6 +122,28 @@ class TorchModel(Model):
                     f"{unread!r} and {read!r} were one tensor at the export, so they must be now. "
                     "To pass different ones, export with separate examples"
                 )
+
+
+def _as_pairs(value: Any, name: str) -> Any:
+    """A complex array or tensor as real numbers, with a last axis for the parts."""
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(value, torch.Tensor):
+        from tensel.runtime.values.torch_tensors import as_real_tensor
+
+        if value.is_complex():
+            return as_real_tensor(value)
+    elif dlpack.is_on_gpu(value):  # Tensel's own tensors on the GPU are pairs already.
+        return value
+    elif (array := np.asarray(value)).dtype.kind == "c":
+        return array[..., None].view(array.real.dtype)
+    raise ArgumentError(f"{name!r} was exported as complex, so it must be complex")
+
+
+def _as_complex(pairs: Any) -> Any:
+    """Pairs as a complex array. There is no such type on the GPU, or for parts of 16 bits."""
+    if isinstance(pairs, np.ndarray) and pairs.itemsize > 2:
+        return pairs.view(f"c{2 * pairs.itemsize}")[..., 0]
+    return pairs
 
 
 def _may_share(target: np.ndarray | CudaTensor, other: Any) -> bool:

@@ -16,10 +16,18 @@ from torch.utils import _pytree as pytree
 from tensel.error import UnsupportedError
 from tensel.frontend.torch.aliases import all_nodes, traced
 from tensel.frontend.torch.arguments import CACHED_ADDRESSES, fixed_layout, is_gapless
+from tensel.frontend.torch.complex_values import order_of_pairs
 from tensel.runtime.cuda.device import current_gpu
 from tensel.runtime.cuda.tensor import CudaTensor
 from tensel.runtime.platform.cuda import LEGACY_STREAM
-from tensel.runtime.values.torch_tensors import FIRST_GPU, check_address, check_plain, element_dtype
+from tensel.runtime.values.torch_tensors import (
+    FIRST_GPU,
+    as_real_tensor,
+    check_address,
+    check_plain,
+    element_dtype,
+    has_lazy_sign,
+)
 
 
 def uses_gpu(graph: torch.fx.GraphModule) -> bool:
@@ -39,20 +47,21 @@ def reader(
 ) -> Callable[[Any], CudaTensor]:
     """Like `arguments.reader`, for an argument that was traced as the CUDA tensor `value`."""
     check_plain(value)
-    axes, dtype = tuple(order or range(value.ndim)), element_dtype(value.dtype)
+    axes = order_of_pairs(order or range(value.ndim), value)
+    dtype = element_dtype(value.dtype.to_real())
 
     def at(address: int, shape: tuple[int, ...], owner: Any = None) -> CudaTensor:
         check_address(address, shape)
         return CudaTensor(current_gpu(), address, shape, dtype, owner)
 
     def read_any(tensor: torch.Tensor) -> CudaTensor:
-        dense = tensor.detach().resolve_neg().permute(axes).contiguous()
+        dense = as_real_tensor(tensor).permute(axes).contiguous()
         return at(dense.data_ptr(), tuple(dense.shape), dense)
 
     layout = fixed_layout(value) if is_guarded else None
-    if layout is None or value.is_neg() or not is_gapless(*layout):
+    if layout is None or has_lazy_sign(value) or not is_gapless(*layout):
         return read_any
-    shape = tuple(layout[0][axis] for axis in axes)
+    shape = tuple([*layout[0], 2][axis] for axis in axes)
     cached = lru_cache(CACHED_ADDRESSES)(lambda address: at(address, shape))
     return lambda tensor: cached(tensor.data_ptr())
 

@@ -297,7 +297,6 @@ def test_a_view_of_a_weight_needs_no_gradients(models):
     ("cause", "function", "x"),
     [
         ("linalg_eigh", lambda x: torch.linalg.eigh(x + 1)[0], torch.eye(3)),
-        ("complex64", lambda x: x * 2, torch.ones(2, dtype=torch.complex64)),
         ("meta", lambda x: x * 2, torch.ones(2, device="meta")),
     ],
 )

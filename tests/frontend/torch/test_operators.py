@@ -220,8 +220,6 @@ def test_a_bad_index_is_an_error():
 @pytest.mark.parametrize(
     ("case", "cause"),
     [
-        (lambda x: torch.fft.rfft(x), "a result with complex numbers"),
-        (lambda x: torch.fft.rfft(x).sin().real, "aten.sin.default with complex numbers"),
         (lambda table: table[1:].as_strided((99,), (1,)), "beyond its tensor"),
     ],
 )

@@ -16,10 +16,11 @@ import torch
 
 from tensel.error import UnsupportedError
 from tensel.frontend.torch.aliases import axes_by_stride, owner_of, storage_id, traced, written_by
+from tensel.frontend.torch.complex_values import order_of_pairs
 from tensel.frontend.torch.site import number_dtype
 from tensel.frontend.torch.symbols import formula_of
 from tensel.runtime.values.overlap import extent, may_repeat, may_share
-from tensel.runtime.values.torch_tensors import array_at, as_array, footprint
+from tensel.runtime.values.torch_tensors import array_at, as_array, footprint, has_lazy_sign
 
 # How many arrays are cached for one argument, by address. One graph may serve every layer of a
 # model, each with its own weights.
@@ -54,8 +55,8 @@ def reader(
     """
     if not isinstance(traced, torch.Tensor):
         return partial(np.array, dtype=number_dtype(traced))
-    axes, dtype = tuple(order or range(traced.ndim)), traced.dtype
-    if not is_guarded or (layout := fixed_layout(traced)) is None or traced.is_neg():
+    axes, dtype = order_of_pairs(order or range(traced.ndim), traced), traced.dtype
+    if not is_guarded or (layout := fixed_layout(traced)) is None or has_lazy_sign(traced):
         return lambda tensor: np.asarray(as_array(tensor).transpose(axes), order="C")
 
     @lru_cache(CACHED_ADDRESSES)

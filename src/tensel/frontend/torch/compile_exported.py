@@ -7,6 +7,9 @@ from typing import Any
 
 import torch
 
+from tensel.frontend.torch.aliases import traced
+from tensel.frontend.torch.assumptions import user_inputs
+from tensel.frontend.torch.complex_values import is_complex
 from tensel.frontend.torch.exported import Functional, Imported, functionalize, import_program
 from tensel.frontend.torch.graph import Output
 from tensel.ir import IRModule
@@ -50,14 +53,17 @@ def _convention(prepared: Functional, imported: Imported) -> Convention:
         written=tuple(imported.written),
         layouts=tuple(prepared.layouts),
         merged=tuple(prepared.merged),
+        complex_inputs=tuple(x.name for x in user_inputs(program) if is_complex(traced(x))),
     )
 
 
 def _returned(leaf: Any) -> str | tuple[Any]:
-    """Describes one leaf of the result: "tensor", "number", or a constant in a tuple of one."""
+    """Describes one leaf of the result: its kind, or a constant in a tuple of one."""
     if not isinstance(leaf, Output):
         return (leaf,)
-    return "tensor" if isinstance(leaf.source.meta["val"], torch.Tensor) else "number"
+    if is_complex(value := traced(leaf.source)):
+        return "complex"
+    return "tensor" if isinstance(value, torch.Tensor) else "number"
 
 
 def _nesting(structure: Any) -> Nesting:

@@ -269,7 +269,8 @@ def from_exported_program(
     It takes the tensors among the program's arguments, then with `keep_params_as_input` the
     weights, then the buffers that the program changes. It gives a tuple: the tensors among the
     results, then the new value of each input and buffer that is changed. Its constants are
-    copies of the weights. The last two arguments are TVM's, and change nothing.
+    copies of the weights. A complex tensor is a real one with a last axis for its two parts. The
+    last two arguments are TVM's, and change nothing.
     """
     prepared = functionalize(exported_program)
     # The module outlives this call, and PyTorch may free a weight's memory by resizing it. A weight

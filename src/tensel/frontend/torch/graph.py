@@ -18,6 +18,7 @@ from tensel.frontend.building.node import Node, shape_of
 from tensel.frontend.building.program import NeedsSpecialization, Program
 from tensel.frontend.building.refusals import Refusals, ValueUnavailable
 from tensel.frontend.torch.aliases import all_nodes
+from tensel.frontend.torch.complex_values import is_complex, order_of_pairs, parts_of
 from tensel.frontend.torch.guards import expression_of, stated_name, text_of
 from tensel.frontend.torch.schemas import convert, converter_of, shown
 from tensel.frontend.torch.site import Site, dtype_name, number_dtype
@@ -102,7 +103,9 @@ def import_graph(
         for output in outputs:
             site = Site(program, output.source, shared.symbols)
             value = site.operand(values[output.source])  # A number becomes a tensor of rank 0.
-            found.append(site.emit(op.permute_dims(value, output.order) if output.order else value))
+            if output.order:
+                value = op.permute_dims(value, order_of_pairs(output.order, site.expected))
+            found.append(site.emit(value))
         result = builder.emit(relax.Tuple(found) if as_tuple else found[0])
     attrs = {"output_names": [each.name for each in outputs]}
     return program.finish(list(params.variables.values()), bindings, result, attrs)
@@ -149,8 +152,7 @@ class _Import(NamedTuple):
         for node in graph.graph.nodes:
             if node.op not in ("placeholder", "output"):
                 with suppress(ValueUnavailable), self.refusals.at(f"node {node.name!r}"):
-                    args, kwargs = _read((node.args, node.kwargs), values)
-                    values[node] = self._value(graph, node, args, kwargs)
+                    values[node] = self._value(graph, node, values)
                 if node not in values:
                     refused.append(node)
                     if stand_in is not None:
@@ -159,14 +161,18 @@ class _Import(NamedTuple):
         return refused
 
     def _value(
-        self, graph: torch.fx.GraphModule, node: torch.fx.Node, args: Any, kwargs: Any
+        self, graph: torch.fx.GraphModule, node: torch.fx.Node, values: Mapping[torch.fx.Node, Any]
     ) -> Any:
         if node.op == "get_attr":
             held = torch.fx.graph_module._get_attr(graph, node.target)
             is_weight = isinstance(held, torch.Tensor)
             return relax.Constant(on_host(held)) if is_weight else _Subgraph(self, held)
         site = Site(self.program, node, self.symbols)
-        result = convert(site, args, kwargs)
+        operands = {each: _read(each, values) for each in node.all_input_nodes}
+        if isinstance(node.target, torch._ops.OpOverload):
+            for each in filter(lambda x: is_complex(x.meta.get("val")), node.all_input_nodes):
+                operands[each] = parts_of(site, operands[each])
+        result = convert(site, *_read((node.args, node.kwargs), operands))
         # Of several results, emit only those that something reads.
         if isinstance(result, list) and all(user.target is operator.getitem for user in node.users):
             read = {user.args[1] for user in node.users}
@@ -187,9 +193,9 @@ class _Import(NamedTuple):
         if not isinstance(expected, torch.Tensor) or value is None:
             return value
         check_plain(expected)
-        value = site.operand(value, dtype_name(expected.dtype))
+        value = site.operand(value, dtype_name(expected.dtype.to_real()))
         value = site.with_plain_shape(value)
-        shape = shape_of(value)
+        shape = _shape_as_traced(value, expected)
         if len(shape) != expected.ndim:
             raise InternalError(f"{site.source.target} gave rank {len(shape)}, not {expected.ndim}")
         for size, dim in zip(map(formula_of, expected.shape), shape, strict=True):
@@ -198,6 +204,11 @@ class _Import(NamedTuple):
             if is_symbol(size):
                 self.symbols.learn(size, dim)
         return value
+
+
+def _shape_as_traced(value: Expr, traced: torch.Tensor) -> Sequence[PrimExpr]:
+    """A value's shape, without the axis of the parts if it stands for a complex tensor."""
+    return shape_of(value)[:-1] if traced.is_complex() else shape_of(value)
 
 
 def _read(arguments: Any, values: Mapping[torch.fx.Node, Any]) -> Any:
@@ -219,7 +230,7 @@ class _Subgraph(NamedTuple):
         for node, value in values.items():
             traced = node.meta.get("val")
             if isinstance(traced, torch.Tensor):
-                for size, dim in zip(traced.shape, shape_of(value), strict=True):
+                for size, dim in zip(traced.shape, _shape_as_traced(value, traced), strict=True):
                     inner.symbols.learn(size, dim)
             elif isinstance(traced, torch.SymInt) and isinstance(value, PrimExpr):
                 inner.symbols.learn(traced, value)
@@ -245,22 +256,24 @@ class _Parameters:
                     self._dim(each.name, axis, size)
         for node, each in inputs:
             with shared.refusals.at(f"input {each.name!r}"):
-                self.variables[node] = relax.Var(each.name, self._info(each, node))
+                self.variables[node] = relax.Var(each.name, self._info(each, node.meta.get("val")))
 
-    def _info(self, given: Input, node: torch.fx.Node) -> relax.TensorStructInfo:
-        if isinstance(traced := node.meta.get("val"), _NUMBERS):
+    def _info(self, given: Input, traced: Any) -> relax.TensorStructInfo:
+        if isinstance(traced, _NUMBERS):
             return relax.TensorStructInfo([], number_dtype(traced))
         if not isinstance(traced, torch.Tensor):
             raise UnsupportedError(f"a value of type {type(traced).__name__}")
         check_plain(traced)
         axes = given.order or range(traced.ndim)
         dims = [self._dim(given.name, axis, traced.shape[axis]) for axis in axes]
-        return relax.TensorStructInfo(dims, dtype_name(traced.dtype))
+        parts = [2] if traced.is_complex() else []
+        return relax.TensorStructInfo([*dims, *parts], dtype_name(traced.dtype.to_real()))
 
     def stand_in(self, node: torch.fx.Node) -> Any:
         """An unbound variable for a refused node, with which the import finds further refusals."""
-        variable = relax.Var(node.name, self._info(Input(node.name), node))
-        if isinstance(traced := node.meta["val"], torch.Tensor | torch.SymFloat):
+        traced = node.meta.get("val")
+        variable = relax.Var(node.name, self._info(Input(node.name), traced))
+        if isinstance(traced, torch.Tensor | torch.SymFloat):
             return variable
         number = tir.Var(node.name, number_dtype(traced))
         if isinstance(traced, torch.SymInt):
@@ -283,7 +296,7 @@ class _Parameters:
             if node in self.variables:
                 values[node] = self.variables[node]
                 if each.order:
-                    back = inverse_permutation(each.order)
+                    back = inverse_permutation(order_of_pairs(each.order, traced))
                     values[node] = site.emit(op.permute_dims(values[node], back))
                 if isinstance(traced, torch.SymBool):
                     values[node] = site.single(values[node], "a condition").astype("bool")

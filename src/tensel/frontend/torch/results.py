@@ -27,12 +27,25 @@ from tensel.frontend.torch.aliases import is_transformed, owner_of, storage_id, 
 from tensel.frontend.torch.graph import placeholders, results
 from tensel.frontend.torch.symbols import formula_of
 from tensel.runtime.values.overlap import extent
-from tensel.runtime.values.torch_tensors import as_array
+from tensel.runtime.values.torch_tensors import as_array, with_lazy_signs
 
 # A call's values are its arguments, then what the graph computed, then the views made so far.
 Values = list[Any]
 # Computes a tensor's sizes, strides and offset from the values of a call.
 Layout = Callable[[Values], tuple[tuple[int, ...], tuple[int, ...], int]]
+# Whether a tensor is conjugated lazily, and whether it is negated lazily.
+Signs = tuple[bool, bool]
+
+
+def _signs_of(tensor: torch.Tensor) -> Signs:
+    return tensor.is_conj(), tensor.is_neg()
+
+
+def _signed(tensor: torch.Tensor, signs: Signs) -> torch.Tensor:
+    """A view of the same memory that has these lazy signs."""
+    is_conj, is_neg = signs
+    tensor = tensor if tensor.is_conj() == is_conj else tensor.conj()
+    return tensor if tensor.is_neg() == is_neg else tensor._neg_view()
 
 
 class _Owner(NamedTuple):
@@ -40,9 +53,12 @@ class _Owner(NamedTuple):
 
     place: int
     layout: Layout
+    signs: Signs
 
     def restore_layout(self, values: Values) -> None:
-        """Gives the tensor its traced strides and offset, by a copy if necessary."""
+        """Gives the tensor its traced strides, offset and lazy signs, by a copy if necessary."""
+        if any(self.signs):
+            values[self.place] = with_lazy_signs(values[self.place], *self.signs)
         tensor, (sizes, strides, offset) = values[self.place], self.layout(values)
         if tensor.stride() == strides and not offset:
             return
@@ -51,8 +67,10 @@ class _Owner(NamedTuple):
             tensor.as_strided_(sizes, strides)
             return
         memory = tensor.new_zeros(offset + extent(sizes, strides))
-        values[self.place] = memory.as_strided_(sizes, strides, offset)
-        if tensor.is_cuda or tensor.requires_grad:
+        memory = values[self.place] = _signed(
+            memory.as_strided_(sizes, strides, offset), self.signs
+        )
+        if tensor.is_cuda or tensor.requires_grad or any(self.signs):
             # `copy_` refuses a target that repeats its elements along an axis.
             once = tuple(slice(None if stride else 1) for stride in strides)
             memory[once].copy_(tensor[once])
@@ -69,6 +87,7 @@ class _View(NamedTuple):
     base: int
     layout: Layout
     dtype: torch.dtype
+    signs: Signs
     # Whether autograd tracks the result as a view, and whether it is detached from the base.
     is_tracked: bool
     is_detached: bool
@@ -78,11 +97,11 @@ class _View(NamedTuple):
         offset = (base.storage_offset() * base.itemsize + distance) // self.dtype.itemsize
         if base.dtype != self.dtype:
             empty = base.new_empty(0, dtype=self.dtype)
-            return empty.set_(base.untyped_storage(), offset, sizes, strides)
+            return _signed(empty.set_(base.untyped_storage(), offset, sizes, strides), self.signs)
         if self.is_detached:
             base = base.detach()
         with torch.set_grad_enabled(torch.is_grad_enabled() and not base.requires_grad):
-            view = base.as_strided(sizes, strides, offset)
+            view = _signed(base.as_strided(sizes, strides, offset), self.signs)
         return view if self.is_tracked else view.detach()
 
 
@@ -143,16 +162,16 @@ class Results:
             if storage_id(base) in self._owners:
                 raise UnsupportedError("an operator whose results share new memory")
             self._owners[storage_id(base)] = _Owner(
-                place, self._layout(base, base.storage_offset())
+                place, self._layout(base, base.storage_offset()), _signs_of(base)
             )
         if value is base:
             return False, place
-        if (value.is_neg(), value.is_conj()) != (base.is_neg(), base.is_conj()):
-            raise UnsupportedError("a result that is a conjugate view")
         start, own = (each.storage_offset() * each.itemsize for each in (base, value))
         is_detached = base.requires_grad and not value.requires_grad
         layout = self._layout(value, own - start)
-        self._views[id(value)] = _View(place, layout, value.dtype, value._is_view(), is_detached)
+        self._views[id(value)] = _View(
+            place, layout, value.dtype, _signs_of(value), value._is_view(), is_detached
+        )
         return True, id(value)
 
     def _place(self, value: Any) -> int:

@@ -16,9 +16,10 @@ from tensel.frontend.building.program import Program
 from tensel.frontend.torch.casts import converted, is_short_float
 from tensel.frontend.torch.symbols import Symbols
 from tensel.ir import dtype as dtypes
-from tensel.relax import Constant, Expr, op
+from tensel.relax import Constant, Expr, Var, op
 from tensel.relax.expr import static_shape
 from tensel.relax.op.shape_rules import normalize_axis
+from tensel.relax.op.terms import Term, typed_term
 from tensel.relax.struct_info import Dims
 from tensel.tir.expr import PrimExpr
 
@@ -65,9 +66,12 @@ class Site(Node):
 
     @property
     def dtype(self) -> str:
-        """The dtype of the result, or of the first if there are several. It may be a number."""
+        """The dtype of the result, or of the first if there are several. It may be a number.
+
+        For a complex result, it is the dtype of the parts.
+        """
         if isinstance(self._first, torch.Tensor):
-            return dtype_name(self._first.dtype)
+            return dtype_name(self._first.dtype.to_real())
         return number_dtype(self._first)
 
     @property
@@ -86,9 +90,13 @@ class Site(Node):
         """An argument as PyTorch traced it."""
         return torch.fx.node.map_arg(self.source.args[position], lambda each: each.meta["val"])
 
-    def operand(self, value: Operand, dtype: str | None = None) -> Expr:
+    def operand(self, value: Operand | Term, dtype: str | None = None) -> Expr:
         """A tensor or a number as a tensor, by default in the dtype of the result."""
         dtype = dtype or self.dtype
+        if isinstance(value, Term):
+            self.emit_requirements()
+            is_bound = isinstance(value.expr, Var | Constant)
+            value = value.expr if is_bound else self.builder.emit(value.expr)
         if isinstance(value, Expr):
             return self.emit(converted(self, self.emit(value), dtype))
         if dtypes.is_narrow(dtype):
@@ -107,6 +115,10 @@ class Site(Node):
         """
         is_whole = isinstance(value, Expr) and bool(shape_of(self.emit(value)))
         return self.operand(self.operand(value) if is_whole else value, self.working)
+
+    def term(self, value: Operand | Term, dtype: str | None = None) -> Term:
+        """An operand that takes Python's arithmetic, by default in the `working` dtype."""
+        return typed_term(self.operand(value, dtype or self.working))
 
     def axis(self, x: Expr, dim: int) -> int:
         """An axis as a non-negative number. As in PyTorch, a scalar accepts the axes 0 and -1."""

@@ -1,6 +1,7 @@
 """NumPy arrays that view the memory of PyTorch's tensors.
 
-`Tensor.numpy` is not used: after it, the tensor's storage can never be resized.
+`Tensor.numpy` is not used: after it, the tensor's storage can never be resized. A complex
+tensor is viewed as its pairs: real numbers, with a last axis for the two parts.
 """
 
 from __future__ import annotations
@@ -50,7 +51,9 @@ def array_at(
     owner: object = None,
 ) -> np.ndarray:
     """A view of `address`, with strides in elements. It keeps `owner` alive, and nothing else."""
-    element = element_dtype(dtype)
+    if dtype.is_complex:
+        shape, strides = [*shape, 2], [*(2 * stride for stride in strides), 1]
+    element = element_dtype(dtype.to_real())
     if 0 in shape:
         return np.empty(shape, element)
     check_address(address, shape)
@@ -64,6 +67,23 @@ def array_at(
     return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner)).view(element)
 
 
+def has_lazy_sign(tensor: torch.Tensor) -> bool:
+    """Whether a tensor's elements are the negatives or the conjugates of what its memory holds."""
+    return bool(tensor.is_neg() or tensor.is_conj())
+
+
+def with_lazy_signs(tensor: torch.Tensor, is_conj: bool, is_neg: bool) -> torch.Tensor:
+    """The same elements, conjugated or negated lazily. `tensor` has no lazy sign itself."""
+    tensor = tensor.conj_physical().conj() if is_conj else tensor
+    return tensor.neg()._neg_view() if is_neg else tensor
+
+
+def as_real_tensor(tensor: torch.Tensor) -> torch.Tensor:
+    """A tensor without gradient or lazy sign, and for a complex one its pairs."""
+    plain = tensor.detach().resolve_conj().resolve_neg()
+    return torch.view_as_real(plain) if plain.is_complex() else plain
+
+
 def as_array(tensor: torch.Tensor) -> np.ndarray:
     """An array that views the tensor's memory. It is valid until the storage is resized.
 
@@ -72,7 +92,7 @@ def as_array(tensor: torch.Tensor) -> np.ndarray:
     check_plain(tensor)
     if tensor.is_cuda:
         raise UnsupportedError("a tensor on the GPU, where one on the CPU is needed")
-    if tensor.is_neg() or tensor.is_conj():
+    if has_lazy_sign(tensor):
         tensor = tensor.resolve_conj().resolve_neg()
     layout = tensor.shape, tensor.stride(), tensor.dtype
     return array_at(*layout, tensor.data_ptr(), tensor.untyped_storage())

@@ -14,6 +14,8 @@ list if there are several results:
   keyword-only parameter receives the argument of its name. A call that sets an argument for which
   the converter has no parameter is refused, unless it changes no value, as `device` does.
 - A tensor arrives as an `Expr`, and a symbolic integer as a `PrimExpr`.
+- `site.term` gives an operand as a `Term`, which takes Python's arithmetic. A result may be one.
+- A call with complex numbers goes to the package `complex_numbers` instead.
 - The importer casts each result to the dtype that PyTorch traced, and checks its rank and its
   constant sizes. Of several results, it emits only those that the graph reads.
 
