@@ -8,55 +8,24 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Container, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch._functorch._aot_autograd import descriptors
-from torch.fx import GraphModule, Node
+from torch.fx import GraphModule
 
 from tensel.error import UnsupportedError
 from tensel.frontend.torch.arguments import Overlaps
 from tensel.frontend.torch.graph import RefusedNodes, placeholders, results
 from tensel.frontend.torch.symbols import formula_of
 from tensel.ir.garbage_collection import collecting_rarely
-from tensel.torch_backend import gpu, parts
+from tensel.torch_backend import cuts, gpu, parts
 from tensel.torch_backend.compiled_part import CallDeclined, CompiledPart
+from tensel.torch_backend.plan import Plan, Run
 
 # The results that a forward graph gives the user. The rest are saved for the backward graph, or
 # copied into arguments.
 _RETURNED = descriptors.PlainAOTOutput, descriptors.IntermediateBaseAOTOutput
-
-_Run = Callable[[list[Any]], Sequence[Any]]
-
-
-class _Step(NamedTuple):
-    """Runs one part. The lists are positions among the values of a call."""
-
-    run: _Run
-    inputs: list[int]
-    outputs: list[int]
-    # The values that no later step reads, so their memory can be freed.
-    dead: list[int]
-
-
-class _Plan(NamedTuple):
-    """A call's values are its arguments and then `others`: constants, and room for the steps'."""
-
-    others: list[Any]
-    steps: list[_Step]
-    results: list[int]
-
-    def run(self, args: list[Any]) -> list[Any]:
-        values = args + self.others
-        if len(self.steps) > 1:
-            args.clear()  # AOTAutograd holds saved tensors only in this list.
-        for step in self.steps:
-            found = step.run([values[place] for place in step.inputs])
-            for place, value in zip(step.outputs, found, strict=True):
-                values[place] = value
-            for place in step.dead:
-                values[place] = None
-        return [values[place] for place in self.results]
 
 
 class CompiledGraph:
@@ -82,7 +51,6 @@ class CompiledGraph:
         self._uses_gpu, target = gpu.uses_gpu(graph), str(options.get("target", "cuda"))
         if self._uses_gpu and not target.startswith("cuda"):
             raise UnsupportedError(f"it has tensors on a GPU, and the target is {target}")
-        self._written = {self._arguments[position] for position in written}
         self._overlaps = Overlaps([x.meta.get("val") for x in self._arguments], written)
         # PyTorch passes overlapping arguments without a common base as their whole storage. In
         # inference mode it may have traced that with another length.
@@ -92,11 +60,16 @@ class CompiledGraph:
             if isinstance(node.meta.get("desc"), descriptors.SyntheticBaseAOTInput)
             and isinstance(length := formula_of(node.meta["val"].numel()), int)
         }
-        described = zip(results(graph), graph.graph.output_node().meta["desc"], strict=True)
+        described = list(zip(results(graph), graph.graph.output_node().meta["desc"], strict=True))
+        # For each argument that is written to, its new value.
+        changes = (
+            x for x, kind in described if isinstance(kind, descriptors.InputMutationAOTOutput)
+        )
+        self._new_values = {self._arguments[at]: x for at, x in zip(written, changes, strict=True)}
         self._resizable = {
             node for node, kind in described if isinstance(kind, _RETURNED) and kind not in tracked
         }
-        self._plan: _Plan | None = None
+        self._plan: Plan | None = None
 
     def __call__(self, args: list[Any]) -> list[Any]:
         self._check(args)
@@ -107,7 +80,7 @@ class CompiledGraph:
     def _check(self, args: Sequence[Any]) -> None:
         if self._uses_gpu and torch.cuda.is_current_stream_capturing():
             raise CallDeclined("PyTorch is capturing a CUDA graph")
-        if self._written and self._overlaps.found_in(args):
+        if self._new_values and self._overlaps.found_in(args):
             raise CallDeclined("it writes to an argument that overlaps itself or another")
         if self._storage_lengths and any(
             args[position].numel() != length for position, length in self._storage_lengths.items()
@@ -117,12 +90,15 @@ class CompiledGraph:
             )
 
     @collecting_rarely()
-    def _first_plan(self, args: list[Any]) -> _Plan:
+    def _first_plan(self, args: list[Any]) -> Plan:
+        if self._is_backward:
+            ends = cuts.in_backward_pass(self._graph)
+        else:
+            ends = cuts.in_update(self._graph, self._new_values.values())
         whole = parts.whole(self._graph)
         compiled, refused = self._compiled(whole), frozenset[str]()
-        cuts = parts.cuts_to_free_memory(self._graph) if self._is_backward else []
         try:
-            compiled.check_import(args) if cuts else compiled.prepare(args)
+            (compiled.check_import if ends else compiled.prepare)(args)
         except RefusedNodes as error:
             refused = error.names
             if not self._is_backward and not parts.computes_without(self._graph, refused):
@@ -132,12 +108,14 @@ class CompiledGraph:
             if not self._is_backward:
                 raise
             self._report([str(error)])
-            return self._plan_for([whole], [_in_pytorch(whole.graph)])
-        if not refused and not cuts:
+            return Plan(self._graph, [whole], [_in_pytorch(whole.graph)])
+        if not refused and not ends:
             run = _WithoutWayBack(compiled, whole.graph, self._report)
-            return self._plan_for([whole], [run if self._is_backward else compiled])
-        pieces = parts.split(self._graph, refused, cuts)
-        return self._plan_for(pieces, list(map(self._runner, pieces)))
+            return Plan(self._graph, [whole], [run if self._is_backward else compiled])
+        pieces = parts.split(self._graph, refused, ends)
+        runs = list(map(self._runner, pieces))
+        # PyTorch's parts may return views of arguments, which an early write would change.
+        return Plan(self._graph, pieces, runs, None if refused else self._new_values)
 
     def _report(self, features: Sequence[str]) -> None:
         if new := [each for each in features if each not in self._reported]:
@@ -146,23 +124,7 @@ class CompiledGraph:
             message = f"Tensel leaves part of {whose} to PyTorch: {'; '.join(new)}"
             warnings.warn(message, stacklevel=1)
 
-    def _plan_for(self, pieces: Sequence[parts.Part], runs: Sequence[_Run]) -> _Plan:
-        computed = [node for part in pieces for node in part.outputs]
-        places = {node: place for place, node in enumerate(self._arguments + computed)}
-        others, returned = [None] * len(computed), []
-        for result in results(self._graph):
-            is_node = isinstance(result, Node)
-            returned.append(places[result] if is_node else len(self._arguments) + len(others))
-            others += [] if is_node else [result]
-        steps, live = list[_Step](), set(returned)
-        for part, run in zip(reversed(pieces), reversed(runs), strict=True):
-            inputs, outputs = ([places[x] for x in each] for each in (part.inputs, part.outputs))
-            dead = [] if part is pieces[-1] else [each for each in inputs if each not in live]
-            steps.insert(0, _Step(run, inputs, outputs, dead))
-            live.update(inputs)
-        return _Plan(others, steps, returned)
-
-    def _runner(self, part: parts.Part) -> _Run:
+    def _runner(self, part: parts.Part) -> Run:
         """Once an earlier part has run, there is no way back to the graph that Dynamo captured."""
         if not part.is_compiled:
             return _in_pytorch(part.graph)
@@ -174,12 +136,12 @@ class CompiledGraph:
             part.graph,
             self._options,
             is_guarded=[x.op == "placeholder" and not self._is_backward for x in part.inputs],
-            may_freeze=[x.op == "placeholder" and x not in self._written for x in part.inputs],
+            may_freeze=[x.op == "placeholder" and x not in self._new_values for x in part.inputs],
             is_returned=[node in self._resizable for node in part.outputs],
         )
 
 
-def _in_pytorch(graph: GraphModule) -> _Run:
+def _in_pytorch(graph: GraphModule) -> Run:
     forward = parts.for_any_strides(graph).forward
     return lambda args: forward(*args)
 
@@ -190,7 +152,7 @@ class _WithoutWayBack:
     def __init__(
         self, compiled: CompiledPart, graph: GraphModule, report: Callable[[Sequence[str]], None]
     ) -> None:
-        self._run: _Run = compiled
+        self._run: Run = compiled
         self._graph, self._report = graph, report
 
     def __call__(self, args: list[Any]) -> Sequence[Any]:

@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 import torch
 from torch.fx import GraphModule, Node
-from torch.fx.experimental.symbolic_shapes import free_symbols, optimization_hint
+from torch.fx.experimental.symbolic_shapes import free_symbols
 
-from tensel.frontend.torch.aliases import traced
+from tensel.frontend.torch.aliases import producer, traced
 from tensel.frontend.torch.subgraphs import subgraph
 from tensel.frontend.torch.symbols import formula_of, is_symbol
 
 aten = torch.ops.aten
 _COPIES = aten.clone.default, aten._unsafe_view.default
-# Each part is a model of its own, so more would take longer to compile, for little gain.
-_BACKWARD_PARTS, _LEAST_BYTES_TO_FREE = 6, 64 << 20
 
 
 class Part(NamedTuple):
@@ -38,25 +35,6 @@ def whole(module: GraphModule) -> Part:
     return Part(subgraph(module, inputs, calls, outputs), inputs, outputs, True)
 
 
-def cuts_to_free_memory(backward: GraphModule) -> list[Node]:
-    """The calls after which a backward graph should be cut, if any.
-
-    A model holds its inputs until it returns. In parts, the gradients of the early layers reuse
-    the memory of what was saved for the late ones.
-    """
-    gradients = set(backward.graph.output_node().all_input_nodes)
-    inputs = backward.graph.find_nodes(op="placeholder")
-    saved = sum(_bytes(x) for x in inputs if not x.name.startswith("primals"))
-    total, done, cuts = sum(map(_bytes, gradients)), 0, []
-    if min(saved, total) < max(saved // 4, _LEAST_BYTES_TO_FREE):
-        return []
-    for node in filter(gradients.__contains__, backward.graph.nodes):
-        if (done := done + _bytes(node)) >= total // _BACKWARD_PARTS:
-            cuts.append(_call_of(node))
-            done = 0
-    return cuts
-
-
 def computes_without(module: GraphModule, refused: Collection[str]) -> bool:
     """Whether anything is left to compile."""
     return any(is_compiled for _, is_compiled in _runs(module, refused, ()))
@@ -70,7 +48,7 @@ def _runs(
     calls: dict[Node, list[Node]] = {}  # Each call with those that pick out its results.
     for node in module.graph.nodes:
         if node.op.startswith("call") or (node.op == "get_attr" and node in results):
-            calls.setdefault(_call_of(node), []).append(node)
+            calls.setdefault(producer(node), []).append(node)
     runs: list[tuple[list[Node], bool]] = []
     is_cut = True
     for call, nodes in calls.items():
@@ -79,6 +57,8 @@ def _runs(
             runs.append(([], is_accepted))
         runs[-1][0].extend(nodes)
         is_cut = call in cuts
+    if not refused:
+        return runs
     return [(nodes, is_accepted and any(map(_computes, nodes))) for nodes, is_accepted in runs]
 
 
@@ -118,18 +98,6 @@ def for_any_strides(graph: GraphModule) -> GraphModule:
             node.target = aten.reshape.default
     graph.recompile()
     return graph
-
-
-def _bytes(node: Node) -> int:
-    value = traced(node)
-    is_tensor = isinstance(value, torch.Tensor)
-    return optimization_hint(value.numel(), fallback=0) * value.itemsize if is_tensor else 0
-
-
-def _call_of(node: Node) -> Node:
-    while node.target is operator.getitem:
-        node = node.all_input_nodes[0]
-    return node
 
 
 def _computes(node: Node) -> bool:

@@ -11,7 +11,7 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 from tensel.runtime.model import Model
-from tensel.torch_backend import parts
+from tensel.torch_backend import cuts
 
 pytestmark = pytest.mark.filterwarnings("error:Tensel leaves")
 
@@ -294,9 +294,13 @@ OPTIMIZERS = {
 }
 
 
+@pytest.mark.parametrize("in_parts", [True, False])
 @pytest.mark.parametrize("name", OPTIMIZERS)
 @pytest.mark.sampled
-def test_a_compiled_optimizer_step(name):
+def test_a_compiled_optimizer_step(name, in_parts, monkeypatch):
+    if in_parts:
+        monkeypatch.setattr(cuts, "_LEAST_BYTES_TO_FREE", 1)
+
     def train(wrap):
         torch.manual_seed(0)
         weights = leaves((3, 5), 7, ())
@@ -313,7 +317,7 @@ def test_a_compiled_optimizer_step(name):
 
 
 def test_a_large_backward_pass_lets_go_of_saved_tensors_on_its_way(monkeypatch):
-    monkeypatch.setattr(parts, "_LEAST_BYTES_TO_FREE", 0)
+    monkeypatch.setattr(cuts, "_LEAST_BYTES_TO_FREE", 0)
     module = nn.Sequential(*(nn.Sequential(nn.Linear(16, 16), nn.Tanh()) for _ in range(6)))
     compiled, (x,) = fast(module, dynamic=True), leaves((20, 16))
     agrees(module, x, compiled=compiled)
@@ -340,3 +344,17 @@ def test_results_that_are_equal_share_no_memory():
 
     args = leaves((3, 4))
     assert len({each.data_ptr() for each in (*fast(function)(*args), *args)}) == 5
+
+
+def test_an_update_in_parts_overwrites_no_argument_that_is_still_needed(monkeypatch):
+    def update(a, b, c):
+        first, turned = a.clone(), b.t().clone()
+        a.copy_(b)
+        b.mul_(c)
+        c.copy_(first.add(turned))
+
+    monkeypatch.setattr(cuts, "_LEAST_BYTES_TO_FREE", 1)
+    found = [torch.randn(3, 3) for _ in range(3)]
+    update(*(wanted := copy.deepcopy(found)))
+    fast(update)(*found)
+    assert_close(found, wanted)
