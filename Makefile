@@ -77,7 +77,7 @@ bench-page: $(VENV)/.installed-bench
 
 bench-all: $(VENV)/.installed-bench
 	for each in speed real operators trees decoder pinned threads scaling call cold starts growth warm shipped \
-		memory attention variety pytorch retrace generate \
+		memory attention variety pytorch retrace training generate \
 		"precision bfloat16" "precision int8" emulated quantized embeddings; do \
 		echo && $(BIN)/python -m benchmarks $$each || exit; \
 	done

@@ -29,14 +29,16 @@ def network(model: str, dropout: float) -> Any:
     import transformers as hf
 
     torch.manual_seed(0)
+    # Left open, the first step would set this, and the second be compiled again.
+    task = {"problem_type": "single_label_classification"}
     if model == "BERT":
         rates = {"hidden_dropout_prob": dropout, "attention_probs_dropout_prob": dropout}
-        return hf.BertForSequenceClassification(hf.BertConfig(**rates))
+        return hf.BertForSequenceClassification(hf.BertConfig(**rates, **task))
     if model == "GPT-2":
         rates = dict.fromkeys(["resid_pdrop", "embd_pdrop", "attn_pdrop"], dropout)
         return hf.GPT2LMHeadModel(hf.GPT2Config(use_cache=False, **rates))
     stages = {"depths": [2] * 4, "hidden_sizes": [64, 128, 256, 512], "layer_type": "basic"}
-    return hf.ResNetForImageClassification(hf.ResNetConfig(num_labels=1000, **stages))
+    return hf.ResNetForImageClassification(hf.ResNetConfig(num_labels=1000, **stages, **task))
 
 
 def batch(model: str) -> Arrays:

@@ -6,7 +6,8 @@ Models arrive as FX graphs by two routes: a program of `torch.export` (`exported
 1. The graph still has views and in-place writes. `retracing` and `storage` rewrite it, so that it
    keeps the meaning it has in eager PyTorch through the next step. `aliases` is their analysis.
 2. PyTorch functionalises the graph, which removes the writes, and decomposes every ATen operator
-   that has no converter (`schemas.decompositions`).
+   that has no converter (`schemas.decompositions`). For training it also traces the backward
+   pass, in which `whole_gradients` restates some operators.
 3. `graph.import_graph` declares the parameters, maps PyTorch's symbolic sizes to symbolic
    dimensions (`symbols`), and calls each node's converter with a `site.Site`. What an export
    assumed of the sizes becomes run-time checks (`guards`, `assumptions`).

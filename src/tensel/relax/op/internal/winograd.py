@@ -44,7 +44,7 @@ def _with_roots(roots: Sequence[float]) -> list[float]:
 # B^T, A^T and G.
 INPUT_TRANSFORM = [_with_roots([q for q in POINTS if q != p]) for p in (*POINTS, math.inf)]
 OUTPUT_TRANSFORM = [[*(p**i for p in POINTS), int(i == OUTPUTS - 1)] for i in range(OUTPUTS)]
-_FILTER_TRANSFORM = [
+_FILTER_TRANSFORM: list[list[float]] = [
     *([p**i / math.prod(p - q for q in POINTS if q != p) for i in range(3)] for p in POINTS),
     [0, 0, 1],
 ]
