@@ -148,3 +148,17 @@ def test_batches_of_tiny_matrices():
     a, b = normal(101, 3, 4), normal(101, 4, 2, seed=1)
     assert "tile_" not in show(module, "loops")
     assert_close(simulated(module, "host")(a, b), a.astype(np.float64) @ b)
+
+
+@pytest.mark.parametrize("target", runnable_targets())
+@pytest.mark.sampled
+def test_a_large_transposed_left_operand_is_copied(target):
+    def body(a, b):
+        return op.matmul(op.permute_dims(a, [0, 2, 1]), b)
+
+    module = graph(body, a=tensor(2, k, 530), b=tensor(2, k, 260))
+    assert "transpose_" in show(module, "loops", target)
+    model = tensel.compile(module, target)
+    for depth in 0, 1, 67:
+        a, b = normal(2, depth, 530), normal(2, depth, 260, seed=1)
+        assert_close(model(a, b), a.swapaxes(1, 2) @ b)

@@ -150,7 +150,7 @@ class TemplateNest(NestBuilder):
     def __init__(self, target: Target, add_function: AddFunction) -> None:
         super().__init__()
         self.target = target
-        self._add_function = add_function
+        self.add_function = add_function
         self._analyzer = Analyzer()
 
     def settled(self, expr: PrimExpr) -> PrimExpr:
@@ -186,7 +186,7 @@ class TemplateNest(NestBuilder):
     ) -> None:
         """Adds `callee` to the module and calls it. `origins` are its buffers' first elements."""
         arguments = [*map(address, origins), *(as_expr(each, "int64") for each in scalars)]
-        self.evaluate(tir.Call("int32", self._add_function(callee, name), arguments))
+        self.evaluate(tir.Call("int32", self.add_function(callee, name), arguments))
 
 
 def call_micro_kernel(
