@@ -108,7 +108,7 @@ def _compile_through_aten(
     def partition(*args: Any, **kwargs: Any) -> Any:
         nonlocal is_training
         is_training = True
-        return training.partition(*args, **kwargs)
+        return training.partition(examples, *args, **kwargs)
 
     may_train = any(getattr(traced(node), "grad_fn", None) for node in graph.graph.nodes)
     trace = aot_autograd(

@@ -7,7 +7,7 @@ it, and then chooses the memory layout of what is saved.
 from __future__ import annotations
 
 import operator
-from collections.abc import Container, Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -35,9 +35,12 @@ SETTINGS = {
 }
 
 
-def partition(joint: GraphModule, inputs: Any, **options: Any) -> tuple[GraphModule, GraphModule]:
+def partition(
+    examples: Sequence[Any], joint: GraphModule, inputs: Any, **options: Any
+) -> tuple[GraphModule, GraphModule]:
+    """`examples` are the arguments that Dynamo captured. The rest is AOTAutograd's interface."""
     restate_gradients(joint)
-    _save_no_more_arguments_than_eager(joint, options.get("static_lifetime_input_indices") or ())
+    _save_no_more_arguments_than_eager(joint, examples)
     for node in joint.graph.nodes:
         if node.target is aten.detach.default:  # The partitioner does not count it as a view.
             node.target = aten.alias.default
@@ -48,18 +51,21 @@ def partition(joint: GraphModule, inputs: Any, **options: Any) -> tuple[GraphMod
     return forward, backward
 
 
-def _save_no_more_arguments_than_eager(joint: GraphModule, of_module: Container[int]) -> None:
+def _save_no_more_arguments_than_eager(joint: GraphModule, examples: Sequence[Any]) -> None:
     """Forbids computing a value again from an argument that may have changed by then.
 
-    A program may overwrite any argument that eager PyTorch does not save. `of_module` has the
-    positions of a module's own tensors. Its parameters change only after the backward pass, unless
-    this graph writes to them.
+    A program may overwrite any argument that eager PyTorch does not save. Parameters change only
+    after the backward pass, unless this graph writes to them.
     """
     descriptions = joint.graph.output_node().meta["desc"]
     written = [getattr(each, "mutated_input", None) for each in descriptions]
-    for position, node in enumerate(placeholders(joint)):
-        is_parameter = position in of_module and traced(node).requires_grad
-        if not is_parameter or node.meta["desc"] in written:
+    steady = {
+        descriptors.PlainAOTInput(position)
+        for position, each in enumerate(examples)
+        if isinstance(each, torch.nn.Parameter)
+    }.difference(written)
+    for node in placeholders(joint):
+        if node.meta["desc"] not in steady:
             readers = list(_readers(node))
             if not any(each.meta.get("partitioner_tag") == "is_backward" for each in readers):
                 for each in readers:  # A checkpointed call has a policy already.

@@ -230,6 +230,12 @@ def test_a_checkpoint_saves_only_its_inputs():
     assert saved_bytes(fast(block), x, w) > 2 * x.nbytes
 
 
+def test_an_activation_after_a_norm_is_computed_again_and_not_saved():
+    module = nn.Sequential(nn.Conv2d(4, 4, 1), nn.BatchNorm2d(4), nn.ReLU(), nn.Conv2d(4, 4, 1))
+    x = torch.randn(2, 4, 16, 16)
+    assert 2 * x.nbytes < saved_bytes(fast(module), x) < 2.1 * x.nbytes
+
+
 def test_hooks_may_change_the_layout_of_saved_tensors():
     def reversed_axes(x):
         return torch.empty_permuted(x.shape, [*range(x.ndim)][::-1], dtype=x.dtype).copy_(
