@@ -272,12 +272,16 @@ def test_commands_take_a_saved_program(saved, tmp_path, command, text):
 
 def test_one_error_lists_all_that_is_unsupported():
     def function(x):
-        inner = torch.cond(x.sum() > 0, lambda x: torch.linalg.qr(x)[1].sum(), torch.sum, (x,))
+        inner = torch.cond(
+            x.sum() > 0, lambda x: torch.linalg.ldl_factor_ex(x)[0].sum(), torch.sum, (x,)
+        )
         return torch.linalg.eigh(torch.linalg.svd(x)[0] + 1)[0], inner
 
     with pytest.raises(UnsupportedError) as caught:
         tensel.compile(export(function, torch.randn(3, 3)))
-    assert all(name in str(caught.value) for name in ("linalg_qr", "linalg_eigh", "linalg_svd"))
+    assert all(
+        name in str(caught.value) for name in ("linalg_ldl_factor", "linalg_eigh", "linalg_svd")
+    )
 
 
 def test_numbers_and_sizes_from_data():

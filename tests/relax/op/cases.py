@@ -16,9 +16,17 @@ from tensel.relax.op.internal.filter_importance import FilterImportance
 from tensel.relax.op.internal.packed_weights import DecodePanels, UnpackPanels
 from tensel.relax.op.internal.quantize_rows import QuantizeRows
 from tensel.relax.op.internal.winograd import PackFilters, WinogradConvolution
-from tensel.relax.op.linalg.determinant import Determinant
+from tensel.relax.op.linalg.elimination import (
+    Cholesky,
+    Determinant,
+    LuFactor,
+    PivotedRows,
+    SolveTriangular,
+)
 from tensel.relax.op.linalg.fourier import Fourier
 from tensel.relax.op.linalg.grouped_matmul import GroupedMatmul
+from tensel.relax.op.linalg.householder import ApplyReflections, HouseholderQr
+from tensel.relax.op.linalg.matrix_functions import MatrixExponential, OrthogonalizeRows
 from tensel.relax.op.linalg.pairwise_coupling import CouplePairs
 from tensel.relax.op.linalg.quantized_matmuls import BlockQuantizedLinear, IntegerMatmul
 from tensel.relax.op.math.arithmetic import Reinterpret
@@ -293,6 +301,20 @@ CASES = [
     Case(op.nonzero, T((), "bool")),
     Case(FindNonzero().call, T(dtype="bool")),
     Case(Determinant().call, T((n, m, m), "float64", "finite")),
+    Case(LuFactor().call, T((2, n, m), values="finite")),
+    Case(lambda x: PivotedRows().call(x, m + 2), T((n, m), "int32", range(-1, 7))),
+    Case(Cholesky().call, T((n, m, m), values="positive")),
+    *(
+        Case(SolveTriangular(flag, flag).call, *[T((2, n, k), values="positive") for k in (n, m)])
+        for flag in (False, True)
+    ),
+    Case(HouseholderQr().call, T((2, n, m), "float64", "finite")),
+    Case(
+        ApplyReflections(False).call,
+        *(T(shape, values="finite") for shape in [(2, n + 1, n), (2, n), (2, n + 1, m)]),
+    ),
+    Case(OrthogonalizeRows().call, T((2, n, m + 4), values="finite")),
+    Case(MatrixExponential().call, T((m, n, n), values="finite")),
     Case(lambda x: Fourier(1, False, True).call(x, n + 5), T((n, m, 1), values="finite")),
     Case(lambda x: Fourier(0, True, False).call(x, 12), T((m, n, 2), "float64", "finite")),
     *(

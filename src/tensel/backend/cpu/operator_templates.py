@@ -19,9 +19,9 @@ from tensel.backend.cpu.grouped_matmul import grouped_matmul
 from tensel.backend.cpu.templates.microkernel import TemplateNest
 from tensel.optimize.machine import AddFunction, OperatorTemplate
 from tensel.relax.op.definition import Operator
-from tensel.relax.op.linalg.determinant import Determinant
 from tensel.relax.op.linalg.fourier import Fourier
 from tensel.relax.op.linalg.grouped_matmul import GroupedMatmul
+from tensel.relax.op.linalg.matrix_nests import MatrixOperator
 from tensel.relax.op.linalg.packed_linear import PackedLinear
 from tensel.relax.op.nn.convolution import Convolution
 from tensel.relax.op.nn.paged_attention import PagedAttention, StoreInPages
@@ -91,9 +91,10 @@ def _nms(
     return operator.compute_with(nest, shape, boxes, scores, *others, boxes_at_once=_BOXES_AT_ONCE)
 
 
-def _determinant(operator: Determinant, shape: Dims, x: te.Tensor) -> Any:
-    size = x.shape[-1]
-    return operator.compute_with(CpuNest(task_cost=size * size * (size // 8 + 8)), shape, x)
+def _matrices(operator: MatrixOperator, shape: Any, *operands: te.Tensor) -> Any:
+    (rows, columns), width = operands[0].shape[-2:], operands[-1].shape[-1]
+    nest = CpuNest(task_cost=rows * columns * (width // 8 + 8) * operator.passes)
+    return operator.compute_with(nest, shape, *operands)
 
 
 def _sorting(operator: Sorting, shapes: Any, x: te.Tensor, *others: Any) -> Any:
@@ -130,7 +131,7 @@ def _vectorized(operator: NestOperator, *args: Any) -> Any:
 _TEMPLATES: dict[type[Operator], Callable[..., Any]] = {
     Fourier: _fourier,
     SuppressBoxes: _nms,
-    Determinant: _determinant,
+    MatrixOperator: _matrices,
     Sorting: _sorting,
     RegionPool: _region_pool,
     TreeScores: _trees,

@@ -202,6 +202,8 @@ def import_program(
             is_fixed, name = isinstance(spec.arg, ConstantArgument), spec.arg.name
             fixed.append((name, spec.arg.value) if is_fixed else None)
             of_user[node] = spec.arg.value if is_fixed else Input(name)
+        elif spec.kind == InputKind.TOKEN:  # It orders side effects, and holds nothing.
+            of_weights[node] = torch.empty(0)
         elif spec.kind not in _WEIGHTS:
             raise UnsupportedError(f"the program has an input of kind {spec.kind.name.lower()}")
         elif spec.target in changed:

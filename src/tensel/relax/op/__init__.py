@@ -187,7 +187,14 @@ from tensel.relax.op.selection.unique_and_nonzero import nonzero as nonzero, uni
 # These modules have no public function. Importing them enters their operators into the table.
 from tensel.relax.op.internal import packed_weights, quantize_rows, winograd  # noqa: F401
 from tensel.relax.op.linalg import grouped_matmul  # noqa: F401
-from tensel.relax.op.linalg import determinant, fourier, packed_linear, pairwise_coupling  # noqa: F401
+from tensel.relax.op.linalg import (  # noqa: F401
+    elimination,
+    fourier,
+    householder,
+    matrix_functions,
+    packed_linear,
+    pairwise_coupling,
+)
 from tensel.relax.op.linalg import quantized_matmuls  # noqa: F401
 from tensel.relax.op.movement import dynamic_pad  # noqa: F401
 from tensel.relax.op.nn import fused_attention, kv_cache, local_response_norm  # noqa: F401

@@ -20,7 +20,7 @@ from tensel.frontend.building.sequence import Value
 from tensel.frontend.onnx.files import dtype_of_code
 from tensel.frontend.onnx.widening import rounded_once, wide_dtype
 from tensel.relax import Expr, op
-from tensel.relax.op.linalg.determinant import Determinant
+from tensel.relax.op.linalg.elimination import Determinant
 from tensel.relax.op.shape_rules import among, need_rank
 from tensel.tir.expr import PrimExpr
 
