@@ -36,9 +36,11 @@ def check_exported(function, *args, target="host", **tolerances):
     assert_close(list(map(torch.as_tensor, found)), wanted, equal_nan=True, **tolerances)
 
 
-def with_gradients(function, *args):
+def with_gradients(function, args, dynamic_axes=()):
     """The results, and the gradients of a seeded weighting of them."""
     leaves = [x.detach().requires_grad_(x.is_floating_point() or x.is_complex()) for x in args]
+    for leaf in leaves:
+        torch._dynamo.mark_dynamic(leaf, list(dynamic_axes))
     results = tree_leaves(function(*leaves))
     varying, random = [x for x in results if x.requires_grad], torch.Generator().manual_seed(1)
     weights = [torch.randn(x.shape, dtype=x.dtype, generator=random) for x in varying]
@@ -48,10 +50,10 @@ def with_gradients(function, *args):
         return results, torch.autograd.grad(varying, wanted, weights)
 
 
-def check_training(function, *calls, dynamic=None, **tolerances):
+def check_training(function, *calls, dynamic=None, dynamic_axes=(), **tolerances):
     """Compares results and gradients for each tuple of arguments. One compilation serves all."""
     compiled = whole(function, dynamic=dynamic)
     for number, args in enumerate(calls):
         with torch.compiler.set_stance("fail_on_recompile" if number else "default"):
-            found = with_gradients(compiled, *args)
-        assert_close(found, with_gradients(function, *args), equal_nan=True, **tolerances)
+            found = with_gradients(compiled, args, dynamic_axes)
+        assert_close(found, with_gradients(function, args), equal_nan=True, **tolerances)

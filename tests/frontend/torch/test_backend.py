@@ -296,7 +296,7 @@ def test_a_view_of_a_weight_needs_no_gradients(models):
 @pytest.mark.parametrize(
     ("cause", "function", "x"),
     [
-        ("linalg_eigh", lambda x: torch.linalg.eigh(x + 1)[0], torch.eye(3)),
+        ("linalg_eigh", lambda x: torch.linalg.eigh(x + 1)[1], torch.eye(3)),
         ("meta", lambda x: x * 2, torch.ones(2, device="meta")),
     ],
 )

@@ -275,7 +275,7 @@ def test_one_error_lists_all_that_is_unsupported():
         inner = torch.cond(
             x.sum() > 0, lambda x: torch.linalg.ldl_factor_ex(x)[0].sum(), torch.sum, (x,)
         )
-        return torch.linalg.eigh(torch.linalg.svd(x)[0] + 1)[0], inner
+        return torch.linalg.eigh(torch.linalg.svd(x)[0] + 1)[1], inner
 
     with pytest.raises(UnsupportedError) as caught:
         tensel.compile(export(function, torch.randn(3, 3)))

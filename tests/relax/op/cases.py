@@ -40,6 +40,7 @@ from tensel.relax.op.selection.dynamic_slices import ResolveSlices
 from tensel.relax.op.selection.sorting import Extremes, SearchRows
 from tensel.relax.op.selection.tree_ensemble import TreeScores
 from tensel.relax.op.selection.unique_and_nonzero import FindNonzero, GroupEqual
+from tensel.relax.op.special.operators import IteratedSpecial, Special
 
 # Two inner nodes and three leaves of a decision tree.
 _NODES = [
@@ -314,6 +315,8 @@ CASES = [
         *(T(shape, values="finite") for shape in [(2, n + 1, n), (2, n), (2, n + 1, m)]),
     ),
     Case(OrthogonalizeRows().call, T((2, n, m + 4), values="finite")),
+    Case(Special("lgamma").call, T()),
+    Case(IteratedSpecial("zeta").call, T(), T()),
     Case(MatrixExponential().call, T((m, n, n), values="finite")),
     Case(lambda x: Fourier(1, False, True).call(x, n + 5), T((n, m, 1), values="finite")),
     Case(lambda x: Fourier(0, True, False).call(x, 12), T((m, n, 2), "float64", "finite")),

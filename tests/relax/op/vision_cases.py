@@ -9,6 +9,7 @@ from tensel.relax.op.nn.local_response_norm import LocalResponseNorm
 from tensel.relax.op.vision.grid_sampling import SamplePoints
 from tensel.relax.op.vision.nms import SuppressBoxes
 from tensel.relax.op.vision.resampling import Resample
+from tensel.relax.op.vision.resampling_taps import ResampleTaps
 from tensel.relax.op.vision.roi_pooling import RoiAlign, RoiMaxPool
 
 
@@ -50,6 +51,12 @@ VISION = [
     _resample(Resample((-1, 0), "cubic", antialias=True, exclude_outside=True), [3, n]),
     _resample(Resample((2,), "nearest"), [(m + 1) * 3 // 4], [0.75], dtype="int64"),
     _resample(Resample((0,), coordinates="tf_crop_and_resize"), [5], [1], [0.25, 1.25]),
+    Case(
+        lambda scale: ResampleTaps((0,), "lanczos", antialias=True).call(
+            ShapeExpr([m + 1, (m + 1) * 3 // 4]), scale
+        ),
+        T((1,), values=[0.75]),
+    ),
     Case(LocalResponseNorm(1, 4, 0.5, 0.75, 1.0).call, T(values="finite")),
     Case(LocalResponseNorm(0, 11, 0.5, 0.3, 2.0).call, T((m, n), "float16", "finite")),
 ]

@@ -30,6 +30,7 @@ from tensel.relax.op.portable_nest import NestOperator, PortableNest
 from tensel.relax.op.selection.sorting import Sorting
 from tensel.relax.op.selection.tree_ensemble import TreeScores
 from tensel.relax.op.shape_rules import normalize_axis
+from tensel.relax.op.special.operators import IteratedSpecial
 from tensel.relax.op.vision.nms import SuppressBoxes
 from tensel.relax.op.vision.roi_pooling import RegionPool
 from tensel.relax.struct_info import Dims
@@ -46,6 +47,7 @@ _ROWS_PER_TREE, _CYCLES_PER_GROUP = 64, 128
 # NMS compares a candidate with this many kept boxes before it checks for a hit.
 _BOXES_AT_ONCE = 64
 _CYCLES_PER_MISSED_LINE = 32
+_CYCLES_PER_ITERATION = 256
 
 
 class CpuNest(PortableNest):
@@ -123,6 +125,10 @@ def _store_in_pages(operator: StoreInPages, shape: Dims, heads: te.Tensor, *othe
     return operator.compute_with(nest, shape, heads, *others)
 
 
+def _iterated_special(operator: IteratedSpecial, *args: Any) -> Any:
+    return operator.compute_with(CpuNest(task_cost=_CYCLES_PER_ITERATION), *args)
+
+
 def _vectorized(operator: NestOperator, *args: Any) -> Any:
     return operator.compute_with(CpuNest(), *args)
 
@@ -132,6 +138,7 @@ _TEMPLATES: dict[type[Operator], Callable[..., Any]] = {
     Fourier: _fourier,
     SuppressBoxes: _nms,
     MatrixOperator: _matrices,
+    IteratedSpecial: _iterated_special,
     Sorting: _sorting,
     RegionPool: _region_pool,
     TreeScores: _trees,

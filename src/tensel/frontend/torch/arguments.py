@@ -20,7 +20,13 @@ from tensel.frontend.torch.complex_values import order_of_pairs
 from tensel.frontend.torch.site import number_dtype
 from tensel.frontend.torch.symbols import formula_of
 from tensel.runtime.values.overlap import extent, may_repeat, may_share
-from tensel.runtime.values.torch_tensors import array_at, as_array, footprint, has_lazy_sign
+from tensel.runtime.values.torch_tensors import (
+    array_at,
+    as_array,
+    element_dtype,
+    footprint,
+    has_lazy_sign,
+)
 
 # How many arrays are cached for one argument, by address. One graph may serve every layer of a
 # model, each with its own weights.
@@ -46,6 +52,11 @@ def is_gapless(sizes: Sequence[int], strides: Sequence[int]) -> bool:
     return extent(sizes, strides) == math.prod(sizes) and not may_repeat(sizes, strides)
 
 
+def _is_token(traced: torch.Tensor) -> bool:
+    """Whether it may be one of the empty vectors that order side effects. Those arrive as None."""
+    return [*map(formula_of, traced.shape)] == [0] and not traced.is_complex()
+
+
 def reader(
     traced: Any, order: Sequence[int] | None, is_guarded: bool
 ) -> Callable[[Any], np.ndarray]:
@@ -56,6 +67,8 @@ def reader(
     if not isinstance(traced, torch.Tensor):
         return partial(np.array, dtype=number_dtype(traced))
     axes, dtype = order_of_pairs(order or range(traced.ndim), traced), traced.dtype
+    if _is_token(traced):
+        return lambda _: np.empty(0, element_dtype(dtype))
     if not is_guarded or (layout := fixed_layout(traced)) is None or has_lazy_sign(traced):
         return lambda tensor: np.asarray(as_array(tensor).transpose(axes), order="C")
 
@@ -112,7 +125,11 @@ class Overlaps:
     """Tests whether a written argument overlaps itself or another. PyTorch's guards do not."""
 
     def __init__(self, traced: Sequence[Any], written: Sequence[int]) -> None:
-        self._places = [at for at, each in enumerate(traced) if storage_id(each) is not None]
+        self._places = [
+            at
+            for at, each in enumerate(traced)
+            if storage_id(each) is not None and not _is_token(each)
+        ]
         self._written = [index for index, at in enumerate(self._places) if at in written]
         # The bytes that each tensor spans. Those of `_varying` are worked out on each call.
         self._bytes, self._varying = np.zeros(len(self._places), np.int64), list[int]()

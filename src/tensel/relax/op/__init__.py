@@ -201,6 +201,7 @@ from tensel.relax.op.nn import fused_attention, kv_cache, local_response_norm  #
 from tensel.relax.op.nn import paged_attention, rotary_embedding  # noqa: F401
 from tensel.relax.op.program import host, objects  # noqa: F401
 from tensel.relax.op.selection import tree_ensemble  # noqa: F401
+from tensel.relax.op.special import operators  # noqa: F401
 from tensel.relax.op.vision import grid_sampling, nms, roi_pooling  # noqa: F401
 
 __all__: list[str]  # The script and the printer read it.

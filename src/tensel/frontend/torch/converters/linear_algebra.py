@@ -1,7 +1,8 @@
 """Converters of `torch.linalg`: factorisations, solvers, determinants and functions of matrices.
 
-All steps of one operator are in float64, and only its results are rounded. Eigenvectors and
-singular vectors are refused: they are not unique, and no other method gives LAPACK's choice.
+All steps of one operator are in float64, and only its results are rounded. A graph that reads
+eigenvectors or singular vectors is refused: they are not unique, and only LAPACK's own method gives
+the signs that eager PyTorch has.
 """
 
 from __future__ import annotations
@@ -185,13 +186,21 @@ def _signed_diagonal(factors: Term, pivots: Term) -> Term:
     return signed
 
 
+def _factors_for_determinant(site: Site, a: Expr) -> list[Term]:
+    """PyTorch factorises the transpose of a contiguous matrix, and its gradient counts on that."""
+    is_contiguous = torch.empty_strided(
+        *example_layout(site.traced(0)), device="meta"
+    ).is_contiguous()
+    return _call(site, LuFactor(), _transposed_if(is_contiguous, _wide(site, a)))
+
+
 def _determinant(site: Site, a: Expr) -> list[Term]:
-    factors, pivots, _ = _lu_factor(site, a)
+    factors, pivots, _ = _factors_for_determinant(site, a)
     return [ops.prod(_signed_diagonal(factors, pivots), [-1]), factors, pivots]
 
 
 def _log_determinant(site: Site, a: Expr) -> list[Term]:
-    factors, pivots, _ = _lu_factor(site, a)
+    factors, pivots, _ = _factors_for_determinant(site, a)
     diagonal = _signed_diagonal(factors, pivots)
     signs = (diagonal > 0).astype("float64") - (diagonal < 0).astype("float64")
     return [ops.prod(signs, [-1]), ops.sum(ops.log(ops.abs(diagonal)), [-1]), factors, pivots]
@@ -256,9 +265,7 @@ def _is_tall(site: Site) -> bool:
     return rows > columns
 
 
-def _singular_values(site: Site, a: Expr, is_full: bool, has_vectors: bool) -> list[Any]:
-    if has_vectors:
-        raise UnsupportedError("the singular vectors of linalg_svd")
+def _singular_values(site: Site, a: Expr, *for_vectors: bool) -> list[Any]:
     _require_finite(site, x := _wide(site, a), "linalg.svd")
     *_, lengths = _orthogonalized(site, _transposed_if(_is_tall(site), x))
     shape = [*x.shape[:-2], *site.rules.simplify([tir.min(*x.shape[-2:])])]
@@ -273,10 +280,8 @@ def _symmetric(x: Term, is_upper: bool) -> Term:
     return whole
 
 
-def _eigenvalues(site: Site, a: Expr, triangle: str, has_vectors: bool) -> list[Any]:
+def _eigenvalues(site: Site, a: Expr, triangle: str, for_vectors: bool) -> list[Any]:
     """A shift makes the matrix positive definite, so that its singular vectors are eigenvectors."""
-    if has_vectors:
-        raise UnsupportedError("the eigenvectors of linalg_eigh")
     x = _wide(site, _symmetric(_wide(site, a), triangle.upper() == "U"))
     shift = 2 * ops.max(ops.sum(ops.abs(x), [-1], True), [-2], True)
     _, vectors = _call(site, OrthogonalizeRows(), x + shift * _identity(x, *x.shape[-2:]))

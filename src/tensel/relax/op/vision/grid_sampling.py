@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from tensel import te, tir
 from tensel.error import ModelError
+from tensel.relax.expr import const
 from tensel.relax.op.definition import Operator, Shape, in_domain
 from tensel.relax.op.math.reductions import converted
-from tensel.relax.op.shape_rules import ShapeRules, among, need_rank
+from tensel.relax.op.shape_rules import ShapeRules, among, need_rank, replaced
+from tensel.relax.op.terms import Term, ops
 from tensel.relax.op.vision.interpolation import (
     KERNEL_RADIUS,
+    TERMS,
     TIR,
     clamped,
+    cubic_slope,
     kernel_weight,
     weighted_sum,
     weighted_sum_array,
@@ -47,7 +53,7 @@ class SamplePoints(Operator, name="sample_points"):
     def result_dtype(self, *operands: str) -> str:
         among("the padding", self.outside, ("zeros", "edge", *_MIRRORS))
         in_domain("floats", *operands[1:])
-        is_copy = among("the method", self.method, KERNEL_RADIUS) == "nearest"
+        is_copy = among("the method", self.method, ("nearest", "linear", "cubic")) == "nearest"
         return in_domain("any" if is_copy else "floats", operands[0])
 
     def result_shape(
@@ -129,3 +135,64 @@ class SamplePoints(Operator, name="sample_points"):
         if self.method != "nearest":
             return weighted_sum_array(weights, elements)
         return np.where(weights == 0, x.dtype.type(0), elements)[..., 0]
+
+    def _tap_with_slope(self, x: Term, k: Term, size: Term) -> tuple[Term, Term, Any]:
+        """`_tap`, and the derivative of the weight by the coordinate.
+
+        At a whole coordinate, a linear sample has the slope toward the next element of the image,
+        as in PyTorch. So the coordinate is first brought inside, where it has no slope at an edge.
+        """
+        if self.method == "nearest":
+            return *self._tap(TERMS, x, k, size), None
+        if self.method == "linear" and self.outside != "zeros":
+            direction: Any = 1
+            if (margin := _MIRRORS.get(self.outside)) is not None:
+                period = ops.maximum(2 * (size - 1 + 2 * margin), 1)
+                x = x + margin - ops.floor((x + margin) / period) * period
+                direction = 2 * (2 * x < period).astype(x.dtype) - 1
+                x = ops.minimum(x, period - x) - margin
+            taps = replace(self, outside="zeros")._tap(TERMS, clamped(TERMS, x, size), k, size)
+            return *taps, ops.where((x > 0) & (x < size - 1), (2 * k - 1) * direction, 0)
+        position, weight = self._tap(TERMS, x, k, size)
+        slope = 2 * k - 1
+        if self.method == "cubic":
+            fraction = ops.where(ops.isinf(x), 0, x - ops.floor(x))
+            rise = cubic_slope(TERMS, ops.abs(k - 1 - fraction), _CUBIC_ALPHA)
+            slope = ops.where(k < 2, rise, -rise)
+        if self.outside == "zeros":
+            slope = ops.where((position >= 0) & (position < size), slope, 0)
+        return position, weight, slope
+
+    def gradient(self, g: Term, y: Term, x: Term, sizes: Dims, points: Sequence[Term]) -> Any:
+        """The tables of the filter taps have the axes (batch, 1, tap, point)."""
+        (batch, channels, count), dtype = g.shape, working_dtype(points[0].dtype)
+        numbers = np.indices([self._taps] * len(sizes)).reshape(len(sizes), -1, 1)
+        offsets, weights, slopes = ops.zeros([], "int64"), [], []
+        for size, each, k in zip(sizes, points, numbers, strict=True):
+            coordinates = each.astype(dtype).reshape([batch, 1, 1, count])
+            position, weight, slope = self._tap_with_slope(
+                coordinates, Term(const(k, dtype)), ops.from_scalars([size], [], dtype)
+            )
+            index = ops.clip(position.astype("int64"), 0, size - 1)
+            offsets = offsets * size + index
+            weights.append(weight)
+            slopes.append(slope)
+
+        def weighted(factors: Sequence[Term], values: Term) -> Term:
+            weight = reduce(Term.__mul__, factors).astype(values.dtype)
+            found: Term = ops.where(ops.equal(weight, 0), 0, weight * values)
+            return found
+
+        table, flat = [batch, channels, len(k), count], [batch, channels, len(k) * count]
+        places, g = offsets.broadcast(table).reshape(flat), ops.expand_dims(g.widened(), [2])
+        shares = weighted(weights, g).broadcast(table).reshape(flat)
+        of_images = ops.scatter_elements(ops.zeros(x.shape, g.dtype), places, shares, 2, "add")
+        if self.method == "nearest":
+            return [of_images, None, None]
+        elements = ops.gather_elements(x, places, 2).astype(g.dtype).reshape(table)
+        totals = ops.sum(elements * g, [1], True)
+        of_points = [
+            ops.sum(weighted(replaced(weights, axis, slope), totals), [1, 2])
+            for axis, slope in enumerate(slopes)
+        ]
+        return [of_images, None, of_points]
