@@ -17,7 +17,7 @@ from torch._functorch._aot_autograd.descriptors import (
 )
 
 from tensel.error import ArgumentError, UnsupportedError
-from tensel.frontend.torch.aliases import traced
+from tensel.frontend.torch.aliases import callee_name, owner_of, traced
 from tensel.frontend.torch.arguments import (
     check_mergeable,
     placement,
@@ -26,8 +26,8 @@ from tensel.frontend.torch.graph import placeholders
 from tensel.frontend.torch.results import Results
 from tensel.frontend.torch.retracing import retrace
 from tensel.frontend.torch.rounding import widen_softshrink
-from tensel.frontend.torch.schemas import decompositions
-from tensel.frontend.torch.storage import copy_of, follow_storage
+from tensel.frontend.torch.schemas import decompositions, specialize_constants
+from tensel.frontend.torch.storage import LayoutDependence, copy_of, follow_storage
 from tensel.ir.garbage_collection import collecting_rarely
 from tensel.torch_backend import training
 from tensel.torch_backend.compiled_graph import CompiledGraph
@@ -65,7 +65,7 @@ def backend(
         retrace(graph)
         check_mergeable(graph, examples)
         restore_results = Results(graph)
-        follow_storage(graph, knows_offsets=False)
+        offsets = _assumed_offsets(graph, examples, follow_storage(graph, knows_offsets=True))
         widen_softshrink(graph)
         compute = _compile_through_aten(graph, examples, options or {})
     except TorchDynamoException:
@@ -74,7 +74,23 @@ def backend(
         return _fall_back(original, str(error))
     except (AssertionError, RuntimeError, ValueError) as error:
         return _fall_back(original, f"PyTorch cannot functionalize it: {error}")
-    return _CallWithFallback(lambda *args: restore_results(args, compute(*args)), original)
+
+    def run(*args: Any) -> Any:
+        if any(args[position].storage_offset() != each for position, each in offsets.items()):
+            raise CallDeclined("as_strided reads an argument that has another offset than before")
+        return restore_results(args, compute(*args))
+
+    return _CallWithFallback(run, original)
+
+
+def _assumed_offsets(
+    graph: torch.fx.GraphModule, examples: Sequence[Any], dependences: Sequence[LayoutDependence]
+) -> dict[int, int]:
+    """The storage offsets that `as_strided` relies on, by argument. Dynamo does not guard them."""
+    relying = (x for x in dependences if x.counts_offset and "as_strided" in callee_name(x.node))
+    owners = {owner_of(each.operand) for each in relying}
+    places = (at for at, node in enumerate(placeholders(graph)) if node in owners)
+    return {at: examples[at].storage_offset() for at in places}
 
 
 def _compile_through_aten(
@@ -95,6 +111,7 @@ def _compile_through_aten(
         metadata = torch._guards.TracingContext.get().fw_metadata
         if any(each.mutates_metadata for each in metadata.input_info):
             raise UnsupportedError("it changes the shape or the strides of an argument")
+        specialize_constants(aten)
         nonlocal is_merged
         bases = SyntheticBaseAOTInput | ViewBaseAOTInput
         is_merged = any(isinstance(node.meta.get("desc"), bases) for node in placeholders(aten))

@@ -18,6 +18,7 @@ from torch.utils.checkpoint import CheckpointPolicy
 
 from tensel.frontend.torch.aliases import traced
 from tensel.frontend.torch.graph import placeholders, results
+from tensel.frontend.torch.schemas import specialize_constants
 from tensel.frontend.torch.whole_gradients import restate_gradients
 
 aten = torch.ops.aten
@@ -39,6 +40,7 @@ def partition(
     examples: Sequence[Any], joint: GraphModule, inputs: Any, **options: Any
 ) -> tuple[GraphModule, GraphModule]:
     """`examples` are the arguments that Dynamo captured. The rest is AOTAutograd's interface."""
+    specialize_constants(joint)
     restate_gradients(joint)
     _save_no_more_arguments_than_eager(joint, examples)
     for node in joint.graph.nodes:

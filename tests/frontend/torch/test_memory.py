@@ -75,7 +75,8 @@ def test_views_and_writes_are_compiled(body, is_dynamic):
             (OVERLAPPING, OVERLAPPING._replace(offsets=(2, 3))),
             "overlap otherwise",
         ),
-        ("return [a.as_strided((2, 3), (1, 4), 21) + 1]", (APART, MOVED), "offset"),
+        ("return [a.as_strided((2, 3), (1, 4), 21) + 1]", (APART, MOVED), "beyond"),
+        ("return [a.as_strided((2, 3), (1, 4), 9) + 1]", (APART, MOVED), "offset"),
         ("y = a[0].clone().expand(3, 5); y[-1] = 3; return [y + 1]", (APART,), "expand"),
         ("a.unfold(1, 2, 3).add_(1); return [a * 2]", (APART,), "unfold"),
     ],
@@ -91,6 +92,33 @@ def test_a_size_from_data_may_be_one_for_squeeze():
     fast = torch.compile(lambda x: x[x > 0].squeeze() * 2, backend="tensel", fullgraph=True)
     assert fast(torch.tensor([1.0, 2, -1])).tolist() == [2, 4]
     assert fast(torch.tensor([1.0, -2, -1])).tolist() == 2
+
+
+@pytest.mark.filterwarnings("error:Tensel leaves")
+def test_a_stated_offset_and_results_sized_by_data_are_compiled():
+    def function(x, step):
+        placed = x.as_strided_scatter(x[0, :2] * 2, (2,), (3,), 5)
+        return (
+            placed,
+            x.as_strided((2, 2), (1, 2), 6) + 1,
+            torch.arange(0, 2, step),
+            *x.nonzero(as_tuple=True),
+        )
+
+    x = (torch.arange(20.0) % 3)[4:].view(4, 4)
+    fast = torch.compile(function, backend="tensel", fullgraph=True)
+    for step in 0.5, 0.3:
+        torch.testing.assert_close(fast(x, step), function(x, step))
+
+
+@pytest.mark.filterwarnings("error:Tensel leaves")
+def test_a_view_may_start_where_data_says():
+    def function(x, at):
+        return (x + 1).tensor_split(at, 1)
+
+    x, fast = torch.randn(3, 9), torch.compile(function, backend="tensel", fullgraph=True)
+    for at in torch.tensor([[2, 5], [4, 8]]):
+        torch.testing.assert_close(fast(x, at), function(x, at), check_stride=True)
 
 
 def test_a_saved_program_may_have_symbols_for_strides():

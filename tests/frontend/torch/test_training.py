@@ -127,6 +127,16 @@ def test_views_of_symbolic_size_keep_their_strides_and_offsets():
         agrees(views, *leaves(shape), compiled=compiled)
 
 
+@pytest.mark.filterwarnings("error:Tensel leaves")
+def test_a_symbolic_order_or_stride_is_traced_again_for_each_value():
+    def function(x, w, order, stride):
+        return torch.linalg.vector_norm(functional.conv1d(x, w, stride=stride), order)
+
+    compiled = fast(function, dynamic=True)
+    for order, stride in (2, 3), (3, 2):
+        agrees(function, *leaves((2, 4, 9), (5, 4, 1)), order, stride, compiled=compiled)
+
+
 def test_a_function_of_the_user_that_returns_a_view():
     class Reversal(torch.autograd.Function):
         forward = staticmethod(lambda _, x: x.view_as(x))

@@ -27,6 +27,10 @@ def _norm(x: torch.Tensor, ord: float = 2, dtype: torch.dtype | None = None) -> 
     return torch.linalg.vector_norm(x, ord, dtype=dtype)
 
 
+def _sum_of_powers(x: torch.Tensor, ord: float = 2, dtype: torch.dtype | None = None) -> Any:
+    return x.to(dtype or x.dtype).abs().pow(ord).sum()
+
+
 # Where the function of that name in `torch` is missing, or takes other arguments.
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "addcdiv": _with_factor(torch.div),
@@ -35,6 +39,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "maximum": _extreme("min"),
     "minimum": _extreme("max"),
     "norm": _norm,
+    "powsum": _sum_of_powers,
     "zero": torch.zeros_like,
 }
 
@@ -44,7 +49,7 @@ def _for_each(function: Callable[..., Any], *args: Any, **kwargs: Any) -> list[A
 
     def item(value: Any, index: int) -> Any:
         """Besides lists, a vector may hold a factor for each tensor."""
-        is_vector = isinstance(value, torch.Tensor) and value.numel() > 1
+        is_vector = isinstance(value, torch.Tensor) and value.ndim == 1
         return value[index] if is_vector or isinstance(value, list | tuple) else value
 
     return [function(*(item(each, i) for each in args), **kwargs) for i in range(count)]

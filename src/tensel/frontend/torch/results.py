@@ -23,7 +23,14 @@ from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
 from torch.utils._sympy.printers import PythonPrinter
 
 from tensel.error import UnsupportedError
-from tensel.frontend.torch.aliases import is_transformed, owner_of, storage_id, traced
+from tensel.frontend.torch.aliases import (
+    callee_name,
+    is_transformed,
+    owner_of,
+    producer,
+    storage_id,
+    traced,
+)
 from tensel.frontend.torch.graph import placeholders, results
 from tensel.frontend.torch.symbols import formula_of
 from tensel.runtime.values.overlap import extent
@@ -115,7 +122,7 @@ class Results:
         self._computed: list[Any] = []
         sizes = (node for node in reversed(graph.nodes) if isinstance(traced(node), torch.SymInt))
         self._symbols = {formula_of(traced(node)): node for node in sizes}
-        self._owners: dict[int | None, _Owner] = {}
+        self._owners: dict[Node | int | None, _Owner] = {}
         self._views: dict[int, _View] = {}
         views = [x for x in filter(_is_tensor, given) if traced(x) is not traced(owner_of(x))]
         self._left_alone = {
@@ -159,11 +166,7 @@ class Results:
         is_new = id(owner) not in self._places
         place = self._place(owner)
         if is_new:
-            if storage_id(base) in self._owners:
-                raise UnsupportedError("an operator whose results share new memory")
-            self._owners[storage_id(base)] = _Owner(
-                place, self._layout(base, base.storage_offset()), _signs_of(base)
-            )
+            self._add_owner(owner, place)
         if value is base:
             return False, place
         start, own = (each.storage_offset() * each.itemsize for each in (base, value))
@@ -173,6 +176,17 @@ class Results:
             place, layout, value.dtype, _signs_of(value), value._is_view(), is_detached
         )
         return True, id(value)
+
+    def _add_owner(self, owner: Node, place: int) -> None:
+        base, name = traced(owner), callee_name(producer(owner))
+        # The results of these never overlap, so each may as well have memory of its own.
+        key = owner if name in ("nonzero", "where") else storage_id(base)
+        if key in self._owners:
+            raise UnsupportedError("an operator whose results share new memory")
+        # The length of such a vector may follow from floats, but its layout is as computed.
+        if name != "arange":
+            layout = self._layout(base, base.storage_offset())
+            self._owners[key] = _Owner(place, layout, _signs_of(base))
 
     def _place(self, value: Any) -> int:
         """The index of a value among a call's values. A new one is added to the graph's outputs."""

@@ -26,7 +26,7 @@ from frontend.torch.opinfo.workers import trials
 @click.option("--processes", default=os.cpu_count(), show_default=True)
 @click.option("--results", type=click.File("w"), help="Gets a line of JSON for each trial.")
 def main(names, skip, foreach, modes, samples, seed, gradients, survey, processes, results):
-    os.environ.setdefault("TENSEL_COMPILE_JOBS", "1")
+    os.environ.update(TENSEL_COMPILE_JOBS="1", TENSEL_CACHE_MB="0")
     known = operators(foreach)
     for pattern in names:
         if not any(fnmatchcase(name, pattern) for name in known):

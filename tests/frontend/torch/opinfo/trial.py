@@ -141,6 +141,10 @@ def _verdict(entry, cases, mode, is_survey):
     if ours is None:
         if not watch.causes and watch.graphs and not watch.calls:
             return FALLS_BACK, "no compiled code was called"
+        if any("PyTorch cannot functionalize" in each for each in watch.causes):
+            with _Watch(is_survey):
+                if theirs := fault(cases, backend="aot_eager", fullgraph=True):
+                    return LOST, theirs[1]
         return (FALLS_BACK, "; ".join(watch.causes)) if watch.causes else (WHOLE, "")
     if len(cases) > 1:  # A sample that PyTorch fails on must not hide the fault of another.
         found = [_verdict(entry, [each], mode, is_survey) for each in cases]

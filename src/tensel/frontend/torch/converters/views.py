@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
+import torch
+
 from tensel.error import UnsupportedError
 from tensel.frontend.building.axes import reshaped, split_by_sizes, tiled, with_inferred_dim
 from tensel.frontend.building.indices import wrapped_index
@@ -68,9 +70,20 @@ def slice_range(site: Site, x: Expr, axis: int, start: Any, end: Any, step: Size
     return first, site.rules.simplify([stated])[0]
 
 
+def _learn_offset(site: Site, axis: int, first: PrimExpr) -> None:
+    """Binds the symbol that PyTorch makes for the offset of a view whose start comes from data."""
+    if not isinstance(offset := site.expected.storage_offset(), torch.SymInt):
+        return
+    operand = site.traced(0)
+    start, stride = map(site.symbols.translate, (operand.storage_offset(), operand.stride(axis)))
+    if start is not None and stride is not None:
+        site.symbols.learn(offset, start + first * stride)
+
+
 def _slice(site: Site, x: Expr, dim: int, start: Any, end: Any, step: Size) -> Expr:
     axis = site.axis(x, dim)
     first, count = slice_range(site, x, axis, start, end, step, site.expected.shape[axis])
+    _learn_offset(site, axis, first)
     if site.rules.same(count, shape_of(x)[axis]) and is_constant(first, 0):
         return x
     return op.strided_slice(x, [axis], [first], [first + count * step], [step], True)
@@ -84,6 +97,7 @@ def checked_index(site: Site, x: Expr, axis: int, index: Size) -> PrimExpr:
 
 def _select(site: Site, x: Expr, dim: int, index: Size) -> Expr:
     at = checked_index(site, x, axis := site.axis(x, dim), index)
+    _learn_offset(site, axis, at)
     return op.squeeze(op.strided_slice(x, [axis], [at], [at + 1], assume_inbound=True), [axis])
 
 
