@@ -137,6 +137,12 @@ def test_a_symbolic_order_or_stride_is_traced_again_for_each_value():
         agrees(function, *leaves((2, 4, 9), (5, 4, 1)), order, stride, compiled=compiled)
 
 
+@pytest.mark.filterwarnings("error:Tensel leaves")
+def test_a_size_may_divide_by_a_symbol_that_no_shape_has():
+    compiled = fast(functional.channel_shuffle, dynamic=True)
+    agrees(functional.channel_shuffle, *leaves((2, 12, 5)), 3, compiled=compiled)
+
+
 def test_a_function_of_the_user_that_returns_a_view():
     class Reversal(torch.autograd.Function):
         forward = staticmethod(lambda _, x: x.view_as(x))

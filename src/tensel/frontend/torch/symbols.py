@@ -67,7 +67,8 @@ class Symbols(dict[Any, PrimExpr]):
         self[formula] = value
         if len(unknown := formula.free_symbols - self.keys()) == 1:
             (symbol,) = unknown
-            offset, slope = formula.subs(symbol, 0), formula.coeff(symbol)
-            is_line = slope.is_Integer and slope and (slope * symbol + offset - formula).is_zero
+            offset, term = formula.as_independent(symbol, as_Add=True)
+            slope = term.coeff(symbol)
+            is_line = slope.is_Integer and slope and term == slope * symbol
             if is_line and (start := self.translate(offset)) is not None:
                 self[symbol] = (value - start) // int(slope)
