@@ -7,6 +7,7 @@ import torch
 from torch import nn
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.nn import functional
+from torch.nn.utils.parametrizations import weight_norm
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
@@ -65,6 +66,8 @@ LAYERS = {
     "divided_pool": (lambda: nn.AvgPool2d(2, divisor_override=3), (3, 2, 6, 7)),
     "adaptive_average": (lambda: nn.AdaptiveAvgPool2d((3, 2)), (3, 2, 8, 7)),
     "adaptive_max": (lambda: nn.AdaptiveMaxPool2d((3, 2)), (3, 2, 8, 7)),
+    "weight_norm": (lambda: weight_norm(nn.Conv1d(4, 6, 3), dim=2), (3, 4, 9)),
+    "row_weight_norm": (lambda: weight_norm(nn.Linear(4, 6)), (3, 4)),
     "encoder": (lambda: nn.TransformerEncoderLayer(8, 2, 16, 0, batch_first=True), (3, 5, 8)),
 }
 
