@@ -2,7 +2,9 @@
 
 import warnings
 
+import numpy as np
 import torch
+from frontend.torch.tensors import as_tensor
 from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves
 
@@ -33,7 +35,7 @@ def exported(function, *args, target="host"):
 def check_exported(function, *args, target="host", **tolerances):
     found = tree_leaves(exported(function, *args, target=target)(*args))
     wanted = tree_leaves(function(*args))
-    assert_close(list(map(torch.as_tensor, found)), wanted, equal_nan=True, **tolerances)
+    assert_close([as_tensor(np.asarray(x)) for x in found], wanted, equal_nan=True, **tolerances)
 
 
 def with_gradients(function, args, dynamic_axes=()):

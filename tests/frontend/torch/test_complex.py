@@ -35,12 +35,22 @@ def test_movement_arithmetic_and_reductions():
         return [
             *(moved, torch.where(x > 0, z, 1j), z[at, 1:], z.view(torch.float32), z.sgn()),
             *(z * 1e30 / (z.flip(1) * 1e30), z**z, z**-2, torch.add(x, z, alpha=2j), z @ z.mH),
-            *(z.sum(0), z.prod(1), z.cumprod(0), z.std(), z.norm(), z == z[0], z.bool()),
+            *(
+                z.sum(0),
+                z.prod(1),
+                z.cumprod(0),
+                z.std(),
+                torch.var_mean(z, 0),
+                z.norm(),
+                z == z[0],
+                z.bool(),
+            ),
         ]
 
     check_exported(function, draw(3, 4), draw(3, 4, dtype=torch.float32), torch.tensor([2, 0]))
 
 
+@pytest.mark.slow
 def test_a_spectral_layer_trains_at_any_size():
     def layer(x, weight):
         spectrum = torch.fft.rfft(x, norm="ortho")

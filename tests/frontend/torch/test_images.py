@@ -44,6 +44,7 @@ def test_gradients_of_sampling_at_and_between_pixels():
     check_training(sample, [torch.randn(2, 3, 5, 3, dtype=torch.float64), grid])
 
 
+@pytest.mark.slow
 def test_a_modulated_convolution_trains_at_any_batch_size():
     def modulated(x, filters):
         groups, images = len(x), x.flatten(0, 1)[None]

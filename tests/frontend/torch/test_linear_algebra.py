@@ -14,6 +14,7 @@ def draw(*shape):
     return torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape))).double()
 
 
+@pytest.mark.slow
 def test_a_gaussian_process_trains_at_any_size():
     def likelihood(a, y):
         factor = linalg.cholesky(a @ a.mT + torch.eye(a.shape[-1]))

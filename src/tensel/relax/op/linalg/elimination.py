@@ -105,7 +105,7 @@ class LuFactor(MatrixOperator, name="lu_factor"):
         for at in np.ndindex(batch):
             a = factors[at]
             for k in range(steps):
-                row = k + np.argmax(np.abs(a[k:, k]))
+                row = k + int(np.argmax(np.abs(a[k:, k])))
                 a[[k, row]], pivots[*at, k] = a[[row, k]], row + 1
                 a[k + 1 :, k] /= a[k, k] or 1
                 a[k + 1 :, k + 1 :] -= np.outer(a[k + 1 :, k], a[k, k + 1 :])

@@ -183,7 +183,8 @@ class SamplePoints(Operator, name="sample_points"):
             found: Term = ops.where(ops.equal(weight, 0), 0, weight * values)
             return found
 
-        table, flat = [batch, channels, len(k), count], [batch, channels, len(k) * count]
+        taps = self._taps ** len(sizes)
+        table, flat = (batch, channels, taps, count), (batch, channels, taps * count)
         places, g = offsets.broadcast(table).reshape(flat), ops.expand_dims(g.widened(), [2])
         shares = weighted(weights, g).broadcast(table).reshape(flat)
         of_images = ops.scatter_elements(ops.zeros(x.shape, g.dtype), places, shares, 2, "add")

@@ -122,7 +122,7 @@ class Resample(Resampling, name="resample"):
 
     def gradient(self, g: Term, y: Term, x: Term, sizes: Dims, *vectors: Term) -> Any:
         """Along each axis, every filter tap adds its share to the element that it read."""
-        taps, count, g = ResampleTaps(**vars(self) | {"axes": (0,)}), len(self.axes), g.widened()
+        taps, count, g = ResampleTaps.of(self), len(self.axes), g.widened()
         for k, axis in enumerate(normalize_axes(self.axes, x.ndim)):
             old, new, shape = x.shape[axis], sizes[k], replaced(g.shape, axis, x.shape[axis])
             factor = _whole_factor(old, new) if self.repeats_elements and not vectors else None
@@ -132,13 +132,45 @@ class Resample(Resampling, name="resample"):
                 continue
             own = (ops.strided_slice(each, [0], [k], [2 * count], [count]) for each in vectors)
             positions, weights = apply(taps, ShapeExpr([old, new]), *own)
-            # With the axis first, the scatter adds whole rows.
-            swapped = replaced(replaced(range(x.ndim), axis, 0), 0, axis)
-            weights = ops.expand_dims(weights.astype(g.dtype), range(2, x.ndim + 1))
-            shares = ops.where(ops.equal(weights, 0), 0, weights * g.permute(swapped))
-            zeros = ops.zeros([shape[each] for each in swapped], g.dtype)
-            g = ops.index_put(zeros, [positions], shares, True).permute(swapped)
+            # With a given scale, the sizes do not bound how many elements read each one.
+            g = (_scattered if vectors else _gathered)(g, axis, old, positions, weights)
         return g
+
+
+def _times(weights: Term, values: Term, following: int) -> Term:
+    """A filter tap of weight 0 adds nothing. The values have `following` more axes at the end."""
+    spread = ops.expand_dims(weights.astype(values.dtype), range(-following, 0))
+    product: Term = ops.where(ops.equal(spread, 0), 0, spread * values)
+    return product
+
+
+def _scattered(g: Term, axis: int, old: PrimExpr, positions: Term, weights: Term) -> Term:
+    """The transpose of a resize along one axis, which goes first, so that whole rows are added."""
+    swapped = replaced(replaced(range(g.ndim), axis, 0), 0, axis)
+    rows = g.permute(swapped)
+    zeros = ops.zeros([old, *rows.shape[1:]], g.dtype)
+    totals: Term = ops.index_put(zeros, [positions], _times(weights, rows, g.ndim - 1), True)
+    return totals.permute(swapped)
+
+
+def _gathered(g: Term, axis: int, old: PrimExpr, positions: Term, weights: Term) -> Term:
+    """Like `_scattered`, but faster. Positions ascend, so the readers of an element are a run.
+
+    Their coordinates lie within a span of the filter's width, and at least (old - 1) / new apart.
+    """
+    taps, new = positions.shape
+    (most,) = ShapeRules().simplify(
+        [tir.min(tir.max(taps, 2) * new // tir.max(old - 1, 1) + 1, new)]
+    )
+    sources = ops.arange(0, old, 1, "int64")
+    first = ops.bucketize(sources, ops.max(positions, [0]))
+    readers = ops.expand_dims(ops.arange(0, most, 1, "int64"), [1]) + first
+    read, shares = (ops.take(table, readers, 1, "clip") for table in (positions, weights))
+    totals = ops.sum(ops.where(ops.equal(read, sources) & (readers < new), shares, 0), [0])
+    found: Term = ops.sum(
+        _times(totals, ops.take(g, readers, axis, "clip"), g.ndim - axis - 1), [axis]
+    )
+    return found
 
 
 def _whole_factor(old: PrimExpr, new: PrimExpr) -> int | None:

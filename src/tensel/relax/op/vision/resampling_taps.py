@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -208,6 +209,11 @@ class ResampleTaps(Resampling, name="resample_taps"):
     def result_dtype(self, *operands: str) -> Any:
         self._check_attributes()
         return "int64", "float64"
+
+    @staticmethod
+    def of(resize: Resampling) -> ResampleTaps:
+        """The operator for the taps of any one of a resize's axes."""
+        return replace(ResampleTaps(**vars(resize)), axes=(0,))
 
     def _resize(self, sizes: Sequence[Any], *more: Any) -> AxisResize:
         (resize,) = self._axis_resizes(sizes[:1], sizes[1:], *more)

@@ -19,8 +19,10 @@ from tensel.frontend.torch.converters.complex_numbers.elementary import (
     quotient,
 )
 from tensel.frontend.torch.site import Converter, Site, dtype_name
-from tensel.relax import Expr
+from tensel.relax import Expr, const
 from tensel.relax.op.terms import Term, ops
+
+_CONJUGATES = "_conj", "_conj_physical", "prims.conj_physical"
 
 
 def _cast(site: Site, x: Any) -> Complex | Term:
@@ -68,7 +70,13 @@ def _sum(combine: Callable[[Complex, Complex], Complex]) -> Converter:
     return convert
 
 
-def _multiply(site: Site, a: Any, b: Any) -> Complex:
+def _multiply(site: Site, a: Any, b: Any) -> Complex | Term:
+    """Two tensors multiply as pairs, which takes one kernel and no copy of the parts."""
+    if isinstance(a, Complex) and isinstance(b, Complex):
+        x, y = (Term(pairs_of(site, each, site.working)) for each in (a, b))
+        real, imag = (ops.take(y, const([part, part]), -1, "clip") for part in range(2))
+        product: Term = x * real + ops.flip(x, -1) * (imag * Term(const([-1, 1], x.dtype)))
+        return product
     a, b = (a, b) if isinstance(a, Complex | complex) else (b, a)
     return as_complex(site, a) * _factor(site, b)
 
@@ -118,12 +126,13 @@ def _norm(convert: Converter, site: Site, z: Complex, *args: Any, **named: Any) 
     return convert(site, site.operand(magnitude(as_complex(site, z))), *args, **named)
 
 
-def _spread(
-    convert: Converter, is_root: bool, site: Site, z: Complex, *args: Any, **named: Any
-) -> Term:
-    """The variance is the sum of those of the parts. With `is_root`, this is its root."""
-    both = z.map(lambda part: site.term(convert(site, site.operand(part), *args, **named)))
-    return magnitude(both) if is_root else both.real + both.imag
+def _spread(convert: Converter, site: Site, z: Complex, *args: Any, **named: Any) -> Any:
+    """A variance or its root, perhaps with the mean. The variances of the parts add up."""
+    real, imag = (convert(site, site.operand(x), *args, **named) for x in (z.real, z.imag))
+    pairs = zip(real, imag, strict=True) if isinstance(real, list) else [(real, imag)]
+    both, *mean = (Complex(*map(site.term, pair)) for pair in pairs)
+    spread = magnitude(both) if "std" in str(site.source.target) else both.real + both.imag
+    return [spread, *mean] if mean else spread
 
 
 def _product(site: Site, z: Complex, dim: int | None = None, keepdim: bool = False) -> Complex:
@@ -158,8 +167,9 @@ def converters(real: Mapping[str, Converter]) -> dict[str, Converter]:
         **using(_norm, "linalg_vector_norm"),
         **using(_normal, "randn", "randn_like"),
         **using(_of_real_part, "sym_numel", "sym_size.int", "sym_storage_offset", "sym_stride.int"),
+        **using(_spread, *(f"{x}.correction" for x in ("std", "std_mean", "var", "var_mean"))),
         **using(_on_truths, "any", "nonzero", *logic),
-        **dict.fromkeys(("_conj", "_conj_physical"), lambda site, z: z.conjugate()),
+        **dict.fromkeys(_CONJUGATES, lambda site, z: z.conjugate()),
         **dict.fromkeys(("_to_copy", "prims.convert_element_type"), _cast),
         **dict.fromkeys(("addmm.default", "baddbmm.default"), _addmm),
         **dict.fromkeys(("bmm.default", "matmul.default", "mm.default"), _matmul),
@@ -176,9 +186,7 @@ def converters(real: Mapping[str, Converter]) -> dict[str, Converter]:
         "mul": _multiply,
         "ne": lambda site, a, b: ops.logical_not(_equal(site, a, b)),
         "prod": _product,
-        "std.correction": partial(_spread, real["std.correction"], True),
         "sub": _sum(Complex.__sub__),
-        "var.correction": partial(_spread, real["var.correction"], False),
         "view.dtype": _view_as_dtype,
         "view_as_complex": lambda site, pairs: pairs,
         "view_as_real": lambda site, z: pairs_of(site, z),
@@ -192,8 +200,7 @@ def _real_angle(site: Site, x: Expr) -> Any:
 
 # What the operators that serve complex numbers do with real ones.
 CONVERTERS: dict[str, Converter] = {
-    "_conj": lambda site, x: x,
-    "_conj_physical": lambda site, x: x,
+    **dict.fromkeys(_CONJUGATES, lambda site, x: x),
     "_neg_view": lambda site, x: -site.term(x),
     "angle": _real_angle,
 }

@@ -9,9 +9,11 @@ from tensel.error import UnsupportedError
 from tensel.frontend.torch.complex_values import Complex, as_complex
 from tensel.frontend.torch.site import Converter, Site
 
+_PADS = [f"{mode}_pad{rank}d" for mode in ("reflection", "replication") for rank in (1, 2, 3)]
+
 # The positions of the arguments that hold elements, and the operators that have those.
 _LINEAR: dict[tuple[int, ...], tuple[str, ...]] = {
-    (): ("empty.memory_format", "empty_permuted", "empty_strided", "rand"),
+    (): ("_efficientzerotensor", "empty.memory_format", "empty_permuted", "empty_strided", "rand"),
     (0,): (
         *("_neg_view", "_unsafe_index.Tensor", "_unsafe_view", "alias", "as_strided"),
         *("cat.default", "clone", "cumsum", "detach", "diagonal.default", "embedding", "expand"),
@@ -19,14 +21,16 @@ _LINEAR: dict[tuple[int, ...], tuple[str, ...]] = {
         *("mean", "neg", "permute", "prims.copy_strided", "rand_like", "repeat", "resize"),
         *("scalar_tensor", "select.int", "slice.Tensor", "split_with_sizes", "squeeze", "sum"),
         *("tril", "triu", "unfold", "unsqueeze", "view.default", "masked_select"),
-        *(f"{mode}_pad{rank}d" for mode in ("reflection", "replication") for rank in (1, 2, 3)),
+        *("masked_scatter_backward", "take.default"),
+        *_PADS,
     ),
     (1,): ("full.default",),
     (0, 1): (
         *("as_strided_scatter", "diagonal_scatter", "fill", "full_like", "select_scatter"),
         "slice_scatter",
+        *(f"{name}_backward" for name in _PADS),
     ),
-    (0, 2): ("constant_pad_nd", "index_put.default", "masked_scatter"),
+    (0, 2): ("constant_pad_nd", "index_put.default", "masked_scatter", "put"),
     (0, 3): ("scatter", "scatter_add"),
     (1, 2): ("where.self",),
 }

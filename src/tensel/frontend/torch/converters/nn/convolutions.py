@@ -39,7 +39,7 @@ def convolution(
     if None in settings:
         per_axis = (as_dims([*each] * rank)[:rank] for each in (stride, padding, dilation))
         windows = _Windows(shape_of(weight)[2:], *per_axis)
-        operands = site.term(site.wide(x)), site.term(site.wide(weight)), *as_dims([groups])
+        operands = site.term(site.wide(x)), site.term(site.wide(weight)), as_dims([groups])[0]
         if transposed:
             more = as_dims([*output_padding] * rank)[:rank]
             result = _transposed_by_matmul(site, *operands, windows, more)

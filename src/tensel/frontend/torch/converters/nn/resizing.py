@@ -124,7 +124,7 @@ def _resized_bytes(
     site: Site, x: Expr, resample: Resample, sizes: Dims, ratios: Sequence[PrimExpr]
 ) -> Expr:
     """PyTorch's integer arithmetic: the last axis comes first, and each pass rounds to bytes."""
-    taps = ResampleTaps(**vars(resample) | {"axes": (0,)})
+    taps = ResampleTaps.of(resample)
     for axis, new, ratio in reversed(list(zip(resample.axes, sizes, ratios, strict=True))):
         image = Term(x)
         if site.rules.same(old := image.shape[axis], new):
