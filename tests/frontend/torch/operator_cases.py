@@ -380,7 +380,7 @@ OF_FIXED_SIZE = [
     _counted,
     lambda table: [torch.hash_tensor(x, 1).view(torch.int64) for x in (table, (table * 9).int())],
     lambda w: [aten.rrelu_with_noise_functional(w, w)[0], w + aten._efficientzerotensor([4])],
-    lambda kernel: _fractional_pool(kernel.view(1, 2, 6, 6), kernel[0]),
+    lambda kernel: _fractional_pool(kernel.view(1, 2, 6, 6).add(1).sqrt(), kernel[0]),
     lambda table: [x for how in ("max", "mean", "prod", "sum") for x in _segments(table, how)],
     lambda kernel: _fractional_pool(kernel.repeat(2, 1, 1, 1).view(1, 1, 4, 6, 6), kernel[0]),
 ]
