@@ -17,6 +17,7 @@ from torch.fx import GraphModule
 from tensel.error import UnsupportedError
 from tensel.frontend.torch.arguments import Overlaps
 from tensel.frontend.torch.graph import RefusedNodes, placeholders, results
+from tensel.frontend.torch.storage import copy_of
 from tensel.frontend.torch.symbols import formula_of
 from tensel.ir.garbage_collection import collecting_rarely
 from tensel.torch_backend import cuts, gpu, parts
@@ -159,6 +160,8 @@ class _WithoutWayBack:
         try:
             return self._run(args)
         except CallDeclined as declined:
+            # Only an error counts: the part's graph may hold the very assumption that has failed.
+            declined.retry(parts.for_any_strides(copy_of(self._graph)).forward, args)
             raise declined.__cause__ or declined from None
         except UnsupportedError as error:
             self._report([str(error)])

@@ -36,6 +36,15 @@ _VARYING = torch.Tensor, torch.SymInt, torch.SymFloat, torch.SymBool
 class CallDeclined(Exception):
     """The compiled code is not valid for these arguments. None of them has been written to."""
 
+    def retry(self, in_pytorch: Callable[..., Any], args: Sequence[Any]) -> Any:
+        """Makes the call in PyTorch. If that fails too, raises Tensel's error, if it has one."""
+        try:
+            return in_pytorch(*args)
+        except torch.linalg.LinAlgError:
+            raise  # Programs catch this one, and try again with a better matrix.
+        except (IndexError, RuntimeError) as error:
+            raise self.__cause__ or error from None
+
 
 class _Variant(NamedTuple):
     """A compiled model, and for each input its argument's position and a function to read it."""

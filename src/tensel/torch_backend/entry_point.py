@@ -28,6 +28,7 @@ from tensel.frontend.torch.retracing import retrace
 from tensel.frontend.torch.rounding import widen_softshrink
 from tensel.frontend.torch.schemas import decompositions, specialize_constants
 from tensel.frontend.torch.storage import LayoutDependence, copy_of, follow_storage
+from tensel.frontend.torch.whole_resizes import whole_resizes
 from tensel.ir.garbage_collection import collecting_rarely
 from tensel.torch_backend import training
 from tensel.torch_backend.compiled_graph import CompiledGraph
@@ -135,7 +136,7 @@ def _compile_through_aten(
         decompositions=decompositions(for_training=may_train),
     )
     _track_renamed_arguments(graph, examples)
-    with torch._functorch.config.patch(training.SETTINGS):
+    with torch._functorch.config.patch(training.SETTINGS), whole_resizes():
         compute: Callable[..., Any] = trace(graph, examples)
     if not is_merged and not is_training:
         return compute
@@ -190,11 +191,8 @@ class _CallWithFallback:
         return self._function(*args)
 
     def _fall_back_once(self, declined: CallDeclined, args: Sequence[Any]) -> Any:
-        """Runs one call in PyTorch. If that fails too, raises Tensel's error where there is one."""
-        try:
-            result = self._original.forward(*args)
-        except (IndexError, RuntimeError) as error:
-            raise declined.__cause__ or error from None
+        """Runs one call in PyTorch."""
+        result = declined.retry(self._original.forward, args)
         if not self._has_warned:
             self._has_warned = True
             warnings.warn(f"Tensel leaves this call to PyTorch: {declined}", stacklevel=1)

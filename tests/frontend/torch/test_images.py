@@ -53,3 +53,30 @@ def test_a_modulated_convolution_trains_at_any_batch_size():
 
     calls = [(torch.randn(n, 2, 5, 4), torch.randn(n, 6, 2, 3, 3)) for n in (3, 7)]
     check_training(modulated, *calls, dynamic_axes=[0], rtol=1e-4, atol=1e-4)
+
+
+def test_torch_compile_resizes_bytes_to_the_bit_and_leaves_pytorch_as_it_was():
+    def resize(x):
+        return F.interpolate(x, (31, 9), mode="bilinear"), F.interpolate(x, scale_factor=2)
+
+    x = torch.randint(256, (2, 3, 23, 29), dtype=torch.uint8)
+    before = dict(torch.ops.aten.upsample_bilinear2d.default.py_kernels)
+    torch.testing.assert_close(torch.compile(resize, backend="tensel", dynamic=True)(x), resize(x))
+    assert torch.ops.aten.upsample_bilinear2d.default.py_kernels == before
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+def test_a_large_image_is_sampled_where_pytorch_samples_it(mode):
+    def resize(x):
+        return [
+            F.interpolate(x, (3, 1237), mode=mode),
+            F.interpolate(x, (3, 701), mode=mode, align_corners=True),
+            F.interpolate(x, scale_factor=1.3, mode=mode),
+        ]
+
+    x = torch.randn(1, 2, 4, 1000, requires_grad=True)
+    torch.compiler.reset()
+    results = torch.compile(resize, backend="tensel")(x), resize(x)
+    gradients = (torch.autograd.grad(sum(y.sin().sum() for y in each), x) for each in results)
+    torch.testing.assert_close(*results)
+    torch.testing.assert_close(*gradients, rtol=1e-5, atol=2e-5)

@@ -1,5 +1,7 @@
 """`torch.linalg` against eager PyTorch. The OpInfo tests cover the options of each operator."""
 
+import warnings
+
 import numpy as np
 import pytest
 import torch
@@ -67,3 +69,13 @@ def test_on_a_simulated_gpu():
 
     with tensel.testing.simulated_cuda():
         check_exported(function, draw(2, 3, 3), target="cuda:sm_80")
+
+
+@pytest.mark.parametrize("in_parts", [False, True])
+def test_a_singular_matrix_raises_the_error_of_eager(in_parts):
+    def invert(a):
+        return linalg.inv(linalg.eig(a)[0].real.diag() if in_parts else a * 2)
+
+    torch.compiler.reset()
+    with warnings.catch_warnings(action="ignore"), pytest.raises(linalg.LinAlgError):
+        torch.compile(invert, backend="tensel")(torch.zeros(2, 2))

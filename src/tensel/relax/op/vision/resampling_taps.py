@@ -21,6 +21,11 @@ def _float(value: Any) -> Any:
     return value.astype("float64") if isinstance(value, PrimExpr) else np.float64(value)
 
 
+def _single(value: Any) -> Any:
+    """Rounds a float64 to the precision of a float32."""
+    return _float(value.astype("float32"))
+
+
 class AxisResize(NamedTuple):
     """The resizing of one axis from `old` to `new` elements.
 
@@ -64,6 +69,13 @@ _COORDINATES: dict[str, Any] = {
     ),
     "asymmetric": lambda xp, i, resize: resize.to_source(i),
     "align_corners": lambda xp, i, resize: resize.corner_aligned(xp, i, 0.0),
+    # PyTorch rounds the step and the coordinate, which moves a large image's results visibly.
+    "half_pixel_in_float32": lambda xp, i, resize: _single(
+        _single(resize.to_source(1.0)) * (i + 0.5) - 0.5
+    ),
+    "align_corners_in_float32": lambda xp, i, resize: _single(
+        _single(resize.corner_aligned(xp, 1.0, 0.0)) * i
+    ),
     "tf_crop_and_resize": lambda xp, i, resize: (
         _float(resize.old - 1) * resize.start
         + resize.corner_aligned(xp, i, _float(resize.old - 1) / 2) * (resize.end - resize.start)

@@ -97,6 +97,8 @@ def _interpolation(method: str, antialias: bool = False) -> Converter:
         x = site.wide(x)
         new_sizes, axes = _resized_axes(site, x, sizes, given)
         coordinates = "align_corners" if align_corners else "half_pixel"
+        if site.working == "float32" and not antialias:
+            coordinates += "_in_float32"
         is_exact = align_corners or all(_is_exact(site, *axis) for axis in axes)
         if is_exact and not antialias and site.dtype != "uint8":
             return _resampled(x, new_sizes, method, coordinates)
