@@ -121,6 +121,17 @@ def test_a_view_may_start_where_data_says():
         torch.testing.assert_close(fast(x, at), function(x, at), check_stride=True)
 
 
+@pytest.mark.filterwarnings("error:Tensel leaves")
+def test_a_size_may_follow_from_a_symbolic_float():
+    def function(x, factor):
+        return torch.nn.functional.interpolate(x, scale_factor=factor, mode="bilinear")
+
+    x = torch.randn(2, 5, 7, 3).permute(0, 3, 1, 2)
+    fast = torch.compile(function, backend="tensel", dynamic=True)
+    for factor in 1.7, 0.6:
+        torch.testing.assert_close(fast(x, factor), function(x, factor), check_stride=True)
+
+
 def test_a_saved_program_may_have_symbols_for_strides():
     with_gaps = next(
         call

@@ -14,6 +14,7 @@ graph.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -24,13 +25,16 @@ from torch.utils._sympy.printers import PythonPrinter
 
 from tensel.error import UnsupportedError
 from tensel.frontend.torch.aliases import (
+    axes_by_stride,
     callee_name,
+    example_layout,
     is_transformed,
     owner_of,
     producer,
     storage_id,
     traced,
 )
+from tensel.frontend.torch.arguments import is_gapless
 from tensel.frontend.torch.graph import placeholders, results
 from tensel.frontend.torch.symbols import formula_of
 from tensel.runtime.values.overlap import extent
@@ -183,10 +187,15 @@ class Results:
         key = owner if name in ("nonzero", "where") else storage_id(base)
         if key in self._owners:
             raise UnsupportedError("an operator whose results share new memory")
-        # The length of such a vector may follow from floats, but its layout is as computed.
-        if name != "arange":
-            layout = self._layout(base, base.storage_offset())
-            self._owners[key] = _Owner(place, layout, _signs_of(base))
+        offset = base.storage_offset()
+        is_dense = formula_of(offset) == 0 and is_gapless(*example_layout(base))
+        try:
+            layout = self._layout(base, offset)
+        except UnsupportedError:  # A size may follow from a float, such as a scale factor.
+            if not is_dense:
+                raise
+            layout = partial(_dense_layout, place, axes_by_stride(base))
+        self._owners[key] = _Owner(place, layout, _signs_of(base))
 
     def _place(self, value: Any) -> int:
         """The index of a value among a call's values. A new one is added to the graph's outputs."""
@@ -212,6 +221,12 @@ class Results:
             return numbers[:rank], numbers[rank:-1], numbers[-1]
 
         return layout
+
+
+def _dense_layout(place: int, order: Sequence[int], values: Values) -> Any:
+    """The `Layout` of a value with the sizes that it was computed with, and its axes in `order`."""
+    sizes = tuple(values[place].shape)
+    return sizes, torch.empty_permuted(sizes, order, device="meta").stride(), 0
 
 
 def _is_tensor(value: Any) -> bool:
