@@ -61,7 +61,7 @@ def callee_name(node: Node) -> str:
 
 def is_transformed(value: Any) -> bool:
     """Whether it is a tensor inside `vmap` or `torch.func.grad`, which wraps an ordinary one."""
-    return torch.is_tensor(value) and torch._C._functorch.is_functorch_wrapped_tensor(value)
+    return torch.is_tensor(value) and bool(torch._C._functorch.is_functorch_wrapped_tensor(value))
 
 
 def storage_id(tensor: Any) -> int | None:

@@ -58,8 +58,7 @@ def _histc(site: Site, x: Expr, count: Size, least: Operand, most: Operand) -> E
         site.operand(each, site.dtype if is_float else "int64")
         for each in (op.flatten(x), least, most, count)
     )
-    is_number = isinstance(least, int | float) and isinstance(most, int | float)
-    if not (is_number and least < most):  # type: ignore[operator]
+    if not (isinstance(least, int | float) and isinstance(most, int | float) and least < most):
         pairs = zip(_extremes(site, x, low, high), (low, high), strict=True)
         low, high = [op.where(op.equal(low, high), *pair) for pair in pairs]
         low, high = _widened_range(site, low, high, 1)

@@ -127,7 +127,7 @@ class CumMax(Scan, name="cummax"):
     """The running maximum. From a NaN on, it is NaN."""
 
     ufunc = np.maximum
-    combiner = tir.max
+    combiner = tir.max  # type: ignore[assignment]
 
     def identity(self, dtype: str) -> Any:
         return -np.inf if dtypes.is_float(dtype) else np.iinfo(dtype).min

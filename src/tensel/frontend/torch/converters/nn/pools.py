@@ -136,9 +136,9 @@ def _fractional_max(site: Site, x: Expr, kernel: Sizes, sizes: Sizes, draws: Exp
     windows = batch, channels, *sizes, product(as_dims(kernel))
     index, planes = reshaped(index, *windows), reshaped(x, batch, channels, product(space))
     flat = reshaped(index, batch, channels, product(as_dims(windows[2:])))
-    taps = reshaped(op.gather_elements(planes, flat, 2), *windows)
-    maxima, first = op.max(taps, [-1]), op.gather_elements(index, op.argmax(taps, -1, True), -1)
-    last_nan = op.max(op.where(op.isnan(taps), index, const(0, "int64")), [-1])
+    values = reshaped(op.gather_elements(planes, flat, 2), *windows)
+    maxima, first = op.max(values, [-1]), op.gather_elements(index, op.argmax(values, -1, True), -1)
+    last_nan = op.max(op.where(op.isnan(values), index, const(0, "int64")), [-1])
     return [maxima, op.where(op.isnan(maxima), last_nan, op.squeeze(first, [-1]))]
 
 
