@@ -338,8 +338,8 @@ def _distance_gradients(x, y, p):
     x, y = x.round(), y.round()
     across, within = aten._cdist_forward(x, y, p, 2), F.pdist(x, p)
     return [
-        aten._cdist_backward(across + 1, x, y, p, across),
-        aten._pdist_backward(within + 1, x, p, within),
+        aten._cdist_backward(1 / (across + 1), x, y, p, across),
+        aten._pdist_backward(1 / (within + 1), x, p, within),
     ]
 
 
