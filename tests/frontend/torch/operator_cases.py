@@ -329,6 +329,29 @@ def _fractional_pool(images, draws):
     return [peaks, places, backward(peaks, images, *window, places)]
 
 
+def _pool_gradients(image, volume):
+    window = [2] * 3, [1] * 3, [1] * 3
+    peaks, places = aten.max_pool3d_with_indices(volume, *window)
+    averages = aten.avg_pool3d(volume, *window)
+    found = [
+        aten.max_pool3d_with_indices_backward(peaks, volume, *window, [1] * 3, False, places),
+        aten.avg_pool3d_backward(averages, volume, *window, False, True, None),
+        aten._adaptive_avg_pool3d_backward(aten._adaptive_avg_pool3d(volume, [3, 2, 3]), volume),
+    ]
+    for rank, x in (2, image), (3, volume):
+        peaks, places = getattr(aten, f"adaptive_max_pool{rank}d")(x, [3] * rank)
+        found.append(getattr(aten, f"adaptive_max_pool{rank}d_backward")(peaks, x, places))
+    return found
+
+
+def _loss_gradients(image, j, w):
+    settings, classes = (w.abs(), 1, 2), (j - 1).long()
+    return [
+        aten.nll_loss2d_backward(w[0], image[:1], classes[None], *settings, w[1].exp()),
+        aten.nll_loss_backward(w[0], image[0, :, 0].t(), classes[0], *settings, w[1].exp()),
+    ]
+
+
 def _pad_gradient(x, kind):
     name, widths = f"{kind}_pad{x.ndim - 2}d", (2, 1, 1, -1, 0, 1)[: 2 * x.ndim - 4]
     return getattr(aten, f"{name}_backward")(getattr(aten, name)(x, widths), x, widths)
@@ -365,6 +388,8 @@ SELECTIONS = [
 ]
 
 FURTHER_GRADIENTS = [
+    _pool_gradients,
+    _loss_gradients,
     lambda table, j, x: [each for mode in range(3) for each in _bag_gradients(table, j, x, mode)],
     lambda cube, image, volume: [
         _pad_gradient(x, kind)

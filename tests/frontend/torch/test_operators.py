@@ -12,7 +12,8 @@ from frontend.torch.tensors import as_tensor
 
 import tensel
 from tensel.error import ArgumentError, UnsupportedError
-from tensel.frontend.torch.converters import CONVERTERS
+from tensel.frontend.torch.converters import CONVERTERS, linear_algebra, special
+from tensel.frontend.torch.converters.nn import experts, resizing
 from tensel.frontend.torch.exported import functionalize
 from tensel.frontend.torch.graph import Input, Output, import_graph, placeholders, results
 from tensel.frontend.torch.schemas import name_of
@@ -184,10 +185,23 @@ def test_every_core_operator_has_a_case():
     assert sorted(core - reached()) == []
 
 
+# The converters whose cases are in other files, by the file.
+_TESTED_ELSEWHERE = {
+    "../../backend/cuda/test_torch.py": [
+        f"_scaled_dot_product_{kind}_attention" for kind in ("cudnn", "efficient", "flash")
+    ],
+    "test_complex.py": ["_neg_view", "fft_fftfreq", "fft_rfftfreq", "prims.conj_physical"],
+    "test_experts.py": experts.CONVERTERS,
+    "test_images.py": [x for x in resizing.CONVERTERS if "backward" in x or "lanczos" in x],
+    "test_linear_algebra.py": linear_algebra.CONVERTERS,
+    "test_special.py": special.CONVERTERS,
+    "test_training.py": ["_weight_norm_interface_backward", "operator.backward_of"],
+    "test_transforms.py": ["associative_scan"],
+}
+
+
 def test_every_converter_has_a_case():
-    names = reached()
-    # These exist only for GPUs. Their cases are in tests/backend/cuda/test_torch.py.
-    names |= {f"_scaled_dot_product_{kind}_attention" for kind in ("cudnn", "efficient", "flash")}
+    names = reached().union(*_TESTED_ELSEWHERE.values())
     assert sorted(CONVERTERS.keys() - names - {name.rpartition(".")[0] for name in names}) == []
 
 
