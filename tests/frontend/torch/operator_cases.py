@@ -384,6 +384,7 @@ SELECTIONS = [
         odd.nextafter(odder).nan_to_num().view(torch.int32),
         half.nextafter(odd.half()).nan_to_num().view(torch.int16),
     ],
+    lambda table, j: aten.embedding_renorm(table, j, 2.0, 1.5),
     lambda cube, s: torch.addbmm(s.float(), cube, cube.mT, beta=2, alpha=3),
 ]
 

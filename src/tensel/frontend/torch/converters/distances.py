@@ -73,10 +73,22 @@ def _pdist_backward(site: Site, adjoint: Expr, x: Expr, p: float, norms: Expr) -
     return op.index_put(totals, [second], op.negative(shares), True)
 
 
+def _embedding_renorm(site: Site, table: Expr, ids: Expr, most: float, p: float) -> Expr:
+    """Scales down the rows at `ids` whose norm is above `most`."""
+    ids = site.operand(op.flatten(ids), "int64")
+    rows = site.wide(op.take(table, ids, 0))
+    norms, limit = _norm(site, rows, p, [1], True), scalar(most, rows)
+    shrunk = op.multiply(rows, op.divide(limit, op.add(norms, scalar(1e-7, rows))))
+    return op.index_put(
+        table, [ids], site.operand(op.where(op.greater(norms, limit), shrunk, rows))
+    )
+
+
 CONVERTERS: dict[str, Converter] = {
     "_cdist_backward": _cdist_backward,
     "_cdist_forward": _cdist,
     "_pdist_backward": _pdist_backward,
     "_pdist_forward": lambda site, x, p: _norm(site, _pairs(site, x)[2], p, [-1]),
+    "embedding_renorm": _embedding_renorm,
     "linalg_vector_norm": _norm,
 }
