@@ -1,5 +1,6 @@
 """The grouped matmuls of mixtures of experts, ATen's and those of `transformers`."""
 
+import numpy as np
 import pytest
 import torch
 from frontend.torch.tensors import as_tensor
@@ -88,3 +89,15 @@ def test_the_gradients_of_experts(implementation, dtype):
         found, expected = ((y, *torch.autograd.grad(y, sources, adjoint)) for y in results)
         for pair in zip(found, expected, strict=True):
             assert_agree(*pair)
+
+
+@pytest.mark.parametrize("implementation", ["grouped_mm", "batched_mm"])
+@pytest.mark.slow
+def test_exported_experts_on_a_gpu(implementation):
+    module, sizes = experts(implementation, torch.bfloat16), [{0: torch.export.Dim("tokens")}] * 3
+    program = torch.export.export(module, routed(5, torch.bfloat16), dynamic_shapes=sizes)
+    with tensel.testing.simulated_cuda():
+        model = tensel.compile(program, "cuda:sm_80")
+        for tokens in 1, 9:
+            args = routed(tokens, torch.bfloat16)
+            assert_agree(as_tensor(np.asarray(model(*args))), module(*args).detach())
