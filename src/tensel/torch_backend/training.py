@@ -27,6 +27,8 @@ aten = torch.ops.aten
 SETTINGS = {
     # PyTorch advises calling `backward` outside of autocast.
     "backward_pass_autocast": "off",
+    # PyTorch would merge two calls of `randn_like(x)` into one. Tensel merges what is safe later.
+    "cse": False,
     # Compiled code never overwrites a saved tensor, so `retain_graph` can always work.
     "donated_buffer": False,
     # Computing an activation function again is cheap, so its result need not be saved as well.
@@ -86,15 +88,21 @@ def _readers(node: Node) -> Iterator[Node]:
 
 
 def _never_draw_again(node: Node) -> None:
-    """Takes a random draw, and any mask that is made of it, out of a checkpointed region.
+    """Keeps a random draw out of the backward graph. A mask that is made of it may be saved.
 
-    PyTorch would repeat the draw by restoring its own generator, which Tensel's draws do not use.
+    In a checkpoint PyTorch would restore its own generator, which Tensel's draws do not use.
     """
     if "attention" in str(node.target):  # It draws only for dropout, and then runs in PyTorch.
         return
-    masks = (each for each in node.users if getattr(traced(each), "dtype", None) == torch.bool)
-    for each in node, *masks:
+    # The items of a call with several results carry the policy too.
+    masks = (x for x in node.users if x.target is operator.getitem or _is_mask(traced(x)))
+    node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
+    for each in masks:
         each.meta.pop("recompute", None)
+
+
+def _is_mask(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.dtype == torch.bool
 
 
 def _save_images_channels_last(forward: GraphModule, backward: GraphModule) -> None:

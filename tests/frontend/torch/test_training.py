@@ -11,6 +11,7 @@ from torch.nn.utils.parametrizations import weight_norm
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
+from tensel.error import ArgumentError
 from tensel.runtime.model import Model
 from tensel.torch_backend import cuts
 
@@ -229,6 +230,35 @@ def test_dropout_has_the_same_mask_in_both_passes(wrap):
     assert not torch.equal(y, run(x))
 
 
+@pytest.mark.parametrize("budget", [1.0, 0.3])
+def test_each_random_draw_is_its_own_and_the_same_in_both_passes(budget):
+    def noisy(x):
+        draws = torch.randn_like, lambda x: torch.empty_like(x).uniform_(), torch.rand_like
+        return [x * draw(x) for draw in draws * 2]
+
+    x = torch.ones(50, requires_grad=True)
+    with torch._functorch.config.patch(activation_memory_budget=budget):
+        found = fast(noisy)(x)
+    assert len({each.sum().item() for each in found}) == 6
+    assert_close(torch.autograd.grad(sum(each.sum() for each in found), x)[0], sum(found))
+
+
+@pytest.mark.parametrize(
+    ("function", "cause"),
+    [
+        (lambda x: functional.binary_cross_entropy(x * 2, x), "input must be from 0 to 1"),
+        (lambda x: functional.binary_cross_entropy(x, x * 255), "target must be from 0 to 1"),
+        (lambda x: x * torch.bernoulli(x * 2), "probabilities"),
+        (lambda x: torch.normal(x, 0.6 - x), "deviations"),
+    ],
+)
+def test_values_that_eager_refuses_are_refused(function, cause):
+    compiled = fast(function)
+    compiled(torch.tensor([0, 1e-3], requires_grad=True))
+    with pytest.raises(ArgumentError, match=cause):
+        compiled(torch.tensor([0, 0.7], requires_grad=True))
+
+
 def saved_bytes(function, *args):
     sizes = []
     with torch.autograd.graph.saved_tensors_hooks(lambda x: sizes.append(x.nbytes), lambda x: x):
@@ -319,17 +349,17 @@ OPTIMIZERS = {
 }
 
 
-@pytest.mark.parametrize("in_parts", [True, False])
+@pytest.mark.parametrize(("in_parts", "foreach"), [(True, None), (False, True), (True, True)])
 @pytest.mark.parametrize("name", OPTIMIZERS)
 @pytest.mark.sampled
-def test_a_compiled_optimizer_step(name, in_parts, monkeypatch):
+def test_a_compiled_optimizer_step(name, in_parts, foreach, monkeypatch):
     if in_parts:
         monkeypatch.setattr(cuts, "_LEAST_BYTES_TO_FREE", 1)
 
     def train(wrap):
         torch.manual_seed(0)
         weights = leaves((3, 5), 7, ())
-        optimizer = getattr(torch.optim, name)(weights, 0.05, foreach=True, **OPTIMIZERS[name])
+        optimizer = getattr(torch.optim, name)(weights, 0.05, foreach=foreach, **OPTIMIZERS[name])
         step = wrap(optimizer.step)
         for _ in range(3):
             for each in weights:

@@ -206,6 +206,8 @@ CONVERTERS: dict[str, Converter] = {
     "copysign": _promoted(copysign),
     "div": _divide,
     "elu": _elu,
+    # Dynamo writes `addcmul_` and `addcdiv_` with this.
+    "prims.fma": _promoted(lambda a, b, c: op.add(op.multiply(a, b), c)),
     "eq": _comparison(op.equal),
     "erfc": _erfc,
     "exp2": _promoted(lambda x: op.power(scalar(2, x), x)),

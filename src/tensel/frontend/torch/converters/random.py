@@ -22,6 +22,8 @@ def _uniform(site: Site, shape: Sequence[Size], low: float = 0, high: float = 1)
 
 def _normal(site: Site, mean: Operand, deviation: Operand, size: Sequence[Size] = ()) -> Expr:
     """A tensor of the given `size`, or else of the shape that the operands broadcast to."""
+    if isinstance(deviation, Expr):
+        site.require_all(site.term(deviation) >= 0, "all standard deviations must be at least 0")
     shapes = (shape_of(each) for each in (mean, deviation) if isinstance(each, Expr))
     unit = normal(site, site.rules.broadcast(as_dims(size), *shapes), site.working, None, 0, 1)
     return op.add(op.multiply(unit, site.wide(deviation)), site.wide(mean))
@@ -34,9 +36,11 @@ def _integers(site: Site, low: Size, high: Size, shape: Sequence[Size]) -> Expr:
 
 
 def _bernoulli(site: Site, x: Expr, probability: Operand | None = None) -> Expr:
-    return op.less(
-        _unit(site, shape_of(x)), site.operand(x if probability is None else probability, "float64")
-    )
+    given = x if probability is None else probability
+    share = site.term(given, "float64")
+    if isinstance(given, Expr):
+        site.require_all((share >= 0) & (share <= 1), "all probabilities must be from 0 to 1")
+    return op.less(_unit(site, shape_of(x)), share.expr)
 
 
 def _exponential(site: Site, shape: Sequence[Size]) -> Expr:
@@ -54,8 +58,9 @@ def _multinomial(site: Site, weights: Expr, count: Size, replacement: bool) -> E
     zero = scalar(0, weights)
     is_valid = op.logical_and(op.greater_equal(weights, zero), op.isfinite(weights))
     is_valid = op.logical_and(is_valid, op.greater(op.max(weights, [-1], True), zero))
-    holds = site.truth(op.min(op.astype(is_valid, "uint8")))
-    site.rules.require(holds, "the weights must be finite, not negative and not all zero")
+    site.require_all(
+        site.term(is_valid, "bool"), "the weights must be finite, not negative and not all zero"
+    )
     if replacement:
         return categorical(site, weights, samples, None)
     scores = op.divide(_exponential(site, shape_of(weights)), weights)
