@@ -358,3 +358,12 @@ def test_a_tensel_that_is_not_in_a_folder_has_no_cache(site, folder, monkeypatch
     monkeypatch.setenv("PYTHONPATH", shutil.make_archive("site", "zip", site.parent))
     python(STORE)
     assert not folder.exists()
+
+
+def test_a_full_cache_makes_room_for_several_entries_at_once(monkeypatch):
+    monkeypatch.setattr(disk_cache, "_MOST_ENTRIES", 8)
+    counts = []
+    for number in range(12):
+        disk_cache.put({disk_cache.key_of(number): disk_cache.Archive(None, [memoryview(b"x")])})
+        counts.append(len(disk_cache.entries()))
+    assert counts[7:] == [8, 6, 7, 8, 6]

@@ -200,11 +200,13 @@ def clear() -> int:
 def _evict(most_bytes: int, draft_seconds: float) -> int:
     """Removes untrusted entries, the least recently used beyond the limits, and stale drafts."""
     total = removed = 0
-    for count, (path, status) in enumerate(entries().items()):
+    # Make room for many entries at once, or each later write would have to evict too.
+    most = _MOST_ENTRIES * 3 // 4 if len(found := entries()) > _MOST_ENTRIES else _MOST_ENTRIES
+    for count, (path, status) in enumerate(found.items()):
         total += status.st_size
         with suppress(FileNotFoundError):  # Another process may be evicting too.
             access = permissions.access(path, status)
-            if total >= most_bytes or count >= _MOST_ENTRIES or not access.is_trusted:
+            if total >= most_bytes or count >= most or not access.is_trusted:
                 path.unlink()
                 removed += 1
             elif access.is_too_open:  # Release 0.1.0 left them readable.
