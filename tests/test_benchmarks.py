@@ -181,7 +181,8 @@ def test_simulated_threads_steal_what_is_left(claims, threads, seconds):
 
 def test_every_family_of_operators_has_cases():
     folders = {each.name for each in pkgutil.iter_modules(relax.op.__path__) if each.ispkg}
-    assert folders - {"grad", "internal", "program"} == set(FAMILIES)
+    # ONNX Runtime, the peer, has none of the special functions.
+    assert folders - {"grad", "internal", "program", "special"} == set(FAMILIES)
 
 
 def test_the_engines_of_every_gpu_case_can_be_sent_to_a_worker():

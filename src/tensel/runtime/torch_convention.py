@@ -124,8 +124,6 @@ class Convention:
         """The fields as plain data, which JSON can hold unless `is_exact`."""
         plain = {field.name: getattr(self, field.name) for field in fields(self)}
         plain["layouts"] = tuple(map(tuple, self.layouts))
-        if not self.complex_inputs:  # Releases that lack the field can then open the file.
-            del plain["complex_inputs"]
         return plain | {"taken": self.taken.rows(is_exact), "given": self.given.rows(is_exact)}
 
     @staticmethod
@@ -168,14 +166,13 @@ class Convention:
 
     def unflatten(self, outputs: Sequence[np.ndarray]) -> Any:
         found = iter(outputs)
-        return self.given.unflatten(
-            next(found).item()
-            if each == "number"
-            else next(found)
-            if type(each) is str
-            else each[0]
-            for each in self.returned
-        )
+
+        def leaf(kind: str | tuple[Any]) -> Any:
+            if not isinstance(kind, str):
+                return kind[0]
+            return next(found).item() if kind == "number" else next(found)
+
+        return self.given.unflatten(map(leaf, self.returned))
 
 
 def _is_same(given: Any, fixed: Any) -> bool:

@@ -254,7 +254,8 @@ def test_each_random_draw_is_its_own_and_the_same_in_both_passes(budget):
 )
 def test_values_that_eager_refuses_are_refused(function, cause):
     compiled = fast(function)
-    compiled(torch.tensor([0, 1e-3], requires_grad=True))
+    for valid in [0, 1e-3], []:
+        compiled(torch.tensor(valid, requires_grad=True))
     with pytest.raises(ArgumentError, match=cause):
         compiled(torch.tensor([0, 0.7], requires_grad=True))
 

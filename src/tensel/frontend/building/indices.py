@@ -12,7 +12,7 @@ from tensel.frontend.building.node import Node, cast, dimension, shape_of
 from tensel.relax import Constant, Expr, TensorStructInfo, const, op
 from tensel.relax.op.movement.indexing import CheckNonNegative
 from tensel.relax.op.selection.sorting import SearchRows
-from tensel.tir.expr import ExprLike, PrimExpr
+from tensel.tir.expr import ExprLike, PrimExpr, is_constant
 from tensel.tir.op import product
 
 
@@ -41,8 +41,11 @@ def require_up_to(node: Node, values: Expr, most: PrimExpr, what: str) -> None:
 
 
 def require_true(node: Node, condition: Expr, message: str) -> None:
-    """Checks at run time that a bool tensor of one element is true."""
-    node.rules.require(node.single(op.astype(condition, "int64"), "a condition") != 0, message)
+    """Checks at run time that every element of a bool tensor is true."""
+    truths = node.emit(op.astype(condition, "int64"))
+    if not all(is_constant(size, 1) for size in shape_of(truths)):  # One may be known already.
+        truths = op.min(truths)  # That of no elements is the greatest integer.
+    node.rules.require(node.single(truths, "a condition") != 0, message)
 
 
 def wrapped_index(

@@ -141,11 +141,6 @@ class Site(Node):
             return self.operand(op.reshape(x, []), "float64")
         return self.single(x, "a number").astype("bool" if dtype == "bool" else "int64")
 
-    def require_all(self, condition: Term, message: str) -> None:
-        """Checks at run time that every element of a tensor of bools is true."""
-        failures = op.sum(op.astype(op.logical_not(condition.expr), "int64"))
-        self.rules.require(self.single(failures, "a count") == 0, message)
-
     def truth(self, value: Operand) -> PrimExpr:
         """A number, or the only element of a tensor, as a condition."""
         if isinstance(value, Expr):

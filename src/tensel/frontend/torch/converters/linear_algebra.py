@@ -13,6 +13,7 @@ import torch
 
 from tensel import tir
 from tensel.error import UnsupportedError
+from tensel.frontend.building.indices import require_true
 from tensel.frontend.torch.aliases import example_layout
 from tensel.frontend.torch.site import Converter, Site
 from tensel.frontend.torch.symbols import formula_of
@@ -246,9 +247,7 @@ def _multiply_by_q(site: Site, a: Expr, taus: Expr, c: Expr, left: bool, transpo
 
 
 def _require_finite(site: Site, x: Term, name: str) -> None:
-    is_bad = ops.max(ops.logical_not(ops.isfinite(x)).astype("uint8"))
-    holds = ~site.truth(site.operand(is_bad, "bool"))
-    site.rules.require(holds, f"{name}: an input matrix holds NaN or an infinity")
+    require_true(site, ops.isfinite(x).expr, f"{name}: an input matrix holds NaN or an infinity")
 
 
 def _orthogonalized(site: Site, x: Term) -> tuple[Term, Term, Term]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tensel.frontend.building.indices import require_true
 from tensel.frontend.building.node import scalar, shape_of
 from tensel.frontend.building.random import categorical, draw, integers, normal, uniform
 from tensel.frontend.torch.site import Converter, Operand, Site, Size
@@ -23,7 +24,9 @@ def _uniform(site: Site, shape: Sequence[Size], low: float = 0, high: float = 1)
 def _normal(site: Site, mean: Operand, deviation: Operand, size: Sequence[Size] = ()) -> Expr:
     """A tensor of the given `size`, or else of the shape that the operands broadcast to."""
     if isinstance(deviation, Expr):
-        site.require_all(site.term(deviation) >= 0, "all standard deviations must be at least 0")
+        require_true(
+            site, (site.term(deviation) >= 0).expr, "all standard deviations must be at least 0"
+        )
     shapes = (shape_of(each) for each in (mean, deviation) if isinstance(each, Expr))
     unit = normal(site, site.rules.broadcast(as_dims(size), *shapes), site.working, None, 0, 1)
     return op.add(op.multiply(unit, site.wide(deviation)), site.wide(mean))
@@ -39,7 +42,9 @@ def _bernoulli(site: Site, x: Expr, probability: Operand | None = None) -> Expr:
     given = x if probability is None else probability
     share = site.term(given, "float64")
     if isinstance(given, Expr):
-        site.require_all((share >= 0) & (share <= 1), "all probabilities must be from 0 to 1")
+        require_true(
+            site, ((share >= 0) & (share <= 1)).expr, "all probabilities must be from 0 to 1"
+        )
     return op.less(_unit(site, shape_of(x)), share.expr)
 
 
@@ -58,8 +63,10 @@ def _multinomial(site: Site, weights: Expr, count: Size, replacement: bool) -> E
     zero = scalar(0, weights)
     is_valid = op.logical_and(op.greater_equal(weights, zero), op.isfinite(weights))
     is_valid = op.logical_and(is_valid, op.greater(op.max(weights, [-1], True), zero))
-    site.require_all(
-        site.term(is_valid, "bool"), "the weights must be finite, not negative and not all zero"
+    require_true(
+        site,
+        (site.term(is_valid).expr, "bool"),
+        "the weights must be finite, not negative and not all zero",
     )
     if replacement:
         return categorical(site, weights, samples, None)

@@ -38,9 +38,11 @@ def adjoints(
 
 def backward_converter(forward: Converter) -> Converter:
     """For a backward operator that takes the adjoint, and then the arguments of the forward one."""
-    return lambda site, adjoint, *args: adjoints(site, partial(forward, site), args, adjoint, [0])[
-        0
-    ]
+
+    def convert(site: Site, adjoint: Expr, *args: Any) -> Any:
+        return adjoints(site, partial(forward, site), args, adjoint, [0])[0]
+
+    return convert
 
 
 def _backward_of(

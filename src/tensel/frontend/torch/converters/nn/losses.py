@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tensel.frontend.building.indices import require_true
 from tensel.frontend.torch.site import Converter, Site
 from tensel.relax import Expr
 from tensel.relax.op.math.arithmetic import log1p
@@ -17,7 +18,9 @@ def _binary_cross_entropy(
     """Reductions 0, 1 and 2 are none, the mean and the sum."""
     p, y = site.term(x), site.term(target)
     for name, each in ("input", p), ("target", y):
-        site.require_all((each >= 0) & (each <= 1), f"all elements of {name} must be from 0 to 1")
+        require_true(
+            site, ((each >= 0) & (each <= 1)).expr, f"all elements of {name} must be from 0 to 1"
+        )
     of_zero, of_one = (
         ops.maximum(log, _LEAST_LOG) for log in (site.term(log1p((-p).expr)), ops.log(p))
     )
