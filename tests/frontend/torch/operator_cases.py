@@ -384,6 +384,10 @@ SELECTIONS = [
         odd.nextafter(odder).nan_to_num().view(torch.int32),
         half.nextafter(odd.half()).nan_to_num().view(torch.int16),
     ],
+    lambda x, y, row: [
+        F.binary_cross_entropy(x.sigmoid().round(decimals=1), y.sigmoid(), row, reduction=how)
+        for how in ("none", "sum")
+    ],
     lambda table, j: aten.embedding_renorm(table, j, 2.0, 1.5),
     lambda cube, s: torch.addbmm(s.float(), cube, cube.mT, beta=2, alpha=3),
 ]
@@ -391,6 +395,9 @@ SELECTIONS = [
 FURTHER_GRADIENTS = [
     _pool_gradients,
     _loss_gradients,
+    lambda table: aten._cdist_backward(
+        none := table.new_zeros(0, 9, 9), table[None], table.expand(0, 9, 4), 3, none
+    ),
     lambda table, j, x: [each for mode in range(3) for each in _bag_gradients(table, j, x, mode)],
     lambda cube, image, volume: [
         _pad_gradient(x, kind)

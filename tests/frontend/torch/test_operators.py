@@ -195,7 +195,7 @@ _TESTED_ELSEWHERE = {
     "test_images.py": [x for x in resizing.CONVERTERS if "backward" in x or "lanczos" in x],
     "test_linear_algebra.py": linear_algebra.CONVERTERS,
     "test_special.py": special.CONVERTERS,
-    "test_training.py": ["_weight_norm_interface_backward", "operator.backward_of"],
+    "test_training.py": ["_weight_norm_interface_backward", "operator.backward_of", "prims.fma"],
     "test_transforms.py": ["associative_scan"],
 }
 

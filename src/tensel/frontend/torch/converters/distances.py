@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from tensel import tir
 from tensel.frontend.building.formulas import p_norm
-from tensel.frontend.building.node import dimension, scalar, shape_of
+from tensel.frontend.building.node import dimension, has_no_elements, scalar, shape_of
 from tensel.frontend.torch.site import Converter, Site
 from tensel.relax import Expr, const, op
 
@@ -63,7 +63,10 @@ def _norm_gradient(site: Site, adjoint: Expr, x: Expr, p: float, norms: Expr) ->
 
 
 def _cdist_backward(site: Site, adjoint: Expr, a: Expr, b: Expr, p: float, norms: Expr) -> Expr:
-    return op.sum(_norm_gradient(site, adjoint, _differences(site, a, b), p, norms), [-2])
+    """It has the batch axes of both operands. If any size is 0, it has the shape of `a` instead."""
+    if has_no_elements(differences := _differences(site, a, b)):
+        return op.zeros_like(a)
+    return op.sum(_norm_gradient(site, adjoint, differences, p, norms), [-2])
 
 
 def _pdist_backward(site: Site, adjoint: Expr, x: Expr, p: float, norms: Expr) -> Expr:

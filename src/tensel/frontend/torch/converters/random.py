@@ -63,11 +63,7 @@ def _multinomial(site: Site, weights: Expr, count: Size, replacement: bool) -> E
     zero = scalar(0, weights)
     is_valid = op.logical_and(op.greater_equal(weights, zero), op.isfinite(weights))
     is_valid = op.logical_and(is_valid, op.greater(op.max(weights, [-1], True), zero))
-    require_true(
-        site,
-        (site.term(is_valid).expr, "bool"),
-        "the weights must be finite, not negative and not all zero",
-    )
+    require_true(site, is_valid, "the weights must be finite, not negative and not all zero")
     if replacement:
         return categorical(site, weights, samples, None)
     scores = op.divide(_exponential(site, shape_of(weights)), weights)
