@@ -11,16 +11,17 @@ import click
 import numpy as np
 
 from benchmarks import options, report
-from benchmarks.engines import EAGER, Call, Engine
+from benchmarks.engines import EAGER, EXACT, Call, Engine
 from benchmarks.exports import require_pytorch
-from benchmarks.race import agreed_error, cores, take_turns
+from benchmarks.race import cores, relative_error, take_turns
 from benchmarks.suite import Arrays
 from benchmarks.worker import spawn
 
 _CASES = {"BERT": "8x128", "GPT-2": "4x128", "ResNet-18": "16x224x224"}
 _BACKENDS = {"PyTorch eager": None, "torch.compile": "inductor", "Tensel": "tensel"}
-# A ReLU's gradient jumps where rounding moves its input across 0.
-_TOLERANCE = 1e-3
+# A ReLU's gradient jumps where rounding moves its input across 0, so no two engines agree exactly.
+# Tensel may be so many times as far from eager PyTorch as PyTorch's own backend is.
+_SLACK = 3
 
 
 def network(model: str, dropout: float) -> Any:
@@ -80,20 +81,20 @@ def training(models: list[str], threads: int, rounds: int, dropout: float) -> No
     options.heading([EAGER], threads, (rounds, 0))
     times, peaks = {}, {}
     for model in models:
-        tolerance = np.inf if dropout and model != "ResNet-18" else _TOLERANCE
         racing = [
-            Engine(name, "torch", partial(_step, backend, dropout), tolerance=tolerance)
+            Engine(name, "torch", partial(_step, backend, dropout))
             for name, backend in _BACKENDS.items()
         ]
+        is_random = bool(dropout) and model != "ResNet-18"
         case = f"{model} {_CASES[model]}"
-        times[case], peaks[case] = _race(racing, model, threads, rounds)
+        times[case], peaks[case] = _race(racing, model, threads, rounds, is_random)
     click.echo(report.medians(times))
     click.echo("\n" + report.ratios(times, list(_BACKENDS)[:2]))
     click.echo("\n" + report.figures(["Peak memory, MB", *reversed(_BACKENDS)], peaks, ".0f"))
 
 
 def _race(
-    racing: list[Engine], model: str, threads: int, rounds: int
+    racing: list[Engine], model: str, threads: int, rounds: int, is_random: bool
 ) -> tuple[dict[str, float], list[float]]:
     """The time of a step, and the peak memory of the whole process, last engine first."""
     inputs = batch(model)
@@ -105,9 +106,13 @@ def _race(
             return worker.ask("first_result", engine, model, threads, inputs)[1]
 
         firsts = stack.enter_context(ThreadPoolExecutor(cores())).map(start, workers, racing)
-        outputs = dict(zip(_BACKENDS, firsts, strict=True))
-        for engine in racing:
-            agreed_error(outputs, engine, racing[0].name, model)
+        eager, *compiled = firsts
+        if not is_random:
+            theirs, ours = (relative_error(each, eager) for each in compiled)
+            text = f"{model}: Tensel is {ours:.1e} from eager, and torch.compile {theirs:.1e}."
+            if not ours <= max(EXACT, _SLACK * theirs):
+                raise click.ClickException(text)
+            click.echo(text + "\n")
         workers.reverse()
         seconds = take_turns(workers, inputs, rounds, 0)
         return seconds, [worker.ask("peak_so_far") / 1e6 for worker in workers]
