@@ -26,7 +26,8 @@ def _binary_cross_entropy(
     )
     losses: Term = (y - 1) * of_zero - y * of_one
     losses = losses if weight is None else losses * site.term(weight)
-    return [lambda each: each, ops.mean, ops.sum][reduction](losses)
+    reduced: Term = [lambda each: each, ops.mean, ops.sum][reduction](losses)
+    return reduced
 
 
 CONVERTERS: dict[str, Converter] = {"binary_cross_entropy": _binary_cross_entropy}
