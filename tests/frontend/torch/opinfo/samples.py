@@ -3,11 +3,15 @@
 import copy
 import random
 from functools import cache
+from unittest import mock
 
 import torch
-from torch.testing._internal import common_methods_invocations as database
-from torch.testing._internal.common_utils import noncontiguous_like
 from torch.utils import _pytree as pytree
+
+# This import would freeze the settings of `torch.backends` for all other tests.
+with mock.patch("torch.backends.disable_global_flags"):
+    from torch.testing._internal import common_methods_invocations as database
+    from torch.testing._internal.common_utils import noncontiguous_like
 
 MODES = "plain", "dynamic", "strided"
 _FOREACH = "unary", "binary", "pointwise", "reduce", "other"
